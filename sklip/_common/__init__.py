@@ -1,0 +1,1 @@
+"""Checks, label coding and saved state that every family shares."""

@@ -1,0 +1,26 @@
+"""What every plot needs. matplotlib is imported only when one is drawn."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def get_axes(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axes:
+    """Return `ax`, or the axes of a new figure."""
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(
+            "Plots need matplotlib. Install it with `pip install matplotlib`."
+        ) from error
+    return pyplot.subplots(figsize=figsize, layout="constrained")[1]
+
+
+def literal(name: object) -> str:
+    """Return a user's name so that matplotlib shows it as typed, not as mathematics."""
+    return str(name).replace("$", r"\$")
