@@ -1,0 +1,1 @@
+"""Lipschitz bounds and constraints for plain torch modules."""
