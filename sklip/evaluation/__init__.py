@@ -1,0 +1,18 @@
+"""Scores and comparisons that work with any estimator, through its public interface."""
+
+from sklip.evaluation._compare import Comparison, compare, corrected_ttest
+from sklip.evaluation._metrics import label_log_loss, label_log_loss_scorer
+from sklip.evaluation._prequential import PrequentialResult, prequential_score
+from sklip.evaluation._ranks import RankComparison, compare_ranks
+
+__all__ = [
+    "Comparison",
+    "PrequentialResult",
+    "RankComparison",
+    "compare",
+    "compare_ranks",
+    "corrected_ttest",
+    "label_log_loss",
+    "label_log_loss_scorer",
+    "prequential_score",
+]

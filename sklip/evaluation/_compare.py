@@ -1,0 +1,297 @@
+"""Comparing estimators on one data set."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.model_selection import (
+    RepeatedKFold,
+    RepeatedStratifiedKFold,
+    check_cv,
+    cross_validate,
+)
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.parallel import Parallel, delayed
+
+from sklip._common.inputs import Seed, draw_seed
+from sklip._common.params import check_int, check_option, check_real, invalid_parameter
+from sklip._common.progress import progress_bar
+from sklip._common.state import public
+from sklip.evaluation._text import format_table
+
+Folds = list[tuple[np.ndarray, np.ndarray]]
+
+
+@public("sklip.evaluation")
+class Comparison(dict[str, Any]):
+    """The table that :func:`compare` returns: a dict of equally long columns.
+
+    Print it, or pass it to `pandas.DataFrame`. It has a row for each metric and
+    estimator, and these columns:
+
+    ``estimator``, ``metric``
+        Their names. A single metric is called ``"score"``.
+    ``mean``, ``std``, ``scores``
+        The test scores' mean and standard deviation, and the score on each fold.
+    ``difference``, ``statistic``, ``p_value``
+        The mean difference from the first estimator, with its t statistic and
+        two-sided p-value. The last two are NaN for the first estimator itself.
+    ``fit_time``, ``score_time``
+        Mean seconds a fold.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from sklip.evaluation import compare
+    >>> table = compare([DummyClassifier()], *load_iris(return_X_y=True))
+    >>> table["estimator"], table["mean"].round(2)
+    (['DummyClassifier'], array([0.33]))
+    """
+
+    def __repr__(self) -> str:
+        formats = {
+            "estimator": "",
+            "metric": "",
+            "mean": ".4f",
+            "std": ".4f",
+            "difference": "+.4f",
+            "p_value": ".3g",
+            "fit_time": ".3f",
+        }
+        if len(set(self["metric"])) == 1:
+            del formats["metric"]
+        columns = [
+            ["" if value != value else format(value, spec) for value in self[name]]
+            for name, spec in formats.items()
+        ]
+        return format_table(list(formats), list(zip(*columns, strict=True)))
+
+
+@public("sklip.evaluation")
+def corrected_ttest(
+    scores_a: ArrayLike, scores_b: ArrayLike, n_train: float, n_test: float
+) -> tuple[float, float]:
+    """Test whether two estimators differ, from their scores on the same splits.
+
+    Training sets overlap between splits, so the plain paired t-test finds differences
+    too readily. The corrected resampled t-test of Nadeau and Bengio (2003) multiplies
+    the differences' variance by ``1 / n_splits + n_test / n_train``.
+
+    Parameters
+    ----------
+    scores_a, scores_b : array-like of shape (n_splits,)
+        The two estimators' scores, split by split.
+    n_train, n_test : float
+        The number of training and test rows in a split. Only their ratio matters.
+
+    Returns
+    -------
+    statistic : float
+        Student's t, positive when `scores_a` is higher.
+    p_value : float
+        Two-sided; 1 for identical scores.
+
+    Examples
+    --------
+    >>> from sklip.evaluation import corrected_ttest
+    >>> a, b = [0.91, 0.93, 0.90, 0.94, 0.92], [0.90, 0.90, 0.89, 0.90, 0.91]
+    >>> [round(value, 3) for value in corrected_ttest(a, b, n_train=80, n_test=20)]
+    [2.108, 0.103]
+    """
+    a = check_array(scores_a, ensure_2d=False, dtype=float, input_name="scores_a")
+    b = check_array(scores_b, ensure_2d=False, dtype=float, input_name="scores_b")
+    if a.ndim != 1 or a.shape != b.shape or len(a) < 2:
+        raise ValueError(
+            "scores_a and scores_b must each hold one score a split, for the same 2 or "
+            f"more splits. Their shapes are {a.shape} and {b.shape}."
+        )
+    ratio = check_real("n_test", n_test, 0) / check_real("n_train", n_train, 0)
+    return _ttest(a - b, ratio)
+
+
+def _ttest(differences: np.ndarray, overlap: float) -> tuple[float, float]:
+    n = len(differences)
+    mean = float(differences.mean())
+    error = math.sqrt((1 / n + overlap) * differences.var(ddof=1))
+    if error == 0:
+        return (0.0, 1.0) if mean == 0 else (math.copysign(math.inf, mean), 0.0)
+    return mean / error, float(2 * stats.t.sf(abs(mean / error), n - 1))
+
+
+@public("sklip.evaluation")
+def compare(
+    estimators: Mapping[str, BaseEstimator] | Sequence[Any],
+    X: Any,
+    y: Any,
+    *,
+    scoring: Any = None,
+    cv: Any = 5,
+    n_repeats: int | None = None,
+    groups: ArrayLike | None = None,
+    test: str = "corrected",
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    verbose: bool | int = False,
+) -> Comparison:
+    """Cross-validate estimators on shared folds, and test each against the first.
+
+    Parameters
+    ----------
+    estimators : dict of estimators, or list of estimators or of (name, estimator)
+        The first is the baseline. They are cloned; an error in any fit is raised.
+    X : array-like of shape (n_samples, n_features)
+        Any input that the estimators take.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        The target.
+    scoring : str, callable, list or dict, default=None
+        One or several metrics, as in :func:`~sklearn.model_selection.cross_validate`.
+    cv : int, splitter or iterable of splits, default=5
+        A number gives shuffled folds, stratified for plain classes.
+    n_repeats : int, default=None
+        How often a numeric `cv` is repeated: by default 3 times, or once for the
+        paired test.
+    groups : array-like of shape (n_samples,), default=None
+        Groups for a splitter such as `GroupKFold`.
+    test : {"corrected", "paired"}, default="corrected"
+        :func:`corrected_ttest`, or the plain paired t-test. The latter needs test folds
+        that share no row, and is optimistic even then if the training sets overlap.
+        P-values are not adjusted for the number of estimators.
+    random_state : int, generator or None, default=None
+        Seeds the folds of a numeric `cv`, and not the estimators.
+    n_jobs : int, default=None
+        The number of fits to run at once.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    table : Comparison
+        A printable dict of columns.
+
+    See Also
+    --------
+    compare_ranks : Compare estimators over several data sets.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklip.evaluation import compare
+    >>> X, y = load_iris(return_X_y=True)
+    >>> table = compare({"guess": DummyClassifier(), "bayes": GaussianNB()}, X, y)
+    >>> bool(table["p_value"][1] < 0.001)
+    True
+    """
+    named = _name_estimators(estimators)
+    paired = check_option("test", test, ("corrected", "paired")) == "paired"
+    if isinstance(cv, int | np.integer):
+        if groups is not None:
+            raise ValueError("groups needs a splitter for cv, such as GroupKFold(5).")
+        repeats = (1 if paired else 3) if n_repeats is None else n_repeats
+        cv = _shuffled_folds(named, y, int(cv), repeats, random_state)
+    elif n_repeats is not None:
+        raise ValueError("n_repeats applies only when cv is a number of folds.")
+    folds = list(check_cv(cv).split(X, y, groups))
+    overlap = _overlap(folds, paired)
+
+    tasks = [
+        delayed(_run_fold)(estimator, X, y, fold, scoring)
+        for estimator in named.values()
+        for fold in folds
+    ]
+    results = []
+    with progress_bar(verbose, len(tasks), "compare", "fit") as bar:
+        for result in Parallel(n_jobs=n_jobs, return_as="generator")(tasks):
+            results.append(result)
+            bar.update()
+    return _tabulate(list(named), results, overlap)
+
+
+def _name_estimators(estimators: Any) -> dict[str, BaseEstimator]:
+    if isinstance(estimators, Mapping):
+        estimators = list(estimators.items())
+    if not isinstance(estimators, list | tuple) or not estimators:
+        expected = "a dict or list of one or more estimators"
+        raise invalid_parameter("estimators", expected, estimators)
+    pairs = [e if isinstance(e, tuple) else (type(e).__name__, e) for e in estimators]
+    names = [str(name) for name, _ in pairs]
+    return {
+        name if names.count(name) == 1 else f"{name}-{names[: i + 1].count(name)}": e
+        for i, (name, (_, e)) in enumerate(zip(names, pairs, strict=True))
+    }
+
+
+def _shuffled_folds(
+    named: dict[str, BaseEstimator], y: Any, n_splits: int, n_repeats: int, seed: Seed
+) -> Any:
+    stratify = any(map(is_classifier, named.values())) and (
+        type_of_target(y) in ("binary", "multiclass")
+    )
+    return (RepeatedStratifiedKFold if stratify else RepeatedKFold)(
+        n_splits=check_int("cv", n_splits, 2),
+        n_repeats=check_int("n_repeats", n_repeats, 1),
+        random_state=draw_seed(seed),
+    )
+
+
+def _overlap(folds: Folds, paired: bool) -> float:
+    """Return the test's addition to 1 / n_splits, if it suits these folds."""
+    if len(folds) < 2:
+        raise ValueError(f"A comparison needs 2 or more splits; cv gave {len(folds)}.")
+    tested = np.concatenate([test for _, test in folds])
+    if not paired:
+        return len(tested) / sum(len(train) for train, _ in folds)
+    if len(np.unique(tested)) < len(tested):
+        raise ValueError(
+            "test='paired' needs disjoint test folds, but these share rows. "
+            "Use test='corrected' for repeated or resampled splits."
+        )
+    return 0.0
+
+
+def _run_fold(
+    estimator: BaseEstimator, X: Any, y: Any, fold: tuple[Any, Any], scoring: Any
+) -> dict[str, float]:
+    result = cross_validate(
+        estimator, X, y, cv=[fold], scoring=scoring, error_score="raise", n_jobs=1
+    )
+    return {key: values[0] for key, values in result.items()}
+
+
+def _tabulate(
+    names: list[str], results: list[dict[str, float]], overlap: float
+) -> Comparison:
+    grid = {
+        key: np.reshape([result[key] for result in results], (len(names), -1))
+        for key in results[0]
+    }
+    rows = []
+    for key in (key for key in grid if key.startswith("test_")):
+        for i, (name, scores) in enumerate(zip(names, grid[key], strict=True)):
+            differences = scores - grid[key][0]
+            statistic, p_value = _ttest(differences, overlap) if i else (np.nan, np.nan)
+            rows.append(
+                {
+                    "estimator": name,
+                    "metric": key.removeprefix("test_"),
+                    "mean": scores.mean(),
+                    "std": scores.std(ddof=1),
+                    "difference": differences.mean(),
+                    "statistic": statistic,
+                    "p_value": p_value,
+                    "fit_time": grid["fit_time"][i].mean(),
+                    "score_time": grid["score_time"][i].mean(),
+                    "scores": scores,
+                }
+            )
+    table = Comparison({key: [row[key] for row in rows] for key in rows[0]})
+    for key in table.keys() - {"estimator", "metric", "scores"}:
+        table[key] = np.array(table[key])
+    return table
