@@ -1,0 +1,137 @@
+"""Training rows, and the minibatches that are cut from them."""
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from skorch.dataset import Dataset
+
+
+class Batch(tuple[torch.Tensor, torch.Tensor]):
+    """The pair (inputs, targets) that skorch's callbacks expect, with its weights."""
+
+    weights: torch.Tensor | None = None
+
+
+class Rows(Dataset):
+    """Inputs, targets and weights, gathered a whole minibatch at a time.
+
+    Parameters
+    ----------
+    X : ndarray or CSR matrix of shape (n_samples, ...)
+        Never copied on a CPU, and densified only a batch at a time.
+    y : ndarray of shape (n_samples,) or (n_samples, n_outputs), or None
+        int64 class positions, a uint8 label matrix or float32 targets.
+    weights : float32 ndarray that broadcasts against `y`, or None
+    shape : tuple of int or None
+        The shape that one row is given in a batch.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        shape: tuple[int, ...] | None = None,
+    ) -> None:
+        self.X, self.y, self.weights = X, y, weights
+        self.shape = tuple(X.shape[1:]) if shape is None else shape
+        self.device = torch.device("cpu")
+        self._resident: list[torch.Tensor | None] | None = None
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def __getitem__(self, position: int) -> tuple[torch.Tensor, torch.Tensor]:
+        inputs, targets = self.take(np.array([position]))
+        return inputs[0], targets[0]
+
+    def _arrays(self) -> list[Any]:
+        return [self.X, self.y, self.weights]
+
+    def subset(self, positions: np.ndarray) -> "Rows":
+        """Return a copy of some of the rows, on the same device."""
+        X, y, weights = (None if a is None else a[positions] for a in self._arrays())
+        return Rows(X, y, weights, self.shape).to(self.device)
+
+    def split(self, fraction: float, rng: np.random.Generator) -> "tuple[Rows, Rows]":
+        """Return training rows and a held-out `fraction`, in step with the classes."""
+        if len(self) < 2:
+            raise ValueError("Holding rows out needs at least 2 rows; got 1 sample.")
+        order = rng.permutation(len(self))
+        if self.y is not None and self.y.ndim == 1:
+            order = order[np.argsort(self.y[order], kind="stable")]
+        n_held = min(max(round(fraction * len(self)), 1), len(self) - 1)
+        held = np.zeros(len(self), dtype=bool)
+        held[order[((np.arange(n_held) + 0.5) * len(self) / n_held).astype(int)]] = True
+        return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
+
+    def to(self, device: torch.device) -> Self:
+        """Return these rows, yielding batches on `device`."""
+        if device == self.device:
+            return self
+        moved = copy.copy(self)
+        moved.device, moved._resident = device, None
+        return moved
+
+    def _settle(self) -> None:
+        """Copy dense rows to their GPU once, if they leave half its free memory."""
+        if self._resident or self.device.type == "cpu" or sparse.issparse(self.X):
+            return
+        if 2 * self.X.nbytes < torch.cuda.mem_get_info(self.device)[0]:
+            self._resident = [
+                None if a is None else torch.from_numpy(a.copy()).to(self.device)
+                for a in self._arrays()
+            ]
+
+    def take(self, positions: Any) -> Batch:
+        """Return the rows at an array of `positions` as tensors on the device."""
+        if self._resident:
+            index = (
+                self._send(positions) if type(positions) is np.ndarray else positions
+            )
+            parts = [None if a is None else a[index] for a in self._resident]
+        else:
+            parts = [
+                None if a is None else self._send(a[positions]) for a in self._arrays()
+            ]
+        inputs, targets, weights = parts
+        assert inputs is not None
+        if inputs.shape[1:] != self.shape:
+            inputs = inputs.reshape(len(inputs), *self.shape)
+        batch = Batch(
+            (inputs, torch.zeros(len(inputs)) if targets is None else targets)
+        )
+        batch.weights = weights
+        return batch
+
+    def _send(self, array: Any) -> torch.Tensor:
+        dense = array if isinstance(array, np.ndarray) else array.toarray()
+        tensor = torch.from_numpy(np.ascontiguousarray(dense))
+        if self.device.type == "cpu":
+            return tensor
+        return tensor.pin_memory().to(self.device, non_blocking=True)
+
+    def batches(
+        self, batch_size: int, rng: np.random.Generator | None = None
+    ) -> Iterator[Batch]:
+        """Yield every row once, shuffled if there is an `rng`.
+
+        Batches hold at most `batch_size` rows and differ by at most one, because a
+        short last batch would give batch norm poor statistics.
+        """
+        n_rows = len(self)
+        order: Any = np.arange(n_rows) if rng is None else rng.permutation(n_rows)
+        if rng is not None:
+            self._settle()
+        if self._resident:
+            order = self._send(order)
+        n_batches = math.ceil(n_rows / batch_size)
+        for i in range(n_batches):
+            yield self.take(
+                order[i * n_rows // n_batches : (i + 1) * n_rows // n_batches]
+            )

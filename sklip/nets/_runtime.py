@@ -1,0 +1,107 @@
+"""What torch runs with: its device, its random numbers, its threads and its precision."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from sklip._common.params import invalid_parameter
+
+_GENERATOR_LOCK = threading.RLock()
+_THREADS_LOCK = threading.Lock()
+_threads_found: list[int] = []
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """Return the device that the `device` parameter names, if this machine has it."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device) if isinstance(device, str) else device
+    except RuntimeError:
+        chosen = None
+    if not isinstance(chosen, torch.device) or chosen.type not in ("cpu", "cuda"):
+        raise invalid_parameter("device", "'auto', 'cpu', 'cuda' or 'cuda:N'", device)
+    if chosen.type == "cpu":
+        return torch.device("cpu")
+    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (chosen.index or 0) >= n_gpus:
+        raise ValueError(
+            f"device={device!r} is not available: torch finds {n_gpus or 'no'} CUDA "
+            "GPU on this machine. Use device='auto' or device='cpu'."
+        )
+    index = torch.cuda.current_device() if chosen.index is None else chosen.index
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's global generators for a block, then put them back.
+
+    Initialisers and dropout draw from these generators, which all threads share. So
+    one thread at a time is let in, and the block should be short.
+    """
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        torch.cuda.init()
+        generators.append(torch.cuda.default_generators[device.index])
+    with _GENERATOR_LOCK:
+        states = [generator.get_state() for generator in generators]
+        try:
+            for generator in generators:
+                generator.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run a block on one of torch's threads, then put the setting back."""
+    # A thread that starts during another's block inherits the 1, so every block
+    # restores the value that the first of them found.
+    with _THREADS_LOCK:
+        own = torch.get_num_threads()
+        found = _threads_found[0] if _threads_found else own
+        _threads_found.append(found)
+    try:
+        if own != 1:
+            torch.set_num_threads(1)
+        yield
+    finally:
+        with _THREADS_LOCK:
+            _threads_found.pop()
+            if found != 1:
+                torch.set_num_threads(found)
+
+
+class DoublePrecision(TorchFunctionMode):
+    """Evaluate in float64 from the first dense layer on, leaving the module as it is.
+
+    A float32 matrix product rounds a row differently in batches of different sizes.
+    """
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        dtypes = [v.dtype for v in (*args, *kwargs.values()) if torch.is_tensor(v)]
+        if func is F.linear or (torch.float64 in dtypes and torch.float32 in dtypes):
+            args = [_widen(value) for value in args]
+            kwargs = {name: _widen(value) for name, value in kwargs.items()}
+        return func(*args, **kwargs)
+
+
+def _widen(value: object) -> object:
+    if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
+        return value.double()
+    return value
