@@ -1,0 +1,86 @@
+"""The pool of histograms that the leaves of a forest share."""
+
+import numpy as np
+from scipy import sparse
+
+from sklip.trees._binning import Bins
+
+
+def cell_offsets(bins: Bins, subsets: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return each listed feature's first cell in each group of trees, and the most cells.
+
+    `subsets` has one row of packed bits a group. A feature outside a group gets -1.
+    """
+    used = subsets[:, bins.features >> 3] >> (7 - (bins.features & 7)) & 1
+    sizes = used * (bins.n_bins + 1)
+    offsets = np.where(used, np.cumsum(sizes, axis=1) - sizes, -1)
+    return offsets.astype(np.int32, order="C"), max(int(sizes.sum(axis=1).max()), 1)
+
+
+def cell_moves(
+    old: Bins, old_offsets: np.ndarray, new: Bins, new_offsets: np.ndarray, width: int
+) -> list[sparse.csr_array]:
+    """Return, for each group, the matrix that carries a histogram over to `new` bins.
+
+    An old bin goes whole to the new bin of its typical value. That is approximate, but
+    clearing the statistics instead would lose all that the leaves have gathered.
+    """
+    owner = np.repeat(np.arange(len(old.features)), old.n_bins + 1)
+    values = np.insert(old.centre, old.start[1:], np.nan)
+    source = np.arange(len(owner)) - old.start[owner] - owner
+    target = new.locate(old.features[owner], values)
+    new_owner = new.position[old.features[owner]]
+    moves = []
+    for before, after in zip(old_offsets, new_offsets, strict=True):
+        keep = (before[owner] >= 0) & (source != old.skipped[owner])
+        cells = (after[new_owner] + target)[keep], (before[owner] + source)[keep]
+        moves.append(sparse.csr_array((np.ones(keep.sum()), cells), (width, width)))
+    return moves
+
+
+class HistogramPool:
+    """Equal histograms in numbered slots, in one buffer that is resized in place.
+
+    Resizing in place keeps the peak of memory at the size of the pool. No view of the
+    buffer may outlive a call of `take` or `repack`.
+    """
+
+    def __init__(self, width: int, n_sums: int) -> None:
+        self.array = np.zeros((0, width, n_sums))
+        self.free: list[int] = []
+
+    @property
+    def slot_bytes(self) -> int:
+        return 8 * self.array.shape[1] * self.array.shape[2]
+
+    @property
+    def n_used(self) -> int:
+        return len(self.array) - len(self.free)
+
+    def take(self, n: int, limit: int) -> list[int]:
+        """Return up to `n` slots, so that at most `limit` are in use."""
+        n, size = max(min(n, limit - self.n_used), 0), len(self.array)
+        if n > len(self.free):
+            grown = min(max(self.n_used + n, size + size // 4), limit)
+            self.array.resize((grown, *self.array.shape[1:]), refcheck=False)
+            self.free[:0] = range(grown - 1, size - 1, -1)
+        return [self.free.pop() for _ in range(n)]
+
+    def repack(self, slots: np.ndarray) -> None:
+        """Keep only the ascending `slots`, as slots 0, 1 and so on."""
+        for new, old in enumerate(slots.tolist()):
+            if new != old:
+                self.array[new] = self.array[old]
+        self.array.resize((len(slots), *self.array.shape[1:]), refcheck=False)
+        self.free = []
+
+    def widen(self, width: int, moves: list[sparse.csr_array | None]) -> None:
+        """Make each slot `width` cells wide and multiply it by its matrix, if any."""
+        n, old_width, n_sums = self.array.shape
+        self.array.resize((n, width, n_sums), refcheck=False)
+        old = self.array.reshape(-1, n_sums)
+        padded = np.zeros((width, n_sums))
+        for slot in reversed(range(n)):
+            if (move := moves[slot]) is not None:
+                padded[:old_width] = old[slot * old_width : (slot + 1) * old_width]
+                self.array[slot] = move @ padded
