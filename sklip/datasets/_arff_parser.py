@@ -1,0 +1,194 @@
+"""ARFF at the level of structure: attributes, then rows coded as numbers."""
+
+import math
+import re
+from array import array
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from scipy import sparse
+
+from sklip.datasets import _arff_syntax as syntax
+
+_JAVA_DATE_PARTS = {
+    "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m",
+    "dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M",
+    "ss": "%S", "SSS": "%f", "a": "%p", "EEE": "%a", "Z": "%z", "XXX": "%z",
+}  # fmt: skip
+
+
+@dataclass
+class Attribute:
+    """A column. Unless it is numeric, a cell holds a position in `values`."""
+
+    name: str
+    kind: str  # "numeric", "nominal", "string" or "date"
+    values: list[Any] = field(default_factory=list)
+    date_format: str | None = None
+
+    def __post_init__(self) -> None:
+        self._codes = {value: code for code, value in enumerate(self.values)}
+
+    def encode(self, token: str) -> float:
+        """Return the number that stands for a cell; NaN if it is missing."""
+        if token == "?":
+            return math.nan
+        if not token:
+            raise ValueError(f"{self.name!r} is empty; write ? for a missing value")
+        text = syntax.unquote(token)
+        try:
+            if self.kind == "numeric":
+                return float(text)
+            if self.kind == "nominal":
+                return self._codes[text]
+            self.values.append(text if self.kind == "string" else self._date(text))
+        except KeyError:
+            raise ValueError(
+                f"{text!r} is not among the values declared for {self.name!r}: "
+                f"{self.values[:10]}{' ...' * (len(self.values) > 10)}"
+            ) from None
+        except ValueError:
+            raise ValueError(
+                f"{text!r} is not a valid {self.kind} value for {self.name!r}"
+            ) from None
+        return len(self.values) - 1
+
+    def _date(self, text: str) -> datetime:
+        if self.date_format is None:
+            return datetime.fromisoformat(text)
+        return datetime.strptime(text, self.date_format)
+
+
+@dataclass
+class ArffFile:
+    """A parsed file. A cell left out of a sparse row is 0, as in the file."""
+
+    relation: str
+    attributes: list[Attribute]
+    cells: sparse.csr_array
+    is_sparse: bool
+
+
+def parse(path: Path) -> ArffFile:
+    """Read a file; an error gives the line and the cause."""
+    parser = _Parser()
+    for number, line in syntax.read_lines(path):
+        try:
+            parser.read(line)
+        except ValueError as error:
+            raise ValueError(f"{path}, line {number}: {error}.") from None
+    if not parser.in_data:
+        raise ValueError(f"{path} is not a whole ARFF file: it has no @data line.")
+    if len(parser.row_ends) == 1:
+        raise ValueError(f"{path} has no rows after its @data line.")
+    shape = (len(parser.row_ends) - 1, len(parser.attributes))
+    cells = sparse.csr_array((parser.cells, parser.columns, parser.row_ends), shape)
+    return ArffFile(parser.relation, parser.attributes, cells, parser.is_sparse)
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.relation = ""
+        self.attributes: list[Attribute] = []
+        self.names: set[str] = set()
+        self.in_data = False
+        self.is_sparse = True
+        self.cells, self.columns, self.row_ends = (
+            array("d"),
+            array("i"),
+            array("q", [0]),
+        )
+
+    def read(self, line: str) -> None:
+        if not self.in_data:
+            self._read_declaration(line)
+            return
+        if line.startswith("{"):
+            self._read_sparse_row(line)
+        else:
+            self._read_dense_row(line)
+        self.row_ends.append(len(self.cells))
+
+    def _read_declaration(self, line: str) -> None:
+        keyword = line.split()[0].partition("%")[0].lower()
+        rest = line[len(keyword) :]
+        if keyword == "@relation":
+            self.relation = rest
+        elif keyword == "@attribute":
+            attribute = _parse_attribute(syntax.tokenize(rest))
+            if attribute.name in self.names:
+                raise ValueError(f"the attribute {attribute.name!r} is declared twice")
+            self.names.add(attribute.name)
+            self.attributes.append(attribute)
+        elif keyword == "@data":
+            if not self.attributes or syntax.tokenize(rest):
+                raise ValueError("@data must stand alone, after the attributes")
+            self.in_data = True
+        else:
+            raise ValueError(
+                f"expected @relation, @attribute or @data, but found {line[:40]!r}"
+            )
+
+    def _read_dense_row(self, line: str) -> None:
+        tokens, width = syntax.split_dense_row(line), len(self.attributes)
+        if len(tokens) != width:
+            raise ValueError(
+                f"the row has {len(tokens)} values, but {width} attributes are declared"
+            )
+        self.cells.extend(map(Attribute.encode, self.attributes, tokens))
+        self.columns.extend(range(width))
+        self.is_sparse = False
+
+    def _read_sparse_row(self, line: str) -> None:
+        row: dict[int, float] = {}
+        for words in syntax.split_on_commas(
+            syntax.inside_braces(syntax.tokenize(line))
+        ):
+            if len(words) < 2 or not words[0].isdecimal():
+                raise ValueError(f"expected 'index value', not {' '.join(words)!r}")
+            column, width = int(words[0]), len(self.attributes)
+            if column >= width:
+                raise ValueError(f"the index {column} is past the last, {width - 1}")
+            if column in row:
+                raise ValueError(f"the index {column} is given twice")
+            row[column] = self.attributes[column].encode(syntax.join_words(words[1:]))
+        self.columns.extend(row)
+        self.cells.extend(row.values())
+
+
+def _parse_attribute(tokens: list[str]) -> Attribute:
+    if len(tokens) < 2:
+        raise ValueError("an attribute needs a name and a type")
+    name, kind = syntax.unquote(tokens[0]), tokens[1].lower()
+    if kind == "{":
+        words = syntax.split_values(syntax.inside_braces(tokens[1:]))
+        values = [syntax.unquote(word) for word in words if word]
+        if not values or len(set(values)) < len(words):
+            raise ValueError(f"the values of {name!r} must be distinct and not empty")
+        return Attribute(name, "nominal", values)
+    # Old Weka files follow a numeric type with its range, which nothing reads.
+    if kind.partition("[")[0] in ("numeric", "real", "integer"):
+        return Attribute(name, "numeric")
+    # Position 0 is what a sparse row leaves out, so it stands for a missing value.
+    if kind == "string":
+        return Attribute(name, kind, [None])
+    if kind == "date":
+        pattern = " ".join(map(syntax.unquote, tokens[2:]))
+        return Attribute(name, kind, [None], _date_format(pattern) if pattern else None)
+    raise ValueError(
+        f"{name!r} has the type {tokens[1]!r}. The types that can be read are numeric, "
+        "real, integer, string, date and {a list}; a name with spaces needs quotes"
+    )
+
+
+def _date_format(java_pattern: str) -> str:
+    def translate(match: re.Match[str]) -> str:
+        if match[1] is not None:
+            return match[1]
+        if match[0] not in _JAVA_DATE_PARTS:
+            raise ValueError(f"{match[0]!r} in a date format is not supported")
+        return _JAVA_DATE_PARTS[match[0]]
+
+    return re.sub(r"'([^']*)'|([A-Za-z])\2*", translate, java_pattern)
