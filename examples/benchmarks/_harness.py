@@ -114,7 +114,7 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> np.ndarray:
 
 
 def compile_seconds(setup: str, statement: str) -> tuple[float, float]:
-    """Time `statement` in two new processes: with an empty JIT cache, then a full one."""
+    """Time `statement` in two new processes: the JIT cache empty, then full."""
     code = (
         f"import time\n{setup}\nstart = time.perf_counter()\n{statement}\n"
         "print(time.perf_counter() - start)"
@@ -161,7 +161,7 @@ def main(
     sections: Sequence[Section],
     add_arguments: Callable[[argparse.ArgumentParser], object] | None = None,
 ) -> None:
-    """Run the sections that the command line names. A section's name is its function's."""
+    """Run the sections that the command line names, by their functions' names."""
     by_name = {section.__name__: section for section in sections}
     parser = _parser(list(by_name))
     if add_arguments is not None:

@@ -56,8 +56,8 @@ def label_log_loss(
     labels = check_labels(y_true, len(proba))
     if labels.shape != proba.shape:
         raise ValueError(
-            "y_true must be a label matrix of the same shape as y_proba, but the shapes "
-            f"are {labels.shape} and {proba.shape}. For plain classes, use "
+            "y_true must be a label matrix of the same shape as y_proba, but the "
+            f"shapes are {labels.shape} and {proba.shape}. For plain classes, use "
             "sklearn.metrics.log_loss."
         )
     if proba.min() < 0 or proba.max() > 1:
@@ -116,7 +116,10 @@ def label_log_loss_scorer(
     """
     proba = estimator.predict_proba(X)
     if isinstance(proba, list):
-        # A label that was constant in training has one column, which may be either class.
-        pairs = zip(proba, estimator.classes_, strict=True)
-        proba = np.column_stack([p[:, np.equal(c, 1)].sum(axis=1) for p, c in pairs])
+        # A label that was constant in training has one column, for either class.
+        columns = [
+            p[:, 1] if p.shape[1] == 2 else p[:, 0] * estimator.classes_[label][0]
+            for label, p in enumerate(proba)
+        ]
+        proba = np.column_stack(columns)
     return -float(label_log_loss(y, proba, sample_weight=sample_weight))
