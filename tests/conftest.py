@@ -1,0 +1,6 @@
+import os
+
+# The suite runs in several processes, whose thread pools would only fight for cores.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+os.environ["MPLBACKEND"] = "Agg"

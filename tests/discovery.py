@@ -1,0 +1,85 @@
+"""Every public estimator, with small settings and data, for the suites over all."""
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.preprocessing import StandardScaler
+
+import sklip
+
+NAMES = [name for name in sklip.__all__ if name != "IncrementalPipeline"]
+NEIGHBOURS = ["BRkNN", "ECCkNN", "IBLR", "MLkNN"]
+TREES = ["SGTClassifier", "SGTRegressor", "SGTNetwork", "SGTNetworkRegressor"]
+WEIGHTED = [
+    n for n in NAMES if n not in (*NEIGHBOURS, "JaccardEmbedding", "PACBayesSVC")
+]
+STREAMING = [name for name in WEIGHTED if not name.endswith("CV")]
+REGRESSORS = [name for name in NAMES if name.endswith("Regressor")]
+CLASSIFIERS = [n for n in NAMES if n not in (*REGRESSORS, "JaccardEmbedding")]
+MULTILABEL = [
+    name
+    for name in (*CLASSIFIERS, "JaccardEmbedding")
+    if name not in ("PACBayesSVC", "SVMUpdateMLPClassifier")
+]
+MODULES = [
+    "sklip",
+    "sklip.datasets",
+    "sklip.evaluation",
+    "sklip.lipschitz",
+    "sklip.multilabel",
+    "sklip.nets",
+    "sklip.pacbayes",
+    "sklip.pipeline",
+    "sklip.trees",
+]
+
+
+def default(name):
+    """Return an estimator with default parameters."""
+    if name == "IncrementalPipeline":
+        steps = [("scale", StandardScaler()), ("tree", sklip.SGTClassifier())]
+        return sklip.IncrementalPipeline(steps)
+    return getattr(sklip, name)()
+
+
+def quick(name, **params):
+    """Return a small, seeded estimator. Parameters that it lacks are ignored."""
+    model = default(name)
+    if name == "IncrementalPipeline":
+        return model.set_params(tree__random_state=0)
+    small = {
+        "random_state": 0,
+        "hidden_layer_sizes": (16,),
+        "max_epochs": 20 if name in ("SGTClassifier", "SGTRegressor") else 3,
+        "max_norms": [3.0, 10.0],
+        "cv": 2,
+    }
+    if name == "JaccardEmbedding":
+        small |= {"n_components": 2, "regressor": RandomForestRegressor(3, max_depth=4)}
+    if name.startswith("SGTNetwork"):
+        small["n_estimators"] = 6
+    known = model.get_params(deep=False)
+    return model.set_params(**{k: v for k, v in (small | params).items() if k in known})
+
+
+def sample(model, n_samples=150, seed=0):
+    """Return whole-numbered float32 features, exact in any dtype, and a target."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-2, 3, size=(n_samples, 5)).astype(np.float32)
+    signal = X[:, 0] + X[:, 1] + 0.1 * rng.normal(size=n_samples)
+    return X, signal if is_regressor(model) else np.digitize(signal, [-0.8, 0.8])
+
+
+def response(model, X):
+    """Return the most informative output that a fitted model has."""
+    for method in ("predict_proba", "decision_function", "predict", "transform"):
+        if hasattr(model, method):
+            return getattr(model, method)(X)
+    raise AssertionError(f"{model} has no output")
+
+
+def feed(model, X, y, **params):
+    """Call partial_fit on a chunk of `sample`."""
+    if is_classifier(model) and np.ndim(y) == 1:
+        params.setdefault("classes", [0, 1, 2])
+    return model.partial_fit(X, y, **params)

@@ -1,0 +1,75 @@
+"""Saved state: plain, versioned, and enough to continue a stream."""
+
+import io
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import sklip
+from sklip._common.state import FORMAT_VERSION
+from tests.discovery import MODULES, STREAMING, feed, quick, response, sample
+
+
+class Recorder(pickle.Unpickler):
+    """Lists the classes and functions that a pickle names."""
+
+    def __init__(self, data):
+        super().__init__(io.BytesIO(data))
+        self.named = set()
+
+    def find_class(self, module, name):
+        self.named.add((module, name))
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("name", sklip.__all__)
+def test_a_pickle_names_only_public_parts_of_sklip_and_nothing_of_torch(name):
+    model = quick(name)
+    X, y = sample(model)
+    recorder = Recorder(pickle.dumps(model.fit(X, y)))
+    assert_array_equal(response(recorder.load(), X), response(model, X))
+    assert ("sklip", name) in recorder.named
+    for module, attribute in recorder.named:
+        assert not module.startswith(("skorch", "numba", "torch"))
+        if module.startswith("sklip"):
+            assert module in MODULES
+            assert not attribute.startswith("_")
+
+
+@pytest.mark.parametrize("name", sklip.__all__)
+def test_a_model_loads_from_a_read_only_map(name, tmp_path):
+    model = quick(name)
+    X, y = sample(model)
+    joblib.dump(model.fit(X, y), tmp_path / "model")
+    loaded = joblib.load(tmp_path / "model", mmap_mode="r")
+    assert_array_equal(response(loaded, X), response(model, X))
+    if name in STREAMING:
+        assert_array_equal(
+            response(feed(loaded, X, y), X), response(feed(model, X, y), X)
+        )
+
+
+@pytest.mark.parametrize("name", STREAMING)
+@pytest.mark.parametrize("seed", range(2))
+def test_saving_in_mid_stream_changes_nothing(name, seed):
+    steady, saved = (quick(name, dropout=0.1, norm=2) for _ in range(2))
+    X, y = sample(steady, 2500, seed)
+    cuts = np.sort(np.random.default_rng(seed).choice(np.arange(1, 2500), 4, False))
+    for rows in np.split(np.arange(2500), cuts):
+        feed(steady, X[rows], y[rows])
+        saved = pickle.loads(pickle.dumps(feed(saved, X[rows], y[rows])))
+    assert_array_equal(response(saved, X), response(steady, X))
+
+
+@pytest.mark.parametrize("name", sklip.__all__)
+def test_a_newer_format_is_refused(name, monkeypatch):
+    model = quick(name)
+    model.fit(*sample(model))
+    with monkeypatch.context() as patch:
+        patch.setattr("sklip._common.state.FORMAT_VERSION", FORMAT_VERSION + 1)
+        data = pickle.dumps(model)
+    with pytest.raises(ValueError, match="newer sklip"):
+        pickle.loads(data)
