@@ -1,0 +1,141 @@
+"""What a bound returns, and the checks and the search that the bounds share."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr
+
+from sklip._common.params import check_int, check_real, invalid_parameter
+from sklip._common.state import public
+from sklip.pacbayes._kl import gibbs_risk_bound
+
+ROUNDING = 1e-6  # How far rounding may take a cosine beyond 1.
+
+
+@public("sklip.pacbayes")
+class Certificate(NamedTuple):
+    """Upper bounds on error rates, which hold with probability ``1 - delta``.
+
+    Attributes
+    ----------
+    gibbs_bound : float
+        Bounds the error rate of the randomised classifier, which draws new weights from
+        the posterior for each prediction. Equal to `risk_bound` where the theorem
+        randomises nothing.
+    risk_bound : float
+        Bounds the error rate of the deterministic classifier: the one that ``predict``
+        uses, or the posterior's majority vote between two classes.
+    empirical_risk : float
+        The loss on the certified rows that the bound starts from.
+    kl : float
+        The divergence from the posterior to the prior, in nats, or an upper bound on
+        it. Zero for bounds without a prior.
+    mu : float
+        The posterior is a unit Gaussian around `mu` times the vector whose margins were
+        given. Infinite where no Gaussian noise is added.
+    n_samples : int
+        The number of certified rows.
+
+    Examples
+    --------
+    >>> from sklip.pacbayes import origin_bound
+    >>> certificate = origin_bound([0.3] * 1000)
+    >>> certificate.risk_bound == 2 * certificate.gibbs_bound
+    True
+    """
+
+    gibbs_bound: float
+    risk_bound: float
+    empirical_risk: float
+    kl: float
+    mu: float
+    n_samples: int
+
+
+def randomised(bound: float, risk: float, kl: float, mu: float, n: int) -> Certificate:
+    """Double a Gibbs bound: where the vote errs, half of the posterior or more errs."""
+    bound = float(bound)
+    return Certificate(bound, min(1.0, 2 * bound), float(risk), float(kl), float(mu), n)
+
+
+def deterministic(bound: float, risk: float, n: int) -> Certificate:
+    """Return the certificate of a theorem that needs no posterior."""
+    bound = min(1.0, float(bound))
+    return Certificate(bound, bound, float(risk), 0.0, np.inf, n)
+
+
+def share_delta(delta: float, n_candidates: int) -> float:
+    """Return the failure probability left to each of `n_candidates` bounds."""
+    delta = check_real("delta", delta, 0, 1)
+    return delta / check_int("n_candidates", n_candidates, 1)
+
+
+def check_grid(name: str, values: object, low: float, *, strict: bool) -> np.ndarray:
+    """Return a number, or a list of numbers from `low` up, sorted and without repeats."""
+    listed = as_list(name, values)
+    if strict:
+        return np.unique([check_real(name, value, low) for value in listed])
+    return np.unique([check_real(name, value, low, closed="left") for value in listed])
+
+
+def as_list(name: str, values: object) -> list[object]:
+    """Return the members of a list-like parameter, or the one value in a list."""
+    if hasattr(values, "__array__"):
+        values = np.asarray(values).tolist()
+    listed = list(values) if isinstance(values, list | tuple | range) else [values]
+    if not listed:
+        raise invalid_parameter(name, "a value or a list that is not empty", values)
+    return listed
+
+
+def check_margins(margins: ArrayLike, *, normalised: bool) -> np.ndarray:
+    """Return one finite margin a row; normalised ones are cosines."""
+    values = np.asarray(margins, dtype=np.float64)
+    if values.ndim != 1 or not values.size:
+        raise ValueError(
+            f"margins must hold one number for each row; got shape {values.shape}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError("margins contains NaN or infinity.")
+    if normalised and np.abs(values).max() > 1 + ROUNDING:
+        raise ValueError(
+            "margins must be normalised, y f(x) / (|w| sqrt(k(x, x))), and so lie "
+            f"between -1 and 1; got {values[np.abs(values).argmax()]:g}."
+        )
+    return values
+
+
+def check_cosine(name: str, value: float, low: float = -1.0) -> float:
+    """Return `value` clipped to [low, 1], if no more than rounding took it outside."""
+    value = check_real(name, value, low - ROUNDING, 1 + ROUNDING, closed="both")
+    return min(max(value, low), 1.0)
+
+
+def tightest(
+    margins: np.ndarray, mu: np.ndarray, kl: np.ndarray, delta: float
+) -> Certificate:
+    """Return the best certificate among Gaussian posteriors at the scales `mu`."""
+    risk = np.array([ndtr(-scale * margins).sum() for scale in mu]) / len(margins)
+    bounds = gibbs_risk_bound(risk, kl, len(margins), delta)
+    best = bounds.argmin()
+    return randomised(bounds[best], risk[best], kl[best], mu[best], len(margins))
+
+
+def search_scale(
+    margins: np.ndarray, kl: Callable[[np.ndarray], np.ndarray], delta: float
+) -> Certificate:
+    """Minimise a bound over mu, which is free since it moves only the posterior.
+
+    `kl` maps a column of scales to their divergences, one column for each prior.
+    """
+    if not margins.any():
+        return randomised(1.0, 0.5, 0.0, 0.0, len(margins))
+    # A grid over [0.1, 1000], then finer ones between the neighbours of the best point.
+    mu, step = 10.0, 10 ** (1 / 8)
+    for reach in (16, 3, 3):
+        scales = mu * step ** np.arange(-reach, reach + 1)
+        best = tightest(margins, scales, kl(scales[:, None]).min(axis=1), delta)
+        mu, step = best.mu, step ** (1 / 4)
+    return best

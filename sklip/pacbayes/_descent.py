@@ -1,0 +1,116 @@
+"""The compiled coordinate descent behind every SVM dual.
+
+It maximises ``b'alpha - alpha'H alpha / 2`` over the box ``0 <= alpha <= upper``, with
+
+    H[i, k] = signs[i] signs[k] (B[i, k] + left[i] . right[k]).
+
+B is a kernel matrix, or X X' for dense or CSR rows X, which is never formed. The
+low-rank term carries the bias, implicit centring and the stretch along a prior.
+"""
+
+import numpy as np
+
+from sklip._common.jit import jit
+
+MATRIX, DENSE_ROWS, SPARSE_ROWS = 0, 1, 2
+
+
+@jit(fastmath={"reassoc", "contract"})
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@jit(fastmath={"contract"})
+def _add(total: np.ndarray, factor: float, row: np.ndarray) -> None:
+    for j in range(len(total)):
+        total[j] += factor * row[j]
+
+
+@jit
+def descend(
+    layout: int,
+    dense: np.ndarray,
+    csr: tuple[np.ndarray, np.ndarray, np.ndarray],
+    left: np.ndarray,
+    right: np.ndarray,
+    signs: np.ndarray,
+    curvature: np.ndarray,
+    gradient: np.ndarray,
+    alpha: np.ndarray,
+    upper: np.ndarray,
+    tol: float,
+    max_updates: int,
+    seed: int,
+) -> int:
+    """Improve `alpha` in place, in random sweeps; return the number of updates.
+
+    `gradient` is ``b - H alpha`` on entry and `curvature` is the diagonal of H. Sparse
+    rows come in `csr`, as (data, indices, indptr), and `dense` then gives their width.
+    """
+    data, indices, indptr = csr
+    n = len(alpha)
+    moved = np.zeros(
+        dense.shape[1]
+    )  # The change of B (signs alpha), or of the weights.
+    moved_low = np.zeros(left.shape[1])
+    order = np.arange(n)
+    updates, before = 0, -1
+    while before < updates < max_updates:
+        before = updates
+        for position in range(n):
+            seed = (seed * 48271 + 11) % 2147483647
+            other = position + seed % (n - position)
+            i = order[other]
+            order[other], order[position] = order[position], i
+
+            value = _dot(left[i], moved_low)
+            if layout == MATRIX:
+                value += moved[i]
+            elif layout == DENSE_ROWS:
+                value += _dot(dense[i], moved)
+            else:
+                for p in range(indptr[i], indptr[i + 1]):
+                    value += data[p] * moved[indices[p]]
+            slope = gradient[i] - signs[i] * value
+            wall = upper[i] if slope > 0 else 0.0
+            if abs(slope) < tol or alpha[i] == wall:
+                continue
+
+            new = wall
+            if curvature[i] > 0:
+                new = min(max(alpha[i] + slope / curvature[i], 0.0), upper[i])
+            step = (new - alpha[i]) * signs[i]
+            alpha[i] = new
+            updates += 1
+            _add(moved_low, step, right[i])
+            if layout == SPARSE_ROWS:
+                for p in range(indptr[i], indptr[i + 1]):
+                    moved[indices[p]] += step * data[p]
+            else:
+                _add(moved, step, dense[i])
+    return updates
+
+
+@jit
+def combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
+    """Return ``coef @ matrix[rows]`` without copying the rows."""
+    total = np.zeros(matrix.shape[1])
+    for k in range(len(rows)):
+        _add(total, coef[k], matrix[rows[k]])
+    return total
+
+
+@jit
+def gather(
+    matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """Return the square ``matrix[np.ix_(rows, columns)] * np.outer(scale, scale)``."""
+    block = np.empty((len(rows), len(columns)))
+    for i in range(len(rows)):
+        row = matrix[rows[i]]
+        for k in range(len(columns)):
+            block[i, k] = row[columns[k]] * scale[i] * scale[k]
+    return block

@@ -1,0 +1,111 @@
+"""Reading a fitted scikit-learn SVM as weight vectors in a feature space."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.svm import LinearSVC
+from sklearn.utils import check_array
+
+from sklip.pacbayes._kernels import (
+    BLOCK_BYTES,
+    Kernel,
+    Linear,
+    Precomputed,
+    Rows,
+    check_kernel_matrix,
+    make_kernel,
+)
+
+
+@dataclass(frozen=True)
+class FittedSVM:
+    """Weight vectors and rows, in the space that has sqrt(bias) as a last feature."""
+
+    kernel: Kernel
+    rows: Rows
+    bias: float
+    outputs: np.ndarray  # Of shape (n_problems, n_rows).
+    norms: np.ndarray  # Of the weight vectors.
+    lengths: np.ndarray  # Of the feature vectors, with 1 in place of 0.
+    estimated_gamma: bool
+
+
+def describe(svc: Any, X: Any, bias: float) -> FittedSVM:
+    """Return the geometry of `svc` on the rows `X`, or say why it has none."""
+    outputs = np.atleast_2d(svc.decision_function(X).T).astype(np.float64)
+    X = check_array(X, accept_sparse="csr", dtype=np.float64)
+    estimated = False
+    if isinstance(svc, LinearSVC):
+        kernel: Kernel = Linear()
+        rows, squares = _rows(X), (_dense(svc.coef_) ** 2).sum(axis=1)
+        bias = bias if svc.fit_intercept else 0.0
+    else:
+        estimated = svc.kernel in ("rbf", "poly") and svc.gamma == "scale"
+        kernel, rows, support = _kernel_space(svc, X)
+        coef = _dense(svc.dual_coef_).T
+        _check_agreement(svc, kernel, rows[:100], support, outputs[0, :100])
+        squares = (coef * kernel.dot(support, support, coef, BLOCK_BYTES)).sum(axis=0)
+    if bias:
+        squares = squares + svc.intercept_**2 / bias
+    diagonal = kernel.diagonal(rows) + bias
+    lengths = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    norms = np.sqrt(np.maximum(squares, 0))
+    return FittedSVM(kernel, rows, bias, outputs, norms, lengths, estimated)
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, float)
+
+
+def _rows(X: Any, origin: np.ndarray | None = None) -> Rows:
+    origin = np.zeros(X.shape[1]) if origin is None else origin
+    return Rows.from_scaled(X, origin, np.ones(X.shape[1]))
+
+
+def _kernel_space(svc: Any, X: Any) -> tuple[Kernel, Rows, Rows]:
+    """Return the kernel of an SVC, the rows of `X` and the support vectors."""
+    if callable(svc.kernel):
+        raise ValueError(
+            "A callable kernel cannot be checked to be positive semidefinite. Fit with "
+            "kernel='precomputed' instead."
+        )
+    if svc.kernel == "sigmoid" or (svc.kernel == "poly" and svc.coef0 < 0):
+        name = "sigmoid kernel" if svc.kernel == "sigmoid" else "kernel with coef0 < 0"
+        raise ValueError(
+            f"The {name} is not positive semidefinite, so it has no feature space and "
+            "the bounds do not hold."
+        )
+    if svc.kernel == "precomputed":
+        check_kernel_matrix(X)
+        table = Precomputed(X)
+        return table, table.rows(np.arange(len(X))), table.rows(svc.support_)
+    kernel = make_kernel({**svc.get_params(), "gamma": _gamma(svc, X)})
+    # A shift leaves the RBF kernel as it is, and saves the digits of far-off rows.
+    origin = X[0] if svc.kernel == "rbf" and not sparse.issparse(X) else None
+    return kernel, _rows(X, origin), _rows(svc.support_vectors_, origin)
+
+
+def _gamma(svc: Any, X: Any) -> float:
+    """Return the gamma that scikit-learn documents for training rows `X`."""
+    if not isinstance(svc.gamma, str):
+        return svc.gamma
+    if svc.gamma == "auto":
+        return 1 / X.shape[1]
+    variance = X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()
+    return 1 / (X.shape[1] * variance) if variance else 1.0
+
+
+def _check_agreement(
+    svc: Any, kernel: Kernel, rows: Rows, support: Rows, outputs: np.ndarray
+) -> None:
+    """Refuse a kernel that does not reproduce the model's own outputs."""
+    block, coef = kernel.block(rows, support), _dense(svc.dual_coef_)[0]
+    error = np.abs(block @ coef + svc.intercept_ - outputs)
+    if np.any(error > 1e-9 * (1 + np.abs(block) @ np.abs(coef))):
+        raise ValueError(
+            "The model's kernel cannot be recovered from its parameters. With "
+            "gamma='scale', X must be exactly the training set; for other rows, use "
+            "bound='holdout' or fit with a numeric gamma."
+        )

@@ -1,0 +1,103 @@
+"""Checking the parameters of `PACBayesSVC`, and turning them into a plan."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from sklip._common.params import check_int, check_option, check_real, invalid_parameter
+from sklip.pacbayes._certificate import as_list, check_grid
+from sklip.pacbayes._selection import BOUNDS, LEARNED_BOUNDS, Plan
+from sklip.pacbayes._spaces import KernelGrid
+
+_DEFAULT_BOUND = {"eta": "tau_prior", "fixed": "prior", "origin": "origin"}
+# exp(-|x - z|^2 / (2 sigma^2)) for sigma = 2, 1 and 0.5 times the spread of the rows.
+_DEFAULT_GAMMAS = [0.125, 0.5, 2.0]
+_MOST_SCALING_ROWS = 500
+
+
+def make_plan(
+    params: dict[str, Any], shape: tuple[int, int], n_problems: int
+) -> tuple[KernelGrid, Plan]:
+    """Return the kernels and the search for data of `shape`, without seeing it."""
+    grid = _kernel_grid(params, shape[1])
+    prior = check_option("prior", params["prior"], _DEFAULT_BOUND)
+    bound = check_option("bound", params["bound"], ("auto", *BOUNDS))
+    bound = _DEFAULT_BOUND[prior] if bound == "auto" else bound
+    if prior != "origin" and bound not in LEARNED_BOUNDS:
+        raise ValueError(
+            f"bound={bound!r} is for the plain SVM, prior='origin'. With "
+            f"prior={prior!r}, use bound='prior' or bound='tau_prior'."
+        )
+    return grid, Plan(
+        prior=prior,
+        bound=bound,
+        costs=check_grid("C", params["C"], 0, strict=True),
+        posterior_costs=check_grid(
+            "posterior_C", params["posterior_C"], 0, strict=True
+        ),
+        biases=check_grid("bias", params["bias"], 0, strict=False),
+        tau=check_real("tau", params["tau"], 1),
+        delta=check_real("delta", params["delta"], 0, 1),
+        n_kernels=len(grid.settings(1.0)),
+        n_problems=n_problems,
+        n_prior=_n_prior(params["prior_size"], shape[0], bound, grid),
+    )
+
+
+def _n_prior(size: Any, n_samples: int, bound: str, grid: KernelGrid) -> int:
+    """Return how many rows are set aside from certification."""
+    if isinstance(size, Integral):
+        return check_int("prior_size", size, 1, n_samples - 1)
+    if size is not None:
+        return max(1, int(check_real("prior_size", size, 0, 1) * n_samples))
+    if bound in LEARNED_BOUNDS:
+        return n_samples // 2
+    if not grid.learns:
+        return 0
+    return min(max(n_samples // 10, 2), _MOST_SCALING_ROWS, n_samples - 1)
+
+
+def _kernel_grid(params: dict[str, Any], n_features: int) -> KernelGrid:
+    names = _kernel_names(params["kernel"])
+    fixed, relative = _gammas(params["gamma"], n_features)
+    scale = params["scale"]
+    if not isinstance(scale, bool | np.bool_) and not (
+        isinstance(scale, str) and scale == "auto"
+    ):
+        raise invalid_parameter("scale", "True, False or 'auto'", scale)
+    if names == ["precomputed"]:
+        if scale and scale != "auto":
+            raise ValueError("scale=True cannot apply to a precomputed kernel.")
+        scale = False
+    if not {"rbf", "poly"}.intersection(names):
+        fixed, relative = [], []
+    degree = check_int("degree", params["degree"], 1)
+    coef0 = check_real("coef0", params["coef0"], 0, closed="left")
+    return KernelGrid(names, fixed, relative, degree, coef0, scale)
+
+
+def _kernel_names(kernel: object) -> list[str]:
+    options = ("rbf", "linear", "poly") + ("precomputed",) * isinstance(kernel, str)
+    listed = as_list("kernel", kernel)
+    if any(isinstance(name, str) and name == "sigmoid" for name in listed):
+        raise ValueError(
+            "The sigmoid kernel is not positive semidefinite, so it has no feature "
+            "space and the bounds do not hold."
+        )
+    return sorted({check_option("kernel", name, options) for name in listed})
+
+
+def _gammas(gamma: object, n_features: int) -> tuple[list[float], list[float]]:
+    """Return the fixed gammas, and those in units of one over the total variance."""
+    if gamma is None:
+        return [], _DEFAULT_GAMMAS
+    fixed, relative = set(), []
+    for value in as_list("gamma", gamma):
+        if not isinstance(value, str):
+            fixed.add(check_real("gamma", value, 0))
+        elif check_option("gamma", value, ("scale", "auto")) == "auto":
+            fixed.add(1 / n_features)
+        else:
+            relative = [1.0]
+    return sorted(fixed), relative

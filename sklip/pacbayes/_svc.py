@@ -1,0 +1,354 @@
+"""The self-certifying support vector classifier."""
+
+import threading
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sklip._common.inputs import Seed, check_memory, draw_seed
+from sklip._common.labels import check_labels, encode_labels, find_classes
+from sklip._common.params import check_int, check_real
+from sklip._common.progress import progress_bar
+from sklip._common.state import SklipEstimator, public, transactional
+from sklip.pacbayes._kernels import BLOCK_BYTES, Kernel, Rows, make_kernel
+from sklip.pacbayes._machines import Trainer
+from sklip.pacbayes._planning import make_plan
+from sklip.pacbayes._selection import Outcome, Plan, search
+from sklip.pacbayes._spaces import Spaces, learn_spaces
+
+
+@public("sklip")
+class PACBayesSVC(ClassifierMixin, SklipEstimator):
+    """Support vector classifier that proves a bound on its own error rate.
+
+    One fit trains every combination of the listed settings, keeps the one with the
+    lowest PAC-Bayes bound, and pays in that bound for having looked at them all. It
+    needs no cross-validation and no test set. If the rows are drawn independently from
+    one distribution, then with probability ``1 - delta`` the error rate of
+    :meth:`predict` on that distribution is at most `risk_bound_`.
+
+    **Pass the features unscaled.** A scaler, a feature selection or a search fitted on
+    the same rows beforehand, also within a pipeline, voids the guarantee. The estimator
+    scales by itself, from rows that it does not certify.
+
+    Parameters
+    ----------
+    kernel : {"rbf", "linear", "poly", "precomputed"} or list, default="rbf"
+        The kernel, or a list to select from. It is normalised to ``k(x, x) = 1``. A
+        precomputed one must be positive semidefinite and fixed before seeing the rows.
+    gamma : float, {"scale", "auto"} or list, default=None
+        The coefficient of the RBF and polynomial kernels, on the scaled features.
+        "scale" is one over the summed variance of the features on the prior's rows, and
+        "auto" is ``1 / n_features``. None selects among 1/8, 1/2 and 2 times "scale".
+    C : float or list, default=(0.1, 1, 10)
+        The cost of the hinge loss in the plain SVM, and in the SVM that gives a learned
+        prior its direction.
+    prior : {"eta", "fixed", "origin"}, default="eta"
+        What the weights are drawn towards. "origin" is the plain SVM. The others first
+        fit an SVM to the prior's rows, then train on the rest: around a fixed multiple
+        of it (the prior SVM), or a learned multiple (the eta-prior SVM).
+    delta : float, default=0.01
+        The probability, over the draw of the rows, that the bounds are wrong.
+    bound : str, default="auto"
+        The theorem to apply: "origin", "prior", "tau_prior", "expectation",
+        "tau_expectation" or "stability", named after the functions of
+        :mod:`sklip.pacbayes`. "auto" is "tau_prior" for ``prior="eta"``, "prior" for
+        "fixed" and "origin" for "origin". Only the plain SVM takes all six.
+    posterior_C : float or list, default=(0.01, 0.1, 1)
+        The cost of the hinge loss in the second stage, for "eta" and "fixed".
+    bias : float or list, default=(0, 1)
+        A constant added to the kernel, which gives a penalised intercept; 0 gives none.
+    tau : float, default=50
+        The prior's standard deviation along its direction, for the eta-prior SVM and
+        the "tau_prior" bound; above 1.
+    prior_size : float or int, default=None
+        The share or number of rows, drawn at random, from which the prior, the scaling
+        and `gamma` are learned. They train the classifier too, but are not certified.
+        None is half for a learned prior. Otherwise it is a tenth, at most 500, or no
+        row if there is nothing to learn.
+    scale : bool or "auto", default="auto"
+        Whether to standardise the features, by the prior's rows. "auto" does, except
+        that data with over 90% zeros is divided by each column's largest magnitude and
+        a precomputed kernel is left alone. Sparse data stays sparse.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=1
+        The constant in the polynomial kernel; not negative.
+    tol : float, default=0.01
+        The solver stops when no margin violates optimality by this much.
+    max_iter : int, default=60
+        The most coordinate updates a row in each solve. The bounds hold wherever the
+        solver stops, so reaching it gives no warning.
+    cache_size : float, default=1000
+        The memory for kernel values, in MB for each job.
+    n_jobs : int, default=None
+        The number of kernels searched at once, in threads.
+    random_state : int, NumPy generator or None, default=None
+        Seeds the split and the solver. Trying several seeds is a search that the bounds
+        have not paid for.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    risk_bound_ : float
+        The bound on the error rate of :meth:`predict`: twice `gibbs_bound_`, at most 1.
+    gibbs_bound_ : float
+        The bound on the error rate of the *randomised* classifier, which adds fresh
+        Gaussian noise to the weights for each prediction. It is the figure that papers
+        report, and it does not cover :meth:`predict`. For more than two classes it is
+        the sum over the one-vs-rest problems, at most 1.
+    certificates_ : list of Certificate
+        The bound and its terms for each one-vs-rest problem; one for two classes.
+    best_params_ : dict
+        The selected setting, with `gamma` as a number.
+    results_ : dict
+        "params" lists every setting tried, and "gibbs_bound" is an array of their
+        bounds, which all hold at once.
+    certified_rows_ : ndarray of shape (n_certified,)
+        The indices of the training rows on which the bounds were computed.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels. The bounds assume that no other class exists.
+    support_ : ndarray of shape (n_support,)
+        The indices of the support vectors.
+    support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
+        Those rows, unscaled. Only for the RBF and polynomial kernels.
+    dual_coef_ : ndarray of shape (n_problems, n_support)
+        The weights of the unnormalised kernel values in the decision function.
+    coef_ : ndarray of shape (n_problems, n_features)
+        The weights of the unscaled features. Only for the linear kernel.
+    intercept_ : ndarray of shape (n_problems,)
+        The constant in the decision function.
+    mean_ : ndarray of shape (n_features,)
+        The kernel sees ``(X - mean_) / scale_``.
+    scale_ : ndarray of shape (n_features,)
+        See `mean_`.
+    n_iter_ : int
+        The most updates a row that any solve took, rounded up.
+    n_features_in_ : int
+        The number of features seen in :meth:`fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The feature names seen in :meth:`fit`, if they were all strings.
+
+    See Also
+    --------
+    sklip.pacbayes.certify : Bound the error of a fitted scikit-learn SVM.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklip import PACBayesSVC
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = PACBayesSVC(random_state=0).fit(X, y)
+    >>> 1 - model.score(X, y) < model.gibbs_bound_ < model.risk_bound_ < 0.35
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: str | list[str] = "rbf",
+        gamma: ArrayLike | None = None,
+        C: ArrayLike = (0.1, 1.0, 10.0),
+        prior: str = "eta",
+        delta: float = 0.01,
+        bound: str = "auto",
+        posterior_C: ArrayLike = (0.01, 0.1, 1.0),
+        bias: ArrayLike = (0.0, 1.0),
+        tau: float = 50.0,
+        prior_size: float | None = None,
+        scale: bool | str = "auto",
+        degree: int = 3,
+        coef0: float = 1.0,
+        tol: float = 0.01,
+        max_iter: int = 60,
+        cache_size: float = 1000,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.gamma = gamma
+        self.C = C
+        self.prior = prior
+        self.delta = delta
+        self.bound = bound
+        self.posterior_C = posterior_C
+        self.bias = bias
+        self.tau = tau
+        self.prior_size = prior_size
+        self.scale = scale
+        self.degree = degree
+        self.coef0 = coef0
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cache_size = cache_size
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        precomputed = isinstance(self.kernel, str) and self.kernel == "precomputed"
+        tags.input_tags.pairwise = precomputed
+        tags.input_tags.sparse = not precomputed
+        return tags
+
+    @transactional
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train every setting, and keep the one with the lowest bound.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Independent rows, unscaled; or their square kernel matrix.
+        y : array-like of shape (n_samples,)
+            The class labels.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._forget_fit()
+        data = self._check_X(X, reset=True)
+        labels = self._one_vs_rest(y, data.shape[0])
+        grid, plan = make_plan(self.get_params(), data.shape, len(labels))
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        # The split must not look at the labels, so it is not stratified.
+        order = rng.permutation(data.shape[0])
+        spaces = learn_spaces(grid, data, order, plan.n_prior)
+        outcomes = self._search(spaces, labels[:, order], plan, draw_seed(rng))
+
+        tried = [
+            {**space, **setting}
+            for space, outcome in zip(spaces.settings, outcomes, strict=True)
+            for setting in outcome.settings
+        ]
+        totals = np.concatenate([outcome.totals for outcome in outcomes])
+        best = min(outcomes, key=lambda outcome: min(outcome.totals))
+        self.results_ = {"params": tried, "gibbs_bound": np.minimum(totals, 1)}
+        self.best_params_ = dict(tried[totals.argmin()])
+        self.certificates_ = best.certificates
+        # An error of the argmax is an error in some one-vs-rest problem.
+        self.gibbs_bound_ = min(1.0, float(totals.min()))
+        self.risk_bound_ = min(1.0, 2 * self.gibbs_bound_)
+        self.certified_rows_ = np.sort(order[plan.n_prior :])
+        self.n_iter_ = max(outcome.n_iter for outcome in outcomes)
+        self._keep_weights(data, spaces, order, best.coef)
+        return self
+
+    def _check_X(self, X: ArrayLike, reset: bool) -> Any:
+        dtypes = [np.float64, np.float32]
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtypes)
+
+    def _one_vs_rest(self, y: ArrayLike, n_samples: int) -> np.ndarray:
+        """Set `classes_`, and return a row of signs for each binary problem."""
+        labels = check_labels(y, n_samples)
+        if labels.ndim == 2:
+            raise ValueError(
+                f"y should be a 1d array, got shape {labels.shape}. For a label matrix, "
+                "use sklearn.multiclass.OneVsRestClassifier(PACBayesSVC())."
+            )
+        self.classes_ = find_classes(labels)
+        n_classes = len(self.classes_)
+        positive = np.arange(n_classes) if n_classes > 2 else np.array([1])
+        codes = encode_labels(labels, self.classes_)
+        return np.where(codes == positive[:, None], np.int8(1), np.int8(-1))
+
+    def _search(
+        self, spaces: Spaces, labels: np.ndarray, plan: Plan, seed: int
+    ) -> list[Outcome]:
+        """Search each kernel in a thread, and stop them all if one is interrupted."""
+        n_bytes = check_real("cache_size", self.cache_size, 0) * 2**20
+        tol = check_real("tol", self.tol, 0)
+        max_iter = check_int("max_iter", self.max_iter, 1)
+        n_jobs = None if self.n_jobs is None else check_int("n_jobs", self.n_jobs)
+        if any(setting["kernel"] != "linear" for setting in spaces.settings):
+            needed = min(n_bytes, 4 * labels.shape[1] ** 2)
+            check_memory(needed, "The kernel cache", "Lower cache_size.")
+        stopped = threading.Event()
+
+        def poll() -> None:
+            if stopped.is_set():
+                raise InterruptedError
+
+        def run(kernel: Kernel) -> Outcome:
+            rows = spaces.rows
+            trainer = Trainer(kernel, rows, labels, n_bytes, tol, max_iter, seed, poll)
+            outcome = search(trainer, plan)
+            bar.update()
+            return outcome
+
+        parallel = Parallel(n_jobs=n_jobs, require="sharedmem")
+        with progress_bar(self.verbose, plan.n_kernels, "Search", "kernel") as bar:
+            try:
+                return parallel(delayed(run)(kernel) for kernel in spaces.kernels)
+            finally:
+                stopped.set()
+
+    def _keep_weights(
+        self, X: Any, spaces: Spaces, order: np.ndarray, coef: np.ndarray
+    ) -> None:
+        """Store the best weights; the columns of `coef` are the rows in `order`."""
+        self.mean_, self.scale_ = spaces.mean, spaces.scale
+        self.intercept_ = self.best_params_["bias"] * coef.sum(axis=1)
+        unshuffled = coef[:, order.argsort()]
+        self.support_ = np.flatnonzero(unshuffled.any(axis=0))
+        self.dual_coef_ = unshuffled[:, self.support_]
+        if self.best_params_["kernel"] == "linear":
+            self.coef_ = spaces.rows.combine(coef.T).T / self.scale_
+            self.intercept_ -= self.coef_ @ self.mean_
+        elif self.best_params_["kernel"] != "precomputed":
+            self.support_vectors_ = X[self.support_]
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Return the SVM's output for each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows; or their precomputed kernel values with the training rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For two classes, a positive output means ``classes_[1]``.
+        """
+        check_is_fitted(self)
+        data, best = self._check_X(X, reset=False), self.best_params_
+        if best["kernel"] == "linear":
+            outputs = data @ self.coef_.T
+        elif best["kernel"] == "precomputed":
+            outputs = data[:, self.support_] @ self.dual_coef_.T
+        else:
+            rows = Rows.from_scaled(data, self.mean_, self.scale_)
+            support = Rows.from_scaled(self.support_vectors_, self.mean_, self.scale_)
+            kernel = make_kernel(best)
+            outputs = kernel.dot(rows, support, self.dual_coef_.T, BLOCK_BYTES)
+        outputs += self.intercept_
+        return outputs.ravel() if len(self.classes_) == 2 else outputs
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the class of each row. `risk_bound_` bounds its error rate.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows; or their precomputed kernel values with the training rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Members of `classes_`.
+        """
+        outputs = self.decision_function(X)
+        codes = (
+            (outputs > 0).astype(int) if outputs.ndim == 1 else outputs.argmax(axis=1)
+        )
+        return self.classes_[codes]
