@@ -1,4 +1,4 @@
-"""The published networks, built from torch's own layers so that torch.fx traces them."""
+"""The published networks, built from torch's own layers so that they can be traced."""
 
 import math
 from collections.abc import Sequence
@@ -91,8 +91,9 @@ def _pooled_blocks(
 
 
 class _Chain(nn.Sequential):
-    def __init__(self, layers: Sequence[nn.Module]) -> None:
+    def __init__(self, layers: Sequence[nn.Module], input_shape: Sequence[int]) -> None:
         super().__init__(*layers)
+        self.input_shape = tuple(input_shape)
         self.apply(_glorot)
 
     def __getitem__(self, index: Any) -> Any:
@@ -143,15 +144,15 @@ class MLP(_Chain):
         layers = _dense_layers(
             math.prod(shape), hidden_layer_sizes, n_outputs, batch_norm, dropout
         )
-        super().__init__([nn.Flatten(), *layers] if len(shape) > 1 else layers)
+        super().__init__([nn.Flatten(), *layers] if len(shape) > 1 else layers, shape)
 
 
 @public("sklip.nets")
 class ConvNet(_Chain):
     """Two convolutions of width 5, each with max pooling, then a dense layer.
 
-    The defaults give the network that Gouk et al. (2021) trained on MNIST and
-    Fashion-MNIST. Convolutions are padded to keep the size of their input.
+    The defaults give the published network for MNIST and Fashion-MNIST.
+    Convolutions are padded to keep the size of their input.
 
     Parameters
     ----------
@@ -190,15 +191,15 @@ class ConvNet(_Chain):
         blocks = [(width,) for width in check_sizes("channels", channels)]
         layers, width = _pooled_blocks(input_shape, blocks, 5, batch_norm)
         head = _dense_layers(width, hidden_layer_sizes, n_outputs, batch_norm, dropout)
-        super().__init__(layers + head)
+        super().__init__(layers + head, input_shape)
 
 
 @public("sklip.nets")
 class VGG(_Chain):
     """Blocks of convolutions of width 3, each with max pooling, then dense layers.
 
-    The defaults give VGG-19 for images of 32 x 32. The four-block network of Gouk et
-    al. (2021) has ``channels=((64, 64), (128, 128), (192, 192), (256, 256))``.
+    The defaults give VGG-19 for images of 32 x 32. The published four-block network
+    has ``channels=((64, 64), (128, 128), (192, 192), (256, 256))``.
 
     Parameters
     ----------
@@ -237,12 +238,12 @@ class VGG(_Chain):
         check_bool("batch_norm", batch_norm)
         layers, width = _pooled_blocks(input_shape, channels, 3, batch_norm)
         head = _dense_layers(width, hidden_layer_sizes, n_outputs, batch_norm, dropout)
-        super().__init__(layers + head)
+        super().__init__(layers + head, input_shape)
 
 
 @public("sklip.nets")
 class WideResNet(nn.Module):
-    """The wide residual network of Zagoruyko and Komodakis (2016).
+    """A wide residual network, with batch norm and ReLU ahead of each convolution.
 
     A stem of 16 channels feeds three groups of residual blocks, with 16, 32 and 64
     times `width` channels at strides 1, 2 and 2, and then global average pooling.
@@ -282,7 +283,8 @@ class WideResNet(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        n_inputs, *size = _check_map_shape(input_shape)
+        self.input_shape = _check_map_shape(input_shape)
+        n_inputs, *size = self.input_shape
         if check_int("depth", depth, 10) % 6 != 4:
             raise invalid_parameter("depth", "one of 10, 16, 22, ...", depth)
         check_int("width", width, 1)

@@ -304,6 +304,13 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
     def _learn_labels(
         self, X: Any, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
     ) -> None:
+        codes, weights = self._encode(y, sample_weight, streaming=streaming)
+        self._learn(X, codes, weights, len(self.classes_), streaming=streaming)
+
+    def _encode(
+        self, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return dense targets for the loss, and weights that broadcast against them."""
         codes: Any = labels.encode_labels(y, self.classes_)
         if sparse.issparse(codes):
             check_memory(math.prod(codes.shape), "The label matrix", "Use partial_fit.")
@@ -318,10 +325,8 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
             )
             weights = labels.entry_weights(table, codes, weights)
         if codes.ndim == 1:
-            codes = codes.astype(np.int64)
-        else:
-            weights = weights.reshape(len(codes), -1)
-        self._learn(X, codes, weights, len(self.classes_), streaming=streaming)
+            return codes.astype(np.int64), weights
+        return codes, weights.reshape(len(codes), -1)
 
     def _logits(self, X: ArrayLike) -> NDArray[np.float64]:
         return self._outputs(X)

@@ -17,6 +17,15 @@ class Batch(tuple[torch.Tensor, torch.Tensor]):
     weights: torch.Tensor | None = None
 
 
+def send(array: Any, device: torch.device) -> torch.Tensor:
+    """Return a dense tensor on `device`, without waiting for the transfer."""
+    dense = array if isinstance(array, np.ndarray) else array.toarray()
+    tensor = torch.from_numpy(np.ascontiguousarray(dense))
+    if device.type == "cpu":
+        return tensor
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
 class Rows(Dataset):
     """Inputs, targets and weights, gathered a whole minibatch at a time.
 
@@ -92,12 +101,15 @@ class Rows(Dataset):
         """Return the rows at an array of `positions` as tensors on the device."""
         if self._resident:
             index = (
-                self._send(positions) if type(positions) is np.ndarray else positions
+                send(positions, self.device)
+                if type(positions) is np.ndarray
+                else positions
             )
             parts = [None if a is None else a[index] for a in self._resident]
         else:
             parts = [
-                None if a is None else self._send(a[positions]) for a in self._arrays()
+                None if a is None else send(a[positions], self.device)
+                for a in self._arrays()
             ]
         inputs, targets, weights = parts
         assert inputs is not None
@@ -108,13 +120,6 @@ class Rows(Dataset):
         )
         batch.weights = weights
         return batch
-
-    def _send(self, array: Any) -> torch.Tensor:
-        dense = array if isinstance(array, np.ndarray) else array.toarray()
-        tensor = torch.from_numpy(np.ascontiguousarray(dense))
-        if self.device.type == "cpu":
-            return tensor
-        return tensor.pin_memory().to(self.device, non_blocking=True)
 
     def batches(
         self, batch_size: int, rng: np.random.Generator | None = None
@@ -129,7 +134,7 @@ class Rows(Dataset):
         if rng is not None:
             self._settle()
         if self._resident:
-            order = self._send(order)
+            order = send(order, self.device)
         n_batches = math.ceil(n_rows / batch_size)
         for i in range(n_batches):
             yield self.take(

@@ -25,14 +25,17 @@ class WeightedLoss(nn.Module):
         targets: torch.Tensor,
         weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        if self.kind == "classes" and weights is None:
+            return F.cross_entropy(outputs, targets)
+        losses = self.entries(outputs, targets)
+        return (losses if weights is None else losses * weights).sum() / len(outputs)
+
+    def entries(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """Return the loss of each entry of `targets`."""
         if self.kind == "classes":
-            if weights is None:
-                return F.cross_entropy(outputs, targets)
-            losses = F.cross_entropy(outputs, targets, reduction="none")
-        elif self.kind == "labels":
-            losses = F.binary_cross_entropy_with_logits(
+            return F.cross_entropy(outputs, targets, reduction="none")
+        if self.kind == "labels":
+            return F.binary_cross_entropy_with_logits(
                 outputs, targets.to(outputs.dtype), reduction="none"
             )
-        else:
-            losses = 0.5 * (outputs - targets).square()
-        return (losses if weights is None else losses * weights).sum() / len(outputs)
+        return 0.5 * (outputs - targets).square()

@@ -1,4 +1,4 @@
-"""What torch runs with: its device, its random numbers, its threads and its precision."""
+"""What torch runs with: its device, random numbers, threads and precision."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence

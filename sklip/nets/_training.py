@@ -1,4 +1,4 @@
-"""Callbacks that steer one run of a net: its learning rate, its end, its progress bar."""
+"""Callbacks that steer one run of a net: its learning rate, end and progress bar."""
 
 import copy
 import math
