@@ -123,7 +123,7 @@ def watch(layer: nn.Module, observer: Observer) -> RemovableHandle:
     return layer.register_forward_hook(_Hook(observer), prepend=True, with_kwargs=True)
 
 
-def frozen_copy(module: nn.Module, *, double: bool = False) -> nn.Module:
+def frozen_copy(module: nn.Module) -> nn.Module:
     """Return a copy in evaluation mode, without gradients, for analysis to work on.
 
     The original keeps its mode and hooks, so other threads may go on using it.
@@ -136,8 +136,22 @@ def frozen_copy(module: nn.Module, *, double: bool = False) -> nn.Module:
         for value in vars(layer).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    duplicate = copy.deepcopy(module, memo).eval().requires_grad_(False)
-    return duplicate.cpu().double() if double else duplicate
+    duplicate = copy.deepcopy(module, memo)
+    duplicate.eval()
+    return duplicate.requires_grad_(False)
+
+
+def precise_copy(module: nn.Module, x: Tensor) -> tuple[nn.Module, dict[str, Any]]:
+    """Return a frozen copy, in float64 if it runs so on `x`, and its `placement`."""
+    check_module(module)
+    where = {**placement(module), "dtype": torch.float64}
+    try:
+        duplicate = frozen_copy(module).double()
+        if duplicate(x.to(**where).clone()).dtype == torch.float64:
+            return duplicate, where
+    except (RuntimeError, TypeError):
+        pass  # Its forward casts to float32, or its device has no float64.
+    return frozen_copy(module), placement(module)
 
 
 def placement(module: nn.Module) -> dict[str, Any]:

@@ -80,3 +80,19 @@ def power_iteration(weight: Tensor, vector: Tensor, n_iter: int = 1) -> Tensor:
         length = torch.linalg.vector_norm(image, dim=-1, keepdim=True)
         torch.div(image, length, out=vector)
     return length.sqrt_().view(weight.shape[:-2])
+
+
+def dual_norm(norm: float) -> float:
+    """Return the norm in which the gradients of a function are measured."""
+    return {1: math.inf, 2: 2, math.inf: 1}[norm]
+
+
+def steepest_direction(gradients: Tensor, norm: float) -> Tensor:
+    """Return the rows of length at most 1 that have most in common with `gradients`."""
+    if norm == 2:
+        lengths = torch.linalg.vector_norm(gradients, dim=-1, keepdim=True)
+        return gradients / lengths.clamp(min=torch.finfo(gradients.dtype).tiny)
+    if norm == 1:
+        largest = gradients.abs().argmax(-1, keepdim=True)
+        return torch.zeros_like(gradients).scatter_(-1, largest, 1.0) * gradients.sign()
+    return gradients.sign()
