@@ -1,0 +1,47 @@
+# Each target installs what it needs into .venv, at the versions in .ci/constraints.txt.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALL := "$(BIN)/python" -m pip install --quiet --constraint .ci/constraints.txt
+OLDEST_SKLEARN := 1.6.0
+FAMILIES := trees sgt_networks multilabel lipschitz pacbayes
+
+.PHONY: demo test test-oldest test-install lint doc bench
+.PRECIOUS: .venv/installed-%
+
+demo: .venv/installed
+	"$(BIN)/python" examples/quickstart.py
+
+test: .venv/installed-test
+	"$(BIN)/python" -m pytest -q -n 2 $(ARGS)
+
+test-oldest: .venv/installed-test
+	"$(BIN)/python" -m pip install --quiet --no-deps --upgrade \
+		--target .venv/oldest scikit-learn==$(OLDEST_SKLEARN)
+	PYTHONPATH="$(CURDIR)/.venv/oldest" "$(BIN)/python" -m pytest -q -n 2 $(ARGS)
+
+test-install: .venv/installed
+	bash .ci/test-install
+
+lint: .venv/installed-test
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+doc: .venv/installed-doc
+	"$(BIN)/python" -m sphinx -W --keep-going -q doc doc/_build/html
+
+# make bench DATA=folder ARGS=--full
+bench: .venv/installed-bench
+	for family in $(FAMILIES); do \
+		"$(BIN)/python" examples/benchmarks/bench_$$family.py \
+			$(if $(DATA),--data "$(DATA)") $(ARGS) || exit; \
+	done
+
+.venv/installed: pyproject.toml .ci/constraints.txt
+	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(INSTALL) --editable ".[$*]"
+	touch $@
