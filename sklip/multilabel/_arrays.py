@@ -1,0 +1,75 @@
+"""Dense and sparse matrices, handled alike and in blocks of bounded size."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy import sparse
+from sklearn.utils import check_array
+
+Matrix: TypeAlias = "np.ndarray | sparse.csr_array"
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BLOCK_ENTRIES = 2**22
+_SPARSE_SHARE = 0.1  # below this share of nonzeros, sparse products are faster
+
+
+def row_blocks(
+    n_rows: int, width: int, entries: int = BLOCK_ENTRIES
+) -> Iterator[slice]:
+    """Yield slices of rows that hold about `entries` values each."""
+    size = max(1, entries // max(1, width))
+    return (slice(start, start + size) for start in range(0, n_rows, size))
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
+) -> list[Result]:
+    """Map `work` over `items` in this process, whatever joblib's backend is."""
+    if n_jobs in (None, 1):
+        return [work(item) for item in items]
+    return Parallel(n_jobs, require="sharedmem")(delayed(work)(item) for item in items)
+
+
+def to_dense(X: Matrix) -> np.ndarray:
+    """Return a block of either kind as an array."""
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
+def to_csr(X: Matrix) -> sparse.csr_array:
+    """Return a CSR array with sorted, unique indices; `X` itself is not changed."""
+    X = sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def check_points(embedded: object) -> Matrix:
+    """Return an embedding's output as finite float64 rows of its own."""
+    points = check_array(
+        embedded,
+        accept_sparse="csr",
+        dtype=np.float64,
+        copy=True,
+        input_name="embedding",
+    )
+    return to_csr(points) if sparse.issparse(points) else points
+
+
+def fastest_layout(X: Matrix) -> Matrix:
+    """Return `X` as CSR if it is sparse or mostly zero, and as it is otherwise."""
+    if sparse.issparse(X) or np.count_nonzero(X) < _SPARSE_SHARE * X.size:
+        return to_csr(X)
+    return X
+
+
+def label_matrix(y: Matrix) -> sparse.csr_array:
+    """Return checked labels as a 0/1 CSR matrix; a class is a set of one label."""
+    if y.ndim == 2:
+        return sparse.csr_array(y, dtype=np.uint8)
+    columns = np.unique(y, return_inverse=True)[1]
+    ones = np.ones(len(y), dtype=np.uint8)
+    return sparse.csr_array((ones, columns, np.arange(len(y) + 1)))

@@ -1,0 +1,148 @@
+"""Binary relevance k nearest neighbours."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from joblib import Memory
+from sklearn.base import BaseEstimator
+
+from sklip._common.params import check_option, check_real
+from sklip._common.state import public
+from sklip.multilabel._base import Evidence, NeighborClassifier
+from sklip.multilabel._decision import top_labels
+from sklip.multilabel._metrics import Metric
+from sklip.multilabel._votes import (
+    count_votes,
+    label_prior,
+    smoothed_share,
+)
+
+
+@public("sklip")
+class BRkNN(NeighborClassifier):
+    """The share of neighbours that have each label.
+
+    This is one kNN vote for each label, from a single search, with the two variants of
+    Spyromitros, Tsoumakas and Vlahavas (2008).
+
+    Parameters
+    ----------
+    n_neighbors : int, default=10
+        The number of neighbours.
+    metric : str or callable, default="euclidean"
+        Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
+    metric_params : dict, default=None
+        The metric's keyword arguments, such as ``{"p": 3}`` for "minkowski".
+    threshold : float, "f1" or "cardinality", default=0.5
+        Predict the labels whose probability reaches this number; or those that maximise
+        the row's expected F1; or use the cut that gives held-out training rows as many
+        labels as they have. Plain classes ignore it.
+    embedding : transformer, default=None
+        Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    weights : {"uniform", "distance"}, default="uniform"
+        "distance" weights a vote by 1 / distance. Neighbours at distance 0 then share
+        the whole vote.
+    variant : {None, "a", "b"}, default=None
+        "a" predicts the likeliest label where `threshold` picks none. "b" ignores
+        `threshold`, and predicts as many of the likeliest labels as the neighbours have
+        on average, with halves rounded up.
+    smoothing : float, default=0.1
+        The weight, in neighbours, of one more vote that gives each label its overall
+        frequency. It keeps probabilities off 0 and 1, and settles ties.
+    memory : str or joblib.Memory, default=None
+        Where to cache fitted embeddings, so that a grid search fits each only once.
+    n_jobs : int, default=None
+        The number of threads. The embedding has its own `n_jobs`.
+
+    Attributes
+    ----------
+    prior_ : ndarray of shape (n_labels,)
+        Each label's smoothed frequency in the training set.
+    classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
+        ``[0, 1]`` for each label, or the classes.
+    embedding_ : transformer or None
+        The fitted embedding.
+    n_neighbors_ : int
+        `n_neighbors`, or fewer if there are too few training rows.
+    threshold_ : float
+        The cut that ``threshold="cardinality"`` found.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had string column names.
+
+    Examples
+    --------
+    >>> from sklip import BRkNN
+    >>> X = [[0.0], [0.1], [0.2], [0.3], [1.0], [1.1], [1.2], [1.3]]
+    >>> y = [[1, 0, 1]] * 4 + [[0, 1, 1]] * 4
+    >>> model = BRkNN(n_neighbors=3, weights="distance", variant="a").fit(X, y)
+    >>> model.predict([[0.15], [1.15]])
+    array([[1, 0, 1],
+           [0, 1, 1]])
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 10,
+        *,
+        metric: Metric = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        threshold: float | str = 0.5,
+        embedding: BaseEstimator | None = None,
+        weights: str = "uniform",
+        variant: str | None = None,
+        smoothing: float = 0.1,
+        memory: str | Memory | None = None,
+        n_jobs: int | None = None,
+    ):
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.metric_params = metric_params
+        self.threshold = threshold
+        self.embedding = embedding
+        self.weights = weights
+        self.variant = variant
+        self.smoothing = smoothing
+        self.memory = memory
+        self.n_jobs = n_jobs
+
+    def _prepare(self) -> None:
+        self._check_vote()
+        self._check_variant()
+        self.prior_ = label_prior(self._labels)
+
+    def _check_vote(self) -> tuple[str, float]:
+        return (
+            check_option("weights", self.weights, ("uniform", "distance")),
+            check_real("smoothing", self.smoothing, 0, closed="left"),
+        )
+
+    def _check_variant(self) -> str | None:
+        return check_option("variant", self.variant, (None, "a", "b"))
+
+    def _label_proba(self, evidence: Evidence) -> np.ndarray:
+        distances, indices = evidence
+        weighting, smoothing = self._check_vote()
+        weights = _inverse_distances(distances) if weighting == "distance" else None
+        votes = count_votes(self._labels, indices, weights).toarray()
+        return smoothed_share(votes, indices.shape[1], self.prior_, smoothing)
+
+    def _choose_labels(self, proba: np.ndarray, evidence: Evidence) -> np.ndarray:
+        variant = self._check_variant()
+        if variant == "b":
+            sizes = np.diff(self._labels.indptr)[evidence[1]].mean(axis=1)
+            return top_labels(proba, np.floor(sizes + 0.5))
+        chosen = super()._choose_labels(proba, evidence)
+        if variant == "a":
+            chosen[np.arange(len(proba)), proba.argmax(axis=1)] = True
+        return chosen
+
+
+def _inverse_distances(distances: np.ndarray) -> np.ndarray:
+    """Return weights in proportion to 1 / distance, with mean 1 in each row."""
+    nearest = distances[:, :1]
+    weights = np.ones(distances.shape)
+    np.divide(nearest, distances, out=weights, where=distances > nearest)
+    return weights / weights.mean(axis=1, keepdims=True)

@@ -1,0 +1,72 @@
+"""Drawing classifier chains, and running them on no more neighbours than they need."""
+
+import numpy as np
+from scipy import sparse
+
+from sklip._common.jit import kernel_array
+from sklip.multilabel._arrays import in_threads, row_blocks
+from sklip.multilabel._chain_kernels import chain_votes
+from sklip.multilabel._search import Queries
+
+_FIRST_DEPTH = 16  # times k
+_GROWTH = 4
+_BLOCK_STEPS = 2**28  # bounds a kernel call's work, so that Ctrl-C is heard
+
+
+def draw_chains(
+    n_chains: int, labels: sparse.csr_array, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each chain's order of the labels, and its copies of each training row."""
+    n_rows, n_labels = labels.shape
+    orders = np.empty((n_chains, n_labels), dtype=np.int64)
+    copies = np.empty((n_chains, n_rows), dtype=np.uint8)
+    for chain in range(n_chains):
+        orders[chain] = rng.permutation(n_labels)
+        copies[chain] = np.bincount(rng.integers(n_rows, size=n_rows), minlength=n_rows)
+    return orders, copies
+
+
+def run_chains(
+    queries: Queries,
+    labels: sparse.csr_array,
+    orders: np.ndarray,
+    copies: np.ndarray,
+    k: int,
+    n_jobs: int | None,
+) -> np.ndarray:
+    """Return how many chains predict each label for each query.
+
+    Most walks end early, so a query starts with a short list of neighbours, and gets a
+    longer one only if a walk runs off its end.
+    """
+    chains = (
+        _pack(labels),
+        kernel_array(orders, np.int64),
+        kernel_array(copies, np.uint8),
+    )
+    n_candidates = queries.n_candidates
+    votes = np.empty((queries.size, labels.shape[1]), dtype=np.int32)
+
+    def attempt(rows: np.ndarray) -> np.ndarray:
+        squares, indices = queries.take(rows).nearest(depth, squared=True)
+        votes[rows], settled = chain_votes(
+            squares, indices, depth >= n_candidates, *chains, k
+        )
+        return rows[~settled]
+
+    waiting = np.arange(queries.size)
+    depth = max(k, min(_FIRST_DEPTH * k, n_candidates))
+    while len(waiting):
+        steps = depth * max(orders.size, 2**8) + 8 * queries.search.n_points
+        blocks = [waiting[b] for b in row_blocks(len(waiting), steps, _BLOCK_STEPS)]
+        waiting = np.concatenate(in_threads(attempt, blocks, n_jobs))
+        depth = min(_GROWTH * depth, n_candidates)
+    return votes
+
+
+def _pack(labels: sparse.csr_array) -> np.ndarray:
+    rows, columns = labels.tocoo().coords
+    bits = np.zeros((labels.shape[0], (labels.shape[1] + 63) // 64), dtype=np.uint64)
+    masks = np.uint64(1) << (columns % 64).astype(np.uint64)
+    np.bitwise_or.at(bits, (rows, columns // 64), masks)
+    return bits

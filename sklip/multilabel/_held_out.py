@@ -1,0 +1,67 @@
+"""Training rows as queries that behave like new rows.
+
+Without an embedding it is enough to leave each row out of its own search. A supervised
+embedding has also seen the row's labels, and has put it among its like. So the query
+must come from a part of the embedding that did not see it.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Memory
+from sklearn.base import BaseEstimator, clone
+from sklearn.model_selection import KFold
+from sklearn.utils import _safe_indexing, indexable
+
+from sklip.multilabel._arrays import Matrix, check_points
+from sklip.multilabel._search import Queries, Search
+
+_N_FOLDS = 5
+
+
+class Fold(NamedTuple):
+    """Held-out queries, and the training rows that they are."""
+
+    rows: np.ndarray
+    queries: Queries
+
+
+def leave_one_out(search: Search, points: Matrix) -> Fold:
+    """Return `points`, one for each training row, as queries that skip that row."""
+    rows = np.arange(search.n_points)
+    return Fold(rows, Queries(search, points, rows))
+
+
+def fit_embedding(
+    embedding: BaseEstimator, X: Any, y: Matrix
+) -> tuple[BaseEstimator, Matrix]:
+    """Return a fitted clone of `embedding`, and the embedded rows."""
+    embedding = clone(embedding)
+    return embedding, check_points(embedding.fit_transform(X, y))
+
+
+def cross_fit(
+    embedding: BaseEstimator, X: Any, y: Matrix, like: Search, k: int, memory: Memory
+) -> Iterator[Fold]:
+    """Yield each fold as queries among the other rows, embedded by a fit on those.
+
+    Separate fits differ by a rotation at least, so each fold has a search of its own.
+    """
+    n_rows = like.n_points
+    n_folds = min(n_rows, max(_N_FOLDS, math.ceil(n_rows / (n_rows - k))))
+    X, y = indexable(X, y)
+    # The folds are a fixed part of the method, and need no seed from the user.
+    for train, test in KFold(n_folds, shuffle=True, random_state=0).split(y):
+        points, queries = memory.cache(_embed_fold)(embedding, X, y, train, test)
+        search = Search(points, like.metric, like.params, rows=train)
+        yield Fold(test, Queries.new(search, queries))
+
+
+def _embed_fold(
+    embedding: BaseEstimator, X: Any, y: Matrix, train: np.ndarray, test: np.ndarray
+) -> tuple[Matrix, Matrix]:
+    # _safe_indexing is part of scikit-learn's documented interface.
+    fitted, points = fit_embedding(embedding, _safe_indexing(X, train), y[train])
+    return points, check_points(fitted.transform(_safe_indexing(X, test)))

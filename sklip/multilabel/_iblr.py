@@ -1,0 +1,137 @@
+"""Instance-based logistic regression."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from joblib import Memory
+from scipy import sparse
+from scipy.special import expit, logit
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import LogisticRegression
+
+from sklip._common.inputs import check_memory
+from sklip._common.params import check_real
+from sklip._common.state import public
+from sklip.multilabel._arrays import in_threads
+from sklip.multilabel._base import Evidence, NeighborClassifier
+from sklip.multilabel._metrics import Metric
+from sklip.multilabel._votes import (
+    count_votes,
+    label_prior,
+)
+
+
+@public("sklip")
+class IBLR(NeighborClassifier):
+    """Logistic regression on the neighbours' shares of all labels.
+
+    Each label has a regression of its own, which can learn that other labels among the
+    neighbours speak for or against it (Cheng and Hüllermeier, 2009). It is fitted on
+    held-out shares, in the same way as the tables of :class:`MLkNN`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=10
+        The number of neighbours.
+    metric : str or callable, default="euclidean"
+        Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
+    metric_params : dict, default=None
+        The metric's keyword arguments, such as ``{"p": 3}`` for "minkowski".
+    threshold : float, "f1" or "cardinality", default=0.5
+        Predict the labels whose probability reaches this number; or those that maximise
+        the row's expected F1; or use the cut that gives held-out training rows as many
+        labels as they have. Plain classes ignore it.
+    embedding : transformer, default=None
+        Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    C : float, default=1.0
+        The inverse strength of the regressions' L2 penalty, as in
+        :class:`~sklearn.linear_model.LogisticRegression`. ``np.inf`` means none.
+    memory : str or joblib.Memory, default=None
+        Where to cache fitted embeddings, so that a grid search fits each only once.
+    n_jobs : int, default=None
+        The number of threads. The embedding has its own `n_jobs`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_labels, n_labels)
+        ``coef_[l, m]`` is the effect of label m's share on the log odds of label l.
+    intercept_ : ndarray of shape (n_labels,)
+        The log odds when no neighbour has any label.
+    classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
+        ``[0, 1]`` for each label, or the classes.
+    embedding_ : transformer or None
+        The fitted embedding.
+    n_neighbors_ : int
+        `n_neighbors`, or fewer if there are too few training rows.
+    threshold_ : float
+        The cut that ``threshold="cardinality"`` found.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had string column names.
+
+    Examples
+    --------
+    >>> from sklip import IBLR
+    >>> X = [[0.0], [0.1], [0.2], [0.3], [1.0], [1.1], [1.2], [1.3]]
+    >>> y = [[1, 0, 1]] * 4 + [[0, 1, 1]] * 4
+    >>> model = IBLR(n_neighbors=3).fit(X, y)
+    >>> model.predict([[0.15], [1.15]])
+    array([[1, 0, 1],
+           [0, 1, 1]])
+    """
+
+    _learns = True
+
+    def __init__(
+        self,
+        n_neighbors: int = 10,
+        *,
+        metric: Metric = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        threshold: float | str = 0.5,
+        embedding: BaseEstimator | None = None,
+        C: float = 1.0,
+        memory: str | Memory | None = None,
+        n_jobs: int | None = None,
+    ):
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.metric_params = metric_params
+        self.threshold = threshold
+        self.embedding = embedding
+        self.C = C
+        self.memory = memory
+        self.n_jobs = n_jobs
+
+    def _prepare(self) -> None:
+        check_real("C", self.C, 0, closed="right")
+        n_labels = self._labels.shape[1]
+        check_memory(
+            16 * n_labels**2,
+            f"The coefficients for {n_labels:,} labels",
+            "Use MLkNN or BRkNN, which need no table of label pairs.",
+        )
+
+    def _shares(self, evidence: Evidence) -> sparse.csr_array:
+        return count_votes(self._labels, evidence[1]) / self.n_neighbors_
+
+    def _learn(self, evidence: Evidence) -> None:
+        shares, columns = self._shares(evidence), self._labels.tocsc()
+        prior = label_prior(self._labels)
+
+        def regress(label: int) -> tuple[np.ndarray, float]:
+            target = columns[:, [label]].toarray().ravel()
+            if target.min() == target.max():
+                return np.zeros(len(prior)), logit(prior[label])
+            # The default tolerance is on the mean loss, and stops early on rare labels.
+            model = LogisticRegression(C=self.C, tol=1e-6, max_iter=10_000)
+            model.fit(shares, target)
+            return model.coef_[0], model.intercept_[0]
+
+        fits = in_threads(regress, range(len(prior)), self.n_jobs)
+        self.coef_, self.intercept_ = map(np.array, zip(*fits, strict=True))
+
+    def _label_proba(self, evidence: Evidence) -> np.ndarray:
+        return expit(self._shares(evidence) @ self.coef_.T + self.intercept_)

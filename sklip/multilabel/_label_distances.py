@@ -1,0 +1,94 @@
+"""The distinct label sets of a training set, and the distances between them."""
+
+import numpy as np
+from scipy import sparse
+
+from sklip._common.jit import jit
+from sklip._common.params import invalid_parameter
+from sklip.multilabel._metrics import Metric, distance_block
+
+_MAX_TABLE_SETS = 2048  # about as many pairs as the shortest fit looks at
+_SCALE_SETS = 256
+_EXPECTED = "a function, or the name of a metric that applies to 0/1 vectors"
+
+
+class LabelSets:
+    """Distances between distinct label sets, from 0 to 1.
+
+    `codes` gives each row's set, and `shares` each set's share of the rows.
+    """
+
+    def __init__(self, labels: sparse.csr_array, metric: Metric):
+        if not (callable(metric) or isinstance(metric, str)) or metric == "precomputed":
+            raise invalid_parameter("label_metric", _EXPECTED, metric)
+        seen: dict[bytes, int] = {}
+        self.codes = np.array(
+            [
+                seen.setdefault(labels.indices[start:stop].tobytes(), len(seen))
+                for start, stop in zip(labels.indptr, labels.indptr[1:], strict=False)
+            ]
+        )
+        _, first_rows, counts = np.unique(
+            self.codes, return_index=True, return_counts=True
+        )
+        self.shares = counts / counts.sum()
+        self._sets = labels[first_rows].astype(np.float64)
+        self._metric = metric
+
+        n_sets = len(counts)
+        is_small = n_sets <= _MAX_TABLE_SETS
+        sample = np.arange(0, n_sets, 1 if is_small else n_sets // _SCALE_SETS)
+        table = self._measure(sample, sample)
+        self._scale = max(1.0, table[np.isfinite(table)].max(initial=0))
+        self._table = np.minimum(table / self._scale, 1) if is_small else None
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return the distance of each set in `first` to each set in `second`."""
+        if self._table is not None:
+            return self._table[np.ix_(first, second)]
+        block = self._measure(first, second)
+        return (
+            block if self._metric == "jaccard" else np.minimum(block / self._scale, 1)
+        )
+
+    def _measure(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        a, b = self._sets[first], self._sets[second]
+        if self._metric == "jaccard":
+            by_label = b.tocsc()
+            arrays = (a.indptr, a.indices, by_label.indptr, by_label.indices)
+            sizes = np.diff(b.indptr).astype(np.float64)
+            return _jaccard(*(array.astype(np.int64) for array in arrays), sizes)
+        try:
+            block = distance_block(a, b, self._metric, {})
+        except ValueError as error:
+            if callable(self._metric):
+                raise
+            raise invalid_parameter("label_metric", _EXPECTED, self._metric) from error
+        if block.min() < 0:
+            raise ValueError(
+                f"label_metric must not be negative, but it gave {block.min():g}."
+            )
+        # Several metrics are not defined for two empty sets.
+        block[first[:, None] == second] = 0
+        return block
+
+
+@jit
+def _jaccard(
+    starts: np.ndarray,
+    labels: np.ndarray,
+    other_starts: np.ndarray,
+    others: np.ndarray,
+    other_sizes: np.ndarray,
+) -> np.ndarray:
+    """Return distances of sets listed by row (CSR) to sets listed by label (CSC)."""
+    distances = np.zeros((len(starts) - 1, len(other_sizes)))
+    for i in range(len(distances)):
+        row, size = distances[i], starts[i + 1] - starts[i]
+        for label in labels[starts[i] : starts[i + 1]]:
+            for j in others[other_starts[label] : other_starts[label + 1]]:
+                row[j] += 1.0
+        for j in range(len(row)):
+            union = size + other_sizes[j] - row[j]
+            row[j] = (union - row[j]) / max(union, 1.0)
+    return distances

@@ -1,0 +1,87 @@
+"""scikit-learn's metrics, on dense or sparse rows alike."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import pairwise_distances
+
+from sklip._common.inputs import check_memory
+from sklip._common.params import invalid_parameter
+from sklip.multilabel._arrays import Matrix, row_blocks, to_dense
+
+Metric = str | Callable[..., float]
+
+_SPARSE_METRICS = {"cityblock", "cosine", "euclidean", "l1", "l2", "manhattan"}
+_BOOLEAN_METRICS = {
+    "dice",
+    "jaccard",
+    "rogerstanimoto",
+    "russellrao",
+    "sokalmichener",
+    "sokalsneath",
+    "yule",
+}
+
+
+def resolve_metric(
+    metric: object, metric_params: object, points: Matrix
+) -> tuple[Metric, dict[str, Any]]:
+    """Return the metric under its fastest name, with all the parameters it needs."""
+    if not (isinstance(metric, str) or callable(metric)):
+        raise invalid_parameter("metric", "a metric's name or a function", metric)
+    if not (metric_params is None or isinstance(metric_params, Mapping)):
+        raise invalid_parameter("metric_params", "a dict or None", metric_params)
+    params = dict(metric_params or {})
+    if metric == "l2" or (metric == "minkowski" and params in ({}, {"p": 2})):
+        return "euclidean", {}
+    if metric in ("euclidean", "precomputed"):
+        if params:
+            raise invalid_parameter("metric_params", f"None for {metric!r}", params)
+        return metric, params
+    # SciPy would estimate these from the rows of each call, queries included.
+    if metric == "seuclidean" and "V" not in params:
+        variances = np.diag(_covariance(points))
+        params["V"] = np.where(variances > 0, variances, np.inf)
+    if metric == "mahalanobis" and "VI" not in params:
+        params["VI"] = np.linalg.pinv(_covariance(points), hermitian=True)
+    distance_block(points[:1], points[:1], metric, params)  # A wrong name fails here.
+    return metric, params
+
+
+def _covariance(points: Matrix) -> np.ndarray:
+    n_rows, n_features = points.shape
+    check_memory(
+        8 * n_features**2,
+        f"The covariance of {n_features:,} features",
+        "Give the metric's V or VI in metric_params, or use another metric.",
+    )
+    mean, total = points.mean(axis=0), np.zeros((n_features, n_features))
+    for rows in row_blocks(n_rows, n_features):
+        centred = to_dense(points[rows]) - mean
+        total += centred.T @ centred
+    return total / (n_rows - 1)
+
+
+def distance_block(
+    queries: Matrix, points: Matrix, metric: Metric, params: Mapping[str, Any]
+) -> np.ndarray:
+    """Return scikit-learn's distances; one that is not defined is infinite."""
+    if isinstance(metric, str) and metric in _SPARSE_METRICS:
+        block = pairwise_distances(queries, points, metric=metric, **params)
+    else:
+        dtype = (
+            bool if isinstance(metric, str) and metric in _BOOLEAN_METRICS else float
+        )
+        block = np.empty((queries.shape[0], points.shape[0]))
+        for rows in row_blocks(*queries.shape):
+            left = to_dense(queries[rows]).astype(dtype, copy=False)
+            for columns in row_blocks(*points.shape):
+                right = to_dense(points[columns]).astype(dtype, copy=False)
+                block[rows, columns] = pairwise_distances(
+                    left, right, metric=metric, **params
+                )
+    if metric in ("cosine", "correlation"):
+        block = block.round(12)  # Rounding errors must not decide a tie.
+    block[np.isnan(block)] = np.inf
+    return block

@@ -1,0 +1,138 @@
+"""Multi-label k nearest neighbours."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from joblib import Memory
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from sklip._common.params import check_real
+from sklip._common.state import public
+from sklip.multilabel._base import Evidence, NeighborClassifier
+from sklip.multilabel._metrics import Metric
+from sklip.multilabel._votes import (
+    count_votes,
+    label_prior,
+    label_totals,
+)
+
+
+@public("sklip")
+class MLkNN(NeighborClassifier):
+    """Bayes' rule on the number of neighbours that have each label.
+
+    For each label, MLkNN (Zhang and Zhou, 2007) learns how often rows with and without
+    it have 0, 1, ..., k neighbours with it. A training row is never its own neighbour.
+    With an `embedding`, these counts come from out-of-bag or cross-fitted embeddings,
+    which gives better probabilities than the same two steps in a `Pipeline`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=10
+        The number of neighbours.
+    metric : str or callable, default="euclidean"
+        Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
+    metric_params : dict, default=None
+        The metric's keyword arguments, such as ``{"p": 3}`` for "minkowski".
+    threshold : float, "f1" or "cardinality", default=0.5
+        Predict the labels whose probability reaches this number; or those that maximise
+        the row's expected F1; or use the cut that gives held-out training rows as many
+        labels as they have. Plain classes ignore it.
+    embedding : transformer, default=None
+        Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    smoothing : float, default=1.0
+        The count added to each cell of the tables. It must be positive.
+    memory : str or joblib.Memory, default=None
+        Where to cache fitted embeddings, so that a grid search fits each only once.
+    n_jobs : int, default=None
+        The number of threads. The embedding has its own `n_jobs`.
+
+    Attributes
+    ----------
+    prior_ : ndarray of shape (n_labels,)
+        Each label's probability before looking at the neighbours.
+    likelihood_ : ndarray of shape (n_labels, 2, n_neighbors_ + 1)
+        ``likelihood_[l, v, j]`` is the probability that j neighbours have label l, for
+        a row without it (v = 0) or with it (v = 1).
+    classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
+        ``[0, 1]`` for each label, or the classes.
+    embedding_ : transformer or None
+        The fitted embedding.
+    n_neighbors_ : int
+        `n_neighbors`, or fewer if there are too few training rows.
+    threshold_ : float
+        The cut that ``threshold="cardinality"`` found.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had string column names.
+
+    Examples
+    --------
+    >>> from sklip import MLkNN
+    >>> X = [[0.0], [0.1], [0.2], [0.3], [1.0], [1.1], [1.2], [1.3]]
+    >>> y = [[1, 0, 1]] * 4 + [[0, 1, 1]] * 4
+    >>> model = MLkNN(n_neighbors=3).fit(X, y)
+    >>> model.predict([[0.15], [1.15]])
+    array([[1, 0, 1],
+           [0, 1, 1]])
+    >>> model.predict_proba([[0.15]]).round(2)
+    array([[0.83, 0.17, 0.96]])
+    """
+
+    _learns = True
+
+    def __init__(
+        self,
+        n_neighbors: int = 10,
+        *,
+        metric: Metric = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        threshold: float | str = 0.5,
+        embedding: BaseEstimator | None = None,
+        smoothing: float = 1.0,
+        memory: str | Memory | None = None,
+        n_jobs: int | None = None,
+    ):
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.metric_params = metric_params
+        self.threshold = threshold
+        self.embedding = embedding
+        self.smoothing = smoothing
+        self.memory = memory
+        self.n_jobs = n_jobs
+
+    def _prepare(self) -> None:
+        smoothing = check_real("smoothing", self.smoothing, 0)
+        self.prior_ = label_prior(self._labels, smoothing)
+
+    def _learn(self, evidence: Evidence) -> None:
+        votes = count_votes(self._labels, evidence[1])
+        n_rows, k = evidence[1].shape
+        of_all = _histograms(votes, n_rows, k)
+        of_on = _histograms(votes * self._labels, label_totals(self._labels), k)
+        table = np.stack([of_all - of_on, of_on], axis=1) + float(self.smoothing)
+        self.likelihood_ = table / table.sum(axis=2, keepdims=True)
+
+    def _label_proba(self, evidence: Evidence) -> np.ndarray:
+        off = (1 - self.prior_[:, None]) * self.likelihood_[:, 0]
+        on = self.prior_[:, None] * self.likelihood_[:, 1]
+        posterior = on / (on + off)
+        votes = count_votes(self._labels, evidence[1]).tocoo()
+        proba = np.tile(posterior[:, 0], (votes.shape[0], 1))
+        proba[votes.row, votes.col] = posterior[votes.col, votes.data]
+        return proba
+
+
+def _histograms(
+    votes: sparse.csr_array, n_rows: int | np.ndarray, k: int
+) -> np.ndarray:
+    """Return how many of each label's `n_rows` rows have 0, 1, ..., k votes for it."""
+    n_labels = votes.shape[1]
+    cells = votes.indices.astype(np.int64) * (k + 1) + votes.data
+    counts = np.bincount(cells, minlength=n_labels * (k + 1)).reshape(n_labels, k + 1)
+    counts[:, 0] = n_rows - counts[:, 1:].sum(axis=1)
+    return counts

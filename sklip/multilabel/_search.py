@@ -1,0 +1,122 @@
+"""Exact neighbour search, a block of queries at a time.
+
+scikit-learn's `NearestNeighbors` leaves ties to chance, so that its answer can change
+with the layout of the data and with the other rows in a call. Here a tie always goes
+to the lower row index.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from sklip._common.jit import kernel_array
+from sklip.multilabel._arrays import (
+    BLOCK_ENTRIES,
+    Matrix,
+    in_threads,
+    row_blocks,
+)
+from sklip.multilabel._euclidean import EuclideanScreen
+from sklip.multilabel._metrics import Metric, distance_block
+from sklip.multilabel._search_kernels import (
+    nearest_in_block,
+)
+
+Neighbors = tuple[np.ndarray, np.ndarray]
+
+_CACHED_ENTRIES = 2**20
+_MIN_BLOCK_ROWS = 64
+
+
+class Search:
+    """A search among `points`, which are the training rows `rows` (by default, all).
+
+    It is derived from saved arrays, and is never saved itself.
+    """
+
+    def __init__(
+        self,
+        points: Matrix,
+        metric: Metric,
+        params: Mapping[str, Any],
+        rows: np.ndarray | None = None,
+    ):
+        self.points, self.metric, self.params, self.rows = points, metric, params, rows
+        self.n_points = points.shape[0]
+        self._screen = EuclideanScreen(points) if metric == "euclidean" else None
+
+    def nearest(
+        self, queries: Matrix, k: int, skip: np.ndarray, squared: bool
+    ) -> Neighbors:
+        """Search for one block of queries. The indices are positions in `points`."""
+        skip = kernel_array(skip, np.int64)
+        if self._screen is not None:
+            squares, indices = self._screen.nearest(queries, k, skip)
+            return squares if squared else np.sqrt(squares), indices
+        if self.metric == "precomputed":
+            block = _fill_graph(queries) if sparse.issparse(queries) else queries
+        else:
+            block = distance_block(queries, self.points, self.metric, self.params)
+        distances, indices = nearest_in_block(kernel_array(block, np.float64), skip, k)
+        return distances**2 if squared else distances, indices
+
+
+class Queries(NamedTuple):
+    """Rows to look up. Query i never gets point `skip[i]`; -1 leaves out none."""
+
+    search: Search
+    points: Matrix
+    skip: np.ndarray
+
+    @classmethod
+    def new(cls, search: Search, points: Matrix) -> "Queries":
+        """Return queries that are not among the search's points."""
+        return cls(search, points, np.full(points.shape[0], -1))
+
+    @property
+    def size(self) -> int:
+        return len(self.skip)
+
+    @property
+    def n_candidates(self) -> int:
+        """How many neighbours a query can have."""
+        if self.search.metric == "precomputed" and sparse.issparse(self.points):
+            graph = self.points.tocoo()
+            stored = graph.row[graph.col != self.skip[graph.row]]
+            return int(np.bincount(stored, minlength=self.size).min())
+        return self.search.n_points - int(self.skip[0] >= 0)
+
+    def take(self, rows: slice | np.ndarray) -> "Queries":
+        return Queries(self.search, self.points[rows], self.skip[rows])
+
+    def nearest(
+        self, k: int, n_jobs: int | None = None, *, squared: bool = False
+    ) -> Neighbors:
+        """Return the distances and training rows of k neighbours, nearest first."""
+        if k > self.n_candidates:
+            raise ValueError(
+                f"{k} neighbours are needed, but the sparse matrix of distances has a "
+                f"row with only {self.n_candidates}, not counting the row itself."
+            )
+        search, width = self.search, self.search.n_points
+        if not (sparse.issparse(self.points) and sparse.issparse(search.points)):
+            width = max(width, self.points.shape[1])
+        # A block should stay in the cache, yet be tall enough for a fast product.
+        entries = min(max(_CACHED_ENTRIES, _MIN_BLOCK_ROWS * width), 4 * BLOCK_ENTRIES)
+        found = in_threads(
+            lambda rows: search.nearest(self.points[rows], k, self.skip[rows], squared),
+            row_blocks(self.size, width, entries),
+            n_jobs,
+        )
+        distances, indices = map(np.concatenate, zip(*found, strict=True))
+        return distances, indices if search.rows is None else search.rows[indices]
+
+
+def _fill_graph(graph: sparse.csr_array) -> np.ndarray:
+    """Return a neighbours graph as distances; a pair that is not stored is far away."""
+    block = np.full(graph.shape, np.inf)
+    rows = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
+    block[rows, graph.indices] = graph.data
+    return block

@@ -1,0 +1,160 @@
+"""Kernels that pick each query's nearest rows.
+
+Rows are ranked by (distance, index), so a tie goes to the lower index. The best so far
+are held in a heap of two arrays, with the worst of them at position 0.
+
+A matrix is passed as `Rows`: CSR's (data, indices, indptr), with sorted indices. A
+dense matrix has its flattened values, and no indices.
+"""
+
+import numpy as np
+
+from sklip._common.jit import jit
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+NO_ROW = np.iinfo(np.int64).max
+_RUN = 32  # entries that are compared at once, in vector registers
+
+
+@jit(inline="always")
+def _is_before(distance: float, row: int, other: float, other_row: int) -> bool:
+    return distance < other or (distance == other and row < other_row)
+
+
+@jit
+def _replace_worst(
+    distances: np.ndarray, rows: np.ndarray, size: int, distance: float, row: int
+) -> None:
+    slot = 0
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
+        if child + 1 < size and _is_before(
+            distances[child], rows[child], distances[child + 1], rows[child + 1]
+        ):
+            child += 1
+        if not _is_before(distance, row, distances[child], rows[child]):
+            break
+        distances[slot], rows[slot] = distances[child], rows[child]
+        slot = child
+    distances[slot], rows[slot] = distance, row
+
+
+@jit
+def _sort_heap(distances: np.ndarray, rows: np.ndarray) -> None:
+    for size in range(len(rows) - 1, 0, -1):
+        worst, worst_row = distances[0], rows[0]
+        _replace_worst(distances, rows, size, distances[size], rows[size])
+        distances[size], rows[size] = worst, worst_row
+
+
+@jit
+def _fill_heap(
+    values: np.ndarray, skip: int, distances: np.ndarray, rows: np.ndarray
+) -> None:
+    """Put the smallest `values`, but for the one at `skip`, in the heap."""
+    distances[:] = np.inf
+    rows[:] = NO_ROW
+    for start in range(0, len(values), _RUN):
+        run = values[start : start + _RUN]
+        worst, hits = distances[0], 0
+        for j in range(len(run)):
+            hits += run[j] <= worst
+        if hits:
+            for j in range(len(run)):
+                row = start + j
+                if _is_before(run[j], row, distances[0], rows[0]) and row != skip:
+                    _replace_worst(distances, rows, len(rows), run[j], row)
+
+
+@jit
+def nearest_in_block(
+    block: np.ndarray, skip: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's k smallest entries and their columns, but for column `skip`."""
+    distances = np.empty((len(block), k))
+    rows = np.empty((len(block), k), dtype=np.int64)
+    for i in range(len(block)):
+        _fill_heap(block[i], skip[i], distances[i], rows[i])
+        _sort_heap(distances[i], rows[i])
+    return distances, rows
+
+
+@jit
+def _squared_distance(a: Rows, i: int, b: Rows, j: int) -> float:
+    """Add up in column order, so that dense and sparse rows give the same bits."""
+    x, x_columns = a[0][a[2][i] : a[2][i + 1]], a[1][a[2][i] : a[2][i + 1]]
+    y, y_columns = b[0][b[2][j] : b[2][j + 1]], b[1][b[2][j] : b[2][j + 1]]
+    total = 0.0
+    if len(x_columns) != len(x):
+        for p in range(len(x)):
+            total += (x[p] - y[p]) ** 2
+        return total
+    p = q = 0
+    while p < len(x) and q < len(y):
+        in_x, in_y = x_columns[p] <= y_columns[q], y_columns[q] <= x_columns[p]
+        total += (x[p] * in_x - y[q] * in_y) ** 2
+        p += in_x
+        q += in_y
+    for value in x[p:]:
+        total += value**2
+    for value in y[q:]:
+        total += value**2
+    return total
+
+
+@jit
+def nearest_euclidean(
+    queries: Rows,
+    points: Rows,
+    floors: np.ndarray,
+    scale: float,
+    skip: np.ndarray,
+    k: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the exact squared distances and indices of each query's k nearest points.
+
+    `floors[i, j]` is a lower bound on `scale` times a squared distance, and is
+    overwritten. Only points that it cannot rule out are measured.
+    """
+    distances = np.full((len(floors), k), np.inf)
+    rows = np.full((len(floors), k), NO_ROW)
+    lowest, likely = np.empty(k + 1), np.empty(k + 1, dtype=np.int64)
+    for i in range(len(floors)):
+        floor, best, best_rows = floors[i], distances[i], rows[i]
+        _fill_heap(floor, skip[i], lowest, likely)
+        for j in likely[1:]:
+            _replace_worst(
+                best, best_rows, k, _squared_distance(queries, i, points, j), j
+            )
+            floor[j] = np.nan
+        limit = best[0] * scale
+        if lowest[0] <= limit:  # The runner-up could be as near as the k-th.
+            for j in range(len(floor)):
+                if floor[j] <= limit and j != skip[i]:
+                    if best[0] == 0 and j > best_rows[0]:
+                        break
+                    distance = _squared_distance(queries, i, points, j)
+                    if _is_before(distance, j, best[0], best_rows[0]):
+                        _replace_worst(best, best_rows, k, distance, j)
+        _sort_heap(best, best_rows)
+    return distances, rows
+
+
+@jit
+def sparse_product(left: Rows, right: Rows, n_columns: int) -> np.ndarray:
+    """Return the dense product of two sparse matrices, without a sparse one between."""
+    product = np.zeros((len(left[2]) - 1, n_columns), dtype=np.float32)
+    for i in range(len(product)):
+        out = product[i]
+        for p in range(left[2][i], left[2][i + 1]):
+            factor, inner = left[0][p], left[1][p]
+            start, stop = right[2][inner], right[2][inner + 1]
+            values, columns = right[0][start:stop], right[1][start:stop]
+            if len(columns) == n_columns:
+                for q in range(n_columns):
+                    out[q] += factor * values[q]
+            else:
+                for q in range(len(columns)):
+                    out[np.uint32(columns[q])] += factor * values[q]
+    return product
