@@ -72,8 +72,8 @@ class AnyModuleClassifier(RegularisedClassifier):
             return found
         if len(found) == 3 and found[2] <= 4 < found[0]:
             warnings.warn(
-                f"Images of shape {found} are read as (channels, height, width). If the "
-                "channels come last, pass np.moveaxis(X, -1, 1).",
+                f"Images of shape {found} are read as (channels, height, width). If "
+                "the channels come last, pass np.moveaxis(X, -1, 1).",
                 UserWarning,
                 stacklevel=2,
             )

@@ -310,7 +310,7 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
     def _encode(
         self, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return dense targets for the loss, and weights that broadcast against them."""
+        """Return the loss's dense targets, and weights that broadcast against them."""
         codes: Any = labels.encode_labels(y, self.classes_)
         if sparse.issparse(codes):
             check_memory(math.prod(codes.shape), "The label matrix", "Use partial_fit.")

@@ -16,7 +16,7 @@ CONVOLUTIONAL = (ConvNet, VGG, WideResNet)
 def crop_and_flip(
     inputs: torch.Tensor, padding: int, flip: bool, rng: np.random.Generator
 ) -> torch.Tensor:
-    """Shift each (channels, *size) input by up to `padding`, and mirror half of them."""
+    """Shift each (channels, *size) input by up to `padding`; mirror half of them."""
     n_rows, _, *size = inputs.shape
     inputs = F.pad(inputs, [padding] * 2 * len(size))
     for axis, length in enumerate(size, start=2):

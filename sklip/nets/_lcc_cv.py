@@ -38,7 +38,7 @@ _PILOT_SHARE_OF_EPOCHS = 0.25
 
 
 class _Candidates(LCCMLPClassifier):
-    """Trains a copy of its MLP for each of `limits`, and then acts as any one of them."""
+    """Trains a copy of its MLP for each of `limits`, then acts as any one of them."""
 
     limits: list[float]
 
@@ -120,7 +120,7 @@ class LCCMLPClassifierCV(RegularisedClassifier):
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 256.
+        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
     max_epochs : int, default=50
         The number of passes that `fit` makes.
     early_stopping : bool, default=False

@@ -1,4 +1,4 @@
-"""The range of limits worth trying, from the data and from a net trained without one."""
+"""The range of limits worth trying, from the data and a net trained without one."""
 
 import math
 from typing import Any
@@ -22,7 +22,7 @@ _NARROWEST_RANGE = 4.0
 def rival_distance(
     X: Any, codes: np.ndarray, norm: float, rng: np.random.Generator
 ) -> float:
-    """Return the median distance, in a sample, to the nearest row labelled otherwise."""
+    """Return a sample's median distance to the nearest row labelled otherwise."""
     size = min(len(codes), _SAMPLE_ROWS, max(_SAMPLE_VALUES // X.shape[1], 20))
     chosen = rng.choice(len(codes), size, replace=False)
     rows = X[chosen].toarray() if sparse.issparse(X) else X[chosen]

@@ -65,7 +65,7 @@ class MaxGainMLPClassifier(_MaxGain, RegularisedClassifier):
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 256.
+        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
     max_epochs : int, default=50
         The number of passes that `fit` makes.
     early_stopping : bool, default=False
@@ -162,7 +162,7 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
     max_gain : float, dict or None, default=2.0
         The limit on each layer's gain. A dict gives limits to some of ``"linear"``,
         ``"conv"`` and ``"batch_norm"``. None leaves the net free.
-    batch_norm : bool, default=True
+    batch_norm : bool, default=False
         Whether batch norm follows each hidden layer.
     dropout : float, default=0.0
         The share of hidden units dropped in training.
@@ -177,7 +177,7 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 256.
+        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
     max_epochs : int, default=50
         The number of passes that `fit` makes.
     early_stopping : bool, default=False
@@ -229,7 +229,7 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
         *,
         norm: float = 2,
         max_gain: Limit = 2.0,
-        batch_norm: bool = True,
+        batch_norm: bool = False,
         dropout: float = 0.0,
         spectral_decay: float = 0.0,
         weight_decay: float = 0.0,
@@ -292,7 +292,7 @@ class MaxGainNetClassifier(_MaxGain, AnyModuleClassifier):
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 100, or
-        to 256 for flat inputs.
+        to 200 for flat inputs.
     max_epochs : int, default=20
         The number of passes that `fit` makes.
     crop_padding : int, default=0

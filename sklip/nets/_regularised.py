@@ -141,7 +141,7 @@ class RegularisedNet(BaseNet):
             net.initialize_callbacks()
 
     def _auto_batch_size(self, n_rows: int) -> int:
-        return min(max(n_rows // 16, 32), 256)
+        return min(max(n_rows // 16, 32), 200)
 
     def _rate(self, epoch: int) -> float:
         """Return the learning rate of an epoch of `fit`, counted from 0."""

@@ -46,11 +46,11 @@ def _stack_layer(layer: nn.Module, n_copies: int) -> nn.Module:
         return nn.BatchNorm1d(n_copies * layer.num_features, layer.eps, layer.momentum)
     if isinstance(layer, nn.Dropout):
         return nn.Dropout(layer.p)
-    return nn.ReLU()
+    return nn.ReLU(inplace=True)
 
 
 class StackedMLP(nn.Sequential):
-    """Copies of an untrained `MLP`, giving outputs of shape (n_copies, n_outputs, n_rows).
+    """Copies of an untrained `MLP`. Outputs have shape (n_copies, n_outputs, n_rows).
 
     Activations have shape (1, n_copies * width, n_rows), so that one batch norm serves
     all copies. Every tensor of the state holds the copies one after another.
