@@ -73,7 +73,7 @@ def share_delta(delta: float, n_candidates: int) -> float:
 
 
 def check_grid(name: str, values: object, low: float, *, strict: bool) -> np.ndarray:
-    """Return a number, or a list of numbers from `low` up, sorted and without repeats."""
+    """Return one or more numbers from `low` up, sorted and without repeats."""
     listed = as_list(name, values)
     if strict:
         return np.unique([check_real(name, value, low) for value in listed])

@@ -15,21 +15,21 @@ from sklip._common.jit import jit
 MATRIX, DENSE_ROWS, SPARSE_ROWS = 0, 1, 2
 
 
-@jit(fastmath={"reassoc", "contract"})
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
+@jit(inline="always")
+def _dot(matrix: np.ndarray, i: int, vector: np.ndarray) -> float:
     total = 0.0
-    for j in range(len(a)):
-        total += a[j] * b[j]
+    for j in range(len(vector)):
+        total += matrix[i, j] * vector[j]
     return total
 
 
-@jit(fastmath={"contract"})
-def _add(total: np.ndarray, factor: float, row: np.ndarray) -> None:
+@jit(inline="always")
+def _add(total: np.ndarray, factor: float, matrix: np.ndarray, i: int) -> None:
     for j in range(len(total)):
-        total[j] += factor * row[j]
+        total[j] += factor * matrix[i, j]
 
 
-@jit
+@jit(fastmath={"reassoc", "contract"})
 def descend(
     layout: int,
     dense: np.ndarray,
@@ -61,16 +61,17 @@ def descend(
     while before < updates < max_updates:
         before = updates
         for position in range(n):
-            seed = (seed * 48271 + 11) % 2147483647
-            other = position + seed % (n - position)
+            # A shuffle in step with the sweep, from a 31-bit congruential generator.
+            seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
+            other = position + ((seed * (n - position)) >> 31)
             i = order[other]
             order[other], order[position] = order[position], i
 
-            value = _dot(left[i], moved_low)
+            value = _dot(left, i, moved_low)
             if layout == MATRIX:
                 value += moved[i]
             elif layout == DENSE_ROWS:
-                value += _dot(dense[i], moved)
+                value += _dot(dense, i, moved)
             else:
                 for p in range(indptr[i], indptr[i + 1]):
                     value += data[p] * moved[indices[p]]
@@ -85,12 +86,12 @@ def descend(
             step = (new - alpha[i]) * signs[i]
             alpha[i] = new
             updates += 1
-            _add(moved_low, step, right[i])
+            _add(moved_low, step, right, i)
             if layout == SPARSE_ROWS:
                 for p in range(indptr[i], indptr[i + 1]):
                     moved[indices[p]] += step * data[p]
             else:
-                _add(moved, step, dense[i])
+                _add(moved, step, dense, i)
     return updates
 
 
@@ -99,7 +100,7 @@ def combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray) -> np.n
     """Return ``coef @ matrix[rows]`` without copying the rows."""
     total = np.zeros(matrix.shape[1])
     for k in range(len(rows)):
-        _add(total, coef[k], matrix[rows[k]])
+        _add(total, coef[k], matrix, rows[k])
     return total
 
 
@@ -110,7 +111,7 @@ def gather(
     """Return the square ``matrix[np.ix_(rows, columns)] * np.outer(scale, scale)``."""
     block = np.empty((len(rows), len(columns)))
     for i in range(len(rows)):
-        row = matrix[rows[i]]
+        row, factor = matrix[rows[i]], scale[i]
         for k in range(len(columns)):
-            block[i, k] = row[columns[k]] * scale[i] * scale[k]
+            block[i, k] = row[np.uint64(columns[k])] * factor * scale[k]
     return block

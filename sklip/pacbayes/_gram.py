@@ -51,6 +51,7 @@ class CachedGram:
         self._row_in = np.full(n_slots, -1)
         self._last_use = np.zeros(n_slots, dtype=np.int64)
         self._clock = 0
+        self._active, self._block = np.empty(0, dtype=int), np.empty((0, 0))
         self.diagonal = kernel.diagonal(rows)
         self.working_set = min(WORKING_SET, n_slots)
         self.low_rank = _no_low_rank(n)
@@ -74,7 +75,11 @@ class CachedGram:
         return self._slot_of[active]
 
     def restrict(self, active: np.ndarray) -> np.ndarray:
-        return gather(self._cache, self._slots(active), active, self._lengths[active])
+        # A small problem is one working set, which is gathered only once.
+        if not np.array_equal(active, self._active):
+            slots, self._active = self._slots(active), active
+            self._block = gather(self._cache, slots, active, self._lengths[active])
+        return self._block
 
     def dot(self, active: np.ndarray, coef: np.ndarray) -> np.ndarray:
         total, coef = np.zeros(len(self._rows)), coef * self._lengths[active]

@@ -112,7 +112,7 @@ def _train(trainer: Trainer, plan: Plan) -> list[Machine]:
 
 
 def _mean_norms(trainer: Trainer, plan: Plan) -> dict[tuple[int, float], float]:
-    """Return the length of the certified rows' mean of y phi(x), by problem and bias."""
+    """Return the length of the certified rows' mean y phi(x), by problem and bias."""
     part, n = slice(plan.n_prior, None), len(trainer.rows) - plan.n_prior
     means = [
         Machine(problem, bias, 1 / n, part, trainer.signs(problem, bias)[part] / n)

@@ -16,7 +16,7 @@ from sklip.pacbayes._descent import DENSE_ROWS, MATRIX, SPARSE_ROWS, descend
 from sklip.pacbayes._gram import WORKING_SET, Gram
 
 _NO_CSR = (np.empty(0), np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
-_SWEEPS = 10  # The most updates a row in one round, which keeps a round short.
+_SWEEPS = 20  # The most updates a row in one round, which keeps a round short.
 
 
 def _unpack(block: Any, primal: bool) -> tuple[int, np.ndarray, Any]:

@@ -59,7 +59,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         "tau_expectation" or "stability", named after the functions of
         :mod:`sklip.pacbayes`. "auto" is "tau_prior" for ``prior="eta"``, "prior" for
         "fixed" and "origin" for "origin". Only the plain SVM takes all six.
-    posterior_C : float or list, default=(0.01, 0.1, 1)
+    posterior_C : float or list, default=(0.01, 0.1)
         The cost of the hinge loss in the second stage, for "eta" and "fixed".
     bias : float or list, default=(0, 1)
         A constant added to the kernel, which gives a penalised intercept; 0 gives none.
@@ -158,7 +158,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         prior: str = "eta",
         delta: float = 0.01,
         bound: str = "auto",
-        posterior_C: ArrayLike = (0.01, 0.1, 1.0),
+        posterior_C: ArrayLike = (0.01, 0.1),
         bias: ArrayLike = (0.0, 1.0),
         tau: float = 50.0,
         prior_size: float | None = None,
@@ -252,7 +252,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         labels = check_labels(y, n_samples)
         if labels.ndim == 2:
             raise ValueError(
-                f"y should be a 1d array, got shape {labels.shape}. For a label matrix, "
+                f"y should be a 1d array, got shape {labels.shape}. For label sets, "
                 "use sklearn.multiclass.OneVsRestClassifier(PACBayesSVC())."
             )
         self.classes_ = find_classes(labels)
