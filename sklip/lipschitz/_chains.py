@@ -30,7 +30,7 @@ _SHARPNESS = 50
 
 @dataclass
 class Chain:
-    """Matrices, with the (low, high) slopes of the activation after all but the last."""
+    """Matrices, with the (low, high) slopes of the activation between each two."""
 
     matrices: list[Tensor]
     slopes: list[tuple[float, float]]

@@ -16,7 +16,7 @@ from sklip.lipschitz._bounds import check_shape
 from sklip.lipschitz._layers import precise_copy
 from sklip.lipschitz._norms import check_norm, dual_norm, steepest_direction
 
-_N_STARTS = 32
+_MIN_STARTS, _MAX_STARTS = 8, 96
 _N_RANDOM_POINTS = 128
 _MAX_EXPLICIT_OUTPUTS = 128
 _BATCH_ENTRIES = 2**16
@@ -50,7 +50,7 @@ def lipschitz_lower_bound(
     norm : {1, 2, np.inf}, default=2
         The norm of inputs and outputs.
     max_iter : int, default=100
-        Steps of local search from the 32 steepest rows. With 0, only `X` is used.
+        Steps of local search from the steepest rows. With 0, only `X` is used.
     random_state : int, generator or None, default=0
         Seeds the search.
 
@@ -81,7 +81,11 @@ def lipschitz_lower_bound(
     search = _Search(module, norm, generator)
     batches = points.split(max(1, _BATCH_ENTRIES // points[0].numel()))
     slopes, covectors = map(torch.cat, zip(*map(search.steepest, batches), strict=True))
-    top = slopes.topk(min(_N_STARTS, len(points))).indices
+    n_starts = min(
+        max(_BATCH_ENTRIES // 8 // points[0].numel(), _MIN_STARTS), _MAX_STARTS
+    )
+    # Few rows start several walks each, which their random first chords set apart.
+    top = slopes.argsort(descending=True)[torch.arange(n_starts) % len(points)]
     if max_iter:
         search.steepest(search.climb(points[top], covectors[top], spread, max_iter))
     return search.best * (1 - 256 * eps)
@@ -142,7 +146,7 @@ class _Search:
         chord = torch.randn(x.shape, generator=self.generator).to(x)
         momentum = torch.zeros_like(x)
         reach = spread * math.sqrt(x.shape[1])
-        for length in np.geomspace(0.5, 0.005, n_steps) * reach:
+        for step, length in enumerate(np.geomspace(0.25, 0.004, n_steps) * reach):
             half = steepest_direction(chord, 2) * length
             ends = torch.cat([x + half, x - half]).view(-1, *shape).requires_grad_()
             y = self._outputs(ends)
@@ -153,10 +157,10 @@ class _Search:
                 higher = slopes > heights
                 peaks[higher], heights[higher] = end.flatten(1)[higher], slopes[higher]
             ahead, behind = gradients.chunk(2)
-            if length < 0.5 * reach:  # the first chord is random
+            if step:  # the first chord is random
                 u = steepest_direction(torch.sub(*y.detach().chunk(2)), self.dual)
-                momentum = 0.5 * momentum + steepest_direction(ahead - behind, 2)
-                x = x + momentum * length / 2
+                momentum = 0.7 * momentum + steepest_direction(ahead - behind, 2)
+                x = x + 0.3 * length * momentum
             chord = steepest_direction(ahead + behind, self.norm)
         return peaks.view(-1, *shape)
 

@@ -315,7 +315,13 @@ def trace(module: nn.Module, input_shape: Size) -> list[Node]:
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(1, *input_shape, generator=generator).to(**placement(module))
     first, second = _Tracer(module), _Tracer(module)
-    output = first.run(x.clone())
+    try:
+        output = first.run(x.clone())
+    except RuntimeError as error:
+        raise ValueError(
+            f"The module cannot take an input of shape {input_shape}; input_shape has "
+            f"no batch axis. torch says: {error}"
+        ) from error
     # NaN spreads to whatever reads the input, so a second pass on it shows up a
     # "constant" that was computed from the input out of sight, and a random one.
     second.run(torch.full_like(x, torch.nan))
