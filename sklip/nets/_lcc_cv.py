@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from skorch.callbacks import Callback
 
@@ -80,18 +79,12 @@ class _Candidates(LCCMLPClassifier):
         return self
 
 
-def _is_fitted(model: "LCCMLPClassifierCV") -> bool:
-    if not hasattr(model, "max_norm_"):
-        raise AttributeError("partial_fit needs the limit that fit chooses.")
-    return True
-
-
 @public("sklip")
 class LCCMLPClassifierCV(RegularisedClassifier):
     """An :class:`LCCMLPClassifier` that chooses `max_norm` by cross-validation.
 
     In each fold all the candidates train at once, as one batched net. The best limit is
-    then fitted to all the rows. `partial_fit` exists once `fit` has chosen a limit.
+    then fitted to all the rows. `partial_fit` keeps it, or chooses on its first chunk.
     Scale the features first. Read more in the :doc:`guide </guides/nets>`.
 
     Parameters
@@ -121,7 +114,7 @@ class LCCMLPClassifierCV(RegularisedClassifier):
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
-    max_epochs : int, default=50
+    max_epochs : int, default=40
         The number of passes that `fit` makes.
     early_stopping : bool, default=False
         Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
@@ -195,7 +188,7 @@ class LCCMLPClassifierCV(RegularisedClassifier):
         learning_rate: float = 0.01,
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
-        max_epochs: int = 50,
+        max_epochs: int = 40,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
@@ -227,6 +220,8 @@ class LCCMLPClassifierCV(RegularisedClassifier):
                 "scoring", "a str, a callable or None", self.scoring
             )
         check_scoring(self, self.scoring)
+        if self.n_jobs is not None:
+            check_int("n_jobs", self.n_jobs)
 
     def _make_constraint(self) -> Callback:
         return LipschitzConstraint(self.max_norm_, self.norm)
@@ -265,18 +260,28 @@ class LCCMLPClassifierCV(RegularisedClassifier):
             The fitted estimator.
         """
         rows = self._begin(X, y, reset=True)
-        found: Any = labels.check_labels(y, rows.shape[0])
+        found = labels.check_labels(y, rows.shape[0])
         self.classes_ = labels.find_classes(found)
-        found = found.toarray() if sparse.issparse(found) else found
-        weights = check_sample_weight(sample_weight, len(found))
-        seed = draw_seed(self.random_state)
-        folds = self._make_folds(rows, found, weights, groups, seed)
-        self.max_norms_ = self._make_grid(rows, found, weights, seed)
-        self._search(rows, found, weights, folds, seed)
-        self._learn_labels(rows, found, weights, streaming=False)
+        self._choose_limit(rows, found, sample_weight, groups)
+        self._learn_labels(rows, found, sample_weight, streaming=False)
         return self
 
-    partial_fit = available_if(_is_fitted)(RegularisedClassifier.partial_fit)
+    def _learn_labels(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
+    ) -> None:
+        if not hasattr(self, "max_norm_"):
+            self._choose_limit(X, y, sample_weight, None)
+        super()._learn_labels(X, y, sample_weight, streaming=streaming)
+
+    def _choose_limit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> None:
+        y = y.toarray() if sparse.issparse(y) else y
+        weights = check_sample_weight(sample_weight, len(y))
+        seed = draw_seed(self.random_state)
+        folds = self._make_folds(X, y, weights, groups, seed)
+        self.max_norms_ = self._make_grid(X, y, weights, seed)
+        self._search(X, y, weights, folds, seed)
 
     def _make_folds(
         self, X: Any, y: Any, weights: np.ndarray, groups: ArrayLike | None, seed: int

@@ -66,7 +66,7 @@ class MaxGainMLPClassifier(_MaxGain, RegularisedClassifier):
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
-    max_epochs : int, default=50
+    max_epochs : int, default=40
         The number of passes that `fit` makes.
     early_stopping : bool, default=False
         Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
@@ -132,7 +132,7 @@ class MaxGainMLPClassifier(_MaxGain, RegularisedClassifier):
         learning_rate: float = 0.01,
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
-        max_epochs: int = 50,
+        max_epochs: int = 40,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
@@ -178,7 +178,7 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
-    max_epochs : int, default=50
+    max_epochs : int, default=40
         The number of passes that `fit` makes.
     early_stopping : bool, default=False
         Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
@@ -237,7 +237,7 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
         learning_rate: float = 0.01,
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
-        max_epochs: int = 50,
+        max_epochs: int = 40,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,

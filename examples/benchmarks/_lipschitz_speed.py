@@ -1,0 +1,167 @@
+"""What the projections and the search for a limit cost, and how tight bounds are."""
+
+import time
+from functools import partial
+
+import numpy as np
+import torch
+from _harness import Table, seconds, spread
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.preprocessing import scale
+from skorch import NeuralNetClassifier
+
+from sklip import (
+    LCCMLPClassifier,
+    LCCMLPClassifierCV,
+    LCCNetClassifier,
+    MaxGainMLPClassifier,
+)
+from sklip.lipschitz import lipschitz_lower_bound
+from sklip.nets import MLP, ConvNet, LipschitzConstraint
+
+NORMS = (1, 2, np.inf)
+
+
+def load_scaled(options, name):
+    X, y = options.load(name)
+    return scale(X.to_numpy(np.float64)).astype(np.float32), y
+
+
+def interleaved_seconds(fits, repeats):
+    """Time each fit in turn, `repeats` times, so that drift hits all of them alike."""
+    return np.array([[seconds(fit)[0] for fit in fits] for _ in range(repeats)]).T
+
+
+def speed(options):
+    X, y = load_scaled(options, "letter")
+    epochs, repeats = (5, 5) if options.full else (2, 3)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    recipe = {"batch_size": 100, "max_epochs": epochs, "device": device}
+    models = {
+        "skorch, no projection": NeuralNetClassifier(
+            MLP(X.shape[1], y.max() + 1),
+            criterion=torch.nn.CrossEntropyLoss,
+            optimizer=torch.optim.Adam,
+            iterator_train__shuffle=True,
+            train_split=None,
+            verbose=0,
+            **recipe,
+        ),
+        "sklip, no projection": LCCMLPClassifier(max_norm=None, **recipe),
+        **{f"LCC, norm {p}": LCCMLPClassifier(norm=p, **recipe) for p in NORMS},
+        "MaxGain, norm 2": MaxGainMLPClassifier(**recipe),
+    }
+    for model in models.values():
+        model.fit(X[:1000], y[:1000])
+    times = interleaved_seconds(
+        [partial(m.fit, X, y) for m in models.values()], repeats
+    )
+    steps = epochs * len(X) / 100
+    rows = [
+        [name, spread(own / steps, scale=1000), spread(times[0] / own)]
+        for name, own in zip(models, times, strict=True)
+    ]
+    method = (
+        f"Whole fits on letter, on {device}: the same 2 x 100 net with batch norm, Adam "
+        f"and batches of 100, {epochs} epochs, {repeats} repeats. Nothing is compiled."
+    )
+    return Table(["Net", "ms a step", "Times as fast as skorch"], rows, method)
+
+
+def clock(net):
+    if net.device.type == "cuda":
+        torch.cuda.synchronize(net.device)
+    return time.perf_counter()
+
+
+class TimedConstraint(LipschitzConstraint):
+    """Records the seconds of each projection, and of the whole step that it ends."""
+
+    def on_train_begin(self, net, **kwargs):
+        super().on_train_begin(net)
+        self.records_ = []
+
+    def on_batch_begin(self, net, **kwargs):
+        self.start_ = clock(net)
+
+    def on_batch_end(self, net, **kwargs):
+        stepped = clock(net)
+        super().on_batch_end(net, **kwargs)
+        end = clock(net)
+        self.records_.append((end - stepped, end - self.start_))
+
+    def on_train_end(self, net, **kwargs):
+        start = clock(net)
+        super().on_train_end(net)
+        self.final_seconds_ = clock(net) - start
+
+
+def projection(options):
+    n_steps, n_warm_up = (40 if options.full else 8), 2
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (100 * (n_steps + n_warm_up), 1, 28, 28))
+    y = np.arange(len(X)) % 10
+    rows = []
+    for norm in NORMS:
+        callbacks = [("timer", TimedConstraint(4.0, norm))]
+        model = LCCNetClassifier(
+            ConvNet, max_norm=None, batch_size=100, max_epochs=1, callbacks=callbacks
+        ).fit(X, y)
+        timer = dict(model.net_.callbacks_)["timer"]
+        own, whole = np.array(timer.records_[n_warm_up:]).T
+        cells = [spread(t, 1, 1000) for t in (whole, own)]
+        share = spread(own / whole, 1, 100)
+        rows.append([norm, *cells, share, spread(timer.final_seconds_)])
+    header = ["Norm", "Step, ms", "Projection, ms", "Share, %", "Exact projection, s"]
+    method = (
+        f"{n_steps} steps of the default ConvNet on batches of 100 random 28 x 28 "
+        "images. The exact projection runs once, when training ends."
+    )
+    return Table(header, rows, method)
+
+
+def search(options):
+    limits = [1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0]
+    epochs, repeats = (40, 3) if options.full else (3, 2)
+    folds = StratifiedKFold(3, shuffle=True, random_state=0)
+    recipe = {"max_epochs": epochs, "random_state": 0}
+    grid = GridSearchCV(LCCMLPClassifier(**recipe), {"max_norm": limits}, cv=folds)
+    together = LCCMLPClassifierCV(max_norms=limits, cv=folds, **recipe)
+    rows = []
+    for name in options.select(["vehicle", "segment", "satimage"]):
+        X, y = load_scaled(options, name)
+        LCCMLPClassifier(max_epochs=1).fit(X, y)
+        fits = [partial(model.fit, X, y) for model in (grid, together)]
+        slow, fast = interleaved_seconds(fits, repeats)
+        chosen = f"{grid.best_params_['max_norm']:g}, {together.max_norm_:g}"
+        rows.append([name, len(X), *map(spread, (slow, fast, slow / fast)), chosen])
+    header = ["Set", "Rows", "GridSearchCV, s", "LCCMLPClassifierCV, s"]
+    method = (
+        f"The same {len(limits)} limits, 3 folds and {epochs} epochs, with the refit, "
+        f"in one process each; {repeats} repeats."
+    )
+    return Table([*header, "Times as fast", "Limits chosen"], rows, method)
+
+
+def bound(options):
+    names = options.names("numeric")
+    rows = []
+    for name in (
+        names if options.full else options.select(["vehicle", "vowel", "segment"])
+    ):
+        X, y = load_scaled(options, name)
+        results = []
+        for seed in range(3 if options.full else 2):
+            model = LCCMLPClassifier(random_state=seed).fit(X, y)
+            start = time.perf_counter()
+            upper = model.lipschitz_bound(2)
+            elapsed = time.perf_counter() - start
+            lower = lipschitz_lower_bound(model.module_, X, 2)
+            results.append((upper, lower, upper / lower, elapsed))
+        rows.append([name, *map(spread, np.transpose(results))])
+    header = ["Set", "Upper bound", "Lower bound", "Ratio", "Upper bound's seconds"]
+    method = (
+        "The l2 Lipschitz constant of a default LCCMLPClassifier (2 x 100, with batch "
+        "norm), over seeds. The lower bound is the steepest Jacobian found."
+    )
+    return Table(header, rows, method)
