@@ -40,7 +40,7 @@ def to_dense(X: Matrix) -> np.ndarray:
 
 def to_csr(X: Matrix) -> sparse.csr_array:
     """Return a CSR array with sorted, unique indices; `X` itself is not changed."""
-    X = sparse.csr_array(X)
+    X = X if isinstance(X, sparse.csr_array) else sparse.csr_array(X)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

@@ -7,9 +7,12 @@ from sklip._common.jit import kernel_array
 from sklip.multilabel._arrays import Matrix, to_csr, to_dense
 from sklip.multilabel._search_kernels import (
     Rows,
+    add_sparse_product,
     nearest_euclidean,
-    sparse_product,
 )
+
+# Sparse columns that are fuller than this are cheaper in the dense product.
+_COMMON_SHARE = 0.125
 
 
 class EuclideanScreen:
@@ -21,62 +24,55 @@ class EuclideanScreen:
     """
 
     def __init__(self, points: Matrix):
-        self.is_sparse = sparse.issparse(points)
         self.points = _kernel_rows(points, np.float64)
-        if self.is_sparse:
-            self.centre = 0.0
-            extent = np.abs(points.data).max(initial=0)
-            n_terms = np.diff(points.indptr).max()
+        if isinstance(points, np.ndarray):
+            self.centre, n_terms = points.mean(axis=0), points.shape[1]
+            extent = np.abs(points - self.centre).max()
+            self.common = None
         else:
-            self.centre = points.mean(axis=0)
-            extent = max(
-                (points.max(axis=0) - self.centre).max(),
-                (self.centre - points.min(axis=0)).max(),
-            )
-            n_terms = points.shape[1]
+            self.centre, n_terms = 0.0, np.diff(points.indptr).max()
+            extent = np.abs(points.data).max(initial=0)
+            counts = np.bincount(points.indices, minlength=points.shape[1])
+            self.common = counts > _COMMON_SHARE * points.shape[0]
         self.scale = 1 / max(float(extent), 1e-150)
         self.shrink = 1 - 2 * (int(n_terms) + 8) * float(np.finfo(np.float32).eps)
-        scaled, norms = self._scaled(points)
-        scaled *= -2
-        right = self._extended(scaled, np.ones_like(norms), norms).T
-        self.right = (
-            _kernel_rows(right.tocsr(), np.float32) if self.is_sparse else right
-        )
+        dense, rare = self._split(points)
+        dense[:, :-2] *= -2
+        dense[:, -2:] = dense[:, [-1, -2]]
+        self.dense = dense.T
+        if rare is not None:
+            self.rare = _kernel_rows((-2 * rare).T.tocsr(), np.float32)
 
     def nearest(
         self, queries: Matrix, k: int, skip: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        queries = to_csr(queries) if self.is_sparse else to_dense(queries)
-        scaled, norms = self._scaled(queries)
-        left = self._extended(scaled, norms, np.ones_like(norms))
-        if self.is_sparse:
-            n_points = len(self.points[2]) - 1
-            floors = sparse_product(
-                _kernel_rows(left, np.float32), self.right, n_points
-            )
-        else:
-            floors = left @ self.right
+        """Return squared distances and positions, as `nearest_euclidean` does."""
+        queries = to_dense(queries) if self.common is None else to_csr(queries)
+        dense, rare = self._split(queries)
+        floors = dense @ self.dense
+        if rare is not None:
+            add_sparse_product(_kernel_rows(rare, np.float32), self.rare, floors)
         rows = _kernel_rows(queries, np.float64)
         return nearest_euclidean(rows, self.points, floors, self.scale**2, skip, k)
 
-    def _scaled(self, X: Matrix) -> tuple[Matrix, np.ndarray]:
+    def _split(self, X: Matrix) -> tuple[np.ndarray, sparse.csr_array | None]:
+        """Return a scaled array [common columns, |x|^2, 1], and the rare columns."""
+        values = (X if isinstance(X, np.ndarray) else X.data) - self.centre
+        with np.errstate(over="ignore"):
+            values *= self.scale
         # Points lie in [-1, 1], so clipping a query only brings it nearer to them all.
-        values = (X.data if self.is_sparse else X) - self.centre
-        values *= self.scale
-        values = values.clip(-1e9, 1e9, out=values)
-        if self.is_sparse:
-            X = sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
-            norms = X.power(2).sum(axis=1)
+        values.clip(-1e9, 1e9, out=values)
+        if isinstance(X, np.ndarray):
+            common, rare, norms = values, None, np.einsum("ij,ij->i", values, values)
         else:
-            X, norms = values, np.einsum("ij,ij->i", values, values)
-        # The constant covers products that underflow.
-        return X.astype(np.float32), (self.shrink * norms - 1e-30).astype(np.float32)
-
-    def _extended(self, X: Matrix, first: np.ndarray, second: np.ndarray) -> Matrix:
-        columns = np.column_stack([first, second])
-        if self.is_sparse:
-            return sparse.hstack([X, sparse.csr_array(columns)], format="csr")
-        return np.hstack([X, columns])
+            rare = sparse.csr_array((values, X.indices, X.indptr), X.shape, copy=True)
+            common, norms = rare[:, self.common].toarray(), rare.power(2).sum(axis=1)
+            rare.data[self.common[rare.indices]] = 0
+            rare.eliminate_zeros()
+        dense = np.ones((len(common), common.shape[1] + 2), dtype=np.float32)
+        dense[:, :-2] = common
+        dense[:, -2] = self.shrink * norms - 1e-30  # The constant covers underflow.
+        return dense, rare
 
 
 def _kernel_rows(X: Matrix, dtype: type) -> Rows:

@@ -15,6 +15,7 @@ from sklip.multilabel._scaling import rescale
 
 # Trees round to float32, and take values within 1e-7 of each other as equal.
 _TREE_UNIT = 2.0**60
+_TARGET_GRID = 2.0**14
 _NODE_BYTES = 64
 
 
@@ -85,6 +86,9 @@ def fit_regressors(
     verbose: bool | int,
 ) -> tuple[list[BaseEstimator], np.ndarray | None]:
     """Return the fitted regressors, and out-of-bag predictions if they have any."""
+    # On this grid a tree's sums are exact in any order, so that equally good splits
+    # tie in the same way for dense and sparse X.
+    targets = np.round(targets * _TARGET_GRID) / _TARGET_GRID
     parts = np.hsplit(targets, targets.shape[1] if per_component else 1)
     tasks = [
         delayed(_fit_one)(seeded(regressor, int(rng.integers(2**31))), X, part)

@@ -14,6 +14,7 @@ from sklip._common.jit import jit
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 NO_ROW = np.iinfo(np.int64).max
+_GROUPS = 64
 _RUN = 32  # entries that are compared at once, in vector registers
 
 
@@ -49,19 +50,44 @@ def _sort_heap(distances: np.ndarray, rows: np.ndarray) -> None:
 
 
 @jit
+def _ceiling(values: np.ndarray, count: int) -> float:
+    """Return a value that `count` entries or a few more do not exceed, or infinity.
+
+    It is the `count`-th smallest of the minima of interleaved groups, which takes no
+    unpredictable branch and saves the heap most of its insertions.
+    """
+    if 2 * count > _GROUPS or len(values) < 2 * _GROUPS:
+        return np.inf
+    minima = values[:_GROUPS].copy()
+    for start in range(_GROUPS, len(values), _GROUPS):
+        run = values[start : start + _GROUPS]
+        for j in range(len(run)):
+            minima[j] = min(minima[j], run[j])
+    ceiling = np.inf
+    for value in minima:
+        rank = np.int32(0)
+        for j in range(_GROUPS):
+            rank = np.int32(rank + (minima[j] <= value))
+        ceiling = min(ceiling, value if rank >= count else np.inf)
+    return ceiling
+
+
+@jit
 def _fill_heap(
     values: np.ndarray, skip: int, distances: np.ndarray, rows: np.ndarray
 ) -> None:
     """Put the smallest `values`, but for the one at `skip`, in the heap."""
-    distances[:] = np.inf
+    distances[:] = _ceiling(values, len(rows) + 1)
     rows[:] = NO_ROW
     for start in range(0, len(values), _RUN):
         run = values[start : start + _RUN]
-        worst, hits = distances[0], 0
+        worst, hit = distances[0], False
         for j in range(len(run)):
-            hits += run[j] <= worst
-        if hits:
+            hit |= run[j] <= worst
+        if hit:
             for j in range(len(run)):
+                if run[j] > worst:
+                    continue
                 row = start + j
                 if _is_before(run[j], row, distances[0], rows[0]) and row != skip:
                     _replace_worst(distances, rows, len(rows), run[j], row)
@@ -119,7 +145,7 @@ def nearest_euclidean(
     """
     distances = np.full((len(floors), k), np.inf)
     rows = np.full((len(floors), k), NO_ROW)
-    lowest, likely = np.empty(k + 1), np.empty(k + 1, dtype=np.int64)
+    lowest, likely = np.empty(k + 1, floors.dtype), np.empty(k + 1, dtype=np.int64)
     for i in range(len(floors)):
         floor, best, best_rows = floors[i], distances[i], rows[i]
         _fill_heap(floor, skip[i], lowest, likely)
@@ -142,19 +168,12 @@ def nearest_euclidean(
 
 
 @jit
-def sparse_product(left: Rows, right: Rows, n_columns: int) -> np.ndarray:
-    """Return the dense product of two sparse matrices, without a sparse one between."""
-    product = np.zeros((len(left[2]) - 1, n_columns), dtype=np.float32)
-    for i in range(len(product)):
-        out = product[i]
+def add_sparse_product(left: Rows, right: Rows, total: np.ndarray) -> None:
+    """Add the product of two sparse matrices to the dense `total`, in place."""
+    for i in range(len(total)):
+        out = total[i]
         for p in range(left[2][i], left[2][i + 1]):
             factor, inner = left[0][p], left[1][p]
-            start, stop = right[2][inner], right[2][inner + 1]
-            values, columns = right[0][start:stop], right[1][start:stop]
-            if len(columns) == n_columns:
-                for q in range(n_columns):
-                    out[q] += factor * values[q]
-            else:
-                for q in range(len(columns)):
-                    out[np.uint32(columns[q])] += factor * values[q]
-    return product
+            # Unsigned indices spare Numba's test for negative ones.
+            for q in range(np.uint64(right[2][inner]), np.uint64(right[2][inner + 1])):
+                out[np.uint32(right[1][q])] += factor * right[0][q]

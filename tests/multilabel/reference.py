@@ -1,0 +1,89 @@
+"""The methods as they are defined, one loop at a time, and data to try them on."""
+
+import math
+
+import numpy as np
+
+
+def make_data(n_rows=60, n_features=6, n_labels=4, seed=0, binary=False):
+    """Return rows and labels that depend on them. 0/1 rows are full of ties."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_features))
+    scores = X @ rng.normal(size=(n_features, n_labels)) / math.sqrt(n_features)
+    y = scores + 0.3 * rng.normal(size=scores.shape) > 0.3
+    return (X > 0.3).astype(float) if binary else X, y.astype(int)
+
+
+def squared_distance(a, b):
+    total = 0.0
+    for u, v in zip(a.tolist(), b.tolist(), strict=True):
+        total += (u - v) * (u - v)
+    return total
+
+
+def neighbors(X, query, k, skip=None, distance=squared_distance):
+    ranked = sorted((distance(query, x), i) for i, x in enumerate(X) if i != skip)
+    return [i for _, i in ranked[:k]]
+
+
+def held_out_counts(X, y, k, queries=None):
+    """Count each label around each training row, or around its stand-in `queries`."""
+    queries = X if queries is None else queries
+    return np.array([y[neighbors(X, q, k, i)].sum(0) for i, q in enumerate(queries)])
+
+
+def mlknn(X, y, queries, k, s=1.0, counts=None):
+    counts = held_out_counts(X, y, k) if counts is None else counts
+    proba = np.empty((len(queries), y.shape[1]))
+    for label in range(y.shape[1]):
+        prior = (s + y[:, label].sum()) / (2 * s + len(X))
+        c = np.zeros((2, k + 1))
+        for i in range(len(X)):
+            c[y[i, label], counts[i, label]] += 1
+        for i, query in enumerate(queries):
+            j = y[neighbors(X, query, k), label].sum()
+            on = prior * (s + c[1, j]) / (s * (k + 1) + c[1].sum())
+            off = (1 - prior) * (s + c[0, j]) / (s * (k + 1) + c[0].sum())
+            proba[i, label] = on / (on + off)
+    return proba
+
+
+def vote_shares(X, y, queries, k, weighted=False):
+    shares = []
+    for query in queries:
+        near = neighbors(X, query, k)
+        distances = [math.sqrt(squared_distance(query, X[i])) for i in near]
+        weights = [1.0] * k
+        if weighted:
+            weights = [d == 0 if 0 in distances else 1 / d for d in distances]
+        shares.append(np.average(y[near], axis=0, weights=weights))
+    return np.array(shares)
+
+
+def chain_votes(squares, y, orders, sample_counts, k, skip=None):
+    """Search afresh at every link, given one query's squared feature distances."""
+    votes = np.zeros(y.shape[1], dtype=int)
+    for order, counts in zip(orders, sample_counts, strict=True):
+        sample = [i for i in np.repeat(np.arange(len(y)), counts) if i != skip]
+        predicted = np.zeros(y.shape[1], dtype=int)
+        for link, label in enumerate(order):
+            before = order[:link]
+            totals = squares + (y[:, before] != predicted[before]).sum(axis=1)
+            near = [i for _, i in sorted(zip(totals[sample], sample, strict=True))[:k]]
+            predicted[label] = y[near, label].mean() >= 0.5
+        votes += predicted
+    return votes
+
+
+def jaccard(a, b):
+    a, b = set(np.flatnonzero(a)), set(np.flatnonzero(b))
+    return 1 - len(a & b) / len(a | b) if a | b else 0.0
+
+
+def mean_loss(points, y, distance=jaccard):
+    total = 0.0
+    for p, a in zip(points, y, strict=True):
+        for q, b in zip(points, y, strict=True):
+            target, d2 = distance(a, b), squared_distance(p, q)
+            total += (target - d2) ** 2 if target < 1 else -min(1, d2)
+    return total / len(y) ** 2

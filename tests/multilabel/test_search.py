@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise_distances
+from sklearn.neighbors import KNeighborsTransformer
+
+from sklip import BRkNN, MLkNN
+from sklip.multilabel import _search
+from tests.multilabel.reference import make_data
+
+
+def ranked(distances, k):
+    return np.argsort(distances, axis=1, kind="stable")[:, :k]
+
+
+def exact_squares(queries, X):
+    return ((queries[:, None] - X) ** 2).cumsum(axis=2)[..., -1]
+
+
+def awkward_rows(kind, rng, n=300):
+    X = rng.normal(size=(n, 12))
+    return {
+        "plain": X,
+        "ties": np.round(X / 2),
+        "duplicates": X[rng.integers(15, size=n)],
+        "offset": X + 1e9,
+        "tiny": X * 1e-30,
+        "huge": X * 1e30,
+        "far clusters": X * 1e-4 + 1e4 * (X[:, :1] > 0),
+        "outliers": X * np.where(rng.random((n, 1)) < 0.02, 1e25, 1),
+        "rare and common columns": X
+        * (rng.random(X.shape) < np.geomspace(0.01, 1, 12)),
+        "mostly zero": X * (rng.random(X.shape) < 0.05),
+        "all zero": 0 * X,
+    }[kind]
+
+
+@pytest.mark.parametrize("k", [1, 7, 40])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("plain", "ties", "duplicates", "offset", "tiny", "huge", "far clusters"),
+        *("outliers", "rare and common columns", "mostly zero", "all zero"),
+    ],
+)
+def test_euclidean_search_is_exact(kind, layout, k):
+    rows = awkward_rows(kind, np.random.default_rng(k))
+    X, queries = rows[:250], np.vstack([rows[250:], rows[:1] * 1e40])
+    model = BRkNN(k).fit(layout(X), np.arange(250) % 2)
+
+    squares = exact_squares(queries, X)
+    for query_layout in np.asarray, sparse.csc_matrix:
+        distances, indices = model.kneighbors(query_layout(queries))
+        assert_array_equal(indices, ranked(squares, k))
+        assert_allclose(distances**2, np.sort(squares)[:, :k], rtol=1e-14)
+
+    squares = exact_squares(X, X)
+    np.fill_diagonal(squares, np.inf)
+    assert_array_equal(model.kneighbors(return_distance=False), ranked(squares, k))
+
+
+def test_a_row_is_left_out_but_its_duplicates_stay():
+    model = MLkNN(2).fit(np.ones((4, 3)), [0, 1, 0, 1])
+    assert model.kneighbors()[1].tolist() == [[1, 2], [0, 2], [0, 1], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("metric", "params"),
+    [
+        ("manhattan", None),
+        ("cosine", None),
+        ("chebyshev", None),
+        ("hamming", None),
+        ("jaccard", None),
+        ("minkowski", {"p": 3}),
+        ("minkowski", None),
+        (lambda a, b, power: np.abs(a - b).sum() ** power, {"power": 2}),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_other_metrics_agree_on_dense_and_sparse_ties(metric, params):
+    X, y = make_data(n_features=12, binary=True)
+    X[:, 0] = 1
+    name = "cityblock" if metric == "manhattan" else metric
+    expected = cdist(X[40:], X[:40], name, **params or {}).round(10)
+    for layout in np.asarray, sparse.csr_matrix:
+        model = BRkNN(5, metric=metric, metric_params=params).fit(
+            layout(X[:40]), y[:40]
+        )
+        distances, indices = model.kneighbors(layout(X[40:]))
+        assert_array_equal(indices, ranked(expected, 5))
+        assert_allclose(distances, np.sort(expected)[:, :5], atol=1e-9)
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_fitted_metrics_use_the_training_rows_alone(metric):
+    X, y = make_data()
+    params = {"V": X[:40].var(axis=0, ddof=1)}
+    if metric == "mahalanobis":
+        params = {"VI": np.linalg.inv(np.cov(X[:40].T))}
+    distances, _ = BRkNN(5, metric=metric).fit(X[:40], y[:40]).kneighbors(X[40:])
+    assert_allclose(distances, np.sort(cdist(X[40:], X[:40], metric, **params))[:, :5])
+
+
+def test_undefined_distances_come_last():
+    X = np.array([[np.nan, 1], [0, np.nan], [3, np.nan]])
+    model = BRkNN(3, metric="nan_euclidean", weights="distance").fit(X, [0, 1, 1])
+    distances, indices = model.kneighbors([[1, np.nan]])
+    assert indices.tolist() == [[1, 2, 0]]
+    assert distances[0, 2] == np.inf
+    assert np.isfinite(model.predict_proba([[1, np.nan], [np.nan, np.nan]])).all()
+
+
+def test_a_neighbours_graph_serves_as_precomputed_distances():
+    X, y = make_data()
+    graph = KNeighborsTransformer(n_neighbors=5).fit(X[:40])
+    model = MLkNN(5, metric="precomputed").fit(graph.transform(X[:40]), y[:40])
+    assert_array_equal(
+        model.predict_proba(graph.transform(X[40:])),
+        MLkNN(5).fit(X[:40], y[:40]).predict_proba(X[40:]),
+    )
+    with pytest.raises(ValueError, match="6 neighbours are needed.*only 5"):
+        MLkNN(6, metric="precomputed").fit(graph.transform(X[:40]), y[:40])
+
+
+def test_bad_precomputed_distances():
+    X, y = make_data()
+    model = MLkNN(metric="precomputed")
+    with pytest.raises(ValueError, match=r"square.*\(60, 6\)"):
+        model.fit(np.abs(X), y)
+    with pytest.raises(ValueError, match="Negative"):
+        model.fit(-pairwise_distances(X), y)
+
+
+def test_blocks_and_threads_change_nothing(monkeypatch):
+    X, y = make_data(200)
+    expected = MLkNN().fit(X, y).predict_proba(X)
+    monkeypatch.setattr(_search, "BLOCK_ENTRIES", 400)
+    assert_array_equal(MLkNN(n_jobs=2).fit(X, y).predict_proba(X), expected)
