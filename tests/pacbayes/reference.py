@@ -1,0 +1,61 @@
+"""Slow, plain versions of the formulas, for the fast code to be checked against."""
+
+import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.special import rel_entr
+from scipy.stats import norm
+
+
+def kl_inverse(q, budget):
+    def excess(p):
+        return rel_entr(q, p) + rel_entr(1 - q, 1 - p) - budget
+
+    top = 1 - 1e-15
+    return 1.0 if excess(top) < 0 else brentq(excess, max(q, 1e-300), top, xtol=1e-14)
+
+
+def theorem(risk, kl, n, delta):
+    return kl_inverse(risk, (kl + np.log(2 * np.sqrt(n) / delta)) / n)
+
+
+def gibbs_risk(margins, mu):
+    return norm.cdf(-mu * np.asarray(margins)).mean()
+
+
+def gaussian_kl(mean, prior_mean, direction, tau):
+    """KL from N(mean, I) to a Gaussian with deviation tau along a unit direction."""
+    covariance = np.eye(len(mean)) + (tau**2 - 1) * np.outer(direction, direction)
+    precision, shift = np.linalg.inv(covariance), mean - prior_mean
+    log_det = np.linalg.slogdet(covariance)[1]
+    return (np.trace(precision) + shift @ precision @ shift - len(mean) + log_det) / 2
+
+
+def box_qp(H, targets, upper):
+    """Maximise targets'a - a'Ha / 2 over a box, with SciPy."""
+    return minimize(
+        lambda a: (a @ H @ a / 2 - targets @ a, H @ a - targets),
+        np.zeros(len(targets)),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(0, top) for top in np.broadcast_to(upper, len(targets))],
+        options={"ftol": 1e-16, "gtol": 1e-10, "maxiter": 20_000, "maxfun": 50_000},
+    ).x
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def two_gaussians(n, seed, n_features=3, distance=1.5):
+    """Rows whose classes, -1 and 1, are unit Gaussians at `distance` from the origin."""
+    rng = np.random.default_rng(seed)
+    y = rng.choice([-1, 1], n)
+    X = rng.normal(size=(n, n_features))
+    X[:, 0] += distance * y
+    return X, y
+
+
+def linear_risk(coef, intercept=0.0, distance=1.5):
+    """The exact error rate of a hyperplane on `two_gaussians`."""
+    margins = distance * coef[0] + np.array([intercept, -intercept])
+    return norm.cdf(-margins / np.linalg.norm(coef)).mean()
