@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
+from sklip.lipschitz import _kernels
 from sklip.lipschitz._layers import frozen_copy, watch, weighted_layers
 from sklip.lipschitz._norms import (
     batch_norm_scale,
     check_gain_norm,
     exact,
+    suits_kernels,
+    view,
     working_precision,
 )
 
@@ -34,6 +37,28 @@ def row_gains(layer: Any, kind: str, x: Tensor, output: Tensor, norm: float) -> 
             n_rows = len(x) if x.ndim > n_spatial + 1 else 1
             x, output = x.reshape(n_rows, -1), output.reshape(n_rows, -1)
     return _lengths(output, norm).div_(_lengths(x, norm)).nan_to_num_(0.0, 0.0)
+
+
+def largest_gain(
+    layer: Any, kind: str, x: Tensor, output: Tensor, norm: float
+) -> Tensor | float:
+    """Return the largest gain of a forward pass; a plain number only on the CPU."""
+    if norm in (1, 2, torch.inf) and suits_kernels(x, 2) and suits_kernels(output, 2):
+        rows = view(x)
+        if kind == "batch_norm":
+            gamma, variance = view(layer.weight), view(layer.running_var)
+            scale = _kernels.batch_norm_scale(gamma, variance, float(layer.eps))
+            if rows.shape[1:] == scale.shape:
+                return _kernels.largest_gain(rows, rows, scale, True, norm)
+        if kind == "linear":
+            images, bias = view(output), layer.bias
+            shift = (
+                np.zeros(images.shape[1], np.float32) if bias is None else view(bias)
+            )
+            if images.shape == (len(rows), len(shift)):  # a subclass may differ
+                return _kernels.largest_gain(rows, images, shift, False, norm)
+    with torch.no_grad():
+        return row_gains(layer, kind, x, output, norm).max()
 
 
 def _lengths(rows: Tensor, norm: float) -> Tensor:

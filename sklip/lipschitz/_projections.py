@@ -1,6 +1,6 @@
 """The LCC and MaxGain projections, which rescale weights after an optimiser step.
 
-A step never reads a value back from the device.
+A step never makes the host wait for an accelerator.
 """
 
 import functools
@@ -13,16 +13,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.hooks import RemovableHandle
 
+from sklip.lipschitz import _kernels
 from sklip.lipschitz._convolution import (
     Convolution,
     FrequencyIteration,
     Size,
     padding_pairs,
 )
-from sklip.lipschitz._gains import row_gains
+from sklip.lipschitz._gains import largest_gain
 from sklip.lipschitz._layers import Limit, Observer, limited_layers, watch
 from sklip.lipschitz._norms import (
     ROUND_UP,
+    VECTOR_MEMORY,
     batch_norm_scale,
     check_gain_norm,
     check_norm,
@@ -30,6 +32,8 @@ from sklip.lipschitz._norms import (
     largest_sum,
     power_iteration,
     random_directions,
+    suits_kernels,
+    view,
     working_precision,
 )
 from sklip.lipschitz._norms import exact as as_exact
@@ -37,8 +41,12 @@ from sklip.lipschitz._norms import exact as as_exact
 _WARM_UP_ITERATIONS = 20
 
 
-def _shrink(weight: Tensor, size: Tensor, limit: float | Tensor) -> None:
+def _shrink(weight: Tensor, size: Tensor | float, limit: float | Tensor) -> None:
     """Divide `weight` by max(1, size / limit). `size` is overwritten."""
+    if not isinstance(size, Tensor):
+        if size > limit:
+            weight.mul_(limit / size)
+        return
     excess = size.div_(limit).clamp_min_(1)
     if excess.ndim:
         excess = excess.view(*excess.shape, *[1] * (weight.ndim - excess.ndim))
@@ -87,12 +95,22 @@ def project_dense(
 
     In norm 2, a `vector` from `start_vector` stands in for the exact computation.
     """
-    if norm != 2 and not exact:
-        _shrink(weight, largest_sum(weight, norm), limit)
-    elif vector is not None and not exact:
-        _shrink(weight, power_iteration(weight, vector), limit)
-    else:
+    if exact or (norm == 2 and vector is None):
         _shrink_exactly(weight, lambda: dense_norm(weight, norm), limit)
+        return
+    size: Tensor | float
+    small = suits_kernels(weight, 2)
+    if norm != 2 or vector is None:
+        size = (
+            _kernels.largest_sum(view(weight), norm == 1)
+            if small
+            else largest_sum(weight, norm)
+        )
+    elif small and vector.shape == (1, weight.shape[1]):
+        size = _kernels.power_iteration(view(weight), view(vector), VECTOR_MEMORY)
+    else:
+        size = power_iteration(weight, vector)
+    _shrink(weight, size, limit)
 
 
 def project_batch_norm(
@@ -111,8 +129,12 @@ def project_batch_norm(
 
     if exact:
         _shrink_exactly(gamma, measure, limit)
+    elif suits_kernels(gamma, 1) and suits_kernels(variance, 1):
+        size = _kernels.largest_scale(view(gamma), view(variance), float(eps))
+        _shrink(gamma, size, limit)
     else:
-        _shrink(gamma, batch_norm_scale(gamma, variance, eps).abs_().amax(-1), limit)
+        scale = batch_norm_scale(gamma, variance, eps)
+        _shrink(gamma, torch.linalg.vector_norm(scale, math.inf, -1), limit)
 
 
 class _LayerLimit:
@@ -123,13 +145,12 @@ class _LayerLimit:
         self.vector: Tensor | None = None
         self.sizes: set[Size] = set()
 
-    def project(self, exact: bool) -> None:
+    def project(self, weight: Tensor, exact: bool) -> None:
         raise NotImplementedError
 
 
 class _DenseLimit(_LayerLimit):
-    def project(self, exact: bool) -> None:
-        weight = self.layer.weight
+    def project(self, weight: Tensor, exact: bool) -> None:
         if self.norm == 2 and not exact:
             kept = start_vector(weight) if self.vector is None else self.vector
             self.vector = kept.to(working_precision(weight))
@@ -137,10 +158,10 @@ class _DenseLimit(_LayerLimit):
 
 
 class _BatchNormLimit(_LayerLimit):
-    def project(self, exact: bool) -> None:
+    def project(self, weight: Tensor, exact: bool) -> None:
         layer = self.layer
         project_batch_norm(
-            layer.weight, layer.running_var, layer.eps, self.limit, exact=exact
+            weight, layer.running_var, layer.eps, self.limit, exact=exact
         )
 
 
@@ -168,8 +189,7 @@ class _ConvLimit(_LayerLimit):
     def observe(self, x: Tensor, output: Tensor) -> None:
         self.sizes.add(tuple(x.shape[-len(self.copying) :]))
 
-    def project(self, exact: bool) -> None:
-        weight = self.layer.weight
+    def project(self, weight: Tensor, exact: bool) -> None:
         if exact:
             _shrink_exactly(weight, self._bound, self.limit)
         elif self.norm != 2 or self.sizes:
@@ -280,8 +300,9 @@ class NormProjection(Projection):
         # One layer at a time, so that a weight shared by two is not shrunk twice over.
         with torch.no_grad():
             for limit in self._limits.values():
-                if not nn.parameter.is_lazy(limit.layer.weight):
-                    limit.project(exact)
+                weight = limit.layer.weight
+                if not nn.parameter.is_lazy(weight):
+                    limit.project(weight, exact)
 
     def state_dict(self) -> dict[str, Any]:
         limits = self._limits.items()
@@ -312,7 +333,7 @@ class GainProjection(Projection):
     def __init__(self, module: nn.Module, max_gain: Limit, norm: float) -> None:
         self._norm = check_gain_norm(norm)
         # Keyed by weight, so that a shared one is rescaled once.
-        self._excess: dict[Tensor, Tensor] = {}
+        self._gains: dict[Tensor, tuple[Tensor | float, float]] = {}
         layers = limited_layers(module, "max_gain", max_gain)
         super().__init__(
             [
@@ -327,18 +348,18 @@ class GainProjection(Projection):
         if not torch.is_grad_enabled() or not x.numel():
             return
         # Measured at once: an in-place activation may overwrite the output next.
-        with torch.no_grad():
-            excess = row_gains(layer, kind, x, output, self._norm).max().div_(limit)
+        gain = largest_gain(layer, kind, x, output, self._norm)
         weight = layer.weight
-        earlier = self._excess.get(weight)
-        self._excess[weight] = excess if earlier is None else excess.maximum(earlier)
+        if weight in self._gains:
+            gain = torch.maximum(*map(torch.as_tensor, (gain, self._gains[weight][0])))
+        self._gains[weight] = gain, limit
 
     def step(self) -> None:
         with torch.no_grad():
-            for weight, excess in self._excess.items():
-                weight.div_(excess.clamp_min_(1))
-        self._excess.clear()
+            for weight, (gain, limit) in self._gains.items():
+                _shrink(weight, gain, limit)
+        self._gains.clear()
 
     def detach(self) -> None:
         super().detach()
-        self._excess.clear()
+        self._gains.clear()

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from sklip._common.params import check_real
+from sklip.lipschitz import _layer_rules, _tensor_rules  # noqa: F401 (they fill RULES)
 from sklip.lipschitz._convolution import Size
 from sklip.lipschitz._graph import Identity, Known, Node
 from sklip.lipschitz._layers import describe, frozen_copy, placement
@@ -82,6 +83,7 @@ class _Tracer(TorchFunctionMode):
         self.calls: list[tuple[str, list[Any]]] = []
         self._stack: list[tuple[str, nn.Module]] = [("", module)]
         self._dtype = placement(module)["dtype"]
+        self._refusal: ValueError | None = None
         self._paused = False
         self._name_counts: Counter[str] = Counter()
         self._n_layer_calls = 0
@@ -100,6 +102,8 @@ class _Tracer(TorchFunctionMode):
                 vars(layer)["forward"] = self._wrap(name, layer)
             with torch.no_grad(), self:
                 output = self.module(x)
+        if self._refusal:  # which the module caught, to take another path
+            raise self._refusal
         if not isinstance(output, Tensor):
             raise ValueError(
                 f"The module must return one tensor, not a {type(output).__name__}."
@@ -187,16 +191,10 @@ class _Tracer(TorchFunctionMode):
                 node = RULES[func](call, *operands, **options)
             except TypeError as error:
                 raise NoBound("sklip has no rule for these arguments") from error
-            # Some functions return their input untouched, and others overwrite it.
-            if args and output is args[0] and not self._is_untouched(output, node):
+            if args and output is args[0]:
                 self._overwrite(output, node)
             self._track(output, node, name)
         return result
-
-    def _is_untouched(self, tensor: Tensor, node: Node) -> bool:
-        _, before, values = self._live.get(id(tensor), (None, None, None))
-        kept = isinstance(node.step, Identity) and node.inputs == (before,)
-        return kept and _same(tensor, values)
 
     def _run_opaque(
         self, key: object, subject: object, function: Any, /, *args: Any, **kwargs: Any
@@ -242,13 +240,17 @@ class _Tracer(TorchFunctionMode):
 
     def _overwrite(self, target: Tensor, node: Node | None) -> None:
         """Update the views of a tensor that was changed in place, or retire them."""
-        for key, (view, _, _) in list(self._live.items()):
+        _, before, _ = self._live.get(id(target), (None, None, None))
+        shifted = node and isinstance(node.step, Identity) and node.inputs == (before,)
+        for key, (view, old, _) in list(self._live.items()):
             if _memory(view) != _memory(target):
                 continue
             same_span = (
                 view.data_ptr() == target.data_ptr() and view.numel() == target.numel()
             )
-            if node and same_span and view.is_contiguous() and target.is_contiguous():
+            if shifted:  # by a constant, or not at all
+                self._live[key] = (view, old, view.clone())
+            elif node and same_span and view.is_contiguous() and target.is_contiguous():
                 alias = Node(Identity(), (node,), tuple(view.shape))
                 self._live[key] = (view, alias, view.clone())
             else:
@@ -284,10 +286,11 @@ class _Tracer(TorchFunctionMode):
         try:
             yield
         except NoBound as error:
-            raise ValueError(
+            self._refusal = ValueError(
                 f"{self._blame(operation)}: {error}. If you know a bound for the "
                 "layer, give it to sklip.lipschitz.register_rule."
-            ) from None
+            )
+            raise self._refusal from None
 
     @contextlib.contextmanager
     def _pause(self) -> Iterator[None]:

@@ -55,7 +55,8 @@ def split_model(model: Any, X: Any) -> tuple[list[Any], Any, Any]:
             "The model must be one of sklip's nets, or a pipeline that ends in one. "
             f"Got {type(net).__name__}."
         )
-    if type(net).__name__.startswith("SGTNetwork"):
+    # By name, since importing the class would load the trees.
+    if any(base.__name__ == "BaseSGTNetwork" for base in type(net).__mro__):
         raise ValueError(
             f"{type(net).__name__} starts with trees, whose outputs jump. It is not "
             "differentiable, and has no Lipschitz bound."

@@ -41,7 +41,7 @@ def plot_gains(
     Parameters
     ----------
     model : estimator
-        A fitted net of sklip, other than ``SGTNetwork``, or a pipeline that ends in one.
+        A fitted net of sklip, other than ``SGTNetwork``, or a pipeline ending in one.
     X_train : {array-like, sparse matrix} of shape (n_samples, ...)
         The training rows.
     X_test : {array-like, sparse matrix} of shape (n_test_samples, ...), default=None

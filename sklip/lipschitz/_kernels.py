@@ -1,0 +1,96 @@
+"""Compiled measurements of small float32 layers on the CPU.
+
+Such a layer is measured in less time than torch takes to start one operation. Every
+other layer is measured by the torch functions of the same names.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sklip._common.jit import jit
+
+Floats = NDArray[np.float32]
+
+# Reordered sums can be vectorised; NaN and infinity keep their meaning.
+_REORDER = {"reassoc", "contract"}
+
+
+@jit(fastmath=_REORDER)
+def largest_sum(weight: Floats, by_column: bool) -> float:
+    n_out, n_in = weight.shape
+    sums = np.zeros(n_in if by_column else n_out, np.float32)
+    for i in range(n_out):
+        if by_column:
+            for j in range(n_in):
+                sums[j] += abs(weight[i, j])
+        else:
+            sums[i] = _length(weight[i], 1.0)
+    return sums.max()
+
+
+@jit(fastmath=_REORDER)
+def power_iteration(weight: Floats, vector: Floats, memory: float) -> float:
+    n_out, n_in = weight.shape
+    image = np.empty(n_in, np.float32)
+    for j in range(n_in):
+        image[j] = vector[0, j] * memory
+    for i in range(n_out):
+        along = np.float32(0)
+        for j in range(n_in):
+            along += weight[i, j] * vector[0, j]
+        for j in range(n_in):
+            image[j] += along * weight[i, j]
+    length = _length(image, 2.0)
+    for j in range(n_in):
+        vector[0, j] = image[j] / length
+    return math.sqrt(length)
+
+
+@jit
+def batch_norm_scale(gamma: Floats, variance: Floats, eps: float) -> Floats:
+    scale = np.empty(len(gamma), np.float32)
+    for j in range(len(gamma)):
+        scale[j] = gamma[j] / math.sqrt(variance[j] + eps)
+    return scale
+
+
+@jit
+def largest_scale(gamma: Floats, variance: Floats, eps: float) -> float:
+    return _length(batch_norm_scale(gamma, variance, eps), math.inf)
+
+
+@jit
+def largest_gain(
+    x: Floats, source: Floats, term: Floats, scales: bool, norm: float
+) -> float:
+    """Return the largest |image| / |x| over the rows, in norm 1, 2 or infinity.
+
+    The images are `source * term` if `scales`, and otherwise `source - term`.
+    """
+    image = np.empty(len(term), np.float32)
+    largest = 0.0
+    for i in range(len(x)):
+        for j in range(len(term)):
+            image[j] = source[i, j] * term[j] if scales else source[i, j] - term[j]
+        length = _length(x[i], norm)
+        if length > 0:
+            largest = max(largest, _length(image, norm) / length)
+    return largest
+
+
+@jit(fastmath=_REORDER)
+def _length(row: Floats, norm: float) -> float:
+    total = np.float32(0)
+    if norm == 1:
+        for j in range(len(row)):
+            total += abs(row[j])
+    elif norm == 2:
+        for j in range(len(row)):
+            total += row[j] * row[j]
+        total = np.sqrt(total)
+    else:
+        for j in range(len(row)):
+            total = max(total, abs(row[j]))
+    return float(total)
