@@ -34,7 +34,7 @@ def interleaved_seconds(fits, repeats):
 
 def speed(options):
     X, y = load_scaled(options, "letter")
-    epochs, repeats = (5, 5) if options.full else (2, 3)
+    epochs, repeats = (5, 7) if options.full else (2, 5)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     recipe = {"batch_size": 100, "max_epochs": epochs, "device": device}
     models = {
@@ -62,8 +62,8 @@ def speed(options):
         for name, own in zip(models, times, strict=True)
     ]
     method = (
-        f"Whole fits on letter, on {device}: the same 2 x 100 net with batch norm, Adam "
-        f"and batches of 100, {epochs} epochs, {repeats} repeats. Nothing is compiled."
+        f"Whole fits on letter, on {device}: the same 2 x 100 net with batch norm, "
+        f"Adam and batches of 100; {epochs} epochs, {repeats} repeats."
     )
     return Table(["Net", "ms a step", "Times as fast as skorch"], rows, method)
 

@@ -85,8 +85,12 @@ class AnyModuleClassifier(RegularisedClassifier):
         return {"batch_norm": bool(self.batch_norm), "dropout": float(self.dropout)}
 
     def _describe(self, X: Any, n_outputs: int) -> Blueprint:
-        own = {"input_shape": self._row_shape, "module": self.module}
-        return super()._describe(X, n_outputs) | own
+        return {
+            "solver": self.solver,
+            "options": self._module_options(),
+            "input_shape": self._row_shape,
+            "module": self.module,
+        }
 
     def _make_module(self, blueprint: Blueprint) -> nn.Module:
         recipe, shape = blueprint["module"], blueprint["input_shape"]
@@ -101,6 +105,9 @@ class AnyModuleClassifier(RegularisedClassifier):
             raise TypeError(f"module must return a torch module, not {module!r}.")
         _check_outputs(module.float().eval(), shape, blueprint["n_outputs"])
         return module
+
+    def _has_foreign_module(self) -> bool:
+        return self._blueprint["module"] is not None
 
     def _configure(self, net: Net, n_rows: int) -> None:
         super()._configure(net, n_rows)

@@ -194,9 +194,13 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
             module.eval()
         outputs = []
         for inputs in batches:
-            with torch.no_grad(), DoublePrecision():
+            with torch.no_grad(), DoublePrecision(narrow=self._has_foreign_module()):
                 outputs.append(module(inputs))
         return torch.cat(outputs).double().cpu().numpy()
+
+    def _has_foreign_module(self) -> bool:
+        """Tell whether `module_` may run code that sklip knows nothing about."""
+        return False
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

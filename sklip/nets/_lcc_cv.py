@@ -45,6 +45,9 @@ class _Candidates(LCCMLPClassifier):
         """Take rows that the search has checked, and so repeat none of its warnings."""
         return X if reset else super()._check_X(X, reset=False)
 
+    def _n_copies(self) -> int:
+        return 1 + len(self.limits)
+
     def fit_part(
         self, X: Any, y: Any, weights: np.ndarray, classes: np.ndarray
     ) -> Self:
@@ -55,7 +58,7 @@ class _Candidates(LCCMLPClassifier):
         return self
 
     def _fit_net(self, train: Rows, valid: Rows | None) -> None:
-        self.stack_ = StackedMLP(self.module_, len(self.limits))
+        self.stack_ = StackedMLP(self.module_, len(self.limits)).float()
         net = Net(
             self.stack_,
             criterion=StackedLoss(self._target_kind()),

@@ -1,6 +1,7 @@
 """What the LCC and MaxGain estimators share: the training recipe and the analysis."""
 
 import copy
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from skorch.callbacks import Callback
 from torch import nn
 
 from sklip import lipschitz, nets
+from sklip._common.inputs import check_memory
 from sklip._common.params import (
     check_bool,
     check_int,
@@ -32,6 +34,9 @@ from sklip.nets._temperature import fit_temperature
 from sklip.nets._training import KeepBest, LearningRate, Progress, copy_callbacks
 
 Schedule = str | Mapping[int, float]
+
+# A float32 weight, its gradient and Adam's two moments.
+_BYTES_PER_WEIGHT = 16
 
 SOLVERS: dict[str, dict[str, Any]] = {
     "adam": {"optimizer": torch.optim.Adam, "optimizer__fused": True},
@@ -91,7 +96,19 @@ class RegularisedNet(BaseNet):
         check_int("n_iter_no_change", self.n_iter_no_change, 1)
 
     def _describe(self, X: Any, n_outputs: int) -> Blueprint:
-        return {"solver": self.solver, "options": self._module_options()}
+        options = self._module_options()
+        widths = [X.shape[1], *options["hidden_layer_sizes"], n_outputs]
+        n_weights = sum(map(math.prod, itertools.pairwise(widths)))
+        check_memory(
+            _BYTES_PER_WEIGHT * self._n_copies() * n_weights,
+            f"Training a net of {n_weights:,} weights",
+            "Use smaller hidden_layer_sizes or fewer features.",
+        )
+        return {"solver": self.solver, "options": options}
+
+    def _n_copies(self) -> int:
+        """Return how many copies of the module a fit holds."""
+        return 1
 
     def _module_options(self) -> dict[str, Any]:
         sizes = check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)

@@ -84,7 +84,13 @@ class DoublePrecision(TorchFunctionMode):
     """Evaluate in float64 from the first dense layer on, leaving the module as it is.
 
     A float32 matrix product rounds a row differently in batches of different sizes.
+    A module that may not cope with two dtypes needs `narrow`: each dense layer then
+    computes in float64, but returns the dtype that it was given.
     """
+
+    def __init__(self, narrow: bool = False) -> None:
+        super().__init__()
+        self.narrow = narrow
 
     def __torch_function__(
         self,
@@ -95,10 +101,12 @@ class DoublePrecision(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         dtypes = [v.dtype for v in (*args, *kwargs.values()) if torch.is_tensor(v)]
-        if func is F.linear or (torch.float64 in dtypes and torch.float32 in dtypes):
-            args = [_widen(value) for value in args]
-            kwargs = {name: _widen(value) for name, value in kwargs.items()}
-        return func(*args, **kwargs)
+        is_mixed = torch.float64 in dtypes and torch.float32 in dtypes
+        if func is not F.linear and (self.narrow or not is_mixed):
+            return func(*args, **kwargs)
+        widened = {name: _widen(value) for name, value in kwargs.items()}
+        result = func(*map(_widen, args), **widened)
+        return result.to(dtypes[0]) if self.narrow else result
 
 
 def _widen(value: object) -> object:
