@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from _harness import Table, seconds, spread
+from _harness import Table, compile_seconds, seconds, spread
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.preprocessing import scale
 from skorch import NeuralNetClassifier
@@ -61,9 +61,16 @@ def speed(options):
         [name, spread(own / steps, scale=1000), spread(times[0] / own)]
         for name, own in zip(models, times, strict=True)
     ]
+    cold, warm = compile_seconds(
+        "from sklip import LCCMLPClassifier as Net\n"
+        "X, y = [[0], [1]], [0, 1]\nNet(max_norm=None, max_epochs=1).fit(X, y)",
+        "Net(max_epochs=1).fit(X, y)",
+    )
     method = (
         f"Whole fits on letter, on {device}: the same 2 x 100 net with batch norm, "
-        f"Adam and batches of 100; {epochs} epochs, {repeats} repeats."
+        f"Adam and batches of 100; {epochs} epochs, {repeats} repeats. Apart from "
+        f"that, compiling the projection takes {cold:.1f} s once, and loading it "
+        f"{warm:.1f} s in each later process."
     )
     return Table(["Net", "ms a step", "Times as fast as skorch"], rows, method)
 
