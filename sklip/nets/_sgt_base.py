@@ -1,0 +1,205 @@
+"""What the SGT network classifier and regressor share."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from skorch.callbacks import Callback
+
+from sklip._common.params import check_bool, check_int, check_real
+from sklip._common.progress import progress_bar
+from sklip.nets._base import BaseNet, Blueprint
+from sklip.nets._batches import Rows
+from sklip.nets._sgt_inputs import BLOCK_VALUES, encode
+from sklip.nets._sgt_layer import SGTLayer
+from sklip.nets._sgt_sizes import (
+    Sizes,
+    auto_sizes,
+    gathering_stride,
+    given_sizes,
+    head_sizes,
+)
+from sklip.nets._sgt_training import (
+    KeepBestTrees,
+    TreeNet,
+    TreeNetwork,
+    annealed,
+    drop_histograms,
+    without_histograms,
+)
+from sklip.nets._training import Progress, copy_callbacks
+from sklip.trees._encoding import Vocabulary
+
+_FEWEST_ROWS_FOR_BINS = 256
+# A stream never cools down, so it runs at this share of the peak learning rates.
+_STREAM_PACE = 0.3
+# Later passes over the same rows add nothing to the evidence for a split.
+_FRESH_PASSES = 3
+
+
+class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet):
+    """A layer of trees under an MLP, on raw tables."""
+
+    n_estimators: int
+    hidden_layer_sizes: Sequence[int] | int | str
+    categorical_features: Any
+    passthrough: bool
+    max_features: Any
+    max_bins: Any
+    grace_period: int
+    delta: float
+    second_order: bool
+    leaf_learning_rate: float
+    learning_rate: float
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    max_memory_mb: float
+    callbacks: Sequence[Any] | None
+    verbose: bool | int
+    _vocabulary: Vocabulary
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each feature's share of the loss that the trees' splits have saved."""
+        check_is_fitted(self, "net_")
+        return self._layer.feature_importances_
+
+    def transform(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Return the learned representation: the output of each tree.
+
+        Parameters
+        ----------
+        X : {array-like, dataframe, sparse matrix} of shape (n_samples, n_features)
+            Rows to transform.
+
+        Returns
+        -------
+        outputs : ndarray of shape (n_samples, n_estimators)
+            The value of the leaf that each row reaches in each tree.
+        """
+        check_is_fitted(self, "net_")
+        return self._outputs(X, self._layer)
+
+    @property
+    def _layer(self) -> SGTLayer:
+        return self.net_.module_.trees
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._layer.n_estimators
+
+    def _check_parameters(self) -> None:
+        """Check all but the layer's own parameters, which it checks itself."""
+        head_sizes(self.hidden_layer_sizes, 1)
+        for name in ("passthrough", "second_order", "early_stopping"):
+            check_bool(name, getattr(self, name))
+        given_sizes(self)
+        check_real("learning_rate", self.learning_rate, 0)
+        check_real("leaf_learning_rate", self.leaf_learning_rate, 0, closed="left")
+        check_real("validation_fraction", self.validation_fraction, 0, 1)
+        check_int("n_iter_no_change", self.n_iter_no_change, 1)
+
+    def _begin(self, X: ArrayLike, y: object, *, reset: bool) -> Any:
+        self._learns_categories = True
+        table = super()._begin(X, y, reset=reset)
+        self._learns_categories = False
+        return table
+
+    def _check_X(self, X: ArrayLike, *, reset: bool) -> Any:
+        known = None if reset else self._vocabulary
+        table, vocabulary = encode(self, X, known, learn=self._learns_categories)
+        if self._learns_categories:
+            self._vocabulary = vocabulary
+        return table
+
+    def _describe(self, X: Any, n_outputs: int) -> Blueprint:
+        return {
+            "layer": {
+                "n_features": X.shape[1],
+                "n_estimators": self.n_estimators,
+                "categorical_features": list(self._vocabulary),
+                "max_features": self.max_features,
+                "max_bins": self.max_bins,
+            },
+            "hidden_layer_sizes": head_sizes(self.hidden_layer_sizes, n_outputs),
+            "passthrough": bool(self.passthrough),
+            "second_order": bool(self.second_order),
+        }
+
+    def _make_net(self, blueprint: Blueprint, **settings: Any) -> TreeNet:
+        module = TreeNetwork(
+            SGTLayer(**blueprint["layer"]),
+            blueprint["hidden_layer_sizes"],
+            blueprint["n_outputs"],
+            blueprint["passthrough"],
+        )
+        return TreeNet(
+            module,
+            optimizer=torch.optim.AdamW,
+            optimizer__fused=True,
+            callbacks=copy_callbacks(self.callbacks),
+            **settings,
+        )
+
+    def _train(self, rows: Rows, *, streaming: bool) -> None:
+        net, valid = self.net_, None
+        callbacks: list[Callback] = []
+        if self.early_stopping and not streaming:
+            rows, valid = rows.split(self.validation_fraction, net.rng_)
+            callbacks.append(KeepBestTrees(self.n_iter_no_change))
+        problem = self._n_rows_seen, self._blueprint["n_outputs"], self._target_kind()
+        sizes = auto_sizes(*problem, streaming)._replace(**given_sizes(self))
+        self._prepare_layer(rows, sizes, streaming)
+        net.batch_size = sizes.batch_size
+        net.optimizer_.param_groups[0]["weight_decay"] = sizes.weight_decay
+        epochs = 1 if streaming else sizes.max_epochs
+        n_steps = epochs * math.ceil(len(rows) / sizes.batch_size)
+        paces = itertools.repeat(_STREAM_PACE) if streaming else annealed(n_steps)
+        net.plan(paces, self.learning_rate, self.leaf_learning_rate, sizes.dropout)
+        with progress_bar(self.verbose, epochs, type(self).__name__, "epoch") as bar:
+            net.run(rows, valid, epochs=epochs, callbacks=[*callbacks, Progress(bar)])
+        if not streaming:
+            drop_histograms(self._layer)
+
+    def _prepare_layer(self, rows: Rows, sizes: Sizes, streaming: bool) -> None:
+        """Hand the layer its settings and, if it is new, the rows for its bins."""
+        layer = self._layer
+        layer.max_leaf_nodes = sizes.max_leaf_nodes
+        layer.max_memory_mb = self.max_memory_mb
+        layer.grace_period, layer.delta = self.grace_period, self.delta
+        n_to_see = self._n_rows_seen * (1 if streaming else sizes.max_epochs)
+        layer._extra_growth = {
+            "second_order": self._blueprint["second_order"],
+            "horizon": math.inf if streaming else _FRESH_PASSES * len(rows),
+            "stride": gathering_stride(n_to_see) if self.leaf_learning_rate else 1,
+        }
+        layer._growth()
+        if layer._trees is None:
+            size = max(BLOCK_VALUES // layer.n_features, _FEWEST_ROWS_FOR_BINS)
+            sample = rows.take(self.net_.rng_.permutation(len(rows))[:size])[0]
+            layer._start(layer._check_rows(sample))
+
+    @contextmanager
+    def _undo_on_failure(self) -> Iterator[None]:
+        """As in the base, but a failure costs the histograms: they are slow to copy."""
+        with without_histograms(self._layer):
+            state = self.net_.get_state()
+        try:
+            yield
+        except BaseException:
+            self.net_.set_state(state)
+            raise
