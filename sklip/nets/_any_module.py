@@ -35,6 +35,7 @@ class AnyModuleClassifier(RegularisedClassifier):
     flip: bool
 
     _net_class = AugmentingNet
+    _auto_fit_rate, _auto_stream_rate = 0.003, 0.001
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -109,8 +110,8 @@ class AnyModuleClassifier(RegularisedClassifier):
     def _has_foreign_module(self) -> bool:
         return self._blueprint["module"] is not None
 
-    def _configure(self, net: Net, n_rows: int) -> None:
-        super()._configure(net, n_rows)
+    def _configure(self, net: Net) -> None:
+        super()._configure(net)
         if (self.crop_padding or self.flip) and len(self._input_shape) < 2:
             raise ValueError(
                 "crop_padding and flip need inputs of shape (channels, *size), but the "

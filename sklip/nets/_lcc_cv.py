@@ -111,12 +111,14 @@ class LCCMLPClassifierCV(RegularisedClassifier):
         Adds half this times the sum of squared parameters to the loss.
     solver : {"adam", "sgd"}, default="adam"
         Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float, default=0.01
-        The first step size of `fit`, and the constant one of `partial_fit`.
+    learning_rate : float or "auto", default="auto"
+        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        0.01 for the one and 0.004 for the other.
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
+        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
+        to 200.
     max_epochs : int, default=40
         The number of passes that `fit` makes.
     early_stopping : bool, default=False
@@ -188,7 +190,7 @@ class LCCMLPClassifierCV(RegularisedClassifier):
         dropout: float = 0.0,
         weight_decay: float = 0.0,
         solver: str = "adam",
-        learning_rate: float = 0.01,
+        learning_rate: float | str = "auto",
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
         max_epochs: int = 40,

@@ -47,7 +47,7 @@ class MaxGainMLPClassifier(_MaxGain, RegularisedClassifier):
         The width of each hidden layer.
     norm : float, default=2
         The vector norm in which gains are measured, from 1 to ``np.inf``.
-    max_gain : float, dict or None, default=2.0
+    max_gain : float, dict or None, default=3.0
         The limit on each layer's gain. A dict gives limits to some of ``"linear"``,
         ``"conv"`` and ``"batch_norm"``. None leaves the net free.
     batch_norm : bool, default=True
@@ -60,12 +60,14 @@ class MaxGainMLPClassifier(_MaxGain, RegularisedClassifier):
         Adds half this times the sum of squared parameters to the loss.
     solver : {"adam", "sgd"}, default="adam"
         Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float, default=0.01
-        The first step size of `fit`, and the constant one of `partial_fit`.
+    learning_rate : float or "auto", default="auto"
+        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        0.01 for the one and 0.004 for the other.
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
+        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
+        to 200.
     max_epochs : int, default=40
         The number of passes that `fit` makes.
     early_stopping : bool, default=False
@@ -123,13 +125,13 @@ class MaxGainMLPClassifier(_MaxGain, RegularisedClassifier):
         hidden_layer_sizes: Sequence[int] | int = (100, 100),
         *,
         norm: float = 2,
-        max_gain: Limit = 2.0,
+        max_gain: Limit = 3.0,
         batch_norm: bool = True,
         dropout: float = 0.0,
         spectral_decay: float = 0.0,
         weight_decay: float = 0.0,
         solver: str = "adam",
-        learning_rate: float = 0.01,
+        learning_rate: float | str = "auto",
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
         max_epochs: int = 40,
@@ -159,7 +161,7 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
         The width of each hidden layer.
     norm : float, default=2
         The vector norm in which gains are measured, from 1 to ``np.inf``.
-    max_gain : float, dict or None, default=2.0
+    max_gain : float, dict or None, default=3.0
         The limit on each layer's gain. A dict gives limits to some of ``"linear"``,
         ``"conv"`` and ``"batch_norm"``. None leaves the net free.
     batch_norm : bool, default=False
@@ -172,12 +174,14 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
         Adds half this times the sum of squared parameters to the loss.
     solver : {"adam", "sgd"}, default="adam"
         Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float, default=0.01
-        The first step size of `fit`, and the constant one of `partial_fit`.
+    learning_rate : float or "auto", default="auto"
+        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        0.01 for the one and 0.004 for the other.
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 200.
+        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
+        to 200.
     max_epochs : int, default=40
         The number of passes that `fit` makes.
     early_stopping : bool, default=False
@@ -228,13 +232,13 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
         hidden_layer_sizes: Sequence[int] | int = (100, 100),
         *,
         norm: float = 2,
-        max_gain: Limit = 2.0,
+        max_gain: Limit = 3.0,
         batch_norm: bool = False,
         dropout: float = 0.0,
         spectral_decay: float = 0.0,
         weight_decay: float = 0.0,
         solver: str = "adam",
-        learning_rate: float = 0.01,
+        learning_rate: float | str = "auto",
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
         max_epochs: int = 40,
@@ -273,7 +277,7 @@ class MaxGainNetClassifier(_MaxGain, AnyModuleClassifier):
         The dense hidden layers of a module that is made here; None keeps its own.
     norm : float, default=2
         The vector norm in which gains are measured, from 1 to ``np.inf``.
-    max_gain : float, dict or None, default=2.0
+    max_gain : float, dict or None, default=3.0
         The limit on each layer's gain. A dict gives limits to some of ``"linear"``,
         ``"conv"`` and ``"batch_norm"``. None leaves the net free.
     batch_norm : bool, default=True
@@ -286,13 +290,14 @@ class MaxGainNetClassifier(_MaxGain, AnyModuleClassifier):
         Adds half this times the sum of squared parameters to the loss.
     solver : {"adam", "sgd"}, default="adam"
         Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float, default=0.003
-        The first step size of `fit`, and the constant one of `partial_fit`.
+    learning_rate : float or "auto", default="auto"
+        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        0.003 for the one and 0.001 for the other.
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows, from 32 to 100, or
-        to 200 for flat inputs.
+        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
+        to 100, or to 200 for flat inputs.
     max_epochs : int, default=20
         The number of passes that `fit` makes.
     crop_padding : int, default=0
@@ -358,13 +363,13 @@ class MaxGainNetClassifier(_MaxGain, AnyModuleClassifier):
         input_shape: Sequence[int] | None = None,
         hidden_layer_sizes: Sequence[int] | int | None = None,
         norm: float = 2,
-        max_gain: Limit = 2.0,
+        max_gain: Limit = 3.0,
         batch_norm: bool = True,
         dropout: float = 0.0,
         spectral_decay: float = 0.0,
         weight_decay: float = 0.0,
         solver: str = "adam",
-        learning_rate: float = 0.003,
+        learning_rate: float | str = "auto",
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
         max_epochs: int = 20,

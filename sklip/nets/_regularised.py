@@ -26,7 +26,8 @@ from sklip._common.params import (
 from sklip._common.progress import progress_bar
 from sklip.lipschitz._gains import layer_gains
 from sklip.nets._architectures import MLP, check_sizes
-from sklip.nets._base import BaseNet, BaseNetClassifier, BaseNetRegressor, Blueprint
+from sklip.nets._base import BaseNet, Blueprint
+from sklip.nets._base_targets import BaseNetClassifier, BaseNetRegressor
 from sklip.nets._batches import Rows
 from sklip.nets._callbacks import SpectralDecay
 from sklip.nets._net import Net
@@ -58,7 +59,7 @@ class RegularisedNet(BaseNet):
     spectral_decay: float = 0.0
     weight_decay: float
     solver: str
-    learning_rate: float
+    learning_rate: float | str
     schedule: Schedule
     batch_size: int | str
     max_epochs: int
@@ -69,6 +70,8 @@ class RegularisedNet(BaseNet):
     verbose: bool | int
 
     _net_class: type[Net] = Net
+    # A rate that never decays must start lower.
+    _auto_fit_rate, _auto_stream_rate = 0.01, 0.004
 
     @abstractmethod
     def _make_constraint(self) -> Callback:
@@ -84,12 +87,11 @@ class RegularisedNet(BaseNet):
         check_real("spectral_decay", self.spectral_decay, 0, closed="left")
         check_real("weight_decay", self.weight_decay, 0, closed="left")
         check_option("solver", self.solver, SOLVERS)
-        check_real("learning_rate", self.learning_rate, 0)
+        if not _is_auto("learning_rate", self.learning_rate):
+            check_real("learning_rate", self.learning_rate, 0)
         _check_schedule(self.schedule)
-        if not isinstance(self.batch_size, str):
+        if not _is_auto("batch_size", self.batch_size):
             check_int("batch_size", self.batch_size, 1)
-        elif self.batch_size != "auto":
-            raise invalid_parameter("batch_size", "'auto' or an int", self.batch_size)
         check_int("max_epochs", self.max_epochs, 1)
         check_bool("early_stopping", self.early_stopping)
         check_real("validation_fraction", self.validation_fraction, 0, 1)
@@ -142,16 +144,14 @@ class RegularisedNet(BaseNet):
         constraint = copy.deepcopy(vars(self._make_constraint()))
         return [constraint, self.spectral_decay, copy.copy(self.callbacks)]
 
-    def _configure(self, net: Net, n_rows: int) -> None:
+    def _configure(self, net: Net) -> None:
         """Pass on the parameters that may change between calls of `partial_fit`."""
         if self.batch_size == "auto":
-            net.batch_size = self._auto_batch_size(n_rows)
+            net.batch_size = self._auto_batch_size(self._n_rows_seen)
         else:
             net.batch_size = int(self.batch_size)
         for group in net.optimizer_.param_groups:
             group["weight_decay"] = float(self.weight_decay)
-            if not net.history:
-                group["lr"] = float(self.learning_rate)
         options = self._callback_options()
         if options != net.callback_options_:
             net.callbacks, net.callback_options_ = self._make_callbacks(), options
@@ -159,6 +159,11 @@ class RegularisedNet(BaseNet):
 
     def _auto_batch_size(self, n_rows: int) -> int:
         return min(max(n_rows // 16, 32), 200)
+
+    def _base_rate(self, streaming: bool) -> float:
+        if self.learning_rate != "auto":
+            return float(self.learning_rate)
+        return self._auto_stream_rate if streaming else self._auto_fit_rate
 
     def _rate(self, epoch: int) -> float:
         """Return the learning rate of an epoch of `fit`, counted from 0."""
@@ -168,12 +173,15 @@ class RegularisedNet(BaseNet):
             factor = (1 + math.cos(math.pi * epoch / self.max_epochs)) / 2
         else:
             factor = 1.0
-        return float(self.learning_rate * factor)
+        return self._base_rate(streaming=False) * float(factor)
 
     def _train(self, rows: Rows, *, streaming: bool) -> None:
-        self._configure(self.net_, len(rows))
+        self._configure(self.net_)
+        rate = self._base_rate(streaming)
+        if not self.net_.history:  # Where a user's LRScheduler starts from.
+            self.net_.optimizer_.param_groups[0]["lr"] = rate
         if streaming:
-            constant = LearningRate(lambda epoch: float(self.learning_rate))
+            constant = LearningRate(lambda epoch: rate)
             self.net_.run(rows, epochs=1, callbacks=[constant])
         elif self._holds_rows_out():
             self._fit_net(*rows.split(self.validation_fraction, self.net_.rng_))
@@ -232,6 +240,12 @@ class RegularisedNet(BaseNet):
         """
         batches = self._batches(X)
         return layer_gains(self.module_, batches, self.norm)
+
+
+def _is_auto(name: str, value: object) -> bool:
+    if isinstance(value, str) and value != "auto":
+        raise invalid_parameter(name, "'auto' or a number", value)
+    return isinstance(value, str)
 
 
 def _check_schedule(schedule: object) -> None:

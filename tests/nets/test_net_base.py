@@ -79,13 +79,20 @@ def test_class_weights_give_the_weighted_base_rate(as_matrix):
 
 
 def test_a_stream_of_single_rows_learns_and_keeps_a_bounded_history():
-    model = small(hidden_layer_sizes=(8,), norm=1, max_norm=10)
+    model = small(hidden_layer_sizes=(8,), norm=1, max_norm=10, learning_rate=0.01)
     signs = (X[:, 0] > 0).astype(int)
     for i in range(120):
         model.partial_fit(X[[i]], signs[[i]], classes=[0, 1])
     assert model.score(X[120:], signs[120:]) > 0.8
     assert (model.n_iter_, len(model.net_.history)) == (120, 100)
     assert set(model.net_.history[:, "lr"]) == {model.learning_rate}
+
+
+def test_a_small_chunk_after_fit_keeps_the_batch_size_of_the_fit():
+    model = small(max_epochs=1).fit(np.tile(X, (8, 1)), np.tile(y, 8))
+    fit, chunk = model.partial_fit(X, y).net_.history
+    assert (fit["train_batch_count"], chunk["train_batch_count"]) == (16, 2)
+    assert chunk["lr"] < fit["lr"]
 
 
 @pytest.mark.parametrize("solver", ["adam", "sgd"])
