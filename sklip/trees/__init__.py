@@ -1,1 +1,8 @@
-"""Stochastic gradient trees."""
+"""Stochastic gradient trees: stream learners for any loss, and tools to read them."""
+
+from sklip.trees._classifier import SGTClassifier
+from sklip.trees._export import export_text, plot_tree
+from sklip.trees._losses import Loss
+from sklip.trees._regressor import SGTRegressor
+
+__all__ = ["Loss", "SGTClassifier", "SGTRegressor", "export_text", "plot_tree"]

@@ -246,6 +246,12 @@ def _bin_rows(
         n = min(64, n_rows - first)
         for j in range(len(features)):
             f, edges = np.uint64(features[j]), upper[start[j] : start[j + 1]]
+            if len(edges) <= 2:
+                edge, missing = edges[0], np.uint8(len(edges))
+                for row in range(np.uint64(first), np.uint64(first + n)):
+                    x = X[row, f]
+                    codes[row * np.uint64(width) + f] = missing if x != x else x > edge
+                continue
             for i in range(n):
                 values[i], found[i] = X[np.uint64(first + i), f], 0
             size = len(edges)

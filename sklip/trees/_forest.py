@@ -11,7 +11,16 @@ from scipy.special import ndtri, stdtrit
 from sklip.trees._accumulating import accumulate
 from sklip.trees._binning import Bins
 from sklip.trees._histograms import HistogramPool, cell_moves, cell_offsets
-from sklip.trees._layout import CHANGE, GG, NODE, RULE, STATS, Table, table_parts
+from sklip.trees._layout import (
+    CHANGE,
+    GG,
+    NODE,
+    RULE,
+    STATS,
+    Table,
+    is_leaf,
+    table_parts,
+)
 from sklip.trees._routing import add_values, route
 from sklip.trees._splitting import apply_changes, propose
 from sklip.trees._threads import SERIAL, Threads
@@ -24,7 +33,7 @@ _INCUMBENCY = 2.0
 
 @dataclass(frozen=True)
 class Rule:
-    """How trees grow. Change a forest's rule by assigning a new one."""
+    """How trees grow."""
 
     delta: float = 1e-3
     grace_period: int = 200
@@ -39,6 +48,12 @@ class Rule:
     min_leaf_weight: float = 0.0
     min_gradient: float = 0.0  # rows with a smaller |g| are subsampled
     horizon: float = math.inf  # rows of the stream beyond which a test sees repeats
+    scan_share: float = (
+        1.0  # the chance that a test considers each of a tree's features
+    )
+    n_thresholds: int = (
+        256  # that it tries for a feature, evenly spaced from a random one
+    )
     max_depth: int = _UNLIMITED
     max_leaves: int = _UNLIMITED  # in each tree
     max_bytes: float = math.inf
@@ -73,6 +88,7 @@ class Forest:
         self.n_trees = self.n_nodes = len(subsets) * group_size
         self.clock = self.next_review = 0
         self.nodes = np.zeros(self.n_trees, dtype=NODE)
+        self.nodes["child"], self.nodes["threshold"] = np.arange(self.n_trees), np.inf
         self.stats = np.zeros(self.n_trees, dtype=STATS)
         self.stats["tree"], self.stats["slot"] = np.arange(self.n_trees), -1
         self.stats["due"] = rule.grace_period
@@ -84,12 +100,19 @@ class Forest:
 
     @property
     def nbytes(self) -> int:
-        return self._fixed_bytes() + self.pool.array.nbytes
+        return self._fixed_bytes() + self.pool.nbytes
 
     def route(self, X: Table, threads: Threads = SERIAL) -> np.ndarray:
         """Return the leaf of each row in each tree, of shape (n_trees, n_rows)."""
-        leaves, parts = np.empty((self.n_trees, X.shape[0]), np.uint32), table_parts(X)
-        threads.map(lambda a, b: route(self.nodes, *parts, a, b, leaves), *leaves.shape)
+        leaves = np.empty((self.n_trees, X.shape[0]), np.uint32)
+        return self.descend(X, leaves, threads, resume=False)
+
+    def descend(
+        self, X: Table, leaves: np.ndarray, threads: Threads, *, resume: bool = True
+    ) -> np.ndarray:
+        """Move rows, in place, from `leaves` that have since split to today's leaves."""
+        given = self.nodes, *table_parts(X)
+        threads.map(lambda a, b: route(*given, a, b, leaves, resume), *leaves.shape)
         return leaves
 
     def outputs(self, leaves: np.ndarray, n_outputs: int) -> np.ndarray:
@@ -106,8 +129,8 @@ class Forest:
         h: np.ndarray | None = None,
         weight: np.ndarray | None = None,
         threads: Threads = SERIAL,
-    ) -> None:
-        """Gather a block of rows, then test the leaves that have waited long enough.
+    ) -> np.ndarray:
+        """Gather a block, test the leaves that are due, and return the leaves that moved.
 
         `g`, `h` and `weight` are finite C-ordered float64; tree t reads their row t
         modulo their height. The weights multiply `g` and `h`.
@@ -129,11 +152,17 @@ class Forest:
 
         proposals = threads.map(gather_and_test, self.n_trees, n_rows)
         if len(proposals) == 1:
-            self._apply(*proposals[0])
+            moved = self._apply(*proposals[0])
         else:
-            self._apply(*map(np.concatenate, zip(*proposals, strict=True)))
+            moved = self._apply(*map(np.concatenate, zip(*proposals, strict=True)))
         if self.clock >= self.next_review:
             self.review()
+        return moved
+
+    def scale_steps(self, moved: np.ndarray, factors: np.ndarray) -> None:
+        """Scale the steps that `moved` just took, in tree t by factor t modulo K."""
+        factor = factors[self.stats["tree"][moved] % len(factors)]
+        self.nodes["value"][moved] += (factor - 1) * self.stats["step"][moved]
 
     def split_roots(
         self, tests: np.ndarray, values: np.ndarray, first_tests: np.ndarray
@@ -154,13 +183,21 @@ class Forest:
         width = max(width, self.pool.array.shape[1])
         moves = cell_moves(self.bins, self.offsets, bins, offsets, width)
         self.bins, self.offsets = bins, offsets
-        holders = self._keep_best(
-            self._slot_limit(8 * width * self.pool.array.shape[2])
-        )
+        limit = self._slot_limit(8 * width * self.pool.array.shape[2])
+        holders = self._keep_best(limit)
         stats = self.stats[self._repack(holders)]
         groups = stats["tree"] // (self.n_trees // len(offsets))
         pairs = zip(groups.tolist(), stats["count"].tolist(), strict=True)
-        self.pool.widen(width, [moves[group] if n else None for group, n in pairs])
+        self.pool.widen(
+            width, [moves[group] if n else None for group, n in pairs], limit
+        )
+
+    def set_rule(self, rule: Rule) -> None:
+        """Grow by `rule` from now on, giving up at once any memory beyond its limit."""
+        old, self.rule = self.rule, rule
+        if rule.max_bytes < old.max_bytes:
+            self.review()
+        self.next_review = 0
 
     def review(self) -> None:
         """Give the histograms that memory allows to the leaves with the most to gain."""
@@ -168,8 +205,9 @@ class Forest:
         limit = self._slot_limit(self.pool.slot_bytes)
         best = self._keep_best(limit)
         slots = self.stats["slot"][best]
-        if len(self.pool.array) > limit:
+        if self.pool.n_touched > limit:
             self._repack(best)
+        self.pool.shrink(limit)
         self.clear(best[slots < 0])
         self._equip(best[slots < 0])
 
@@ -186,11 +224,14 @@ class Forest:
     def drop_histograms(self) -> None:
         """Free every histogram. If learning goes on, leaves gather theirs afresh."""
         self._repack(self._keep_best(0))
+        self.pool.shrink(0)
         self.next_review = 0
 
-    def state(self) -> dict[str, Any]:
+    def state(self, *, histograms: bool = True) -> dict[str, Any]:
         """Return a copy as plain data, for `from_state`."""
         stats = self.stats[: self.n_nodes].copy()
+        if not histograms:
+            stats["slot"] = -1
         filled = (stats["slot"] >= 0) & (stats["count"] > 0)
         return {
             "bins": self.bins.state(),
@@ -202,7 +243,7 @@ class Forest:
             "n_leaves": self.n_leaves.copy(),
             "gains": self.gains.copy(),
             "clock": self.clock,
-            "next_review": self.next_review,
+            "next_review": self.next_review if histograms else 0,
             "node_capacity": len(self.nodes),
         }
 
@@ -247,9 +288,9 @@ class Forest:
         )
         return changes[:n], steps[:n]
 
-    def _apply(self, changes: np.ndarray, steps: np.ndarray) -> None:
+    def _apply(self, changes: np.ndarray, steps: np.ndarray) -> np.ndarray:
         if not len(changes):
-            return
+            return changes["node"]
         first, freed = self.n_nodes, np.empty(len(changes), dtype=np.int32)
         self._reserve(first + int(changes["n_children"].sum()))
         self.n_nodes, n_freed = apply_changes(
@@ -266,7 +307,9 @@ class Forest:
             freed,
         )
         self.pool.free += freed[:n_freed].tolist()
-        self._equip(np.arange(first, self.n_nodes))
+        children = np.arange(first, self.n_nodes)
+        self._equip(children)
+        return np.concatenate([changes["node"][changes["n_children"] == 1], children])
 
     def _reserve(self, n_nodes: int) -> None:
         """Make room for nodes, which may take up to half of the memory."""
@@ -309,7 +352,7 @@ class Forest:
         the loss that a split can save is proportional.
         """
         stats = self.stats[: self.n_nodes]
-        best = self._may_split(np.flatnonzero(self.nodes["child"][: self.n_nodes] == 0))
+        best = self._may_split(np.flatnonzero(is_leaf(self.nodes[: self.n_nodes])))
         if len(best) > limit:
             heat = stats["heat"][best] + stats["sums"][best, GG]
             promise = heat / (self.clock - stats["heat_since"][best] + 1)

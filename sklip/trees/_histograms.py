@@ -39,45 +39,66 @@ def cell_moves(
 
 
 class HistogramPool:
-    """Equal histograms in numbered slots, in one buffer that is resized in place.
+    """Equal histograms in numbered slots of one buffer.
 
-    Resizing in place keeps the peak of memory at the size of the pool. No view of the
-    buffer may outlive a call of `take` or `repack`.
+    The buffer is never copied once it is large, so the peak of memory stays at the size
+    of the pool. It may be resized in place: no view of it may be kept.
     """
 
     def __init__(self, width: int, n_sums: int) -> None:
         self.array = np.zeros((0, width, n_sums))
         self.free: list[int] = []
+        self.n_touched = 0
 
     @property
     def slot_bytes(self) -> int:
         return 8 * self.array.shape[1] * self.array.shape[2]
 
     @property
-    def n_used(self) -> int:
-        return len(self.array) - len(self.free)
+    def nbytes(self) -> int:
+        """The memory of the slots in use."""
+        return (self.n_touched - len(self.free)) * self.slot_bytes
 
     def take(self, n: int, limit: int) -> list[int]:
         """Return up to `n` slots, so that at most `limit` are in use."""
-        n, size = max(min(n, limit - self.n_used), 0), len(self.array)
-        if n > len(self.free):
-            grown = min(max(self.n_used + n, size + size // 4), limit)
-            self.array.resize((grown, *self.array.shape[1:]), refcheck=False)
-            self.free[:0] = range(grown - 1, size - 1, -1)
-        return [self.free.pop() for _ in range(n)]
+        n = max(min(n, limit - self.n_touched + len(self.free)), 0)
+        slots = [self.free.pop() for _ in range(min(n, len(self.free)))]
+        first, stop = self.n_touched, self.n_touched + n - len(slots)
+        if stop > len(self.array):
+            self._grow(stop, limit)
+        self.n_touched = stop
+        return [*slots, *range(first, stop)]
+
+    def _grow(self, needed: int, limit: int) -> None:
+        # Untouched pages cost nothing, and only a new array is given huge pages.
+        size = limit if 32 * needed > limit else 2 * needed
+        if 16 * len(self.array) > limit:
+            self.array.resize((size, *self.array.shape[1:]), refcheck=False)
+        else:
+            grown = np.empty((size, *self.array.shape[1:]))
+            grown[: self.n_touched] = self.array[: self.n_touched]
+            self.array = grown
 
     def repack(self, slots: np.ndarray) -> None:
         """Keep only the ascending `slots`, as slots 0, 1 and so on."""
         for new, old in enumerate(slots.tolist()):
             if new != old:
                 self.array[new] = self.array[old]
-        self.array.resize((len(slots), *self.array.shape[1:]), refcheck=False)
-        self.free = []
+        self.free, self.n_touched = [], len(slots)
 
-    def widen(self, width: int, moves: list[sparse.csr_array | None]) -> None:
+    def shrink(self, size: int) -> None:
+        """Give back the memory beyond `size` slots, which must not be in use."""
+        if size < len(self.array):
+            self.array.resize((size, *self.array.shape[1:]), refcheck=False)
+
+    def widen(
+        self, width: int, moves: list[sparse.csr_array | None], limit: int
+    ) -> None:
         """Make each slot `width` cells wide and multiply it by its matrix, if any."""
-        n, old_width, n_sums = self.array.shape
-        self.array.resize((n, width, n_sums), refcheck=False)
+        size, old_width, n_sums = self.array.shape
+        n = self.n_touched
+        size = max(n, min(size * old_width // width, limit))
+        self.array.resize((size, width, n_sums), refcheck=False)
         old = self.array.reshape(-1, n_sums)
         padded = np.zeros((width, n_sums))
         for slot in reversed(range(n)):

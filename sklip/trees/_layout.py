@@ -27,10 +27,8 @@ _TEST = [
 # SUBSET: one bit a category, set for those that do not go where missing values go.
 _MEMBERS = ("members", "u1", (32,))
 
-NODE = np.dtype(
-    [*_TEST, ("child", "u4"), ("value", "f8"), _MEMBERS],  # child is 0 in a leaf
-    align=True,
-)
+#: A leaf is its own child, behind an infinite threshold.
+NODE = np.dtype([*_TEST, ("child", "u4"), ("value", "f8"), _MEMBERS], align=True)
 
 #: What a node has gathered since it last changed. Times count the forest's rows.
 STATS = np.dtype(
@@ -41,6 +39,8 @@ STATS = np.dtype(
         ("since", "i8"),  # when the sums were cleared
         ("heat", "f8"),  # the sum of g^2 from `heat_since` to `since`
         ("heat_since", "i8"),
+        ("step", "f8"),  # by how much its value moved then
+        ("offsets", "f8", (3,)),  # that follow drift, one for each pace
         ("slot", "i4"),  # its histogram, or -1
         ("tree", "i4"),
         ("depth", "i4"),
@@ -70,6 +70,8 @@ RULE = np.dtype(
         ("min_leaf_weight", "f8"),
         ("min_gradient", "f8"),
         ("horizon", "f8"),
+        ("scan_share", "f8"),
+        ("n_thresholds", "i8"),
         ("grace_period", "i8"),
         ("relative_cost", "?"),
         ("multiway", "?"),
@@ -78,6 +80,11 @@ RULE = np.dtype(
 )
 
 _NO_INDEX = np.zeros(0, dtype=np.int64)
+
+
+def is_leaf(nodes: np.ndarray) -> np.ndarray:
+    """Mark the leaves among the nodes of a forest."""
+    return nodes["child"] == np.arange(len(nodes))
 
 
 def table_parts(X: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

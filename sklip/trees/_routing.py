@@ -5,7 +5,7 @@ import numpy as np
 from sklip._common.jit import jit
 from sklip.trees._layout import SUBSET, THRESHOLD
 
-_TILE = 256
+_TILE, _LEVELS = 128, 3
 
 
 @jit(inline="always")
@@ -47,36 +47,42 @@ def route(
     first_tree: int,
     stop_tree: int,
     leaves: np.ndarray,
+    resume: bool,
 ) -> None:
-    """Fill `leaves[t, i]` with the leaf of row i in tree t.
+    """Fill `leaves[t, i]` with the leaf of row i in tree t; `resume` goes on from it.
 
     A tile of rows goes down a level at a time. Their steps are independent and free of
-    unpredictable branches, so the processor overlaps them.
+    unpredictable branches, so the processor overlaps them. A leaf leads to itself, so
+    the rows that have arrived need to be set aside only now and then.
     """
     n_rows = leaves.shape[1]
-    is_sparse, width = len(row_start) > 0, np.uint64(len(values) // n_rows)
-    moving = np.empty(_TILE, dtype=np.uint32)
+    width = np.uint64(len(values) // n_rows)
+    rows, at = np.empty(_TILE, dtype=np.uint32), np.empty(_TILE, dtype=np.uint32)
     for first in range(0, n_rows, _TILE):
-        size = min(_TILE, n_rows - first)
         for tree in range(first_tree, stop_tree):
-            at = leaves[tree]
-            for k in range(size):
-                at[np.uint64(first + k)], moving[k] = tree, first + k
-            n_moving = size if nodes[tree]["child"] else 0
-            while n_moving:
-                kept = np.uint64(0)
-                for k in range(n_moving):
-                    i = moving[k]
-                    node = nodes[at[i]]
-                    if is_sparse:
-                        ends = row_start[i], row_start[i + 1]
-                        x = _stored(values, columns, ends[0], ends[1], node["feature"])
-                    else:
-                        x = values[i * width + node["feature"]]
-                    child = node["child"] + _branch(node, x)
-                    at[i], moving[kept] = child, i
-                    kept += np.uint64(nodes[child]["child"] != 0)
-                n_moving = np.int64(kept)
+            found, n = leaves[tree], np.uint64(0)
+            for i in range(np.uint64(first), np.uint64(min(first + _TILE, n_rows))):
+                node = found[i] if resume else np.uint32(tree)
+                rows[n], at[n], found[i] = i, node, node
+                n += np.uint64(nodes[node]["child"] != node)
+            while n:
+                if len(row_start):
+                    for k in range(n):
+                        test, row = nodes[at[k]], rows[k]
+                        ends = row_start[row], row_start[row + 1]
+                        x = _stored(values, columns, ends[0], ends[1], test["feature"])
+                        at[k] = test["child"] + _branch(test, x)
+                else:
+                    for _ in range(1 if resume else _LEVELS):
+                        for k in range(n):
+                            test = nodes[at[k]]
+                            x = values[rows[k] * width + test["feature"]]
+                            at[k] = test["child"] + _branch(test, x)
+                n_before, n = n, np.uint64(0)
+                for k in range(n_before):
+                    row, node = rows[k], at[k]
+                    rows[n], at[n], found[row] = row, node, node
+                    n += np.uint64(nodes[node]["child"] != node)
 
 
 @jit

@@ -40,11 +40,22 @@ def _change(w: float, g: float, h: float, l2: float) -> float:
 
 
 @jit
+def _draw(node: int, clock: int, feature: int) -> float:
+    """Return a number in [0, 1) that looks random but depends only on the arguments."""
+    mix = np.uint64(0x9E3779B97F4A7C15)
+    bits = np.uint64(0)
+    for part in (np.uint64(node), np.uint64(clock), np.uint64(feature)):
+        bits = (bits + part + np.uint64(1)) * mix
+        bits ^= bits >> np.uint64(32)
+    return ((bits * mix) >> np.uint64(11)) * 2.0**-53
+
+
+@jit
 def _beats(score: float, best: float) -> bool:
     return score < best - _MARGIN * abs(best)
 
 
-@jit
+@jit(forceinline=True)
 def _filled_bins(
     cells: np.ndarray, skipped: int, sums: np.ndarray, order: np.ndarray
 ) -> int:
@@ -80,15 +91,26 @@ def _sort_categories(cells: np.ndarray, order: np.ndarray, n: int, l2: float) ->
         keys[at], order[at] = key, b
 
 
-@jit
+@jit(forceinline=True)
 def _scan(
-    cells: np.ndarray, order: np.ndarray, n: int, sums: np.ndarray, rule: np.void
+    cells: np.ndarray,
+    order: np.ndarray,
+    n: int,
+    sums: np.ndarray,
+    rule: np.void,
+    bar: float,
+    stride: float,
+    phase: float,
 ) -> tuple[float, int, int]:
-    """Return the best binary split: its S, its bins on the left, its side for missing."""
+    """Return S, the bins on the left and the side for missing values of the best split.
+
+    Only splits with S below `bar` count. One is tried every `stride` bins from `phase`
+    times that on, and the one of missing values against the rest.
+    """
     l2, second_order = rule["l2"], cells.shape[1] > H
     least = max(rule["min_leaf_weight"], _EMPTY * sums[WEIGHT])
     total_w, total_g, total_h = sums[WEIGHT], sums[G], sums[H]
-    best, bar, n_left, missing = 0.0, 0.0, 0, 0
+    best, n_left, missing = 0.0, 0, 0
     last = len(cells) - 1
     has_missing = cells[last, WEIGHT] > 0
     for side in range(1, -1 if has_missing else 0, -1):
@@ -96,10 +118,14 @@ def _scan(
         if side == 0:
             w, g = cells[last, WEIGHT], cells[last, G]
             h = cells[last, H] if second_order else 0.0
+        next_try = stride * phase
         for k in range(n):
             b = order[k]
             w, g = w + cells[b, WEIGHT], g + cells[b, G]
             h += cells[b, H] if second_order else 0.0
+            if k + 1 <= next_try and k + 1 < n:
+                continue
+            next_try += stride
             if w < least or total_w - w < least:
                 continue
             score = _change(w, g, h, l2)
@@ -110,7 +136,7 @@ def _scan(
     return best, n_left, missing
 
 
-@jit
+@jit(forceinline=True)
 def _score_feature(
     cells: np.ndarray,
     skipped: int,
@@ -119,6 +145,8 @@ def _score_feature(
     rule: np.void,
     leaf_cost: float,
     repeats: float,
+    to_beat: float,
+    draw: float,
     order: np.ndarray,
 ) -> tuple[float, float, int, int, int]:
     """Return S, the cost, and the filled bins, left bins and side for missing values."""
@@ -142,7 +170,9 @@ def _score_feature(
         # Sorting n categories of pure noise gains about (n - 2) / pi times this much.
         noise = -_step(sums[WEIGHT], sums[GG], sums[H], l2)
         cost += rule["category_cost"] * max(n - 2, 0) * noise * repeats
-    score, n_left, missing = _scan(cells, order, n, sums, rule)
+    stride = 1.0 if is_categorical else max((n - 1) / rule["n_thresholds"], 1.0)
+    bar = to_beat - cost
+    score, n_left, missing = _scan(cells, order, n, sums, rule, bar, stride, draw)
     return score, cost, n, n_left, missing
 
 
@@ -266,6 +296,9 @@ def propose(
             j = turn if turn < len(own) else winner
             if j < 0 or own[j] < 0:
                 continue
+            draw = _draw(node, clock, j) / rule["scan_share"]
+            if draw >= 1:
+                continue
             cells = histograms[
                 leaf["slot"], own[j] : own[j] + start[j + 1] - start[j] + 1
             ]
@@ -277,6 +310,8 @@ def propose(
                 rule,
                 leaf_cost,
                 repeats,
+                best if turn < len(own) else unsplit,
+                draw,
                 order,
             )
             if turn == len(own):
@@ -341,11 +376,15 @@ def apply_changes(
             for b in range(32):
                 node["members"][b] = change["members"][b]
         for c in range(n_children):
-            nodes[first + c]["value"] = node["value"] + steps[k, c, 0]
-            new = stats[first + c]
+            leaf, new = nodes[first + c], stats[first + c]
+            leaf["value"] = node["value"] + steps[k, c, 0]
+            leaf["child"], leaf["threshold"] = first + c, np.inf
+            new["step"] = steps[k, c, 0]
             new["heat"], new["heat_since"] = steps[k, c, 1], old["since"]
             new["slot"], new["tree"], new["depth"] = old["slot"], old["tree"], depth
             new["count"], new["due"], new["since"] = 0, grace_period, clock
             for s in range(6):
                 new["sums"][s] = 0.0
+            for pace in range(3):
+                new["offsets"][pace] = old["offsets"][pace]
     return n_nodes, n_freed

@@ -1,0 +1,194 @@
+"""What the tree classifier and regressor share: input, saving and inspection."""
+
+import operator
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sklip._common.inputs import Seed, draw_seed
+from sklip._common.params import check_int, invalid_parameter
+from sklip._common.progress import progress_bar
+from sklip._common.state import SklipEstimator
+from sklip.trees._booster import Rows
+from sklip.trees._encoding import Vocabulary, encode_first, encode_more
+from sklip.trees._epochs import Epochs, auto_epochs
+from sklip.trees._layout import Table
+from sklip.trees._settings import FIXED, Settings
+from sklip.trees._stream import Stream
+from sklip.trees._threads import Threads
+
+
+class BaseSGT(SklipEstimator):
+    """A subclass checks its targets and hands over `Rows`; outputs come back raw."""
+
+    categorical_features: Any
+    max_epochs: int | str
+    n_jobs: int | None
+    random_state: Seed
+    verbose: bool | int
+
+    _stream: Stream
+    _vocabulary: Vocabulary
+    # The parameters as last checked, by name. Checking them would dominate a small call.
+    _checked: dict[str, Any]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_stream")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_checked", None)
+        if "_stream" in state:
+            state["_stream"] = self._stream.state()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_stream" in state:
+            self._stream, self._checked = Stream.from_state(state["_stream"]), {}
+
+    @property
+    def n_nodes_(self) -> int:
+        """The number of nodes in all trees together."""
+        return self._fitted().booster.forest.n_nodes
+
+    @property
+    def memory_mb_(self) -> float:
+        """The megabytes that trees, their statistics and waiting rows now take."""
+        return self._fitted().nbytes / 1e6
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the loss that splits have saved."""
+        gains = self._fitted().booster.forest.gains
+        return gains / (gains.sum() or 1.0)
+
+    def apply(self, X: Any) -> np.ndarray:
+        """Return the leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        leaves : ndarray of shape (n_samples, n_trees)
+            Node numbers, unique across trees, as :func:`~sklip.trees.export_text` shows
+            them. With K outputs, column ``m * K + k`` is member m's tree for output k.
+        """
+        forest = self._fitted().booster.forest
+        table = encode_more(self, X, self._vocabulary, learn=False)[0]
+        return forest.route(forest.bins.rank_categories(table)).T.astype(np.intp)
+
+    def drop_statistics(self) -> Self:
+        """Free what only learning needs, to deploy a small model.
+
+        Predictions stay the same. Learning may go on, but leaves gather their
+        statistics afresh, and rows that waited for a block to fill are lost. `fit`
+        ends with this step.
+
+        Returns
+        -------
+        self : estimator
+            This estimator.
+        """
+        self._fitted().shed()
+        return self
+
+    def _fitted(self) -> Stream:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._stream
+
+    def _encode(self, X: Any, *, reset: bool) -> Table:
+        """Encode rows to learn from."""
+        if reset:
+            self._forget_fit()
+            table, self._vocabulary = encode_first(self, X, self.categorical_features)
+        else:
+            table, self._vocabulary = encode_more(self, X, self._vocabulary, learn=True)
+        return table
+
+    def _threads(self) -> Threads:
+        if self.n_jobs is not None and check_int("n_jobs", self.n_jobs) == 0:
+            raise invalid_parameter("n_jobs", "None or an int other than 0", 0)
+        return Threads(self.n_jobs)
+
+    def _check_parameters(self, task: str, n_columns: int) -> Settings:
+        params = self.get_params(deep=False)
+        settings = Settings.check(params, task, n_columns)
+        if not (isinstance(self.max_epochs, str) and self.max_epochs == "auto"):
+            check_int("max_epochs", self.max_epochs, 1)
+        if not isinstance(self.verbose, int | np.integer | np.bool_):
+            raise invalid_parameter("verbose", "a boolean or an int", self.verbose)
+        self._checked = params
+        return settings
+
+    def _start(self, X: Table, task: str, n_columns: int) -> None:
+        settings = self._check_parameters(task, n_columns)
+        seed = draw_seed(self.random_state)
+        self._stream = Stream(settings, list(self._vocabulary), seed, X)
+
+    def _fit(self, rows: Rows, task: str, n_columns: int) -> None:
+        self._start(rows.X, task, n_columns)
+        stream, counted = self._stream, rows.weight.any(axis=1)
+        _require_weight(rows)
+        rows = rows if counted.all() else rows.take(counted)
+        auto = self.max_epochs == "auto"
+        self.n_iter_ = auto_epochs(rows.size) if auto else int(self.max_epochs)
+        bar = progress_bar(self.verbose, None, type(self).__name__, "row")
+        with bar, self._threads() as threads:
+            plan = stream.settings, stream.categorical, self.n_iter_, stream.seed
+            stream.adopt(Epochs(*plan, threads, bar).fit(rows))
+        stream.shed()
+
+    def _learn(
+        self, rows: Rows, task: str, n_columns: int, *, respond: bool = False
+    ) -> np.ndarray:
+        """Learn a chunk; if `respond`, return the raw outputs from before each row."""
+        if not self.__sklearn_is_fitted__():
+            _require_weight(rows)
+            self._start(rows.X, task, n_columns)
+        threads, stream = self._threads(), self._stream
+        now = map(vars(self).get, self._checked)
+        if not self._checked or not all(map(operator.is_, now, self._checked.values())):
+            self._follow_parameters(task, n_columns)
+        before = np.zeros((stream.settings.objective.n_outputs, rows.size * respond))
+        with threads:
+            stream.learn(rows, threads, before if respond else None)
+        return before
+
+    def _follow_parameters(self, task: str, n_columns: int) -> None:
+        old, new = self._stream.settings, self._check_parameters(task, n_columns)
+        changed = [name for name in FIXED if getattr(old, name) != getattr(new, name)]
+        if old.loss != new.loss and str in (type(old.loss), type(new.loss)):
+            changed.append("loss")
+        if changed:
+            raise ValueError(
+                f"{' and '.join(changed)} cannot change in the middle of a stream. Call "
+                "fit, or clone the estimator, to start again."
+            )
+        if new != old:
+            self._stream.configure(new)
+
+    def _raw(self, X: Any) -> np.ndarray:
+        """Return raw outputs of shape (n_outputs, n_samples)."""
+        stream = self._fitted()
+        table = encode_more(self, X, self._vocabulary, learn=False)[0]
+        with self._threads() as threads:
+            return stream.predict(table, threads)
+
+
+def _require_weight(rows: Rows) -> None:
+    if not rows.weight.any():
+        raise ValueError(
+            "The first rows must have at least one weight that is not zero."
+        )

@@ -1,0 +1,132 @@
+"""A forest whose trees add up to a prediction, and the rows that it learns from."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklip.trees._binning import Bins
+from sklip.trees._forest import Forest, Rule
+from sklip.trees._layout import Table, stack_tables
+from sklip.trees._losses import Objective
+from sklip.trees._settings import Settings
+from sklip.trees._threads import Threads
+
+
+class Rows(NamedTuple):
+    """Encoded rows. `y` is class codes or columns; `weight` has one column or as many."""
+
+    X: Table
+    y: np.ndarray
+    weight: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.y)
+
+    @property
+    def nbytes(self) -> int:
+        X = self.X
+        features = X.nbytes if isinstance(X, np.ndarray) else 12 * X.nnz
+        return features + self.y.nbytes + self.weight.nbytes
+
+    def take(self, index: slice | np.ndarray) -> "Rows":
+        return Rows(self.X[index], self.y[index], self.weight[index])
+
+    def copied(self) -> "Rows":
+        return Rows(self.X.copy(), np.array(self.y), np.array(self.weight))
+
+
+def stack_rows(parts: list[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    X, y, weight = zip(*parts, strict=True)
+    if len(widths := {w.shape[1] for w in weight}) > 1:  # class_weight was set or unset
+        weight = tuple(np.broadcast_to(w, (len(w), max(widths))) for w in weight)
+    return Rows(stack_tables(list(X)), np.concatenate(y), np.concatenate(weight))
+
+
+def block_size(clock: int, largest: int) -> int:
+    """Return the length of the block that starts after `clock` rows.
+
+    Trees change only between blocks. Their lengths depend on nothing but the rows seen,
+    so the model is the same however the stream is cut into chunks.
+    """
+    return min(max(clock // 16, Settings.MIN_BLOCK), largest)
+
+
+class Lesson(NamedTuple):
+    """A block as the current trees see it. Arrays have a column for each row."""
+
+    X: Table
+    leaves: np.ndarray
+    y: np.ndarray
+    raw: np.ndarray
+    g: np.ndarray
+    h: np.ndarray
+    weight: np.ndarray
+
+    def misfit(self, objective: Objective) -> np.ndarray:
+        """Return how badly each row was predicted, times its weight."""
+        return objective.misfit(self.y, self.raw, self.g) * self.weight.mean(axis=0)
+
+
+class Booster:
+    """Output k is `base[k]` plus tree k of each member. All learn the sum's gradient."""
+
+    def __init__(self, forest: Forest, base: np.ndarray) -> None:
+        self.forest, self.base = forest, base
+
+    @classmethod
+    def start(
+        cls, settings: Settings, rows: Rows, bins: Bins, seed: int, rule: Rule
+    ) -> "Booster":
+        """Return bare roots that predict the best constant for `rows`."""
+        objective, subsets = settings.objective, settings.subsets(bins.n_features, seed)
+        base = objective.start(objective.targets(rows.y), rows.weight.T)
+        forest = Forest(bins, subsets, rule, group_size=len(base))
+        return cls(forest, base)
+
+    def respond(
+        self, X: Table, threads: Threads
+    ) -> tuple[Table, np.ndarray, np.ndarray]:
+        """Return the ranked rows, their leaves and the raw outputs."""
+        X = self.forest.bins.rank_categories(X)
+        leaves = self.forest.route(X, threads)
+        raw = self.forest.outputs(leaves, len(self.base))
+        raw += self.base[:, None]
+        return X, leaves, raw
+
+    def study(self, rows: Rows, objective: Objective, threads: Threads) -> Lesson:
+        """Evaluate the loss on a block. This may raise, and changes nothing."""
+        X, leaves, raw = self.respond(rows.X, threads)
+        y, weight = objective.targets(rows.y), rows.weight.T.copy()
+        return Lesson(X, leaves, y, raw, *objective.derivatives(y, raw), weight)
+
+    def learn(self, lesson: Lesson, threads: Threads) -> None:
+        signal = lesson.g, lesson.h, lesson.weight
+        moved = self.forest.learn(lesson.X, lesson.leaves, *signal, threads)
+        if len(moved) and self.forest.n_trees > len(self.base):
+            self.forest.scale_steps(moved, self._safe_share(lesson, threads))
+
+    def _safe_share(self, lesson: Lesson, threads: Threads) -> np.ndarray:
+        """Return the share of the members' latest steps that each output can bear.
+
+        Members that correct the same error at once would overshoot it, and diverge. So
+        their joint step is cut back to where it lowers the block's loss most.
+        """
+        leaves = self.forest.descend(lesson.X, lesson.leaves, threads)
+        step = self.forest.outputs(leaves, len(self.base))
+        step -= lesson.raw - self.base[:, None]
+        weighted = step * lesson.weight
+        descent = -(weighted * lesson.g).sum(axis=1)
+        curvature = (weighted * step * lesson.h).sum(axis=1)
+        share = np.ones(len(descent))
+        np.divide(descent, curvature, out=share, where=curvature > 0)
+        return share.clip(0, 1)
+
+    def state(self, *, histograms: bool = True) -> dict[str, Any]:
+        return {"forest": self.forest.state(histograms=histograms), "base": self.base}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Booster":
+        return cls(Forest.from_state(state["forest"]), np.array(state["base"]))

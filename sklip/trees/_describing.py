@@ -1,0 +1,125 @@
+"""A fitted tree in the user's own words: names, units and categories."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklip._common.params import check_int
+from sklip.trees._base import BaseSGT
+from sklip.trees._layout import SUBSET, THRESHOLD
+
+
+class Branch(NamedTuple):
+    """A node, and the test on its parent's `feature` that leads to it."""
+
+    node: int
+    parent: int  # -1 for the root
+    depth: int
+    feature: str
+    condition: str
+    value: float
+    is_leaf: bool
+    is_cut: bool  # it has children, below the depth asked for
+
+
+class TreeView:
+    """The trees of a fitted estimator, to be read one branch at a time."""
+
+    def __init__(
+        self, estimator: Any, feature_names: Sequence[str] | None, precision: int
+    ) -> None:
+        if not isinstance(estimator, BaseSGT):
+            raise TypeError(
+                f"Expected an SGTClassifier or SGTRegressor, got {type(estimator).__name__}."
+            )
+        self.estimator, self.booster = estimator, estimator._fitted().booster
+        self.forest = self.booster.forest
+        self.precision = check_int("precision", precision, 1, 17)
+        width = self.forest.bins.n_features
+        if feature_names is None:
+            feature_names = getattr(estimator, "feature_names_in_", None)
+        if feature_names is not None and len(feature_names) != width:
+            raise ValueError(
+                f"feature_names has {len(feature_names)} names, for {width} features."
+            )
+        self.names = None if feature_names is None else list(feature_names)
+
+    def check_tree(self, tree: int) -> int:
+        return check_int("tree", tree, 0, self.forest.n_trees - 1)
+
+    def title(self, tree: int) -> str:
+        """Say what the values of `tree` are."""
+        member, k = divmod(tree, len(self.booster.base))
+        classes = getattr(self.estimator, "classes_", None)
+        if classes is None:
+            is_log = self.estimator._stream.settings.loss == "poisson"
+            what = (
+                "log of " * is_log + "target" + f" {k}" * (len(self.booster.base) > 1)
+            )
+        elif classes.ndim == 2:
+            what = f"logit of label {k}"
+        else:
+            what = f"logit of class {classes[1 if len(classes) == 2 else k]}"
+        is_ensemble = self.forest.n_trees > len(self.booster.base)
+        return f"tree {tree}: {what}" + f", member {member}" * is_ensemble
+
+    def number(self, value: float) -> str:
+        """Round to the precision, but never to the left of the decimal point."""
+        is_long = 10.0**self.precision <= abs(value) + 0.5 < 1e15
+        return f"{value:.0f}" if is_long else f"{value:.{self.precision}g}"
+
+    def walk(self, tree: int, max_depth: int | None) -> Iterator[Branch]:
+        """Yield the nodes depth first. The first member's values include the constant."""
+        if max_depth is not None:
+            check_int("max_depth", max_depth, 0)
+        base = self.booster.base[tree] if tree < len(self.booster.base) else 0.0
+        stack = [(tree, -1, 0, "", "")]
+        while stack:
+            number, parent, depth, feature, condition = stack.pop()
+            node = self.forest.nodes[number]
+            first, value = int(node["child"]), float(base + node["value"])
+            is_leaf = first == number
+            is_cut = not is_leaf and depth == max_depth
+            yield Branch(
+                number, parent, depth, feature, condition, value, is_leaf, is_cut
+            )
+            if not is_leaf and not is_cut:
+                j = int(node["feature"])
+                name = f"x{j}" if self.names is None else str(self.names[j])
+                children = enumerate(self._conditions(node), first)
+                stack += [(c, number, depth + 1, name, text) for c, text in children][
+                    ::-1
+                ]
+
+    def _conditions(self, node: np.void) -> list[str]:
+        j, missing = int(node["feature"]), int(node["missing"])
+        if node["kind"] == THRESHOLD:
+            if np.isinf(node["threshold"]):
+                return ["is known", "is missing"]
+            texts = [
+                f"{sign} {self._threshold(j, node['threshold'])}"
+                for sign in ("<=", ">")
+            ]
+            texts[missing] += " or missing"
+            return texts
+        values = list(self.estimator._vocabulary[j])
+        names = [str(values[code]) for code in self.forest.bins.categories[j]]
+        if node["kind"] != SUBSET:
+            return [f"= {name}" for name in names[:missing]] + ["is other or missing"]
+        members = np.flatnonzero(np.unpackbits(node["members"], bitorder="little"))
+        listed = "{" + ", ".join(sorted(names[b] for b in members)) + "}"
+        texts = [f"in {listed}", f"not in {listed}"]
+        return texts if missing else texts[::-1]
+
+    def _threshold(self, feature: int, threshold: float) -> str:
+        """Round a threshold, with more digits if the feature's range is narrow."""
+        bins = self.forest.bins
+        j = bins.position[feature]
+        slack = (bins.high[j] - bins.low[j]) * 10.0 ** (1 - self.precision)
+        text = self.number(threshold)
+        for digits in range(self.precision + 1, 18):
+            if abs(float(text) - threshold) <= slack:
+                break
+            text = f"{threshold:.{digits}g}"
+        return text

@@ -1,0 +1,294 @@
+"""The stochastic gradient tree regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from sklip._common.inputs import Seed, check_real_targets, check_sample_weight
+from sklip._common.params import check_option
+from sklip._common.state import public, transactional
+from sklip.trees._base import BaseSGT
+from sklip.trees._booster import Rows
+from sklip.trees._losses import Loss
+
+# The test of a split takes fourth powers of residuals.
+_LARGEST_TARGET = 1e70
+
+
+@public("sklip")
+class SGTRegressor(RegressorMixin, BaseSGT):
+    """Stochastic gradient trees for one or many real targets, on streams or tables.
+
+    A tree grows row by row from the derivatives of a loss, and splits a leaf once a
+    t-test says that this lowers the loss. Each target has its own trees. Neither
+    features nor targets need scaling; features may be categorical or missing.
+
+    Parameters
+    ----------
+    loss : str or Loss, default="squared_error"
+        "squared_error", "absolute_error", "huber" (quadratic up to twice the median
+        absolute residual), "quantile", "poisson" (a log link, for targets that are not
+        negative), or your own :class:`sklip.trees.Loss`.
+    quantile : float, default=0.5
+        The quantile to predict under ``loss="quantile"``.
+    n_estimators : int, default=1
+        The trees for each output. Several are boosted online: they add up, and all
+        learn from the gradient of their sum. More are slower and more accurate.
+    learning_rate : float or "auto", default="auto"
+        The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``.
+        A joint step that would overshoot is cut back whatever this is.
+    max_features : float or "auto", default="auto"
+        The share of the features that each member may use. "auto" falls from all for
+        one tree to about 0.7 for 10 and 0.6 for 30, and lower on wide tables.
+    splitter : {"auto", "best", "random"}, default="auto"
+        Whether a test tries every split, or three random thresholds of a random half
+        of the features, which makes members differ. "auto" is "random" from 5 members.
+    grace_period : int, default=50
+        The rows that a leaf gathers before its first test, and at least between tests.
+    delta : float or "auto", default="auto"
+        The significance level of the t-test that a split or a new value must pass.
+        "auto" is 0.01, but 0.1 for 5 or more members on a stream.
+    l2_regularization : float, default=0.1
+        What each row adds to the second derivative in a step.
+    split_cost : float or "auto", default="auto"
+        The loss that each new leaf must save, in units of its residual variance.
+        "auto" is 1, but 0.25 for 5 or more members.
+    max_bins : int, default=64
+        The most bins of a numeric feature, up to 255.
+    binning : {"quantile", "uniform"}, default="quantile"
+        Bins of equal counts or of equal widths.
+    categorical_features : "from_dtype", list or None, default="from_dtype"
+        The categorical columns, as positions, names or a mask. By default, those that
+        have a categorical dtype or hold strings. Categories are matched by value; up
+        to 255 a column are told apart, and rare or unseen ones count as missing.
+    categorical_split : {"subset", "multiway"}, default="subset"
+        Split categories into two sets, or give each its own branch.
+    max_depth : int, default=None
+        The greatest depth of a leaf.
+    max_memory_mb : float or None, default=100
+        The limit on trees, their statistics and waiting rows, in megabytes. At the
+        limit only the leaves with the most to gain may split.
+    max_epochs : int or "auto", default="auto"
+        The shuffled passes of `fit`. "auto" is 20, but up to 200 for under 2,000 rows
+        and down to 3 for over 100,000.
+    drift : bool, default=False
+        Adapt to a stream that changes. When errors rise, new trees are grown beside
+        the old and replace them if they prove better. Under the default loss, offsets
+        also follow the stream from row to row, whenever that has lately helped.
+    n_jobs : int, default=None
+        The threads that share the trees. The model does not depend on it.
+    random_state : int, NumPy generator or None, default=None
+        Seeds the shuffling in `fit`, and the features of each member.
+    verbose : bool, default=False
+        Show a progress bar in `fit`.
+
+    Attributes
+    ----------
+    n_outputs_ : int
+        The number of targets.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's share of the loss that splits have saved.
+    n_nodes_ : int
+        The number of nodes in all trees together.
+    memory_mb_ : float
+        The megabytes now in use, of `max_memory_mb`.
+    n_iter_ : int
+        The passes that `fit` made. Only after `fit`.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had names that are all strings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sklip import SGTRegressor
+    >>> X, y = make_friedman1(11_000, random_state=0)
+    >>> model = SGTRegressor(n_estimators=10, random_state=0)
+    >>> for i in range(0, 10_000, 1000):
+    ...     model = model.partial_fit(X[i : i + 1000], y[i : i + 1000])
+    >>> model.score(X[10_000:], y[10_000:]) > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        loss: str | Loss = "squared_error",
+        quantile: float = 0.5,
+        n_estimators: int = 1,
+        learning_rate: float | str = "auto",
+        max_features: float | str = "auto",
+        splitter: str = "auto",
+        grace_period: int = 50,
+        delta: float | str = "auto",
+        l2_regularization: float = 0.1,
+        split_cost: float | str = "auto",
+        max_bins: int = 64,
+        binning: str = "quantile",
+        categorical_features: Any = "from_dtype",
+        categorical_split: str = "subset",
+        max_depth: int | None = None,
+        max_memory_mb: float | None = 100,
+        max_epochs: int | str = "auto",
+        drift: bool = False,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.loss = loss
+        self.quantile = quantile
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.max_features = max_features
+        self.splitter = splitter
+        self.grace_period = grace_period
+        self.delta = delta
+        self.l2_regularization = l2_regularization
+        self.split_cost = split_cost
+        self.max_bins = max_bins
+        self.binning = binning
+        self.categorical_features = categorical_features
+        self.categorical_split = categorical_split
+        self.max_depth = max_depth
+        self.max_memory_mb = max_memory_mb
+        self.max_epochs = max_epochs
+        self.drift = drift
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
+
+    @transactional
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Grow new trees, in shuffled passes over the rows.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows. Values may be missing.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row. A row without weight is left out.
+
+        Returns
+        -------
+        self : estimator
+            This estimator.
+        """
+        rows = self._rows(X, y, sample_weight, reset=True)
+        self._fit(rows, "regression", self.n_outputs_)
+        return self
+
+    @transactional
+    def partial_fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn one more chunk of a stream, in one pass.
+
+        The same rows in the same order give the same model, however they are cut.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows. Values may be missing.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row. A row without weight is left out.
+
+        Returns
+        -------
+        self : estimator
+            This estimator.
+        """
+        rows = self._rows(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
+        self._learn(rows, "regression", self.n_outputs_)
+        return self
+
+    @transactional
+    def test_then_train(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        response_method: str = "predict",
+    ) -> np.ndarray:
+        """Learn as `partial_fit` does, and return each row's response from before it.
+
+        The result is that of predicting and then learning one row at a time, at the
+        speed of a chunk.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows. Values may be missing.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row. A row without weight is left out.
+        response_method : "predict", default="predict"
+            The only response of a regressor.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions. Before any learning, the trees' output is zero.
+        """
+        check_option("response_method", response_method, ["predict"])
+        rows = self._rows(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
+        return self._respond(
+            self._learn(rows, "regression", self.n_outputs_, respond=True)
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the predicted targets.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows. Values may be missing.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions; one-dimensional for one target.
+        """
+        return self._respond(self._raw(X))
+
+    def _rows(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, reset: bool
+    ) -> Rows:
+        table = self._encode(X, reset=reset)
+        n_rows = table.shape[0]
+        targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
+        if reset:
+            self.n_outputs_ = targets.shape[1]
+        elif targets.shape[1] != self.n_outputs_:
+            raise ValueError(
+                f"y has {targets.shape[1]} targets, but the model was fitted with "
+                f"{self.n_outputs_}."
+            )
+        if self.loss == "poisson" and targets.min() < 0:
+            raise ValueError(
+                f"loss='poisson' needs y that is not negative, but y holds {targets.min():g}."
+            )
+        if (largest := np.abs(targets).max()) > _LARGEST_TARGET:
+            raise ValueError(
+                f"y holds a value of size {largest:g}; the limit is {_LARGEST_TARGET:g}."
+            )
+        weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=not reset)
+        return Rows(table, targets, weight[:, None])
+
+    def _respond(self, raw: np.ndarray) -> np.ndarray:
+        y = np.exp(raw) if self._stream.settings.loss == "poisson" else raw
+        return y[0] if len(y) == 1 else np.ascontiguousarray(y.T)

@@ -1,0 +1,275 @@
+"""The driver of a stream: it cuts chunks into blocks, mends bins and handles drift."""
+
+import copy
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklip.trees._binning import Bins
+from sklip.trees._booster import Booster, Lesson, Rows, block_size, stack_rows
+from sklip.trees._drift import Alarm, Trial
+from sklip.trees._layout import Table
+from sklip.trees._settings import Settings
+from sklip.trees._threads import SERIAL, Threads
+from sklip.trees._tracking import Tracker
+
+_WARM_UP = 1000
+_PREDICTION_CELLS = 2**19  # pairs of a row and a tree that are routed at once
+
+
+def _checkpoint(n_rows: int) -> tuple[int, int]:
+    """Return the counts around `n_rows` at which a warming model is built anew."""
+    step = 1 << max(n_rows.bit_length() - 3, 0)
+    return n_rows // step * step, (n_rows // step + 1) * step
+
+
+class Stream:
+    """Rows wait in `pending` until they fill a block.
+
+    During the warm-up `champion` is None and every row waits. Predictions then come
+    from a *draft*: trees grown on demand from the rows up to the last checkpoint.
+    """
+
+    def __init__(
+        self, settings: Settings, categorical: list[int], seed: int, X: Table
+    ) -> None:
+        self.settings, self.categorical, self.seed = settings, categorical, seed
+        self.n_features, self.is_sparse = X.shape[1], sparse.issparse(X)
+        self.champion: Booster | None = None
+        self.challenger: Booster | None = None
+        self.alarm, self.tracker = Alarm(), settings.tracker()
+        self.trial: Trial | None = None
+        self.pending: list[Rows] = []
+        self.n_pending = self.until_bin_check = 0
+        self._draft: tuple[int, Booster] | None = None
+        self._plan()
+
+    def _plan(self) -> None:
+        kind = sparse.csr_array if self.is_sparse else np.zeros
+        like = kind((0, self.n_features))
+        self._largest = self.settings.largest_block(like)
+        self._tree_bytes = self.settings.tree_bytes(like)
+
+    @property
+    def booster(self) -> Booster:
+        """The trees that predict."""
+        if self.champion is not None:
+            return self.champion
+        size, draft = _checkpoint(self.n_pending)[0], self._draft
+        if draft is None or draft[0] != size:
+            rows = stack_rows(self.pending).take(slice(size))
+            draft = self._draft = size, self._grow_first(rows, SERIAL)
+            draft[1].forest.drop_histograms()
+        return draft[1]
+
+    @property
+    def nbytes(self) -> int:
+        forests = [b.forest for b in (self.champion, self.challenger) if b is not None]
+        return sum(part.nbytes for part in (*forests, *self.pending))
+
+    def configure(self, settings: Settings) -> None:
+        """Go on under new settings, which must keep the shape of the trees."""
+        self.settings, self._draft = settings, None
+        if not settings.drift:
+            self.challenger, self.trial = None, None
+        if self.tracker is None or settings.tracker() is None:
+            self.tracker = settings.tracker()
+        self._plan()
+        self._share_memory()
+
+    def adopt(self, booster: Booster) -> None:
+        """Make `booster` the trees that predict, and watch it for drift afresh."""
+        self.champion, self.challenger, self.trial = booster, None, None
+        self.alarm, self.tracker = Alarm(), self.settings.tracker()
+        self._share_memory()
+
+    def shed(self) -> None:
+        """Keep only what predictions need."""
+        self.champion, self.challenger, self.trial = self.booster, None, None
+        self.pending, self.n_pending, self._draft = [], 0, None
+        self._share_memory()
+        self.champion.forest.drop_histograms()
+
+    def predict(self, X: Table, threads: Threads) -> np.ndarray:
+        """Return raw outputs of shape (n_outputs, n_rows)."""
+        booster, parts = self.booster, []
+        step = max(_PREDICTION_CELLS // booster.forest.n_trees, 128)
+        for first in range(0, X.shape[0], step):
+            part = X if X.shape[0] <= step else X[first : first + step]
+            _, leaves, raw = booster.respond(part, threads)
+            if self.tracker is not None:
+                self.tracker.adjust(booster.forest.stats, leaves, raw)
+            parts.append(raw)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def learn(self, rows: Rows, threads: Threads, before: np.ndarray | None) -> None:
+        """Learn `rows`, and fill `before` with the raw outputs from just before each."""
+        if isinstance(self.settings.loss, str):
+            return self._learn(rows, threads, before)
+        saved = self._snapshot(rows.size)
+        try:
+            self._learn(rows, threads, before)
+            if self.n_pending:  # A bad row must not wait, to fail every later chunk.
+                waiting = rows.take(slice(-self.n_pending, None))
+                self.booster.study(waiting, self.settings.objective, threads)
+        except BaseException:
+            self._restore(saved)
+            raise
+
+    def _room(self, *, drafts: bool = False) -> int:
+        """Return the rows that may still arrive before the trees change."""
+        if self.champion is None:
+            size = min(_WARM_UP, 2 * self._largest)
+            size = min(size, _checkpoint(self.n_pending)[1]) if drafts else size
+        else:
+            youngest = self.challenger or self.champion
+            size = block_size(youngest.forest.clock, self._largest)
+        return max(size - self.n_pending, 1)
+
+    def _learn(self, rows: Rows, threads: Threads, before: np.ndarray | None) -> None:
+        # Rows without weight get their response, and leave no other trace.
+        counted = np.flatnonzero(rows.weight.any(axis=1))
+        first = n_done = 0
+        while first < rows.size:
+            n = min(self._room(drafts=before is not None), len(counted) - n_done)
+            stop = counted[n_done + n - 1] + 1 if n else rows.size
+            part = rows if stop - first == rows.size else rows.take(slice(first, stop))
+            if self.champion is not None and self.tracker is not None:
+                raw = self._track(self.champion, self.tracker, part, threads)
+                if before is not None:
+                    before[:, first:stop] = raw
+            elif before is not None and (self.champion or self.pending):
+                before[:, first:stop] = self.predict(part.X, threads)
+            if n < part.size:
+                part = part.take(counted[n_done : n_done + n] - first)
+            if n:
+                self._receive(part, threads)
+            first, n_done = stop, n_done + n
+
+    def _track(
+        self, booster: Booster, tracker: Tracker, rows: Rows, threads: Threads
+    ) -> np.ndarray:
+        _, leaves, raw = booster.respond(rows.X, threads)
+        y = self.settings.objective.targets(rows.y)
+        tracker.follow(booster.forest.stats, leaves, raw, y, rows.weight.T.copy())
+        return raw
+
+    def _receive(self, rows: Rows, threads: Threads) -> None:
+        if rows.size < self._room():
+            self.pending.append(rows.copied())
+            self.n_pending += rows.size
+            return
+        block = stack_rows([*self.pending, rows])
+        self.pending, self.n_pending, self._draft = [], 0, None
+        if self.champion is None:
+            self.champion = self._grow_first(block, threads)
+        else:
+            self._mend_bins(self.champion, block)
+            self._learn_block(self.champion, block, threads)
+
+    def _grow_first(self, rows: Rows, threads: Threads) -> Booster:
+        """Make the bins from the warm-up rows, then learn those rows too."""
+        settings, rule = self.settings, self.settings.rule(self._tree_bytes)
+        uniform = settings.binning == "uniform"
+        bins = Bins.fit(rows.X, self.categorical, settings.max_bins, uniform=uniform)
+        booster = Booster.start(settings, rows, bins, self.seed, rule)
+        while (done := booster.forest.clock) < rows.size:
+            block = rows.take(slice(done, done + block_size(done, self._largest)))
+            booster.learn(booster.study(block, settings.objective, threads), threads)
+        return booster
+
+    def _mend_bins(self, champion: Booster, block: Rows) -> None:
+        self.until_bin_check -= block.size
+        if self.until_bin_check > 0:
+            return
+        self.until_bin_check = 8 * block.size
+        bins = champion.forest.bins.refreshed(block.X)
+        if bins is not champion.forest.bins:
+            for booster in filter(None, (champion, self.challenger)):
+                booster.forest.rebin(bins)
+            # Rebinning rewrites every histogram, so the more there are, the rarer.
+            self.until_bin_check += champion.forest.pool.nbytes // 1000
+
+    def _learn_block(self, champion: Booster, block: Rows, threads: Threads) -> None:
+        lesson = champion.study(block, self.settings.objective, threads)
+        champion.learn(lesson, threads)
+        if self.settings.drift:
+            self._watch(champion, block, lesson, threads)
+
+    def _watch(
+        self, champion: Booster, block: Rows, lesson: Lesson, threads: Threads
+    ) -> None:
+        """Grow a challenger from each alarm on, and hand over if it proves better."""
+        objective = self.settings.objective
+        misfit = lesson.misfit(objective)
+        if self.challenger is not None and self.trial is not None:
+            rival = self.challenger.study(block, objective, threads)
+            self.challenger.learn(rival, threads)
+            if self.trial.is_won(misfit - rival.misfit(objective)):
+                return self.adopt(self.challenger)
+            if self.trial.is_over(self.alarm.level):
+                self.challenger, self.trial = None, None
+                self._share_memory()
+        if self.alarm.rings(misfit):
+            self.trial, self.alarm = Trial(self.alarm.level), Alarm()
+            self.challenger, rule = None, self.settings.rule(self._tree_bytes / 2)
+            champion.forest.set_rule(rule)
+            bins = champion.forest.bins
+            self.challenger = Booster.start(self.settings, block, bins, self.seed, rule)
+
+    def _share_memory(self) -> None:
+        boosters = list(filter(None, (self.champion, self.challenger)))
+        for booster in boosters:
+            booster.forest.set_rule(
+                self.settings.rule(self._tree_bytes / len(boosters))
+            )
+
+    def _snapshot(self, n_rows: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return what `_restore` needs to undo a chunk on which a user's loss fails.
+
+        Large histograms are left out, since copying them would cost far more than
+        learning the chunk. The trees then come back as they were, but gather anew.
+        """
+        attributes = vars(self) | {"pending": list(self.pending)}
+        attributes |= {name: copy.copy(attributes[name]) for name in ("alarm", "trial")}
+        boosters = {}
+        for name in ("champion", "challenger") if n_rows >= self._room() else ():
+            if (booster := attributes[name]) is not None:
+                is_small = booster.forest.pool.nbytes < 4000 * max(n_rows, 1000)
+                boosters[name] = booster.state(histograms=is_small)
+        return attributes, boosters
+
+    def _restore(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        attributes, boosters = saved
+        vars(self).update(attributes)
+        vars(self).update({k: Booster.from_state(v) for k, v in boosters.items()})
+
+    def state(self) -> dict[str, Any]:
+        """Return plain data for `from_state`."""
+        state = {k: v for k, v in vars(self).items() if not k.startswith("_")}
+        for name in ("settings", "champion", "challenger", "tracker"):
+            state[name] = state[name] and state[name].state()
+        for name in ("alarm", "trial"):
+            state[name] = state[name] and asdict(state[name])
+        state["pending"] = [tuple(stack_rows(self.pending))] if self.pending else []
+        return state
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Stream":
+        self = cls.__new__(cls)
+        vars(self).update(state, _draft=None)
+        self.settings, self.alarm = (
+            Settings(**state["settings"]),
+            Alarm(**state["alarm"]),
+        )
+        self.champion = state["champion"] and Booster.from_state(state["champion"])
+        self.challenger = state["challenger"] and Booster.from_state(
+            state["challenger"]
+        )
+        self.tracker = state["tracker"] and Tracker.from_state(state["tracker"])
+        self.trial = state["trial"] and Trial(**state["trial"])
+        self.pending = [Rows(*parts).copied() for parts in state["pending"]]
+        self._plan()
+        return self
