@@ -47,7 +47,7 @@ def unit(vectors):
 
 
 def two_gaussians(n, seed, n_features=3, distance=1.5):
-    """Rows whose classes, -1 and 1, are unit Gaussians at `distance` from the origin."""
+    """Rows whose classes, -1 and 1, are unit Gaussians `distance` from the origin."""
     rng = np.random.default_rng(seed)
     y = rng.choice([-1, 1], n)
     X = rng.normal(size=(n, n_features))
