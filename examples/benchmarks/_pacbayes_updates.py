@@ -45,7 +45,7 @@ def load(name, seed, wrong_share):
 
 
 def tuned_sgd(name, wrong_share):
-    """Return the same net under SGD, at the rate best on a fifth of its training set."""
+    """Return the same net under SGD, at the best rate on held-out training rows."""
     X, y, _, _ = load(name, 0, wrong_share)
     X, X_valid, y, y_valid = train_test_split(X, y, test_size=0.2, random_state=0)
     free = {"max_norm": None, "batch_norm": False, "batch_size": 32, "random_state": 0}
@@ -57,7 +57,7 @@ def tuned_sgd(name, wrong_share):
 
 
 def train(model, name, seed, wrong_share):
-    """Return the seconds and the accuracy after each epoch, and the noise at the end."""
+    """Return the seconds and accuracy after each epoch, and the noise at the end."""
     X, y, X_test, y_test = load(name, seed, wrong_share)
     clone(model).partial_fit(X[:50], y[:50], classes=range(10))  # Loads compiled code.
     model, seconds, accuracy = clone(model).set_params(random_state=seed), [], []
@@ -117,10 +117,11 @@ def updates(options: Options) -> list[Table]:
         Table(
             case + [f"Epoch {epoch}" for epoch in EPOCHS],
             by_epoch,
-            f"Test accuracy of a (100, 100) ReLU net over {n_seeds} seeds, on digits and "
-            "on 4,000 Fashion-MNIST images. SGD has the log loss, Nesterov momentum, "
-            "batches of 32 and the best of four rates on held-out training rows. SVM "
-            "updates have their defaults; 'rival' is multi_class='crammer_singer'.",
+            f"Test accuracy of a (100, 100) ReLU net over {n_seeds} seeds, on digits "
+            "and on 4,000 Fashion-MNIST images. SGD has the log loss, Nesterov "
+            "momentum, batches of 32 and the best of four rates on held-out training "
+            "rows. SVM updates have their defaults, but for the options named; "
+            "'rival' is multi_class='crammer_singer'.",
         ),
         Table(
             [*case, "Seconds for 30 epochs", "At 0.1 T", "At 0.3 T", "At T"],
@@ -138,9 +139,9 @@ def updates(options: Options) -> list[Table]:
                 "Inf-norm",
             ],
             robustness,
-            f"Median adversarial noise on {N_ATTACKED} correctly classified test images, "
-            "with pixels in [0, 1]. The last three columns are matrix norms of the least "
-            "l2 noise. Shawe-Taylor (2018) reports 7.32 for SVM updates against 5.12 for "
-            "SGD on MNIST, so only the ratio can be compared.",
+            f"Median adversarial noise on {N_ATTACKED} correctly classified test "
+            "images, with pixels in [0, 1]. The last three columns are matrix norms of "
+            "the least l2 noise. The published noise is 7.32 for SVM updates against "
+            "5.12 for SGD, on MNIST, so only the ratio can be compared.",
         ),
     ]

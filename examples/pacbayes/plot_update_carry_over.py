@@ -7,9 +7,9 @@ of that gain may be peculiar to the batch. Here single steps are taken from one 
 trained net, and the fall in the hinge loss on the whole training set is divided by the
 fall on the batch.
 
-Larger batches and a smaller ``C`` lower the bound term, and more of their gain carries
-over. The term is a control signal and not a forecast: it also shrinks as a net fits its
-data, so it compares steps from one net, and not across epochs.
+Steps with a low bound term keep most of their gain, and those near 1 keep half or less.
+The term is a control signal and not a forecast: it also shrinks as a net fits its data,
+so it compares steps from one net, and not across epochs.
 """
 
 import copy

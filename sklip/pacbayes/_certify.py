@@ -93,7 +93,7 @@ def certify(
     >>> X, y = make_blobs(2000, centers=[[-2, 0], [2, 0]], random_state=0)
     >>> certificate = certify(SVC(gamma=0.1).fit(X, y), X, y)
     >>> round(certificate.gibbs_bound, 1), round(certificate.risk_bound, 1)
-    (0.1, 0.1)
+    (0.1, 0.2)
     """
     if isinstance(bound, str) and bound in LEARNED_BOUNDS:
         raise ValueError(

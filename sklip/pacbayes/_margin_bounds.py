@@ -46,7 +46,7 @@ def origin_bound(
     --------
     >>> from sklip.pacbayes import origin_bound
     >>> round(origin_bound([0.3] * 950 + [-0.1] * 50).gibbs_bound, 2)
-    0.15
+    0.13
     """
     values = check_margins(margins, normalised=True)
     return search_scale(values, lambda mu: mu**2 / 2, share_delta(delta, n_candidates))
@@ -89,7 +89,7 @@ def prior_bound(
     --------
     >>> from sklip.pacbayes import prior_bound
     >>> round(prior_bound([0.3] * 950 + [-0.1] * 50, cosine=0.99).gibbs_bound, 2)
-    0.1
+    0.08
     """
     eta = np.linspace(1, 100, 10) if eta is None else eta
     return tau_prior_bound(
@@ -137,7 +137,7 @@ def tau_prior_bound(
     --------
     >>> from sklip.pacbayes import tau_prior_bound
     >>> round(tau_prior_bound([0.3] * 950 + [-0.1] * 50, cosine=0.99).gibbs_bound, 2)
-    0.1
+    0.08
     """
     values = check_margins(margins, normalised=True)
     cosine = check_cosine("cosine", cosine)

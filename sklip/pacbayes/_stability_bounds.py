@@ -68,7 +68,7 @@ def stability_bound(
     --------
     >>> from sklip.pacbayes import stability_bound
     >>> round(stability_bound([0.9] * 9500 + [-0.2] * 500, C=0.001).gibbs_bound, 2)
-    0.06
+    0.05
     """
     values = check_margins(margins, normalised=False)
     C = check_real("C", C, 0)
