@@ -50,6 +50,7 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
 
     device: str | torch.device
     random_state: Any
+    net_: Net
 
     @abstractmethod
     def _describe(self, X: Any, n_outputs: int) -> Blueprint:

@@ -99,7 +99,7 @@ class _ProjectionCallback(Callback, metaclass=ABCMeta):
         return stamp_format({**vars(self), "projection_": None})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(check_format(state, type(self).__name__))
+        self.__dict__.update(check_format(state, type(self).__name__))
 
 
 def _count_weights(module: nn.Module) -> list[int]:

@@ -313,7 +313,11 @@ class LCCMLPClassifierCV(RegularisedClassifier):
 
     def _make_candidates(self, limits: Sequence[float], seed: int) -> _Candidates:
         shared = _Candidates().get_params().keys() & self.get_params(deep=False).keys()
-        own = {"random_state": seed, "calibrate": False, "callbacks": None}
+        own: dict[str, Any] = {
+            "random_state": seed,
+            "calibrate": False,
+            "callbacks": None,
+        }
         model = _Candidates(**{name: getattr(self, name) for name in shared} | own)
         model.limits = [float(limit) for limit in limits]
         return model

@@ -51,6 +51,9 @@ class Net(NeuralNet):
     leaves the optimiser out.
     """
 
+    callbacks_: list[tuple[str, Callback]]
+    optimizer_: Any
+
     def __init__(self, module: nn.Module, *, seed: int = 0, **kwargs: Any) -> None:
         defaults = {"train_split": None, "verbose": 0, "optimizer": None}
         super().__init__(module, **{**defaults, **kwargs})

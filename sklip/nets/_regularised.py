@@ -79,7 +79,9 @@ class RegularisedNet(BaseNet):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__`, given its `locals()`."""
-        vars(self).update({k: v for k, v in arguments.items() if k != "self"})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def _check_parameters(self) -> None:
         check_bool("batch_norm", self.batch_norm)
