@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
@@ -14,14 +15,20 @@ from sklip._common.inputs import check_memory
 from sklip._common.params import check_bool, check_int
 from sklip._common.state import public
 from sklip.lipschitz._layers import frozen_copy
-from sklip.lipschitz._norms import check_norm, dual_norm, steepest_direction
+from sklip.lipschitz._norms import (
+    check_norm,
+    dual_norm,
+    random_directions,
+    steepest_direction,
+)
 from sklip.nets._affine import LinearPart, split_classifier
 from sklip.nets._runtime import DoublePrecision
 
 Array = NDArray[np.float64]
 
 _OVERSHOOTS = (1.02, 1.2)
-_LAST_RESORTS = (2, 4, 16, 64)
+_SLIDING_OVERSHOOTS = (0, 0.02, 0.2)
+_N_ANCHORS = 256
 _N_BISECTIONS = 20
 _BATCH_ENTRIES = 2**17
 
@@ -60,8 +67,8 @@ def minimum_adversarial_noise(
     """Return, for each row, the size of the least noise found to change its prediction.
 
     For each rival class, or each label, the search steps repeatedly to the linearised
-    decision boundary. The shortest noise that works is then shrunk by bisection. The
-    true minimum lies between :func:`certified_radius` and this value, and equals it
+    decision boundary. The shortest noise that works is then shrunk along that boundary.
+    The true minimum lies between :func:`certified_radius` and this value, and equals it
     for a linear model. The perturbed rows are not confined to any range.
 
     Parameters
@@ -152,31 +159,74 @@ class _Attack:
         rivals = self._margins(self.original).argsort(1).T
         for rival in rivals if self.is_matrix else rivals[:-1]:
             self._approach(rival[:, None], n_steps)
+        if self.best_size.isinf().any():
+            self._rescue(self.best_size.isinf(), n_steps)
+        self._bisect()
+        self._slide(n_steps)
+        self._bisect()
+        return self.best.where(self.best_size.isfinite()[:, None], math.nan)
+
+    def _approach(self, rival: Tensor, n_steps: int) -> None:
+        noise = self.zero
+        for step in range(n_steps):
+            target = self._linearised(noise, rival)
+            noise = (noise + target) / 2 if step else target
+            for factor in _OVERSHOOTS:
+                self._offer(noise * factor)
+
+    def _rescue(self, stuck: Tensor, n_steps: int) -> None:
+        """Find any noise that works, for the rows where the gradient led nowhere."""
+        x, noise = self.x[stuck], torch.full_like(self.zero, math.inf)
+        if self.linear.is_identity:
+            # Head for fixed points, near and far, so that no row depends on another.
+            directions = random_directions(_N_ANCHORS, self.linear.n_features).to(x)
+            lengths = torch.logspace(-1, 2, _N_ANCHORS).to(x) * math.sqrt(x[0].numel())
+            for anchor in directions * lengths[:, None]:
+                noise[stuck] = anchor - x.flatten(1)
+                self._offer(noise)
+        else:
+            # One feature in tiny units draws every step, so search in the net's units.
+            plain = LinearPart(sparse.eye_array(x[0].numel()), x.shape[1:])
+            found = _Attack(self.module, plain, x, 2, self.is_matrix).run(n_steps)
+            noise[stuck] = _OVERSHOOTS[0] * self.linear.preimage(found.cpu()).to(x)
+            self._offer(noise)
+
+    def _slide(self, n_steps: int) -> None:
+        """Shorten the best noise along the boundary, in steps that adapt to its bends."""
+        share = torch.ones_like(self.best[:, :1])
+        for _ in range(n_steps):
+            before, start = self.best_size.clone(), self.best.clone()
+            noise = start.lerp(self._linearised(start), share)
+            for factor in _SLIDING_OVERSHOOTS:
+                self._offer(noise * (1 + factor * share))
+            gained = (self.best_size < before)[:, None]
+            share = torch.where(gained, (2 * share).clamp(max=1), share / 4)
+
+    def _linearised(self, noise: Tensor, rival: Tensor | None = None) -> Tensor:
+        """Return the shortest noise that crosses a boundary, as seen from `noise`.
+
+        The boundary is that of `rival`, or else of the strongest one.
+        """
+        with torch.enable_grad():
+            point = noise.clone().requires_grad_()
+            margins = self._margins(self._logits(self.x + self.linear(point)))
+            margin = (
+                margins.amin(1) if rival is None else margins.gather(1, rival)[:, 0]
+            )
+            (gradient,) = torch.autograd.grad(margin.sum(), point)
+        gap = margin.detach() + 2 * self.clearance - (gradient * noise).sum(1)
+        length = gap / vector_norm(gradient, dual_norm(self.norm), dim=1)
+        target = -length[:, None] * steepest_direction(gradient, self.norm)
+        return target.where(target.isfinite().all(1, keepdim=True), noise)
+
+    def _bisect(self) -> None:
         low, high = torch.zeros_like(self.best_size), torch.ones_like(self.best_size)
         for _ in range(_N_BISECTIONS):
             middle = (low + high) / 2
             changed = self._changes(self.best * middle[:, None])
             low, high = low.where(changed, middle), middle.where(changed, high)
-        return self.best * high.where(self.best_size.isfinite(), math.nan)[:, None]
-
-    def _approach(self, rival: Tensor, n_steps: int) -> None:
-        noise = self.zero
-        for step in range(n_steps):
-            with torch.enable_grad():
-                point = noise.clone().requires_grad_()
-                margin = self._margins(self._logits(self.x + self.linear(point)))
-                margin = margin.gather(1, rival)[:, 0]
-                (gradient,) = torch.autograd.grad(margin.sum(), point)
-            # The shortest noise that reaches the boundary of the linearised margin.
-            gap = margin.detach() + 2 * self.clearance - (gradient * noise).sum(1)
-            length = gap / vector_norm(gradient, dual_norm(self.norm), dim=1)
-            target = -length[:, None] * steepest_direction(gradient, self.norm)
-            target = target.where(target.isfinite().all(1, keepdim=True), noise)
-            noise = (noise + target) / 2 if step else target
-            for factor in _OVERSHOOTS:
-                self._offer(noise * factor)
-        for factor in _LAST_RESORTS:
-            self._offer(noise * factor)
+        self.best *= high[:, None]
+        self.best_size *= high
 
     def _offer(self, noise: Tensor) -> None:
         """Keep the rows of `noise` that are shorter than the best, and work."""

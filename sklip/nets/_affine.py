@@ -100,6 +100,12 @@ class LinearPart(nn.Module):
     def is_identity(self) -> bool:
         return self.weight.ndim == 1 and bool((self.weight == 1).all())
 
+    def preimage(self, changes: Tensor) -> Tensor:
+        """Return changes of the features that come nearest to these flat ones."""
+        if self.weight.ndim == 1:
+            return (changes / self.weight).nan_to_num(0.0, 0.0, 0.0)
+        return changes @ torch.linalg.pinv(self.weight).T
+
     def forward(self, change: Tensor) -> Tensor:
         wide, weight = change.double(), self.weight.to(change.device)
         image = wide * weight if weight.ndim == 1 else F.linear(wide, weight)

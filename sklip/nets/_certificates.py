@@ -40,7 +40,8 @@ def certified_radius(model: Any, X: ArrayLike, norm: float = 2) -> NDArray[np.fl
     Returns
     -------
     radius : ndarray of shape (n_samples,)
-        In the units of `X`. It is infinite where no input changes the prediction.
+        In the units of `X`. It is infinite where no input changes the prediction, and
+        may be 0 where it would be too short for float32 to resolve.
 
     See Also
     --------
@@ -74,12 +75,28 @@ def certified_radius(model: Any, X: ArrayLike, norm: float = 2) -> NDArray[np.fl
         whole = nn.Sequential(linear, net.module_)
         outer = bounds(whole, (linear.n_features,))
 
+    margins = abs(logits) if is_matrix else logits.max(axis=1, keepdims=True) - logits
+
     # The net rounds its input to float32, which moves both the row and any neighbour.
     lengths = [x.flatten(1).double().norm(norm, dim=1) for x in net._batches(inputs)]
     rounding = _INPUT_ROUNDING * inner
-    margins = abs(logits) if is_matrix else logits.max(axis=1, keepdims=True) - logits
-    margins = margins - 2 * rounding * torch.cat(lengths).cpu().numpy()[:, None]
-    slopes = outer + rounding * linear.largest_sum
-    radii = np.full_like(margins, np.inf)
-    np.divide(margins, slopes, out=radii, where=slopes > 0)
-    return radii.min(axis=1).clip(min=0)
+    safe_margins = margins - 2 * rounding * torch.cat(lengths).cpu().numpy()[:, None]
+    radius = _least_ratio(safe_margins, outer + rounding * linear.largest_sum)
+    if (
+        linear.is_identity
+        and inputs is X
+        and isinstance(X, np.ndarray)
+        and X.dtype.kind in "biuf"
+    ):
+        # From a row that float32 holds exactly, rounding at most doubles a distance.
+        is_exact = (X.astype(np.float32) == X).reshape(len(X), -1).all(axis=1)
+        radius = np.maximum(
+            radius, np.where(is_exact, _least_ratio(margins, 2 * inner), 0)
+        )
+    return radius
+
+
+def _least_ratio(margins: np.ndarray, slopes: np.ndarray) -> NDArray[np.float64]:
+    ratios = np.full_like(margins, np.inf)
+    np.divide(margins, slopes, out=ratios, where=slopes > 0)
+    return ratios.min(axis=1).clip(min=0)

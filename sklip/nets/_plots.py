@@ -99,7 +99,14 @@ def _draw_limits(ax: Axes, net: Any, kinds: list[str]) -> None:
         places = np.array([i for i, kind in enumerate(kinds) if kind in limits])
         if len(places):
             heights = [limits[kinds[i]] for i in places]
-            ax.hlines(heights, places - 0.5, places + 0.5, "C3", "dashed", parameter)
+            ax.hlines(
+                heights,
+                places - 0.5,
+                places + 0.5,
+                colors="C3",
+                linestyles="dashed",
+                label=parameter,
+            )
 
 
 @public("sklip.nets")
