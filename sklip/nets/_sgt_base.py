@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from skorch.callbacks import Callback
 
-from sklip._common.params import check_bool, check_int, check_real
+from sklip._common.params import check_bool, check_int, check_option, check_real
 from sklip._common.progress import progress_bar
 from sklip.nets._base import BaseNet, Blueprint
 from sklip.nets._batches import Rows
@@ -27,14 +27,14 @@ from sklip.nets._sgt_sizes import (
     given_sizes,
     head_sizes,
 )
-from sklip.nets._sgt_training import (
+from sklip.nets._sgt_stopping import (
     KeepBestTrees,
-    TreeNet,
-    TreeNetwork,
-    annealed,
+    OverfitGuard,
+    constant_outputs,
     drop_histograms,
     without_histograms,
 )
+from sklip.nets._sgt_training import TreeNet, TreeNetwork, annealed
 from sklip.nets._training import Progress, copy_callbacks
 from sklip.trees._encoding import Vocabulary
 
@@ -43,6 +43,9 @@ _FEWEST_ROWS_FOR_BINS = 256
 _STREAM_PACE = 0.3
 # Later passes over the same rows add nothing to the evidence for a split.
 _FRESH_PASSES = 3
+# Fewer rows have none to spare, and more are passed over too seldom to be memorised.
+_WATCHED_SIZES = range(250, 20_001)
+_FEWEST_HELD_OUT = 50
 
 
 class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet):
@@ -59,7 +62,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     second_order: bool
     leaf_learning_rate: float
     learning_rate: float
-    early_stopping: bool
+    early_stopping: bool | str
     validation_fraction: float
     n_iter_no_change: int
     max_memory_mb: float
@@ -105,8 +108,12 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     def _check_parameters(self) -> None:
         """Check all but the layer's own parameters, which it checks itself."""
         head_sizes(self.hidden_layer_sizes, 1)
-        for name in ("passthrough", "second_order", "early_stopping"):
+        for name in ("passthrough", "second_order"):
             check_bool(name, getattr(self, name))
+        if isinstance(self.early_stopping, str):
+            check_option("early_stopping", self.early_stopping, ("auto",))
+        else:
+            check_bool("early_stopping", self.early_stopping)
         given_sizes(self)
         check_real("learning_rate", self.learning_rate, 0)
         check_real("leaf_learning_rate", self.leaf_learning_rate, 0, closed="left")
@@ -150,30 +157,50 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         return TreeNet(
             module,
             optimizer=torch.optim.AdamW,
+            optimizer__lr=self.learning_rate,
             optimizer__fused=True,
             callbacks=copy_callbacks(self.callbacks),
             **settings,
         )
 
     def _train(self, rows: Rows, *, streaming: bool) -> None:
-        net, valid = self.net_, None
-        callbacks: list[Callback] = []
-        if self.early_stopping and not streaming:
-            rows, valid = rows.split(self.validation_fraction, net.rng_)
-            callbacks.append(KeepBestTrees(self.n_iter_no_change))
-        problem = self._n_rows_seen, self._blueprint["n_outputs"], self._target_kind()
-        sizes = auto_sizes(*problem, streaming)._replace(**given_sizes(self))
+        net = self.net_
+        outputs = self._blueprint["n_outputs"], self._target_kind()
+        sizes = auto_sizes(self._n_rows_seen, *outputs, streaming)
+        sizes = sizes._replace(**given_sizes(self))
         self._prepare_layer(rows, sizes, streaming)
         net.batch_size = sizes.batch_size
         net.optimizer_.param_groups[0]["weight_decay"] = sizes.weight_decay
+        net.plan(self.learning_rate, self.leaf_learning_rate, sizes.dropout)
         epochs = 1 if streaming else sizes.max_epochs
-        n_steps = epochs * math.ceil(len(rows) / sizes.batch_size)
-        paces = itertools.repeat(_STREAM_PACE) if streaming else annealed(n_steps)
-        net.plan(paces, self.learning_rate, self.leaf_learning_rate, sizes.dropout)
         with progress_bar(self.verbose, epochs, type(self).__name__, "epoch") as bar:
-            net.run(rows, valid, epochs=epochs, callbacks=[*callbacks, Progress(bar)])
-        if not streaming:
-            drop_histograms(self._layer)
+            if streaming:
+                net.paces_ = itertools.repeat(_STREAM_PACE)
+                net.run(rows, epochs=1, callbacks=[Progress(bar)])
+            else:
+                net.module_.offset.copy_(constant_outputs(rows, *outputs))
+                self._run_fit(rows, epochs, Progress(bar))
+                drop_histograms(self._layer)
+
+    def _run_fit(self, rows: Rows, epochs: int, progress: Progress) -> None:
+        """Train on one schedule, holding rows out for none, half or all of it."""
+        net, train, valid, fraction = self.net_, rows, None, self.validation_fraction
+        n_watched = epochs if self.early_stopping else 0
+        if isinstance(self.early_stopping, str):
+            is_watched = len(rows) in _WATCHED_SIZES and epochs >= 4
+            n_watched = epochs // 2 if is_watched else 0
+            fraction = max(fraction, _FEWEST_HELD_OUT / len(rows))
+        callbacks: list[Callback] = [progress]
+        if n_watched:
+            train, valid = rows.split(fraction, net.rng_)
+            callbacks.append(
+                KeepBestTrees(self.n_iter_no_change)
+                if n_watched == epochs
+                else OverfitGuard(rows, n_watched)
+            )
+        steps = [math.ceil(len(part) / net.batch_size) for part in (train, rows)]
+        net.paces_ = annealed(n_watched * steps[0] + (epochs - n_watched) * steps[1])
+        net.run(train, valid, epochs=epochs, callbacks=callbacks)
 
     def _prepare_layer(self, rows: Rows, sizes: Sizes, streaming: bool) -> None:
         """Hand the layer its settings and, if it is new, the rows for its bins."""

@@ -25,14 +25,14 @@ class SGTLayer(nn.Module):
     """Hard decision trees that grow from the gradient of any loss.
 
     Each tree gives one number for each row. In training mode, every backward pass moves
-    the leaves down their gradient and splits those for which a t-test finds that a split
-    lowers the loss. So the layer learns by itself: it has no parameters for an optimiser,
-    and it passes no gradient to its input.
+    the leaves down their gradient, and splits a leaf if a t-test finds that this lowers
+    the loss. So the layer learns by itself: it has no parameters for an optimiser, and
+    it passes no gradient to its input.
 
-    Gradients are divided by their running root mean square, so the scale of the loss does
-    not matter. Features need no scaling either, and NaN is a missing value. The trees
-    run on the CPU, and their output goes to the device and dtype that the layer was
-    moved to.
+    Gradients are divided by their running root mean square, so the scale of the loss
+    does not matter. Features need no scaling either, and NaN is a missing value. The
+    trees run on the CPU, and their output goes to the device and dtype that the layer
+    was moved to.
 
     Parameters
     ----------
@@ -43,7 +43,7 @@ class SGTLayer(nn.Module):
     categorical_features : sequence of int, default=None
         Columns that hold the codes 0, 1, ... of unordered categories.
     learning_rate : float, default=0.3
-        The size of the step that leaves take at each backward pass. With 0, leaves change
+        The size of the step that leaves take at each backward pass. With 0, they change
         only when a test passes. Assign to the attribute to follow a schedule.
     max_leaf_nodes : int, default=32
         The most leaves in one tree.
@@ -51,8 +51,8 @@ class SGTLayer(nn.Module):
         The number or the share of the features that each tree may use. "auto" is 35%
         of them, but at least 2, and at most 24 or a tenth, whichever is more.
     max_bins : int, default=128
-        The most bins for a numeric feature, up to 255. Bins come from the first training
-        batch, and are mended when later rows outgrow them.
+        The most bins for a numeric feature, up to 255. Bins come from the first
+        training batch, and are mended when later rows outgrow them.
     grace_period : int, default=300
         The rows that a leaf gathers before it is tested.
     delta : float, default=1e-4
@@ -80,10 +80,10 @@ class SGTLayer(nn.Module):
 
     Notes
     -----
-    Until its first forward pass in training mode, the layer outputs zeros. A batch whose
-    gradient is not finite is skipped, as gradient scalers expect. ``state_dict`` holds
-    all that training needs to continue exactly. Replicas under data parallelism do not
-    share their trees.
+    Until its first forward pass in training mode, the layer outputs zeros. A batch
+    whose gradient is not finite is skipped, as gradient scalers expect. ``state_dict``
+    holds all that training needs to continue exactly. Replicas under data parallelism
+    do not share their trees.
 
     Examples
     --------
@@ -128,7 +128,7 @@ class SGTLayer(nn.Module):
         self.delta = delta
         self.max_memory_mb = max_memory_mb
         self.reduction = check_option("reduction", reduction, ("mean", "sum"))
-        # Only a caller that knows the data and the layers above can give these two: more
+        # Only a caller that knows the data and the layers above can give these: more
         # fields of `Growth`, and each row's second derivatives for the next backward.
         self._extra_growth: dict[str, Any] = {}
         self._curvature: torch.Tensor | None = None

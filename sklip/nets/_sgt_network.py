@@ -31,8 +31,8 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
     n_estimators : int, default=48
         The number of trees, and so the width of `transform`'s output.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
-        The width of each hidden layer of the head. "auto" is (64, 64), or (128, 128) for
-        more than four outputs.
+        The width of each hidden layer of the head. "auto" is (64, 64), or (128, 128)
+        for more than four outputs.
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The columns that hold unordered categories, as a mask, positions or names.
         "from_dtype" takes category and string columns. Categories are matched by value,
@@ -73,13 +73,15 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
     max_epochs : int or "auto", default="auto"
         The passes that `fit` makes. "auto" falls from 25 on 2,000 rows to 6 on 40,000,
         and is up to four times that for many classes.
-    early_stopping : bool, default=False
-        Whether `fit` holds rows out, stops when their loss stalls, and keeps the trees
-        and weights of the best epoch.
+    early_stopping : bool or "auto", default="auto"
+        If True, `fit` holds rows out, stops when their loss stalls, and keeps the trees
+        and weights of the best epoch. "auto" holds rows out of 250 to 20,000 for half
+        of the epochs. It goes back to the best of those if the net is overfitting
+        badly, and otherwise finishes on all rows.
     validation_fraction : float, default=0.1
         The share of rows held out for early stopping.
     n_iter_no_change : int, default=5
-        The epochs without improvement that end a fit with early stopping.
+        The epochs without improvement that end a fit if `early_stopping` is True.
     max_memory_mb : float, default=64
         The memory for trees and histograms. Beyond it, only the most promising leaves
         can split.
@@ -154,7 +156,7 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         dropout: float | Auto = "auto",
         batch_size: int | Auto = "auto",
         max_epochs: int | Auto = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | Auto = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
         max_memory_mb: float = 64,
@@ -236,8 +238,8 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
     n_estimators : int, default=48
         The number of trees, and so the width of `transform`'s output.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
-        The width of each hidden layer of the head. "auto" is (64, 64), or (128, 128) for
-        more than four outputs.
+        The width of each hidden layer of the head. "auto" is (64, 64), or (128, 128)
+        for more than four outputs.
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The columns that hold unordered categories, as a mask, positions or names.
         "from_dtype" takes category and string columns. Categories are matched by value,
@@ -269,20 +271,22 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
     weight_decay : float or "auto", default="auto"
         AdamW's decay. "auto" is 4,000 / n_samples, at most 2.
     dropout : float or "auto", default="auto"
-        The share of the trees' outputs dropped in training. "auto" falls from 0.17 on
-        1,000 rows to 0.05 on 20,000.
+        The share of the trees' outputs dropped in training. "auto" falls from 0.4 on
+        300 rows to 0.05 on 20,000.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" grows with the rows up to 1,024 in `fit`, and is
         128 in `partial_fit`.
     max_epochs : int or "auto", default="auto"
         The passes that `fit` makes. "auto" falls from 25 on 2,000 rows to 6 on 40,000.
-    early_stopping : bool, default=False
-        Whether `fit` holds rows out, stops when their loss stalls, and keeps the trees
-        and weights of the best epoch.
+    early_stopping : bool or "auto", default="auto"
+        If True, `fit` holds rows out, stops when their loss stalls, and keeps the trees
+        and weights of the best epoch. "auto" holds rows out of 250 to 20,000 for half
+        of the epochs. It goes back to the best of those if the net is overfitting
+        badly, and otherwise finishes on all rows.
     validation_fraction : float, default=0.1
         The share of rows held out for early stopping.
     n_iter_no_change : int, default=5
-        The epochs without improvement that end a fit with early stopping.
+        The epochs without improvement that end a fit if `early_stopping` is True.
     max_memory_mb : float, default=64
         The memory for trees and histograms. Beyond it, only the most promising leaves
         can split.
@@ -350,7 +354,7 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         dropout: float | Auto = "auto",
         batch_size: int | Auto = "auto",
         max_epochs: int | Auto = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | Auto = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
         max_memory_mb: float = 64,

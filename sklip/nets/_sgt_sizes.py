@@ -46,18 +46,18 @@ def given_sizes(estimator: Any) -> dict[str, Any]:
 
 
 def auto_sizes(n_rows: int, n_outputs: int, kind: TargetKind, streaming: bool) -> Sizes:
-    """Return the "auto" settings: few rows get small trees and strong regularisation."""
+    """Return the "auto" settings: few rows get small trees and heavy penalties."""
     root = math.sqrt(n_rows)
     # Many classes take longer to learn, and each row says more.
     pairs = min(n_outputs / 2, 16) if kind == "classes" else 1
     batch_size = min(max(2.5 * root, 128), 1024, math.ceil(n_rows / 4))
-    dropout = float(np.interp(math.log10(n_rows), [3, 4.3], [0.5, 0.15]))
+    # Dropout adds to a squared error the variance that it makes, so values get less.
+    ends = ([2.5, 4.3], [0.4, 0.05]) if kind == "values" else ([3, 4.3], [0.5, 0.15])
     return Sizes(
         max_epochs=round(min(max(1200 / root, 6), 25) * math.sqrt(pairs)),
         batch_size=128 if streaming else round(batch_size),
         max_leaf_nodes=round(min(max(root / 3, 8), 256)),
-        # Dropout adds to a squared error the variance that it makes.
-        dropout=dropout / 3 if kind == "values" else dropout,
+        dropout=float(np.interp(math.log10(n_rows), *ends)),
         weight_decay=min(2, 4000 / n_rows) / pairs**1.5,
     )
 

@@ -14,6 +14,8 @@ def pack(state: Any) -> Any:
         if state.dtype.names:
             fields = {name: pack(state[name].copy()) for name in state.dtype.names}
             return {_RECORDS: fields}
+        if state.dtype.kind == "u" and state.itemsize > 1:
+            state = state.astype(np.int64)  # torch cannot unpickle such tensors.
         return torch.from_numpy(np.ascontiguousarray(state))
     if isinstance(state, dict):
         return {pack(key): pack(value) for key, value in state.items()}

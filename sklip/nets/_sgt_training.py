@@ -1,7 +1,6 @@
-"""The module of an SGT network, and the skorch net that trains its trees and its head."""
+"""The module of an SGT network, and the skorch net that trains it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,10 @@ from skorch.callbacks import LRScheduler
 from torch import nn
 
 from sklip.nets._architectures import MLP
-from sklip.nets._batches import Batch
+from sklip.nets._batches import Batch, Rows
 from sklip.nets._losses import TargetKind
 from sklip.nets._net import Net, Step
 from sklip.nets._sgt_layer import SGTLayer
-from sklip.nets._training import KeepBest
 
 # Brings quantiles, which are uniform on an interval of length 1, to a variance of 1.
 _RANK_SCALE = 12**0.5
@@ -23,6 +21,8 @@ _WARM_UP, _COOL_DOWN = 0.05, 2 / 3
 
 class TreeNetwork(nn.Module):
     """`trees`, then an MLP `head`, which with `passthrough` also sees the quantiles."""
+
+    offset: torch.Tensor
 
     def __init__(
         self,
@@ -35,6 +35,8 @@ class TreeNetwork(nn.Module):
         self.trees, self.passthrough = trees, passthrough
         width = trees.n_estimators + passthrough * trees.n_features
         self.head = MLP(width, n_outputs, hidden_layer_sizes, batch_norm=False)
+        # The best constant output, which weight decay must not pull towards zero.
+        self.register_buffer("offset", torch.zeros(n_outputs))
 
     def features(self, x: torch.Tensor) -> torch.Tensor:
         """Return the input of the head."""
@@ -47,7 +49,7 @@ class TreeNetwork(nn.Module):
         return torch.cat([outputs, torch.from_numpy(ranks).to(outputs)], dim=1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.head(self.features(x))
+        return self.head(self.features(x)) + self.offset
 
 
 def output_curvature(outputs: torch.Tensor, kind: TargetKind) -> torch.Tensor:
@@ -85,14 +87,24 @@ def annealed(n_steps: int) -> Iterator[float]:
 
 
 class TreeNet(Net):
-    """Trains a `TreeNetwork`. Call `plan` before each run."""
+    """Trains a `TreeNetwork`. Before a run, call `plan` and assign `paces_`."""
 
-    def plan(
-        self, paces: Iterator[float], rate: float, leaf_rate: float, dropout: float
-    ) -> None:
-        """Take each step at the next of `paces` times the head's and the leaves' rate."""
-        self.paces_, self.rates_, self.dropout_ = paces, (rate, leaf_rate), dropout
+    #: Each step takes the next of these times the learning rates.
+    paces_: Iterator[float]
+    #: If set during a run, its other epochs train on these rows and hold none out.
+    all_rows_: Rows | None = None
+
+    def plan(self, rate: float, leaf_rate: float, dropout: float) -> None:
+        """Set the peak learning rates of the head and of the leaves, and dropout."""
+        self.rates_, self.dropout_ = (rate, leaf_rate), dropout
         self.scheduled_ = any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
+
+    def run_single_epoch(
+        self, iterator: Any, training: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        if self.all_rows_ is not None:
+            iterator = self.get_iterator(self.all_rows_, True) if training else None
+        super().run_single_epoch(iterator, training, *args, **kwargs)
 
     def train_step(self, batch: Batch, **fit_params: Any) -> Step:
         pace = next(self.paces_)
@@ -106,7 +118,7 @@ class TreeNet(Net):
         features = module.features(batch[0])
         kept = self._dropout_mask(features)
         features = features * kept
-        outputs = module.head(features)
+        outputs = module.head(features) + module.offset
         if layer._extra_growth["second_order"]:
             with torch.no_grad():
                 h = output_curvature(outputs, self.criterion_.kind)
@@ -119,34 +131,10 @@ class TreeNet(Net):
         return {"loss": loss, "y_pred": outputs.detach()}
 
     def _dropout_mask(self, features: torch.Tensor) -> torch.Tensor:
-        """Drop tree outputs, from random bytes: many times quicker than torch's draws."""
+        """Drop tree outputs by random bytes, which is far quicker than torch's way."""
         size, level = features.numel(), min(round(256 * self.dropout_), 255)
         draws = self.rng_.bit_generator.random_raw(size // 8 + 1).view(np.uint8)
         kept = (draws[:size] >= level) * np.float32(256 / (256 - level))
         kept = kept.reshape(features.shape)
         kept[:, self.module_.trees.n_estimators :] = 1
         return torch.from_numpy(kept).to(features.device)
-
-
-def drop_histograms(layer: SGTLayer) -> None:
-    """Free the statistics that only further growth would use."""
-    layer._trees = layer._trees and layer._trees.without_histograms()
-
-
-@contextmanager
-def without_histograms(layer: SGTLayer) -> Iterator[None]:
-    """Let a block save the layer without its histograms, which are most of its size."""
-    trees = layer._trees
-    drop_histograms(layer)
-    try:
-        yield
-    finally:
-        layer._trees = trees
-
-
-class KeepBestTrees(KeepBest):
-    """Early stopping whose snapshots leave the histograms out."""
-
-    def snapshot(self, net: Net) -> Any:
-        with without_histograms(net.module_.trees):
-            return super().snapshot(net)

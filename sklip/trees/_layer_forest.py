@@ -159,7 +159,7 @@ class LayerForest:
         return self
 
     def _gradient_scale(self, g: np.ndarray) -> float:
-        """Return the running root mean square of g, or 0 if `g` is not to be learned."""
+        """Return the running root mean square of `g`, or 0 if `g` is not finite."""
         squares = float(np.vdot(g, g))
         if not math.isfinite(squares):
             return 0.0
