@@ -48,8 +48,8 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     """Base of the classifiers that judge a row by its nearest training rows.
 
     A subclass checks its own parameters in `_prepare`, and turns the evidence of
-    `_gather` into probabilities in `_label_proba`. If it sets `_learns`, then `_learn`
-    gets the evidence for every training row, held out.
+    `_gather` into probabilities in `_label_proba`. If it `_learns`, then `_learn` gets
+    the evidence for every training row, held out.
     """
 
     n_neighbors: int
@@ -60,7 +60,8 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     memory: str | Memory | None
     n_jobs: int | None
 
-    _learns = False
+    # Tables learnt with a row left out suit a query only if it has as many neighbours.
+    _same_k_in_fit = False
 
     def _prepare(self) -> None:
         raise NotImplementedError
@@ -68,8 +69,11 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     def _gather(self, queries: Queries, k: int) -> Evidence:
         return queries.nearest(k, self.n_jobs)
 
+    def _learns(self) -> bool:
+        return True
+
     def _learn(self, evidence: Evidence) -> None:
-        """Estimate what `_label_proba` needs."""
+        raise NotImplementedError
 
     def _label_proba(self, evidence: Evidence) -> np.ndarray:
         raise NotImplementedError
@@ -120,11 +124,12 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         self._store_points(points)
 
         needs_cut = self.threshold == "cardinality" and is_multilabel(self.classes_)
-        if self._learns or needs_cut:
+        if self._learns() or needs_cut:
             k = min(self.n_neighbors_, self._search.n_points - 1)
             folds = self._held_out_folds(embedding, X, codes, k, memory)
             evidence = self._gather_folds(folds, k)
-            self._learn(evidence)
+            if self._learns():
+                self._learn(evidence)
             if needs_cut:
                 blocks = (
                     self._proba(tuple(array[rows] for array in evidence))
@@ -254,8 +259,8 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         self.classes_ = find_classes(labels)
         codes = encode_labels(labels, self.classes_)
         self._labels = label_matrix(codes)
-        # Tables learnt with a row left out fit queries only if both have as many.
-        self.n_neighbors_ = _limit_neighbors(self.n_neighbors, n_samples - self._learns)
+        available = n_samples - self._same_k_in_fit
+        self.n_neighbors_ = _limit_neighbors(self.n_neighbors, available)
         self._prepare()
         return codes
 

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 from joblib import Memory
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklip._common.params import check_option, check_real
+from sklip._common.params import check_option
 from sklip._common.state import public
-from sklip.multilabel._base import Evidence, NeighborClassifier
+from sklip.multilabel._base import Evidence
 from sklip.multilabel._decision import top_labels
 from sklip.multilabel._metrics import Metric
+from sklip.multilabel._smoothing import SmoothedVote
 from sklip.multilabel._votes import (
     count_votes,
-    label_prior,
-    smoothed_share,
 )
 
 
 @public("sklip")
-class BRkNN(NeighborClassifier):
+class BRkNN(SmoothedVote):
     """The share of neighbours that have each label.
 
     This is one kNN vote for each label, from a single search, with the two variants of
@@ -47,9 +47,10 @@ class BRkNN(NeighborClassifier):
         "a" predicts the likeliest label where `threshold` picks none. "b" ignores
         `threshold`, and predicts as many of the likeliest labels as the neighbours have
         on average, with halves rounded up.
-    smoothing : float, default=0.1
+    smoothing : float or "auto", default="auto"
         The weight, in neighbours, of one more vote that gives each label its overall
-        frequency. It keeps probabilities off 0 and 1, and settles ties.
+        frequency. "auto" is ``n_neighbors / 100`` or, with an `embedding`, the weight
+        for each label that minimises the log loss of held-out training rows.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -59,6 +60,8 @@ class BRkNN(NeighborClassifier):
     ----------
     prior_ : ndarray of shape (n_labels,)
         Each label's smoothed frequency in the training set.
+    smoothing_ : ndarray of shape (n_labels,)
+        The smoothing that each label got.
     classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
         ``[0, 1]`` for each label, or the classes.
     embedding_ : transformer or None
@@ -93,7 +96,7 @@ class BRkNN(NeighborClassifier):
         embedding: BaseEstimator | None = None,
         weights: str = "uniform",
         variant: str | None = None,
-        smoothing: float = 0.1,
+        smoothing: float | str = "auto",
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -109,25 +112,19 @@ class BRkNN(NeighborClassifier):
         self.n_jobs = n_jobs
 
     def _prepare(self) -> None:
-        self._check_vote()
+        self._weights = check_option("weights", self.weights, ("uniform", "distance"))
         self._check_variant()
-        self.prior_ = label_prior(self._labels)
-
-    def _check_vote(self) -> tuple[str, float]:
-        return (
-            check_option("weights", self.weights, ("uniform", "distance")),
-            check_real("smoothing", self.smoothing, 0, closed="left"),
-        )
+        self._prepare_smoothing(self.n_neighbors_)
 
     def _check_variant(self) -> str | None:
         return check_option("variant", self.variant, (None, "a", "b"))
 
-    def _label_proba(self, evidence: Evidence) -> np.ndarray:
+    def _shares(self, evidence: Evidence) -> sparse.csr_array:
         distances, indices = evidence
-        weighting, smoothing = self._check_vote()
-        weights = _inverse_distances(distances) if weighting == "distance" else None
-        votes = count_votes(self._labels, indices, weights).toarray()
-        return smoothed_share(votes, indices.shape[1], self.prior_, smoothing)
+        weights = _inverse_distances(distances) if self._weights == "distance" else None
+        votes = count_votes(self._labels, indices, weights).astype(np.float64)
+        votes.data /= indices.shape[1]  # SciPy's `/` would multiply by a rounded 1 / k.
+        return votes
 
     def _choose_labels(self, proba: np.ndarray, evidence: Evidence) -> np.ndarray:
         variant = self._check_variant()

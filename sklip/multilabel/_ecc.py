@@ -10,28 +10,23 @@ from sklearn.base import BaseEstimator
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int
 from sklip._common.state import public
-from sklip.multilabel._base import Evidence, NeighborClassifier
+from sklip.multilabel._base import Evidence
 from sklip.multilabel._chains import draw_chains, run_chains
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._regression import seeded
 from sklip.multilabel._search import Queries
-from sklip.multilabel._votes import (
-    label_prior,
-    smoothed_share,
-)
-
-_SMOOTHING = 0.5  # in chains; below 1, so that it never outvotes a majority
+from sklip.multilabel._smoothing import SmoothedVote
 
 
 @public("sklip")
-class ECCkNN(NeighborClassifier):
+class ECCkNN(SmoothedVote):
     """An ensemble of classifier chains whose links are kNN votes.
 
     Each chain has a bootstrap sample and a random order of the labels (Read et al.,
     2011). A link votes on one label, with the distance
     ``sqrt(feature distance ** 2 + mismatches)``, where the mismatches are between a
     training row's earlier labels and the chain's own predictions. A tied vote predicts
-    the label. A label's probability is the lightly smoothed share of chains for it.
+    the label. A label's probability is the smoothed share of chains for it.
 
     A mismatch counts as much as a squared distance of 1, so the features' scale
     matters. That of a :class:`JaccardEmbedding` suits it.
@@ -52,6 +47,10 @@ class ECCkNN(NeighborClassifier):
         Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
     n_estimators : int, default=50
         The number of chains.
+    smoothing : float or "auto", default="auto"
+        The weight, in chains, of one more vote that gives each label its overall
+        frequency. "auto" is ``n_estimators / 100`` or, with an `embedding`, the weight
+        for each label that minimises the log loss of held-out training rows.
     random_state : int, generator or None, default=None
         Seeds the samples and orders, and `embedding` if its own seed is None.
     memory : str or joblib.Memory, default=None
@@ -67,6 +66,8 @@ class ECCkNN(NeighborClassifier):
         How often each chain's bootstrap sample holds each training row.
     prior_ : ndarray of shape (n_labels,)
         Each label's smoothed frequency in the training set.
+    smoothing_ : ndarray of shape (n_labels,)
+        The smoothing that each label got.
     classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
         ``[0, 1]`` for each label, or the classes.
     embedding_ : transformer or None
@@ -100,6 +101,7 @@ class ECCkNN(NeighborClassifier):
         threshold: float | str = 0.5,
         embedding: BaseEstimator | None = None,
         n_estimators: int = 50,
+        smoothing: float | str = "auto",
         random_state: Seed = None,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
@@ -110,6 +112,7 @@ class ECCkNN(NeighborClassifier):
         self.threshold = threshold
         self.embedding = embedding
         self.n_estimators = n_estimators
+        self.smoothing = smoothing
         self.random_state = random_state
         self.memory = memory
         self.n_jobs = n_jobs
@@ -118,7 +121,7 @@ class ECCkNN(NeighborClassifier):
         n_chains = check_int("n_estimators", self.n_estimators, 1)
         rng = np.random.default_rng(draw_seed(self.random_state))
         self.orders_, self.sample_counts_ = draw_chains(n_chains, self._labels, rng)
-        self.prior_ = label_prior(self._labels)
+        self._prepare_smoothing(n_chains)
 
     def _embedding_to_fit(self) -> BaseEstimator:
         if self.random_state is None:
@@ -129,5 +132,5 @@ class ECCkNN(NeighborClassifier):
         chains = self.orders_, self.sample_counts_
         return (run_chains(queries, self._labels, *chains, k, self.n_jobs),)
 
-    def _label_proba(self, evidence: Evidence) -> np.ndarray:
-        return smoothed_share(evidence[0], len(self.orders_), self.prior_, _SMOOTHING)
+    def _shares(self, evidence: Evidence) -> np.ndarray:
+        return evidence[0] / len(self.orders_)

@@ -43,7 +43,7 @@ class JaccardEmbedding(
 
     The squared Euclidean distance of two embedded rows estimates the Jaccard distance
     of their label sets, and rows that share no label are pushed at least 1 apart
-    (Gouk, Pfahringer and Cree, 2016). The features need no scaling.
+    (Gouk, 2019). The features need no scaling.
 
     Parameters
     ----------

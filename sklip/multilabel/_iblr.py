@@ -82,7 +82,7 @@ class IBLR(NeighborClassifier):
            [0, 1, 1]])
     """
 
-    _learns = True
+    _same_k_in_fit = True
 
     def __init__(
         self,

@@ -82,7 +82,7 @@ class MLkNN(NeighborClassifier):
     array([[0.83, 0.17, 0.96]])
     """
 
-    _learns = True
+    _same_k_in_fit = True
 
     def __init__(
         self,

@@ -25,14 +25,3 @@ def label_totals(labels: sparse.csr_array) -> np.ndarray:
 def label_prior(labels: sparse.csr_array, smoothing: float = 1.0) -> np.ndarray:
     """Return each label's smoothed share of the rows."""
     return (smoothing + label_totals(labels)) / (2 * smoothing + labels.shape[0])
-
-
-def smoothed_share(
-    votes: np.ndarray, n_voters: int, prior: np.ndarray, smoothing: float
-) -> np.ndarray:
-    """Return the share of votes, with `smoothing` more voters who follow the prior.
-
-    Drawing towards 1/2 would instead give thousands of rare labels a total weight that
-    swamps the real votes.
-    """
-    return (votes + smoothing * prior) / (n_voters + smoothing)

@@ -114,6 +114,7 @@ def test_a_bad_parameter_leaves_the_model_as_it_was(model, params, message):
     [
         (MLkNN(smoothing=0), "smoothing"),
         (BRkNN(smoothing=-1), "smoothing"),
+        (ECCkNN(smoothing="light"), "smoothing"),
         (BRkNN(weights="far"), "weights"),
         (BRkNN(variant="c"), "variant"),
         (IBLR(C=0), "C"),

@@ -1,5 +1,7 @@
 """Classifiers with an embedding learn from rows that it has not seen."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,7 +52,9 @@ def test_other_embeddings_are_cross_fitted():
 
 
 @pytest.mark.parametrize("embedding", [FORESTS, LINEAR, MEMORISER])
-@pytest.mark.parametrize("classifier", [MLkNN, IBLR])
+@pytest.mark.parametrize(
+    "classifier", [MLkNN, IBLR, BRkNN, partial(ECCkNN, n_estimators=9, random_state=0)]
+)
 def test_noise_gives_probabilities_near_the_prior(classifier, embedding):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(600, 150)), rng.random((600, 2)) < 0.3
@@ -109,3 +113,28 @@ def test_memory_spares_repeated_fits(tmp_path, monkeypatch):
     monkeypatch.setattr(JaccardEmbedding, "fit", lambda *_: pytest.fail("fitted again"))
     model.set_params(n_neighbors=3).fit(X, y)
     assert_array_equal(model.predict_proba(X), expected)
+
+
+def test_smoothing_minimises_the_held_out_log_loss():
+    X, y = make_data(100)
+    y[:, 3] = np.random.default_rng(0).random(100) < 0.4
+    model = BRkNN(5, embedding=FORESTS).fit(X, y)
+    fitted = model.embedding_
+    counts = reference.held_out_counts(fitted.transform(X), y, 5, fitted.oob_embedding_)
+
+    def objective(smoothing, label):
+        proba = (counts + smoothing * model.prior_) / (5 + smoothing)
+        losses = -np.log(np.where(y, proba, 1 - proba)).sum(axis=0)
+        return losses[label] + 10 * losses.sum() / y.sum()
+
+    for label, chosen in enumerate(model.smoothing_):
+        best = min(objective(m, label) for m in np.geomspace(0.05, 500, 200))
+        assert objective(chosen, label) == pytest.approx(best, rel=1e-3)
+    assert model.smoothing_.argmax() == 3
+
+
+def test_a_fixed_smoothing_gives_the_pipelines_votes():
+    X, y = make_data()
+    inside = BRkNN(embedding=LINEAR, smoothing=0.1).fit(X, y)
+    before = make_pipeline(clone(LINEAR), BRkNN()).fit(X, y)
+    assert_array_equal(inside.predict_proba(X + 1), before.predict_proba(X + 1))

@@ -38,7 +38,7 @@ def test_brknn(data, weights):
     X, y, queries = data
     shares = reference.vote_shares(X, y, queries, 6, weights == "distance")
     proba = BRkNN(6, weights=weights).fit(X, y).predict_proba(queries)
-    assert_allclose(proba, smoothed(shares, 6, y, 0.1))
+    assert_allclose(proba, smoothed(shares, 6, y, 0.06))
 
 
 def test_brknn_without_smoothing_predicts_a_tied_vote(data):
@@ -50,7 +50,7 @@ def test_brknn_without_smoothing_predicts_a_tied_vote(data):
 
 def test_brknn_variants(data):
     X, y, queries = data
-    proba = smoothed(reference.vote_shares(X, y, queries, 6), 6, y, 0.1)
+    proba = smoothed(reference.vote_shares(X, y, queries, 6), 6, y, 0.06)
     a = BRkNN(6, variant="a", threshold=0.7).fit(X, y).predict(queries)
     b = BRkNN(6, variant="b").fit(X, y).predict(queries)
     assert (proba.max(axis=1) < 0.7).any()
@@ -103,7 +103,7 @@ def test_ecc_shortcut_equals_a_search_at_every_link(
             for row in squares
         ]
     )
-    assert_allclose(model.predict_proba(queries), smoothed(votes / 3, 3, y, 0.5))
+    assert_allclose(model.predict_proba(queries), smoothed(votes / 3, 3, y, 0.03))
     assert_array_equal(model.predict(queries), votes >= 2)
 
 
@@ -118,7 +118,7 @@ def test_ecc_draws_bootstrap_samples_and_different_orders():
 def test_cardinality_cut_comes_from_leave_one_out_votes(data):
     X, y, queries = data
     model = BRkNN(5, threshold="cardinality").fit(X, y)
-    held_out = smoothed(reference.held_out_counts(X, y, 5) / 5, 5, y, 0.1)
+    held_out = smoothed(reference.held_out_counts(X, y, 5) / 5, 5, y, 0.05)
     assert model.threshold_ == pytest.approx(cardinality_cut([held_out], y.sum()))
     chosen = model.predict_proba(queries) >= model.threshold_
     assert_array_equal(model.predict(queries), chosen)
@@ -131,5 +131,5 @@ def test_ecc_leaves_every_copy_of_a_row_out_of_its_own_vote(data):
         reference.chain_votes(row, y, model.orders_, model.sample_counts_, 3, skip=i)
         for i, row in enumerate(cdist(X, X, "sqeuclidean"))
     ]
-    held_out = smoothed(np.array(votes) / 5, 5, y, 0.5)
+    held_out = smoothed(np.array(votes) / 5, 5, y, 0.05)
     assert model.threshold_ == pytest.approx(cardinality_cut([held_out], y.sum()))
