@@ -127,13 +127,13 @@ def fashion_mnist(options):
         training = "the published recipe"
     else:
         recipe, train = {"max_epochs": n_epochs}, (X[:n_rows], y[:n_rows])
-        training = f"{n_epochs} epochs on the first {n_rows:,} training images, with the default optimiser"
+        training = f"{n_epochs} epochs on the first {n_rows:,} training images"
     rows = compare_regularisers("ConvNet", recipe, train, test, options.full)
     return Table(HEADER, rows, method(training, len(test[1]), options.full))
 
 
 def read_cifar(folder, names):
-    """Return the images of these batches in [-1, 1], channels first, and their classes."""
+    """Return the batches' images in [-1, 1], channels first, and their classes."""
     pixels, labels = [], []
     for name in names:
         if binary := next(folder.rglob(f"{name}.bin"), None):

@@ -27,7 +27,7 @@ recipe = {"max_epochs": 25, "random_state": 0}
 nets = {
     "Batch norm alone": LCCMLPClassifier(max_norm=None, **recipe),
     "LCC, max_norm=1.5": LCCMLPClassifier(max_norm=1.5, **recipe),
-    "MaxGain, max_gain=2": MaxGainMLPClassifier(max_gain=2, **recipe),
+    "MaxGain, max_gain=1": MaxGainMLPClassifier(max_gain=1, **recipe),
 }
 models = {
     name: make_pipeline(PCA(30, whiten=True), net).fit(X_train, y_train)
@@ -36,7 +36,7 @@ models = {
 
 # %%
 # MaxGain limits gains on training batches only. Those on test rows look the same.
-plot_gains(models["MaxGain, max_gain=2"], X_train, X_test)
+plot_gains(models["MaxGain, max_gain=1"], X_train, X_test)
 
 # %%
 # No attack within a radius can bring the accuracy below the curve. The radius passes

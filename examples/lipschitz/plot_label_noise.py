@@ -3,7 +3,8 @@ Wrong training labels
 =====================
 
 Fitting a wrong label among right neighbours takes a steep function. A limit on the
-slope rules that out, so the net keeps its accuracy on the clean test labels.
+slope works against that, so the net keeps more of its accuracy on the clean test
+labels. A limit tight enough for the noisiest case costs accuracy when none is wrong.
 """
 
 import matplotlib.pyplot as plt

@@ -2,9 +2,9 @@
 A limit on the slope keeps the slow wave
 ========================================
 
-The target is sin x + cos(19 x) / 5: a slow wave with slopes up to 1, and a fast one with
-slopes up to 3.8. A limit on the norm of each layer limits the slope of the whole net. A
-small one leaves room for the slow wave only.
+The target is sin x + cos(19 x) / 5: a slow wave with slopes up to 1, and a fast one
+with slopes up to 3.8. A limit on the norm of each layer limits the slope of the whole
+net. A small one leaves room for the slow wave only.
 """
 
 import matplotlib.pyplot as plt

@@ -142,17 +142,8 @@ class _Attack:
         self.zero = self.x.new_zeros(len(x), linear.n_features)
         self.best = self.zero.clone()
         self.best_size = self.x.new_full((len(x),), math.inf)
-        with torch.enable_grad():
-            inputs = self.x.clone().requires_grad_()
-            logits = self._logits(inputs)
-            self.original = logits.detach()
-            nearest = self._margins(logits).amin(1).clamp(max=1e300)
-            (gradient,) = torch.autograd.grad(nearest.sum(), inputs)
-        # A change must clear the boundary by more than float32's rounding can undo.
-        reach = (gradient * self.x).abs().flatten(1).sum(1) + self.original.abs().amax(
-            1
-        )
-        self.clearance = 4 * torch.finfo(torch.float32).eps * reach
+        self.original = self._logits(self.x)
+        self.clearance = self._rounding_at(self.zero)
 
     def run(self, n_steps: int) -> Tensor:
         """Return the shortest noise found for each row, or NaN."""
@@ -163,6 +154,9 @@ class _Attack:
             self._rescue(self.best_size.isinf(), n_steps)
         self._bisect()
         self._slide(n_steps)
+        # Rounding can be coarser at the boundary than at the row.
+        self.clearance = self.clearance.maximum(self._rounding_at(self.best))
+        self.best[self._changes(self.best * _OVERSHOOTS[0])] *= _OVERSHOOTS[0]
         self._bisect()
         return self.best.where(self.best_size.isfinite()[:, None], math.nan)
 
@@ -192,7 +186,7 @@ class _Attack:
             self._offer(noise)
 
     def _slide(self, n_steps: int) -> None:
-        """Shorten the best noise along the boundary, in steps that adapt to its bends."""
+        """Shorten the best noise along the boundary, in steps that suit its bends."""
         share = torch.ones_like(self.best[:, :1])
         for _ in range(n_steps):
             before, start = self.best_size.clone(), self.best.clone()
@@ -227,6 +221,18 @@ class _Attack:
             low, high = low.where(changed, middle), middle.where(changed, high)
         self.best *= high[:, None]
         self.best_size *= high
+
+    def _rounding_at(self, noise: Tensor) -> Tensor:
+        """Return by how much a margin must be negative for float32 not to undo it."""
+        with torch.enable_grad():
+            inputs = (self.x + self.linear(noise)).requires_grad_()
+            logits = self._logits(inputs)
+            (gradient,) = torch.autograd.grad(
+                self._margins(logits).amin(1).sum(), inputs
+            )
+        terms = gradient.abs() * (self.x.abs() + inputs.abs())
+        reach = terms.flatten(1).sum(1) + logits.abs().amax(1)
+        return 2 * torch.finfo(torch.float32).eps * reach.detach()
 
     def _offer(self, noise: Tensor) -> None:
         """Keep the rows of `noise` that are shorter than the best, and work."""
