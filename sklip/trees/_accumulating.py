@@ -1,42 +1,13 @@
 """Kernels that add rows to the histograms of their leaves."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, overload
 
 from sklip._common.jit import jit
+from sklip.trees._intrinsics import add_at, prefetch
 
 _GOLDEN_RATIO = 0.6180339887498949
-
-
-def _add(array: np.ndarray, at: Any, terms: tuple[float, ...]) -> None:
-    """Add `terms` to `array` from position `at` on; compiled as one vector sum."""
-    array[int(at) : int(at) + len(terms)] += terms
-
-
-@intrinsic
-def _add_vector(_: Any, array: Any, at: Any, terms: Any) -> Any:
-    # Numba leaves adjacent scalar sums unvectorised.
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        kind = ir.VectorType(ir.DoubleType(), len(terms))
-        vector = ir.Constant(kind, ir.Undefined)
-        for k in range(len(terms)):
-            term = builder.extract_value(args[2], k)
-            vector = builder.insert_element(vector, term, ir.IntType(32)(k))
-        target = builder.bitcast(builder.gep(data, [args[1]]), kind.as_pointer())
-        total = builder.fadd(builder.load(target, align=8), vector)
-        builder.store(total, target, align=8)
-
-    return types.void(array, types.int64, terms), generate
-
-
-@overload(_add)
-def _compile_add(array, at, terms):  # type: ignore[no-untyped-def]
-    return lambda array, at, terms: _add_vector(array, at, terms)
+# Rows by which six-sum histograms are fetched early: they outgrow the cache.
+_LOOK_AHEAD = 3
 
 
 @jit
@@ -146,7 +117,13 @@ def accumulate(
             weight[t % len(weight)],
             leaves[t],
         )
-        for k in range(_choose_rows(gs, ws, min_gradient, clock + t, rows)):
+        n_chosen = _choose_rows(gs, ws, min_gradient, clock + t, rows)
+        for k in range(n_chosen):
+            i = rows[min(k + _LOOK_AHEAD, n_chosen - 1)]
+            base = stats[at[i]]["slot"] * slot_size
+            for c in range(cell_start[i], cell_start[i + (base >= 0 and n_sums == 6)]):
+                prefetch(pool, base + 6 * cells[c])
+                prefetch(pool, base + 6 * cells[c] + 5)
             i = rows[k]
             leaf, w = stats[at[i]], ws[i]
             # A row kept by chance stands for those left out, so the sums are unbiased.
@@ -169,8 +146,8 @@ def accumulate(
                     pool[np.uint64(base + c)] = 0.0
             if n_sums == 6:
                 for c in range(cell_start[i], cell_start[i + 1]):
-                    _add(pool, base + 6 * cells[c], terms)
+                    add_at(pool, base + 6 * cells[c], terms)
             else:
                 for c in range(cell_start[i], cell_start[i + 1]):
-                    _add(pool, base + 3 * cells[c], (w, gi, gi * gi))
+                    add_at(pool, base + 3 * cells[c], (w, gi, gi * gi))
     return due[:n_due]

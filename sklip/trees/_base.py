@@ -31,7 +31,7 @@ class BaseSGT(SklipEstimator):
 
     _stream: Stream
     _vocabulary: Vocabulary
-    # The parameters as last checked, by name. Checking them would dominate a small call.
+    # The parameters as last checked: checking them again would dominate a small call.
     _checked: dict[str, Any]
 
     def __sklearn_tags__(self) -> Tags:
@@ -173,8 +173,8 @@ class BaseSGT(SklipEstimator):
             changed.append("loss")
         if changed:
             raise ValueError(
-                f"{' and '.join(changed)} cannot change in the middle of a stream. Call "
-                "fit, or clone the estimator, to start again."
+                f"{' and '.join(changed)} cannot change in the middle of a stream. "
+                "Call fit, or clone the estimator, to start again."
             )
         if new != old:
             self._stream.configure(new)

@@ -97,7 +97,7 @@ class Bins:
 
     @cached_property
     def _ranks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """One table from codes to bins, and where each column's part starts and ends."""
+        """One table from codes to bins, with each column's start and last code."""
         sizes = np.array([c.max(initial=-1) + 2 for c in self.categories.values()])
         starts, table = np.cumsum(sizes) - sizes, np.full(sizes.sum(), np.nan)
         for start, codes in zip(starts, self.categories.values(), strict=True):
@@ -105,7 +105,7 @@ class Bins:
         return table, starts, sizes - 1
 
     def rank_categories(self, X: Table) -> Table:
-        """Return `X` with category codes replaced by bins, as nodes and `codes` need."""
+        """Return `X` with each category's code replaced by its bin."""
         if not self.categories:
             return X
         table, starts, last = self._ranks
@@ -142,7 +142,7 @@ class Bins:
         return grown._with_columns(sample, stale, common)
 
     def _outgrown(self, X: Table) -> np.ndarray:
-        """Mark features that often leave their range, or do at all with bins to spare."""
+        """Mark features that leave their range: the fewer their bins, the sooner."""
         low, high = np.zeros((2, self.n_features))
         low[self.features], high[self.features] = self.low, self.high
         unlisted = self.position < 0
@@ -156,8 +156,9 @@ class Bins:
             n_zeros = X.shape[0] - np.bincount(at, minlength=self.n_features)
             n_out += n_zeros * ((low > 0) | (high < 0))
         allowed = np.zeros(self.n_features)
-        full = self.features[2 * self.n_bins > self.max_bins]
-        allowed[full] = _STALE_SHARE * X.shape[0]
+        is_full = 2 * self.n_bins > self.max_bins
+        shares = np.where(is_full, _STALE_SHARE, _STALE_SHARE / 5 * (self.n_bins > 4))
+        allowed[self.features] = shares * X.shape[0]
         return n_out > allowed
 
     def _anchors(

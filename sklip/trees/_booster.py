@@ -13,7 +13,7 @@ from sklip.trees._threads import Threads
 
 
 class Rows(NamedTuple):
-    """Encoded rows. `y` is class codes or columns; `weight` has one column or as many."""
+    """Encoded rows. `y` is class codes or columns; `weight` has one or as many."""
 
     X: Table
     y: np.ndarray
@@ -71,7 +71,7 @@ class Lesson(NamedTuple):
 
 
 class Booster:
-    """Output k is `base[k]` plus tree k of each member. All learn the sum's gradient."""
+    """Output k is `base[k]` plus tree k of each member. All learn from the sum."""
 
     def __init__(self, forest: Forest, base: np.ndarray) -> None:
         self.forest, self.base = forest, base
@@ -92,7 +92,7 @@ class Booster:
         """Return the ranked rows, their leaves and the raw outputs."""
         X = self.forest.bins.rank_categories(X)
         leaves = self.forest.route(X, threads)
-        raw = self.forest.outputs(leaves, len(self.base))
+        raw = self.forest.outputs(leaves, len(self.base), threads)
         raw += self.base[:, None]
         return X, leaves, raw
 
@@ -115,7 +115,7 @@ class Booster:
         their joint step is cut back to where it lowers the block's loss most.
         """
         leaves = self.forest.descend(lesson.X, lesson.leaves, threads)
-        step = self.forest.outputs(leaves, len(self.base))
+        step = self.forest.outputs(leaves, len(self.base), threads)
         step -= lesson.raw - self.base[:, None]
         weighted = step * lesson.weight
         descent = -(weighted * lesson.g).sum(axis=1)

@@ -54,7 +54,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         What each row adds to the second derivative in a step.
     split_cost : float or "auto", default="auto"
         The loss that each new leaf must save, in rows of mean weight.
-        "auto" is 1, but 0.25 for 5 or more members.
+        "auto" is 1, but for 5 or more members 0.6 on a stream and 0.25 in `fit`.
     min_gradient : float, default=0.03
         A tree samples the rows whose gradient is smaller than this, and weights those
         that it keeps. That saves most of the work with many classes. 0 keeps all.

@@ -31,7 +31,8 @@ class TreeView:
     ) -> None:
         if not isinstance(estimator, BaseSGT):
             raise TypeError(
-                f"Expected an SGTClassifier or SGTRegressor, got {type(estimator).__name__}."
+                "Expected an SGTClassifier or SGTRegressor, got "
+                f"{type(estimator).__name__}."
             )
         self.estimator, self.booster = estimator, estimator._fitted().booster
         self.forest = self.booster.forest
@@ -70,7 +71,7 @@ class TreeView:
         return f"{value:.0f}" if is_long else f"{value:.{self.precision}g}"
 
     def walk(self, tree: int, max_depth: int | None) -> Iterator[Branch]:
-        """Yield the nodes depth first. The first member's values include the constant."""
+        """Yield the nodes depth first. The first member includes the constant."""
         if max_depth is not None:
             check_int("max_depth", max_depth, 0)
         base = self.booster.base[tree] if tree < len(self.booster.base) else 0.0
@@ -113,10 +114,11 @@ class TreeView:
         return texts if missing else texts[::-1]
 
     def _threshold(self, feature: int, threshold: float) -> str:
-        """Round a threshold, with more digits if the feature's range is narrow."""
+        """Round a threshold, less so in a narrow range or between whole numbers."""
         bins = self.forest.bins
         j = bins.position[feature]
         slack = (bins.high[j] - bins.low[j]) * 10.0 ** (1 - self.precision)
+        slack = min(slack, 0.1) if abs(threshold % 1 - 0.5) < 1e-3 else slack
         text = self.number(threshold)
         for digits in range(self.precision + 1, 18):
             if abs(float(text) - threshold) <= slack:

@@ -46,12 +46,12 @@ def _has_fitted_columns(estimator: Any, X: Any) -> bool:
     """Recognise the usual case quickly: `validate_data` would dominate a small call."""
     names = getattr(estimator, "feature_names_in_", None)
     if _is_frame(X):
-        return names is not None and list(X.columns) == names.tolist()
+        return names is not None and np.asarray(X.columns).tolist() == names.tolist()
     return names is None and X.shape[1] == estimator.n_features_in_
 
 
 def _is_frame(X: Any) -> bool:
-    return hasattr(X, "columns") and hasattr(X, "dtypes")
+    return hasattr(type(X), "columns") and hasattr(type(X), "dtypes")
 
 
 def _as_container(estimator: BaseEstimator, X: Any) -> Any:
@@ -72,10 +72,10 @@ def _as_container(estimator: BaseEstimator, X: Any) -> Any:
     )
 
 
-def _column(X: Any, j: int) -> Any:
+def _columns(X: Any) -> list[Any]:
     if hasattr(X, "iloc"):
-        return X.iloc[:, j]
-    return X.to_series(j) if _is_frame(X) else X[:, j]
+        return [column for _, column in X.items()]
+    return X.get_columns() if _is_frame(X) else list(X.T)
 
 
 def _column_name(X: Any, j: int) -> str:
@@ -93,7 +93,7 @@ def _categorical_columns(X: Any, wanted: Any) -> list[int]:
     if isinstance(wanted, str) and wanted == "from_dtype":
         if not _is_frame(X) and X.dtype.kind not in "OUS":
             return []
-        return [j for j in range(width) if _holds_categories(_column(X, j))]
+        return [j for j, column in enumerate(_columns(X)) if _holds_categories(column)]
     is_list = np.iterable(wanted) and not isinstance(wanted, str)
     listed = list(wanted) if is_list else [None]
     if listed and all(isinstance(one, bool | np.bool_) for one in listed):
@@ -136,11 +136,11 @@ def _encode(X: Any, vocabulary: Vocabulary, *, learn: bool) -> tuple[Table, Voca
         _check_no_infinity(numbers)
         return kernel_array(numbers, np.float64), vocabulary
     table, vocabulary = np.empty(X.shape), dict(vocabulary)
-    for j in range(X.shape[1]):
+    for j, column in enumerate(_columns(X)):
         if j in vocabulary:
-            table[:, j], vocabulary[j] = _code(_column(X, j), vocabulary[j], learn)
+            table[:, j], vocabulary[j] = _code(column, vocabulary[j], learn)
         else:
-            table[:, j] = _numbers(X, j)
+            table[:, j] = _numbers(X, j, column)
     _check_no_infinity(table)
     return table, vocabulary
 
@@ -161,9 +161,8 @@ def _check_no_infinity(values: np.ndarray) -> None:
         raise ValueError("Input X contains infinity. Use NaN for a missing value.")
 
 
-def _numbers(X: Any, j: int) -> np.ndarray:
-    column = _column(X, j)
-    values = np.asarray(column)
+def _numbers(X: Any, j: int, column: Any) -> np.ndarray:
+    values = np.asarray(column.values if hasattr(column, "iloc") else column)
     if values.dtype.kind in "biuf":
         return values
     if values.dtype.kind in "cmM":
@@ -187,6 +186,15 @@ def _code(
 ) -> tuple[np.ndarray, dict[Any, int]]:
     """Return the codes of a column, and `known` or an extended copy of it."""
     positions = None
+    if hasattr(column, "iloc") and hasattr(array := column.array, "codes"):
+        listed = array.categories
+        if len(listed) <= len(column):
+            codes = np.array(
+                [*map(known.get, listed.to_numpy(object)), math.nan], dtype=float
+            )
+            found = codes[array.codes]
+            if not learn or not (np.isnan(found) & (array.codes >= 0)).any():
+                return found, known
     if hasattr(column, "factorize") and len(column) > 200:
         positions, column = column.factorize()
     values = column.tolist() if hasattr(column, "tolist") else column.to_list()

@@ -69,7 +69,7 @@ def _t_quantiles(delta: float) -> np.ndarray:
 
 
 class Forest:
-    """Trees in flat arrays. Each row of `subsets` marks the features of a group of trees.
+    """Trees in flat arrays. A row of `subsets` marks the features of a group of trees.
 
     Methods take rows that went through `bins.rank_categories`, and arrays with one row
     for each tree or output and one column for each row of data.
@@ -110,15 +110,18 @@ class Forest:
     def descend(
         self, X: Table, leaves: np.ndarray, threads: Threads, *, resume: bool = True
     ) -> np.ndarray:
-        """Move rows, in place, from `leaves` that have since split to today's leaves."""
+        """Move rows, in place, from `leaves` that have since split to the new ones."""
         given = self.nodes, *table_parts(X)
         threads.map(lambda a, b: route(*given, a, b, leaves, resume), *leaves.shape)
         return leaves
 
-    def outputs(self, leaves: np.ndarray, n_outputs: int) -> np.ndarray:
-        """Return, in row k, the sum of the trees whose number is k modulo `n_outputs`."""
+    def outputs(
+        self, leaves: np.ndarray, n_outputs: int, threads: Threads = SERIAL
+    ) -> np.ndarray:
+        """Return, in row k, the sum of the trees numbered k modulo `n_outputs`."""
         outputs = np.zeros((n_outputs, leaves.shape[1]))
-        add_values(self.nodes, leaves, outputs)
+        add = functools.partial(add_values, self.nodes, leaves, outputs)
+        threads.map(add, leaves.shape[1], self.n_trees // 16)  # A sum is light work.
         return outputs
 
     def learn(
@@ -130,7 +133,7 @@ class Forest:
         weight: np.ndarray | None = None,
         threads: Threads = SERIAL,
     ) -> np.ndarray:
-        """Gather a block, test the leaves that are due, and return the leaves that moved.
+        """Gather a block, test the leaves that are due, and return those that moved.
 
         `g`, `h` and `weight` are finite C-ordered float64; tree t reads their row t
         modulo their height. The weights multiply `g` and `h`.
@@ -178,19 +181,17 @@ class Forest:
         ]
 
     def rebin(self, bins: Bins) -> None:
-        """Move to `bins`, which came from `self.bins.refreshed`, keeping the statistics."""
+        """Move to `bins`, from `self.bins.refreshed`, and keep the statistics."""
         offsets, width = cell_offsets(bins, self.subsets)
-        width = max(width, self.pool.array.shape[1])
-        moves = cell_moves(self.bins, self.offsets, bins, offsets, width)
+        old_width = self.pool.array.shape[1]
+        width = max(width, old_width)
+        moves = cell_moves(self.bins, self.offsets, bins, offsets, old_width)
         self.bins, self.offsets = bins, offsets
         limit = self._slot_limit(8 * width * self.pool.array.shape[2])
         holders = self._keep_best(limit)
         stats = self.stats[self._repack(holders)]
         groups = stats["tree"] // (self.n_trees // len(offsets))
-        pairs = zip(groups.tolist(), stats["count"].tolist(), strict=True)
-        self.pool.widen(
-            width, [moves[group] if n else None for group, n in pairs], limit
-        )
+        self.pool.widen(width, moves, np.where(stats["count"] > 0, groups, -1), limit)
 
     def set_rule(self, rule: Rule) -> None:
         """Grow by `rule` from now on, giving up at once any memory beyond its limit."""
@@ -200,7 +201,7 @@ class Forest:
         self.next_review = 0
 
     def review(self) -> None:
-        """Give the histograms that memory allows to the leaves with the most to gain."""
+        """Give the histograms that memory allows to the most promising leaves."""
         self.next_review = self.clock + max(1000, 2 * self.n_nodes)
         limit = self._slot_limit(self.pool.slot_bytes)
         best = self._keep_best(limit)

@@ -1,13 +1,13 @@
 """The pool of histograms that the leaves of a forest share."""
 
 import numpy as np
-from scipy import sparse
 
+from sklip._common.jit import jit
 from sklip.trees._binning import Bins
 
 
 def cell_offsets(bins: Bins, subsets: np.ndarray) -> tuple[np.ndarray, int]:
-    """Return each listed feature's first cell in each group of trees, and the most cells.
+    """Return each listed feature's first cell in each group, and the most cells.
 
     `subsets` has one row of packed bits a group. A feature outside a group gets -1.
     """
@@ -19,8 +19,8 @@ def cell_offsets(bins: Bins, subsets: np.ndarray) -> tuple[np.ndarray, int]:
 
 def cell_moves(
     old: Bins, old_offsets: np.ndarray, new: Bins, new_offsets: np.ndarray, width: int
-) -> list[sparse.csr_array]:
-    """Return, for each group, the matrix that carries a histogram over to `new` bins.
+) -> np.ndarray:
+    """Return, for each group and each of `width` old cells, its cell in `new`, or -1.
 
     An old bin goes whole to the new bin of its typical value. That is approximate, but
     clearing the statistics instead would lose all that the leaves have gathered.
@@ -30,12 +30,31 @@ def cell_moves(
     source = np.arange(len(owner)) - old.start[owner] - owner
     target = new.locate(old.features[owner], values)
     new_owner = new.position[old.features[owner]]
-    moves = []
-    for before, after in zip(old_offsets, new_offsets, strict=True):
+    moves = np.full((len(old_offsets), width), -1, dtype=np.int32)
+    for move, before, after in zip(moves, old_offsets, new_offsets, strict=True):
         keep = (before[owner] >= 0) & (source != old.skipped[owner])
-        cells = (after[new_owner] + target)[keep], (before[owner] + source)[keep]
-        moves.append(sparse.csr_array((np.ones(keep.sum()), cells), (width, width)))
+        move[(before[owner] + source)[keep]] = (after[new_owner] + target)[keep]
     return moves
+
+
+@jit
+def _move_cells(
+    cells: np.ndarray, width: int, moves: np.ndarray, groups: np.ndarray
+) -> None:
+    """Spread the slots out in place, from the last to the first."""
+    old_width, n_sums = moves.shape[1], cells.shape[1]
+    moved = np.empty((width, n_sums))
+    for slot in range(len(groups) - 1, -1, -1):
+        if groups[slot] < 0:
+            continue
+        moved.fill(0.0)
+        for c in range(old_width):
+            target = moves[groups[slot], c]
+            for s in range(n_sums if target >= 0 else 0):
+                moved[target, s] += cells[slot * old_width + c, s]
+        for c in range(width):
+            for s in range(n_sums):
+                cells[slot * width + c, s] = moved[c, s]
 
 
 class HistogramPool:
@@ -92,16 +111,13 @@ class HistogramPool:
             self.array.resize((size, *self.array.shape[1:]), refcheck=False)
 
     def widen(
-        self, width: int, moves: list[sparse.csr_array | None], limit: int
+        self, width: int, moves: np.ndarray, groups: np.ndarray, limit: int
     ) -> None:
-        """Make each slot `width` cells wide and multiply it by its matrix, if any."""
+        """Make the repacked slots `width` cells wide, and move their cells.
+
+        `groups` gives each slot's row of `moves`, or -1 for an empty histogram.
+        """
         size, old_width, n_sums = self.array.shape
-        n = self.n_touched
-        size = max(n, min(size * old_width // width, limit))
+        size = max(self.n_touched, min(size * old_width // width, limit))
         self.array.resize((size, width, n_sums), refcheck=False)
-        old = self.array.reshape(-1, n_sums)
-        padded = np.zeros((width, n_sums))
-        for slot in reversed(range(n)):
-            if (move := moves[slot]) is not None:
-                padded[:old_width] = old[slot * old_width : (slot + 1) * old_width]
-                self.array[slot] = move @ padded
+        _move_cells(self.array.reshape(-1, n_sums), width, moves, groups)

@@ -42,7 +42,8 @@ class Loss(Protocol):
     ...     def hessian(self, y, raw):
     ...         return np.where(raw < y, 4.0, 1.0)
     >>> X, y = np.zeros((100, 1)), np.arange(100) % 2
-    >>> SGTRegressor(loss=Asymmetric(), random_state=0).fit(X, y).predict([[0]]).round(2)
+    >>> model = SGTRegressor(loss=Asymmetric(), random_state=0).fit(X, y)
+    >>> model.predict([[0]]).round(2)
     array([0.8])
     """
 
@@ -104,7 +105,7 @@ class Objective(abc.ABC):
         """Return g and h; one row of h may stand for all."""
 
     def misfit(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
-        """Return how badly each row is predicted, on a scale that is the same over time."""
+        """Return how badly each row is predicted, on a scale fixed over time."""
         return (g * g).sum(axis=0)
 
 
@@ -168,7 +169,7 @@ def _typical(size: np.ndarray) -> np.ndarray:
     middle = size.shape[1] // 2
     median = np.partition(size, middle, axis=1)[:, middle : middle + 1]
     mean = size.mean(axis=1, keepdims=True)
-    return np.where(median > 1e-3 * mean, median, mean) + 1e-300
+    return np.where(median > 1e-7 * mean, median, mean) + 1e-300
 
 
 class Quantile(Objective):
@@ -289,6 +290,6 @@ class UserLoss(Objective):
             at = np.argmin(np.isfinite(result))
             raise ValueError(
                 f"{self._name(method)} returned NaN or infinity, for y={y.flat[at]:g} "
-                f"and raw={raw.flat[at]:g}. Make it finite there, or lower learning_rate."
+                f"and raw={raw.flat[at]:g}. Make it finite, or lower learning_rate."
             )
         return np.array(result.T, order="C", ndmin=2)

@@ -55,7 +55,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         What each row adds to the second derivative in a step.
     split_cost : float or "auto", default="auto"
         The loss that each new leaf must save, in units of its residual variance.
-        "auto" is 1, but 0.25 for 5 or more members.
+        "auto" is 1, but for 5 or more members 0.6 on a stream and 0.25 in `fit`.
     max_bins : int, default=64
         The most bins of a numeric feature, up to 255.
     binning : {"quantile", "uniform"}, default="quantile"
@@ -280,11 +280,12 @@ class SGTRegressor(RegressorMixin, BaseSGT):
             )
         if self.loss == "poisson" and targets.min() < 0:
             raise ValueError(
-                f"loss='poisson' needs y that is not negative, but y holds {targets.min():g}."
+                "loss='poisson' needs y that is not negative, but y holds "
+                f"{targets.min():g}."
             )
         if (largest := np.abs(targets).max()) > _LARGEST_TARGET:
             raise ValueError(
-                f"y holds a value of size {largest:g}; the limit is {_LARGEST_TARGET:g}."
+                f"y holds {largest:g} in size; the limit is {_LARGEST_TARGET:g}."
             )
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=not reset)
         return Rows(table, targets, weight[:, None])

@@ -86,9 +86,11 @@ def route(
 
 
 @jit
-def add_values(nodes: np.ndarray, leaves: np.ndarray, outputs: np.ndarray) -> None:
-    """Add the values of tree t to row t modulo K of `outputs`, of shape (K, n_rows)."""
+def add_values(
+    nodes: np.ndarray, leaves: np.ndarray, outputs: np.ndarray, first: int, stop: int
+) -> None:
+    """For a range of columns, add tree t's values to row t modulo K of `outputs`."""
     for tree in range(len(leaves)):
         total, at = outputs[tree % len(outputs)], leaves[tree]
-        for i in range(len(at)):
+        for i in range(np.uint64(first), np.uint64(stop)):
             total[i] += nodes[at[i]]["value"]

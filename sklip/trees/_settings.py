@@ -130,7 +130,7 @@ class Settings:
         return Tracker(n, 1, IDENTITY if self.task == "regression" else REFERENCE)
 
     def _row_bytes(self, X: Table) -> int:
-        """Return the working memory for each row of a block: copies, leaves and losses."""
+        """Return the working memory of a row in a block: copies, leaves and losses."""
         width = X.shape[1] if isinstance(X, np.ndarray) else min(X.shape[1], 256)
         return 21 * width + self.objective.n_outputs * (4 * self.n_estimators + 56)
 
@@ -151,15 +151,16 @@ class Settings:
         """
         is_crowd = self.n_estimators >= _CROWD
         is_random = self.splitter == "random" or (self.splitter == "auto" and is_crowd)
-        cost = (
-            (0.25 if is_crowd else 1.0) if self.split_cost is None else self.split_cost
-        )
+        delta, cost = 0.01, 1.0
+        if is_crowd:
+            delta, cost = (0.01, 0.25) if repeated else (0.1, 0.6)
         return Rule(
-            delta=self.delta or (0.1 if is_crowd and not repeated else 0.01),
+            delta=self.delta or delta,
             grace_period=self.grace_period,
             l2=self.l2_regularization,
-            split_cost=cost,
+            split_cost=cost if self.split_cost is None else self.split_cost,
             relative_cost=self.task == "regression",
+            category_cost=0.7,  # more than sorting noise gains with one row a category
             multiway=self.categorical_split == "multiway",
             learning_rate=self.learning_rate or self.n_estimators**-0.6,
             min_gradient=self.min_gradient,
@@ -170,7 +171,7 @@ class Settings:
         )
 
     def subsets(self, n_features: int, seed: int) -> np.ndarray:
-        """Return each member's features. They are dealt evenly, so that all get used."""
+        """Return each member's features, dealt evenly so that all get used."""
         share, n = self.max_features, self.n_estimators
         if share is None:
             narrowing = min(1.0, math.sqrt(30 / n_features))

@@ -149,7 +149,7 @@ def _score_feature(
     draw: float,
     order: np.ndarray,
 ) -> tuple[float, float, int, int, int]:
-    """Return S, the cost, and the filled bins, left bins and side for missing values."""
+    """Return S, the cost, the filled bins, those on the left, and the missing side."""
     n, l2 = _filled_bins(cells, skipped, sums, order), rule["l2"]
     if is_categorical and rule["multiway"]:
         score = 0.0

@@ -105,7 +105,7 @@ class Stream:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def learn(self, rows: Rows, threads: Threads, before: np.ndarray | None) -> None:
-        """Learn `rows`, and fill `before` with the raw outputs from just before each."""
+        """Learn `rows`, and fill `before` with the raw outputs just before each."""
         if isinstance(self.settings.loss, str):
             return self._learn(rows, threads, before)
         saved = self._snapshot(rows.size)

@@ -19,7 +19,7 @@ class Threads:
     """
 
     def __init__(self, n_jobs: int | None = 1) -> None:
-        self.n_threads = 1 if n_jobs == 1 else effective_n_jobs(n_jobs)
+        self.n_jobs = n_jobs
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> "Threads":
@@ -30,14 +30,18 @@ class Threads:
             self._pool.shutdown()
             self._pool = None
 
-    def map(self, task: Callable[[int, int], T], n_trees: int, n_rows: int) -> list[T]:
-        """Return `task(first, stop)` for consecutive ranges that cover the trees."""
-        n = min(self.n_threads, n_trees, n_trees * n_rows // _MIN_WORK)
-        if n <= 1:
-            return [task(0, n_trees)]
+    def map(self, task: Callable[[int, int], T], size: int, work: int) -> list[T]:
+        """Return `task(first, stop)` for consecutive ranges that cover `size` items.
+
+        `work` counts the pairs of a row and a tree in each item.
+        """
+        n = min(size, size * work // _MIN_WORK)
+        n_threads = effective_n_jobs(self.n_jobs) if n > 1 else 1
+        if (n := min(n, n_threads)) <= 1:
+            return [task(0, size)]
         if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.n_threads - 1)
-        cuts = [n_trees * k // n for k in range(n + 1)]
+            self._pool = ThreadPoolExecutor(n_threads - 1)
+        cuts = [size * k // n for k in range(n + 1)]
         others = [self._pool.submit(task, cuts[k], cuts[k + 1]) for k in range(1, n)]
         return [task(0, cuts[1]), *(future.result() for future in others)]
 

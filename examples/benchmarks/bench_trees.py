@@ -1,0 +1,332 @@
+"""Stochastic gradient trees against river on streams, and boosting on tables."""
+
+import pickle
+import time
+from functools import partial
+
+import numpy as np
+from _harness import Table, compile_seconds, main, seconds, spread
+from _trees_streams import (
+    CHUNK,
+    as_chunk_source,
+    errors,
+    run_chunks,
+    run_river,
+    shuffled,
+    speeds,
+    synthetic,
+)
+from river import compose, forest, preprocessing, tree
+from sklearn.base import clone
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from sklearn.linear_model import SGDClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+from sklip import SGTClassifier, SGTRegressor
+
+PUBLISHED = {
+    "multi_class": "reference",
+    "binning": "uniform",
+    "categorical_split": "multiway",
+    "grace_period": 200,
+    "delta": 1e-7,
+    "min_gradient": 0,
+}
+CHUNKED = (
+    "sklip predicts and then learns chunks of 1,000 rows on one thread, validation "
+    "included; river does so row by row, from ready-made dicts. The first 1,000 rows "
+    "are not scored."
+)
+
+
+def _compile():
+    X, y = synthetic(4000, 0)
+    X[:2000, 0] = 0
+    run_chunks(SGTClassifier(n_estimators=2, drift=True), X, y)
+
+
+def _seeds(options):
+    return range(5 if options.full else 2)
+
+
+def _rows(options, default, full):
+    return max(
+        int(options.extra.scale * (full if options.full else default)), 3 * CHUNK
+    )
+
+
+def _streams(options, name, n_rows):
+    if name == "synthetic":
+        return [synthetic(n_rows, seed) for seed in _seeds(options)]
+    X, y = options.load(name)
+    return [shuffled(X, y, seed, n_rows) for seed in _seeds(options)]
+
+
+def _race(name, streams, ours, peer, peer_name):
+    targets = [y for _, y in streams]
+    our_runs = [run_chunks(clone(ours), X, y) for X, y in streams]
+    peer_runs = [run_river(peer(), X, y) for X, y in streams]
+    cells = [f"{name}, {len(targets[0]):,} rows", peer_name]
+    cells += [
+        spread(errors(runs, targets), scale=100) for runs in (our_runs, peer_runs)
+    ]
+    cells += [spread(speeds(runs), 0) for runs in (our_runs, peer_runs)]
+    return [*cells, spread(speeds(our_runs) / speeds(peer_runs), 1)]
+
+
+def streams(options):
+    """Race one tree and 30 against river's learners on the same rows."""
+    _compile()
+    one, many = SGTClassifier(), SGTClassifier(n_estimators=30, random_state=0)
+    arf = partial(forest.ARFClassifier, seed=0)
+    races = [
+        ("1", one, tree.HoeffdingTreeClassifier, "Hoeffding tree", 200_000, 581_012),
+        ("30", many, arf, "Adaptive random forest, 10 trees", 30_000, 100_000),
+        ("1", one, tree.SGTClassifier, "SGT", 10_000, 30_000),
+    ]
+    rows = []
+    for size, ours, peer, peer_name, *lengths in races:
+        # river's SGT takes two classes only.
+        names = ["synthetic"] if peer_name == "SGT" else ["covertype", "synthetic"]
+        for name in options.select(names):
+            data = _streams(options, name, _rows(options, *lengths))
+            rows.append([size, *_race(name, data, ours, peer, peer_name)])
+    header = [
+        "sklip members",
+        "Stream",
+        "river peer",
+        "Error %, sklip",
+        "Error %, river",
+    ]
+    header += ["Rows/s, sklip", "Rows/s, river", "Speed ratio"]
+    method = (
+        f"{CHUNKED} Mean and deviation over {len(_seeds(options))} orders of the rows. "
+        "The synthetic stream has 20 dense features and two classes of 12 Gaussian "
+        "clusters each."
+    )
+    return Table(header, rows, method)
+
+
+def covertype(options):
+    """Learn all of covertype, and a prefix beside river's fastest-growing tree."""
+    _compile()
+    data, rows = _streams(options, "covertype", _rows(options, 581_012, 581_012)), []
+    prefixes = _streams(options, "covertype", _rows(options, 15_000, 100_000))[:1]
+    for name, params, used, published in [
+        ("sklip, defaults", {}, data, ""),
+        ("sklip, published settings", PUBLISHED, data, "26.94 with 621 nodes"),
+        ("sklip, defaults", {}, prefixes, ""),
+    ]:
+        models = [SGTClassifier(**params) for _ in used]
+        runs = [run_chunks(m, X, y) for m, (X, y) in zip(models, used, strict=True)]
+        error = spread(errors(runs, [y for _, y in used]), scale=100)
+        nodes = spread([m.n_nodes_ for m in models], 0)
+        memory = spread([m.memory_mb_ for m in models], 0)
+        n_rows, speed = f"{len(used[0][1]):,}", spread(speeds(runs), 0)
+        rows.append([name, n_rows, error, nodes, memory, speed, published])
+    (X, y), efdt = prefixes[0], tree.ExtremelyFastDecisionTreeClassifier()
+    run = run_river(efdt, X, y)
+    cells = [f"{len(y):,}", spread(errors([run], [y]), scale=100), efdt.n_nodes, ""]
+    published = "22.05 with 3,261 nodes, on all rows"
+    rows.append(["river EFDT", *cells, spread(speeds([run]), 0), published])
+    header = [
+        "Learner",
+        "Rows",
+        "Error %",
+        "Nodes",
+        "MB",
+        "Rows/s",
+        "Published error %",
+    ]
+    method = (
+        f"Shuffled covertype, one tree for each class. {CHUNKED} Published figures are "
+        "those of Gouk, Pfahringer and Frank (2019)."
+    )
+    return Table(header, rows, method)
+
+
+def electricity(options):
+    """Score a drifting stream in its own order, row by row."""
+    _compile()
+    X, y = options.load("electricity")
+    n_rows = _rows(options, len(y), len(y))
+    X, y = X[:n_rows], y[:n_rows]
+    last = spread(np.mean(y[CHUNK:] != y[CHUNK - 1 : -1]), scale=100)
+    rows = [["Repeat the last label", last, "", ""]]
+    for params in {}, {"drift": True}, {"drift": True, "n_estimators": 10}:
+        model, start = SGTClassifier(**params), time.perf_counter()
+        name = repr(model)
+        found = clone(model.set_params(random_state=0)).test_then_train(X, y, [0, 1])
+        speed = spread(len(y) / (time.perf_counter() - start), 0)
+        error = spread(np.mean((found != y)[CHUNK:]), scale=100)
+        chunked = spread(errors([run_chunks(model, X, y)], [y]), scale=100)
+        rows.append([name, error, speed, chunked])
+    nominal = X.select_dtypes("category").columns.tolist()
+    for peer in tree.HoeffdingTreeClassifier, partial(forest.ARFClassifier, seed=0):
+        run = run_river(model := peer(nominal_attributes=nominal), X, y)
+        cells = spread(errors([run], [y]), scale=100), spread(speeds([run]), 0)
+        rows.append([f"river {type(model).__name__}", *cells, ""])
+    header = ["Learner", "Error %, row by row", "Rows/s", "Error %, chunks of 1,000"]
+    method = (
+        f"One pass over {len(y):,} rows in time order, the first 1,000 not scored. "
+        "sklip's row-by-row figures come from ``test_then_train``."
+    )
+    return Table(header, rows, method)
+
+
+def _scaled_hoeffding(X):
+    nominal = X.select_dtypes("category").columns.tolist()
+    scale = preprocessing.StandardScaler()
+    if not nominal:
+        return scale | tree.HoeffdingTreeRegressor()
+    # The linear models in its leaves need numbers.
+    one_hot = compose.Select(*nominal) | preprocessing.OneHotEncoder()
+    features = (compose.Discard(*nominal) | scale) + one_hot
+    return features | tree.HoeffdingTreeRegressor()
+
+
+def regression(options):
+    """Race 10 members against river's Hoeffding regressor."""
+    _compile()
+    rows, model = [], SGTRegressor(n_estimators=10, random_state=0)
+    for name in options.names("regression"):
+        data = _streams(options, name, _rows(options, 50_000, 50_000))
+        ours = [run_chunks(clone(model), X, y) for X, y in data]
+        theirs = [run_river(_scaled_hoeffding(X), X, y) for X, y in data]
+        cells = [f"{name}, {len(data[0][1]):,} rows"]
+        for runs in ours, theirs:
+            pairs = zip(runs, data, strict=True)
+            mae = [np.abs(run.predictions - y[CHUNK:]).mean() for run, (_, y) in pairs]
+            cells.append(spread(mae, max(0, 3 - int(np.log10(np.mean(mae))))))
+        cells += [spread(speeds(runs), 0) for runs in (ours, theirs)]
+        rows.append([*cells, spread(speeds(ours) / speeds(theirs), 1)])
+    header = ["Stream", "Absolute error, sklip", "Absolute error, river"]
+    header += ["Rows/s, sklip", "Rows/s, river", "Speed ratio"]
+    method = (
+        f"Shuffled rows; river's tree follows a ``StandardScaler``. {CHUNKED} "
+        "bike_sharing reaches sklip as data frames with categories."
+    )
+    return Table(header, rows, method)
+
+
+def _contenders(group):
+    if group == "regression":
+        boosting, ours = HistGradientBoostingRegressor, SGTRegressor
+    else:
+        boosting, ours = HistGradientBoostingClassifier, SGTClassifier
+    models = {"30 members": ours(n_estimators=30), "Boosting": boosting()}
+    if group == "numeric":
+        models |= {"1 member": ours(), "Decision tree": DecisionTreeClassifier()}
+    return {name: model.set_params(random_state=0) for name, model in models.items()}
+
+
+def batch(options):
+    """Compare `fit` with scikit-learn's tree and histogram boosting."""
+    _compile()
+    columns, n_folds = list(_contenders("numeric")), 10 if options.full else 3
+    rows, everything = [], []
+
+    def mean_row(label, tables):
+        means = [[table["mean"].get(c, np.nan) for c in columns] for table in tables]
+        return [
+            label,
+            *("" if np.isnan(m) else f"{100 * m:.2f}" for m in np.mean(means, 0)),
+        ]
+
+    for group in "numeric", "mixed", "regression":
+        tables = []
+        for name in options.names(group):
+            X, y = options.load(name)
+            X = X.dropna(axis=1, how="all")
+            table = options.compare(_contenders(group), X, y, cv=n_folds)
+            cells = {
+                c: f"{100 * row['mean']:.2f} ± {100 * row['std']:.2f}"
+                for c, row in table.iterrows()
+            }
+            rows.append([name, *(cells.get(c, "") for c in columns)])
+            tables.append(table)
+        rows += [mean_row(f"Mean of {group}", tables)] if tables else []
+        everything += tables
+    method = (
+        f"Accuracy or R² in %, over {n_folds} folds. Boosting is scikit-learn's "
+        "``HistGradientBoosting`` and the tree its ``DecisionTreeClassifier``, both with "
+        "defaults. sklip's defaults were chosen on letter, satimage, spambase, twonorm, "
+        "vehicle, vowel, waveform, pima, churn, eeg_eye_state, california_housing and "
+        "elevators."
+    )
+    return Table(
+        ["Set", *columns], [*rows, mean_row("Mean of all", everything)], method
+    )
+
+
+def _one_row_calls(model, X, y):
+    model = clone(model).partial_fit(X[:1], y[:1], classes=np.unique(y))
+    for i in range(1, len(y)):
+        model.partial_fit(X[i : i + 1], y[i : i + 1])
+
+
+def _long_stream(n_rows):
+    """Return the seconds that generated rows take, and the model."""
+    model, elapsed = SGTClassifier(), 0.0
+    for seed in range(max(n_rows // 100_000, 1)):
+        X, y = synthetic(100_000, seed)
+        if not seed:
+            model.partial_fit(X[:1], y[:1], classes=[0, 1])
+        start = time.perf_counter()
+        for i in range(0, len(y), CHUNK):
+            model.predict(X[i : i + CHUNK])
+            model.partial_fit(X[i : i + CHUNK], y[i : i + CHUNK])
+        elapsed += time.perf_counter() - start
+    return elapsed / ((seed + 1) * 100_000), model
+
+
+def _threaded(n_jobs, X, y):
+    model = SGTClassifier(n_estimators=30, n_jobs=n_jobs, random_state=0)
+    start = time.perf_counter()
+    for i in range(0, len(y), 50_000):
+        model.partial_fit(X[i : i + 50_000], y[i : i + 50_000], classes=range(7))
+    return time.perf_counter() - start, model.predict_proba(X[:10_000])
+
+
+def scaling(options):
+    """Time single rows, a long stream, two threads and compilation."""
+    _compile()
+    X, y = shuffled(*options.load("covertype"), 0, _rows(options, 400_000, 581_012))
+    X, rows = as_chunk_source(X), []
+    for model in SGTClassifier(), SGDClassifier():
+        times = seconds(partial(_one_row_calls, model, X[:3000], y[:3000]), 2)
+        name = f"One row a ``partial_fit`` call, {type(model).__name__}"
+        rows.append([name, f"{spread(times, 0, 1e6 / 3000)} µs a call"])
+    for n_rows in _rows(options, 10**6, 10**6), _rows(options, 10**7, 10**7):
+        per_row, model = _long_stream(n_rows)
+        size = f"{model.n_nodes_:,} nodes, {model.memory_mb_:.0f} MB"
+        deployed = len(pickle.dumps(model.drop_statistics())) / 1e6
+        result = f"{1e6 * per_row:.2f} µs a row; {size}, {deployed:.1f} MB to deploy"
+        rows.append([f"{n_rows:,} synthetic rows", result])
+    runs = [(_threaded(1, X, y), _threaded(2, X, y)) for _ in _seeds(options)]
+    same = all(np.array_equal(one[1], two[1]) for one, two in runs)
+    gain = spread([one[0] / two[0] for one, two in runs])
+    result = f"{gain} times one thread; {'the same' if same else 'another'} model"
+    rows.append(
+        [f"Two threads, 30 members, {len(y):,} rows in chunks of 50,000", result]
+    )
+    setup = "from sklearn.datasets import load_iris\nfrom sklip import SGTClassifier"
+    cold, warm = compile_seconds(
+        setup, "SGTClassifier().fit(*load_iris(return_X_y=True))"
+    )
+    rows.append(["First fit on iris, compiling", f"{cold:.1f} s"])
+    rows.append(["First fit on iris, in a later process", f"{warm:.1f} s"])
+    method = "Defaults on shuffled covertype and one thread, unless stated."
+    return Table(["Measure", "Result"], rows, method)
+
+
+def _add_arguments(parser):
+    parser.add_argument("--scale", type=float, default=1, help="shorten the streams")
+
+
+if __name__ == "__main__":
+    sections = [streams, covertype, electricity, regression, batch, scaling]
+    main("trees", sections, _add_arguments)

@@ -1,0 +1,27 @@
+"""Seeded streams for the tests of the trees."""
+
+import numpy as np
+
+
+def classes(n, n_classes=2, seed=0, width=4):
+    """Return rows whose class is a noisy function of the first two features."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((n, width))
+    score = (X[:, 0] + X[:, 1]) / 2 + 0.03 * rng.normal(size=n)
+    return X, np.digitize(score, np.linspace(0.2, 0.8, n_classes + 1)[1:-1])
+
+
+def values(n, seed=0, width=4):
+    rng = np.random.default_rng(seed)
+    X = rng.random((n, width))
+    return X, 4 * X[:, 0] + 2 * (X[:, 1] > 0.5) + 0.3 * rng.normal(size=n)
+
+
+def feed(model, X, y, cuts, **kwargs):
+    """Feed chunks of one size, or those that end at the positions `cuts`."""
+    cuts = range(cuts, len(y), cuts) if isinstance(cuts, int) else cuts
+    if hasattr(model, "predict_proba"):
+        kwargs.setdefault("classes", np.unique(y))
+    for first, stop in zip([0, *cuts], [*cuts, len(y)], strict=True):
+        model.partial_fit(X[first:stop], y[first:stop], **kwargs)
+    return model

@@ -1,0 +1,77 @@
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+from sklip import SGTClassifier, SGTRegressor
+from sklip.trees import export_text, plot_tree
+from sklip.trees._layout import CHANGE
+from tests.trees import streams
+
+NAME = 'prix $ "é" $\nnet'
+
+
+@pytest.fixture(scope="module")
+def shop():
+    rng = np.random.default_rng(0)
+    town = rng.choice(["$a$", "b", "ç"], 900)
+    X = pd.DataFrame({NAME: 1e6 + rng.integers(4, size=900), "town": town})
+    y = 10.0 * (X[NAME] > 1e6 + 1) + 4 * (town == "$a$")
+    return SGTRegressor(max_depth=2, random_state=0).fit(X, y)
+
+
+def test_text_uses_the_users_names_units_and_categories(shop):
+    text = export_text(shop, precision=3)
+    assert f"|-- {NAME} <= 1000001.5" in text
+    assert re.search(r"\|   \|-- town in \{\$a\$\}: 14 \(leaf \d\)", text)
+    assert "town" not in export_text(shop, max_depth=1)
+
+
+def test_a_plot_shows_names_as_typed(shop):
+    ax = Figure().subplots()
+    assert plot_tree(shop, ax=ax) is ax
+    ax.figure.draw_without_rendering()
+    texts = [text.get_text().replace(r"\$", "$") for text in ax.texts]
+    assert {NAME, "town", "in {$a$}", "14"} <= set(texts)
+
+
+def test_printed_leaf_values_add_up_to_the_logits():
+    X, y = streams.classes(3000, n_classes=3)
+    model = SGTClassifier(n_estimators=2, random_state=0).partial_fit(X, y, [0, 1, 2])
+    leaves = re.findall(r": (\S+) \(leaf (\d+)\)", export_text(model, precision=12))
+    value = {int(leaf): float(number) for number, leaf in leaves}
+    total = np.vectorize(value.get)(model.apply(X)).reshape(-1, 2, 3).sum(axis=1)
+    assert_allclose(total, model.decision_function(X), atol=1e-9)
+
+
+def test_importances_follow_the_explained_variance():
+    X, y = streams.values(20_000)
+    found = SGTRegressor().partial_fit(X, y).feature_importances_
+    assert_allclose(found, [4 / 7, 3 / 7, 0, 0], atol=0.1)
+
+
+def test_a_tree_thousands_of_levels_deep_needs_no_recursion():
+    X = np.arange(3001.0)[:, None]
+    model = SGTRegressor(max_epochs=1).fit(X, np.zeros(len(X)))
+    forest, test = model._stream.champion.forest, np.zeros(1, CHANGE)
+    for level in range(3000):
+        test["node"], test["threshold"] = forest.n_nodes - 1, level + 0.5
+        forest.split_roots(test, np.array([[0.0, 1.0]]), np.array([50]))
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), X[:, 0])
+    assert export_text(model).endswith(": 3000 (leaf 6000)")
+
+
+def test_bad_arguments_are_named(shop):
+    with pytest.raises(NotFittedError):
+        export_text(SGTClassifier())
+    with pytest.raises(ValueError, match="1 names, for 2 features"):
+        export_text(shop, feature_names=["one"])
+    with pytest.raises(ValueError, match="'tree' parameter"):
+        plot_tree(shop, tree=1)
+    with pytest.raises(TypeError, match="got DataFrame"):
+        export_text(pd.DataFrame())
