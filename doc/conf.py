@@ -28,4 +28,4 @@ html_theme = "pydata_sphinx_theme"
 html_title = "sklip"
 html_show_copyright = False
 html_show_sourcelink = False
-html_sidebars = {"index": [], "choosing": [], "architecture": []}
+html_sidebars = {"index": [], "architecture": []}

@@ -34,7 +34,10 @@ ORDER_MATTERS = dict.fromkeys(
     "The model depends on the order of rows, so a weight is not a repeated row.",
 )
 # Defaults that take seconds a fit are checked on less of the same work.
-LIGHTER = {"LCCMLPClassifierCV": {"max_norms": [4.0, 16.0], "max_epochs": 20, "cv": 2}}
+LIGHTER = {
+    "JaccardEmbedding": {"n_components": 2, "n_estimators": 3, "max_iter": 20},
+    "LCCMLPClassifierCV": {"max_norms": [4.0, 16.0], "max_epochs": 20, "cv": 2},
+}
 
 
 def failures(estimator, excused=None):

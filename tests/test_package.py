@@ -65,7 +65,7 @@ def test_nothing_is_public_by_accident(name):
 def test_only_the_nets_load_torch():
     code = (
         "import sys, sklip, sklip.datasets, sklip.evaluation\n"
-        "sklip.SGTClassifier, sklip.MLkNN, sklip.PACBayesSVC, sklip.IncrementalPipeline\n"
+        "from sklip import IncrementalPipeline, MLkNN, PACBayesSVC, SGTClassifier\n"
         "print([m for m in ('torch', 'skorch', 'matplotlib') if m in sys.modules])"
     )
     assert run(code) == "[]"
