@@ -59,7 +59,7 @@ def run_split(model, X, y, train, test, seed):
     """Return the Gibbs bound, the test error and the seconds of one fit."""
     model = clone(model)
     if isinstance(model, PACBayesSVC):
-        clone(model).fit(X[train[:100]], y[train[:100]])  # Loads the compiled code.
+        PACBayesSVC().fit(X[train[:100]], y[train[:100]])  # Loads the compiled code.
         model.set_params(random_state=seed)
     start = time.perf_counter()
     model.fit(X[train], y[train])

@@ -4,7 +4,7 @@ Bounds against test error along C
 
 Each bound is computed from the training rows alone; the test error is shown only for
 comparison. The origin prior charges for the whole length of the weights, so it prefers
-a small ``C``. A prior learned on half of the rows charges only for the change from it,
+a small ``C``. A prior learned on part of the rows charges only for the change from it,
 which gives a much tighter bound that follows the test error more closely.
 
 Each point holds with probability 0.99 on its own. To choose among them, pass the whole

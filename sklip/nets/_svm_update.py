@@ -16,7 +16,8 @@ from sklip._common.params import check_bool, check_int, check_option, check_real
 from sklip._common.progress import progress_bar
 from sklip._common.state import public
 from sklip.nets._architectures import MLP, check_sizes
-from sklip.nets._base import BaseNetClassifier, Blueprint
+from sklip.nets._base import Blueprint
+from sklip.nets._base_targets import BaseNetClassifier
 from sklip.nets._batches import Rows
 from sklip.nets._net import Net
 from sklip.nets._svm_update_net import Rule, StopWhenFitted, SVMUpdateNet

@@ -1,3 +1,6 @@
+import threading
+import time
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -87,7 +90,7 @@ def test_kernel_bounds_match_the_dense_matrix(kernel, bound):
         expected = pacbayes.stability_bound(H @ alpha, 0.05)
     else:
         H0 = H[np.ix_(first, first)]
-        alpha0 = box_qp(H0, np.ones(75), 0.05)
+        alpha0 = box_qp(H0, np.ones(len(first)), 0.05)
         cosine = alpha0 @ H[first] @ alpha / norm / np.sqrt(alpha0 @ H0 @ alpha0)
         expected = pacbayes.tau_prior_bound((H @ alpha / norm)[rest], cosine)
     assert model.gibbs_bound_ == pytest.approx(expected.gibbs_bound, abs=2e-4)
@@ -136,7 +139,7 @@ def test_certified_rows_shape_neither_the_space_nor_the_prior(
     n_seen, rows = len(seen), before.certified_rows_
     X[rows], y[rows] = 7 * X[rows] + 3, 1
     after = PACBayesSVC(**options).fit(X, y)
-    assert len(rows) == (180 if prior == "origin" else 100)
+    assert len(rows) == (180 if prior == "origin" else 120)
     assert np.array_equal(after.certified_rows_, rows)
     assert after.best_params_["gamma"] == before.best_params_["gamma"]
     assert np.array_equal(after.mean_, before.mean_)
@@ -283,3 +286,27 @@ def test_refusals_name_the_cause_and_keep_the_model(options, message):
 def test_a_label_matrix_is_pointed_to_one_vs_rest():
     with pytest.raises(ValueError, match="OneVsRestClassifier"):
         PACBayesSVC().fit(np.eye(4), np.eye(4))
+
+
+def test_an_interrupt_stops_the_other_threads_too(monkeypatch):
+    running, stopped = threading.Event(), threading.Event()
+
+    def search(trainer, plan):
+        if trainer.kernel.gamma == 1:
+            running.wait(30)
+            raise KeyboardInterrupt
+        running.set()
+        for _ in range(3000):
+            try:
+                trainer.poll()
+            except InterruptedError:
+                stopped.set()
+                raise
+            time.sleep(0.01)
+
+    monkeypatch.setattr("sklip.pacbayes._svc.search", search)
+    model = PACBayesSVC(gamma=[1, 2], n_jobs=2)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*two_gaussians(20, 0))
+    assert stopped.wait(30)
+    assert not hasattr(model, "classes_")
