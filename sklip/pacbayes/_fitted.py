@@ -49,8 +49,7 @@ def describe(svc: Any, X: Any, bias: float) -> FittedSVM:
         squares = (coef * kernel.dot(support, support, coef, BLOCK_BYTES)).sum(axis=0)
     if bias:
         squares = squares + svc.intercept_**2 / bias
-    diagonal = kernel.diagonal(rows) + bias
-    lengths = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    lengths = kernel.lengths(rows, bias)
     norms = np.sqrt(np.maximum(squares, 0))
     return FittedSVM(kernel, rows, bias, outputs, norms, lengths, estimated)
 

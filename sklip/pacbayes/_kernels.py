@@ -87,9 +87,9 @@ class Kernel:
         """Return the kernel matrix between two sets of rows."""
         raise NotImplementedError
 
-    def lengths(self, rows: Rows) -> np.ndarray:
-        """Return sqrt(k(x, x)) for each row, with 1 in place of 0."""
-        diagonal = self.diagonal(rows)
+    def lengths(self, rows: Rows, bias: float = 0.0) -> np.ndarray:
+        """Return sqrt(k(x, x) + bias) for each row, with 1 in place of 0."""
+        diagonal = self.diagonal(rows) + bias
         return np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
 
     def cosines(self, a: Rows, b: Rows) -> np.ndarray:

@@ -65,8 +65,7 @@ class Trainer:
 
     def lengths(self, bias: float) -> np.ndarray:
         """Return the length of each feature vector before scaling; 1 in place of 0."""
-        squares = self.kernel.diagonal(self.rows) + bias
-        return np.sqrt(np.where(squares > 0, squares, 1.0))
+        return self.kernel.lengths(self.rows, bias)
 
     def signs(self, problem: int, bias: float) -> np.ndarray:
         """Return the factors that turn outputs into margins."""

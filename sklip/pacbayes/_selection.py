@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklip._common.inputs import check_memory
 from sklip.pacbayes._certificate import Certificate
 from sklip.pacbayes._machines import Machine, Trainer
 from sklip.pacbayes._margin_bounds import (
@@ -68,6 +69,11 @@ class Outcome:
 
 def search(trainer: Trainer, plan: Plan) -> Outcome:
     """Fit and certify every setting of one kernel, and keep the best."""
+    n_machines = plan.n_problems * len(plan.biases) * len(plan.costs)
+    n_machines *= 1 if plan.prior == "origin" else 1 + len(plan.posterior_costs)
+    # Each has coefficients and outputs, which are stacked once more to evaluate them.
+    what = f"The coefficients of {n_machines:,} SVMs"
+    check_memory(32 * n_machines * len(trainer.rows), what, "List fewer settings.")
     groups: dict[tuple, list[Machine]] = {}
     for machine in _train(trainer, plan):
         setting = {"bias": machine.bias, "C": machine.C, **machine.settings}

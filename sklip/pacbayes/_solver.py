@@ -38,9 +38,19 @@ def solve_matrix(
     """Solve a small dual whose matrix is at hand, in `max_iter` updates a row."""
     n = len(targets)
     alpha, no_extra = np.zeros(n), np.empty((n, 0))
-    vectors = [kernel_array(v, float) for v in (H.diagonal(), targets, alpha, upper)]
-    block = _unpack(H, primal=False)
-    descend(*block, no_extra, no_extra, np.ones(n), *vectors, tol, max_iter * n, seed)
+    descend(
+        *_unpack(H, primal=False),
+        no_extra,
+        no_extra,
+        np.ones(n),
+        kernel_array(H.diagonal(), float),
+        kernel_array(targets, float),
+        alpha,
+        kernel_array(upper, float),
+        tol,
+        max_iter * n,
+        seed,
+    )
     return alpha
 
 

@@ -310,3 +310,10 @@ def test_an_interrupt_stops_the_other_threads_too(monkeypatch):
         model.fit(*two_gaussians(20, 0))
     assert stopped.wait(30)
     assert not hasattr(model, "classes_")
+
+
+@pytest.mark.parametrize(("kernel", "what"), [("rbf", "cache"), ("linear", "SVMs")])
+def test_work_beyond_memory_is_refused(kernel, what, monkeypatch):
+    monkeypatch.setattr("sklip._common.inputs.memory_limit", lambda: 1000)
+    with pytest.raises(MemoryError, match=f"{what} would take"):
+        PACBayesSVC(kernel=kernel).fit(*two_gaussians(100, 0))
