@@ -38,6 +38,14 @@ def synthetic(n_rows, seed, n_classes=2):
     return centres[cluster] + 0.8 * rng.normal(size=(n_rows, 20)), cluster % n_classes
 
 
+def hyperplane(n_rows, seed):
+    """Return two classes on either side of a plane across 20 features, with noise."""
+    rng = np.random.default_rng([2, seed])
+    X = rng.random((n_rows, 20))
+    score = (X - 0.5) @ np.random.default_rng(0).random(20)
+    return X, (score + 0.1 * rng.normal(size=n_rows) > 0).astype(int)
+
+
 def run_chunks(model, X, y):
     """Call `predict`, then `partial_fit`, on each chunk."""
     X, predictions = as_chunk_source(X), []

@@ -10,6 +10,7 @@ from _trees_streams import (
     CHUNK,
     as_chunk_source,
     errors,
+    hyperplane,
     run_chunks,
     run_river,
     shuffled,
@@ -34,7 +35,9 @@ PUBLISHED = {
     "grace_period": 200,
     "delta": 1e-7,
     "min_gradient": 0,
+    "max_bins": 64,
 }
+GENERATED = {"synthetic": synthetic, "hyperplane": hyperplane}
 CHUNKED = (
     "sklip predicts and then learns chunks of 1,000 rows on one thread, validation "
     "included; river does so row by row, from ready-made dicts. The first 1,000 rows "
@@ -59,8 +62,8 @@ def _rows(options, default, full):
 
 
 def _streams(options, name, n_rows):
-    if name == "synthetic":
-        return [synthetic(n_rows, seed) for seed in _seeds(options)]
+    if name in GENERATED:
+        return [GENERATED[name](n_rows, seed) for seed in _seeds(options)]
     X, y = options.load(name)
     return [shuffled(X, y, seed, n_rows) for seed in _seeds(options)]
 
@@ -85,12 +88,12 @@ def streams(options):
     races = [
         ("1", one, tree.HoeffdingTreeClassifier, "Hoeffding tree", 200_000, 581_012),
         ("30", many, arf, "Adaptive random forest, 10 trees", 30_000, 100_000),
-        ("1", one, tree.SGTClassifier, "SGT", 10_000, 30_000),
+        ("1", one, tree.SGTClassifier, "SGT", 15_000, 30_000),
     ]
     rows = []
     for size, ours, peer, peer_name, *lengths in races:
         # river's SGT takes two classes only.
-        names = ["synthetic"] if peer_name == "SGT" else ["covertype", "synthetic"]
+        names = ["synthetic"] if peer_name == "SGT" else ["covertype", *GENERATED]
         for name in options.select(names):
             data = _streams(options, name, _rows(options, *lengths))
             rows.append([size, *_race(name, data, ours, peer, peer_name)])
@@ -105,7 +108,8 @@ def streams(options):
     method = (
         f"{CHUNKED} Mean and deviation over {len(_seeds(options))} orders of the rows. "
         "The synthetic stream has 20 dense features and two classes of 12 Gaussian "
-        "clusters each."
+        "clusters each. The hyperplane stream is the hardest kind for constant leaves, "
+        "and suits river's naive Bayes leaves."
     )
     return Table(header, rows, method)
 
@@ -252,8 +256,8 @@ def batch(options):
         everything += tables
     method = (
         f"Accuracy or R² in %, over {n_folds} folds. Boosting is scikit-learn's "
-        "``HistGradientBoosting`` and the tree its ``DecisionTreeClassifier``, both with "
-        "defaults. sklip's defaults were chosen on letter, satimage, spambase, twonorm, "
+        "``HistGradientBoosting`` and the tree its ``DecisionTreeClassifier``, both "
+        "with defaults. sklip's were chosen on letter, satimage, spambase, twonorm, "
         "vehicle, vowel, waveform, pima, churn, eeg_eye_state, california_housing and "
         "elevators."
     )

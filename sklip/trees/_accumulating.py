@@ -69,7 +69,7 @@ def _choose_rows(
         n += np.uint64((abs(g[i]) >= least * draw) & (weight[i] > 0))
         draw += _GOLDEN_RATIO
         draw -= np.float64(draw >= 1.0)
-    return np.int64(n)
+    return int(np.int64(n))
 
 
 @jit

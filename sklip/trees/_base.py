@@ -141,7 +141,7 @@ class BaseSGT(SklipEstimator):
         self._start(rows.X, task, n_columns)
         stream, counted = self._stream, rows.weight.any(axis=1)
         _require_weight(rows)
-        rows = rows if counted.all() else rows.take(counted)
+        rows = rows if counted.all() else rows.take(np.flatnonzero(counted))
         auto = self.max_epochs == "auto"
         self.n_iter_ = auto_epochs(rows.size) if auto else int(self.max_epochs)
         bar = progress_bar(self.verbose, None, type(self).__name__, "row")

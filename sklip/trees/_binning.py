@@ -66,8 +66,11 @@ class Bins:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Bins":
-        arrays = {k: np.array(v) for k, v in state.items() if isinstance(v, np.ndarray)}
-        return cls(**state | arrays)
+        arrays = [
+            name for name, value in state.items() if isinstance(value, np.ndarray)
+        ]
+        copies: dict[str, Any] = {name: np.array(state[name]) for name in arrays}
+        return cls(**state | copies)
 
     @cached_property
     def n_bins(self) -> np.ndarray:
@@ -219,8 +222,8 @@ class Bins:
 def _modes(sample: Sample) -> np.ndarray:
     starts = run_starts(sample.column)
     sizes = np.diff(starts, append=len(sample.column))
-    top = np.repeat(np.maximum.reduceat(sample.count, starts), sizes)
-    best = sample.where(sample.count == top)
+    top = np.repeat(np.maximum.reduceat(sample.rows, starts), sizes)
+    best = sample.where(sample.rows == top)
     return best.value[run_starts(best.column)]
 
 

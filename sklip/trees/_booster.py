@@ -102,27 +102,45 @@ class Booster:
         y, weight = objective.targets(rows.y), rows.weight.T.copy()
         return Lesson(X, leaves, y, raw, *objective.derivatives(y, raw), weight)
 
-    def learn(self, lesson: Lesson, threads: Threads) -> None:
+    def learn(self, lesson: Lesson, objective: Objective, threads: Threads) -> None:
+        """Learn a block, and cut back the steps that it shows to be too long."""
+        forest, is_ensemble = self.forest, self.forest.n_trees > len(self.base)
         signal = lesson.g, lesson.h, lesson.weight
-        moved = self.forest.learn(lesson.X, lesson.leaves, *signal, threads)
-        if len(moved) and self.forest.n_trees > len(self.base):
-            self.forest.scale_steps(moved, self._safe_share(lesson, threads))
-
-    def _safe_share(self, lesson: Lesson, threads: Threads) -> np.ndarray:
-        """Return the share of the members' latest steps that each output can bear.
-
-        Members that correct the same error at once would overshoot it, and diverge. So
-        their joint step is cut back to where it lowers the block's loss most.
-        """
-        leaves = self.forest.descend(lesson.X, lesson.leaves, threads)
-        step = self.forest.outputs(leaves, len(self.base), threads)
+        moved = forest.learn(lesson.X, lesson.leaves, *signal, threads)
+        if not len(moved) or not (is_ensemble or objective.may_flatten):
+            return
+        leaves = forest.descend(lesson.X, lesson.leaves, threads)
+        step = forest.outputs(leaves, len(self.base), threads)
         step -= lesson.raw - self.base[:, None]
-        weighted = step * lesson.weight
-        descent = -(weighted * lesson.g).sum(axis=1)
-        curvature = (weighted * step * lesson.h).sum(axis=1)
-        share = np.ones(len(descent))
-        np.divide(descent, curvature, out=share, where=curvature > 0)
-        return share.clip(0, 1)
+        shares = np.ones(len(moved))
+        if is_ensemble:
+            by_output = _joint_shares(lesson, step)
+            shares = by_output[forest.stats["tree"][moved] % len(self.base)]
+            step *= by_output[:, None]
+        if objective.may_flatten:
+            shares *= self._leaf_shares(lesson, step, objective)[moved]
+        forest.nodes["value"][moved] += (shares - 1) * forest.stats["step"][moved]
+
+    def _leaf_shares(
+        self, lesson: Lesson, step: np.ndarray, objective: Objective
+    ) -> np.ndarray:
+        """Return, for each node, the curvature that its step assumed over what it met.
+
+        Where a loss is flat, as log-cosh is far from the target, a Newton step lands
+        further off than it began. For a quadratic loss every share is 1.
+        """
+        forest, weighted = self.forest, step * lesson.weight
+        g = objective.derivatives(lesson.y, lesson.raw + step)[0]
+        assumed, met = (
+            np.bincount(
+                lesson.leaves.ravel(),
+                np.tile((weighted * slope).ravel(), forest.n_trees // len(step)),
+                forest.n_nodes,
+            )
+            for slope in ((lesson.h + forest.rule.l2) * step, g - lesson.g)
+        )
+        is_over = (met > assumed) & (assumed > 0)
+        return np.divide(assumed, met, out=np.ones(len(met)), where=is_over)
 
     def state(self, *, histograms: bool = True) -> dict[str, Any]:
         return {"forest": self.forest.state(histograms=histograms), "base": self.base}
@@ -130,3 +148,15 @@ class Booster:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Booster":
         return cls(Forest.from_state(state["forest"]), np.array(state["base"]))
+
+
+def _joint_shares(lesson: Lesson, step: np.ndarray) -> np.ndarray:
+    """Return the share of the members' joint step that lowers each output's loss most.
+
+    Members that correct the same error at once would otherwise overshoot, and diverge.
+    """
+    weighted = step * lesson.weight
+    descent = -(weighted * lesson.g).sum(axis=1)
+    curvature = (weighted * step * lesson.h).sum(axis=1)
+    shares = np.divide(descent, curvature, out=np.ones(len(step)), where=curvature > 0)
+    return shares.clip(0, 1)

@@ -58,8 +58,9 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
     min_gradient : float, default=0.03
         A tree samples the rows whose gradient is smaller than this, and weights those
         that it keeps. That saves most of the work with many classes. 0 keeps all.
-    max_bins : int, default=64
-        The most bins of a numeric feature, up to 255.
+    max_bins : int or "auto", default="auto"
+        The most bins of a numeric feature, up to 255. "auto" is 32 on a stream, for
+        speed, and 64 in `fit`.
     binning : {"quantile", "uniform"}, default="quantile"
         Bins of equal counts or of equal widths.
     categorical_features : "from_dtype", list or None, default="from_dtype"
@@ -133,7 +134,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         l2_regularization: float = 0.1,
         split_cost: float | str = "auto",
         min_gradient: float = 0.03,
-        max_bins: int = 64,
+        max_bins: int | str = "auto",
         binning: str = "quantile",
         categorical_features: Any = "from_dtype",
         categorical_split: str = "subset",

@@ -95,7 +95,7 @@ def _categorical_columns(X: Any, wanted: Any) -> list[int]:
             return []
         return [j for j, column in enumerate(_columns(X)) if _holds_categories(column)]
     is_list = np.iterable(wanted) and not isinstance(wanted, str)
-    listed = list(wanted) if is_list else [None]
+    listed: list[Any] = list(wanted) if is_list else [None]
     if listed and all(isinstance(one, bool | np.bool_) for one in listed):
         if len(listed) == width:
             return np.flatnonzero(listed).tolist()

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm import tqdm
 
-from sklip.trees._binning import Bins
 from sklip.trees._booster import Booster, Rows, block_size
 from sklip.trees._settings import Settings
 from sklip.trees._threads import Threads
@@ -76,7 +75,7 @@ class Epochs:
                 )
                 lesson = booster.study(block, objective, self.threads)
                 misfit += lesson.misfit(objective).sum()
-                booster.learn(lesson, self.threads)
+                booster.learn(lesson, objective, self.threads)
                 done += block.size
                 self.bar.update(block.size)
             left = max(misfit / rows.size / first, 1e-12) if first > 0 else 1e-12
@@ -90,8 +89,7 @@ class Epochs:
         sample = (
             rows if rows.size <= size else rows.take(rng.permutation(rows.size)[:size])
         )
-        uniform = settings.binning == "uniform"
-        bins = Bins.fit(sample.X, self.categorical, settings.max_bins, uniform=uniform)
+        bins = settings.bins(sample.X, self.categorical, repeated=True)
         rule = settings.rule(settings.tree_bytes(rows.X), repeated=True)
         booster = Booster.start(settings, sample, bins, self.seed, rule)
         y = objective.targets(sample.y)

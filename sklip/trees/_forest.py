@@ -147,11 +147,12 @@ class Forest:
         rows = bins.codes(X), bins.position[columns], row_start
         layout = bins.features, bins.skipped, self.offsets
         signal = leaves, g, h, weight, self.rule.min_gradient, self.clock
+        given: tuple[Any, ...] = *rows, *layout, *signal
         self.clock += n_rows
 
         def gather_and_test(first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-            state = self.stats, self.pool.array
-            return self._test(accumulate(*state, *rows, *layout, *signal, first, stop))
+            arguments = self.stats, self.pool.array, *given, first, stop
+            return self._test(accumulate(*arguments))
 
         proposals = threads.map(gather_and_test, self.n_trees, n_rows)
         if len(proposals) == 1:
@@ -161,11 +162,6 @@ class Forest:
         if self.clock >= self.next_review:
             self.review()
         return moved
-
-    def scale_steps(self, moved: np.ndarray, factors: np.ndarray) -> None:
-        """Scale the steps that `moved` just took, in tree t by factor t modulo K."""
-        factor = factors[self.stats["tree"][moved] % len(factors)]
-        self.nodes["value"][moved] += (factor - 1) * self.stats["step"][moved]
 
     def split_roots(
         self, tests: np.ndarray, values: np.ndarray, first_tests: np.ndarray

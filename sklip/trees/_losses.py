@@ -85,6 +85,9 @@ class Loss(Protocol):
 class Objective(abc.ABC):
     """A loss over arrays of shape (n_outputs, n_rows)."""
 
+    #: Whether h may be far below the curvature that a step meets.
+    may_flatten = False
+
     def __init__(self, n_outputs: int) -> None:
         self.n_outputs = n_outputs
 
@@ -239,6 +242,8 @@ class Poisson(Objective):
 
 class UserLoss(Objective):
     """A user's `Loss`, with every result checked."""
+
+    may_flatten = True
 
     def __init__(self, n_outputs: int, loss: Loss, *, find_start: bool) -> None:
         super().__init__(n_outputs)

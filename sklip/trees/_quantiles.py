@@ -16,10 +16,10 @@ class Sample(NamedTuple):
 
     column: np.ndarray
     value: np.ndarray
-    count: np.ndarray
+    rows: np.ndarray
 
     def where(self, keep: np.ndarray) -> "Sample":
-        return Sample(self.column[keep], self.value[keep], self.count[keep])
+        return Sample(self.column[keep], self.value[keep], self.rows[keep])
 
 
 def run_starts(*keys: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
 
 def _distinct(sample: Sample) -> Sample:
     starts = run_starts(sample.column, sample.value)
-    counts = np.add.reduceat(sample.count, starts) if len(starts) else sample.count
+    counts = np.add.reduceat(sample.rows, starts) if len(starts) else sample.rows
     return Sample(sample.column[starts], sample.value[starts], counts)
 
 
@@ -64,7 +64,7 @@ def quantile_bins(sample: Sample, limit: int) -> tuple[Sample, np.ndarray]:
     """
     starts = run_starts(sample.column)
     sizes = np.diff(starts, append=len(sample.column))
-    weight = np.where(np.repeat(sizes <= limit, sizes), 1.0, sample.count)
+    weight = np.where(np.repeat(sizes <= limit, sizes), 1.0, sample.rows)
     for _ in range(6):
         cap = np.ceil(2 * np.add.reduceat(weight, starts) / limit)
         weight = np.minimum(weight, np.repeat(cap, sizes))

@@ -56,8 +56,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
     split_cost : float or "auto", default="auto"
         The loss that each new leaf must save, in units of its residual variance.
         "auto" is 1, but for 5 or more members 0.6 on a stream and 0.25 in `fit`.
-    max_bins : int, default=64
-        The most bins of a numeric feature, up to 255.
+    max_bins : int or "auto", default="auto"
+        The most bins of a numeric feature, up to 255. "auto" is 64.
     binning : {"quantile", "uniform"}, default="quantile"
         Bins of equal counts or of equal widths.
     categorical_features : "from_dtype", list or None, default="from_dtype"
@@ -127,7 +127,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         delta: float | str = "auto",
         l2_regularization: float = 0.1,
         split_cost: float | str = "auto",
-        max_bins: int = 64,
+        max_bins: int | str = "auto",
         binning: str = "quantile",
         categorical_features: Any = "from_dtype",
         categorical_split: str = "subset",

@@ -15,6 +15,7 @@ from sklip._common.params import (
     invalid_parameter,
 )
 from sklip.trees import _losses
+from sklip.trees._binning import Bins
 from sklip.trees._forest import Rule
 from sklip.trees._layout import MAX_BINS, Table
 from sklip.trees._losses import Loss, Objective
@@ -52,7 +53,7 @@ class Settings:
     l2_regularization: float
     split_cost: float | None
     min_gradient: float
-    max_bins: int
+    max_bins: int | None
     binning: str
     categorical_split: str
     max_depth: int | None
@@ -73,6 +74,8 @@ class Settings:
             return check_option(name, params.get(name, options[0]), options)
 
         regression, depth = task == "regression", params["max_depth"]
+        n_bins = params["max_bins"]
+        is_auto = isinstance(n_bins, str) and n_bins == "auto"
         return cls(
             task=task,
             n_columns=n_columns,
@@ -88,7 +91,7 @@ class Settings:
             l2_regularization=real("l2_regularization", math.inf, "left"),
             split_cost=real("split_cost", math.inf, "left", ["auto"]),
             min_gradient=0.0 if regression else real("min_gradient", 1, "left"),
-            max_bins=check_int("max_bins", params["max_bins"], 2, MAX_BINS),
+            max_bins=None if is_auto else check_int("max_bins", n_bins, 2, MAX_BINS),
             binning=option("binning", "quantile", "uniform"),
             categorical_split=option("categorical_split", "subset", "multiway"),
             max_depth=None if depth is None else check_int("max_depth", depth, 1),
@@ -143,6 +146,11 @@ class Settings:
         """Return the memory that blocks of rows like `X` leave to the trees."""
         limit = 1e6 * self.max_memory_mb
         return max(0.98 * limit - self.largest_block(X) * self._row_bytes(X), limit / 2)
+
+    def bins(self, X: Table, categorical: list[int], *, repeated: bool = False) -> Bins:
+        """Return bins for a stream's first rows, or for `repeated` ones."""
+        size = self.max_bins or (64 if repeated or self.task == "regression" else 32)
+        return Bins.fit(X, categorical, size, uniform=self.binning == "uniform")
 
     def rule(self, max_bytes: float, *, repeated: bool = False) -> Rule:
         """Return how trees grow, on a stream or on `repeated` rows.

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklip.trees._binning import Bins
 from sklip.trees._booster import Booster, Lesson, Rows, block_size, stack_rows
 from sklip.trees._drift import Alarm, Trial
 from sklip.trees._layout import Table
@@ -67,7 +66,7 @@ class Stream:
     @property
     def nbytes(self) -> int:
         forests = [b.forest for b in (self.champion, self.challenger) if b is not None]
-        return sum(part.nbytes for part in (*forests, *self.pending))
+        return sum(f.nbytes for f in forests) + sum(r.nbytes for r in self.pending)
 
     def configure(self, settings: Settings) -> None:
         """Go on under new settings, which must keep the shape of the trees."""
@@ -172,12 +171,12 @@ class Stream:
     def _grow_first(self, rows: Rows, threads: Threads) -> Booster:
         """Make the bins from the warm-up rows, then learn those rows too."""
         settings, rule = self.settings, self.settings.rule(self._tree_bytes)
-        uniform = settings.binning == "uniform"
-        bins = Bins.fit(rows.X, self.categorical, settings.max_bins, uniform=uniform)
+        bins = settings.bins(rows.X, self.categorical)
         booster = Booster.start(settings, rows, bins, self.seed, rule)
         while (done := booster.forest.clock) < rows.size:
             block = rows.take(slice(done, done + block_size(done, self._largest)))
-            booster.learn(booster.study(block, settings.objective, threads), threads)
+            lesson = booster.study(block, settings.objective, threads)
+            booster.learn(lesson, settings.objective, threads)
         return booster
 
     def _mend_bins(self, champion: Booster, block: Rows) -> None:
@@ -194,7 +193,7 @@ class Stream:
 
     def _learn_block(self, champion: Booster, block: Rows, threads: Threads) -> None:
         lesson = champion.study(block, self.settings.objective, threads)
-        champion.learn(lesson, threads)
+        champion.learn(lesson, self.settings.objective, threads)
         if self.settings.drift:
             self._watch(champion, block, lesson, threads)
 
@@ -206,7 +205,7 @@ class Stream:
         misfit = lesson.misfit(objective)
         if self.challenger is not None and self.trial is not None:
             rival = self.challenger.study(block, objective, threads)
-            self.challenger.learn(rival, threads)
+            self.challenger.learn(rival, objective, threads)
             if self.trial.is_won(misfit - rival.misfit(objective)):
                 return self.adopt(self.challenger)
             if self.trial.is_over(self.alarm.level):
@@ -236,7 +235,7 @@ class Stream:
         attributes |= {name: copy.copy(attributes[name]) for name in ("alarm", "trial")}
         boosters = {}
         for name in ("champion", "challenger") if n_rows >= self._room() else ():
-            if (booster := attributes[name]) is not None:
+            if (booster := getattr(self, name)) is not None:
                 is_small = booster.forest.pool.nbytes < 4000 * max(n_rows, 1000)
                 boosters[name] = booster.state(histograms=is_small)
         return attributes, boosters

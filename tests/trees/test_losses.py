@@ -115,6 +115,21 @@ def test_a_users_squared_error_gives_the_built_in_model(n_targets):
     assert own.score(X, y) > 0.9
 
 
+@pytest.mark.parametrize("n_estimators", [1, 10])
+@pytest.mark.parametrize("scale", [1, 5])
+def test_a_users_loss_with_flat_tails_does_not_overshoot(scale, n_estimators):
+    class LogCosh:
+        def gradient(self, y, raw):
+            return np.tanh(raw - y)
+
+        def hessian(self, y, raw):
+            return 1 - np.tanh(raw - y) ** 2
+
+    X, y = streams.values(10_000)
+    model = SGTRegressor(loss=LogCosh(), n_estimators=n_estimators, random_state=0)
+    assert model.partial_fit(X, scale * y).score(X, scale * y) > 0.9
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_a_users_loss_trains_a_classifier(n_classes):
     X, y = streams.classes(3000, n_classes)
