@@ -4,40 +4,69 @@ Every estimator follows scikit-learn's interface and imports from here. A family
 loaded when one of its names is first used, so only the nets pay for importing torch.
 """
 
-from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-_FAMILY = {
-    "BRkNN": "multilabel",
-    "ECCkNN": "multilabel",
-    "IBLR": "multilabel",
-    "JaccardEmbedding": "multilabel",
-    "MLkNN": "multilabel",
-    "LCCMLPClassifier": "nets",
-    "LCCMLPClassifierCV": "nets",
-    "LCCMLPRegressor": "nets",
-    "LCCNetClassifier": "nets",
-    "MaxGainMLPClassifier": "nets",
-    "MaxGainMLPRegressor": "nets",
-    "MaxGainNetClassifier": "nets",
-    "SGTNetwork": "nets",
-    "SGTNetworkRegressor": "nets",
-    "SVMUpdateMLPClassifier": "nets",
-    "PACBayesSVC": "pacbayes",
-    "IncrementalPipeline": "pipeline",
-    "SGTClassifier": "trees",
-    "SGTRegressor": "trees",
+__all__ = [
+    "IBLR",
+    "BRkNN",
+    "ECCkNN",
+    "IncrementalPipeline",
+    "JaccardEmbedding",
+    "LCCMLPClassifier",
+    "LCCMLPClassifierCV",
+    "LCCMLPRegressor",
+    "LCCNetClassifier",
+    "MLkNN",
+    "MaxGainMLPClassifier",
+    "MaxGainMLPRegressor",
+    "MaxGainNetClassifier",
+    "PACBayesSVC",
+    "SGTClassifier",
+    "SGTNetwork",
+    "SGTNetworkRegressor",
+    "SGTRegressor",
+    "SVMUpdateMLPClassifier",
+]
+
+# Any estimator that is not listed here is a net.
+_TORCH_FREE = {
+    "multilabel": ("BRkNN", "ECCkNN", "IBLR", "JaccardEmbedding", "MLkNN"),
+    "pacbayes": ("PACBayesSVC",),
+    "pipeline": ("IncrementalPipeline",),
+    "trees": ("SGTClassifier", "SGTRegressor"),
 }
-_SUBMODULES = {"datasets", "evaluation", "lipschitz", *_FAMILY.values()}
+_SUBMODULES = ("datasets", "evaluation", "lipschitz", "nets", *_TORCH_FREE)
 
-__all__ = sorted(_FAMILY)
+if TYPE_CHECKING:
+    from sklip.multilabel import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
+    from sklip.nets import (
+        LCCMLPClassifier,
+        LCCMLPClassifierCV,
+        LCCMLPRegressor,
+        LCCNetClassifier,
+        MaxGainMLPClassifier,
+        MaxGainMLPRegressor,
+        MaxGainNetClassifier,
+        SGTNetwork,
+        SGTNetworkRegressor,
+        SVMUpdateMLPClassifier,
+    )
+    from sklip.pacbayes import PACBayesSVC
+    from sklip.pipeline import IncrementalPipeline
+    from sklip.trees import SGTClassifier, SGTRegressor
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"sklip.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module 'sklip' has no attribute {name!r}")
+        home = next((m for m, names in _TORCH_FREE.items() if name in names), "nets")
+        return getattr(importlib.import_module(f"sklip.{home}"), name)
 
 
-def __getattr__(name: str) -> object:
-    if name in _FAMILY:
-        return getattr(_import_module(f"sklip.{_FAMILY[name]}"), name)
-    if name in _SUBMODULES:
-        return _import_module(f"sklip.{name}")
-    raise AttributeError(f"module 'sklip' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBMODULES, "__version__"])

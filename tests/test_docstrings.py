@@ -60,3 +60,9 @@ def test_docstring(name):
 )
 def test_manual_page(page):
     assert run_examples(page.read_text("utf-8"), page.name).failed == 0
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    lines = (ROOT / "doc/api.rst").read_text("utf-8").splitlines()
+    listed = {line.strip() for line in lines if line.strip().isidentifier()}
+    assert listed - {"Estimators"} == set(PUBLIC)
