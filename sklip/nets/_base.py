@@ -72,7 +72,7 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
         """Return `X` as a two-dimensional array or CSR matrix for the module."""
         with np.errstate(over="ignore"):
             X = validate_data(
-                self, X, reset=reset, accept_sparse="csr", dtype=np.float32
+                self, X, reset=reset, accept_sparse="csr", dtype=np.float32, order="C"
             )
         if reset:
             _warn_if_unscaled(X)

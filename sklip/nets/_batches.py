@@ -26,6 +26,13 @@ def send(array: Any, device: torch.device) -> torch.Tensor:
     return tensor.pin_memory().to(device, non_blocking=True)
 
 
+def _gather(array: Any, positions: np.ndarray) -> Any:
+    # `take` is faster than indexing, but would copy a strided array whole.
+    if isinstance(array, np.ndarray) and array.flags.c_contiguous:
+        return array.take(positions, axis=0)
+    return array[positions]
+
+
 class Rows(Dataset):
     """Inputs, targets and weights, gathered a whole minibatch at a time.
 
@@ -108,7 +115,7 @@ class Rows(Dataset):
             parts = [None if a is None else a[index] for a in self._resident]
         else:
             parts = [
-                None if a is None else send(a[positions], self.device)
+                None if a is None else send(_gather(a, positions), self.device)
                 for a in self._arrays()
             ]
         inputs, targets, weights = parts

@@ -16,6 +16,7 @@ from skorch.callbacks import Callback, EarlyStopping
 from skorch.history import History
 from torch import nn
 
+from sklip.nets._adam import bare_adam_step
 from sklip.nets._batches import Batch, Rows
 from sklip.nets._runtime import one_thread, seeded
 
@@ -53,6 +54,10 @@ class Net(NeuralNet):
 
     callbacks_: list[tuple[str, Callback]]
     optimizer_: Any
+    # Whether the optimiser is a fused Adam that no user's callback can be watching.
+    bare_adam = False
+    # Whether a forward pass may use torch's generator, which then has to be locked.
+    draws_numbers = True
 
     def __init__(self, module: nn.Module, *, seed: int = 0, **kwargs: Any) -> None:
         defaults = {"train_split": None, "verbose": 0, "optimizer": None}
@@ -207,7 +212,10 @@ class Net(NeuralNet):
             self.notify(
                 "on_grad_computed", named_parameters=named, batch=batch, training=True
             )
-        self.optimizer_.step()
+        if self.bare_adam:
+            bare_adam_step(self.optimizer_)
+        else:
+            self.optimizer_.step()
         return step
 
     def train_step_single(self, batch: Batch, **fit_params: Any) -> Step:
@@ -223,7 +231,11 @@ class Net(NeuralNet):
         fewest = max(2, min(self.batch_size, _FEWEST_ROWS_FOR_STATISTICS))
         layers = self.module_.modules() if len(inputs) < fewest else ()
         frozen = [m.eval() for m in layers if isinstance(m, BATCH_NORMS) and m.training]
-        with seeded(self.rng_.bit_generator.random_raw(), self.device):
+        if self.draws_numbers:
+            with seeded(self.rng_.bit_generator.random_raw(), self.device):
+                outputs = self.module_(inputs)
+        else:
+            self.rng_.bit_generator.random_raw()  # The batches stay the same either way.
             outputs = self.module_(inputs)
         for layer in frozen:
             layer.train()

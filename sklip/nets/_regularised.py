@@ -154,6 +154,11 @@ class RegularisedNet(BaseNet):
             net.batch_size = int(self.batch_size)
         for group in net.optimizer_.param_groups:
             group["weight_decay"] = float(self.weight_decay)
+        net.bare_adam = self._blueprint["solver"] == "adam" and not self.callbacks
+        has_dropout = self._blueprint["options"]["dropout"] > 0
+        net.draws_numbers = (
+            has_dropout or self._has_foreign_module() or bool(self.callbacks)
+        )
         options = self._callback_options()
         if options != net.callback_options_:
             net.callbacks, net.callback_options_ = self._make_callbacks(), options

@@ -148,6 +148,13 @@ def test_fits_in_threads_match_fits_alone_and_leave_torch_as_found():
         torch.set_num_threads(original)
 
 
+def test_a_callback_that_does_nothing_changes_nothing():
+    plain, watched = (
+        small(weight_decay=0.01, callbacks=c) for c in (None, [Callback()])
+    )
+    assert_array_equal(*(m.fit(X, y).predict_proba(X) for m in (plain, watched)))
+
+
 def test_fit_works_inside_no_grad():
     with torch.no_grad():
         inside = small().fit(X, y)
