@@ -16,7 +16,7 @@ from sklip.lipschitz._bounds import check_shape
 from sklip.lipschitz._layers import precise_copy
 from sklip.lipschitz._norms import check_norm, dual_norm, steepest_direction
 
-_MIN_STARTS, _MAX_STARTS = 8, 96
+_MIN_WALKS, _MAX_WALKS = 8, 384
 _N_RANDOM_POINTS = 128
 _MAX_EXPLICIT_OUTPUTS = 128
 _BATCH_ENTRIES = 2**16
@@ -50,7 +50,8 @@ def lipschitz_lower_bound(
     norm : {1, 2, np.inf}, default=2
         The norm of inputs and outputs.
     max_iter : int, default=100
-        Steps of local search from the steepest rows. With 0, only `X` is used.
+        Steps in each of two rounds of local search from the steepest rows. With 0,
+        only `X` is used.
     random_state : int, generator or None, default=0
         Seeds the search.
 
@@ -81,13 +82,15 @@ def lipschitz_lower_bound(
     search = _Search(module, norm, generator)
     batches = points.split(max(1, _BATCH_ENTRIES // points[0].numel()))
     slopes, covectors = map(torch.cat, zip(*map(search.steepest, batches), strict=True))
-    n_starts = min(
-        max(_BATCH_ENTRIES // 8 // points[0].numel(), _MIN_STARTS), _MAX_STARTS
-    )
-    # Few rows start several walks each, which their random first chords set apart.
-    top = slopes.argsort(descending=True)[torch.arange(n_starts) % len(points)]
-    if max_iter:
-        search.steepest(search.climb(points[top], covectors[top], spread, max_iter))
+    affordable = _BATCH_ENTRIES // 4 // points[0].numel()
+    n_walks = min(max(affordable, _MIN_WALKS), _MAX_WALKS)
+    # The second round starts again from the highest peaks of the first. Walks from one
+    # point are set apart by their random first chords.
+    for n_starts in (n_walks, n_walks // 8) if max_iter else ():
+        ranks = torch.arange(n_walks) % min(n_starts, len(points))
+        top = slopes.argsort(descending=True)[ranks]
+        points = search.climb(points[top], covectors[top], spread, max_iter)
+        slopes, covectors = search.steepest(points)
     return search.best * (1 - 256 * eps)
 
 
