@@ -235,7 +235,7 @@ class Net(NeuralNet):
             with seeded(self.rng_.bit_generator.random_raw(), self.device):
                 outputs = self.module_(inputs)
         else:
-            self.rng_.bit_generator.random_raw()  # The batches stay the same either way.
+            self.rng_.bit_generator.random_raw()  # Keeps the batches the same.
             outputs = self.module_(inputs)
         for layer in frozen:
             layer.train()
