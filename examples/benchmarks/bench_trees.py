@@ -88,7 +88,7 @@ def streams(options):
     races = [
         ("1", one, tree.HoeffdingTreeClassifier, "Hoeffding tree", 200_000, 581_012),
         ("30", many, arf, "Adaptive random forest, 10 trees", 30_000, 100_000),
-        ("1", one, tree.SGTClassifier, "SGT", 15_000, 30_000),
+        ("1", one, tree.SGTClassifier, "SGT", 10_000, 30_000),
     ]
     rows = []
     for size, ours, peer, peer_name, *lengths in races:
@@ -118,7 +118,7 @@ def covertype(options):
     """Learn all of covertype, and a prefix beside river's fastest-growing tree."""
     _compile()
     data, rows = _streams(options, "covertype", _rows(options, 581_012, 581_012)), []
-    prefixes = _streams(options, "covertype", _rows(options, 15_000, 100_000))[:1]
+    prefixes = _streams(options, "covertype", _rows(options, 5000, 20_000))[:1]
     for name, params, used, published in [
         ("sklip, defaults", {}, data, ""),
         ("sklip, published settings", PUBLISHED, data, "26.94 with 621 nodes"),

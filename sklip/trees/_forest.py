@@ -151,7 +151,7 @@ class Forest:
         self.clock += n_rows
 
         def gather_and_test(first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-            arguments = self.stats, self.pool.array, *given, first, stop
+            arguments: Any = self.stats, self.pool.array, *given, first, stop
             return self._test(accumulate(*arguments))
 
         proposals = threads.map(gather_and_test, self.n_trees, n_rows)
