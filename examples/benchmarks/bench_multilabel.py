@@ -2,7 +2,6 @@
 
 import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -78,23 +77,24 @@ def speed(options: Options) -> Table:
     )
 
 
+def _time_chain(split: tuple, seed: int) -> float:
+    X, y, X_test = split
+    chain = ClassifierChain(KNeighborsClassifier(10), order="random", random_state=seed)
+    return seconds(lambda: chain.fit(X, y).predict(X_test))[0]
+
+
 def chains(options: Options) -> Table:
     """ECCkNN against MLkNN, and against scikit-learn's chains."""
-    n_timed = 50 if options.full else 5
+    n_timed = 50 if options.full else 3
     rows = []
     for name in options.select(["yeast", "enron"]):
         X, y, X_test = split = _split(options, name)
         base, ours = _time(MLkNN(), split, 9), _time(ECCkNN(random_state=0), split, 3)
-        if sparse.issparse(X):  # scikit-learn's search is faster on these as arrays.
-            X, X_test = X.toarray(), X_test.toarray()
-        each = []
-        for seed in range(n_timed):
-            link = KNeighborsClassifier(10)
-            chain = ClassifierChain(link, order="random", random_state=seed)
-            start = time.perf_counter()
-            chain.fit(X, y).predict(X_test)
-            each.append(time.perf_counter() - start)
-        peer = 50 * np.array(each)
+        layouts = [split]
+        if sparse.issparse(X):
+            layouts.append((X.toarray(), y, X_test.toarray()))
+        fastest = min(layouts, key=lambda layout: _time_chain(layout, 0))
+        peer = 50 * np.array([_time_chain(fastest, seed) for seed in range(n_timed)])
         rows.append(
             [
                 name,
@@ -108,7 +108,8 @@ def chains(options: Options) -> Table:
         ["", "ECCkNN, s", "Times MLkNN's time", "ClassifierChain, s", "Times as fast"],
         rows,
         "50 chains, fitted on two thirds of the rows and predicting the rest. "
-        f"scikit-learn's figure is 50 times the mean of {n_timed} chains.",
+        f"scikit-learn's figure is 50 times the mean of {n_timed} chains, on dense "
+        "or sparse rows, whichever is faster.",
     )
 
 

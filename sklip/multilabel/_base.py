@@ -67,7 +67,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         raise NotImplementedError
 
     def _gather(self, queries: Queries, k: int) -> Evidence:
-        return queries.nearest(k, self.n_jobs)
+        return queries.require(k).nearest(k, self.n_jobs)
 
     def _learns(self) -> bool:
         return True
@@ -215,7 +215,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
             f"{k:,} neighbours for each of {queries.size:,} rows",
             "Ask for fewer, or pass the rows in batches.",
         )
-        found = queries.nearest(k, self.n_jobs)
+        found = queries.require(k).nearest(k, self.n_jobs)
         return found if check_bool("return_distance", return_distance) else found[1]
 
     def _check_shared_params(self) -> None:

@@ -130,7 +130,7 @@ class BRkNN(SmoothedVote):
         variant = self._check_variant()
         if variant == "b":
             sizes = np.diff(self._labels.indptr)[evidence[1]].mean(axis=1)
-            return top_labels(proba, np.floor(sizes + 0.5))
+            return top_labels(proba, (sizes + 0.5).astype(int))
         chosen = super()._choose_labels(proba, evidence)
         if variant == "a":
             chosen[np.arange(len(proba)), proba.argmax(axis=1)] = True

@@ -83,8 +83,8 @@ def _run_chain(
 
         word, bit = label >> 6, _ONE << np.uint64(label & 63)
         n_on = 0
-        for place in members:
-            n_on += (bits[rows[place], word] & bit) != 0
+        for member in members:
+            n_on += (bits[rows[member], word] & bit) != 0
         done[word] |= bit
         if 2 * n_on >= k:
             predicted[word] |= bit
@@ -92,7 +92,8 @@ def _run_chain(
         # After a unanimous vote, the neighbours' totals stand and no other has fallen.
         changed = 0 < n_on < k
         if changed:
-            for slot, place in enumerate(members):
+            for slot in range(k):
+                place = members[slot]
                 mismatches[slot] += (
                     (bits[rows[place], word] ^ predicted[word]) & bit
                 ) != 0
@@ -128,7 +129,9 @@ def chain_votes(
             size = 0
             for place in range(depth):
                 row, square = indices[i, place], squares[i, place]
-                n_copies = np.int64(copies[chain, row])
+                if square == np.inf:  # Not in a sparse graph, or not defined.
+                    break
+                n_copies = int(copies[chain, row])
                 # Writing two copies regardless spares a branch that is hard to predict.
                 for copy in range(size, size + max(2, n_copies)):
                     sample_squares[copy], sample_rows[copy] = square, row

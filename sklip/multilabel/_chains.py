@@ -44,7 +44,7 @@ def run_chains(
         kernel_array(orders, np.int64),
         kernel_array(copies, np.uint8),
     )
-    n_candidates = queries.n_candidates
+    n_candidates = int(queries.require(k).count_candidates().max())
     votes = np.empty((queries.size, labels.shape[1]), dtype=np.int32)
 
     def attempt(rows: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ def run_chains(
         return rows[~settled]
 
     waiting = np.arange(queries.size)
-    depth = max(k, min(_FIRST_DEPTH * k, n_candidates))
+    depth = min(_FIRST_DEPTH * k, n_candidates)
     while len(waiting):
         steps = depth * max(orders.size, 2**8) + 8 * queries.search.n_points
         blocks = [waiting[b] for b in row_blocks(len(waiting), steps, _BLOCK_STEPS)]

@@ -14,19 +14,21 @@ def check_threshold(threshold: object) -> float | str:
     """Return a rule's name, or a cut between 0 and 1."""
     if isinstance(threshold, str) and threshold in RULES:
         return threshold
-    is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
-    if is_number and 0 <= float(threshold) <= 1:
-        return float(threshold)
+    if isinstance(threshold, Real) and not isinstance(threshold, bool):
+        cut = float(threshold)
+        if 0 <= cut <= 1:
+            return cut
     expected = "a number in the range [0, 1], 'f1' or 'cardinality'"
     raise invalid_parameter("threshold", expected, threshold)
 
 
 def top_labels(proba: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Mark the `sizes[i]` likeliest labels of row i; ties go to the first label."""
-    order = np.argsort(-proba, axis=1, kind="stable")
-    chosen = np.empty(proba.shape, dtype=bool)
-    np.put_along_axis(chosen, order, np.arange(proba.shape[1]) < sizes[:, None], axis=1)
-    return chosen
+    # Sorting values is many times as fast as a stable argsort.
+    last = np.sort(proba, axis=1)[np.arange(len(proba)), -np.maximum(sizes, 1), None]
+    above, tied = proba > last, proba == last
+    room = sizes - above.sum(axis=1)
+    return above | (tied & (tied.cumsum(axis=1, dtype=np.int32) <= room[:, None]))
 
 
 def best_f1_labels(proba: np.ndarray) -> np.ndarray:

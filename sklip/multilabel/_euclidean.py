@@ -24,11 +24,12 @@ class EuclideanScreen:
     """
 
     def __init__(self, points: Matrix):
+        self.is_dense = isinstance(points, np.ndarray)
         self.points = _kernel_rows(points, np.float64)
         if isinstance(points, np.ndarray):
             self.centre, n_terms = points.mean(axis=0), points.shape[1]
             extent = np.abs(points - self.centre).max()
-            self.common = None
+            self.common = np.ones(points.shape[1], dtype=bool)
         else:
             self.centre, n_terms = 0.0, np.diff(points.indptr).max()
             extent = np.abs(points.data).max(initial=0)
@@ -47,7 +48,7 @@ class EuclideanScreen:
         self, queries: Matrix, k: int, skip: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return squared distances and positions, as `nearest_euclidean` does."""
-        queries = to_dense(queries) if self.common is None else to_csr(queries)
+        queries = to_dense(queries) if self.is_dense else to_csr(queries)
         dense, rare = self._split(queries)
         floors = dense @ self.dense
         if rare is not None:

@@ -44,7 +44,7 @@ class IBLR(NeighborClassifier):
         labels as they have. Plain classes ignore it.
     embedding : transformer, default=None
         Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
-    C : float, default=10.0
+    C : float, default=3.0
         The inverse strength of the regressions' L2 penalty, as in
         :class:`~sklearn.linear_model.LogisticRegression`. ``np.inf`` means none.
     memory : str or joblib.Memory, default=None
@@ -92,7 +92,7 @@ class IBLR(NeighborClassifier):
         metric_params: Mapping[str, Any] | None = None,
         threshold: float | str = 0.5,
         embedding: BaseEstimator | None = None,
-        C: float = 10.0,
+        C: float = 3.0,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from sklip._common.jit import jit
+from sklip._common.jit import jit, kernel_array
 from sklip._common.params import invalid_parameter
 from sklip.multilabel._metrics import Metric, distance_block
 
@@ -55,9 +55,13 @@ class LabelSets:
         a, b = self._sets[first], self._sets[second]
         if self._metric == "jaccard":
             by_label = b.tocsc()
-            arrays = (a.indptr, a.indices, by_label.indptr, by_label.indices)
-            sizes = np.diff(b.indptr).astype(np.float64)
-            return _jaccard(*(array.astype(np.int64) for array in arrays), sizes)
+            return _jaccard(
+                kernel_array(a.indptr, np.int64),
+                kernel_array(a.indices, np.int64),
+                kernel_array(by_label.indptr, np.int64),
+                kernel_array(by_label.indices, np.int64),
+                kernel_array(np.diff(b.indptr), np.float64),
+            )
         try:
             block = distance_block(a, b, self._metric, {})
         except ValueError as error:

@@ -20,6 +20,7 @@ from sklip.multilabel._votes import label_totals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.path import Path
 
 _HUES = ("blue", "orange", "green", "red", "purple", "brown", "pink", "olive", "cyan")
 _COLOURS = [*(f"tab:{hue}" for hue in _HUES), "gold"]
@@ -91,7 +92,8 @@ def plot_embedding(
     for pie, rows in sorted(pies.items(), key=lambda item: -len(item[1])):
         for place, colour in enumerate(pie):
             marker = _slice(place, len(pie))
-            ax.scatter(*points[rows].T, s=size, color=colour, marker=marker, lw=0)
+            across, up = points[rows].T
+            ax.scatter(across, up, s=size, color=colour, marker=marker, lw=0)
     legend = {colour: names[label] for label, colour in colour_of.items()}
     for colour, name in ((_OTHER, "other labels"), (_NONE, "no label")):
         if any(colour in pie for pie in pies):
@@ -116,13 +118,15 @@ def _names(
     return [literal(name) for name in names]
 
 
-def _slice(place: int, n_slices: int) -> np.ndarray:
+def _slice(place: int, n_slices: int) -> Path:
     """Return the outline of one slice of a unit pie."""
+    from matplotlib.path import Path
+
     # matplotlib scales a marker by its largest coordinate, so each slice gets a spoke
     # of no width that reaches 1.
     angles = 2 * np.pi * np.linspace(place, place + 1, 25) / n_slices
     arc = np.column_stack([np.sin(angles), np.cos(angles)])
-    return np.vstack([[0, 0], arc, [0, 0], [0, 1], [0, 0]])
+    return Path(np.vstack([[0, 0], arc, [0, 0], [0, 1], [0, 0]]))
 
 
 def _add_legend(ax: Axes, names: dict[str, str]) -> None:

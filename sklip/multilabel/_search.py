@@ -79,14 +79,23 @@ class Queries(NamedTuple):
     def size(self) -> int:
         return len(self.skip)
 
-    @property
-    def n_candidates(self) -> int:
-        """How many neighbours a query can have."""
+    def count_candidates(self) -> np.ndarray:
+        """Return how many neighbours each query can have."""
         if self.search.metric == "precomputed" and sparse.issparse(self.points):
-            graph = self.points.tocoo()
+            graph = sparse.coo_array(self.points)
             stored = graph.row[graph.col != self.skip[graph.row]]
-            return int(np.bincount(stored, minlength=self.size).min())
-        return self.search.n_points - int(self.skip[0] >= 0)
+            return np.bincount(stored, minlength=self.size)
+        return self.search.n_points - (self.skip >= 0)
+
+    def require(self, k: int) -> "Queries":
+        """Return the queries, if each has k neighbours; a sparse graph may not."""
+        fewest = self.count_candidates().min()
+        if k > fewest:
+            raise ValueError(
+                f"{k} neighbours are needed, but the sparse matrix of distances has a "
+                f"row with only {fewest}, not counting the row itself."
+            )
+        return self
 
     def take(self, rows: slice | np.ndarray) -> "Queries":
         return Queries(self.search, self.points[rows], self.skip[rows])
@@ -95,11 +104,6 @@ class Queries(NamedTuple):
         self, k: int, n_jobs: int | None = None, *, squared: bool = False
     ) -> Neighbors:
         """Return the distances and training rows of k neighbours, nearest first."""
-        if k > self.n_candidates:
-            raise ValueError(
-                f"{k} neighbours are needed, but the sparse matrix of distances has a "
-                f"row with only {self.n_candidates}, not counting the row itself."
-            )
         search, width = self.search, self.search.n_points
         if not (sparse.issparse(self.points) and sparse.issparse(search.points)):
             width = max(width, self.points.shape[1])

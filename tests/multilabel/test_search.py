@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import KNeighborsTransformer
 
-from sklip import BRkNN, MLkNN
+from sklip import BRkNN, ECCkNN, MLkNN
 from sklip.multilabel import _search
 from tests.multilabel.reference import make_data
 
@@ -140,3 +140,13 @@ def test_blocks_and_threads_change_nothing(monkeypatch):
     expected = MLkNN().fit(X, y).predict_proba(X)
     monkeypatch.setattr(_search, "BLOCK_ENTRIES", 400)
     assert_array_equal(MLkNN(n_jobs=2).fit(X, y).predict_proba(X), expected)
+
+
+def test_chains_use_all_of_a_querys_row_in_an_uneven_graph():
+    X, y = make_data()
+    distances = pairwise_distances(X[40:], X[:40]) / 10
+    model = ECCkNN(3, metric="precomputed", n_estimators=5, random_state=0)
+    expected = model.fit(pairwise_distances(X[:40]), y[:40]).predict_proba(distances)
+    distances[0, 3:] = 0
+    proba = model.predict_proba(sparse.csr_array(distances))
+    assert_array_equal(proba[1:], expected[1:])
