@@ -29,10 +29,11 @@ from threadpoolctl import threadpool_limits
 
 from sklip import SGTNetwork, SGTNetworkRegressor
 
-# Defaults were chosen on these alone: every other set of each group, alphabetically.
+# Defaults were chosen on these alone: every other set of each group, alphabetically,
+# and electricity, which is in no mean.
 TUNED = {
     *("letter", "pima", "satimage", "spambase", "vehicle", "waveform"),
-    *("adult", "bank_marketing", "eeg_eye_state", "phishing"),
+    *("adult", "bank_marketing", "eeg_eye_state", "phishing", "electricity"),
     *("bike_sharing", "elevators", "birds", "emotions", "yeast"),
 }
 # The SGT network of Gouk (2019), over 10 folds.
@@ -96,8 +97,10 @@ def peers(name, n_rows):
 
 
 def load(options, name):
+    """Return a set without what peers reject: empty columns, and odd column names."""
     X, y = options.load(name)
-    return X.rename(columns=lambda column: f"x{X.columns.get_loc(column)}"), y
+    X = X.dropna(axis=1, how="all")
+    return X.set_axis([f"x{j}" for j in range(X.shape[1])], axis=1), y
 
 
 def folds(name, X, y, n_folds, n_used=None):
@@ -226,8 +229,8 @@ def speed(options):
     ]
     method = (
         f"Seconds to fit all rows{' (median of 3)' * options.full}, with default "
-        f"parameters. Not counted: a first fit of iris takes {cold:.1f} s while kernels "
-        f"compile, and {warm:.1f} s in later processes."
+        f"parameters. Not counted: a first fit of iris takes {cold:.1f} s while "
+        f"kernels compile, and {warm:.1f} s in later processes."
     )
     return Table(header, rows, method)
 

@@ -2,8 +2,9 @@
 An SGT network on a raw table
 =============================
 
-:class:`~sklip.SGTNetwork` takes a frame as it comes: strings, missing values and columns on
-any scale. This synthetic table of loans has all three, and two columns that mean nothing.
+:class:`~sklip.SGTNetwork` takes a frame as it comes: strings, missing values and
+columns on any scale. This synthetic table of loans has all three, and two columns that
+mean nothing.
 """
 
 import matplotlib.pyplot as plt
@@ -41,7 +42,7 @@ print(f"SGT network: {network.score(X_test, y_test):.3f}")
 print(f"Boosting:    {boosting.score(X_test, y_test):.3f}")
 
 # %%
-# ``transform`` gives the trees' outputs: complete, numeric features for a simpler model.
+# ``transform`` gives the trees' outputs: complete, numeric features for another model.
 
 linear = LogisticRegression(max_iter=1000).fit(network.transform(X_train), y_train)
 print(

@@ -2,10 +2,10 @@
 Trees trained with a triplet loss
 =================================
 
-:class:`~sklip.nets.SGTLayer` learns from whatever gradient reaches it, so decision trees
-can be trained with a loss that has no targets at all. Here 64 trees and one dense layer
-map handwritten digits to the plane. The loss asks only that an image lie nearer to another
-of its digit than to one of a different digit.
+:class:`~sklip.nets.SGTLayer` learns from whatever gradient reaches it, so decision
+trees can be trained with a loss that gives them no targets. Here 64 trees and one dense
+layer map handwritten digits to the plane. The loss asks only that an image lie nearer
+to another of its digit than to one of a different digit.
 """
 
 import matplotlib.pyplot as plt
@@ -24,8 +24,8 @@ X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_sta
 images, digits = torch.tensor(X_train), torch.tensor(y_train)
 
 # %%
-# A plain torch loop. The optimiser trains the dense layer, and the trees train themselves
-# in ``backward``.
+# A plain torch loop. The optimiser trains the dense layer, and the trees train
+# themselves in ``backward``.
 
 torch.manual_seed(0)
 trees = SGTLayer(n_features=64, n_estimators=64, max_bins=17)
@@ -48,7 +48,7 @@ for step in range(n_steps):
 print(f"The trees have {trees.n_leaves_.mean():.0f} leaves on average.")
 
 # %%
-# Test images in the learned plane, beside the plane of the first two principal components.
+# Test images in the learned plane, beside the first two principal components.
 
 model.eval()
 

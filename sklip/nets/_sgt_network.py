@@ -50,7 +50,7 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         The most bins for a numeric feature, up to 255.
     grace_period : int, default=100
         The rows that a leaf gathers before it is tested.
-    delta : float, default=1e-3
+    delta : float, default=0.005
         The significance level of the test that a split must pass.
     second_order : bool, default=False
         Whether splits take the published Newton step, from second derivatives that are
@@ -148,7 +148,7 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         max_features: int | float | Auto = "auto",
         max_bins: int = 128,
         grace_period: int = 100,
-        delta: float = 1e-3,
+        delta: float = 0.005,
         second_order: bool = False,
         leaf_learning_rate: float = 0.4,
         learning_rate: float = 0.01,
@@ -257,7 +257,7 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         The most bins for a numeric feature, up to 255.
     grace_period : int, default=100
         The rows that a leaf gathers before it is tested.
-    delta : float, default=1e-3
+    delta : float, default=0.005
         The significance level of the test that a split must pass.
     second_order : bool, default=False
         Whether splits take the published Newton step, from second derivatives that are
@@ -346,7 +346,7 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         max_features: int | float | Auto = "auto",
         max_bins: int = 128,
         grace_period: int = 100,
-        delta: float = 1e-3,
+        delta: float = 0.005,
         second_order: bool = False,
         leaf_learning_rate: float = 0.4,
         learning_rate: float = 0.01,

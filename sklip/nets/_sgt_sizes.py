@@ -11,7 +11,7 @@ from sklip.nets._losses import TargetKind
 
 # Trees that gather about this many rows in a fit have found most of their splits.
 _ROWS_TO_GATHER = 60_000
-_LONGEST_STRIDE = 4
+_LONGEST_STRIDE = 3
 
 
 class Sizes(NamedTuple):

@@ -15,7 +15,7 @@ from sklip.nets import SGTLayer
 
 
 def table(n_rows, seed=0):
-    """Return rows whose last column is a category, and a step function of two columns."""
+    """Return rows that end in a category, and a step function of two columns."""
     generator = torch.Generator().manual_seed(seed)
     X = torch.rand(n_rows, 4, generator=generator)
     X[:, 3] = torch.randint(6, (n_rows,), generator=generator)
