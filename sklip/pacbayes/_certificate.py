@@ -9,6 +9,7 @@ from scipy.special import ndtr
 
 from sklip._common.params import check_int, check_real, invalid_parameter
 from sklip._common.state import public
+from sklip.pacbayes._kernels import BLOCK_BYTES, blocks
 from sklip.pacbayes._kl import gibbs_risk_bound
 
 ROUNDING = 1e-6  # How far rounding may take a cosine beyond 1.
@@ -117,7 +118,10 @@ def tightest(
     margins: np.ndarray, mu: np.ndarray, kl: np.ndarray, delta: float
 ) -> Certificate:
     """Return the best certificate among Gaussian posteriors at the scales `mu`."""
-    risk = np.array([ndtr(-scale * margins).sum() for scale in mu]) / len(margins)
+    parts = blocks(len(mu), len(margins), BLOCK_BYTES)
+    risk = np.hstack(
+        [ndtr(np.outer(-mu[part], margins)).mean(axis=1) for part in parts]
+    )
     bounds = gibbs_risk_bound(risk, kl, len(margins), delta)
     best = bounds.argmin()
     return randomised(bounds[best], risk[best], kl[best], mu[best], len(margins))
