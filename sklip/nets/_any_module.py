@@ -35,7 +35,6 @@ class AnyModuleClassifier(RegularisedClassifier):
     flip: bool
 
     _net_class = AugmentingNet
-    _auto_fit_rate, _auto_stream_rate = 0.003, 0.001
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -118,6 +117,9 @@ class AnyModuleClassifier(RegularisedClassifier):
                 f"rows have shape {self._input_shape}. Pass input_shape."
             )
         net.crop_padding, net.flip = int(self.crop_padding), bool(self.flip)
+
+    def _auto_rates(self) -> tuple[float, float]:
+        return super()._auto_rates() if len(self._input_shape) == 1 else (0.003, 0.001)
 
     def _auto_batch_size(self, n_rows: int) -> int:
         size = super()._auto_batch_size(n_rows)

@@ -292,13 +292,14 @@ class LCCNetClassifier(_LCC, AnyModuleClassifier):
         Adam, or SGD with Nesterov momentum of 0.9.
     learning_rate : float or "auto", default="auto"
         The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
-        0.003 for the one and 0.001 for the other.
+        0.01 for the one and 0.004 for the other with flat inputs, and otherwise 0.003
+        and 0.001.
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
         to 100, or to 200 for flat inputs.
-    max_epochs : int, default=20
+    max_epochs : int, default=30
         The number of passes that `fit` makes.
     crop_padding : int, default=0
         Pad each training input with this many zeros a side, and crop it at random.
@@ -372,7 +373,7 @@ class LCCNetClassifier(_LCC, AnyModuleClassifier):
         learning_rate: float | str = "auto",
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
-        max_epochs: int = 20,
+        max_epochs: int = 30,
         crop_padding: int = 0,
         flip: bool = False,
         early_stopping: bool = False,

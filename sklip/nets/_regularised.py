@@ -70,8 +70,6 @@ class RegularisedNet(BaseNet):
     verbose: bool | int
 
     _net_class: type[Net] = Net
-    # A rate that never decays must start lower.
-    _auto_fit_rate, _auto_stream_rate = 0.01, 0.004
 
     @abstractmethod
     def _make_constraint(self) -> Callback:
@@ -170,7 +168,12 @@ class RegularisedNet(BaseNet):
     def _base_rate(self, streaming: bool) -> float:
         if self.learning_rate != "auto":
             return float(self.learning_rate)
-        return self._auto_stream_rate if streaming else self._auto_fit_rate
+        decaying, constant = self._auto_rates()
+        return constant if streaming else decaying
+
+    def _auto_rates(self) -> tuple[float, float]:
+        """Return the rate that `fit` starts from, and the constant one of a stream."""
+        return 0.01, 0.004
 
     def _rate(self, epoch: int) -> float:
         """Return the learning rate of an epoch of `fit`, counted from 0."""
