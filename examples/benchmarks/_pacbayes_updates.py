@@ -15,7 +15,7 @@ import sklip
 from sklip import nets
 
 EPOCHS = (1, 3, 10, 30)
-SGD_RATES = (0.003, 0.01, 0.03, 0.1)
+SGD_RATES = (0.001, 0.003, 0.01, 0.03, 0.1)
 N_ATTACKED = 100
 UPDATES = {
     "SVM update": {},
@@ -119,7 +119,7 @@ def updates(options: Options) -> list[Table]:
             by_epoch,
             f"Test accuracy of a (100, 100) ReLU net over {n_seeds} seeds, on digits "
             "and on 4,000 Fashion-MNIST images. SGD has the log loss, Nesterov "
-            "momentum, batches of 32 and the best of four rates on held-out training "
+            "momentum, batches of 32 and the best of five rates on held-out training "
             "rows. SVM updates have their defaults, but for the options named; "
             "'rival' is multi_class='crammer_singer'.",
         ),
