@@ -1,6 +1,7 @@
 """What the tree classifier and regressor share: input, saving and inspection."""
 
 import operator
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklip._common.params import check_int, invalid_parameter
 from sklip._common.progress import progress_bar
 from sklip._common.state import SklipEstimator
 from sklip.trees._booster import Rows
-from sklip.trees._encoding import Vocabulary, encode_first, encode_more
+from sklip.trees._encoding import Vocabulary, blank_columns, encode_first, encode_more
 from sklip.trees._epochs import Epochs, auto_epochs
 from sklip.trees._layout import Table
 from sklip.trees._settings import FIXED, Settings
@@ -30,9 +31,8 @@ class BaseSGT(SklipEstimator):
     verbose: bool | int
 
     _stream: Stream
-    _vocabulary: Vocabulary
     # The parameters as last checked: checking them again would dominate a small call.
-    _checked: dict[str, Any]
+    _checked: tuple[dict[str, Any], Settings | None]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -52,7 +52,8 @@ class BaseSGT(SklipEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_stream" in state:
-            self._stream, self._checked = Stream.from_state(state["_stream"]), {}
+            self._stream = Stream.from_state(state["_stream"])
+            self._checked = {}, None
 
     @property
     def n_nodes_(self) -> int:
@@ -85,7 +86,7 @@ class BaseSGT(SklipEstimator):
             them. With K outputs, column ``m * K + k`` is member m's tree for output k.
         """
         forest = self._fitted().booster.forest
-        table = encode_more(self, X, self._vocabulary, learn=False)[0]
+        table = self._encode_more(X, learn=False)[0]
         return forest.route(forest.bins.rank_categories(table)).T.astype(np.intp)
 
     def drop_statistics(self) -> Self:
@@ -108,14 +109,16 @@ class BaseSGT(SklipEstimator):
             check_is_fitted(self)
         return self._stream
 
-    def _encode(self, X: Any, *, reset: bool) -> Table:
+    def _encode(self, X: Any, *, reset: bool) -> tuple[Table, Vocabulary]:
         """Encode rows to learn from."""
-        if reset:
-            self._forget_fit()
-            table, self._vocabulary = encode_first(self, X, self.categorical_features)
-        else:
-            table, self._vocabulary = encode_more(self, X, self._vocabulary, learn=True)
-        return table
+        if not reset:
+            return self._encode_more(X, learn=True)
+        self._forget_fit()
+        return encode_first(self, X, self.categorical_features)
+
+    def _encode_more(self, X: Any, *, learn: bool) -> tuple[Table, Vocabulary]:
+        stream = self._stream
+        return encode_more(self, X, stream.vocabulary, learn=learn, blank=stream.blank)
 
     def _threads(self) -> Threads:
         if self.n_jobs is not None and check_int("n_jobs", self.n_jobs) == 0:
@@ -129,16 +132,21 @@ class BaseSGT(SklipEstimator):
             check_int("max_epochs", self.max_epochs, 1)
         if not isinstance(self.verbose, int | np.integer | np.bool_):
             raise invalid_parameter("verbose", "a boolean or an int", self.verbose)
-        self._checked = params
+        self._checked = params, settings
         return settings
 
-    def _start(self, X: Table, task: str, n_columns: int) -> None:
+    def _start(
+        self, X: Table, vocabulary: Vocabulary, task: str, n_columns: int
+    ) -> None:
         settings = self._check_parameters(task, n_columns)
-        seed = draw_seed(self.random_state)
-        self._stream = Stream(settings, list(self._vocabulary), seed, X)
+        self._stream = Stream(settings, vocabulary, draw_seed(self.random_state), X)
+        if isinstance(self.categorical_features, str):
+            self._stream.blank = blank_columns(X, range(X.shape[1]))
 
-    def _fit(self, rows: Rows, task: str, n_columns: int) -> None:
-        self._start(rows.X, task, n_columns)
+    def _fit(
+        self, rows: Rows, vocabulary: Vocabulary, task: str, n_columns: int
+    ) -> None:
+        self._start(rows.X, vocabulary, task, n_columns)
         stream, counted = self._stream, rows.weight.any(axis=1)
         _require_weight(rows)
         rows = rows if counted.all() else rows.take(np.flatnonzero(counted))
@@ -146,28 +154,41 @@ class BaseSGT(SklipEstimator):
         self.n_iter_ = auto_epochs(rows.size) if auto else int(self.max_epochs)
         bar = progress_bar(self.verbose, None, type(self).__name__, "row")
         with bar, self._threads() as threads:
-            plan = stream.settings, stream.categorical, self.n_iter_, stream.seed
+            plan = stream.settings, list(vocabulary), self.n_iter_, stream.seed
             stream.adopt(Epochs(*plan, threads, bar).fit(rows))
         stream.shed()
 
     def _learn(
-        self, rows: Rows, task: str, n_columns: int, *, respond: bool = False
+        self,
+        rows: Rows,
+        vocabulary: Vocabulary,
+        task: str,
+        n_columns: int,
+        *,
+        respond: bool = False,
     ) -> np.ndarray:
         """Learn a chunk; if `respond`, return the raw outputs from before each row."""
         if not self.__sklearn_is_fitted__():
             _require_weight(rows)
-            self._start(rows.X, task, n_columns)
+            self._start(rows.X, vocabulary, task, n_columns)
         threads, stream = self._threads(), self._stream
-        now = map(vars(self).get, self._checked)
-        if not self._checked or not all(map(operator.is_, now, self._checked.values())):
-            self._follow_parameters(task, n_columns)
-        before = np.zeros((stream.settings.objective.n_outputs, rows.size * respond))
+        settings = self._current_settings(task, n_columns)
+        before = np.zeros((settings.objective.n_outputs, rows.size * respond))
         with threads:
-            stream.learn(rows, threads, before if respond else None)
+            stream.learn(
+                rows, vocabulary, settings, threads, before if respond else None
+            )
+        if stream.n_pending < rows.size and (shortage := stream.shortage()):
+            warnings.warn(shortage, UserWarning, stacklevel=4)
         return before
 
-    def _follow_parameters(self, task: str, n_columns: int) -> None:
-        old, new = self._stream.settings, self._check_parameters(task, n_columns)
+    def _current_settings(self, task: str, n_columns: int) -> Settings:
+        """Return the stream's settings, or new ones if a parameter has been set."""
+        old, (params, settings) = self._stream.settings, self._checked
+        now = map(vars(self).get, params)
+        if settings is old and all(map(operator.is_, now, params.values())):
+            return old
+        new = self._check_parameters(task, n_columns)
         changed = [name for name in FIXED if getattr(old, name) != getattr(new, name)]
         if old.loss != new.loss and str in (type(old.loss), type(new.loss)):
             changed.append("loss")
@@ -176,13 +197,12 @@ class BaseSGT(SklipEstimator):
                 f"{' and '.join(changed)} cannot change in the middle of a stream. "
                 "Call fit, or clone the estimator, to start again."
             )
-        if new != old:
-            self._stream.configure(new)
+        return new
 
     def _raw(self, X: Any) -> np.ndarray:
         """Return raw outputs of shape (n_outputs, n_samples)."""
         stream = self._fitted()
-        table = encode_more(self, X, self._vocabulary, learn=False)[0]
+        table = self._encode_more(X, learn=False)[0]
         with self._threads() as threads:
             return stream.predict(table, threads)
 

@@ -19,6 +19,8 @@ from sklip.trees._quantiles import (
 
 _STALE_SHARE = 0.1
 _MIN_CATEGORY_COUNT = 3
+# Cutting takes a dozen copies of its values, so many columns are cut in slabs.
+_SLAB_VALUES, _MAX_SLABS = 2**17, 16
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,12 @@ class Bins:
     def refreshed(self, X: Table) -> "Bins":
         """Return bins that also suit the recent rows `X`: these, if they still do."""
         return self._mended(X, first=False)
+
+    def retyped(self, categorical: list[int]) -> "Bins":
+        """Return these bins after columns without any value have changed their kind."""
+        none = np.zeros(0, dtype=np.int64)
+        categories = {j: self.categories.get(j, none) for j in categorical}
+        return replace(self, categories=categories)
 
     def state(self) -> dict[str, Any]:
         """Return plain data for `from_state`."""
@@ -133,16 +141,23 @@ class Bins:
             stale[j] = first or len(codes) > len(self.categories[j])
         if not stale.any():
             return self
-        grown = replace(self, categories=categories)
-        columns = np.flatnonzero(stale)
-        recent = sample_columns(grown.rank_categories(X), columns)
-        anchors = grown._anchors(columns, recent, X.shape[0], first)
+        bins, columns = replace(self, categories=categories), np.flatnonzero(stale)
+        X, n_values = bins.rank_categories(X), X.size * len(columns) // X.shape[1]
+        n_slabs = min(n_values // _SLAB_VALUES + 1, _MAX_SLABS, len(columns))
+        for slab in np.array_split(columns, n_slabs):
+            bins = bins._recut(X, slab, first)
+        return bins
+
+    def _recut(self, X: Table, columns: np.ndarray, first: bool) -> "Bins":
+        """Return these bins with new ones for `columns`, from ranked rows."""
+        recent = sample_columns(X, columns)
+        anchors = self._anchors(columns, recent, X.shape[0], first)
         sample = merge(recent, anchors) if len(anchors.column) else recent
-        common = np.zeros(self.n_features)
+        common, stale = np.zeros(self.n_features), np.zeros(self.n_features, dtype=bool)
         if first and not self.sparse:
             common[columns] = _modes(sample)
-        common[self.features] = self.common
-        return grown._with_columns(sample, stale, common)
+        common[self.features], stale[columns] = self.common, True
+        return self._with_columns(sample, stale, common)
 
     def _outgrown(self, X: Table) -> np.ndarray:
         """Mark features that leave their range: the fewer their bins, the sooner."""

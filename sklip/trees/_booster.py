@@ -54,6 +54,10 @@ def block_size(clock: int, largest: int) -> int:
     return min(max(clock // 16, Settings.MIN_BLOCK), largest)
 
 
+def _row_misfit(misfit: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return (misfit / unit[:, None]).sum(axis=0) * weight.mean(axis=0)
+
+
 class Lesson(NamedTuple):
     """A block as the current trees see it. Arrays have a column for each row."""
 
@@ -64,17 +68,22 @@ class Lesson(NamedTuple):
     g: np.ndarray
     h: np.ndarray
     weight: np.ndarray
+    unit: np.ndarray
 
     def misfit(self, objective: Objective) -> np.ndarray:
         """Return how badly each row was predicted, times its weight."""
-        return objective.misfit(self.y, self.raw, self.g) * self.weight.mean(axis=0)
+        misfit = objective.misfit(self.y, self.raw, self.g)
+        return _row_misfit(misfit, self.unit, self.weight)
 
 
 class Booster:
-    """Output k is `base[k]` plus tree k of each member. All learn from the sum."""
+    """Output k is `base[k]` plus tree k of each member. All learn from the sum.
 
-    def __init__(self, forest: Forest, base: np.ndarray) -> None:
-        self.forest, self.base = forest, base
+    Its misfit counts in `unit[k]`, so that no target drowns the others by its scale.
+    """
+
+    def __init__(self, forest: Forest, base: np.ndarray, unit: np.ndarray) -> None:
+        self.forest, self.base, self.unit = forest, base, unit
 
     @classmethod
     def start(
@@ -82,9 +91,17 @@ class Booster:
     ) -> "Booster":
         """Return bare roots that predict the best constant for `rows`."""
         objective, subsets = settings.objective, settings.subsets(bins.n_features, seed)
-        base = objective.start(objective.targets(rows.y), rows.weight.T)
-        forest = Forest(bins, subsets, rule, group_size=len(base))
-        return cls(forest, base)
+        y = objective.targets(rows.y)
+        base, unit = objective.start(y, rows.weight.T), np.ones(len(y))
+        if settings.task == "regression" and len(y) > 1:
+            unit = objective.misfit_of(base, y).mean(axis=1)
+            unit[unit == 0] = 1.0
+        return cls(Forest(bins, subsets, rule, group_size=len(base)), base, unit)
+
+    def base_misfit(self, rows: Rows, objective: Objective) -> float:
+        """Return the mean misfit of the constants alone."""
+        misfit = objective.misfit_of(self.base, objective.targets(rows.y))
+        return float(_row_misfit(misfit, self.unit, rows.weight.T).mean())
 
     def respond(
         self, X: Table, threads: Threads
@@ -100,20 +117,22 @@ class Booster:
         """Evaluate the loss on a block. This may raise, and changes nothing."""
         X, leaves, raw = self.respond(rows.X, threads)
         y, weight = objective.targets(rows.y), rows.weight.T.copy()
-        return Lesson(X, leaves, y, raw, *objective.derivatives(y, raw), weight)
+        g, h = objective.derivatives(y, raw)
+        return Lesson(X, leaves, y, raw, g, h, weight, self.unit)
 
     def learn(self, lesson: Lesson, objective: Objective, threads: Threads) -> None:
         """Learn a block, and cut back the steps that it shows to be too long."""
-        forest, is_ensemble = self.forest, self.forest.n_trees > len(self.base)
+        forest = self.forest
+        may_overshoot = forest.n_trees > len(self.base) or forest.rule.learning_rate > 1
         signal = lesson.g, lesson.h, lesson.weight
         moved = forest.learn(lesson.X, lesson.leaves, *signal, threads)
-        if not len(moved) or not (is_ensemble or objective.may_flatten):
+        if not len(moved) or not (may_overshoot or objective.may_flatten):
             return
         leaves = forest.descend(lesson.X, lesson.leaves, threads)
         step = forest.outputs(leaves, len(self.base), threads)
         step -= lesson.raw - self.base[:, None]
         shares = np.ones(len(moved))
-        if is_ensemble:
+        if may_overshoot:
             by_output = _joint_shares(lesson, step)
             shares = by_output[forest.stats["tree"][moved] % len(self.base)]
             step *= by_output[:, None]
@@ -143,11 +162,13 @@ class Booster:
         return np.divide(assumed, met, out=np.ones(len(met)), where=is_over)
 
     def state(self, *, histograms: bool = True) -> dict[str, Any]:
-        return {"forest": self.forest.state(histograms=histograms), "base": self.base}
+        forest = self.forest.state(histograms=histograms)
+        return {"forest": forest, "base": self.base, "unit": self.unit}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Booster":
-        return cls(Forest.from_state(state["forest"]), np.array(state["base"]))
+        base, unit = np.array(state["base"]), np.array(state["unit"])
+        return cls(Forest.from_state(state["forest"]), base, unit)
 
 
 def _joint_shares(lesson: Lesson, step: np.ndarray) -> np.ndarray:

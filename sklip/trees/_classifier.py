@@ -14,6 +14,7 @@ from sklip._common.params import check_option
 from sklip._common.state import public, transactional
 from sklip.trees._base import BaseSGT
 from sklip.trees._booster import Rows
+from sklip.trees._encoding import Vocabulary
 from sklip.trees._losses import Loss, softmax
 
 _RESPONSES = ("predict", "predict_proba", "decision_function")
@@ -60,7 +61,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         that it keeps. That saves most of the work with many classes. 0 keeps all.
     max_bins : int or "auto", default="auto"
         The most bins of a numeric feature, up to 255. "auto" is 32 on a stream, for
-        speed, and 64 in `fit`.
+        speed, and 64 in `fit`; fewer if data is too wide for `max_memory_mb`.
     binning : {"quantile", "uniform"}, default="quantile"
         Bins of equal counts or of equal widths.
     categorical_features : "from_dtype", list or None, default="from_dtype"
@@ -194,10 +195,11 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        table = self._encode(X, reset=True)
+        table, vocabulary = self._encode(X, reset=True)
         checked = labels.check_labels(y, table.shape[0])
         self.classes_ = labels.find_classes(checked)
-        self._fit(self._rows(table, checked, sample_weight, False), *self._task())
+        rows = self._rows(table, checked, sample_weight, False)
+        self._fit(rows, vocabulary, *self._task())
         return self
 
     @transactional
@@ -228,7 +230,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        self._learn(self._chunk(X, y, classes, sample_weight), *self._task())
+        self._learn(*self._chunk(X, y, classes, sample_weight), *self._task())
         return self
 
     @transactional
@@ -264,9 +266,9 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
             What that method returns. Before any learning, all logits are zero.
         """
         check_option("response_method", response_method, _RESPONSES)
-        rows = self._chunk(X, y, classes, sample_weight)
+        chunk = self._chunk(X, y, classes, sample_weight)
         return self._respond(
-            self._learn(rows, *self._task(), respond=True), response_method
+            self._learn(*chunk, *self._task(), respond=True), response_method
         )
 
     def predict(self, X: Any) -> np.ndarray:
@@ -322,13 +324,13 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
 
     def _chunk(
         self, X: Any, y: ArrayLike, classes: ArrayLike | None, weight: ArrayLike | None
-    ) -> Rows:
+    ) -> tuple[Rows, Vocabulary]:
         is_first = not self.__sklearn_is_fitted__()
-        table = self._encode(X, reset=is_first)
+        table, vocabulary = self._encode(X, reset=is_first)
         checked = labels.check_labels(y, table.shape[0])
         known = None if is_first else self.classes_
         self.classes_ = labels.stream_classes(checked, classes, known)
-        return self._rows(table, checked, weight, True)
+        return self._rows(table, checked, weight, True), vocabulary
 
     def _rows(
         self, table: Any, y: Any, sample_weight: ArrayLike | None, streaming: bool

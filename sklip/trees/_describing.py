@@ -104,7 +104,7 @@ class TreeView:
             ]
             texts[missing] += " or missing"
             return texts
-        values = list(self.estimator._vocabulary[j])
+        values = list(self.estimator._stream.vocabulary[j])
         names = [str(values[code]) for code in self.forest.bins.categories[j]]
         if node["kind"] != SUBSET:
             return [f"= {name}" for name in names[:missing]] + ["is other or missing"]

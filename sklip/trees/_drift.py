@@ -27,7 +27,8 @@ class Alarm:
         """Take in a block, and tell whether the misfit has risen."""
         n = len(misfit)
         if self.n_rows >= _SETTLING:
-            scores = (misfit - self.level) / (math.sqrt(self.variance) + 1e-300)
+            with np.errstate(over="ignore"):  # after a constant target
+                scores = (misfit - self.level) / (math.sqrt(self.variance) + 1e-300)
             rise = float(np.minimum(scores, _CLIP).sum()) - _SLACK * n
             self.excess = max(self.excess + rise, 0.0)
             if self.excess > _ALARM:

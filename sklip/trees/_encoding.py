@@ -1,6 +1,7 @@
 """From what users pass as `X` to a table of floats, with categories coded by value."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -33,13 +34,33 @@ def encode_first(
 
 
 def encode_more(
-    estimator: BaseEstimator, X: Any, vocabulary: Vocabulary, *, learn: bool
+    estimator: BaseEstimator,
+    X: Any,
+    vocabulary: Vocabulary,
+    *,
+    learn: bool,
+    blank: Sequence[int] = (),
 ) -> tuple[Table, Vocabulary]:
-    """Encode later rows. New categories are added if `learn`, or else are missing."""
+    """Encode later rows. New categories are added if `learn`, or else are missing.
+
+    The `blank` columns have had no value yet, so their dtype is still open.
+    """
     X = _as_container(estimator, X)
     if not _has_fitted_columns(estimator, X):
         validate_data(estimator, X, reset=False, skip_check_array=True)
+    if blank:
+        kept = {j: v for j, v in vocabulary.items() if not (learn and j in blank)}
+        vocabulary = {j: {} for j in _inferred_columns(X, blank)} | kept
     return _encode(X, vocabulary, learn=learn)
+
+
+def blank_columns(X: Table, candidates: Sequence[int]) -> list[int]:
+    """Return those of `candidates` in which encoded rows hold no value."""
+    if not isinstance(X, np.ndarray):
+        return []
+    columns = np.asarray(candidates, dtype=np.intp)
+    columns = columns[np.isnan(X[0, columns])]
+    return columns[np.isnan(X[:, columns]).all(axis=0)].tolist()
 
 
 def _has_fitted_columns(estimator: Any, X: Any) -> bool:
@@ -91,9 +112,7 @@ def _categorical_columns(X: Any, wanted: Any) -> list[int]:
     if wanted is None:
         return []
     if isinstance(wanted, str) and wanted == "from_dtype":
-        if not _is_frame(X) and X.dtype.kind not in "OUS":
-            return []
-        return [j for j, column in enumerate(_columns(X)) if _holds_categories(column)]
+        return _inferred_columns(X, range(width))
     is_list = np.iterable(wanted) and not isinstance(wanted, str)
     listed: list[Any] = list(wanted) if is_list else [None]
     if listed and all(isinstance(one, bool | np.bool_) for one in listed):
@@ -110,6 +129,13 @@ def _categorical_columns(X: Any, wanted: Any) -> list[int]:
         f"positions below {width} or of column names of a data frame"
     )
     raise invalid_parameter("categorical_features", expected, wanted)
+
+
+def _inferred_columns(X: Any, candidates: Sequence[int]) -> list[int]:
+    if not _is_frame(X) and X.dtype.kind not in "OUS":
+        return []
+    columns = _columns(X)
+    return [j for j in candidates if _holds_categories(columns[j])]
 
 
 def _holds_categories(column: Any) -> bool:

@@ -84,7 +84,7 @@ class Epochs:
 
     def _start(self, rows: Rows, rng: np.random.Generator) -> tuple[Booster, float]:
         """Return bare roots and their mean misfit."""
-        settings, objective = self.settings, self.settings.objective
+        settings = self.settings
         size = _BIN_SAMPLE * settings.largest_block(rows.X) // settings.MAX_BLOCK
         sample = (
             rows if rows.size <= size else rows.take(rng.permutation(rows.size)[:size])
@@ -92,7 +92,6 @@ class Epochs:
         bins = settings.bins(sample.X, self.categorical, repeated=True)
         rule = settings.rule(settings.tree_bytes(rows.X), repeated=True)
         booster = Booster.start(settings, sample, bins, self.seed, rule)
-        y = objective.targets(sample.y)
-        raw = np.repeat(booster.base[:, None], sample.size, axis=1)
-        misfit = objective.misfit(y, raw, objective.derivatives(y, raw)[0])
-        return booster, float(np.mean(misfit * sample.weight.mean(axis=1)))
+        if shortage := booster.forest.shortage(rule.max_bytes):
+            raise MemoryError(shortage)
+        return booster, booster.base_misfit(sample, settings.objective)

@@ -102,6 +102,19 @@ class Forest:
     def nbytes(self) -> int:
         return self._fixed_bytes() + self.pool.nbytes
 
+    def shortage(self, max_bytes: float) -> str | None:
+        """Return a message if `max_bytes` cannot hold a single histogram."""
+        needed = self._fixed_bytes() + self.pool.slot_bytes
+        if needed <= max_bytes:
+            return None
+        # Rounded up, or each chunk of a stream would bring a new warning.
+        power = 2.0 ** math.ceil(math.log2(needed / 1e6))
+        return (
+            f"No leaf can split: the trees and one histogram need up to {power:.3g} MB, "
+            f"and max_memory_mb leaves them {max_bytes / 1e6:.3g} MB. "
+            "Raise it, or lower max_features or max_bins."
+        )
+
     def route(self, X: Table, threads: Threads = SERIAL) -> np.ndarray:
         """Return the leaf of each row in each tree, of shape (n_trees, n_rows)."""
         leaves = np.empty((self.n_trees, X.shape[0]), np.uint32)
@@ -194,7 +207,8 @@ class Forest:
         old, self.rule = self.rule, rule
         if rule.max_bytes < old.max_bytes:
             self.review()
-        self.next_review = 0
+        if rule != old:
+            self.next_review = 0
 
     def review(self) -> None:
         """Give the histograms that memory allows to the most promising leaves."""

@@ -108,8 +108,13 @@ class Objective(abc.ABC):
         """Return g and h; one row of h may stand for all."""
 
     def misfit(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
-        """Return how badly each row is predicted, on a scale fixed over time."""
-        return (g * g).sum(axis=0)
+        """Return how badly each value is predicted, on a scale fixed over time."""
+        return g * g
+
+    def misfit_of(self, constants: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return the misfit of predicting one constant for each output."""
+        raw = np.repeat(constants[:, None], y.shape[1], axis=1)
+        return self.misfit(y, raw, self.derivatives(y, raw)[0])
 
 
 def _mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -201,7 +206,7 @@ class Quantile(Objective):
         return scale * slope / np.sqrt(q * (1 - q)), scale / np.maximum(size, scale / 2)
 
     def misfit(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
-        return ((raw - y) * ((raw > y) - self.quantile)).sum(axis=0)
+        return (raw - y) * ((raw > y) - self.quantile)
 
 
 class Huber(Quantile):
@@ -237,7 +242,7 @@ class Poisson(Objective):
         return (mu - y) / scale, h / scale
 
     def misfit(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
-        return np.square(np.exp(raw / 2) - np.sqrt(y)).sum(axis=0)
+        return np.square(np.exp(raw / 2) - np.sqrt(y))
 
 
 class UserLoss(Objective):

@@ -12,6 +12,7 @@ from sklip._common.params import check_option
 from sklip._common.state import public, transactional
 from sklip.trees._base import BaseSGT
 from sklip.trees._booster import Rows
+from sklip.trees._encoding import Vocabulary
 from sklip.trees._losses import Loss
 
 # The test of a split takes fourth powers of residuals.
@@ -57,7 +58,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         The loss that each new leaf must save, in units of its residual variance.
         "auto" is 1, but for 5 or more members 0.6 on a stream and 0.25 in `fit`.
     max_bins : int or "auto", default="auto"
-        The most bins of a numeric feature, up to 255. "auto" is 64.
+        The most bins of a numeric feature, up to 255. "auto" is 64, or fewer if data is
+        too wide for `max_memory_mb`.
     binning : {"quantile", "uniform"}, default="quantile"
         Bins of equal counts or of equal widths.
     categorical_features : "from_dtype", list or None, default="from_dtype"
@@ -185,8 +187,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        rows = self._rows(X, y, sample_weight, reset=True)
-        self._fit(rows, "regression", self.n_outputs_)
+        chunk = self._chunk(X, y, sample_weight, reset=True)
+        self._fit(*chunk, "regression", self.n_outputs_)
         return self
 
     @transactional
@@ -211,8 +213,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        rows = self._rows(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
-        self._learn(rows, "regression", self.n_outputs_)
+        chunk = self._chunk(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
+        self._learn(*chunk, "regression", self.n_outputs_)
         return self
 
     @transactional
@@ -245,9 +247,9 @@ class SGTRegressor(RegressorMixin, BaseSGT):
             The predictions. Before any learning, the trees' output is zero.
         """
         check_option("response_method", response_method, ["predict"])
-        rows = self._rows(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
+        chunk = self._chunk(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
         return self._respond(
-            self._learn(rows, "regression", self.n_outputs_, respond=True)
+            self._learn(*chunk, "regression", self.n_outputs_, respond=True)
         )
 
     def predict(self, X: Any) -> np.ndarray:
@@ -265,10 +267,10 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         """
         return self._respond(self._raw(X))
 
-    def _rows(
+    def _chunk(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, reset: bool
-    ) -> Rows:
-        table = self._encode(X, reset=reset)
+    ) -> tuple[Rows, Vocabulary]:
+        table, vocabulary = self._encode(X, reset=reset)
         n_rows = table.shape[0]
         targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
         if reset:
@@ -288,7 +290,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
                 f"y holds {largest:g} in size; the limit is {_LARGEST_TARGET:g}."
             )
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=not reset)
-        return Rows(table, targets, weight[:, None])
+        return Rows(table, targets, weight[:, None]), vocabulary
 
     def _respond(self, raw: np.ndarray) -> np.ndarray:
         y = np.exp(raw) if self._stream.settings.loss == "poisson" else raw

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,6 +25,7 @@ REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "po
 #: Parameters that shape the trees, and so cannot change in the middle of a stream.
 FIXED = ("n_estimators", "max_features", "max_bins", "binning", "multi_class")
 
+_FEWEST_BINS = 4
 _CROWD = 5  # members from which the defaults are those of an ensemble
 
 
@@ -150,7 +151,27 @@ class Settings:
     def bins(self, X: Table, categorical: list[int], *, repeated: bool = False) -> Bins:
         """Return bins for a stream's first rows, or for `repeated` ones."""
         size = self.max_bins or (64 if repeated or self.task == "regression" else 32)
-        return Bins.fit(X, categorical, size, uniform=self.binning == "uniform")
+        cut = partial(Bins.fit, X, categorical, uniform=self.binning == "uniform")
+        bins = cut(size)
+        if self.max_bins is not None:
+            return bins
+        size = self._affordable_bins(bins, self.tree_bytes(X))
+        return bins if size == bins.max_bins else cut(size)
+
+    def _affordable_bins(self, bins: Bins, max_bytes: float) -> int:
+        """Halve the bins of very wide data until every root can have a histogram."""
+        n_histograms = self.objective.n_outputs * max(self.n_estimators, 4)
+        cell_bytes = 48 * n_histograms * self._share(bins.n_features)
+
+        def needed(size: int) -> float:
+            limit = np.where(bins.is_categorical, MAX_BINS, size)
+            return cell_bytes * float((np.minimum(bins.n_bins, limit) + 1).sum())
+
+        # Where most features have few values anyway, coarser bins would save little.
+        size, enough = bins.max_bins, max(max_bytes, 1.25 * needed(_FEWEST_BINS))
+        while needed(size) > enough:
+            size //= 2
+        return size
 
     def rule(self, max_bytes: float, *, repeated: bool = False) -> Rule:
         """Return how trees grow, on a stream or on `repeated` rows.
@@ -178,13 +199,14 @@ class Settings:
             max_bytes=max_bytes,
         )
 
+    def _share(self, n_features: int) -> float:
+        """Return the share of the features that each member uses."""
+        n, narrowing = self.n_estimators, min(1.0, math.sqrt(30 / n_features))
+        return self.max_features or max(n**-0.15 * narrowing, min(1.0, 2 / n))
+
     def subsets(self, n_features: int, seed: int) -> np.ndarray:
         """Return each member's features, dealt evenly so that all get used."""
-        share, n = self.max_features, self.n_estimators
-        if share is None:
-            narrowing = min(1.0, math.sqrt(30 / n_features))
-            share = max(n**-0.15 * narrowing, min(1.0, 2 / n))
-        size = max(1, math.ceil(share * n_features - 1e-9))
+        size = max(1, math.ceil(self._share(n_features) * n_features - 1e-9))
         rng = np.random.default_rng(seed)
         subsets = np.zeros((self.n_estimators, n_features), dtype=bool)
         uses = np.zeros(n_features)

@@ -1,6 +1,7 @@
 """The driver of a stream: it cuts chunks into blocks, mends bins and handles drift."""
 
 import copy
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +10,8 @@ from scipy import sparse
 
 from sklip.trees._booster import Booster, Lesson, Rows, block_size, stack_rows
 from sklip.trees._drift import Alarm, Trial
+from sklip.trees._encoding import Vocabulary, blank_columns
+from sklip.trees._interrupts import uninterrupted
 from sklip.trees._layout import Table
 from sklip.trees._settings import Settings
 from sklip.trees._threads import SERIAL, Threads
@@ -32,9 +35,10 @@ class Stream:
     """
 
     def __init__(
-        self, settings: Settings, categorical: list[int], seed: int, X: Table
+        self, settings: Settings, vocabulary: Vocabulary, seed: int, X: Table
     ) -> None:
-        self.settings, self.categorical, self.seed = settings, categorical, seed
+        self.settings, self.vocabulary, self.seed = settings, vocabulary, seed
+        self.blank: list[int] = []  # columns without a value so far, of open kind
         self.n_features, self.is_sparse = X.shape[1], sparse.issparse(X)
         self.champion: Booster | None = None
         self.challenger: Booster | None = None
@@ -65,12 +69,25 @@ class Stream:
 
     @property
     def nbytes(self) -> int:
-        forests = [b.forest for b in (self.champion, self.challenger) if b is not None]
+        forests = [booster.forest for booster in self._boosters]
         return sum(f.nbytes for f in forests) + sum(r.nbytes for r in self.pending)
 
-    def configure(self, settings: Settings) -> None:
+    @property
+    def _boosters(self) -> list[Booster]:
+        return [b for b in (self.champion, self.challenger) if b is not None]
+
+    def shortage(self) -> str | None:
+        """Return a message if the memory limit keeps the trees from splitting."""
+        return (
+            self.champion.forest.shortage(self._tree_bytes) if self.champion else None
+        )
+
+    def _configure(self, settings: Settings) -> None:
         """Go on under new settings, which must keep the shape of the trees."""
-        self.settings, self._draft = settings, None
+        old, self.settings = self.settings, settings
+        if settings == old:
+            return
+        self._draft = None
         if not settings.drift:
             self.challenger, self.trial = None, None
         if self.tracker is None or settings.tracker() is None:
@@ -103,19 +120,53 @@ class Stream:
             parts.append(raw)
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
-    def learn(self, rows: Rows, threads: Threads, before: np.ndarray | None) -> None:
+    def learn(
+        self,
+        rows: Rows,
+        vocabulary: Vocabulary,
+        settings: Settings,
+        threads: Threads,
+        before: np.ndarray | None,
+    ) -> None:
         """Learn `rows`, and fill `before` with the raw outputs just before each."""
-        if isinstance(self.settings.loss, str):
+        if isinstance(settings.loss, str):
+            self._prepare(rows.X, vocabulary, settings)
             return self._learn(rows, threads, before)
-        saved = self._snapshot(rows.size)
+        counted = rows.take(np.flatnonzero(rows.weight.any(axis=1)))
+        attributes, boosters = self._attributes(), {}
         try:
+            self._prepare(rows.X, vocabulary, settings)
+            if rows.size >= self._room():
+                boosters = self._back_up(counted, threads)
             self._learn(rows, threads, before)
             if self.n_pending:  # A bad row must not wait, to fail every later chunk.
-                waiting = rows.take(slice(-self.n_pending, None))
-                self.booster.study(waiting, self.settings.objective, threads)
+                self._try_loss(counted.take(slice(-self.n_pending, None)), threads)
         except BaseException:
-            self._restore(saved)
+            self._restore(attributes, boosters)
             raise
+
+    def _prepare(self, X: Table, vocabulary: Vocabulary, settings: Settings) -> None:
+        """Take on the settings and the categories that come with the rows `X`."""
+        if settings is not self.settings:
+            self._configure(settings)
+        old, self.vocabulary = self.vocabulary, vocabulary
+        if self.blank:
+            self.blank = blank_columns(X, self.blank)
+            if old.keys() != vocabulary.keys():
+                self._retype_bins()
+
+    def _retype_bins(self) -> None:
+        self._draft = None
+        if self.champion is not None:
+            bins = self.champion.forest.bins.retyped(list(self.vocabulary))
+            for booster in self._boosters:
+                booster.forest.bins = bins
+
+    def _try_loss(self, rows: Rows, threads: Threads) -> None:
+        """Let a user's loss fail on `rows` while that changes nothing."""
+        for first in range(0, rows.size, self._largest):
+            block = rows.take(slice(first, first + self._largest))
+            self.booster.study(block, self.settings.objective, threads)
 
     def _room(self, *, drafts: bool = False) -> int:
         """Return the rows that may still arrive before the trees change."""
@@ -161,17 +212,20 @@ class Stream:
             self.n_pending += rows.size
             return
         block = stack_rows([*self.pending, rows])
-        self.pending, self.n_pending, self._draft = [], 0, None
-        if self.champion is None:
-            self.champion = self._grow_first(block, threads)
-        else:
-            self._mend_bins(self.champion, block)
-            self._learn_block(self.champion, block, threads)
+        champion = self.champion or self._grow_first(block, threads)
+        # A user's loss may hang, so it stays open to Ctrl-C, which undoes the chunk.
+        with uninterrupted() if isinstance(self.settings.loss, str) else nullcontext():
+            self.pending, self.n_pending, self._draft = [], 0, None
+            if self.champion is None:
+                self.champion = champion
+            else:
+                self._mend_bins(champion, block)
+                self._learn_block(champion, block, threads)
 
     def _grow_first(self, rows: Rows, threads: Threads) -> Booster:
         """Make the bins from the warm-up rows, then learn those rows too."""
         settings, rule = self.settings, self.settings.rule(self._tree_bytes)
-        bins = settings.bins(rows.X, self.categorical)
+        bins = settings.bins(rows.X, list(self.vocabulary))
         booster = Booster.start(settings, rows, bins, self.seed, rule)
         while (done := booster.forest.clock) < rows.size:
             block = rows.take(slice(done, done + block_size(done, self._largest)))
@@ -186,7 +240,7 @@ class Stream:
         self.until_bin_check = 8 * block.size
         bins = champion.forest.bins.refreshed(block.X)
         if bins is not champion.forest.bins:
-            for booster in filter(None, (champion, self.challenger)):
+            for booster in self._boosters:
                 booster.forest.rebin(bins)
             # Rebinning rewrites every histogram, so the more there are, the rarer.
             self.until_bin_check += champion.forest.pool.nbytes // 1000
@@ -217,33 +271,39 @@ class Stream:
             champion.forest.set_rule(rule)
             bins = champion.forest.bins
             self.challenger = Booster.start(self.settings, block, bins, self.seed, rule)
+            self.challenger.unit = champion.unit
 
     def _share_memory(self) -> None:
-        boosters = list(filter(None, (self.champion, self.challenger)))
+        boosters = self._boosters
         for booster in boosters:
             booster.forest.set_rule(
                 self.settings.rule(self._tree_bytes / len(boosters))
             )
 
-    def _snapshot(self, n_rows: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return what `_restore` needs to undo a chunk on which a user's loss fails.
+    def _attributes(self) -> dict[str, Any]:
+        """Return, for `_restore`, a copy of all but the trees."""
+        changed_in_place = "pending", "alarm", "trial"
+        return vars(self) | {k: copy.copy(getattr(self, k)) for k in changed_in_place}
 
-        Large histograms are left out, since copying them would cost far more than
-        learning the chunk. The trees then come back as they were, but gather anew.
+    def _back_up(self, rows: Rows, threads: Threads) -> dict[str, Any]:
+        """Return, for `_restore`, the trees as they are before `rows`.
+
+        Copying large histograms would cost far more than learning the rows, so the loss
+        is tried on those first instead. Should it still fail once the trees have moved,
+        they come back as they were, but gather their statistics anew.
         """
-        attributes = vars(self) | {"pending": list(self.pending)}
-        attributes |= {name: copy.copy(attributes[name]) for name in ("alarm", "trial")}
-        boosters = {}
-        for name in ("champion", "challenger") if n_rows >= self._room() else ():
-            if (booster := getattr(self, name)) is not None:
-                is_small = booster.forest.pool.nbytes < 4000 * max(n_rows, 1000)
-                boosters[name] = booster.state(histograms=is_small)
-        return attributes, boosters
+        n_bytes = sum(booster.forest.pool.nbytes for booster in self._boosters)
+        is_small = n_bytes < 4000 * max(rows.size, 1000)
+        if not is_small:
+            self._try_loss(rows, threads)
+        states = (booster.state(histograms=is_small) for booster in self._boosters)
+        return dict(zip(("champion", "challenger"), states, strict=False))
 
-    def _restore(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
-        attributes, boosters = saved
+    def _restore(self, attributes: dict[str, Any], boosters: dict[str, Any]) -> None:
         vars(self).update(attributes)
         vars(self).update({k: Booster.from_state(v) for k, v in boosters.items()})
+        self._retype_bins()
+        self._share_memory()
 
     def state(self) -> dict[str, Any]:
         """Return plain data for `from_state`."""

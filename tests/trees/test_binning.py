@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from sklip.trees import _binning
 from sklip.trees._binning import Bins
 from sklip.trees._forest import Forest, Rule
 from sklip.trees._layout import G
@@ -66,3 +69,16 @@ def test_rebinning_keeps_the_statistics_of_other_features():
     first = forest.offsets[0, 1]
     assert first > 0
     assert_allclose(forest.pool.array[0, first : first + 8, G], expected)
+
+
+def test_many_columns_are_cut_in_slabs_to_the_same_bins(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(5000, 100))
+    X[:, ::7], X[::3, 5] = np.abs(X[:, ::7]).round(), np.nan
+    tracemalloc.start()
+    sliced = Bins.fit(X, [0, 98], 32)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    monkeypatch.setattr(_binning, "_MAX_SLABS", 1)
+    whole = Bins.fit(X, [0, 98], 32)
+    assert peak < 5 * X.nbytes
+    np.testing.assert_equal(sliced.state(), whole.state())

@@ -170,3 +170,25 @@ def test_a_million_sparse_columns_are_never_made_dense():
     assert model.score(X, y) == 1
     assert model.feature_importances_.argmax() in (7, 8)
     assert len(pickle.dumps(model)) < 12e6
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+@pytest.mark.parametrize("n_blank", [1, 1500])
+def test_a_column_takes_its_kind_from_its_first_values(gap, n_blank):
+    X, is_warm = colours(6000)
+    y = 2 * is_warm + X["size"].to_numpy()
+    X.loc[: n_blank - 1] = np.nan
+    blank = pd.DataFrame({name: [gap] * n_blank for name in X})
+    model = SGTRegressor().partial_fit(blank, y[:n_blank])
+    assert_array_equal(model.predict(X[-1:]), model.predict(blank[:1]))
+    model = pickle.loads(pickle.dumps(model)).partial_fit(X[n_blank:], y[n_blank:])
+    assert_array_equal(model.predict(X), SGTRegressor().partial_fit(X, y).predict(X))
+    assert model.score(X[n_blank:], y[n_blank:]) > 0.95
+
+
+def test_very_wide_data_gets_fewer_bins_so_that_every_class_can_split():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 1000)), np.arange(300) % 3
+    X[np.arange(300), y] += 8
+    model = SGTClassifier(max_memory_mb=5, max_epochs=3, random_state=0)
+    assert model.fit(X[:150], y[:150]).score(X[150:], y[150:]) > 0.9

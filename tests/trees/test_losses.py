@@ -166,3 +166,23 @@ def test_a_row_that_breaks_the_loss_is_refused_on_arrival():
     with pytest.raises(ValueError, match="y=-999"):
         model.partial_fit(X[:1], [-999])
     assert model.partial_fit(X[2000:], y[2000:]).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_each_target_may_have_its_own_scale(method):
+    X, y = streams.values(8000 if method == "partial_fit" else 1000)
+    Y = np.column_stack([y, np.random.default_rng(1).normal(size=len(y))])
+    Y[5000:, 0] *= -1
+    plain, scaled = (
+        getattr(SGTRegressor(drift=True, random_state=0), method)(X, Y * scale).predict(
+            X
+        )
+        / scale
+        for scale in ([1, 1], [2.0**-20, 2.0**20])
+    )
+    assert_allclose(scaled, plain, atol=1e-9)
+
+
+def test_one_tree_is_stable_at_a_rate_above_one():
+    X, y = streams.values(5000)
+    assert SGTRegressor(learning_rate=5).partial_fit(X, y).score(X, y) > 0.8

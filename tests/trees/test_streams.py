@@ -197,3 +197,11 @@ def test_parameters_may_change_in_a_stream_unless_they_shape_the_trees():
         model.set_params(n_estimators=2).partial_fit(X, y)
     with pytest.raises(ValueError, match="n_estimators cannot change"):
         model.partial_fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_drift_takes_a_large_target_after_a_constant_one():
+    X, y = streams.values(8000)
+    y = np.where(np.arange(len(y)) < 3000, 0, 1e9 * y)
+    model = SGTRegressor(drift=True).partial_fit(X, y)
+    assert model.score(X[3000:], y[3000:]) > 0.8
