@@ -11,6 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
@@ -50,10 +51,24 @@ print(
 )
 
 # %%
-# The importances show which columns the splits gained from.
+# ``feature_importances_`` shows where the splits gained. As in any tree model, noise
+# with many values gets some credit, which shuffling its test rows does not give.
 
-importances = pd.Series(network.feature_importances_, network.feature_names_in_)
-ax = importances.sort_values().plot.barh(figsize=(6, 3))
-ax.set_xlabel("Share of the loss saved by splits")
+shuffled = permutation_importance(network, X_test, y_test, random_state=0)
+importances = pd.DataFrame(
+    {
+        "Share of the loss saved by splits": network.feature_importances_,
+        "Accuracy lost by shuffling": shuffled.importances_mean,
+    },
+    index=network.feature_names_in_,
+)
+importances[::-1].plot.barh(
+    subplots=True,
+    layout=(1, 2),
+    sharex=False,
+    sharey=True,
+    legend=False,
+    figsize=(8, 3),
+)
 plt.tight_layout()
 plt.show()

@@ -33,7 +33,7 @@ model = nn.Sequential(trees, nn.Dropout(0.1), nn.Linear(64, 2))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
 triplet_loss = nn.TripletMarginLoss()
 
-n_steps = 600
+n_steps = 500
 for step in range(n_steps):
     anchor = torch.randint(len(images), (64,))
     same = digits[anchor, None] == digits

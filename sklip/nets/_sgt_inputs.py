@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing
 from sklip.trees._encoding import Vocabulary, encode_first, encode_more
 
 #: The most values that are encoded, or sorted into bins, at one time.
-BLOCK_VALUES = 2**20
+BLOCK_VALUES = 2**19
 
 
 def encode(
@@ -26,7 +26,7 @@ def encode(
             return encode_first(estimator, block, estimator.categorical_features)
         return encode_more(estimator, block, vocabulary, learn=learn)
 
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) != 2 or shape[0] * shape[1] <= BLOCK_VALUES or sparse.issparse(X):
         return encode_block(X)
     step = max(BLOCK_VALUES // shape[1], 1)
