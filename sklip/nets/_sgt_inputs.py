@@ -31,7 +31,8 @@ def encode(
         return encode_block(X)
     step = max(BLOCK_VALUES // shape[1], 1)
     is_floats = isinstance(X, np.ndarray) and X.dtype in (np.float32, np.float64)
-    table = np.empty(shape, dtype=np.float32)  # No memory is used until it is written.
+    # No memory is used until it is written.
+    table: np.ndarray = np.empty(shape, dtype=np.float32)
     for first in range(0, shape[0], step):
         rows = slice(first, first + step)
         block, vocabulary = encode_block(_safe_indexing(X, rows))

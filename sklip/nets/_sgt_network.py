@@ -82,7 +82,7 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         The share of rows held out for early stopping.
     n_iter_no_change : int, default=5
         The epochs without improvement that end a fit if `early_stopping` is True.
-    max_memory_mb : float, default=64
+    max_memory_mb : float, default=40
         The memory for trees and histograms. Beyond it, only the most promising leaves
         can split.
     threshold : float or "f1", default="f1"
@@ -159,7 +159,7 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         early_stopping: bool | Auto = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
-        max_memory_mb: float = 64,
+        max_memory_mb: float = 40,
         threshold: float | Literal["f1"] = "f1",
         class_weight: ClassWeight = None,
         callbacks: Sequence[Any] | None = None,
@@ -287,7 +287,7 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         The share of rows held out for early stopping.
     n_iter_no_change : int, default=5
         The epochs without improvement that end a fit if `early_stopping` is True.
-    max_memory_mb : float, default=64
+    max_memory_mb : float, default=40
         The memory for trees and histograms. Beyond it, only the most promising leaves
         can split.
     callbacks : list of skorch callbacks, default=None
@@ -357,7 +357,7 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         early_stopping: bool | Auto = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
-        max_memory_mb: float = 64,
+        max_memory_mb: float = 40,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         random_state: Seed = None,
