@@ -13,8 +13,7 @@ from sklip.pacbayes._spaces import KernelGrid
 _DEFAULT_BOUND = {"eta": "tau_prior", "fixed": "prior", "origin": "origin"}
 # exp(-|x - z|^2 / (2 sigma^2)) for sigma = 2, 1 and 0.5 times the spread of the rows.
 _DEFAULT_GAMMAS = [0.125, 0.5, 2.0]
-_PRIOR_SHARE = 0.4
-_MOST_SCALING_ROWS = 250
+_MOST_SCALING_ROWS = 500
 
 
 def make_plan(
@@ -53,7 +52,7 @@ def _n_prior(size: Any, n_samples: int, bound: str, grid: KernelGrid) -> int:
     if size is not None:
         return max(1, int(check_real("prior_size", size, 0, 1) * n_samples))
     if bound in LEARNED_BOUNDS:
-        return max(1, int(_PRIOR_SHARE * n_samples))
+        return n_samples // 2
     if not grid.learns:
         return 0
     return min(max(n_samples // 10, 2), _MOST_SCALING_ROWS, n_samples - 1)

@@ -69,7 +69,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
     prior_size : float or int, default=None
         The share or number of rows, drawn at random, from which the prior, the scaling
         and `gamma` are learned. They train the classifier too, but are not certified.
-        None is 0.4 for a learned prior. Otherwise it is a tenth, at most 250, or no
+        None is half for a learned prior. Otherwise it is a tenth, at most 500, or no
         row if there is nothing to learn.
     scale : bool or "auto", default="auto"
         Whether to standardise the features, by the prior's rows. "auto" does, except

@@ -139,7 +139,7 @@ def test_certified_rows_shape_neither_the_space_nor_the_prior(
     n_seen, rows = len(seen), before.certified_rows_
     X[rows], y[rows] = 7 * X[rows] + 3, 1
     after = PACBayesSVC(**options).fit(X, y)
-    assert len(rows) == (180 if prior == "origin" else 120)
+    assert len(rows) == (180 if prior == "origin" else 100)
     assert np.array_equal(after.certified_rows_, rows)
     assert after.best_params_["gamma"] == before.best_params_["gamma"]
     assert np.array_equal(after.mean_, before.mean_)
