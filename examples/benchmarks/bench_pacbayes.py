@@ -43,9 +43,12 @@ model.fit(X[:100], y[:100])
 start = time.perf_counter()
 model.fit(X[:n], y[:n])
 seconds = time.perf_counter() - start
-unit = 1 if sys.platform == "darwin" else 1024
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-print(json.dumps([seconds, peak, model.gibbs_bound_, 1 - model.score(X[n:], y[n:])]))
+error = 1 - model.score(X[n:], y[n:])
+if sys.platform == "linux":  # There ru_maxrss starts from the parent's peak.
+    peak = 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+else:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Bytes on macOS.
+print(json.dumps([seconds, peak / 1e9, model.gibbs_bound_, error]))
 """
 
 
@@ -144,7 +147,8 @@ def size(options: Options) -> list[Table]:
             ["Rows", "Model", "Seconds", "Peak GB", "Gibbs bound", "Test error"],
             rows,
             "One fit on 20 synthetic features, in a process of its own, whose whole "
-            "resident memory is counted.",
+            "resident memory is counted. BLAS may use every core. The error is on "
+            "10,000 other rows, and 5% of all labels are random.",
         ),
         Table(
             ["First process", "Later processes"],
