@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.linalg import issymmetric
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.utils import check_array
@@ -58,7 +59,8 @@ def certify(
         ``bound="holdout"`` it may be any classifier or pipeline.
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         The training rows, or their square precomputed kernel matrix. With
-        ``bound="holdout"``, rows that no step of the training has seen.
+        ``bound="holdout"``, rows that no step of the training has seen; this cannot in
+        general be checked.
     y : array-like of shape (n_samples,)
         Their classes.
     bound : str, default="origin"
@@ -128,20 +130,22 @@ def _certify_holdout(model: Any, X: Any, y: ArrayLike, delta: float) -> Certific
     labels = check_labels(y, len(predictions))
     if labels.ndim != 1 or predictions.ndim != 1:
         raise ValueError("certify takes one class a row, not a label matrix.")
-    if isinstance(model, SVC | NuSVC) and _holds_support(model, X):
+    if isinstance(model, SVC | NuSVC) and _is_training_set(model, X):
         raise ValueError(
-            "X holds the model's own support vectors, so it is the training set. The "
-            "hold-out bound needs rows that the model has not seen."
+            "X is the model's training set. The hold-out bound needs rows that the "
+            "model has not seen."
         )
     return holdout_bound(int((predictions != labels).sum()), len(labels), delta=delta)
 
 
-def _holds_support(svc: Any, X: Any) -> bool:
-    """Tell whether `X` has the support vectors where the training set had them."""
-    if not svc.support_vectors_.size:
+def _is_training_set(svc: Any, X: Any) -> bool:
+    """Recognise the support vectors in their places, or a symmetric kernel matrix."""
+    if callable(svc.kernel):
         return False
     rows = check_array(X, accept_sparse="csr")
-    if rows.shape[0] <= svc.support_.max():
+    if svc.kernel == "precomputed":
+        return rows.shape == svc.shape_fit_ and issymmetric(rows, rtol=1e-5, atol=0)
+    if not len(svc.support_) or rows.shape[0] <= svc.support_.max():
         return False
     found = sparse.csr_array(rows[svc.support_])
     return not (found != sparse.csr_array(svc.support_vectors_)).nnz

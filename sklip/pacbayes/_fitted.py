@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 
 from sklip.pacbayes._kernels import (
     BLOCK_BYTES,
+    Gaussian,
     Kernel,
     Linear,
     Precomputed,
@@ -102,9 +103,18 @@ def _check_agreement(
     """Refuse a kernel that does not reproduce the model's own outputs."""
     block, coef = kernel.block(rows, support), _dense(svc.dual_coef_)[0]
     error = np.abs(block @ coef + svc.intercept_ - outputs)
-    if np.any(error > 1e-9 * (1 + np.abs(block) @ np.abs(coef))):
-        raise ValueError(
-            "The model's kernel cannot be recovered from its parameters. With "
-            "gamma='scale', X must be exactly the training set; for other rows, use "
-            "bound='holdout' or fit with a numeric gamma."
-        )
+    tol = 1e-9
+    if isinstance(kernel, Gaussian):
+        # Distances come from inner products, so far-apart rows round more coarsely.
+        tol += min(1e-14 * kernel.gamma * support.squares.max(), 1e-4)
+    if np.all(error <= tol * (1 + np.abs(block) @ np.abs(coef))):
+        return
+    reason = (
+        "With gamma='scale', X must be exactly the training set; for other rows, use "
+        "bound='holdout' or fit with a numeric gamma."
+        if svc.gamma == "scale"
+        else "They were changed after fitting, or X is too widely spread for its gamma."
+    )
+    raise ValueError(
+        f"The model's kernel cannot be recovered from its parameters. {reason}"
+    )

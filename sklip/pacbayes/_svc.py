@@ -40,7 +40,8 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
     ----------
     kernel : {"rbf", "linear", "poly", "precomputed"} or list, default="rbf"
         The kernel, or a list to select from. It is normalised to ``k(x, x) = 1``. A
-        precomputed one must be positive semidefinite and fixed before seeing the rows.
+        precomputed one must be positive semidefinite and fixed before seeing the rows;
+        its eigenvalues are checked on at most 1,000 of them.
     gamma : float, {"scale", "auto"} or list, default=None
         The coefficient of the RBF and polynomial kernels, on the scaled features.
         "scale" is one over the summed variance of the features on the prior's rows, and

@@ -75,6 +75,29 @@ def test_gamma_estimated_on_the_rows_is_paid_for():
         certify(SVC().fit(X, y), X[:200], y[:200])
 
 
+def test_unscaled_rows_are_refused_only_once_rounding_matters():
+    rng = np.random.default_rng(0)
+    rows, labels = rng.normal(size=(200, 12)), rng.integers(2, size=200)
+    wide = rows * np.r_[1e5, 1e5, np.ones(10)]
+    svc = SVC(gamma=0.1).fit(wide, labels)
+    # The rows are so far apart that the kernel matrix is the identity.
+    same = SVC(kernel="precomputed").fit(np.eye(200), labels)
+    expected = certify(same, np.eye(200), labels).gibbs_bound
+    assert certify(svc, wide, labels).gibbs_bound == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(ValueError, match="too widely spread"):
+        certify(svc.fit(1e3 * wide, labels), 1e3 * wide, labels)
+    with pytest.raises(ValueError, match="changed after fitting"):
+        certify(svc.fit(rows, labels).set_params(gamma=0.2), rows, labels)
+
+
+def test_holdout_tells_a_training_kernel_matrix_from_one_of_new_rows():
+    svc = SVC(kernel="precomputed").fit(rbf_kernel(X), y)
+    with pytest.raises(ValueError, match="training set"):
+        certify(svc, rbf_kernel(X), y, bound="holdout")
+    fresh, labels = two_gaussians(300, 1)
+    assert certify(svc, rbf_kernel(fresh, X), labels, bound="holdout").risk_bound < 0.2
+
+
 def test_one_vs_rest_sums_the_bounds():
     rng = np.random.default_rng(0)
     classes = rng.integers(3, size=1500)

@@ -60,6 +60,15 @@ def test_random_labels_are_never_certified(method, seed):
     assert model.risk_bound_ == 1
 
 
+@pytest.mark.parametrize("prior", ["eta", "origin"])
+def test_rounding_in_a_low_rank_kernel_matrix_proves_nothing(prior):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 3)).astype(np.float32), rng.integers(2, size=200)
+    costs = {"C": [1, 1e4, 1e8], "posterior_C": [1, 1e4, 1e8]}
+    model = PACBayesSVC(kernel="precomputed", prior=prior, random_state=0, **costs)
+    assert model.fit(X @ X.T, y).gibbs_bound_ >= 0.5
+
+
 @pytest.mark.parametrize("bound", ["origin", "expectation", "tau_expectation"])
 def test_a_memorising_svc_is_not_certified(bound):
     rng = np.random.default_rng(0)

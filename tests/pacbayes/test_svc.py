@@ -230,6 +230,23 @@ def test_defaults_need_no_scaling_and_ignore_an_earlier_scaler():
         assert other.gibbs_bound_ == pytest.approx(model.gibbs_bound_, abs=1e-3)
 
 
+def test_rows_sorted_by_class_are_as_good_as_shuffled_ones():
+    X, y = two_gaussians(600, 0)
+    order = y.argsort()
+    mixed = PACBayesSVC(random_state=0).fit(X, y)
+    model = PACBayesSVC(random_state=0).fit(X[order], y[order])
+    assert model.gibbs_bound_ == pytest.approx(mixed.gibbs_bound_, abs=0.05)
+    assert model.score(X, y) == pytest.approx(mixed.score(X, y), abs=0.02)
+
+
+@pytest.mark.parametrize("is_certified", [True, False])
+def test_a_class_of_one_row_on_either_side_of_the_split(is_certified):
+    X, y = two_gaussians(300, 0)
+    model = PACBayesSVC(random_state=0).fit(X, y)
+    rare = np.arange(300) == split(model, 300)[is_certified][0]
+    assert 1 - model.fit(X, rare).score(X, rare) < 0.01 < model.risk_bound_ < 0.3
+
+
 def test_far_off_rows_keep_their_digits_without_scaling():
     X, y = two_gaussians(100, 0)
     near, far = (
