@@ -147,9 +147,9 @@ class BaseSGT(SklipEstimator):
         self, rows: Rows, vocabulary: Vocabulary, task: str, n_columns: int
     ) -> None:
         self._start(rows.X, vocabulary, task, n_columns)
-        stream, counted = self._stream, rows.weight.any(axis=1)
+        stream, counted = self._stream, rows.counted()
         _require_weight(rows)
-        rows = rows if counted.all() else rows.take(np.flatnonzero(counted))
+        rows = rows if len(counted) == rows.size else rows.take(counted)
         auto = self.max_epochs == "auto"
         self.n_iter_ = auto_epochs(rows.size) if auto else int(self.max_epochs)
         bar = progress_bar(self.verbose, None, type(self).__name__, "row")

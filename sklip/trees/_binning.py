@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sklip._common.jit import jit
+from sklip._common.jit import jit, kernel_array
 from sklip.trees._layout import MAX_BINS, Table, table_parts
 from sklip.trees._quantiles import (
     Sample,
@@ -120,9 +120,8 @@ class Bins:
         if not self.categories:
             return X
         table, starts, last = self._ranks
-        columns, X = list(self.categories), X.copy()
-        X[:, columns] = table[np.fmin(X[:, columns], last).astype(np.intp) + starts]
-        return X
+        columns = np.array(list(self.categories))
+        return _rank_rows(kernel_array(X, np.float64), columns, table, starts, last)
 
     def codes(self, X: Table) -> np.ndarray:
         """Return the bin of each stored value of ranked rows, as flat uint8."""
@@ -251,6 +250,26 @@ def _extend(codes: np.ndarray, column: np.ndarray) -> np.ndarray:
         room, least = (3 * room + 3) // 4, _MIN_CATEGORY_COUNT
     new = np.flatnonzero(counts >= least)
     return np.append(codes, new[np.argsort(-counts[new], kind="stable")][:room])
+
+
+@jit
+def _rank_rows(
+    X: np.ndarray,
+    columns: np.ndarray,
+    table: np.ndarray,
+    starts: np.ndarray,
+    last: np.ndarray,
+) -> np.ndarray:
+    """Look codes up; a column's last entry serves all larger ones, and NaN."""
+    ranked = np.empty(X.shape)
+    for i in range(len(X)):
+        for f in range(X.shape[1]):
+            ranked[i, f] = X[i, f]
+        for j in range(len(columns)):
+            x = X[i, columns[j]]
+            code = int(x) if 0 <= x < last[j] else last[j]
+            ranked[i, columns[j]] = table[starts[j] + code]
+    return ranked
 
 
 @jit

@@ -32,6 +32,12 @@ class Rows(NamedTuple):
     def take(self, index: slice | np.ndarray) -> "Rows":
         return Rows(self.X[index], self.y[index], self.weight[index])
 
+    def counted(self) -> np.ndarray:
+        """Return the positions of the rows that have any weight."""
+        if self.weight.min() > 0:
+            return np.arange(self.size)
+        return np.flatnonzero(self.weight.any(axis=1))
+
     def copied(self) -> "Rows":
         return Rows(self.X.copy(), np.array(self.y), np.array(self.weight))
 

@@ -104,14 +104,14 @@ class Forest:
 
     def shortage(self, max_bytes: float) -> str | None:
         """Return a message if `max_bytes` cannot hold a single histogram."""
-        needed = self._fixed_bytes() + self.pool.slot_bytes
+        needed = 0 if self.pool.n_used else self._fixed_bytes() + self.pool.slot_bytes
         if needed <= max_bytes:
             return None
         # Rounded up, or each chunk of a stream would bring a new warning.
         power = 2.0 ** math.ceil(math.log2(needed / 1e6))
         return (
-            f"No leaf can split: the trees and one histogram need up to {power:.3g} MB, "
-            f"and max_memory_mb leaves them {max_bytes / 1e6:.3g} MB. "
+            f"No leaf can split: the trees and one histogram need up to {power:.3g} "
+            f"MB, and max_memory_mb leaves them {max_bytes / 1e6:.3g} MB. "
             "Raise it, or lower max_features or max_bins."
         )
 
@@ -214,6 +214,12 @@ class Forest:
         """Give the histograms that memory allows to the most promising leaves."""
         self.next_review = self.clock + max(1000, 2 * self.n_nodes)
         limit = self._slot_limit(self.pool.slot_bytes)
+        if (
+            self.rule.max_depth == self.rule.max_leaves == _UNLIMITED
+            and len(self.pool.array) <= limit
+            and self.pool.n_used == self.n_leaves.sum()
+        ):
+            return  # Every leaf has one, and may keep it.
         best = self._keep_best(limit)
         slots = self.stats["slot"][best]
         if self.pool.n_touched > limit:

@@ -74,13 +74,17 @@ class HistogramPool:
         return 8 * self.array.shape[1] * self.array.shape[2]
 
     @property
+    def n_used(self) -> int:
+        return self.n_touched - len(self.free)
+
+    @property
     def nbytes(self) -> int:
         """The memory of the slots in use."""
-        return (self.n_touched - len(self.free)) * self.slot_bytes
+        return self.n_used * self.slot_bytes
 
     def take(self, n: int, limit: int) -> list[int]:
         """Return up to `n` slots, so that at most `limit` are in use."""
-        n = max(min(n, limit - self.n_touched + len(self.free)), 0)
+        n = max(min(n, limit - self.n_used), 0)
         slots = [self.free.pop() for _ in range(min(n, len(self.free)))]
         first, stop = self.n_touched, self.n_touched + n - len(slots)
         if stop > len(self.array):

@@ -1,24 +1,29 @@
 """Holding back Ctrl-C while trees are changed in place."""
 
-import signal
+# `signal` wraps these functions in enum conversions that would slow a stream by 5%.
+import _signal  # type: ignore[import-not-found]
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FrameType
 
 
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Deliver a Ctrl-C only at the end of a short `with` block."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() != threading.main_thread():
-        yield  # No exception can come of the signal here.
-        return
-    frames: list[FrameType | None] = []
-    signal.signal(signal.SIGINT, lambda _, frame: frames.append(frame))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if frames:
-            handler(signal.SIGINT, frames[0])
+class Uninterrupted:
+    """Delivers a Ctrl-C only at the end of a short `with` block."""
+
+    def __enter__(self) -> None:
+        self._frames: list[FrameType | None] = []
+        self._handler = _signal.getsignal(_signal.SIGINT)
+        # Otherwise no exception can come of the signal here.
+        self._is_held = callable(self._handler) and (
+            threading.current_thread() is threading.main_thread()
+        )
+        if self._is_held:
+            _signal.signal(_signal.SIGINT, self._hold)
+
+    def _hold(self, _: int, frame: FrameType | None) -> None:
+        self._frames.append(frame)
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_held:
+            _signal.signal(_signal.SIGINT, self._handler)
+            if self._frames:
+                self._handler(_signal.SIGINT, self._frames[0])

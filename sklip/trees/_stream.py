@@ -11,7 +11,7 @@ from scipy import sparse
 from sklip.trees._booster import Booster, Lesson, Rows, block_size, stack_rows
 from sklip.trees._drift import Alarm, Trial
 from sklip.trees._encoding import Vocabulary, blank_columns
-from sklip.trees._interrupts import uninterrupted
+from sklip.trees._interrupts import Uninterrupted
 from sklip.trees._layout import Table
 from sklip.trees._settings import Settings
 from sklip.trees._threads import SERIAL, Threads
@@ -132,7 +132,7 @@ class Stream:
         if isinstance(settings.loss, str):
             self._prepare(rows.X, vocabulary, settings)
             return self._learn(rows, threads, before)
-        counted = rows.take(np.flatnonzero(rows.weight.any(axis=1)))
+        counted = rows.take(rows.counted())
         attributes, boosters = self._attributes(), {}
         try:
             self._prepare(rows.X, vocabulary, settings)
@@ -180,7 +180,7 @@ class Stream:
 
     def _learn(self, rows: Rows, threads: Threads, before: np.ndarray | None) -> None:
         # Rows without weight get their response, and leave no other trace.
-        counted = np.flatnonzero(rows.weight.any(axis=1))
+        counted = rows.counted()
         first = n_done = 0
         while first < rows.size:
             n = min(self._room(drafts=before is not None), len(counted) - n_done)
@@ -214,7 +214,7 @@ class Stream:
         block = stack_rows([*self.pending, rows])
         champion = self.champion or self._grow_first(block, threads)
         # A user's loss may hang, so it stays open to Ctrl-C, which undoes the chunk.
-        with uninterrupted() if isinstance(self.settings.loss, str) else nullcontext():
+        with Uninterrupted() if isinstance(self.settings.loss, str) else nullcontext():
             self.pending, self.n_pending, self._draft = [], 0, None
             if self.champion is None:
                 self.champion = champion

@@ -2,6 +2,7 @@
 
 import pickle
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -124,3 +125,10 @@ def test_a_limit_too_small_for_any_split_is_reported():
         model.fit(X, y)
     with pytest.warns(UserWarning, match=message):
         model.partial_fit(X, y, [0, 1])
+
+
+def test_a_stream_may_be_learned_outside_the_main_thread():
+    X, y = streams.values(2000)
+    with ThreadPoolExecutor(1) as pool:
+        model = pool.submit(SGTRegressor().partial_fit, X, y).result()
+    assert_array_equal(model.predict(X), SGTRegressor().partial_fit(X, y).predict(X))
