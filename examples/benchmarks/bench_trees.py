@@ -38,6 +38,11 @@ PUBLISHED = {
     "max_bins": 64,
 }
 GENERATED = {"synthetic": synthetic, "hyperplane": hyperplane}
+#: The tables whose scores were in view when the defaults were chosen.
+SEEN = {
+    *("letter", "satimage", "spambase", "twonorm", "vehicle", "vowel", "waveform"),
+    *("pima", "churn", "eeg_eye_state", "california_housing", "elevators"),
+}
 CHUNKED = (
     "sklip predicts and then learns chunks of 1,000 rows on one thread, validation "
     "included; river does so row by row, from ready-made dicts. The first 1,000 rows "
@@ -231,7 +236,7 @@ def batch(options):
     """Compare `fit` with scikit-learn's tree and histogram boosting."""
     _compile()
     columns, n_folds = list(_contenders("numeric")), 10 if options.full else 3
-    rows, everything = [], []
+    rows, everything, unseen = [], [], []
 
     def mean_row(label, tables):
         means = [[table["mean"].get(c, np.nan) for c in columns] for table in tables]
@@ -250,20 +255,21 @@ def batch(options):
                 c: f"{100 * row['mean']:.2f} ± {100 * row['std']:.2f}"
                 for c, row in table.iterrows()
             }
-            rows.append([name, *(cells.get(c, "") for c in columns)])
+            rows.append(
+                [name + " †" * (name in SEEN), *(cells.get(c, "") for c in columns)]
+            )
             tables.append(table)
+            unseen += [] if name in SEEN else [table]
         rows += [mean_row(f"Mean of {group}", tables)] if tables else []
         everything += tables
     method = (
         f"Accuracy or R² in %, over {n_folds} folds. Boosting is scikit-learn's "
         "``HistGradientBoosting`` and the tree its ``DecisionTreeClassifier``, both "
-        "with defaults. sklip's were chosen on letter, satimage, spambase, twonorm, "
-        "vehicle, vowel, waveform, pima, churn, eeg_eye_state, california_housing and "
-        "elevators."
+        "with defaults. sklip's defaults were chosen with the sets marked † in view."
     )
-    return Table(
-        ["Set", *columns], [*rows, mean_row("Mean of all", everything)], method
-    )
+    rows += [mean_row("Mean of all", everything)] if everything else []
+    rows += [mean_row("Mean of the sets without †", unseen)] if unseen else []
+    return Table(["Set", *columns], rows, method)
 
 
 def _one_row_calls(model, X, y):
