@@ -110,16 +110,18 @@ def chain_votes(
     orders: np.ndarray,
     copies: np.ndarray,
     k: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return how many chains predict each label, and which queries are settled.
+    votes: np.ndarray,
+    settled: np.ndarray,
+) -> None:
+    """Write how many chains predict each label, and which queries are settled.
 
     `squares` and `indices` list each query's nearest rows in order: all of them if
     `is_complete`. A query is not settled if a row beyond its list could have mattered.
     `copies[c, i]` is how often chain c's sample holds row i.
     """
     n_queries, depth = indices.shape
-    votes = np.zeros((n_queries, orders.shape[1]), dtype=np.int32)
-    settled = np.ones(n_queries, dtype=np.bool_)
+    votes[:] = 0
+    settled[:] = True
     # A sample's size is the number of training rows; the rest is room for a spare copy.
     sample_squares = np.empty(copies.shape[1] + 2)
     sample_rows = np.empty(copies.shape[1] + 2, dtype=np.uint32)
@@ -150,4 +152,3 @@ def chain_votes(
                 )
             if not settled[i]:
                 break
-    return votes, settled

@@ -49,9 +49,10 @@ def run_chains(
 
     def attempt(rows: np.ndarray) -> np.ndarray:
         squares, indices = queries.take(rows).nearest(depth, squared=True)
-        votes[rows], settled = chain_votes(
-            squares, indices, depth >= n_candidates, *chains, k
-        )
+        found = np.empty((len(rows), votes.shape[1]), dtype=np.int32)
+        settled = np.empty(len(rows), dtype=bool)
+        chain_votes(squares, indices, depth >= n_candidates, *chains, k, found, settled)
+        votes[rows] = found
         return rows[~settled]
 
     waiting = np.arange(queries.size)

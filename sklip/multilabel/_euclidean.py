@@ -45,16 +45,22 @@ class EuclideanScreen:
             self.rare = _kernel_rows((-2 * rare).T.tocsr(), np.float32)
 
     def nearest(
-        self, queries: Matrix, k: int, skip: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return squared distances and positions, as `nearest_euclidean` does."""
+        self,
+        queries: Matrix,
+        skip: np.ndarray,
+        squares: np.ndarray,
+        indices: np.ndarray,
+    ) -> None:
+        """Write squared distances and positions, as `nearest_euclidean` does."""
         queries = to_dense(queries) if self.is_dense else to_csr(queries)
         dense, rare = self._split(queries)
         floors = dense @ self.dense
         if rare is not None:
             add_sparse_product(_kernel_rows(rare, np.float32), self.rare, floors)
         rows = _kernel_rows(queries, np.float64)
-        return nearest_euclidean(rows, self.points, floors, self.scale**2, skip, k)
+        nearest_euclidean(
+            rows, self.points, floors, self.scale**2, skip, squares, indices
+        )
 
     def _split(self, X: Matrix) -> tuple[np.ndarray, sparse.csr_array | None]:
         """Return a scaled array [common columns, |x|^2, 1], and the rare columns."""

@@ -1,14 +1,16 @@
 """scikit-learn's metrics, on dense or sparse rows alike."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
 from sklip._common.inputs import check_memory
+from sklip._common.jit import kernel_array
 from sklip._common.params import invalid_parameter
 from sklip.multilabel._arrays import Matrix, row_blocks, to_dense
+from sklip.multilabel._search_kernels import nan_euclidean
 
 Metric = str | Callable[..., float]
 
@@ -41,26 +43,36 @@ def resolve_metric(
         return metric, params
     # SciPy would estimate these from the rows of each call, queries included.
     if metric == "seuclidean" and "V" not in params:
-        variances = np.diag(_covariance(points))
+        variances = sum((block**2).sum(axis=0) for block in _centred(points))
+        variances = np.asarray(variances) / (points.shape[0] - 1)
         params["V"] = np.where(variances > 0, variances, np.inf)
     if metric == "mahalanobis" and "VI" not in params:
-        params["VI"] = np.linalg.pinv(_covariance(points), hermitian=True)
+        params["VI"] = _precision(points)
     distance_block(points[:1], points[:1], metric, params)  # A wrong name fails here.
     return metric, params
 
 
-def _covariance(points: Matrix) -> np.ndarray:
+def _centred(points: Matrix) -> Iterator[np.ndarray]:
+    """Yield dense blocks of centred rows, in which a constant column is exactly 0."""
+    first, blocks = to_dense(points[:1]), list(row_blocks(*points.shape))
+    shift = sum((to_dense(points[rows]) - first).sum(axis=0) for rows in blocks)
+    return (to_dense(points[rows]) - first - shift / points.shape[0] for rows in blocks)
+
+
+def _precision(points: Matrix) -> np.ndarray:
     n_rows, n_features = points.shape
     check_memory(
         8 * n_features**2,
         f"The covariance of {n_features:,} features",
-        "Give the metric's V or VI in metric_params, or use another metric.",
+        "Give the metric's VI in metric_params, or use another metric.",
     )
-    mean, total = points.mean(axis=0), np.zeros((n_features, n_features))
-    for rows in row_blocks(n_rows, n_features):
-        centred = to_dense(points[rows]) - mean
-        total += centred.T @ centred
-    return total / (n_rows - 1)
+    total = np.zeros((n_features, n_features))
+    for block in _centred(points):
+        total += block.T @ block
+    # Inverting the correlations keeps features in small units above pinv's cut-off.
+    spreads = np.sqrt(np.where(np.diag(total) > 0, np.diag(total), np.inf))
+    units = np.outer(spreads, spreads)
+    return np.linalg.pinv(total / units, hermitian=True) / units * (n_rows - 1)
 
 
 def distance_block(
@@ -78,10 +90,21 @@ def distance_block(
             left = to_dense(queries[rows]).astype(dtype, copy=False)
             for columns in row_blocks(*points.shape):
                 right = to_dense(points[columns]).astype(dtype, copy=False)
-                block[rows, columns] = pairwise_distances(
-                    left, right, metric=metric, **params
-                )
+                block[rows, columns] = _dense_block(left, right, metric, params)
     if metric in ("cosine", "correlation"):
         block = block.round(12)  # Rounding errors must not decide a tie.
     block[np.isnan(block)] = np.inf
+    return block
+
+
+def _dense_block(
+    left: np.ndarray, right: np.ndarray, metric: Metric, params: Mapping[str, Any]
+) -> np.ndarray:
+    if metric != "nan_euclidean" or params:
+        return pairwise_distances(left, right, metric=metric, **params)
+    # scikit-learn expands the square, which loses the differences at large offsets.
+    block = np.empty((len(left), len(right)))
+    nan_euclidean(
+        kernel_array(left, np.float64), kernel_array(right, np.float64), block
+    )
     return block

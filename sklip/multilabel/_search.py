@@ -20,9 +20,7 @@ from sklip.multilabel._arrays import (
 )
 from sklip.multilabel._euclidean import EuclideanScreen
 from sklip.multilabel._metrics import Metric, distance_block
-from sklip.multilabel._search_kernels import (
-    nearest_in_block,
-)
+from sklip.multilabel._search_kernels import nearest_in_block
 
 Neighbors = tuple[np.ndarray, np.ndarray]
 
@@ -52,15 +50,16 @@ class Search:
     ) -> Neighbors:
         """Search for one block of queries. The indices are positions in `points`."""
         skip = kernel_array(skip, np.int64)
+        found, indices = np.empty((len(skip), k)), np.empty((len(skip), k), np.int64)
         if self._screen is not None:
-            squares, indices = self._screen.nearest(queries, k, skip)
-            return squares if squared else np.sqrt(squares), indices
+            self._screen.nearest(queries, skip, found, indices)
+            return found if squared else np.sqrt(found), indices
         if self.metric == "precomputed":
             block = _fill_graph(queries) if sparse.issparse(queries) else queries
         else:
             block = distance_block(queries, self.points, self.metric, self.params)
-        distances, indices = nearest_in_block(kernel_array(block, np.float64), skip, k)
-        return distances**2 if squared else distances, indices
+        nearest_in_block(kernel_array(block, np.float64), skip, found, indices)
+        return found**2 if squared else found, indices
 
 
 class Queries(NamedTuple):

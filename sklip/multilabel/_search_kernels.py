@@ -1,10 +1,13 @@
-"""Kernels that pick each query's nearest rows.
+"""Kernels that measure distances, and pick each query's nearest rows.
 
 Rows are ranked by (distance, index), so a tie goes to the lower index. The best so far
 are held in a heap of two arrays, with the worst of them at position 0.
 
 A matrix is passed as `Rows`: CSR's (data, indices, indptr), with sorted indices. A
 dense matrix has its flattened values, and no indices.
+
+Kernels fill the arrays that they are given. Numba turns a Ctrl-C that arrives while it
+returns several new arrays into a SystemError, which a grid search would swallow.
 """
 
 import numpy as np
@@ -95,15 +98,12 @@ def _fill_heap(
 
 @jit
 def nearest_in_block(
-    block: np.ndarray, skip: np.ndarray, k: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's k smallest entries and their columns, but for column `skip`."""
-    distances = np.empty((len(block), k))
-    rows = np.empty((len(block), k), dtype=np.int64)
+    block: np.ndarray, skip: np.ndarray, distances: np.ndarray, rows: np.ndarray
+) -> None:
+    """Write each row's smallest entries and their columns, but for column `skip`."""
     for i in range(len(block)):
         _fill_heap(block[i], skip[i], distances[i], rows[i])
         _sort_heap(distances[i], rows[i])
-    return distances, rows
 
 
 @jit
@@ -136,15 +136,17 @@ def nearest_euclidean(
     floors: np.ndarray,
     scale: float,
     skip: np.ndarray,
-    k: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the exact squared distances and indices of each query's k nearest points.
+    distances: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    """Write the exact squared distances and indices of each query's nearest points.
 
     `floors[i, j]` is a lower bound on `scale` times a squared distance, and is
     overwritten. Only points that it cannot rule out are measured.
     """
-    distances = np.full((len(floors), k), np.inf)
-    rows = np.full((len(floors), k), NO_ROW)
+    k = rows.shape[1]
+    distances[:] = np.inf
+    rows[:] = NO_ROW
     lowest, likely = np.empty(k + 1, floors.dtype), np.empty(k + 1, dtype=np.int64)
     for i in range(len(floors)):
         floor, best, best_rows = floors[i], distances[i], rows[i]
@@ -164,7 +166,19 @@ def nearest_euclidean(
                     if _is_before(distance, j, best[0], best_rows[0]):
                         _replace_worst(best, best_rows, k, distance, j)
         _sort_heap(best, best_rows)
-    return distances, rows
+
+
+@jit
+def nan_euclidean(queries: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    """Write scikit-learn's "nan_euclidean" distances, from exact differences."""
+    for i in range(len(queries)):
+        for j in range(len(points)):
+            total, n_shared = 0.0, 0
+            for p in range(points.shape[1]):
+                square = (queries[i, p] - points[j, p]) ** 2
+                total += square if square >= 0 else 0.0
+                n_shared += square >= 0
+            out[i, j] = np.sqrt(total * points.shape[1] / n_shared)
 
 
 @jit

@@ -105,6 +105,25 @@ def test_fitted_metrics_use_the_training_rows_alone(metric):
     assert_allclose(distances, np.sort(cdist(X[40:], X[:40], metric, **params))[:, :5])
 
 
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_fitted_metrics_ignore_units_and_constant_columns(metric):
+    X, y = make_data()
+    expected = BRkNN(5, metric=metric).fit(X[:40], y[:40]).kneighbors(X[40:])[0]
+    X = np.c_[X * [1e-6, 1e6, 1, 1, 1, 1], np.where(np.arange(60) < 40, 0.1, 0.2)]
+    model = BRkNN(5, metric=metric).fit(X[:40], y[:40])
+    assert_allclose(model.kneighbors(X[40:])[0], expected)
+
+
+def test_missing_values_do_not_cost_exactness():
+    X, y = make_data()
+    X = np.where(np.abs(X) > 1.5, np.nan, np.round(X))
+    squares = pairwise_distances(X[40:], X[:40], metric="nan_euclidean") ** 2
+    model = BRkNN(5, metric="nan_euclidean").fit(X[:40] + 1e9, y[:40])
+    distances, indices = model.kneighbors(X[40:] + 1e9)
+    assert_array_equal(indices, ranked(squares.round(9), 5))
+    assert_allclose(distances**2, np.sort(squares)[:, :5])
+
+
 def test_undefined_distances_come_last():
     X = np.array([[np.nan, 1], [0, np.nan], [3, np.nan]])
     model = BRkNN(3, metric="nan_euclidean", weights="distance").fit(X, [0, 1, 1])
