@@ -33,8 +33,13 @@ from sklip.multilabel._arrays import (
     to_csr,
 )
 from sklip.multilabel._decision import best_f1_labels, cardinality_cut, check_threshold
-from sklip.multilabel._embedding import JaccardEmbedding
-from sklip.multilabel._held_out import Fold, cross_fit, fit_embedding, leave_one_out
+from sklip.multilabel._held_out import (
+    Fold,
+    cross_fit,
+    fit_embedding,
+    leave_one_out,
+    out_of_bag_points,
+)
 from sklip.multilabel._metrics import Metric, resolve_metric
 from sklip.multilabel._search import Neighbors, Queries, Search
 
@@ -118,7 +123,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         else:
             require_y(y)
             validate_data(self, X, skip_check_array=True)
-            codes = self._store_labels(y, _count_rows(X))
+            codes = self._store_labels(y, _check_raw_rows(X))
             embedding = self._embedding_to_fit()
             self.embedding_, points = memory.cache(fit_embedding)(embedding, X, codes)
         self._store_points(points)
@@ -269,16 +274,19 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
             self.metric, self.metric_params, points
         )
         self._points = fastest_layout(points) if self._metric == "euclidean" else points
+        self._build_search()
+
+    def _build_search(self) -> None:
         self._search = Search(self._points, self._metric, self._metric_params)
 
     def _held_out_folds(
         self, embedding: BaseEstimator, X: ArrayLike, y: Matrix, k: int, memory: Memory
     ) -> Iterable[Fold]:
-        fitted = self.embedding_
-        if fitted is None:
+        if self.embedding_ is None:
             return [leave_one_out(self._search, self._points)]
-        if isinstance(fitted, JaccardEmbedding) and hasattr(fitted, "oob_embedding_"):
-            return [leave_one_out(self._search, fitted.oob_embedding_)]
+        out_of_bag = out_of_bag_points(self.embedding_)
+        if out_of_bag is not None:
+            return [leave_one_out(self._search, out_of_bag)]
         return cross_fit(embedding, X, y, self._search, k, memory)
 
     def _gather_folds(self, folds: Iterable[Fold], k: int) -> Evidence:
@@ -325,7 +333,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_points" in state:
-            self._search = Search(self._points, self._metric, self._metric_params)
+            self._build_search()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -339,8 +347,14 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         return tags
 
 
-def _count_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(np.asarray(X, dtype=object))
+def _check_raw_rows(X: Any) -> int:
+    """Return the number of rows of an embedding's input, which may be of any kind."""
+    if isinstance(X, np.ndarray) and np.iscomplexobj(X):
+        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
+    shape = X.shape if hasattr(X, "shape") else np.asarray(X, dtype=object).shape
+    if not shape:
+        raise ValueError(f"X must be a sequence of rows; got {type(X).__name__}.")
+    return shape[0]
 
 
 def _limit_neighbors(n_neighbors: int, available: int) -> int:

@@ -14,9 +14,7 @@ from sklip.multilabel._base import Evidence
 from sklip.multilabel._decision import top_labels
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._smoothing import SmoothedVote
-from sklip.multilabel._votes import (
-    count_votes,
-)
+from sklip.multilabel._votes import count_votes
 
 
 @public("sklip")

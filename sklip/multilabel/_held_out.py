@@ -16,6 +16,7 @@ from sklearn.model_selection import KFold
 from sklearn.utils import _safe_indexing, indexable
 
 from sklip.multilabel._arrays import Matrix, check_points
+from sklip.multilabel._embedding import JaccardEmbedding
 from sklip.multilabel._search import Queries, Search
 
 _N_FOLDS = 5
@@ -34,12 +35,21 @@ def leave_one_out(search: Search, points: Matrix) -> Fold:
     return Fold(rows, Queries(search, points, rows))
 
 
+def out_of_bag_points(fitted: BaseEstimator | None) -> np.ndarray | None:
+    """Return the training rows as embedded by trees that did not see them, if any."""
+    if isinstance(fitted, JaccardEmbedding):
+        return getattr(fitted, "oob_embedding_", None)
+    return None
+
+
 def fit_embedding(
     embedding: BaseEstimator, X: Any, y: Matrix
 ) -> tuple[BaseEstimator, Matrix]:
     """Return a fitted clone of `embedding`, and the embedded rows."""
     embedding = clone(embedding)
-    return embedding, check_points(embedding.fit_transform(X, y))
+    if hasattr(embedding, "fit_transform"):
+        return embedding, check_points(embedding.fit_transform(X, y))
+    return embedding, check_points(embedding.fit(X, y).transform(X))
 
 
 def cross_fit(

@@ -16,10 +16,7 @@ from sklip._common.state import public
 from sklip.multilabel._arrays import in_threads
 from sklip.multilabel._base import Evidence, NeighborClassifier
 from sklip.multilabel._metrics import Metric
-from sklip.multilabel._votes import (
-    count_votes,
-    label_prior,
-)
+from sklip.multilabel._votes import count_votes, label_prior
 
 
 @public("sklip")

@@ -8,11 +8,14 @@ from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklip._common.params import check_real
 from sklip._common.state import public
 from sklip.multilabel._base import Evidence, NeighborClassifier
+from sklip.multilabel._curves import smooth_tables
+from sklip.multilabel._held_out import out_of_bag_points
 from sklip.multilabel._metrics import Metric
+from sklip.multilabel._search import Queries, Search
 from sklip.multilabel._votes import (
+    check_smoothing,
     count_votes,
     label_prior,
     label_totals,
@@ -28,6 +31,10 @@ class MLkNN(NeighborClassifier):
     With an `embedding`, these counts come from out-of-bag or cross-fitted embeddings,
     which gives better probabilities than the same two steps in a `Pipeline`.
 
+    Forests embed the training rows almost on their targets, where k neighbours are
+    nearly always unanimous. So if the embedding has an `oob_embedding_`, the k nearest
+    rows in that vote too, which makes 2k votes.
+
     Parameters
     ----------
     n_neighbors : int, default=10
@@ -42,8 +49,10 @@ class MLkNN(NeighborClassifier):
         labels as they have. Plain classes ignore it.
     embedding : transformer, default=None
         Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
-    smoothing : float, default=1.0
-        The count added to each cell of the tables. It must be positive.
+    smoothing : float or "auto", default="auto"
+        The count added to each cell of the tables. It must be positive. "auto" is the
+        published 1 or, with an `embedding`, draws each label's table towards a logistic
+        curve that is fitted on all labels.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -53,9 +62,10 @@ class MLkNN(NeighborClassifier):
     ----------
     prior_ : ndarray of shape (n_labels,)
         Each label's probability before looking at the neighbours.
-    likelihood_ : ndarray of shape (n_labels, 2, n_neighbors_ + 1)
+    likelihood_ : ndarray of shape (n_labels, 2, n_votes + 1)
         ``likelihood_[l, v, j]`` is the probability that j neighbours have label l, for
-        a row without it (v = 0) or with it (v = 1).
+        a row without it (v = 0) or with it (v = 1). `n_votes` is `n_neighbors_`, or
+        twice that with out-of-bag votes.
     classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
         ``[0, 1]`` for each label, or the classes.
     embedding_ : transformer or None
@@ -92,7 +102,7 @@ class MLkNN(NeighborClassifier):
         metric_params: Mapping[str, Any] | None = None,
         threshold: float | str = 0.5,
         embedding: BaseEstimator | None = None,
-        smoothing: float = 1.0,
+        smoothing: float | str = "auto",
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -106,25 +116,54 @@ class MLkNN(NeighborClassifier):
         self.n_jobs = n_jobs
 
     def _prepare(self) -> None:
-        smoothing = check_real("smoothing", self.smoothing, 0)
-        self.prior_ = label_prior(self._labels, smoothing)
+        self._pseudo_count()
+
+    def _pseudo_count(self) -> float:
+        return check_smoothing(self.smoothing, 1.0, allow_zero=False)
+
+    def _build_search(self) -> None:
+        super()._build_search()
+        points = out_of_bag_points(self.embedding_)
+        self._oob_search = (
+            None
+            if points is None
+            else Search(points, self._metric, self._metric_params)
+        )
+
+    def _gather(self, queries: Queries, k: int) -> Evidence:
+        voters = super()._gather(queries, k)[1]
+        if self._oob_search is not None:
+            others = super()._gather(queries._replace(search=self._oob_search), k)[1]
+            voters = np.hstack([voters, others])
+        return (voters,)
 
     def _learn(self, evidence: Evidence) -> None:
-        votes = count_votes(self._labels, evidence[1])
-        n_rows, k = evidence[1].shape
+        votes = count_votes(self._labels, evidence[0])
+        n_rows, k = evidence[0].shape
         of_all = _histograms(votes, n_rows, k)
         of_on = _histograms(votes * self._labels, label_totals(self._labels), k)
-        table = np.stack([of_all - of_on, of_on], axis=1) + float(self.smoothing)
+        counts = np.stack([of_all - of_on, of_on], axis=1)
+        self.prior_ = label_prior(self._labels, self._pseudo_count())
+        if self.smoothing == "auto" and self.embedding is not None:
+            table = smooth_tables(counts, self.prior_)
+            self.prior_ = table[:, 1].sum(axis=1) / table.sum(axis=(1, 2))
+        else:
+            table = counts + self._pseudo_count()
         self.likelihood_ = table / table.sum(axis=2, keepdims=True)
 
     def _label_proba(self, evidence: Evidence) -> np.ndarray:
         off = (1 - self.prior_[:, None]) * self.likelihood_[:, 0]
         on = self.prior_[:, None] * self.likelihood_[:, 1]
         posterior = on / (on + off)
-        votes = count_votes(self._labels, evidence[1]).tocoo()
+        votes = count_votes(self._labels, evidence[0]).tocoo()
         proba = np.tile(posterior[:, 0], (votes.shape[0], 1))
         proba[votes.row, votes.col] = posterior[votes.col, votes.data]
         return proba
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_oob_search", None)
+        return state
 
 
 def _histograms(

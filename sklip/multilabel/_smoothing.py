@@ -3,10 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from sklip._common.params import check_real, invalid_parameter
 from sklip.multilabel._arrays import Matrix, to_dense
 from sklip.multilabel._base import Evidence, NeighborClassifier
-from sklip.multilabel._votes import label_prior
+from sklip.multilabel._votes import check_smoothing, label_prior
 
 _LIGHT = 0.01  # the default smoothing, as a share of the voters
 _CANDIDATES = np.geomspace(_LIGHT, 100, 41)
@@ -27,12 +26,7 @@ class SmoothedVote(NeighborClassifier):
         raise NotImplementedError
 
     def _prepare_smoothing(self, n_voters: int) -> None:
-        if not isinstance(self.smoothing, str):
-            smoothing = check_real("smoothing", self.smoothing, 0, closed="left")
-        elif self.smoothing == "auto":
-            smoothing = _LIGHT * n_voters
-        else:
-            raise invalid_parameter("smoothing", "'auto' or a number", self.smoothing)
+        smoothing = check_smoothing(self.smoothing, _LIGHT * n_voters, allow_zero=True)
         self._n_voters = n_voters
         self.prior_ = label_prior(self._labels)
         self.smoothing_ = np.full(len(self.prior_), smoothing)

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from sklip._common.params import check_real, invalid_parameter
+
 
 def count_votes(
     labels: sparse.csr_array, indices: np.ndarray, weights: np.ndarray | None = None
@@ -25,3 +27,14 @@ def label_totals(labels: sparse.csr_array) -> np.ndarray:
 def label_prior(labels: sparse.csr_array, smoothing: float = 1.0) -> np.ndarray:
     """Return each label's smoothed share of the rows."""
     return (smoothing + label_totals(labels)) / (2 * smoothing + labels.shape[0])
+
+
+def check_smoothing(smoothing: object, auto: float, *, allow_zero: bool) -> float:
+    """Return the parameter as a number, which is `auto` for "auto"."""
+    if not isinstance(smoothing, str):
+        if allow_zero:
+            return check_real("smoothing", smoothing, 0, closed="left")
+        return check_real("smoothing", smoothing, 0)
+    if smoothing != "auto":
+        raise invalid_parameter("smoothing", "'auto' or a number", smoothing)
+    return auto

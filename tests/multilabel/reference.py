@@ -32,16 +32,23 @@ def held_out_counts(X, y, k, queries=None):
     return np.array([y[neighbors(X, q, k, i)].sum(0) for i, q in enumerate(queries)])
 
 
-def mlknn(X, y, queries, k, s=1.0, counts=None):
-    counts = held_out_counts(X, y, k) if counts is None else counts
-    proba = np.empty((len(queries), y.shape[1]))
+def counts(X, y, queries, k):
+    return np.array([y[neighbors(X, query, k)].sum(0) for query in queries])
+
+
+def mlknn(X, y, queries, k, s=1.0, held_out=None):
+    held_out = held_out_counts(X, y, k) if held_out is None else held_out
+    return bayes(y, held_out, counts(X, y, queries, k), k, s)
+
+
+def bayes(y, held_out, votes, k, s=1.0):
+    proba = np.empty(votes.shape)
     for label in range(y.shape[1]):
-        prior = (s + y[:, label].sum()) / (2 * s + len(X))
+        prior = (s + y[:, label].sum()) / (2 * s + len(y))
         c = np.zeros((2, k + 1))
-        for i in range(len(X)):
-            c[y[i, label], counts[i, label]] += 1
-        for i, query in enumerate(queries):
-            j = y[neighbors(X, query, k), label].sum()
+        for i in range(len(y)):
+            c[y[i, label], held_out[i, label]] += 1
+        for i, j in enumerate(votes[:, label]):
             on = prior * (s + c[1, j]) / (s * (k + 1) + c[1].sum())
             off = (1 - prior) * (s + c[0, j]) / (s * (k + 1) + c[0].sum())
             proba[i, label] = on / (on + off)

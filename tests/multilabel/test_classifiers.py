@@ -55,9 +55,10 @@ def test_plain_classes_are_normalised_one_hot_labels(model):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("threshold", [0.5, "f1", "cardinality"])
-def test_constant_labels_and_empty_rows(model, threshold):
+@pytest.mark.parametrize("embedding", [None, JaccardEmbedding("linear", max_iter=3)])
+def test_constant_labels_and_empty_rows(model, threshold, embedding):
     X, y = make_data()
-    model.set_params(threshold=threshold)
+    model.set_params(threshold=threshold, embedding=embedding)
     assert not model.fit(X, 0 * y).predict(X).any()
     y[:, 0], y[:, 1] = 0, 1
     proba, predicted = model.fit(X, y).predict_proba(X), model.predict(X)
@@ -113,6 +114,7 @@ def test_a_bad_parameter_leaves_the_model_as_it_was(model, params, message):
     ("model", "name"),
     [
         (MLkNN(smoothing=0), "smoothing"),
+        (MLkNN(smoothing="light"), "smoothing"),
         (BRkNN(smoothing=-1), "smoothing"),
         (ECCkNN(smoothing="light"), "smoothing"),
         (BRkNN(weights="far"), "weights"),

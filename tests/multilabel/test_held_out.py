@@ -1,5 +1,6 @@
 """Classifiers with an embedding learn from rows that it has not seen."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_complex_data
 
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
 from sklip.evaluation import label_log_loss
@@ -24,13 +27,17 @@ MEMORISER = clone(FORESTS).set_params(regressor=KNeighborsRegressor(1))
 
 def test_forests_give_out_of_bag_queries():
     X, y = make_data(70)
-    model = MLkNN(5, embedding=FORESTS).fit(X[:50], y[:50])
+    model = MLkNN(5, embedding=FORESTS, smoothing=1).fit(X[:50], y[:50])
     points, y = model.embedding_.transform(X), y[:50]
-    counts = reference.held_out_counts(
-        points[:50], y, 5, model.embedding_.oob_embedding_
-    )
-    expected = reference.mlknn(points[:50], y, points[50:], 5, counts=counts)
+    out_of_bag = model.embedding_.oob_embedding_
+    held_out, votes = 0, 0
+    for voters in points[:50], out_of_bag:
+        held_out += reference.held_out_counts(voters, y, 5, out_of_bag)
+        votes += reference.counts(voters, y, points[50:], 5)
+    expected = reference.bayes(y, held_out, votes, 10)
     assert_allclose(model.predict_proba(X[50:]), expected)
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict_proba(X[50:]), expected)
+    assert b"sklip.multilabel._" not in pickle.dumps(model)
     assert not hasattr(FORESTS, "regressors_")
 
 
@@ -45,10 +52,23 @@ def test_other_embeddings_are_cross_fitted():
                 0
             )
     embed = clone(LINEAR).fit(X, y).transform
-    expected = reference.mlknn(embed(X), y, embed(queries), 5, counts=counts)
-    assert_allclose(
-        MLkNN(5, embedding=LINEAR).fit(X, y).predict_proba(queries), expected
-    )
+    expected = reference.mlknn(embed(X), y, embed(queries), 5, held_out=counts)
+    model = MLkNN(5, embedding=LINEAR, smoothing=1).fit(X, y)
+    assert_allclose(model.predict_proba(queries), expected)
+
+
+def test_a_frozen_embedding_is_used_as_it_is():
+    X, y = make_data(120)
+    fitted = clone(LINEAR).fit(X[60:], y[60:])
+    model = MLkNN(embedding=FrozenEstimator(fitted)).fit(X[:60], y[:60])
+    plain = MLkNN().fit(fitted.transform(X[:60]), y[:60])
+    assert_array_equal(model.kneighbors(X)[1], plain.kneighbors(fitted.transform(X))[1])
+
+
+def test_input_that_no_embedding_takes_is_refused():
+    check_complex_data("MLkNN", MLkNN(embedding=LINEAR))
+    with pytest.raises(ValueError, match="sequence of rows; got str"):
+        MLkNN(embedding=LINEAR).fit("one text", [0, 1])
 
 
 @pytest.mark.parametrize("embedding", [FORESTS, LINEAR, MEMORISER])
