@@ -18,10 +18,12 @@ from sklip.evaluation import corrected_ttest, label_log_loss
 from sklip.multilabel._decision import best_f1_labels
 
 SIX = ["yeast", "enron", "medical", "emotions", "genbase", "scene"]
-TUNED_ON = ["yeast", "medical", "emotions", "birds"]
+TUNED_ON = ["yeast", "medical", "emotions", "birds", "cal500"]
+REDUCED = ["cal500", "bibtex"]  # smaller forests and fewer chains, without --full
 N_FOLDS = 3
 PEER = "Extra trees on the labels"
 DEFAULT, JOINED = "Nonlinear + BRkNN", "Joined + weighted BRkNN"
+CONTENDERS = [DEFAULT, "Nonlinear + MLkNN", JOINED]
 # Gouk (2019), Learning Discrete and Lipschitz Representations, for SIX.
 PUBLISHED = {
     "f1": {
@@ -136,7 +138,7 @@ def load(options: Options, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def _run_set(options: Options, name: str) -> pd.Series:
     X, y = load(options, name)
-    reduced = y.shape[1] > 100 and not options.full
+    reduced = name in REDUCED and not options.full
     table = replace(options, n_jobs=1).compare(
         _models(reduced), X, y, cv=N_FOLDS, scoring=_score
     )
@@ -145,16 +147,30 @@ def _run_set(options: Options, name: str) -> pd.Series:
     return table["scores"]
 
 
-def _metric_table(scores: dict[str, pd.Series], metric: str) -> Table:
+def _groups(options: Options) -> dict[str, list[str]]:
+    """Return the sets behind each mean; none of them has a reduced peer."""
+    names = [*SIX, "birds", *(REDUCED if options.full else [])]
+    return {
+        "Six published sets": SIX,
+        "Tuning sets": [name for name in names if name in TUNED_ON],
+        "Untouched sets": [name for name in names if name not in TUNED_ON],
+    }
+
+
+def _metric_table(
+    scores: dict[str, pd.Series], metric: str, groups: dict[str, list[str]]
+) -> Table:
+    means = ["Six published sets", "Untouched sets"]
     digits = 2 if metric == "log_loss" else 3
 
-    def mean_of_six(by_set: dict[str, np.ndarray]) -> str:
-        complete = set(SIX) <= set(by_set)
-        return spread(np.mean([by_set[s] for s in SIX], axis=0), 3) if complete else ""
+    def mean(by_set: dict[str, np.ndarray], names: list[str]) -> str:
+        if not set(names) <= set(by_set):
+            return ""
+        return spread(np.mean([by_set[s] for s in names], axis=0), 3)
 
     def row(label: str, by_set: dict[str, np.ndarray]) -> list[str]:
         cells = [spread(by_set[s], digits) if s in by_set else "" for s in scores]
-        return [label, mean_of_six(by_set), *cells]
+        return [label, *(mean(by_set, groups[g]) for g in means), *cells]
 
     rows = [
         row(model, {name: table[model, metric] for name, table in scores.items()})
@@ -162,33 +178,28 @@ def _metric_table(scores: dict[str, pd.Series], metric: str) -> Table:
     ]
     for model, figures in PUBLISHED.get(metric, {}).items():
         rows.append(row(f"Published: {model}", dict(zip(SIX, figures, strict=True))))
-    return Table(["", "Mean of the first six", *scores], rows, METHODS[metric])
+    return Table(["", *means, *scores], rows, METHODS[metric])
 
 
-def _forest_table(scores: dict[str, pd.Series]) -> Table:
-    groups = {
-        "The six published sets": SIX,
-        "Sets used to choose the defaults": TUNED_ON,
-        "The other sets": [name for name in scores if name not in TUNED_ON],
-    }
+def _forest_table(scores: dict[str, pd.Series], groups: dict[str, list[str]]) -> Table:
     rows = []
     for group, names in groups.items():
-        if names and set(names) <= set(scores):
+        if set(names) <= set(scores):
             peer, *ours = (
                 np.mean([scores[name][model, "f1"] for name in names], axis=0)
-                for model in (PEER, DEFAULT, JOINED)
+                for model in (PEER, *CONTENDERS)
             )
             gaps = [
                 f"{np.mean(f1 - peer):+.4f} "
                 f"(p = {corrected_ttest(f1, peer, N_FOLDS - 1, 1)[1]:.2f})"
                 for f1 in ours
             ]
-            rows.append([group, spread(peer, 3), *gaps])
+            rows.append([f"{group}: {', '.join(names)}", spread(peer, 3), *gaps])
     return Table(
-        ["", PEER, DEFAULT, JOINED],
+        ["", PEER, *CONTENDERS],
         rows,
         "Mean example F1 of the extra trees, and the gain over them, with the "
-        f"corrected t-test. The defaults were chosen on {', '.join(TUNED_ON)}.",
+        "corrected t-test.",
     )
 
 
@@ -210,21 +221,24 @@ def _cost_table(scores: dict[str, pd.Series]) -> Table:
 
 def accuracy(options: Options) -> list[Table]:
     """Every classifier with every embedding, on the nine sets."""
-    names = options.select([*SIX, "birds", "cal500", "bibtex"])
+    names = options.select([*SIX, "birds", *REDUCED])
     longest_first = names[-1:] + names[:-1]
     results = joblib.Parallel(options.n_jobs)(
         joblib.delayed(_run_set)(options, name) for name in longest_first
     )
     scores = {name: results[longest_first.index(name)] for name in names}
-    f1, *others = (_metric_table(scores, metric) for metric in METHODS)
+    groups = _groups(options)
+    f1, *others = (_metric_table(scores, metric, groups) for metric in METHODS)
     setting = (
         f" Mean and standard deviation over {N_FOLDS} shuffled folds, with features "
-        "scaled to [0, 1]. The peer has 200 trees that try a third of the features."
+        "scaled to [0, 1]. The peer has 200 trees that try a third of the features. "
+        f"The untouched sets are {', '.join(groups['Untouched sets'])}."
     )
     if not options.full:
         setting += (
             " On cal500 and bibtex, here and below, each forest has a tenth of its "
-            "trees and ECCkNN has 10 chains; ``--full`` uses the defaults."
+            "trees and ECCkNN has 10 chains, so no mean includes them; "
+            "``--full`` uses the defaults."
         )
     f1 = replace(f1, method=f1.method + setting)
-    return [f1, _forest_table(scores), *others, _cost_table(scores)]
+    return [f1, _forest_table(scores, groups), *others, _cost_table(scores)]
