@@ -1,13 +1,14 @@
 """A search for the smallest perturbation that changes a net's prediction."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
 from torch.linalg import vector_norm
 
 from sklip._common import labels
@@ -112,10 +113,10 @@ def minimum_adversarial_noise(
         check_memory(16 * math.prod(np.shape(X)), "The noise", "Pass fewer rows.")
     sizes, noises = [], []
     with torch.inference_mode(False):
-        module = frozen_copy(net.module_)
+        logits = _logit_function(net)
         for batch in batches:
             for x in batch.split(max(1, _BATCH_ENTRIES // linear.n_features)):
-                noise = _Attack(module, linear, x, norm, is_matrix).run(max_iter).cpu()
+                noise = _Attack(logits, linear, x, norm, is_matrix).run(max_iter).cpu()
                 sizes.append(
                     vector_norm(noise, norm, dim=1).nan_to_num(math.inf, math.inf)
                 )
@@ -126,18 +127,29 @@ def minimum_adversarial_noise(
     )
 
 
+def _logit_function(net: Any) -> Callable[[Tensor], Tensor]:
+    """Return a differentiable function that computes, and rounds, as `predict` does."""
+    module, narrow = frozen_copy(net.module_), net._has_foreign_module()
+
+    def logits(inputs: Tensor) -> Tensor:
+        with DoublePrecision(narrow=narrow):
+            return module(inputs.float()).double()
+
+    return logits
+
+
 class _Attack:
     """The search on one batch. Noise is flat, and in the units of the user's rows."""
 
     def __init__(
         self,
-        module: nn.Module,
+        logits: Callable[[Tensor], Tensor],
         linear: LinearPart,
         x: Tensor,
         norm: float,
         is_matrix: bool,
     ) -> None:
-        self.module, self.linear, self.x = module, linear, x.double()
+        self._logits, self.linear, self.x = logits, linear, x.double()
         self.norm, self.is_matrix = norm, is_matrix
         self.zero = self.x.new_zeros(len(x), linear.n_features)
         self.best = self.zero.clone()
@@ -181,7 +193,7 @@ class _Attack:
         else:
             # One feature in tiny units draws every step, so search in the net's units.
             plain = LinearPart(sparse.eye_array(x[0].numel()), x.shape[1:])
-            found = _Attack(self.module, plain, x, 2, self.is_matrix).run(n_steps)
+            found = _Attack(self._logits, plain, x, 2, self.is_matrix).run(n_steps)
             noise[stuck] = _OVERSHOOTS[0] * self.linear.preimage(found.cpu()).to(x)
             self._offer(noise)
 
@@ -245,10 +257,6 @@ class _Attack:
     def _changes(self, noise: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         logits = self._logits(self.x[rows] + self.linear(noise))
         return self._margins(logits, rows).amin(1) < -self.clearance[rows]
-
-    def _logits(self, inputs: Tensor) -> Tensor:
-        with DoublePrecision():
-            return self.module(inputs.float()).double()
 
     def _margins(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """Return how far the original prediction leads each alternative."""

@@ -46,8 +46,8 @@ def _steps(model: Any) -> list[Any]:
     return [] if is_identity or model in (None, "passthrough") else [model]
 
 
-def split_model(model: Any, X: Any) -> tuple[list[Any], Any, Any]:
-    """Return the transformers of a fitted model, its net, and `X` as that sees it."""
+def split_model(model: Any) -> tuple[list[Any], Any]:
+    """Return the transformers of a fitted model, and its net."""
     check_is_fitted(model)
     *transformers, net = _steps(model) or [model]
     if not isinstance(net, BaseNet):
@@ -61,22 +61,63 @@ def split_model(model: Any, X: Any) -> tuple[list[Any], Any, Any]:
             f"{type(net).__name__} starts with trees, whose outputs jump. It is not "
             "differentiable, and has no Lipschitz bound."
         )
+    return transformers, net
+
+
+def transform(transformers: list[Any], X: Any) -> Any:
+    """Return `X` as the net after `transformers` sees it."""
     for transformer in transformers:
         X = transformer.transform(X)
-    return transformers, net, X
+    return X
 
 
 def split_classifier(model: Any, X: Any) -> tuple["LinearPart", Any, Any]:
     """Return the linear part of a classifier's transformers, its net, and its input."""
-    transformers, net, X = split_model(model, X)
+    transformers, net = split_model(model)
     if not is_classifier(net):
         raise TypeError(
             f"{type(net).__name__} is not a classifier. A regressor's predictions move "
             "by at most its lipschitz_bound() times the change in its input."
         )
-    n_features = (transformers or [net])[0].n_features_in_
-    matrix = _product(transformers, n_features)
-    return LinearPart(matrix, net._input_shape), net, X
+    if not transformers:
+        return (
+            LinearPart(sparse.eye_array(net.n_features_in_), net._input_shape),
+            net,
+            X,
+        )
+    columns = _fitted_columns(transformers[0], X)
+    matrix = _product(transformers, columns.shape[0]) @ columns
+    inputs = transform(transformers, _float64_copy(X))
+    return LinearPart(matrix, net._input_shape), net, inputs
+
+
+def _fitted_columns(step: Any, X: Any) -> Any:
+    """Return the matrix from the columns of `X` to those that `step` was fitted on.
+
+    A ColumnTransformer finds a frame's columns by name, wherever they stand.
+    """
+    if hasattr(X, "columns") and hasattr(step, "feature_names_in_"):
+        places = {name: i for i, name in enumerate(X.columns)}
+        matrix = sparse.dok_array((len(step.feature_names_in_), len(X.columns)))
+        for row, name in enumerate(step.feature_names_in_):
+            if name in places:
+                matrix[row, places[name]] = 1
+        if matrix.nnz:
+            return matrix.tocsr()
+    n_features = getattr(step, "n_features_in_", None) or np.shape(X)[-1]
+    return sparse.eye_array(n_features, format="csr")
+
+
+def _float64_copy(X: Any) -> Any:
+    """Return rows that steps may overwrite, and will not round to float32.
+
+    Centring in float32 would move a row by far more than the net's own rounding.
+    """
+    if hasattr(X, "iloc"):
+        narrow = X.select_dtypes([np.float16, np.float32]).columns
+        return X.copy().astype(dict.fromkeys(narrow, np.float64))
+    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
+    return X.astype(np.float64) if is_array and X.dtype.kind == "f" else X
 
 
 class LinearPart(nn.Module):

@@ -33,7 +33,8 @@ def certified_radius(model: Any, X: ArrayLike, norm: float = 2) -> NDArray[np.fl
         ``FastICA``, discriminant analysis, random projections, and any
         ``ColumnTransformer`` or ``FeatureUnion`` of these.
     X : {array-like, sparse matrix} of shape (n_samples, ...)
-        The rows to certify, as ``model.predict`` takes them.
+        The rows to certify, as ``model.predict`` takes them. A pipeline's steps are
+        run on a float64 copy.
     norm : {1, 2, np.inf}, default=2
         The norm in which a perturbation is measured.
 

@@ -14,7 +14,7 @@ from sklip._common.plotting import get_axes, literal
 from sklip._common.state import public
 from sklip.lipschitz._gains import layer_gains
 from sklip.lipschitz._layers import check_limits, weighted_layers
-from sklip.nets._affine import split_model
+from sklip.nets._affine import split_model, transform
 from sklip.nets._certificates import certified_radius
 
 if TYPE_CHECKING:
@@ -63,12 +63,12 @@ def plot_gains(
     >>> model = MaxGainMLPClassifier(max_epochs=5).fit(X[::2], y[::2])
     >>> ax = plot_gains(model, X[::2], X[1::2])
     """
-    gains = {}
+    transformers, net = split_model(model)
+    norm, gains = getattr(net, "norm", 2), {}
     for name, X in (("train", X_train), ("test", X_test)):
         if name == "train" or X is not None:
-            _, net, inputs = split_model(model, X)
-            norm = getattr(net, "norm", 2)
-            gains[name] = layer_gains(net.module_, net._batches(inputs), norm)
+            batches = net._batches(transform(transformers, X))
+            gains[name] = layer_gains(net.module_, batches, norm)
     names = list(gains["train"])
     ax = get_axes(ax, (max(6.4, 0.45 * len(names)), 4.8))
     places, width = np.arange(len(names)), 0.7 / len(gains)

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits, load_iris, make_multilabel_classificat
 from sklearn.decomposition import PCA, FastICA, IncrementalPCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -22,6 +23,7 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 from sklearn.random_projection import SparseRandomProjection
+from torch import nn
 
 from sklip import (
     LCCMLPClassifier,
@@ -105,6 +107,38 @@ def test_frames_named_columns_and_searches():
     assert not noise[:, 0].any()
 
 
+@pytest.mark.parametrize("order", ["dcba", "cda", "eabcd"])
+def test_noise_follows_the_columns_of_the_frame_given(order):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    columns = make_column_transformer((StandardScaler(), ["a", "c", "d"]))
+    model = make_pipeline(columns, linear_net()).fit(frame, y)
+    rows = frame.assign(e=1.0)[list(order)][::10]
+    _, noise = minimum_adversarial_noise(model, rows, max_iter=2, return_noise=True)
+    assert (model.predict(rows + noise) != model.predict(rows)).all()
+    np.testing.assert_allclose(
+        certified_radius(model, rows), certified_radius(model, frame[::10])
+    )
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("step", [StandardScaler(), MinMaxScaler(), PCA(3)], ids=str)
+def test_float32_rows_far_from_zero(step, wrap):
+    rows = wrap((X / UNITS + 1000).astype(np.float32))
+    model = make_pipeline(step, linear_net()).fit(rows, y)
+    radius, predicted = certified_radius(model, rows), model.predict(rows)
+    size, noise = minimum_adversarial_noise(model, rows, max_iter=2, return_noise=True)
+    assert (model.predict(rows + noise) != predicted).all()
+    assert (model.predict(rows + noise * (radius / size)[:, None]) == predicted).all()
+
+
+@pytest.mark.parametrize("function", [certified_radius, minimum_adversarial_noise])
+def test_a_scaler_without_copies_leaves_the_rows_alone(function):
+    model = make_pipeline(StandardScaler(copy=False), linear_net()).fit(X.copy(), y)
+    rows = ROWS.copy()
+    function(model, rows)
+    np.testing.assert_array_equal(rows, ROWS)
+
+
 def check_no_attack_gets_inside(model, rows, norm):
     radius = certified_radius(model, rows, norm)
     size, noise = minimum_adversarial_noise(model, rows, norm, return_noise=True)
@@ -176,6 +210,34 @@ def test_images_through_a_residual_net():
     check_no_attack_gets_inside(model, images[:3], np.inf)
 
 
+class AddsInPlace(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.branch, self.last = nn.Linear(4, 4), nn.Linear(4, 3)
+
+    def forward(self, x):
+        total = x.clone()
+        total.add_(5 * self.branch(x))
+        return self.last(total)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.cell = nn.Linear(4, 4), nn.GRU(2, 3, batch_first=True)
+
+    def forward(self, x):
+        return self.cell(self.first(x).view(-1, 2, 2))[1][0]
+
+
+@pytest.mark.parametrize("module", [AddsInPlace, Recurrent])
+def test_noise_for_a_module_that_cannot_mix_precisions(module):
+    model, rows = LCCNetClassifier(module, **QUICK).fit(X / UNITS, y), ROWS / UNITS
+    _, noise = minimum_adversarial_noise(model, rows, return_noise=True)
+    assert (model.predict(rows + noise) != model.predict(rows)).all()
+    assert (model.predict(rows + 0.99 * noise) == model.predict(rows)).all()
+
+
 def test_a_prediction_that_cannot_change():
     model = linear_net().fit(X, y)
     model.module_[-1].weight.data.zero_()
@@ -218,3 +280,10 @@ def test_bad_input_is_refused(function):
         function(model, ROWS[:, :3])
     with pytest.raises(ValueError, match="NaN"):
         function(model, ROWS * np.nan)
+
+
+def test_a_text_step_is_named():
+    texts = ["red apple", "green pear"] * 4
+    model = make_pipeline(TfidfVectorizer(), linear_net()).fit(texts, [0, 1] * 4)
+    with pytest.raises(ValueError, match="TfidfVectorizer is not known to be affine"):
+        certified_radius(model, texts)
