@@ -177,9 +177,12 @@ def logit_bounds(
 ) -> Tensor:
     """Return the bound of each output or, as a matrix, of each difference of two."""
     nodes = trace(module, input_shape)
-    identity = torch.eye(nodes[-1].size, dtype=torch.float64)
-    start, steps = _chain_before(Node(Dense(identity), (nodes[-1],), (len(identity),)))
-    chain = _checked_chain(steps, nodes[-1])
+    output = nodes[-1]
+    start, steps = _chain_before(output)
+    if not steps:
+        identity = Dense(torch.eye(output.size, dtype=torch.float64))
+        start, steps = _chain_before(Node(identity, (output,), (output.size,)))
+    chain = _checked_chain(steps, output)
     last = chain.matrices[-1]
     if differences:
         bounds = chain.row_bounds(norm, last - last.mean(0))

@@ -32,6 +32,8 @@ from sklip.lipschitz._rules import (
     unary,
 )
 
+_STAYS_RANDOM = "it stays random in evaluation mode; pass training=self.training"
+
 # ---- Layers with weights
 
 
@@ -59,6 +61,13 @@ def _matmul(call: Call, x: Any, other: Any) -> Node:
         matrix.reshape(len(matrix), -1).T if node is x else torch.atleast_2d(matrix)
     )
     return call.node(_each_vector(matrix, node), node)
+
+
+@rule_for("addmm")
+def _matmul_with_bias(call: Call, bias: Operand, x: Operand, other: Operand) -> Node:
+    if isinstance(bias, Node):
+        raise NoBound("its added term depends on the input")
+    return _matmul(call, x, other)
 
 
 def _conv_step(
@@ -120,8 +129,14 @@ def _batch_norm(
 ) -> Step:
     if training:
         raise NoBound("it uses the statistics of the batch, even in evaluation mode")
+    return _running_scale(x, weight, running_var, eps)
+
+
+def _running_scale(
+    x: Node, weight: Tensor | None, variance: Tensor, eps: float
+) -> Step:
     gamma = None if weight is None else exact(weight)
-    scale = batch_norm_scale(gamma, exact(running_var), eps)
+    scale = batch_norm_scale(gamma, exact(variance), eps)
     return Scale(scale.view(-1, *[1] * (len(x.shape) - 2)).expand(x.shape))
 
 
@@ -157,6 +172,36 @@ def _group_norm(
     return _standardise(math.prod(x.shape[1:]) // num_groups, weight, eps)
 
 
+@unary("instance_norm", F)
+def _instance_norm(
+    call: Call,
+    x: Node,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Step:
+    if use_input_stats:
+        return _standardise(math.prod(x.shape[2:]), weight, eps)
+    return _running_scale(x, weight, running_var, eps)
+
+
+@unary("rms_norm", F)
+def _rms_norm(
+    call: Call,
+    x: Node,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Step:
+    if eps is None:  # torch takes the precision it computes in: float32 or finer
+        eps = torch.finfo(torch.promote_types(call.dtype, torch.float32)).eps
+    return _standardise(math.prod(normalized_shape), weight, eps)
+
+
 # ---- Activations
 
 
@@ -186,6 +231,20 @@ def _leaky_relu(
     call: Call, x: Node, negative_slope: float = 0.01, inplace: bool = False
 ) -> Step:
     return _slopes_with_one(negative_slope)
+
+
+@unary("rrelu", F)
+def _rrelu(
+    call: Call,
+    x: Node,
+    lower: float,
+    upper: float,
+    training: bool,
+    inplace: bool = False,
+) -> Step:
+    if training:
+        raise NoBound(_STAYS_RANDOM)
+    return _slopes_with_one((lower + upper) / 2)
 
 
 @unary("prelu")
@@ -233,7 +292,7 @@ def _dropout(
     call: Call, x: Node, p: float, training: bool, inplace: bool = False
 ) -> Step:
     if training and p > 0:
-        raise NoBound("it stays random in evaluation mode; pass training=self.training")
+        raise NoBound(_STAYS_RANDOM)
     return Identity()
 
 

@@ -1,5 +1,6 @@
 """Finding, watching and copying the layers of a module."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -73,6 +74,18 @@ def describe(name: str, layer: nn.Module) -> str:
     return f"Layer {name!r} ({kind})" if name else f"The module ({kind})"
 
 
+@contextlib.contextmanager
+def blaming_shape(input_shape: tuple[int, ...]) -> Iterator[None]:
+    """Explain the failure of a module's first forward pass."""
+    try:
+        yield
+    except (RuntimeError, IndexError) as error:
+        raise ValueError(
+            f"The module cannot take an input of shape {input_shape}, not counting "
+            f"the batch axis. torch says: {error}"
+        ) from error
+
+
 def weighted_layers(module: nn.Module) -> Iterator[tuple[str, Any, str]]:
     """Yield the name, module and kind of each dense, conv and batch-norm layer."""
     for name, layer in module.named_modules():
@@ -129,6 +142,11 @@ def frozen_copy(module: nn.Module) -> nn.Module:
     The original keeps its mode and hooks, so other threads may go on using it.
     """
     check_module(module)
+    for name, layer in module.named_modules():
+        if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
+            raise ValueError(
+                f"{describe(name, layer)} has no weights yet. Run the module once."
+            )
     # deepcopy refuses tensors that were computed, such as a pruned weight.
     memo = {
         id(value): value.detach().clone()
@@ -149,9 +167,12 @@ def precise_copy(module: nn.Module, x: Tensor) -> tuple[nn.Module, dict[str, Any
         duplicate = frozen_copy(module).double()
         if duplicate(x.to(**where).clone()).dtype == torch.float64:
             return duplicate, where
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError, IndexError):
         pass  # Its forward casts to float32, or its device has no float64.
-    return frozen_copy(module), placement(module)
+    duplicate, where = frozen_copy(module), placement(module)
+    with blaming_shape(tuple(x.shape[1:])):
+        duplicate(x.to(**where).clone())
+    return duplicate, where
 
 
 def placement(module: nn.Module) -> dict[str, Any]:

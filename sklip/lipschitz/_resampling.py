@@ -14,7 +14,7 @@ Map = Callable[[Tensor], Tensor]
 
 
 def nonnegative_norm(apply: Map, shape: Size, norm: float) -> float:
-    """Return a bound for an affine map that has no negative coefficient.
+    """Return a bound for an affine map whose coefficients all have one sign.
 
     Its row sums are its response to ones, and its column sums are the gradient of the
     sum of its outputs. Their geometric mean bounds norm 2.
@@ -25,7 +25,7 @@ def nonnegative_norm(apply: Map, shape: Size, norm: float) -> float:
         (columns,) = torch.autograd.grad(response.sum(), ones)
     # Padding with an infinite constant leaves inf - inf where the input has no effect.
     rows = (response.detach() - apply(torch.zeros_like(ones))).nan_to_num(0.0)
-    row_sum, column_sum = float(rows.max()), float(columns.max())
+    row_sum, column_sum = float(rows.abs().max()), float(columns.abs().max())
     bound = column_sum ** (1 / norm) * row_sum ** (1 - 1 / norm)
     return bound if row_sum == column_sum == 1 else bound * ROUND_UP
 

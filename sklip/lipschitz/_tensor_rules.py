@@ -33,7 +33,7 @@ from sklip.lipschitz._rules import (
 
 @rule_for(
     "view reshape flatten unflatten squeeze unsqueeze ravel view_as reshape_as clone "
-    "contiguous detach data positive to type_as float double cpu cuda"
+    "contiguous detach data positive to type type_as float double cpu cuda"
 )
 def _keep(call: Call, x: Node, *args: object, **kwargs: object) -> Node:
     if x.size != math.prod(call.shape):
@@ -46,7 +46,7 @@ def _keep(call: Call, x: Node, *args: object, **kwargs: object) -> Node:
     "gather chunk split unbind expand broadcast_to repeat tile repeat_interleave flip "
     "roll sum mean cumsum pad unfold fold pixel_shuffle pixel_unshuffle "
     "channel_shuffle avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d "
-    "adaptive_avg_pool2d adaptive_avg_pool3d"
+    "adaptive_avg_pool2d adaptive_avg_pool3d tensor_split masked_fill"
 )
 def _nonnegative_map(call: Call, x: Node, *args: object, **kwargs: object) -> Step:
     return Known(functools.partial(_resampling.nonnegative_norm, call.replay, x.shape))
@@ -115,7 +115,15 @@ def _larger(call: Call, x: Operand, other: Operand) -> Node:
 
 
 @rule_for("max min amax amin logsumexp")
-def _largest(call: Call, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
+def _largest(
+    call: Call,
+    x: Node,
+    dim: Any = None,
+    keepdim: bool = False,
+    *,
+    axis: object = None,
+    keepdims: bool = False,
+) -> Node:
     if isinstance(dim, Node | Tensor):  # max(x, other) is maximum(x, other)
         return _larger(call, x, dim)
     return call.node(Step(), x)

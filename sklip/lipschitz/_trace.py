@@ -19,7 +19,7 @@ from sklip._common.params import check_real
 from sklip.lipschitz import _layer_rules, _tensor_rules  # noqa: F401 (they fill RULES)
 from sklip.lipschitz._convolution import Size
 from sklip.lipschitz._graph import Identity, Known, Node
-from sklip.lipschitz._layers import describe, frozen_copy, placement
+from sklip.lipschitz._layers import blaming_shape, describe, frozen_copy, placement
 from sklip.lipschitz._rules import RULES, Call, NoBound, functions
 
 USER_RULES: dict[object, Callable[[Any, Size, float], float]] = {}
@@ -30,11 +30,19 @@ _BLIND = set(
         "shape size dim ndim ndimension numel nelement __len__ stride dtype device "
         "layout requires_grad is_cuda is_cpu is_nested is_sparse is_contiguous "
         "is_floating_point is_complex __repr__ zeros_like ones_like "
-        "new_zeros new_ones"
+        "new_zeros new_ones is_mps is_meta is_quantized"
     )
 )
 # These read only the values of their first argument.
 _BLIND_TO_OTHERS = set(functions("to type_as view_as reshape_as expand_as"))
+# These read the values of all but their first.
+_BLIND_TO_FIRST = set(functions("new_tensor new_full full_like"))
+
+
+def _arguments_read(func: Any, args: Any, kwargs: Any) -> Any:
+    if func in _BLIND_TO_OTHERS:
+        return args[:1]
+    return args[1:] if func in _BLIND_TO_FIRST else args, kwargs
 
 
 def _map(change: Callable[[Any], Any], value: Any) -> Any:
@@ -154,8 +162,8 @@ class _Tracer(TorchFunctionMode):
             return func(*args, **kwargs)
         if not args and "input" in kwargs:
             args = (kwargs.pop("input"),)
-        read = args[:1] if func in _BLIND_TO_OTHERS else (args, kwargs)
-        tensors = [leaf for leaf in _leaves(read) if isinstance(leaf, Tensor)]
+        read = _leaves(_arguments_read(func, args, kwargs))
+        tensors = [leaf for leaf in read if isinstance(leaf, Tensor)]
         if not any(_memory(tensor) in self._owners for tensor in tensors):
             return func(*args, **kwargs)
         if func in USER_RULES:
@@ -178,7 +186,7 @@ class _Tracer(TorchFunctionMode):
             return _leaves(func(x, *rest, **named))[index]
 
         for index, output in enumerate(_leaves(result)):
-            if not output.numel():
+            if isinstance(output, str) or not output.numel():  # x.type() is a name
                 continue
             if index and not output.is_floating_point():  # the indices of maxima
                 self._owners[_memory(output)] = output
@@ -318,13 +326,8 @@ def trace(module: nn.Module, input_shape: Size) -> list[Node]:
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(1, *input_shape, generator=generator).to(**placement(module))
     first, second = _Tracer(module), _Tracer(module)
-    try:
+    with blaming_shape(input_shape):
         output = first.run(x.clone())
-    except RuntimeError as error:
-        raise ValueError(
-            f"The module cannot take an input of shape {input_shape}; input_shape has "
-            f"no batch axis. torch says: {error}"
-        ) from error
     # NaN spreads to whatever reads the input, so a second pass on it shows up a
     # "constant" that was computed from the input out of sight, and a random one.
     second.run(torch.full_like(x, torch.nan))

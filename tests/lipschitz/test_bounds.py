@@ -3,6 +3,7 @@
 import copy
 import itertools
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -154,6 +155,8 @@ class Scaled(torch.autograd.Function):
         Lambda(accumulated),
         Lambda(reused_after_overwrite),
         Lambda(lambda x: 3 * x.detach().data),
+        Lambda(lambda x: x.type(x.type()) * x.new_tensor(3) + torch.full_like(x, 2)),
+        Lambda(lambda x: 3 * x.max(axis=1, keepdims=True).values),
         Lambda(lambda x: Scaled.apply(x)),
         Lambda(lambda x: torch.mul(input=x, other=3).view(x.size(0), x.shape[1])),
     ],
@@ -197,9 +200,8 @@ def with_fallback(x):
 
 
 def unseen(x):
-    with torch._C.DisableTorchFunction():  # as a compiled extension runs
-        hidden = (x - 100).relu() * 50
-    return x + hidden
+    with ThreadPoolExecutor(1) as pool:  # out of sight, as a compiled extension is
+        return x + pool.submit(lambda: (x - 100).relu() * 50).result()
 
 
 @pytest.mark.parametrize(
@@ -237,6 +239,13 @@ def unseen(x):
         (Lambda(lambda x: x.logsumexp(torch.tensor(1))), (4,), "these arguments"),
         (Lambda(unseen), (4,), "outside torch"),
         (nn.Linear(3, 2), (4,), r"shape \(4,\)"),
+        (nn.Flatten(2), (4,), r"shape \(4,\)"),
+        (nn.LazyLinear(2), (4,), "no weights yet"),
+        (Lambda(lambda x: F.rrelu(x, training=True)), (4,), "random"),
+        (Lambda(lambda x: x.addmm(torch.ones(1, 2), torch.ones(2, 4))), (4,), "added"),
+        (Lambda(lambda x: x + x.new_full((4,), x.sum())), (4,), "new_full"),
+        (Lambda(lambda x: x.masked_fill(torch.eye(4)[0] > 0, x.sum())), (4,), "first"),
+        (Lambda(lambda x: x.type(torch.int64).float()), (4,), "not continuous"),
     ],
 )
 def test_what_has_no_bound_is_named(module, shape, message):
@@ -357,3 +366,8 @@ def test_lower_bound_ignores_false_slopes_on_kinks():
 def test_lower_bound_refuses_bad_rows(X):
     with pytest.raises(ValueError, match="finite numbers"):
         lipschitz_lower_bound(nn.ReLU(), X)
+
+
+def test_lower_bound_names_a_wrong_shape():
+    with pytest.raises(ValueError, match=r"shape \(5,\)"):
+        lipschitz_lower_bound(nn.Linear(4, 3), np.ones((2, 5)))
