@@ -43,7 +43,7 @@ NORMS = {"LCC, norm 1": 1, "LCC, norm 2": 2, "LCC, norm infinity": np.inf}
 # In the order of the rows: batch norm alone, the three norms, MaxGain.
 PUBLISHED = {
     "ConvNet": ("92.54", "93.06", "92.62", "92.87", ""),
-    "VGG-19": ("90.43", "92.48", "92.57", "91.64", "91.76"),
+    "VGG-19": ("90.43", "92.48", "92.57", "91.64", "91.76 (its baseline: 90.80)"),
     "WideResNet 16-10": ("95.13", "95.34", "95.32", "95.82", ""),
 }
 HEADER = ["Net", "Regulariser", "Limit", "Accuracy, %", "Published, %", "Fit, s"]
