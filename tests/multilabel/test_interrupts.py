@@ -31,8 +31,12 @@ def press_ctrl_c_after():
 def test_an_interrupted_fit_says_so_and_keeps_the_model(model, press_ctrl_c_after):
     X, y = make_data(2500, n_features=30, n_labels=30)
     before = vars(model.fit(X[:201], y[:201, :2])).copy()
+
+    def fit_for(seconds):
+        press_ctrl_c_after(seconds)
+        model.fit(X, y)
+
     for milliseconds in range(2, 32, 3):
         with pytest.raises(KeyboardInterrupt):
-            press_ctrl_c_after(milliseconds / 1000)
-            model.fit(X, y)
+            fit_for(milliseconds / 1000)
         assert all(getattr(model, name) is value for name, value in before.items())
