@@ -18,7 +18,7 @@ from sklip._common.params import check_bool, check_int, check_option, check_real
 from sklip._common.progress import progress_bar
 from sklip.nets._base import BaseNet, Blueprint
 from sklip.nets._batches import Rows
-from sklip.nets._sgt_inputs import BLOCK_VALUES, encode
+from sklip.nets._sgt_inputs import encode, rows_for_bins
 from sklip.nets._sgt_layer import SGTLayer
 from sklip.nets._sgt_sizes import (
     Sizes,
@@ -38,7 +38,6 @@ from sklip.nets._sgt_training import TreeNet, TreeNetwork, annealed
 from sklip.nets._training import Progress, copy_callbacks
 from sklip.trees._encoding import Vocabulary
 
-_FEWEST_ROWS_FOR_BINS = 256
 # A stream never cools down, so it runs at this share of the peak learning rates.
 _STREAM_PACE = 0.3
 # Later passes over the same rows add nothing to the evidence for a split.
@@ -69,6 +68,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     callbacks: Sequence[Any] | None
     verbose: bool | int
     _vocabulary: Vocabulary
+    _blank: list[int]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -127,10 +127,10 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         return table
 
     def _check_X(self, X: ArrayLike, *, reset: bool) -> Any:
-        known = None if reset else self._vocabulary
-        table, vocabulary = encode(self, X, known, learn=self._learns_categories)
+        known = None if reset else (self._vocabulary, self._blank)
+        table, known = encode(self, X, known, learn=self._learns_categories)
         if self._learns_categories:
-            self._vocabulary = vocabulary
+            self._vocabulary, self._blank = known
         return table
 
     def _describe(self, X: Any, n_outputs: int) -> Blueprint:
@@ -138,7 +138,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
             "layer": {
                 "n_features": X.shape[1],
                 "n_estimators": self.n_estimators,
-                "categorical_features": list(self._vocabulary),
+                "categorical_features": sorted(self._vocabulary),
                 "max_features": self.max_features,
                 "max_bins": self.max_bins,
             },
@@ -216,17 +216,30 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         }
         layer._growth()
         if layer._trees is None:
-            size = max(BLOCK_VALUES // layer.n_features, _FEWEST_ROWS_FOR_BINS)
-            sample = rows.take(self.net_.rng_.permutation(len(rows))[:size])[0]
+            sample = torch.from_numpy(rows_for_bins(rows.X, self.net_.rng_))
             layer._start(layer._check_rows(sample))
+        elif (columns := sorted(self._vocabulary)) != layer.categorical_features:
+            self._retype(columns)
+
+    def _retype(self, categorical: list[int]) -> None:
+        """Change the kind of columns that have only now got their first value."""
+        layer, blueprint = self._layer, self._blueprint
+        assert layer._trees is not None
+        forest = layer._trees.forest
+        layer.categorical_features = categorical
+        forest.bins = forest.bins.retyped(categorical)
+        described = blueprint["layer"] | {"categorical_features": categorical}
+        self._blueprint = blueprint | {"layer": described}
 
     @contextmanager
     def _undo_on_failure(self) -> Iterator[None]:
         """As in the base, but a failure costs the histograms: they are slow to copy."""
         with without_histograms(self._layer):
             state = self.net_.get_state()
+        categorical = self._layer.categorical_features
         try:
             yield
         except BaseException:
+            self._layer.categorical_features = categorical
             self.net_.set_state(state)
             raise

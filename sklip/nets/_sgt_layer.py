@@ -1,6 +1,8 @@
 """Decision trees as a torch layer."""
 
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal
 
@@ -8,12 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from torch.autograd.function import once_differentiable
 
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.jit import kernel_array
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
 from sklip._common.state import check_format, public, stamp_format
+from sklip.nets._sgt_autograd import Call, Collector
 from sklip.nets._sgt_state import pack, unpack
 from sklip.trees._encoding import MAX_CATEGORIES
 from sklip.trees._layer_forest import Growth, LayerForest, Routed
@@ -80,10 +82,11 @@ class SGTLayer(nn.Module):
 
     Notes
     -----
-    Until its first forward pass in training mode, the layer outputs zeros. A batch
-    whose gradient is not finite is skipped, as gradient scalers expect. ``state_dict``
-    holds all that training needs to continue exactly. Replicas under data parallelism
-    do not share their trees.
+    Until its first forward pass in training mode, the layer outputs zeros. Each call of
+    ``backward`` is one step on the rows of all the forward passes that it reaches, also
+    while an optimiser accumulates gradients. A step whose gradient is not finite is
+    skipped, as gradient scalers expect. ``state_dict`` holds all that training needs to
+    continue exactly. Replicas under data parallelism do not share their trees.
 
     Examples
     --------
@@ -132,6 +135,7 @@ class SGTLayer(nn.Module):
         # fields of `Growth`, and each row's second derivatives for the next backward.
         self._extra_growth: dict[str, Any] = {}
         self._curvature: torch.Tensor | None = None
+        self._collector: Collector | None = None
         self._growth()
         if random_state is None:
             random_state = int(torch.randint(2**32, (), device="cpu"))
@@ -175,9 +179,9 @@ class SGTLayer(nn.Module):
             return self._like.new_zeros(shape)
         batch = self._trees.route(rows)
         if self.training and torch.is_grad_enabled():
-            # Autograd visits a function only if one of its inputs needs a gradient.
-            anchor = torch.empty(0, requires_grad=True)
-            return _Grow.apply(anchor, self, batch, shape)
+            self._collector = self._collector or Collector()
+            outputs = partial(self._outputs, batch, shape)
+            return self._collector.watch(self, batch, outputs)
         return self._outputs(batch, shape)
 
     def extra_repr(self) -> str:
@@ -198,9 +202,13 @@ class SGTLayer(nn.Module):
             )
         self._seed = state["seed"]
         self._trees = state["trees"] and LayerForest.from_state(unpack(state["trees"]))
+        # What an interrupted backward pass has left belongs to the old trees.
+        self._collector = self._curvature = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_trees": self.get_extra_state()}
+        state = {**super().__getstate__(), "_trees": self.get_extra_state()}
+        del state["_collector"], state["_curvature"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -227,6 +235,8 @@ class SGTLayer(nn.Module):
             max_bins=self.max_bins,
             seed=self._seed,
         )
+        if shortage := self._trees.forest.shortage(self._trees.growth.max_bytes):
+            warnings.warn(shortage, UserWarning, stacklevel=2)
 
     def _check_rows(self, x: torch.Tensor) -> np.ndarray:
         if x.shape[-1:] != (self.n_features,):
@@ -234,7 +244,8 @@ class SGTLayer(nn.Module):
                 f"SGTLayer expects {self.n_features} features on the last axis, but "
                 f"the input has shape {tuple(x.shape)}."
             )
-        copied = x.detach().to("cpu", torch.float64, copy=True).numpy()
+        # Moved before it is widened, since some devices have no float64.
+        copied = x.detach().cpu().to(torch.float64, copy=True).numpy()
         rows = kernel_array(copied.reshape(-1, self.n_features), np.float64)
         if np.isinf(rows).any():
             raise ValueError(
@@ -255,12 +266,18 @@ class SGTLayer(nn.Module):
         values = np.array(self._trees.outputs(batch).T, dtype=dtype, order="C")
         return torch.from_numpy(values.reshape(shape)).to(self._like)
 
-    def _learn(self, batch: Routed, gradient: torch.Tensor) -> None:
+    def _learn(self, calls: list[Call]) -> None:
+        """Take one step, as if all `calls` of a backward pass had been one batch."""
         assert self._trees is not None
+        batch, gradient = calls[0]
         g = self._by_tree(gradient)
+        if len(calls) > 1:
+            batch = self._trees.route(np.vstack([call.batch.rows for call in calls]))
+            g = np.hstack([g, *(self._by_tree(call.gradient) for call in calls[1:])])
         if self.reduction == "mean":
             g *= g.shape[1]
-        h = None if self._curvature is None else self._by_tree(self._curvature)
+        curvature, self._curvature = self._curvature, None
+        h = None if curvature is None else self._by_tree(curvature)
         self._trees.set_growth(self._growth())
         self._trees.learn(batch, g, h)
 
@@ -268,27 +285,6 @@ class SGTLayer(nn.Module):
         table = derivatives.reshape(-1, self.n_estimators).cpu()
         floats = table if table.dtype == torch.float64 else table.float()
         return np.array(floats.numpy().T, dtype=np.float64, order="C")
-
-
-class _Grow(torch.autograd.Function):
-    """The trees' outputs, whose backward pass is a step of their training."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        anchor: torch.Tensor,
-        layer: SGTLayer,
-        batch: Routed,
-        shape: tuple[int, ...],
-    ) -> torch.Tensor:
-        ctx.layer, ctx.batch = layer, batch
-        return layer._outputs(batch, shape)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, ...]:
-        ctx.layer._learn(ctx.batch, gradient)
-        return (None,) * 4
 
 
 def _check_columns(columns: Any, n_features: int) -> list[int]:

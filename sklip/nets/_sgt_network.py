@@ -93,6 +93,7 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         each. "balanced" works in `fit` only.
     callbacks : list of skorch callbacks, default=None
         Callbacks for the skorch net. An ``LRScheduler`` takes over the head's rate.
+        One that watches the held-out loss needs ``early_stopping=True``.
     device : str or torch.device, default="auto"
         Where the head runs; "auto" takes a GPU if there is one. Trees run on the CPU.
     random_state : int, NumPy generator or None, default=None
@@ -292,6 +293,7 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         can split.
     callbacks : list of skorch callbacks, default=None
         Callbacks for the skorch net. An ``LRScheduler`` takes over the head's rate.
+        One that watches the held-out loss needs ``early_stopping=True``.
     device : str or torch.device, default="auto"
         Where the head runs; "auto" takes a GPU if there is one. Trees run on the CPU.
     random_state : int, NumPy generator or None, default=None

@@ -97,7 +97,7 @@ class LayerForest:
         """Learn by `growth` from now on. Its order must be the one at the start."""
         self.growth = growth
         if (rule := growth.rule()) != self.forest.rule:
-            self.forest.rule = rule
+            self.forest.set_rule(rule)
 
     def route(self, X: np.ndarray) -> Routed:
         ranked = self.forest.bins.rank_categories(X)

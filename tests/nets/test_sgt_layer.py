@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -98,6 +99,40 @@ def test_a_backward_pass_that_follows_a_split_reaches_the_new_leaves():
     assert_array_equal(outputs(late), outputs(prompt))
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_several_calls_before_one_backward_pass_act_as_one_batch(reduction):
+    whole, parted = (train(make(reduction=reduction), [64]) for _ in range(2))
+    for step in range(20):
+        X, y = table(150, step)
+        F.mse_loss(whole(X).sum(dim=1), y).backward()
+        parted(X)  # No loss reaches this call.
+        parts = torch.cat([parted(part) for part in X.split([100, 10, 40])])
+        F.mse_loss(parts.sum(dim=1), y).backward()
+    assert whole.n_leaves_.min() > 2
+    assert_array_equal(outputs(parted), outputs(whole))
+
+
+def test_gradients_that_cancel_between_calls_grow_nothing():
+    layer = make()
+    for step in range(20):
+        X = table(200, step)[0]
+        (layer(X) - layer(X)).mean().backward()
+    assert layer.n_leaves_.tolist() == [2] * 4
+
+
+def test_accumulated_gradients_are_steps_of_their_own():
+    def quartered(a, b):
+        return F.mse_loss(a, b) / 4
+
+    expected = outputs(train(make(), [64] * 12))
+    assert_array_equal(outputs(train(make(), [64] * 12, quartered)), expected)
+
+
+def test_a_trained_layer_is_freed_without_the_garbage_collector():
+    layer = weakref.ref(train(make(), [64] * 2))
+    assert layer() is None
+
+
 def through_state_dict(layer):
     file = io.BytesIO()
     torch.save(layer.state_dict(), file)
@@ -139,6 +174,11 @@ def test_limits_on_leaves_and_memory_hold():
     small = train(make(max_memory_mb=0.1, delta=0.3), [128] * 60)
     assert small.n_leaves_.max() > 4
     assert small._trees.forest.nbytes <= 0.1 * 2**20
+
+
+def test_too_little_memory_for_any_split_is_reported():
+    with pytest.warns(UserWarning, match="max_memory_mb"):
+        train(make(max_memory_mb=0.001), [128] * 3)
 
 
 def test_it_starts_from_one_row_and_learns_where_missing_values_go():

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.datasets import load_iris, make_multilabel_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
@@ -199,6 +200,39 @@ def test_a_stream_of_frames_continues_exactly_after_saving(second_order):
     assert_array_equal(saved.predict_proba(X), steady.predict_proba(X))
 
 
+@pytest.mark.parametrize("blank", [None, np.nan])
+def test_columns_that_start_blank_take_the_kind_of_their_first_values(blank):
+    X, y = frame(500)
+    model = small().partial_fit(X.assign(word=blank, size=blank), y, classes=[0, 1])
+    assert model.predict(X).shape == (500,)
+    for chunk in range(25):
+        model.partial_fit(*frame(500, chunk))
+        if chunk < 2:
+            model = pickle.loads(pickle.dumps(model))
+    assert model.module_.trees.categorical_features == [0]
+    assert model.score(*frame(500, seed=99)) > 0.95
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_features_that_the_sample_for_bins_misses_are_used(container, monkeypatch):
+    monkeypatch.setattr(_sgt_inputs, "_SAMPLE_VALUES", 100)
+    monkeypatch.setattr(_sgt_inputs, "_SAMPLE_ROWS", 4)
+    word = np.arange(1000) % 20
+    X, y = container(np.eye(20)[word] * np.tile([1, -1], 10)), word < 10
+    assert small().fit(X, y).score(X, y) == 1
+
+
+def test_the_trees_of_a_second_order_fit_can_be_trained_on():
+    X, y = load_iris(return_X_y=True)
+    layer = small(second_order=True).fit(X, y).module_.trees
+    twin = pickle.loads(pickle.dumps(layer))
+    for one in (layer, twin):
+        one.train()(torch.tensor(X[:7])).sum().backward()
+    assert_array_equal(
+        *(one._trees.forest.state()["stats"]["sums"] for one in (layer, twin))
+    )
+
+
 def test_an_interrupted_chunk_leaves_predictions_as_they_were():
     class Interrupt(Callback):
         def on_epoch_end(self, net, **kwargs):
@@ -206,7 +240,8 @@ def test_an_interrupted_chunk_leaves_predictions_as_they_were():
                 raise pending.pop()
 
     pending, (X, y) = [KeyboardInterrupt], frame(600)
-    model = small(callbacks=[Interrupt()]).partial_fit(X, y, classes=[False, True])
+    model = small(callbacks=[Interrupt()])
+    model.partial_fit(X.assign(word=np.nan), y, classes=[False, True])
     before = model.predict_proba(X)
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(X, ~y)
