@@ -4,14 +4,17 @@ The chain is A_k s(... s(A_1 x)). An activation with slopes in [low, high] has t
 Jacobian c I + r S, with centre c, radius r and a diagonal S between -1 and 1.
 """
 
+import contextlib
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
 from torch import Tensor
 from torch.linalg import eigvalsh, vector_norm
 
@@ -26,6 +29,8 @@ _MAX_WIDTH = 3000
 _MAX_EVALUATIONS = 80
 _TUNING_OPERATIONS = 2e9
 _SHARPNESS = 50
+
+_BLAS_LOCK = threading.Lock()
 
 
 @dataclass
@@ -155,7 +160,7 @@ class Chain:
                 evaluate(torch.from_numpy(start))
             else:
                 options = {"maxfun": n_evaluations, "ftol": 1e-5}
-                with torch.enable_grad():
+                with torch.enable_grad(), _serial_blas():
                     minimize(
                         with_gradient,
                         start,
@@ -177,6 +182,16 @@ class Chain:
                 K = self.matrices[i] @ K @ self.matrices[i].T
             K = _through_activation(K, logs[i + 1], (high + low) / 2, (high - low) / 2)
         return K
+
+
+@contextlib.contextmanager
+def _serial_blas() -> Iterator[None]:
+    """Keep SciPy's threads, which spin after each step, off the cores that torch needs.
+
+    The limit is the whole process's, so overlapping blocks would restore it wrongly.
+    """
+    with _BLAS_LOCK, threadpool_limits(1, user_api="blas"):
+        yield
 
 
 def _through_activation(K: Tensor, logs: Tensor, c: float, r: float) -> Tensor:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
@@ -371,3 +372,12 @@ def test_lower_bound_refuses_bad_rows(X):
 def test_lower_bound_names_a_wrong_shape():
     with pytest.raises(ValueError, match=r"shape \(5,\)"):
         lipschitz_lower_bound(nn.Linear(4, 3), np.ones((2, 5)))
+
+
+@pytest.mark.usefixtures("brief_tuning")
+def test_overlapping_calls_leave_the_thread_settings_alone():
+    net = randomise(nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2)))
+    with threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(3) as pool:
+        before = threadpool_info()
+        assert len(set(pool.map(lipschitz_bound, [net] * 6, [3] * 6))) == 1
+        assert threadpool_info() == before
