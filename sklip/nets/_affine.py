@@ -97,8 +97,9 @@ def _fitted_columns(step: Any, X: Any) -> Any:
     A ColumnTransformer finds a frame's columns by name, wherever they stand.
     """
     if hasattr(X, "columns") and hasattr(step, "feature_names_in_"):
-        places = {name: i for i, name in enumerate(X.columns)}
-        matrix = sparse.dok_array((len(step.feature_names_in_), len(X.columns)))
+        names = getattr(X, "column_names", X.columns)  # Arrow's columns are the data
+        places = {name: i for i, name in enumerate(names)}
+        matrix = sparse.dok_array((len(step.feature_names_in_), len(names)))
         for row, name in enumerate(step.feature_names_in_):
             if name in places:
                 matrix[row, places[name]] = 1
@@ -116,6 +117,13 @@ def _float64_copy(X: Any) -> Any:
     if hasattr(X, "iloc"):
         narrow = X.select_dtypes([np.float16, np.float32]).columns
         return X.copy().astype(dict.fromkeys(narrow, np.float64))
+    if hasattr(X, "with_columns"):  # Polars
+        return X.cast({k: float for k, dtype in X.schema.items() if dtype.is_float()})
+    if hasattr(X, "set_column"):  # Arrow
+        for i, field in enumerate(X.schema):
+            if field.type == "float32":
+                X = X.set_column(i, field.name, X[i].cast("float64"))
+        return X
     is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
     return X.astype(np.float64) if is_array and X.dtype.kind == "f" else X
 

@@ -131,6 +131,21 @@ def test_float32_rows_far_from_zero(step, wrap):
     assert (model.predict(rows + noise * (radius / size)[:, None]) == predicted).all()
 
 
+@pytest.mark.parametrize(
+    ("library", "kind"), [("polars", "DataFrame"), ("pyarrow", "table")]
+)
+def test_float32_frames_of_other_libraries(library, kind):
+    wrap = getattr(pytest.importorskip(library), kind)
+    rows = (X / UNITS + 1000).astype(np.float32)
+    narrow, wide = (
+        wrap(dict(zip("abcd", A.T, strict=True))) for A in (rows, rows.astype(float))
+    )
+    model = make_pipeline(StandardScaler(), linear_net()).fit(narrow, y)
+    np.testing.assert_array_equal(
+        certified_radius(model, narrow), certified_radius(model, wide)
+    )
+
+
 @pytest.mark.parametrize("function", [certified_radius, minimum_adversarial_noise])
 def test_a_scaler_without_copies_leaves_the_rows_alone(function):
     model = make_pipeline(StandardScaler(copy=False), linear_net()).fit(X.copy(), y)
