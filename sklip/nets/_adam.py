@@ -2,10 +2,11 @@
 
 import torch
 from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 
 
-def bare_adam_step(optimizer: torch.optim.Adam) -> None:
-    """Do what `optimizer.step()` does for a fused Adam of one group, without hooks."""
+def bare_adam_step(optimizer: torch.optim.Adam | torch.optim.AdamW) -> None:
+    """Do what a fused Adam or AdamW of one group does in `step()`, without hooks."""
     (group,) = optimizer.param_groups
     parameters = [p for p in group["params"] if p.grad is not None]
     states = [optimizer.state[p] for p in parameters]
@@ -13,8 +14,9 @@ def bare_adam_step(optimizer: torch.optim.Adam) -> None:
         optimizer.step()  # This creates the moments.
         return
     beta1, beta2 = group["betas"]
+    step = adamw if isinstance(optimizer, torch.optim.AdamW) else adam
     with torch.no_grad():
-        adam(
+        step(
             parameters,
             [p.grad for p in parameters],
             [state["exp_avg"] for state in states],

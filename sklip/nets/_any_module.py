@@ -85,25 +85,21 @@ class AnyModuleClassifier(RegularisedClassifier):
         return {"batch_norm": bool(self.batch_norm), "dropout": float(self.dropout)}
 
     def _describe(self, X: Any, n_outputs: int) -> Blueprint:
-        return {
+        blueprint = {
+            "n_outputs": n_outputs,
             "solver": self.solver,
             "options": self._module_options(),
             "input_shape": self._row_shape,
             "module": self.module,
         }
+        if getattr(self.module, "func", self.module) in (None, MLP, *CONVOLUTIONAL):
+            with torch.device("meta"):
+                self._check_size(sum(p.numel() for p in _build(blueprint).parameters()))
+        return blueprint
 
     def _make_module(self, blueprint: Blueprint) -> nn.Module:
-        recipe, shape = blueprint["module"], blueprint["input_shape"]
-        if recipe is None:
-            recipe = MLP if len(shape) == 1 else ConvNet
-        if isinstance(recipe, nn.Module):
-            module = copy.deepcopy(recipe)
-        else:
-            sizes = {"input_shape": shape, "n_outputs": blueprint["n_outputs"]}
-            module = _call_with_known(recipe, sizes | blueprint["options"])
-        if not isinstance(module, nn.Module):
-            raise TypeError(f"module must return a torch module, not {module!r}.")
-        _check_outputs(module.float().eval(), shape, blueprint["n_outputs"])
+        module = _build(blueprint).float().eval()
+        _check_outputs(module, blueprint["input_shape"], blueprint["n_outputs"])
         return module
 
     def _has_foreign_module(self) -> bool:
@@ -131,6 +127,21 @@ def _fits(found: Shape, wanted: Shape) -> bool:
     if len(found) == 1 or len(wanted) == 1:
         return math.prod(found) == math.prod(wanted)
     return [n for n in found if n != 1] == [n for n in wanted if n != 1]
+
+
+def _build(blueprint: Blueprint) -> nn.Module:
+    recipe, shape = blueprint["module"], blueprint["input_shape"]
+    if isinstance(recipe, nn.Module):
+        # deepcopy refuses a lazy batch norm's empty statistics, so it is handed copies.
+        lazy = filter(nn.parameter.is_lazy, recipe.buffers())
+        return copy.deepcopy(recipe, {id(b): nn.UninitializedBuffer() for b in lazy})
+    if recipe is None:
+        recipe = MLP if len(shape) == 1 else ConvNet
+    sizes = {"input_shape": shape, "n_outputs": blueprint["n_outputs"]}
+    module = _call_with_known(recipe, sizes | blueprint["options"])
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must return a torch module, not {module!r}.")
+    return module
 
 
 def _call_with_known(recipe: Callable[..., Any], offered: dict[str, Any]) -> Any:

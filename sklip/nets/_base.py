@@ -11,7 +11,7 @@ An estimator extends one of the classes in `_base_targets`. It has the parameter
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -111,13 +111,18 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
         n_outputs: int,
         *,
         streaming: bool,
+        prepare: Callable[[], None] = lambda: None,
     ) -> None:
-        """Train on checked data, with a new net unless there is one."""
+        """Train on checked data, with a new net unless there is one.
+
+        `prepare` changes an existing net first, and a failure undoes that too.
+        """
         device = resolve_device(self.device)
         if hasattr(self, "net_"):
             if device != self.net_.device:
                 self.net_ = self._restore_net(self.net_.get_state(), device)
             with self._undo_on_failure():
+                prepare()
                 self._run(self._make_rows(X, targets, weights), streaming)
             return
         if not weights.any():
@@ -141,6 +146,7 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
     def _run(self, rows: Rows, streaming: bool) -> None:
         if not len(rows):
             return
+        self.net_.streaming = streaming
         self._train(rows, streaming=streaming)
         # An overflow in the last step, or in running statistics, escapes the loss.
         tensors = (*self.module_.parameters(), *_running_variances(self.module_))
@@ -167,10 +173,12 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
                 self._blueprint, criterion=criterion, device=device, seed=seed
             ).initialize()
         net.n_outputs_ = self._blueprint["n_outputs"]
+        net.input_shape_ = self._input_shape
         return net
 
     def _restore_net(self, state: dict[str, Any], device: torch.device) -> Net:
-        net = self._start_net(0, device)
+        # A module may draw tensors that are not in its state_dict, so the seed matters.
+        net = self._start_net(state["seed"], device)
         net.set_state(state)
         return net
 

@@ -1,13 +1,16 @@
 """The net base for each kind of target: classes or labels, and real values."""
 
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
+from torch import nn
 
 from sklip._common import labels
 from sklip._common.inputs import check_memory, check_real_targets, check_sample_weight
@@ -249,10 +252,34 @@ class BaseNetRegressor(RegressorMixin, BaseNet):
                 f"y has {table.shape[1]} targets, but the model was fitted with "
                 f"{len(self.target_mean_)}."
             )
-        self._update_target_moments(table, weights)
+        old_mean, old_scale = self.target_mean_, self.target_scale_
+        if weights.any():
+            self._update_target_moments(table, weights)
         divisor = np.where(self.target_scale_ > 0, self.target_scale_, 1)
         targets = ((table - self.target_mean_) / divisor).astype(np.float32)
-        self._learn(X, targets, weights[:, None], table.shape[1], streaming=streaming)
+        has_varied = old_scale > 0  # Until then, the net has learned nothing to keep.
+        factor = np.where(has_varied, old_scale / divisor, 1)
+        shift = np.where(has_varied, (old_mean - self.target_mean_) / divisor, 0)
+        keep_predictions = partial(self._rescale_outputs, factor, shift)
+        self._learn(
+            X,
+            targets,
+            weights[:, None],
+            table.shape[1],
+            streaming=streaming,
+            prepare=keep_predictions,
+        )
+
+    def _rescale_outputs(self, factor: np.ndarray, shift: np.ndarray) -> None:
+        """Make the net return `factor * outputs + shift`, through its last dense layer.
+
+        Otherwise a change of the targets' moments would move every prediction.
+        """
+        last = [m for m in self.module_.modules() if isinstance(m, nn.Linear)][-1]
+        weight, bias = last.weight.detach(), last.bias.detach()
+        factors, shifts = (torch.tensor(each).to(bias) for each in (factor, shift))
+        weight.mul_(factors[:, None])
+        bias.mul_(factors).add_(shifts)
 
     def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
         """Pool a chunk with all rows so far. A constant target keeps a scale of 0."""

@@ -94,15 +94,19 @@ class Rows(Dataset):
         moved.device, moved._resident = device, None
         return moved
 
-    def _settle(self) -> None:
+    def settle(self) -> Self:
         """Copy dense rows to their GPU once, if they leave half its free memory."""
         if self._resident or self.device.type == "cpu" or sparse.issparse(self.X):
-            return
-        if 2 * self.X.nbytes < torch.cuda.mem_get_info(self.device)[0]:
+            return self
+        n_bytes = sum(a.nbytes for a in self._arrays() if a is not None)
+        if 2 * n_bytes < torch.cuda.mem_get_info(self.device)[0]:
             self._resident = [
-                None if a is None else torch.from_numpy(a.copy()).to(self.device)
+                None
+                if a is None
+                else torch.tensor(np.ascontiguousarray(a), device=self.device)
                 for a in self._arrays()
             ]
+        return self
 
     def take(self, positions: Any) -> Batch:
         """Return the rows at an array of `positions` as tensors on the device."""
@@ -138,8 +142,6 @@ class Rows(Dataset):
         """
         n_rows = len(self)
         order: Any = np.arange(n_rows) if rng is None else rng.permutation(n_rows)
-        if rng is not None:
-            self._settle()
         if self._resident:
             order = send(order, self.device)
         n_batches = math.ceil(n_rows / batch_size)

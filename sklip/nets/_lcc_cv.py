@@ -34,6 +34,8 @@ from sklip.nets._training import LearningRate
 Fold = tuple[np.ndarray, np.ndarray]
 
 _PILOT_SHARE_OF_EPOCHS = 0.25
+_DEFAULT_FOLDS = 3
+_LIMIT_BEFORE_CHOOSING = 4.0
 
 
 class _Candidates(LCCMLPClassifier):
@@ -87,7 +89,8 @@ class LCCMLPClassifierCV(RegularisedClassifier):
     """An :class:`LCCMLPClassifier` that chooses `max_norm` by cross-validation.
 
     In each fold all the candidates train at once, as one batched net. The best limit is
-    then fitted to all the rows. `partial_fit` keeps it, or chooses on its first chunk.
+    then fitted to all the rows. `partial_fit` keeps it. A new stream chooses on its
+    first chunk with enough rows of two classes, and has a loose limit until then.
     Scale the features first. Read more in the :doc:`guide </guides/nets>`.
 
     Parameters
@@ -274,9 +277,26 @@ class LCCMLPClassifierCV(RegularisedClassifier):
     def _learn_labels(
         self, X: Any, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
     ) -> None:
-        if not hasattr(self, "max_norm_"):
-            self._choose_limit(X, y, sample_weight, None)
+        if not hasattr(self, "scores_"):
+            if self._can_choose_on(y, sample_weight):
+                self._choose_limit(X, y, sample_weight, None)
+            else:
+                self.max_norm_ = max(
+                    self._listed_limits(), default=_LIMIT_BEFORE_CHOOSING
+                )
         super()._learn_labels(X, y, sample_weight, streaming=streaming)
+
+    def _can_choose_on(self, y: Any, sample_weight: ArrayLike | None) -> bool:
+        """Tell whether every fold of a chunk can hold rows that differ in a label."""
+        codes, weights = self._encode(y, sample_weight, streaming=True)
+        codes = codes[weights.reshape(len(codes), -1).any(axis=1)]
+        fewest = self.cv if isinstance(self.cv, int) else _DEFAULT_FOLDS
+        counts = np.bincount(codes) if codes.ndim == 1 else codes.sum(axis=0)
+        return bool(((counts >= fewest) & (len(codes) - counts >= fewest)).any())
+
+    def _listed_limits(self) -> list[float]:
+        listed: Any = () if isinstance(self.max_norms, Integral) else self.max_norms
+        return [check_real("max_norms", limit, 0, closed="right") for limit in listed]
 
     def _choose_limit(
         self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
@@ -297,7 +317,9 @@ class LCCMLPClassifierCV(RegularisedClassifier):
                 raise ValueError(
                     "groups needs a splitter for cv, such as GroupKFold(3)."
                 )
-            n_folds = check_int("cv", 3 if splitter is None else splitter, 2)
+            n_folds = check_int(
+                "cv", _DEFAULT_FOLDS if splitter is None else splitter, 2
+            )
             kind = KFold if y.ndim == 2 else StratifiedKFold
             splitter = kind(n_folds, shuffle=True, random_state=seed)
         folds = [
@@ -324,10 +346,7 @@ class LCCMLPClassifierCV(RegularisedClassifier):
 
     def _make_grid(self, X: Any, y: Any, weights: np.ndarray, seed: int) -> np.ndarray:
         if not isinstance(self.max_norms, Integral):
-            listed: Any = self.max_norms
-            return np.array(
-                [check_real("max_norms", v, 0, closed="right") for v in listed]
-            )
+            return np.array(self._listed_limits())
         pilot = self._make_candidates([math.inf], seed)
         pilot.max_epochs = math.ceil(_PILOT_SHARE_OF_EPOCHS * self.max_epochs)
         pilot.fit_part(X, y, weights, self.classes_).select(0)

@@ -12,13 +12,14 @@ import torch
 from scipy import sparse
 from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
-from skorch.callbacks import Callback, EarlyStopping
+from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skorch.history import History
 from torch import nn
 
 from sklip.nets._adam import bare_adam_step
 from sklip.nets._batches import Batch, Rows
 from sklip.nets._runtime import one_thread, seeded
+from sklip.nets._user_callbacks import fit_for_a_stream, watching_held_out_rows
 
 Step = dict[str, torch.Tensor]
 
@@ -58,6 +59,12 @@ class Net(NeuralNet):
     bare_adam = False
     # Whether a forward pass may use torch's generator, which then has to be locked.
     draws_numbers = True
+    # Whether a run is one chunk of a stream, which some callbacks sit out.
+    streaming = False
+    # During a run, what `callbacks_` is outside it.
+    lasting_callbacks_: list[tuple[str, Callback]] | None = None
+    # The shape that the module wants for one row, if rows may come flat.
+    input_shape_: tuple[int, ...] | None = None
 
     def __init__(self, module: nn.Module, *, seed: int = 0, **kwargs: Any) -> None:
         defaults = {"train_split": None, "verbose": 0, "optimizer": None}
@@ -87,10 +94,13 @@ class Net(NeuralNet):
         inputs = X.cpu().numpy() if torch.is_tensor(X) else X
         inputs = X.tocsr() if sparse.issparse(X) else np.asarray(inputs)
         targets = None if y is None else np.asarray(y)
-        return Rows(inputs.astype(np.float32, copy=False), targets)
+        return Rows(
+            inputs.astype(np.float32, copy=False), targets, shape=self.input_shape_
+        )
 
     def get_iterator(self, dataset: Rows, training: bool = False) -> Iterable[Batch]:
-        return _Epochs(partial(self.batches, dataset.to(self.device), training))
+        rows = dataset.to(self.device).settle()
+        return _Epochs(partial(self.batches, rows, training))
 
     def batches(self, rows: Rows, training: bool) -> Iterator[Batch]:
         """Yield the batches of one pass."""
@@ -108,18 +118,31 @@ class Net(NeuralNet):
 
         Unlike skorch's `partial_fit`, this lets Ctrl-C through.
         """
-        kept = self.callbacks_
+        kept, own = self.callbacks_, self._running_callbacks()
+        if valid is None and (watching := watching_held_out_rows(own)):
+            raise ValueError(
+                f"The callback {watching[0]} watches held-out rows, and this fit has "
+                "none. Set early_stopping=True, or have it watch the training rows."
+            )
         passing = [(type(one).__name__, one.initialize()) for one in callbacks]
-        self.callbacks_, self.stopping_ = [*passing, *kept], False
+        self.callbacks_, self.stopping_ = [*passing, *own], False
+        self.lasting_callbacks_ = kept
         try:
             with self.threads(), torch.enable_grad():
                 self.notify("on_train_begin", X=train.X, y=train.y)
                 self._run_epochs(train, valid, epochs)
                 self.notify("on_train_end", X=train.X, y=train.y)
         finally:
-            self.callbacks_ = kept
+            self.callbacks_, self.lasting_callbacks_ = kept, None
             self.module_.zero_grad()
             self.module_.eval()
+
+    def _running_callbacks(self) -> list[tuple[str, Callback]]:
+        return fit_for_a_stream(self.callbacks_) if self.streaming else self.callbacks_
+
+    def is_scheduled(self) -> bool:
+        """Tell whether a user's `LRScheduler` sets the learning rate."""
+        return any(isinstance(one, LRScheduler) for _, one in self._running_callbacks())
 
     def stop(self) -> None:
         """End the run when the current epoch ends."""
@@ -273,10 +296,18 @@ class Net(NeuralNet):
             return scores.argmax(axis=1)
         return scores > 0.5 if self.criterion_.kind == "labels" else scores
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Checkpoint may pickle the net during a run, whose own callbacks stay behind.
+        state = super().__getstate__()
+        if self.lasting_callbacks_ is not None:
+            state.update(callbacks_=self.lasting_callbacks_, lasting_callbacks_=None)
+        return state
+
     def get_state(self) -> dict[str, Any]:
         """Return a copy, as plain data, of all that training goes on from."""
         state = {
             "module": to_arrays(self.module_.state_dict()),
+            "seed": self.seed,
             "rng": self.rng_.bit_generator.state,
             "history": [{**epoch, "batches": []} for epoch in self.history],
             "callbacks": {
@@ -308,6 +339,15 @@ class Net(NeuralNet):
             groups = [a | b for a, b in zip(fresh, state["rates"], strict=True)]
             moments = to_tensors(state["optimizer"])
             self.optimizer_.load_state_dict({"state": moments, "param_groups": groups})
+            _match_layouts(self.optimizer_)
+
+
+def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
+    """Lay moments out like their weights: a fused step pairs them in memory order."""
+    for weight, moments in optimizer.state.items():
+        for name, moment in moments.items():
+            if not weight.is_contiguous() and moment.shape == weight.shape:
+                moments[name] = torch.empty_like(weight).copy_(moment)
 
 
 def non_finite_error(what: str) -> ValueError:

@@ -33,6 +33,7 @@ from sklip.nets._callbacks import SpectralDecay
 from sklip.nets._net import Net
 from sklip.nets._temperature import fit_temperature
 from sklip.nets._training import KeepBest, LearningRate, Progress, copy_callbacks
+from sklip.nets._user_callbacks import watching_held_out_rows
 
 Schedule = str | Mapping[int, float]
 
@@ -100,13 +101,15 @@ class RegularisedNet(BaseNet):
     def _describe(self, X: Any, n_outputs: int) -> Blueprint:
         options = self._module_options()
         widths = [X.shape[1], *options["hidden_layer_sizes"], n_outputs]
-        n_weights = sum(map(math.prod, itertools.pairwise(widths)))
+        self._check_size(sum(map(math.prod, itertools.pairwise(widths))))
+        return {"solver": self.solver, "options": options}
+
+    def _check_size(self, n_weights: int) -> None:
         check_memory(
             _BYTES_PER_WEIGHT * self._n_copies() * n_weights,
             f"Training a net of {n_weights:,} weights",
             "Use smaller hidden_layer_sizes or fewer features.",
         )
-        return {"solver": self.solver, "options": options}
 
     def _n_copies(self) -> int:
         """Return how many copies of the module a fit holds."""
@@ -159,8 +162,9 @@ class RegularisedNet(BaseNet):
         )
         options = self._callback_options()
         if options != net.callback_options_:
-            net.callbacks, net.callback_options_ = self._make_callbacks(), options
+            net.callbacks = self._make_callbacks()
             net.initialize_callbacks()
+            net.callback_options_ = options
 
     def _auto_batch_size(self, n_rows: int) -> int:
         return min(max(n_rows // 16, 32), 200)
@@ -191,9 +195,8 @@ class RegularisedNet(BaseNet):
         if not self.net_.history:  # Where a user's LRScheduler starts from.
             self.net_.optimizer_.param_groups[0]["lr"] = rate
         if streaming:
-            constant = LearningRate(lambda epoch: rate)
-            self.net_.run(rows, epochs=1, callbacks=[constant])
-        elif self._holds_rows_out():
+            self._run_net(rows, None, 1, [LearningRate(lambda epoch: rate)])
+        elif self._holds_rows_out() or watching_held_out_rows(self.net_.callbacks_):
             self._fit_net(*rows.split(self.validation_fraction, self.net_.rng_))
         else:
             self._fit_net(rows, None)
@@ -207,7 +210,17 @@ class RegularisedNet(BaseNet):
             callbacks = [LearningRate(self._rate), Progress(bar)]
             if self.early_stopping:
                 callbacks.append(KeepBest(self.n_iter_no_change))
-            self.net_.run(train, valid, epochs=self.max_epochs, callbacks=callbacks)
+            self._run_net(train, valid, self.max_epochs, callbacks)
+
+    def _run_net(
+        self, train: Rows, valid: Rows | None, epochs: int, callbacks: list[Callback]
+    ) -> None:
+        self.net_.run(train, valid, epochs=epochs, callbacks=callbacks)
+        if self.callbacks:
+            # One of them may have changed the weights after the last projection.
+            constraint = dict(self.net_.callbacks_)["sklip_constraint"]
+            constraint.on_train_begin(self.net_)
+            constraint.on_train_end(self.net_)
 
     def _bounded_module(self) -> nn.Module:
         return self.module_

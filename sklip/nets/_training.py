@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from skorch.callbacks import Callback, LRScheduler
+from skorch.callbacks import Callback
 from tqdm import tqdm
 
 from sklip._common.params import invalid_parameter
@@ -41,7 +41,7 @@ class LearningRate(Callback):
 
     def on_train_begin(self, net: Net, **kwargs: Any) -> None:
         self.epoch_ = 0
-        self.yields_ = any(isinstance(one, LRScheduler) for _, one in net.callbacks_)
+        self.yields_ = net.is_scheduled()
 
     def on_epoch_begin(self, net: Net, **kwargs: Any) -> None:
         if not self.yields_:

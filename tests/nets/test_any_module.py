@@ -10,6 +10,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_digits
+from skorch.callbacks import EpochScoring
 from torch import nn
 
 from sklip import LCCNetClassifier, MaxGainNetClassifier
@@ -146,8 +147,45 @@ def test_a_users_module_predicts_what_it_computes_and_resumes_exactly():
     )
 
 
-def test_a_convnet_resumes_exactly_and_its_template_is_untouched():
-    module = TINY["ConvNet"]((1, 8, 8), 3)
+class RandomFeatures(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 3)
+        self.register_buffer("directions", torch.randn(64, 8), persistent=False)
+
+    def forward(self, x):
+        return super().forward((x @ self.directions).sin())
+
+
+def test_random_tensors_outside_the_state_dict_survive_saving():
+    model = fit(RandomFeatures, X, random_state=None)
+    loaded = pickle.loads(pickle.dumps(model))
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+
+
+def test_an_instance_with_lazy_layers_trains_and_stays_lazy():
+    layers = nn.LazyConv1d(2, 3), nn.LazyBatchNorm1d(), nn.Flatten(), nn.LazyLinear(3)
+    model = fit(nn.Sequential(*layers), IMAGES[:, 0], max_norm=0.5)
+    assert model.lipschitz_bound() <= 0.5**3 * (1 + 1e-6)
+    assert layers[1].has_uninitialized_params()
+
+
+def test_scoring_callbacks_predict_from_flat_rows():
+    callbacks = [
+        EpochScoring("accuracy", name=str(cached), use_caching=cached)
+        for cached in (False, True)
+    ]
+    epoch = fit(TINY["ConvNet"], callbacks=callbacks).net_.history[-1]
+    assert epoch["False"] == epoch["True"]
+
+
+def test_a_convnet_too_large_for_memory_is_refused_at_once():
+    with pytest.raises(MemoryError, match="GiB"):
+        fit(partial(ConvNet, channels=(10**6, 10**6)))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_convnet_resumes_exactly_and_its_template_is_untouched(layout):
+    module = TINY["ConvNet"]((1, 8, 8), 3).to(memory_format=layout)
     before = module[0].weight.clone()
     model = fit(module, max_norm=1, crop_padding=1, flip=True)
     loaded = pickle.loads(pickle.dumps(model))

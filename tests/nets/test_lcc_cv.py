@@ -81,6 +81,18 @@ def test_groups_and_a_fold_that_lacks_a_class():
         model.set_params(cv=3).fit(X, y, groups=y)
 
 
+@pytest.mark.parametrize("target", [y, np.eye(3, dtype=int)[y]])
+def test_a_stream_waits_for_a_chunk_that_can_tell_limits_apart(target):
+    model = LCCMLPClassifierCV(max_norms=[1, 9], scoring=lambda *_: 0, **SMALL)
+    for rows in ([0], y == 1):
+        model.partial_fit(
+            X[rows], target[rows], classes=[0, 1, 2] if target is y else None
+        )
+        assert (model.max_norm_, hasattr(model, "scores_")) == (9, False)
+    assert (model.partial_fit(X, target).max_norm_, model.n_iter_) == (1, 3)
+    assert np.linalg.norm(model.module_[0].weight.detach().double(), 2) <= 1
+
+
 def test_partial_fit_chooses_once_and_keeps_the_limit():
     model = LCCMLPClassifierCV(max_norms=[0.5], cv=2, **SMALL)
     model.partial_fit(X, y, classes=[0, 1, 2]).set_params(max_norms=[9])

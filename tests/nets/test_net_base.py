@@ -20,7 +20,13 @@ from skorch.callbacks import (
     LRScheduler,
 )
 
-from sklip import LCCMLPClassifier, LCCMLPRegressor, MaxGainMLPClassifier
+from sklip import (
+    LCCMLPClassifier,
+    LCCMLPRegressor,
+    MaxGainMLPClassifier,
+    SVMUpdateMLPClassifier,
+)
+from sklip.nets._adam import bare_adam_step
 from sklip.nets._batches import Rows
 
 X, y = make_classification(200, 6, n_informative=4, n_classes=3, random_state=0)
@@ -155,6 +161,17 @@ def test_a_callback_that_does_nothing_changes_nothing():
     assert_array_equal(*(m.fit(X, y).predict_proba(X) for m in (plain, watched)))
 
 
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_the_bare_step_equals_the_optimisers_own(kind):
+    weights = [torch.arange(5.0, requires_grad=True) for _ in range(2)]
+    for weight, step in zip(weights, (bare_adam_step, kind.step), strict=True):
+        optimizer = kind([weight], lr=0.1, weight_decay=0.5, fused=True)
+        for _ in range(3):
+            weight.grad = weight.detach().cos()
+            step(optimizer)
+    assert torch.equal(*weights)
+
+
 def test_fit_works_inside_no_grad():
     with torch.no_grad():
         inside = small().fit(X, y)
@@ -200,6 +217,61 @@ def test_skorchs_own_callbacks_work(tmp_path):
     assert history[-1, "auc"] > 0.7
     assert (tmp_path / "params.pt").exists()
     assert stopper.misses_ == 0
+
+
+def test_callbacks_that_watch_held_out_rows_get_them_and_sit_out_a_stream(tmp_path):
+    callbacks = [
+        EpochScoring("accuracy", lower_is_better=False),
+        Checkpoint("accuracy_best", dirname=tmp_path),
+        LRScheduler("ReduceLROnPlateau", monitor="valid_loss"),
+        EarlyStopping(patience=1, threshold=0.9, load_best=True),
+    ]
+    model = small(max_epochs=20, batch_size=20, callbacks=callbacks).fit(X, y)
+    assert model.net_.history[:, "train_batch_count"] == [9, 9]
+    assert (tmp_path / "params.pt").exists()
+    chunk = model.partial_fit(X, y).net_.history[-1]
+    assert (chunk["epoch"], chunk["train_batch_count"]) == (3, 10)
+
+
+def test_a_fit_without_held_out_rows_names_the_callback_that_needs_them():
+    with pytest.raises(ValueError, match="EarlyStopping.*early_stopping=True"):
+        small(SVMUpdateMLPClassifier, callbacks=[EarlyStopping()]).fit(X, y)
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_a_scheduler_leaves_the_rate_of_a_stream_constant(from_the_start):
+    callbacks = [LRScheduler("StepLR", step_size=1)]
+    model = small(learning_rate=0.02, callbacks=callbacks if from_the_start else None)
+    model.fit(X, y).set_params(callbacks=callbacks).partial_fit(X, y).partial_fit(X, y)
+    assert model.net_.history[-2:, "lr"] == [0.02, 0.02]
+
+
+def test_a_checkpoint_pickles_the_net_in_a_verbose_fit_and_in_a_stream(tmp_path):
+    saver = Checkpoint(None, f_pickle="net.pkl", dirname=tmp_path)
+    model = small(max_norm=None, verbose=True, callbacks=[saver])
+    model.fit(X, y).partial_fit(X, y)
+    saved = pickle.loads((tmp_path / "net.pkl").read_bytes())
+    assert_allclose(saved.predict_proba(X), model.predict_proba(X), atol=1e-6)
+
+
+def test_callbacks_that_cannot_start_are_refused_every_time():
+    model = small().fit(X, y).set_params(callbacks=[("a", Callback())] * 2)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="duplicate"):
+            model.partial_fit(X, y)
+
+
+def test_moving_target_moments_leave_the_predictions_in_place():
+    targets = X[:, :2] * [1, 100]
+    model = small(LCCMLPRegressor, max_norm=None).fit(X, targets)
+    before = model.set_params(learning_rate=1e-12).predict(X)
+    model.partial_fit(X[:1], [[200, -1e4]])
+    assert (model.target_scale_ > 3 * targets.std(axis=0)).all()
+    assert_allclose(model.predict(X), before, rtol=1e-3, atol=1e-3)
+    before = model.predict(X)
+    with pytest.raises(ValueError, match="NaN or infinite"):
+        model.partial_fit(X * 1e30, targets * 50)
+    assert_array_equal(model.predict(X), before)
 
 
 def test_a_stream_pools_the_moments_of_its_targets():

@@ -108,6 +108,16 @@ def test_the_limit_binds_and_holds_after_fit_and_partial_fit(kind, norm):
     assert 0.69 < max(norms(model.module_, norm)) <= 0.7
 
 
+def test_the_limit_holds_after_a_callback_has_changed_the_final_weights():
+    class Inflate(Callback):
+        def on_train_end(self, net, **kwargs):
+            net.module_[0].weight.detach().mul_(3)
+
+    model = LCCMLPClassifier(max_norm=1.2, callbacks=[Inflate()], **SMALL)
+    assert max(norms(model.fit(X, y).module_, 2)) <= 1.2
+    assert max(norms(model.partial_fit(X, y).module_, 2)) <= 1.2
+
+
 def test_each_kind_of_layer_has_its_own_limit():
     module = LCCMLPClassifier(max_norm={"batch_norm": 0.5}, **SMALL).fit(X, y).module_
     assert (
