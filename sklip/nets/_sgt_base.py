@@ -36,6 +36,7 @@ from sklip.nets._sgt_stopping import (
 )
 from sklip.nets._sgt_training import TreeNet, TreeNetwork, annealed
 from sklip.nets._training import Progress, copy_callbacks
+from sklip.nets._user_callbacks import watching_held_out_rows
 from sklip.trees._encoding import Vocabulary
 
 # A stream never cools down, so it runs at this share of the peak learning rates.
@@ -169,7 +170,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         sizes = auto_sizes(self._n_rows_seen, *outputs, streaming)
         sizes = sizes._replace(**given_sizes(self))
         self._prepare_layer(rows, sizes, streaming)
-        net.batch_size = sizes.batch_size
+        net.batch_size, net.bare_adam = sizes.batch_size, not self.callbacks
         net.optimizer_.param_groups[0]["weight_decay"] = sizes.weight_decay
         net.plan(self.learning_rate, self.leaf_learning_rate, sizes.dropout)
         epochs = 1 if streaming else sizes.max_epochs
@@ -186,7 +187,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         """Train on one schedule, holding rows out for none, half or all of it."""
         net, train, valid, fraction = self.net_, rows, None, self.validation_fraction
         n_watched = epochs if self.early_stopping else 0
-        if isinstance(self.early_stopping, str):
+        if self.early_stopping == "auto" and not watching_held_out_rows(net.callbacks_):
             is_watched = len(rows) in _WATCHED_SIZES and epochs >= 4
             n_watched = epochs // 2 if is_watched else 0
             fraction = max(fraction, _FEWEST_HELD_OUT / len(rows))

@@ -92,8 +92,8 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         A weight for each class; for a label matrix, for 0 and 1 in all labels or in
         each. "balanced" works in `fit` only.
     callbacks : list of skorch callbacks, default=None
-        Callbacks for the skorch net. An ``LRScheduler`` takes over the head's rate.
-        One that watches the held-out loss needs ``early_stopping=True``.
+        Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
+        and one that watches held-out rows turns "auto" `early_stopping` into True.
     device : str or torch.device, default="auto"
         Where the head runs; "auto" takes a GPU if there is one. Trees run on the CPU.
     random_state : int, NumPy generator or None, default=None
@@ -292,8 +292,8 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         The memory for trees and histograms. Beyond it, only the most promising leaves
         can split.
     callbacks : list of skorch callbacks, default=None
-        Callbacks for the skorch net. An ``LRScheduler`` takes over the head's rate.
-        One that watches the held-out loss needs ``early_stopping=True``.
+        Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
+        and one that watches held-out rows turns "auto" `early_stopping` into True.
     device : str or torch.device, default="auto"
         Where the head runs; "auto" takes a GPU if there is one. Trees run on the CPU.
     random_state : int, NumPy generator or None, default=None

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from skorch.callbacks import LRScheduler
 from torch import nn
 
 from sklip.nets._architectures import MLP
@@ -97,7 +96,12 @@ class TreeNet(Net):
     def plan(self, rate: float, leaf_rate: float, dropout: float) -> None:
         """Set the peak learning rates of the head and of the leaves, and dropout."""
         self.rates_, self.dropout_ = (rate, leaf_rate), dropout
-        self.scheduled_ = any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
+        self.scheduled_ = self.is_scheduled()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Checkpoint may pickle the net during a run, whose schedule stays behind.
+        state = super().__getstate__()
+        return {k: v for k, v in state.items() if k not in ("paces_", "all_rows_")}
 
     def run_single_epoch(
         self, iterator: Any, training: bool, *args: Any, **kwargs: Any

@@ -12,8 +12,9 @@ from scipy import sparse
 from sklearn.datasets import load_iris, make_multilabel_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from skorch.callbacks import Callback, LRScheduler
+from skorch.callbacks import Callback, Checkpoint, LRScheduler
 
 from sklip import SGTNetwork, SGTNetworkRegressor
 from sklip.nets import MLP, _sgt_inputs
@@ -170,6 +171,20 @@ def test_early_stopping_restores_the_best_trees_and_weights():
     assert final == pytest.approx(min(losses), rel=1e-5)
 
 
+def test_a_checkpoint_gets_held_out_rows_in_every_epoch(tmp_path):
+    checkpoint = Checkpoint(dirname=str(tmp_path), f_pickle="net.pkl")
+    model = small(max_epochs=4, callbacks=[checkpoint]).fit(*frame(300))
+    assert ["valid_loss" in epoch for epoch in model.net_.history] == [True] * 4
+    saved = pickle.loads((tmp_path / "net.pkl").read_bytes())
+    assert_array_equal(saved.module_.trees.n_leaves_, model.module_.trees.n_leaves_)
+
+
+def test_a_callback_that_does_nothing_changes_nothing():
+    X, y = frame(300)
+    plain, watched = (small(callbacks=c).fit(X, y) for c in (None, [Callback()]))
+    assert_array_equal(plain.predict_proba(X), watched.predict_proba(X))
+
+
 def test_a_scheduler_takes_over_the_heads_rate():
     halving = LRScheduler("StepLR", step_size=1, gamma=0.5)
     model = small(max_epochs=4, learning_rate=0.16, callbacks=[halving]).fit(
@@ -247,6 +262,15 @@ def test_an_interrupted_chunk_leaves_predictions_as_they_were():
         model.partial_fit(X, ~y)
     assert_array_equal(model.predict_proba(X), before)
     assert not np.allclose(model.partial_fit(X, y).predict_proba(X), before)
+
+
+def test_ctrl_c_while_the_trees_learn_passes_through_autograd(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(LayerForest, "learn", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        GridSearchCV(small(), {"n_estimators": [2]}, cv=2).fit(*frame(100))
 
 
 def test_thousands_of_categories_fit_in_little_memory():
