@@ -2,9 +2,9 @@
 
 import multiprocessing
 import os
-import threading
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from itertools import chain, islice
 from pathlib import Path
 
 import _data
@@ -19,12 +19,13 @@ from sklearn.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from sklearn.metrics import jaccard_score, make_scorer
+from sklearn.metrics import accuracy_score, jaccard_score, r2_score
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from sklip import SGTNetwork, SGTNetworkRegressor
@@ -52,7 +53,9 @@ PUBLISHED_JACCARD = {
     "birds": 0.550,
     "cal500": 0.305,
 }
-OURS, HGB = "SGT network", "HGB"
+OURS, CUT, HGB, LONG_HGB = "SGT network", "threshold=0.5", "HGB", "HGB, 1,000 rounds"
+# For each (set, number of folds, fold, model) that any section has fitted, its scores.
+FITTED = {}
 
 
 def is_regression(name):
@@ -75,8 +78,8 @@ def boosting(name, **params):
 
 
 def peers(name, n_rows):
-    """Return the models that the network is compared with."""
-    # Like boosting, the MLP stops early above 10,000 rows, where that helps it.
+    """Return the models that the network is compared with, for `n_rows` to train on."""
+    # Like boosting, the MLP stops early above 10,000 rows.
     settings = {"early_stopping": n_rows > 10_000, "random_state": 0}
     if is_regression(name):
         light, forest = LGBMRegressor, RandomForestRegressor
@@ -88,8 +91,7 @@ def peers(name, n_rows):
         light, forest = LGBMClassifier, RandomForestClassifier
         mlp = MLPClassifier((100, 100), **settings)
     return {
-        HGB: boosting(name),
-        "HGB, 1,000 rounds": boosting(name, max_iter=1000),
+        LONG_HGB: boosting(name, max_iter=1000),
         "LightGBM": light(random_state=0, n_jobs=1, verbose=-1),
         "Random forest": make_pipeline(dense_encoder(), forest(random_state=0)),
         "MLP": make_pipeline(dense_encoder(), mlp),
@@ -103,23 +105,68 @@ def load(options, name):
     return X.set_axis([f"x{j}" for j in range(X.shape[1])], axis=1), y
 
 
-def folds(name, X, y, n_folds, n_used=None):
+def score(name, y, predicted):
+    if y.ndim == 2:
+        return jaccard_score(y, predicted, average="samples", zero_division=1)
+    return (r2_score if is_regression(name) else accuracy_score)(y, predicted)
+
+
+def run_fold(name, n_folds, fold, label, model, X, y):
+    """Fit once, and return a score for each column of a table that the fit yields."""
     kind = KFold if is_regression(name) or y.ndim == 2 else StratifiedKFold
-    return list(kind(n_folds, shuffle=True, random_state=0).split(X, y))[:n_used]
+    train, test = list(kind(n_folds, shuffle=True, random_state=0).split(X, y))[fold]
+    model, X_test = clone(model).fit(X.iloc[train], y[train]), X.iloc[test]
+    predictions = {}
+    if label == LONG_HGB:
+        # The default model is this one after its first rounds.
+        stages = islice(model.staged_predict(X_test), boosting(name).max_iter)
+        predictions[HGB] = list(stages)[-1]
+    predictions[label] = model.predict(X_test)
+    if label == OURS and y.ndim == 2:
+        predictions[CUT] = model.set_params(threshold=0.5).predict(X_test)
+    return {column: score(name, y[test], p) for column, p in predictions.items()}
+
+
+def cross_scores(options, names, n_folds, plan):
+    """Return the folds' scores by set and column.
+
+    `plan(name, n_rows)` gives a set's models and how many of the folds they run on.
+    All fits share one queue, so that no core waits for the slowest model of a set.
+    """
+    tasks, runs = {}, {}
+    for name in names:
+        X, y = load(options, name)
+        models, n_used = plan(name, len(y))
+        runs[name] = [[(name, n_folds, k, m) for m in models] for k in range(n_used)]
+        for key in (key for fold in runs[name] for key in fold if key not in FITTED):
+            tasks[key] = X.size, delayed(run_fold)(*key, models[key[-1]], X, y)
+    order = sorted(tasks, key=lambda key: -tasks[key][0])
+    results = Parallel(options.n_jobs, batch_size=1)(tasks[key][1] for key in order)
+    FITTED.update(zip(order, results, strict=True))
+    scores = {name: {} for name in names}
+    for name in names:
+        for key in chain.from_iterable(runs[name]):
+            for column, value in FITTED[key].items():
+                scores[name].setdefault(column, []).append(value)
+    return scores
 
 
 def score_table(options, groups, extra, measure):
     """Compare on every set of `groups`; `extra` sets are shown but not averaged."""
-    names, means, rows, labels = options.names(*groups), {}, [], []
-    for name in [*names, *options.select(extra)]:
-        X, y = load(options, name)
-        models = {OURS: network(name), **peers(name, len(y))}
+
+    def plan(name, n_rows):
+        models = {OURS: network(name), **peers(name, 0.8 * n_rows)}
         if options.full:
-            models["No passthrough"] = network(name, passthrough=False)
-        cv = folds(name, X, y, 5, 5 if options.full else 2 if len(y) > 2000 else 4)
-        result = options.compare(models, X, y, cv=cv)
-        means[name], labels = 100 * result["mean"].to_numpy(), list(models)
-        rows.append([name, half(name), *(spread(s, 2, 100) for s in result["scores"])])
+            return models | {"No passthrough": network(name, passthrough=False)}, 5
+        return models, 1 if n_rows > 15_000 else 2 if n_rows > 2000 else 4
+
+    names = options.names(*groups)
+    scores = cross_scores(options, [*names, *options.select(extra)], 5, plan)
+    labels = [*next(iter(scores.values()), [])]
+    rows = [
+        [name, half(name), *(spread(own[label], 2, 100) for label in labels)]
+        for name, own in scores.items()
+    ]
     parts = {
         "tuning": [name for name in names if name in TUNED],
         "held out": [name for name in names if name not in TUNED],
@@ -128,13 +175,15 @@ def score_table(options, groups, extra, measure):
     }
     for part, members in parts.items():
         if members:
-            mean = np.mean([means[name] for name in members], axis=0)
-            rows.append(["Mean", part, *(f"{value:.2f}" for value in mean)])
-    used = "all" if options.full else "2 (4 for sets of up to 2,000 rows)"
+            means = [[np.mean(scores[name][c]) for name in members] for c in labels]
+            rows.append(["Mean", part, *(f"{100 * np.mean(m):.2f}" for m in means)])
+    used = "Sets of up to 2,000 rows get 4 folds, up to 15,000 2, and larger ones 1. "
     method = (
-        f"{measure} in %, mean ± standard deviation over {used} of 5 shuffled folds, "
-        "with default parameters. HGB is HistGradientBoosting. The forest and the MLP "
-        "(2 x 100) get one-hot, imputed and standardised features; the rest get frames."
+        f"{measure} in %, mean ± standard deviation over the same shuffled fifths of "
+        f"each set. {'' if options.full else used}Parameters are the defaults, but the "
+        "MLP (2 x 100) stops early above 10,000 training rows, as HGB "
+        "(HistGradientBoosting) does. The forest and the MLP get one-hot, imputed and "
+        "standardised features; the rest get frames."
     )
     method += f" The means leave out {', '.join(extra)}." if extra else ""
     return Table(["Set", "Half", *labels], rows, method)
@@ -148,49 +197,57 @@ def regression(options):
     return score_table(options, ["regression"], [], "R²")
 
 
+def beside_published(scores, figures, digits, scale, method):
+    """Return a table of `scores`, with each set's published figure if there are any."""
+    labels = [*next(iter(scores.values()), [])]
+    rows = [
+        [name, half(name)]
+        + ([f"{figures[name]:.{digits}f}"] if figures else [])
+        + [spread(own[label], digits, scale) for label in labels]
+        for name, own in scores.items()
+    ]
+    return Table(["Set", "Half", *["Published"] * bool(figures), *labels], rows, method)
+
+
 def published(options):
-    rows, n_folds = [], 10 if options.full else 5
-    for name in options.select(list(PUBLISHED_ACCURACY)):
-        X, y = load(options, name)
-        models = {OURS: network(name)}
-        if options.full:
-            models["second order"] = network(name, second_order=True)
-        result = options.compare(models, X, y, cv=folds(name, X, y, n_folds))
-        cells = [spread(scores, 2, 100) for scores in result["scores"]]
-        rows.append([name, half(name), f"{PUBLISHED_ACCURACY[name]:.2f}", *cells])
-    header = ["Set", "Half", "Published", OURS, *["second_order=True"] * options.full]
+    n_folds = 10 if options.full else 5
+
+    def plan(name, _):
+        other = {"second_order=True": network(name, second_order=True)}
+        return {OURS: network(name), **(other if options.full else {})}, n_folds
+
+    scores = cross_scores(options, options.select([*PUBLISHED_ACCURACY]), n_folds, plan)
     method = (
         f"Accuracy in %, mean ± standard deviation over {n_folds} shuffled folds. The "
         "published figures are means over 10 other folds."
     )
-    return Table(header, rows, method)
+    return beside_published(scores, PUBLISHED_ACCURACY, 2, 100, method)
 
 
 def multilabel(options):
-    jaccard = make_scorer(jaccard_score, average="samples", zero_division=1)
-    rows, labels = [], []
-    for name in options.select(list(PUBLISHED_JACCARD)):
-        X, y = load(options, name)
-        others = peers(name, len(y))
-        models = {OURS: network(name), "threshold=0.5": network(name, threshold=0.5)}
-        models |= {label: others[label] for label in ("Random forest", "MLP")}
+    names, n_shared = options.select([*PUBLISHED_JACCARD]), 10 if options.full else 3
+
+    def with_peers(name, n_rows):
+        others = peers(name, 0.9 * n_rows) | {HGB: boosting(name)}
+        models = {label: others[label] for label in ("Random forest", "MLP")}
         for label in (HGB, "LightGBM") * options.full:
-            models[label] = make_pipeline(
-                dense_encoder(), OneVsRestClassifier(others[label])
-            )
-        cv = folds(name, X, y, 10, 10 if options.full else 4)
-        result, labels = (
-            options.compare(models, X, y, cv=cv, scoring=jaccard),
-            [*models],
-        )
-        cells = [spread(scores, 3) for scores in result["scores"]]
-        rows.append([name, half(name), f"{PUBLISHED_JACCARD[name]:.3f}", *cells])
+            one_each = OneVsRestClassifier(others[label])
+            models[label] = make_pipeline(dense_encoder(), one_each)
+        return {OURS: network(name), **models}, n_shared
+
+    alone = cross_scores(options, names, 10, lambda n, _: ({OURS: network(n)}, 10))
     method = (
         "Jaccard index averaged over rows (1 if both sets are empty), mean ± standard "
-        f"deviation over {'all' if options.full else 4} of 10 folds. The network's "
-        "default picks each row's best expected F1; all other columns cut at 0.5."
+        "deviation over 10 shuffled folds. The network's default picks each row's best "
+        "expected F1; the last column cuts the same probabilities at 0.5."
     )
-    return Table(["Set", "Half", "Published", *labels], rows, method)
+    shared = f"The same on {n_shared} of these folds, beside peers that cut at 0.5."
+    return [
+        beside_published(alone, PUBLISHED_JACCARD, 3, 1, method),
+        beside_published(
+            cross_scores(options, names, 10, with_peers), {}, 3, 1, shared
+        ),
+    ]
 
 
 def fit_seconds(model, X, y, n_threads, repeats):
@@ -240,16 +297,17 @@ def resident_mb():
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-def peak_mb(name, folder, params):
+def peak_mb(name, folder, full):
     """Return how far a fit raises the resident memory of this process."""
     X, y = _data.load(name, folder)
     network(name, max_epochs=1).fit(X[:: len(y) // 200], y[:: len(y) // 200])
+    model = network(name, max_epochs="auto" if full or len(y) <= 100_000 else 2)
     before = peak = resident_mb()
-    fit = threading.Thread(target=network(name, **params).fit, args=(X, y))
-    fit.start()
-    while fit.is_alive():
-        peak = max(peak, resident_mb())
-        fit.join(0.002)
+    with ThreadPoolExecutor(1) as thread:
+        fit = thread.submit(model.fit, X, y)
+        while wait([fit], 0.002).not_done:
+            peak = max(peak, resident_mb())
+    fit.result()
     return X.shape, peak - before
 
 
@@ -258,19 +316,21 @@ def memory(options):
         return []
     few = options.select(["covertype", "bibtex", "adult"])
     names = options.names(*_data.GROUPS) if options.full else few
-    params = {} if options.full else {"max_epochs": 2}
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.n_jobs, spawn, max_tasks_per_child=1) as pool:
-        jobs = [pool.submit(peak_mb, name, options.data, params) for name in names]
+        jobs = [
+            pool.submit(peak_mb, name, options.data, options.full) for name in names
+        ]
         results = [job.result() for job in jobs]
     rows = [
         [name, f"{shape[0]:,}", f"{shape[1]:,}", f"{mb:.0f}"]
         for name, (shape, mb) in zip(names, results, strict=True)
     ]
     method = (
-        f"Peak resident memory during a fit{'' if options.full else ' of 2 epochs'}, "
-        "above that of a new process with sklip and the data loaded."
+        "Peak resident memory during a default fit, above that of a new process with "
+        "sklip and the data loaded."
     )
+    method += "" if options.full else " Sets of over 100,000 rows get 2 epochs."
     return Table(["Set", "Rows", "Features", "MB"], rows, method)
 
 
