@@ -129,7 +129,7 @@ def projection(options):
 
 def search(options):
     limits = [1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0]
-    epochs, repeats = (40, 3) if options.full else (3, 2)
+    epochs, repeats = (40, 3) if options.full else (15, 2)
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
     recipe = {"max_epochs": epochs, "random_state": 0}
     grid = GridSearchCV(LCCMLPClassifier(**recipe), {"max_norm": limits}, cv=folds)
@@ -137,7 +137,7 @@ def search(options):
     rows = []
     for name in options.select(["vehicle", "segment", "satimage"]):
         X, y = load_scaled(options, name)
-        LCCMLPClassifier(max_epochs=1).fit(X, y)
+        LCCMLPClassifierCV(max_norms=[2], max_epochs=1).fit(X, y)  # Compiles for both.
         fits = [partial(model.fit, X, y) for model in (grid, together)]
         slow, fast = interleaved_seconds(fits, repeats)
         chosen = f"{grid.best_params_['max_norm']:g}, {together.max_norm_:g}"

@@ -16,6 +16,7 @@ from sklip.lipschitz._projections import (
 from sklip.nets._batches import Rows
 from sklip.nets._losses import WeightedLoss
 from sklip.nets._net import Net
+from sklip.nets._stack_norm import BatchNormReLU
 from sklip.nets._training import KeepBest
 
 
@@ -39,14 +40,18 @@ class _StackedLinear(nn.Module):
         return outputs if self.bias is None else outputs + self.bias[:, None]
 
 
-def _stack_layer(layer: nn.Module, n_copies: int) -> nn.Module:
+def _stack_layer(
+    layer: nn.Module, before: nn.Module | None, n_copies: int
+) -> nn.Module:
     if isinstance(layer, nn.Linear):
         return _StackedLinear(layer, n_copies)
     if isinstance(layer, nn.BatchNorm1d):
-        return nn.BatchNorm1d(n_copies * layer.num_features, layer.eps, layer.momentum)
+        return BatchNormReLU(n_copies * layer.num_features, layer.eps, layer.momentum)
     if isinstance(layer, nn.Dropout):
         return nn.Dropout(layer.p)
-    return nn.ReLU(inplace=True)
+    return (
+        nn.Identity() if isinstance(before, nn.BatchNorm1d) else nn.ReLU(inplace=True)
+    )
 
 
 class StackedMLP(nn.Sequential):
@@ -57,7 +62,8 @@ class StackedMLP(nn.Sequential):
     """
 
     def __init__(self, mlp: Any, n_copies: int) -> None:
-        super().__init__(*(_stack_layer(layer, n_copies) for layer in mlp))
+        pairs = zip(mlp, [None, *mlp], strict=False)
+        super().__init__(*(_stack_layer(*pair, n_copies) for pair in pairs))
         self.n_copies = n_copies
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
