@@ -24,7 +24,7 @@ _REORDER = {"reassoc", "contract"}
 def _forward(
     x: Floats, gamma: Floats, beta: Floats, eps: float, out: Floats, moments: Floats
 ) -> None:
-    """Fill `out` like the (channels, rows) `x`, and `moments` with mean and variance."""
+    """Fill `out`, and `moments` with the mean and variance of each row of `x`."""
     n_channels, n_rows = x.shape
     zero, size = np.float32(0), np.float32(n_rows)
     for c in range(n_channels):
@@ -76,7 +76,7 @@ class _NormaliseAndRectify(torch.autograd.Function):
         ctx: Any, x: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor, layer: Any
     ) -> torch.Tensor:
         out, moments = torch.empty_like(x), x.new_empty(2, len(x))
-        _forward(*map(view, (x, gamma, beta)), layer.eps, view(out), view(moments))
+        _forward(view(x), view(gamma), view(beta), layer.eps, view(out), view(moments))
         n_rows = x.shape[1]
         layer.running_mean.lerp_(moments[0], layer.momentum)
         layer.running_var.lerp_(moments[1] * (n_rows / (n_rows - 1)), layer.momentum)
@@ -86,11 +86,11 @@ class _NormaliseAndRectify(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
-        given = *ctx.saved_tensors, gradients[0].contiguous()
-        x = given[0]
-        d_x, d_affine = torch.empty_like(x), x.new_empty(2, len(x))
-        _backward(*map(view, given), ctx.eps, view(d_x), view(d_affine))
-        return d_x, *d_affine, None
+        x, gamma, out, moments = map(view, ctx.saved_tensors)
+        d_out = view(gradients[0].contiguous())
+        d_x, d_affine = np.empty_like(x), np.empty_like(moments)
+        _backward(x, gamma, out, moments, d_out, ctx.eps, d_x, d_affine)
+        return torch.from_numpy(d_x), *torch.from_numpy(d_affine), None
 
 
 class BatchNormReLU(nn.BatchNorm1d):
