@@ -70,6 +70,8 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
     500
     """
 
+    steps: list[tuple[str, Any]]
+
     def __init__(
         self,
         steps: list[tuple[str, Any]],

@@ -5,6 +5,7 @@ import math
 import os
 from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -33,6 +34,11 @@ def draw_seed(random_state: Seed) -> int:
         return int(random_state)
     expected = "an int in the range [0, 2**32 - 1], a NumPy generator or None"
     raise invalid_parameter("random_state", expected, random_state)
+
+
+def slice_rows(X: Any, rows: slice) -> Any:
+    """Return consecutive rows of an array, list, CSR matrix or data frame."""
+    return getattr(X, "iloc", X)[rows]
 
 
 def require_y(y: object) -> None:

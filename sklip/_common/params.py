@@ -55,6 +55,16 @@ def check_real(
     raise invalid_parameter(name, f"a number in the range {span}", value)
 
 
+def check_n_jobs(n_jobs: object) -> int | None:
+    """Return `n_jobs`, if joblib can read it."""
+    if n_jobs is None:
+        return None
+    count = check_int("n_jobs", n_jobs)
+    if count == 0:
+        raise invalid_parameter("n_jobs", "None or an int other than 0", n_jobs)
+    return count
+
+
 def check_bool(name: str, value: object) -> bool:
     """Return `value`, if it is a Python or NumPy boolean."""
     if isinstance(value, bool | np.bool_):

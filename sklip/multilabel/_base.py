@@ -22,7 +22,7 @@ from sklip._common.labels import (
     find_classes,
     is_multilabel,
 )
-from sklip._common.params import check_bool, check_int, invalid_parameter
+from sklip._common.params import check_bool, check_int, check_n_jobs, invalid_parameter
 from sklip._common.state import SklipEstimator, transactional
 from sklip.multilabel._arrays import (
     Matrix,
@@ -226,8 +226,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     def _check_shared_params(self) -> None:
         check_int("n_neighbors", self.n_neighbors, 1)
         check_threshold(self.threshold)
-        if self.n_jobs is not None:
-            check_int("n_jobs", self.n_jobs)
+        check_n_jobs(self.n_jobs)
         if self.embedding is None:
             return
         if isinstance(self.embedding, type) or not hasattr(self.embedding, "transform"):

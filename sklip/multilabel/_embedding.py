@@ -19,6 +19,7 @@ from sklip._common.labels import check_labels
 from sklip._common.params import (
     check_bool,
     check_int,
+    check_n_jobs,
     check_option,
     check_real,
     invalid_parameter,
@@ -213,8 +214,7 @@ class JaccardEmbedding(
     def _check_regressor(self) -> None:
         check_bool("per_component", self.per_component)
         check_int("n_estimators", self.n_estimators, 1)
-        if self.n_jobs is not None:
-            check_int("n_jobs", self.n_jobs)
+        check_n_jobs(self.n_jobs)
         if self.regressor is not None and (
             isinstance(self.regressor, type) or not hasattr(self.regressor, "predict")
         ):

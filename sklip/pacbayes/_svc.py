@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklip._common.inputs import Seed, check_memory, draw_seed
 from sklip._common.labels import check_labels, encode_labels, find_classes
-from sklip._common.params import check_int, check_real
+from sklip._common.params import check_int, check_n_jobs, check_real
 from sklip._common.progress import progress_bar
 from sklip._common.state import SklipEstimator, public, transactional
 from sklip.pacbayes._kernels import BLOCK_BYTES, Kernel, Rows, make_kernel
@@ -269,7 +269,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         n_bytes = check_real("cache_size", self.cache_size, 0) * 2**20
         tol = check_real("tol", self.tol, 0)
         max_iter = check_int("max_iter", self.max_iter, 1)
-        n_jobs = None if self.n_jobs is None else check_int("n_jobs", self.n_jobs)
+        n_jobs = check_n_jobs(self.n_jobs)
         if any(setting["kernel"] != "linear" for setting in spaces.settings):
             needed = min(n_bytes, 4 * labels.shape[1] ** 2)
             check_memory(needed, "The kernel cache", "Lower cache_size.")

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.inputs import Seed, draw_seed
-from sklip._common.params import check_int, invalid_parameter
+from sklip._common.params import check_int, check_n_jobs, invalid_parameter
 from sklip._common.progress import progress_bar
 from sklip._common.state import SklipEstimator
 from sklip.trees._booster import Rows
@@ -121,9 +121,7 @@ class BaseSGT(SklipEstimator):
         return encode_more(self, X, stream.vocabulary, learn=learn, blank=stream.blank)
 
     def _threads(self) -> Threads:
-        if self.n_jobs is not None and check_int("n_jobs", self.n_jobs) == 0:
-            raise invalid_parameter("n_jobs", "None or an int other than 0", 0)
-        return Threads(self.n_jobs)
+        return Threads(check_n_jobs(self.n_jobs))
 
     def _check_parameters(self, task: str, n_columns: int) -> Settings:
         params = self.get_params(deep=False)
