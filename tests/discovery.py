@@ -17,9 +17,7 @@ STREAMING = [name for name in WEIGHTED if not name.endswith("CV")]
 REGRESSORS = [name for name in NAMES if name.endswith("Regressor")]
 CLASSIFIERS = [n for n in NAMES if n not in (*REGRESSORS, "JaccardEmbedding")]
 MULTILABEL = [
-    name
-    for name in (*CLASSIFIERS, "JaccardEmbedding")
-    if name not in ("PACBayesSVC", "SVMUpdateMLPClassifier")
+    name for name in (*CLASSIFIERS, "JaccardEmbedding") if name != "PACBayesSVC"
 ]
 MODULES = [
     "sklip",

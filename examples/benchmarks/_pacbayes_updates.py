@@ -15,7 +15,7 @@ import sklip
 from sklip import nets
 
 EPOCHS = (1, 3, 10, 30)
-SGD_RATES = (0.001, 0.003, 0.01, 0.03, 0.1)
+SGD_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 N_ATTACKED = 100
 UPDATES = {
     "SVM update": {},
@@ -53,7 +53,14 @@ def tuned_sgd(name, wrong_share):
     models = [
         sklip.LCCMLPClassifier(learning_rate=r, **free, **recipe) for r in SGD_RATES
     ]
-    return max(models, key=lambda model: clone(model).fit(X, y).score(X_valid, y_valid))
+
+    def accuracy(model):
+        try:
+            return clone(model).fit(X, y).score(X_valid, y_valid)
+        except ValueError:  # Diverged at this rate.
+            return 0
+
+    return max(models, key=accuracy)
 
 
 def train(model, name, seed, wrong_share):
@@ -119,7 +126,7 @@ def updates(options: Options) -> list[Table]:
             by_epoch,
             f"Test accuracy of a (100, 100) ReLU net over {n_seeds} seeds, on digits "
             "and on 4,000 Fashion-MNIST images. SGD has the log loss, Nesterov "
-            "momentum, batches of 32 and the best of five rates on held-out training "
+            "momentum, batches of 32 and the best of six rates on held-out training "
             "rows. SVM updates have their defaults, but for the options named; "
             "'rival' is multi_class='crammer_singer'.",
         ),
