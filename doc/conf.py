@@ -29,3 +29,12 @@ html_title = "sklip"
 html_show_copyright = False
 html_show_sourcelink = False
 html_sidebars = {"index": [], "architecture": []}
+
+
+def _plain_text_for_scikit_learn_links(app, env, node, content):
+    """Inherited docstrings link into scikit-learn's manual, which is not at hand."""
+    return content if "docstring of sklearn" in (node.source or "") else None
+
+
+def setup(app):
+    app.connect("missing-reference", _plain_text_for_scikit_learn_links)

@@ -51,7 +51,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         The last step's classes, if it is a classifier.
     n_features_in_ : int
         The number of features that the first step saw.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if the first step recorded them.
 
     Examples

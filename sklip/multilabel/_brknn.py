@@ -70,7 +70,7 @@ class BRkNN(SmoothedVote):
         The cut that ``threshold="cardinality"`` found.
     n_features_in_ : int
         The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had string column names.
 
     Examples

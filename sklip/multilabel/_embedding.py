@@ -89,14 +89,14 @@ class JaccardEmbedding(
     oob_embedding_ : ndarray of shape (n_samples, n_components)
         The training rows, each embedded by the trees that did not see it. Only for
         random forests and extra trees with ``bootstrap=True``.
-    loss_curve_ : ndarray of shape (n_iter_,)
+    loss_curve_ : ndarray of shape (`n_iter_`,)
         The mean loss over the pairs of each step. Its least possible value is minus
         the share of pairs with no label in common.
     n_iter_ : int
         The number of steps made.
     n_features_in_ : int
         The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had string column names.
 
     See Also

@@ -1,36 +1,41 @@
 """Estimators that train a torch module, their architectures and skorch callbacks."""
 
-from importlib import import_module
-from typing import Any
+from sklip.nets._adversarial import minimum_adversarial_noise
+from sklip.nets._architectures import MLP, VGG, ConvNet, WideResNet
+from sklip.nets._callbacks import LipschitzConstraint, MaxGain
+from sklip.nets._certificates import certified_radius
+from sklip.nets._lcc import LCCMLPClassifier, LCCMLPRegressor, LCCNetClassifier
+from sklip.nets._lcc_cv import LCCMLPClassifierCV
+from sklip.nets._maxgain import (
+    MaxGainMLPClassifier,
+    MaxGainMLPRegressor,
+    MaxGainNetClassifier,
+)
+from sklip.nets._plots import plot_certified_accuracy, plot_gains
+from sklip.nets._sgt_layer import SGTLayer
+from sklip.nets._sgt_network import SGTNetwork, SGTNetworkRegressor
+from sklip.nets._svm_update import SVMUpdateMLPClassifier
 
-_HOME = {
-    "LCCMLPClassifier": "_lcc",
-    "LCCMLPRegressor": "_lcc",
-    "LCCNetClassifier": "_lcc",
-    "LCCMLPClassifierCV": "_lcc_cv",
-    "MaxGainMLPClassifier": "_maxgain",
-    "MaxGainMLPRegressor": "_maxgain",
-    "MaxGainNetClassifier": "_maxgain",
-    "LipschitzConstraint": "_callbacks",
-    "MaxGain": "_callbacks",
-    "MLP": "_architectures",
-    "ConvNet": "_architectures",
-    "VGG": "_architectures",
-    "WideResNet": "_architectures",
-    "SGTLayer": "_sgt_layer",
-    "SGTNetwork": "_sgt_network",
-    "SGTNetworkRegressor": "_sgt_network",
-    "SVMUpdateMLPClassifier": "_svm_update",
-    "certified_radius": "_certificates",
-    "minimum_adversarial_noise": "_adversarial",
-    "plot_certified_accuracy": "_plots",
-    "plot_gains": "_plots",
-}
-
-__all__ = sorted(_HOME)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOME:
-        return getattr(import_module(f"sklip.nets.{_HOME[name]}"), name)
-    raise AttributeError(f"module 'sklip.nets' has no attribute {name!r}")
+__all__ = [
+    "MLP",
+    "VGG",
+    "ConvNet",
+    "LCCMLPClassifier",
+    "LCCMLPClassifierCV",
+    "LCCMLPRegressor",
+    "LCCNetClassifier",
+    "LipschitzConstraint",
+    "MaxGain",
+    "MaxGainMLPClassifier",
+    "MaxGainMLPRegressor",
+    "MaxGainNetClassifier",
+    "SGTLayer",
+    "SGTNetwork",
+    "SGTNetworkRegressor",
+    "SVMUpdateMLPClassifier",
+    "WideResNet",
+    "certified_radius",
+    "minimum_adversarial_noise",
+    "plot_certified_accuracy",
+    "plot_gains",
+]

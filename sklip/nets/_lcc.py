@@ -104,7 +104,7 @@ class LCCMLPClassifier(_LCC, RegularisedClassifier):
         The epochs run, counting one for each call of `partial_fit`.
     n_features_in_ : int
         The number of values in a row.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
 
     Examples
@@ -213,7 +213,7 @@ class LCCMLPRegressor(_LCC, RegularisedRegressor):
         The epochs run, counting one for each call of `partial_fit`.
     n_features_in_ : int
         The number of values in a row.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
 
     Examples
@@ -339,7 +339,7 @@ class LCCNetClassifier(_LCC, AnyModuleClassifier):
         The epochs run, counting one for each call of `partial_fit`.
     n_features_in_ : int
         The number of values in a row.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
 
     Examples

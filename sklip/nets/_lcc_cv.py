@@ -17,7 +17,7 @@ from skorch.callbacks import Callback
 from sklip._common import labels
 from sklip._common.inputs import Seed, check_sample_weight, draw_seed
 from sklip._common.labels import ClassWeight
-from sklip._common.params import check_int, check_real, invalid_parameter
+from sklip._common.params import check_int, check_n_jobs, check_real, invalid_parameter
 from sklip._common.progress import progress_bar
 from sklip._common.state import public, transactional
 from sklip.lipschitz._norms import check_norm
@@ -165,7 +165,7 @@ class LCCMLPClassifierCV(RegularisedClassifier):
         The epochs run, counting one for each call of `partial_fit`.
     n_features_in_ : int
         The number of values in a row.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
 
     Examples
@@ -228,8 +228,7 @@ class LCCMLPClassifierCV(RegularisedClassifier):
                 "scoring", "a str, a callable or None", self.scoring
             )
         check_scoring(self, self.scoring)
-        if self.n_jobs is not None:
-            check_int("n_jobs", self.n_jobs)
+        check_n_jobs(self.n_jobs)
 
     def _make_constraint(self) -> Callback:
         return LipschitzConstraint(self.max_norm_, self.norm)

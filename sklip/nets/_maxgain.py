@@ -104,7 +104,7 @@ class MaxGainMLPClassifier(_MaxGain, RegularisedClassifier):
         The epochs run, counting one for each call of `partial_fit`.
     n_features_in_ : int
         The number of values in a row.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
 
     Examples
@@ -213,7 +213,7 @@ class MaxGainMLPRegressor(_MaxGain, RegularisedRegressor):
         The epochs run, counting one for each call of `partial_fit`.
     n_features_in_ : int
         The number of values in a row.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
 
     Examples
@@ -339,7 +339,7 @@ class MaxGainNetClassifier(_MaxGain, AnyModuleClassifier):
         The epochs run, counting one for each call of `partial_fit`.
     n_features_in_ : int
         The number of values in a row.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
 
     Examples

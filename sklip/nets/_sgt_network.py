@@ -117,7 +117,7 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         The passes made, counting each call of `partial_fit` as one.
     n_features_in_ : int
         The number of features seen in training.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` was a frame with string column names.
 
     See Also
@@ -319,7 +319,7 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         The passes made, counting each call of `partial_fit` as one.
     n_features_in_ : int
         The number of features seen in training.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` was a frame with string column names.
 
     See Also

@@ -116,7 +116,7 @@ class SVMUpdateMLPClassifier(BaseNetClassifier):
         The epochs run, counting one for each call of `partial_fit`.
     n_features_in_ : int
         The number of values in a row.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
 
     Examples

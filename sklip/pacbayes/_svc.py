@@ -133,7 +133,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         The most updates a row that any solve took, rounded up.
     n_features_in_ : int
         The number of features seen in :meth:`fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The feature names seen in :meth:`fit`, if they were all strings.
 
     See Also

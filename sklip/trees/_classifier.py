@@ -106,7 +106,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         The passes that `fit` made. Only after `fit`.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had names that are all strings.
 
     Examples
