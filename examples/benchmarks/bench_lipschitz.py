@@ -2,8 +2,9 @@
 
 from _harness import main
 from _lipschitz_accuracy import accuracy, published, wrong_labels
+from _lipschitz_growth import growth
 from _lipschitz_speed import bound, projection, search, speed
 
 if __name__ == "__main__":
     sections = [accuracy, published, wrong_labels, speed, projection, search, bound]
-    main("lipschitz", sections)
+    main("lipschitz", [*sections, growth])

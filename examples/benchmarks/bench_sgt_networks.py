@@ -1,15 +1,14 @@
 """SGT networks beside boosting, forests and an MLP: accuracy, fit time and memory."""
 
 import multiprocessing
-import os
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor
 from itertools import chain, islice
-from pathlib import Path
 
 import _data
 import numpy as np
 from _harness import Table, compile_seconds, dense_encoder, main, seconds, spread
+from _memory import IS_MEASURABLE, extra_mb
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
@@ -292,27 +291,16 @@ def speed(options):
     return Table(header, rows, method)
 
 
-def resident_mb():
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-
 def peak_mb(name, folder, full):
     """Return how far a fit raises the resident memory of this process."""
     X, y = _data.load(name, folder)
     network(name, max_epochs=1).fit(X[:: len(y) // 200], y[:: len(y) // 200])
     model = network(name, max_epochs="auto" if full or len(y) <= 100_000 else 2)
-    before = peak = resident_mb()
-    with ThreadPoolExecutor(1) as thread:
-        fit = thread.submit(model.fit, X, y)
-        while wait([fit], 0.002).not_done:
-            peak = max(peak, resident_mb())
-    fit.result()
-    return X.shape, peak - before
+    return X.shape, extra_mb(lambda: model.fit(X, y))
 
 
 def memory(options):
-    if not Path("/proc/self/statm").exists():
+    if not IS_MEASURABLE:
         return []
     few = options.select(["covertype", "bibtex", "adult"])
     names = options.names(*_data.GROUPS) if options.full else few
