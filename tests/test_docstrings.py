@@ -66,3 +66,10 @@ def test_the_api_page_lists_exactly_the_public_names():
     lines = (ROOT / "doc/api.rst").read_text("utf-8").splitlines()
     listed = {line.strip() for line in lines if line.strip().isidentifier()}
     assert listed - {"Estimators"} == set(PUBLIC)
+
+
+def test_the_readme_example_runs():
+    code = (ROOT / "README.md").read_text("utf-8").split("```python")[1].split("```")[0]
+    names = {}
+    exec(code, names)
+    assert names["trees"].score(names["X"], names["y"]) > 0.9
