@@ -46,6 +46,6 @@ def growth(options):
     return Table(
         ["Net", f"{few}, s", f"{many}, s", "Ratio", f"{few}, MB", f"{many}, MB"],
         rows,
-        "One epoch on 30 generated features, otherwise with default parameters; one run "
-        "each. Memory is the peak above the process with its data loaded.",
+        "One epoch on 30 generated features, otherwise with default parameters; one "
+        "run each. Memory is the peak above the process with its data loaded.",
     )
