@@ -12,12 +12,12 @@ demo: .venv/installed
 	"$(BIN)/python" examples/quickstart.py
 
 test: .venv/installed-test
-	"$(BIN)/python" -m pytest -q -n 2 $(ARGS)
+	"$(BIN)/python" -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-oldest: .venv/installed-test
 	"$(BIN)/python" -m pip install --quiet --no-deps --upgrade \
 		--target .venv/oldest scikit-learn==$(OLDEST_SKLEARN)
-	PYTHONPATH="$(CURDIR)/.venv/oldest" "$(BIN)/python" -m pytest -q -n 2 $(ARGS)
+	PYTHONPATH="$(CURDIR)/.venv/oldest" "$(BIN)/python" -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-install: .venv/installed
 	bash .ci/test-install

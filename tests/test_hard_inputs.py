@@ -32,6 +32,8 @@ from tests.discovery import (
 )
 
 COLUMNS = list("abcde")
+# scikit-learn 1.6's logistic regression passes options that SciPy has deprecated.
+OLD_SOLVER_OPTIONS = "scipy.optimize: The `disp` and `iprint`"
 
 
 def each(names):
@@ -147,6 +149,7 @@ def test_fitting_is_silent_unless_verbose(name, capsys):
     X[:, 4] = 3
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", OLD_SOLVER_OPTIONS)
         assert np.isfinite(response(model.fit(X, y), X)).all()
     assert capsys.readouterr() == ("", "")
     if "verbose" in model.get_params():
@@ -192,6 +195,7 @@ def test_huge_features_never_give_silent_nan(name):
     model, X, y = setup(name)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", OLD_SOLVER_OPTIONS)
         scores = response(model.fit(1e6 * (X + 3), y), 1e6 * (X + 3))
     assert np.isfinite(scores).all()
     assert all("scal" in str(warning.message).lower() for warning in caught)

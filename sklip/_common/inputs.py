@@ -36,8 +36,10 @@ def draw_seed(random_state: Seed) -> int:
     raise invalid_parameter("random_state", expected, random_state)
 
 
-def slice_rows(X: Any, rows: slice) -> Any:
-    """Return consecutive rows of an array, list, CSR matrix or data frame."""
+def take_rows(X: Any, rows: slice | np.ndarray) -> Any:
+    """Return rows, by position, of an array, list, CSR matrix or data frame."""
+    if isinstance(X, list | tuple) and not isinstance(rows, slice):
+        return [X[row] for row in rows]
     return getattr(X, "iloc", X)[rows]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklip._common.inputs import check_n_rows, slice_rows
+from sklip._common.inputs import check_n_rows, take_rows
 
 Chunk = tuple[Any, np.ndarray]
 
@@ -19,7 +19,7 @@ def n_rows(X: Any) -> int:
 def cut(chunk: Chunk, start: int, stop: int | None) -> Chunk:
     """Return some rows of a chunk."""
     X, y = chunk
-    return slice_rows(X, slice(start, stop)), y[start:stop]
+    return take_rows(X, slice(start, stop)), y[start:stop]
 
 
 def dense_target(y: Any) -> np.ndarray:

@@ -13,8 +13,9 @@ import numpy as np
 from joblib import Memory
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import KFold
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
 
+from sklip._common.inputs import take_rows
 from sklip.multilabel._arrays import Matrix, check_points
 from sklip.multilabel._embedding import JaccardEmbedding
 from sklip.multilabel._search import Queries, Search
@@ -72,6 +73,5 @@ def cross_fit(
 def _embed_fold(
     embedding: BaseEstimator, X: Any, y: Matrix, train: np.ndarray, test: np.ndarray
 ) -> tuple[Matrix, Matrix]:
-    # _safe_indexing is part of scikit-learn's documented interface.
-    fitted, points = fit_embedding(embedding, _safe_indexing(X, train), y[train])
-    return points, check_points(fitted.transform(_safe_indexing(X, test)))
+    fitted, points = fit_embedding(embedding, take_rows(X, train), y[train])
+    return points, check_points(fitted.transform(take_rows(X, test)))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklip._common.inputs import slice_rows
+from sklip._common.inputs import take_rows
 from sklip.trees._encoding import Vocabulary, blank_columns, encode_first, encode_more
 
 #: The most values that are encoded at one time.
@@ -33,7 +33,7 @@ def encode(
     table: np.ndarray = np.empty(shape, dtype=np.float32)
     for first in range(0, shape[0], step):
         rows = slice(first, first + step)
-        block, known = _encode_block(estimator, slice_rows(X, rows), known, learn)
+        block, known = _encode_block(estimator, take_rows(X, rows), known, learn)
         if is_floats and not known[0]:
             table = X  # Checked, and already what the trees read.
             continue

@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
-from sklip._common.inputs import check_memory, check_sample_weight, draw_seed
+from sklip._common.inputs import check_memory, check_sample_weight, draw_seed, take_rows
 from sklip._common.params import check_bool, check_int, check_option, check_real
 
 
@@ -50,3 +52,13 @@ def test_seeds():
 def test_too_much_memory_gives_the_size_and_the_limit():
     with pytest.raises(MemoryError, match="A kernel would take 1,048,576.0 GiB.*limit"):
         check_memory(2**50, "A kernel", "Use fewer rows.")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [np.array, np.ndarray.tolist, pl.DataFrame, lambda X: pd.DataFrame(X, [2, 1, 0])],
+)
+def test_rows_are_taken_by_position(form):
+    X = np.arange(6).reshape(3, 2)
+    for rows in (slice(1, None), np.array([2, 0])):
+        np.testing.assert_array_equal(take_rows(form(X), rows), X[rows])

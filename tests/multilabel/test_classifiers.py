@@ -53,7 +53,7 @@ def test_plain_classes_are_normalised_one_hot_labels(model):
     assert model.score(X, names) > 0.9
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:scipy.optimize:DeprecationWarning")
 @pytest.mark.parametrize("threshold", [0.5, "f1", "cardinality"])
 @pytest.mark.parametrize("embedding", [None, JaccardEmbedding("linear", max_iter=3)])
 def test_constant_labels_and_empty_rows(model, threshold, embedding):
