@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -154,7 +155,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         learning = {
             name: step
             for name, step in self._transformers()
-            if is_first or (update and hasattr(step, "partial_fit"))
+            if is_first or (update and _can_update(step))
         }
         with _restored_on_error([*learning.values(), *[last] * is_first]):
             for name, step in self._transformers():
@@ -188,6 +189,11 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
                 )
             routed[name][argument] = value
         return routed
+
+
+def _can_update(step: Any) -> bool:
+    # FrozenEstimator forwards partial_fit to what it wraps.
+    return hasattr(step, "partial_fit") and not isinstance(step, FrozenEstimator)
 
 
 def _is_fitted(step: Any) -> bool:

@@ -68,6 +68,7 @@ def test_a_rejected_first_chunk_does_not_count_as_the_first():
 def test_continues_after_fit_and_keeps_frozen_steps():
     scaler = StandardScaler().fit(X)
     pipe = IncrementalPipeline([("s", FrozenEstimator(scaler)), ("nb", GaussianNB())])
+    pipe.set_params(update_transformers=True)
     pipe.fit(*CHUNKS[0]).partial_fit(*CHUNKS[1])
     assert pipe["nb"].class_count_.sum() == 200
     assert pipe["s"].n_samples_seen_ == 300

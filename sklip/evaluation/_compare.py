@@ -191,6 +191,7 @@ def compare(
     """
     named = _name_estimators(estimators)
     paired = check_option("test", test, ("corrected", "paired")) == "paired"
+    cv = 5 if cv is None else cv
     if isinstance(cv, int | np.integer):
         if groups is not None:
             raise ValueError("groups needs a splitter for cv, such as GroupKFold(5).")

@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.pipeline import Pipeline
 
 from sklip._common.params import check_int, invalid_parameter
 from sklip._common.plotting import get_axes
@@ -164,7 +166,8 @@ def prequential_score(
     chunk_size : int, default=1000
         The most rows predicted before learning; longer chunks are cut. With 1 and no
         `delay`, an estimator's own `test_then_train` method is used if it has one, as
-        sklip's trees do, which avoids a Python call for each row.
+        sklip's trees do, which avoids a Python call for each row. A pipeline fits its
+        transformers on the first rows learned; with small chunks, pass frozen ones.
     window : int, default=None
         Score each point of the curve on this many latest rows, not on all so far.
     delay : int, default=0
@@ -204,8 +207,8 @@ def prequential_score(
     if first is None:
         raise ValueError("The stream has no rows.")
     chunks = itertools.chain([first], chunks)
-    method = response_method(scorer, model, first[1])
     params = _class_params(model, classes, y, first[1])
+    method = response_method(scorer, model, first[1], params.get("classes"))
     if in_one_call:
         steps = _row_steps(model, chunks, method, params)
     else:
@@ -233,6 +236,9 @@ def _class_params(
     if classes is not None:
         return {"classes": classes}
     if first_y.ndim == 2 and first_y.shape[1] > 1:
+        last = model[-1] if isinstance(model, Pipeline) else model
+        if isinstance(last, MultiOutputClassifier):
+            return {"classes": [np.arange(2)] * first_y.shape[1]}
         return {"classes": np.arange(first_y.shape[1])}
     if y is None:
         raise ValueError("Pass classes, since chunks do not tell them in advance.")

@@ -36,7 +36,7 @@ class _Replay(BaseEstimator):
         if name.startswith("_") or name == "estimator":
             raise AttributeError(name)
         if name == "classes_":
-            return getattr(self.estimator, name, np.arange(2))
+            return getattr(self.estimator, name, self.recorded.get(name, np.arange(2)))
         if name not in _METHODS:
             raise AttributeError(
                 f"A scorer for a stream can call {', '.join(_METHODS)}, not {name!r}."
@@ -52,10 +52,14 @@ class _Replay(BaseEstimator):
         return answer
 
 
-def response_method(scorer: Scorer, estimator: BaseEstimator, y: Any) -> str:
-    """Return the name of the method of `estimator` that `scorer` calls."""
+def response_method(
+    scorer: Scorer, estimator: BaseEstimator, y: np.ndarray, classes: Any
+) -> str:
+    """Return the name of the method of an unfitted `estimator` that `scorer` calls."""
+    is_matrix = y.ndim == 2 and y.shape[1] > 1
+    known = np.arange(2) if classes is None or is_matrix else np.unique(list(classes))
     try:
-        scorer(_Replay(estimator, {}), RowsNotKept(), y)
+        scorer(_Replay(estimator, {"classes_": known}), RowsNotKept(), y)
     except _MethodWanted as wanted:
         return str(wanted)
     raise ValueError(f"The scorer {scorer!r} asked the estimator for no prediction.")

@@ -44,7 +44,7 @@ def test_paired_test_needs_disjoint_folds():
 
 
 def test_folds_are_shared_and_stratified_even_without_a_seed():
-    table = compare([GaussianNB(), GaussianNB(), DummyClassifier()], X, y)
+    table = compare([GaussianNB(), GaussianNB(), DummyClassifier()], X, y, cv=None)
     assert table["estimator"] == ["GaussianNB-1", "GaussianNB-2", "DummyClassifier"]
     assert table["p_value"][1] == 1
     assert_allclose(table["scores"][2], np.full(15, 1 / 3))

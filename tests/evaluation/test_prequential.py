@@ -6,7 +6,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.datasets import make_classification, make_multilabel_classification
 from sklearn.linear_model import SGDClassifier
-from sklearn.metrics import accuracy_score, f1_score, log_loss, roc_auc_score
+from sklearn.metrics import (
+    accuracy_score,
+    f1_score,
+    log_loss,
+    make_scorer,
+    roc_auc_score,
+)
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.svm import SVC
@@ -97,10 +103,17 @@ def test_the_trees_shortcut_equals_one_call_a_row(scoring):
 def test_lists_of_probabilities_for_label_sets():
     X, y = make_multilabel_classification(n_classes=3, random_state=0)
     model = MultiOutputClassifier(BernoulliNB())
-    options = {"classes": [[0, 1]] * 3, "scoring": label_log_loss_scorer}
+    options = {"scoring": label_log_loss_scorer}
     result = prequential_score(model, X, y, chunk_size=50, **options)
     proba = np.array(model.fit(X[:50], y[:50]).predict_proba(X[50:]))[..., 1].T
     assert result.score == pytest.approx(-label_log_loss(y[50:], proba))
+
+
+def test_a_scorer_may_name_a_string_class():
+    scorer = make_scorer(f1_score, pos_label="spam")
+    words = np.array(["ham", "spam"])[y]
+    result = prequential_score(BernoulliNB(), X, words, scoring=scorer, chunk_size=40)
+    assert result.score == pytest.approx(f1_score(*refit_each_chunk("predict", 40)))
 
 
 def two_methods(model, X, y):
