@@ -146,7 +146,7 @@ def test_forests_that_cannot_fit_are_refused(monkeypatch):
     for module in inputs, _regression:
         monkeypatch.setattr(module, "memory_limit", lambda: 10**6)
     with pytest.raises(MemoryError, match="1,600 trees on 60 rows.*per_component"):
-        JaccardEmbedding(max_iter=5).fit(*make_data())
+        JaccardEmbedding(max_iter=5, random_state=0).fit(*make_data())
 
 
 @pytest.mark.parametrize(
