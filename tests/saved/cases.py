@@ -1,22 +1,15 @@
-"""The saved models of each format, and the script that writes the current format's.
+"""The estimators that are saved in each format, and what is recorded of them."""
 
-Run ``python -m tests.saved.cases`` once for a new format, and for a new estimator. It
-never replaces a file: what a released sklip saved must keep loading as it is.
-"""
-
-import gzip
-import pickle
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 from sklearn.linear_model import Ridge
 
 import sklip
-from sklip._common.state import FORMAT_VERSION
-from tests.discovery import feed, quick, response, sample
-
-FOLDER = Path(__file__).parent
+from sklip.nets import ConvNet
+from tests.discovery import feed, quick, response
 
 
 def as_input(X, is_mixed):
@@ -27,45 +20,100 @@ def as_input(X, is_mixed):
     return frame.assign(x0=frame["x0"].astype(str), x1=frame["x1"].where(X[:, 2] != 0))
 
 
+def fixed_rows(n_samples, n_features=5, seed=0):
+    """Return rows and a signal from the one generator that NumPy never changes."""
+    rng = np.random.RandomState(seed)
+    X = rng.randint(-2, 3, size=(n_samples, n_features)).astype(np.float32)
+    return X, X[:, 0] + X[:, 1] + 0.1 * rng.normal(size=n_samples)
+
+
+def drifted(X, signal):
+    return np.where(X[:, 3] > 0, -signal, signal)
+
+
+def as_target(model, signal):
+    return signal if is_regressor(model) else np.digitize(signal, [-0.8, 0.8])
+
+
 def cases():
     """Yield a name, an estimator, and how its data is given."""
     for name in sklip.__all__:
         # A scikit-learn forest would tie the file to one version of that library.
         yield name, quick(name, regressor=Ridge(), hidden_layer_sizes=(6,)), {}
     linear = quick("JaccardEmbedding", method="linear", regressor=None)
-    yield "JaccardEmbedding-linear", linear, {"labels": True}
-    yield "MLkNN-embedding", quick("MLkNN", embedding=linear), {"labels": True}
-    yield "ECCkNN-labels", quick("ECCkNN", threshold="f1"), {"labels": True}
-    yield "LCCMLPClassifier-l2", quick("LCCMLPClassifier", norm=2), {"labels": True}
+    labels = {"labels": True}
+    yield "JaccardEmbedding-linear", linear, labels
+    yield "MLkNN-embedding", quick("MLkNN", embedding=linear), labels
+    yield "ECCkNN-labels", quick("ECCkNN", threshold="f1"), labels
+    yield "LCCMLPClassifier-l2", quick("LCCMLPClassifier", norm=2), labels
     yield "PACBayesSVC-linear", quick("PACBayesSVC", kernel="linear"), {}
-    stream = {"mixed": True, "stream": True}
-    yield (
-        "SGTClassifier-stream",
-        quick("SGTClassifier", n_estimators=2, drift=True),
-        stream,
-    )
+
+    stream = {"mixed": True, "n_streamed": 1500}
+    tracking = quick("SGTClassifier", n_estimators=2, drift=True)
+    yield "SGTClassifier-stream", tracking, stream
     yield "SGTRegressor-stream", quick("SGTRegressor", loss="quantile"), stream
     yield "SGTNetwork-stream", quick("SGTNetwork", hidden_layer_sizes=(6,)), stream
+    yield "SGTClassifier-warm-up", quick("SGTClassifier"), stream | {"n_streamed": 300}
+    # Saved between a drift alarm and the challenger's win.
+    drifting = quick("SGTClassifier", drift=True)
+    options = stream | {"n_streamed": 3700, "drifts_at": 3000}
+    yield "SGTClassifier-challenger", drifting, options
+    curved = quick("SGTNetwork", hidden_layer_sizes=(6,), second_order=True)
+    yield "SGTNetwork-labels", curved, labels
+
+    # Limits that bind, so that a lost projection shows.
+    tight = {"norm": 2, "max_norm": 1.0, "max_gain": 1.0}
+    yield "LCCMLPClassifier-tight", quick("LCCMLPClassifier", **tight), {}
+    dropping = quick("LCCMLPRegressor", dropout=0.2, spectral_decay=0.01, **tight)
+    dropping.set_params(solver="sgd")
+    yield "LCCMLPRegressor-stream", dropping, {"n_streamed": 500}
+    calibrated = quick("MaxGainMLPClassifier", batch_norm=False, calibrate=True)
+    yield "MaxGainMLPClassifier-calibrated", calibrated.set_params(max_gain=1), {}
+    images = {"input_shape": (1, 4, 4), "hidden_layer_sizes": (4,)}
+    convnet = partial(ConvNet, channels=(2, 3))
+    for name, model in (
+        (
+            "LCCNetClassifier-conv",
+            quick("LCCNetClassifier", module=convnet, flip=True, **tight),
+        ),
+        (
+            "MaxGainNetClassifier-conv",
+            quick("MaxGainNetClassifier", module=convnet, **tight),
+        ),
+    ):
+        yield name, model.set_params(**images), {"n_features": 16}
 
 
-def record(model, labels=False, mixed=False, stream=False):
-    """Train `model`; return its pickle, and rows with the outputs expected for them."""
-    X, y = sample(model, 1500 if stream else 80)
-    y = (X[:, :3] > 0).astype(int) if labels else y
-    if stream:
+def train(model, labels=False, mixed=False, n_streamed=0, drifts_at=None, **shape):
+    """Train `model`, and return rows with the outputs expected for them."""
+    X, signal = fixed_rows(n_streamed or 80, **shape)
+    if drifts_at:
+        signal[drifts_at:] = drifted(X, signal)[drifts_at:]
+    y = (X[:, :3] > 0).astype(int) if labels else as_target(model, signal)
+    if n_streamed:
         feed(model, as_input(X, mixed), y)
     else:
         model.fit(as_input(X, mixed), y)
     X, y = X[:20] + (0 if mixed else 0.25), y[:20]
     expected = response(model, as_input(X, mixed))
-    return pickle.dumps(model), {"X": X, "y": y, "expected": expected, "mixed": mixed}
+    return {"X": X, "y": y, "expected": expected, "mixed": mixed}
 
 
-if __name__ == "__main__":
-    folder = FOLDER / f"format_{FORMAT_VERSION}"
-    folder.mkdir(exist_ok=True)
-    for name, model, options in cases():
-        if not (folder / f"{name}.npz").exists():
-            data, arrays = record(model, **options)
-            (folder / f"{name}.pkl.gz").write_bytes(gzip.compress(data, mtime=0))
-            np.savez_compressed(folder / f"{name}.npz", **arrays)
+def after_more_training(model, saved):
+    """Stream three more chunks, and return the outputs on the `saved` rows after each.
+
+    The concept has drifted, so that whatever the model remembers shows in the result.
+    """
+    is_tree = "SGT" in repr(model)
+    size, outputs = 400 if is_tree else 64, []
+    for seed in (1, 2, 3):
+        X, signal = fixed_rows(size, saved["X"].shape[1], seed)
+        is_matrix = saved["y"].ndim == 2
+        y = (
+            (X[:, :3] < 0).astype(int)
+            if is_matrix
+            else as_target(model, drifted(X, signal))
+        )
+        model.partial_fit(as_input(X, saved["mixed"]), y)
+        outputs.append(response(model, as_input(saved["X"], saved["mixed"])))
+    return np.array(outputs)

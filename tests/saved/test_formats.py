@@ -1,7 +1,4 @@
-"""Models saved in every released format load, predict and go on learning."""
-
-import gzip
-import pickle
+"""What was saved in any released format loads, predicts and goes on learning."""
 
 import numpy as np
 import pytest
@@ -11,31 +8,49 @@ from sklearn.base import clone
 import sklip
 from sklip._common.state import FORMAT_VERSION
 from tests.discovery import response
-from tests.saved.cases import FOLDER, as_input
+from tests.saved.cases import after_more_training, as_input
+from tests.saved.files import FOLDER, load
+from tests.saved.parts import PARTS
 
-FILES = sorted(FOLDER.glob("format_*/*.npz"))
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning"
+)
+# Training in float32 rounds differently from one processor to the next.
+AFTER_TRAINING = {"rtol": 1e-3, "atol": 1e-3}
+
+
+def each(pattern):
+    files = sorted(FOLDER.glob(pattern))
+    names = [file.relative_to(FOLDER).with_suffix("").as_posix() for file in files]
+    return pytest.mark.parametrize("file", files, ids=names)
 
 
 def test_every_estimator_and_format_has_a_saved_model():
+    files = list(FOLDER.glob("format_*/*.npz"))
     formats = {f"format_{version}" for version in range(1, FORMAT_VERSION + 1)}
-    assert {file.parent.name for file in FILES} == formats
-    newest = {f.stem for f in FILES if f.parent.name == f"format_{FORMAT_VERSION}"}
+    assert {file.parent.name for file in files} == formats
+    newest = {f.stem for f in files if f.parent.name == f"format_{FORMAT_VERSION}"}
     assert set(sklip.__all__) <= newest
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("file", FILES, ids=lambda f: f"{f.parent.name}/{f.stem}")
+@each("format_*/*.npz")
 def test_a_saved_model_opens_whole(file):
-    model = pickle.loads(gzip.decompress(file.with_suffix(".pkl.gz").read_bytes()))
-    with np.load(file) as saved:
-        X, y, expected = (
-            as_input(saved["X"], saved["mixed"]),
-            saved["y"],
-            saved["expected"],
-        )
-    assert_allclose(response(model, X), expected, rtol=1e-5, atol=1e-7)
+    model, saved = load(file.parent, file.stem), dict(np.load(file))
+    X = as_input(saved["X"], saved["mixed"])
+    assert_allclose(response(model, X), saved["expected"], rtol=1e-5, atol=1e-7)
     assert clone(model).get_params().keys() == model.get_params().keys()
-    if hasattr(model, "partial_fit"):
-        for _ in range(3):
-            model.partial_fit(X, y)
-        assert np.isfinite(response(model, X)).all()
+
+
+@each("format_*/later/*.npy")
+def test_a_saved_model_goes_on_learning_as_it_would_have(file):
+    folder = file.parent.parent
+    model, saved = load(folder, file.stem), dict(np.load(folder / f"{file.stem}.npz"))
+    assert_allclose(after_more_training(model, saved), np.load(file), **AFTER_TRAINING)
+
+
+@each("format_*/parts/*.npz")
+def test_a_saved_part_works_as_it_did(file):
+    use = PARTS[file.stem][1]
+    expected = dict(np.load(file)).values()
+    for found, wanted in zip(use(load(file.parent, file.stem)), expected, strict=True):
+        assert_allclose(found, wanted, **AFTER_TRAINING)

@@ -1,0 +1,62 @@
+"""Every call that a release accepted still binds, and means the same."""
+
+import inspect
+import json
+import pkgutil
+
+import pytest
+
+from tests.saved.files import FOLDER
+from tests.saved.signatures import parameters
+
+# (callable, parameter): defaults that have improved. Each needs an upgrade step in
+# doc/guides/saving.rst.
+NEW_DEFAULTS = set()
+
+
+def breaks(released, function):
+    """Yield the parameters through which a `released` call could fail or change."""
+    old = [text.split(" ", 2) for text in released]
+    new = [text.split(" ", 2) for text in parameters(function)]
+    defaults = {name: default for name, _, default in new}
+    places = {(position, name, kind) for position, (name, kind, _) in enumerate(new)}
+    for position, (name, kind, default) in enumerate(old):
+        is_positional = kind.startswith("POSITIONAL")
+        has_moved = is_positional and (position, name, kind) not in places
+        if name not in defaults or has_moved or (default and defaults[name] != default):
+            yield name
+    known = {name for name, _, _ in old}
+    for name, kind, default in new:
+        if name not in known and not default and "VAR_" not in kind:
+            yield name
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/signatures.jsonl")))
+def test_released_signatures_still_bind(file):
+    broken = set()
+    for path, released in map(json.loads, file.read_text().splitlines()):
+        owner, _, member = path.rpartition(".")
+        if ":" in owner:
+            obj = inspect.getattr_static(pkgutil.resolve_name(owner), member)
+        else:
+            obj = pkgutil.resolve_name(path)
+        if released is not None:
+            broken |= {(path, name) for name in breaks(released, obj)}
+    assert broken <= NEW_DEFAULTS
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        (lambda a, b=1, d=0, *, c=2, e=3: None, set()),
+        (lambda a, b=1, c=2: None, set()),
+        (lambda a, d=0, b=1, *, c=2: None, {"b"}),
+        (lambda a, *, b=1, c=2: None, {"b"}),
+        (lambda a, b=1: None, {"c"}),
+        (lambda a, b=5, *, c=2: None, {"b"}),
+        (lambda a, b=1, *, c=2, d: None, {"d"}),
+    ],
+)
+def test_a_break_is_noticed(changed, expected):
+    released = parameters(lambda a, b=1, *, c=2: None)
+    assert set(breaks(released, changed)) == expected
