@@ -12,8 +12,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from sklip._common.formats import public
 from sklip._common.params import check_bool
-from sklip._common.state import SklipEstimator, public
+from sklip._common.state import SklipEstimator
 
 __all__ = ["IncrementalPipeline"]
 

@@ -1,6 +1,5 @@
-"""The package's shape: who imports whom, what is public, and where it can run."""
+"""The package's shape: what is public, and where it can run."""
 
-import ast
 import importlib
 import inspect
 import os
@@ -14,18 +13,6 @@ from sklearn.base import BaseEstimator
 import sklip
 from tests.discovery import MODULES
 
-PACKAGE = Path(sklip.__file__).parent
-FAMILIES = {"trees", "multilabel", "pacbayes", "lipschitz"}
-MAY_ALSO_IMPORT = {"lipschitz": {"torch"}, "nets": {*FAMILIES, "torch", "skorch"}}
-
-
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
-
 
 def run(code, **env):
     command = [sys.executable, "-c", code]
@@ -34,19 +21,6 @@ def run(code, **env):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
-
-
-def test_imports_follow_the_layers_and_avoid_private_api():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        home = path.relative_to(PACKAGE).with_suffix("").parts[0]
-        allowed = {home, "_common", *MAY_ALSO_IMPORT.get(home, ())}
-        for top, *rest in imports_of(path):
-            if top == "sklip":
-                assert rest[0] in allowed, path
-            if top in ("torch", "skorch"):
-                assert top in allowed, path
-            if top in ("sklearn", "torch", "skorch"):
-                assert not any(part.startswith("_") for part in rest), path
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import MinMaxScaler
 
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
+from sklip._common.decision import best_f1_labels
 from sklip.evaluation import corrected_ttest, label_log_loss
-from sklip.multilabel._decision import best_f1_labels
 
 SIX = ["yeast", "enron", "medical", "emotions", "genbase", "scene"]
 TUNED_ON = ["yeast", "medical", "emotions", "birds", "cal500"]

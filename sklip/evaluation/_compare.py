@@ -18,10 +18,10 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.parallel import Parallel, delayed
 
+from sklip._common.formats import public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
 from sklip._common.progress import progress_bar
-from sklip._common.state import public
 from sklip.evaluation._text import format_table
 
 Folds = list[tuple[np.ndarray, np.ndarray]]

@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
+from sklip._common.formats import public
 from sklip._common.inputs import check_sample_weight
 from sklip._common.labels import check_labels
 from sklip._common.params import check_option
-from sklip._common.state import public
 
 
 @public("sklip.evaluation")

@@ -18,10 +18,10 @@ from sklearn.metrics import get_scorer
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
+from sklip._common.formats import public
 from sklip._common.params import check_int, invalid_parameter
 from sklip._common.plotting import get_axes
 from sklip._common.progress import progress_bar
-from sklip._common.state import public
 from sklip.evaluation._chunks import Chunk, cut, dense_target, iter_chunks, n_rows
 from sklip.evaluation._replay import Scorer, replay_score, response_method
 

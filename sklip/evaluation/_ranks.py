@@ -11,9 +11,9 @@ import numpy as np
 from scipy import stats
 from sklearn.utils import check_array
 
+from sklip._common.formats import public
 from sklip._common.params import check_real, invalid_parameter
 from sklip._common.plotting import get_axes, literal
-from sklip._common.state import public
 from sklip.evaluation._compare import Comparison
 from sklip.evaluation._text import format_table
 

@@ -1,8 +1,12 @@
 """Lipschitz bounds and constraints for plain torch modules."""
 
-from sklip.lipschitz._bounds import layer_bounds, lipschitz_bound, register_rule
+from sklip.lipschitz._bounds import (
+    layer_bounds,
+    lipschitz_bound,
+    lipschitz_lower_bound,
+    register_rule,
+)
 from sklip.lipschitz._constrain import Constraint, constrain
-from sklip.lipschitz._lower import lipschitz_lower_bound
 
 __all__ = [
     "Constraint",

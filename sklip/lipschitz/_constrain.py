@@ -7,10 +7,9 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from sklip._common.formats import public, reading, stamp_format
 from sklip._common.params import invalid_parameter
-from sklip._common.state import check_format, public, stamp_format
-from sklip.lipschitz._layers import Limit
-from sklip.lipschitz._projections import GainProjection, NormProjection, Projection
+from sklip.lipschitz._layers import GainProjection, Limit, NormProjection, Projection
 
 
 @public("sklip.lipschitz")
@@ -80,7 +79,8 @@ class Constraint:
         state : dict
             The result of :meth:`state_dict`, for a module of the same architecture.
         """
-        self._projection.load_state_dict(check_format(state, "constraint"))
+        with reading(type(self), state) as state:
+            self._projection.load_state_dict(state)
 
     def __enter__(self) -> Self:
         return self

@@ -14,6 +14,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 from sklearn.utils.validation import check_memory as check_cache
 
+from sklip._common.decision import best_f1_labels, cardinality_cut, check_threshold
 from sklip._common.inputs import check_memory, require_y
 from sklip._common.labels import (
     check_labels,
@@ -32,7 +33,6 @@ from sklip.multilabel._arrays import (
     row_blocks,
     to_csr,
 )
-from sklip.multilabel._decision import best_f1_labels, cardinality_cut, check_threshold
 from sklip.multilabel._held_out import (
     Fold,
     cross_fit,

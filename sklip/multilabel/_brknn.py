@@ -8,10 +8,10 @@ from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from sklip._common.decision import top_labels
+from sklip._common.formats import public
 from sklip._common.params import check_option
-from sklip._common.state import public
 from sklip.multilabel._base import Evidence
-from sklip.multilabel._decision import top_labels
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._smoothing import SmoothedVote
 from sklip.multilabel._votes import count_votes

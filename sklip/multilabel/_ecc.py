@@ -7,9 +7,9 @@ import numpy as np
 from joblib import Memory
 from sklearn.base import BaseEstimator
 
+from sklip._common.formats import public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int
-from sklip._common.state import public
 from sklip.multilabel._base import Evidence
 from sklip.multilabel._chains import draw_chains, run_chains
 from sklip.multilabel._metrics import Metric

@@ -14,6 +14,7 @@ from sklearn.base import (
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sklip._common.formats import public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.labels import check_labels
 from sklip._common.params import (
@@ -24,7 +25,7 @@ from sklip._common.params import (
     check_real,
     invalid_parameter,
 )
-from sklip._common.state import SklipEstimator, public, transactional
+from sklip._common.state import SklipEstimator, transactional
 from sklip.multilabel import _regression
 from sklip.multilabel._arrays import Matrix, label_matrix, row_blocks, to_csr
 from sklip.multilabel._label_distances import LabelSets

@@ -8,7 +8,7 @@ from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklip._common.state import public
+from sklip._common.formats import public
 from sklip.multilabel._base import Evidence, NeighborClassifier
 from sklip.multilabel._curves import smooth_tables
 from sklip.multilabel._held_out import out_of_bag_points

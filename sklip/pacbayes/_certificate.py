@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
+from sklip._common.formats import public
 from sklip._common.params import check_int, check_real, invalid_parameter
-from sklip._common.state import public
-from sklip.pacbayes._kernels import BLOCK_BYTES, blocks
 from sklip.pacbayes._kl import gibbs_risk_bound
+from sklip.pacbayes._solver import BLOCK_BYTES, blocks
 
 ROUNDING = 1e-6  # How far rounding may take a cosine beyond 1.
 

@@ -12,17 +12,15 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
+from sklip._common.formats import public
 from sklip._common.labels import check_labels, encode_labels
 from sklip._common.params import check_option, check_real
-from sklip._common.state import public
 from sklip.pacbayes._certificate import ROUNDING, Certificate, share_delta
 from sklip.pacbayes._finite_bounds import holdout_bound
 from sklip.pacbayes._fitted import FittedSVM, describe
-from sklip.pacbayes._gram import PrimalGram
-from sklip.pacbayes._kernels import BLOCK_BYTES
 from sklip.pacbayes._margin_bounds import origin_bound
 from sklip.pacbayes._selection import EXPECTATION_BOUNDS, LEARNED_BOUNDS
-from sklip.pacbayes._solver import Solver
+from sklip.pacbayes._solver import BLOCK_BYTES, PrimalGram, Solver
 from sklip.pacbayes._stability_bounds import bousquet_elisseeff_bound, stability_bound
 
 _STABILITY_BOUNDS: dict[str, Any] = {

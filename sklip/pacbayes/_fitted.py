@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.svm import LinearSVC
 from sklearn.utils import check_array
 
-from sklip.pacbayes._kernels import (
+from sklip.pacbayes._solver import (
     BLOCK_BYTES,
     Gaussian,
     Kernel,

@@ -13,9 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sklip.pacbayes._gram import make_gram
-from sklip.pacbayes._kernels import Kernel, Rows
-from sklip.pacbayes._solver import Solver
+from sklip.pacbayes._solver import Kernel, Rows, Solver, make_gram
 
 # A squared length below this share of its terms' size is rounding error.
 _CANCELLATION = 1e-13

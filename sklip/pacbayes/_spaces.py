@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from sklip.pacbayes._kernels import (
+from sklip.pacbayes._solver import (
     Kernel,
     Precomputed,
     Rows,

@@ -10,15 +10,16 @@ from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_memory, draw_seed
 from sklip._common.labels import check_labels, encode_labels, find_classes
 from sklip._common.params import check_int, check_n_jobs, check_real
 from sklip._common.progress import progress_bar
-from sklip._common.state import SklipEstimator, public, transactional
-from sklip.pacbayes._kernels import BLOCK_BYTES, Kernel, Rows, make_kernel
+from sklip._common.state import SklipEstimator, transactional
 from sklip.pacbayes._machines import Trainer
 from sklip.pacbayes._planning import make_plan
 from sklip.pacbayes._selection import Outcome, Plan, search
+from sklip.pacbayes._solver import BLOCK_BYTES, Kernel, Rows, make_kernel
 from sklip.pacbayes._spaces import Spaces, learn_spaces
 
 

@@ -12,13 +12,18 @@ from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int, check_n_jobs, invalid_parameter
 from sklip._common.progress import progress_bar
 from sklip._common.state import SklipEstimator
+from sklip._common.tables import (
+    Table,
+    Vocabulary,
+    blank_columns,
+    encode_first,
+    encode_more,
+)
+from sklip._forest import Threads
 from sklip.trees._booster import Rows
-from sklip.trees._encoding import Vocabulary, blank_columns, encode_first, encode_more
 from sklip.trees._epochs import Epochs, auto_epochs
-from sklip.trees._layout import Table
 from sklip.trees._settings import FIXED, Settings
 from sklip.trees._stream import Stream
-from sklip.trees._threads import Threads
 
 
 class BaseSGT(SklipEstimator):

@@ -4,12 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklip.trees._binning import Bins
-from sklip.trees._forest import Forest, Rule
-from sklip.trees._layout import Table, stack_tables
+from sklip._common.tables import Table
+from sklip._forest import Bins, Forest, Rule, Threads, stack_tables
 from sklip.trees._losses import Objective
 from sklip.trees._settings import Settings
-from sklip.trees._threads import Threads
 
 
 class Rows(NamedTuple):

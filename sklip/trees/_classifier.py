@@ -9,12 +9,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sklip._common import labels
+from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight
 from sklip._common.params import check_option
-from sklip._common.state import public, transactional
+from sklip._common.state import transactional
+from sklip._common.tables import Vocabulary
 from sklip.trees._base import BaseSGT
 from sklip.trees._booster import Rows
-from sklip.trees._encoding import Vocabulary
 from sklip.trees._losses import Loss, softmax
 
 _RESPONSES = ("predict", "predict_proba", "decision_function")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sklip._common.params import check_int
+from sklip._forest import SUBSET, THRESHOLD
 from sklip.trees._base import BaseSGT
-from sklip.trees._layout import SUBSET, THRESHOLD
 
 
 class Branch(NamedTuple):

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm import tqdm
 
+from sklip._forest import Threads
 from sklip.trees._booster import Booster, Rows, block_size
 from sklip.trees._settings import Settings
-from sklip.trees._threads import Threads
 
 _BIN_SAMPLE = 50_000
 # Trees that leave this share of the misfit may have missed a pure interaction.

@@ -1,9 +1,9 @@
 """Holding back Ctrl-C while trees are changed in place."""
 
-# `signal` wraps these functions in enum conversions that would slow a stream by 5%.
-import _signal  # type: ignore[import-not-found]
+import signal
 import threading
 from types import FrameType
+from typing import Any
 
 
 class Uninterrupted:
@@ -11,19 +11,19 @@ class Uninterrupted:
 
     def __enter__(self) -> None:
         self._frames: list[FrameType | None] = []
-        self._handler = _signal.getsignal(_signal.SIGINT)
+        self._handler: Any = signal.getsignal(signal.SIGINT)
         # Otherwise no exception can come of the signal here.
         self._is_held = callable(self._handler) and (
             threading.current_thread() is threading.main_thread()
         )
         if self._is_held:
-            _signal.signal(_signal.SIGINT, self._hold)
+            signal.signal(signal.SIGINT, self._hold)
 
     def _hold(self, _: int, frame: FrameType | None) -> None:
         self._frames.append(frame)
 
     def __exit__(self, *_: object) -> None:
         if self._is_held:
-            _signal.signal(_signal.SIGINT, self._handler)
+            signal.signal(signal.SIGINT, self._handler)
             if self._frames:
-                self._handler(_signal.SIGINT, self._frames[0])
+                self._handler(signal.SIGINT, self._frames[0])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from sklip._common.state import public
+from sklip._common.formats import public
 
 # Half of a row's worth of each class keeps the starting probabilities inside (0, 1).
 _PRIOR_ROWS = 0.5

@@ -7,12 +7,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_real_targets, check_sample_weight
 from sklip._common.params import check_option
-from sklip._common.state import public, transactional
+from sklip._common.state import transactional
+from sklip._common.tables import Vocabulary
 from sklip.trees._base import BaseSGT
 from sklip.trees._booster import Rows
-from sklip.trees._encoding import Vocabulary
 from sklip.trees._losses import Loss
 
 # The test of a split takes fourth powers of residuals.

@@ -14,10 +14,9 @@ from sklip._common.params import (
     check_real,
     invalid_parameter,
 )
+from sklip._common.tables import Table
+from sklip._forest import MAX_BINS, Bins, Rule
 from sklip.trees import _losses
-from sklip.trees._binning import Bins
-from sklip.trees._forest import Rule
-from sklip.trees._layout import MAX_BINS, Table
 from sklip.trees._losses import Loss, Objective
 from sklip.trees._tracking import IDENTITY, REFERENCE, SOFTMAX, Tracker
 

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sklip._common.tables import Table, Vocabulary, blank_columns
+from sklip._forest import SERIAL, Threads
 from sklip.trees._booster import Booster, Lesson, Rows, block_size, stack_rows
 from sklip.trees._drift import Alarm, Trial
-from sklip.trees._encoding import Vocabulary, blank_columns
 from sklip.trees._interrupts import Uninterrupted
-from sklip.trees._layout import Table
 from sklip.trees._settings import Settings
-from sklip.trees._threads import SERIAL, Threads
 from sklip.trees._tracking import Tracker
 
 _WARM_UP = 1000

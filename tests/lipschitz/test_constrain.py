@@ -10,9 +10,10 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations
 
-from sklip.lipschitz import _convolution, constrain, layer_bounds, lipschitz_bound
-from sklip.lipschitz._gains import layer_gains
-from sklip.lipschitz._projections import (
+from sklip.lipschitz import constrain, layer_bounds, lipschitz_bound
+from sklip.lipschitz._layers import convolution
+from sklip.lipschitz._layers.gains import layer_gains
+from sklip.lipschitz._layers.projections import (
     GainProjection,
     NormProjection,
     project_batch_norm,
@@ -85,7 +86,7 @@ def test_every_explicit_matrix_ends_within_the_limit(norm, dtype):
 
 @pytest.mark.parametrize("norm", NORMS)
 def test_random_convolutions_end_within_the_limit(norm, monkeypatch):
-    monkeypatch.setattr(_convolution, "_MAX_EXPLICIT_SIDE", 0)
+    monkeypatch.setattr(convolution, "_MAX_EXPLICIT_SIDE", 0)
     rng = np.random.default_rng(3)
     for i in range(30):
         layer, shape = random_convolution(rng)

@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 
 from sklip import IBLR, BRkNN, ECCkNN, MLkNN
+from sklip._common.decision import cardinality_cut
 from sklip.multilabel import _chains
-from sklip.multilabel._decision import cardinality_cut
 from tests.multilabel import reference
 from tests.multilabel.reference import make_data
 

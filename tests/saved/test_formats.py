@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
-import sklip
-from sklip._common.state import FORMAT_VERSION
+from sklip._common.formats import FORMAT_VERSION
 from tests.discovery import response
 from tests.saved.cases import after_more_training, as_input
 from tests.saved.files import FOLDER, load
@@ -25,12 +24,11 @@ def each(pattern):
     return pytest.mark.parametrize("file", files, ids=names)
 
 
-def test_every_estimator_and_format_has_a_saved_model():
+def test_every_closed_format_has_saved_models():
     files = list(FOLDER.glob("format_*/*.npz"))
-    formats = {f"format_{version}" for version in range(1, FORMAT_VERSION + 1)}
+    # The current format is open: it has a layout on record, and no fixtures yet.
+    formats = {f"format_{version}" for version in range(1, FORMAT_VERSION)}
     assert {file.parent.name for file in files} == formats
-    newest = {f.stem for f in files if f.parent.name == f"format_{FORMAT_VERSION}"}
-    assert set(sklip.__all__) <= newest
 
 
 @each("format_*/*.npz")

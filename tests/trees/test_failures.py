@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sklip import SGTClassifier, SGTRegressor
-from sklip.trees import _forest, _stream, export_text
+from sklip._forest import forest
+from sklip.trees import _stream, export_text
 from tests.trees import streams
 from tests.trees.test_losses import Squared
 
@@ -51,7 +52,7 @@ def test_ctrl_c_in_a_stream_leaves_the_model_of_a_prefix(monkeypatch, kernel):
     X, y = streams.values(6000)
     X[:, 3] = np.arange(len(X)) // 1100 + (y > 3)
     model = SGTRegressor(categorical_features=[3]).partial_fit(X[:1000], y[:1000])
-    press_ctrl_c(monkeypatch, _forest, kernel, after=20)
+    press_ctrl_c(monkeypatch, forest, kernel, after=20)
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(X[1000:], y[1000:])
     done = model._stream.champion.forest.clock
@@ -79,7 +80,7 @@ def test_ctrl_c_stops_fit_at_once_and_keeps_the_old_model(monkeypatch):
     X, y = streams.classes(2000)
     model = SGTClassifier(max_epochs=1).fit(X, y)
     before = model.predict_proba(X)
-    calls = press_ctrl_c(monkeypatch, _forest, "accumulate", after=5)
+    calls = press_ctrl_c(monkeypatch, forest, "accumulate", after=5)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(max_epochs=10**6).fit(X, 1 - y)
     assert len(calls) == 5

@@ -1,0 +1,22 @@
+"""The tree engine: flat arrays that grow from derivatives, with no estimator."""
+
+from sklip._forest.binning import Bins
+from sklip._forest.forest import Forest, Rule
+from sklip._forest.layer import Growth, LayerForest, Routed
+from sklip._forest.records import MAX_BINS, SUBSET, THRESHOLD, stack_tables
+from sklip._forest.threads import SERIAL, Threads
+
+__all__ = [
+    "MAX_BINS",
+    "SERIAL",
+    "SUBSET",
+    "THRESHOLD",
+    "Bins",
+    "Forest",
+    "Growth",
+    "LayerForest",
+    "Routed",
+    "Rule",
+    "Threads",
+    "stack_tables",
+]

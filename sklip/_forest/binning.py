@@ -1,0 +1,324 @@
+"""The bins of every feature: made from a sample, and mended when they go stale."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sklip._common.jit import jit, kernel_array
+from sklip._common.tables import Table
+from sklip._forest.quantiles import (
+    Sample,
+    merge,
+    quantile_bins,
+    run_starts,
+    sample_columns,
+    uniform_bins,
+)
+from sklip._forest.records import MAX_BINS, table_parts
+
+_STALE_SHARE = 0.1
+_MIN_CATEGORY_COUNT = 3
+# Cutting takes a dozen copies of its values, so many columns are cut in slabs.
+_SLAB_VALUES, _MAX_SLABS = 2**17, 16
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Bins of the *listed* features: those that have been anything but zero.
+
+    Listed feature j has the bins `start[j]` to `start[j + 1]` and, after them, one for
+    missing values. Its `common` value marks the bin that histograms skip and recover
+    by subtraction; for sparse rows that is zero. A categorical feature has one bin for
+    each code in `categories`, which only ever grows; other codes count as missing.
+    """
+
+    n_features: int
+    max_bins: int
+    uniform: bool
+    sparse: bool
+    categories: dict[int, np.ndarray]
+    features: np.ndarray
+    start: np.ndarray
+    upper: np.ndarray
+    centre: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    common: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, X: Table, categorical: list[int], max_bins: int, *, uniform: bool = False
+    ) -> "Bins":
+        """Return bins for encoded rows: quantiles, or equal widths if `uniform`."""
+        none, is_sparse = np.zeros(0), not isinstance(X, np.ndarray)
+        categories = {j: np.zeros(0, dtype=np.int64) for j in categorical}
+        features, start = np.zeros(0, dtype=np.int64), np.zeros(1, dtype=np.int64)
+        settings = X.shape[1], max_bins, uniform, is_sparse
+        empty = cls(*settings, categories, features, start, *[none] * 5)
+        return empty._mended(X, first=True)
+
+    def refreshed(self, X: Table) -> "Bins":
+        """Return bins that also suit the recent rows `X`: these, if they still do."""
+        return self._mended(X, first=False)
+
+    def retyped(self, categorical: list[int]) -> "Bins":
+        """Return these bins after columns without any value have changed their kind."""
+        none = np.zeros(0, dtype=np.int64)
+        categories = {j: self.categories.get(j, none) for j in categorical}
+        return replace(self, categories=categories)
+
+    def state(self) -> dict[str, Any]:
+        """Return plain data for `from_state`."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Bins":
+        arrays = [
+            name for name, value in state.items() if isinstance(value, np.ndarray)
+        ]
+        copies: dict[str, Any] = {name: np.array(state[name]) for name in arrays}
+        return cls(**state | copies)
+
+    @cached_property
+    def n_bins(self) -> np.ndarray:
+        """The bins of each listed feature, not counting the one for missing values."""
+        return np.diff(self.start)
+
+    @cached_property
+    def position(self) -> np.ndarray:
+        """For every feature, its place among the listed ones, or -1."""
+        position = np.full(self.n_features, -1, dtype=np.int32)
+        position[self.features] = np.arange(len(self.features))
+        return position
+
+    @cached_property
+    def is_categorical(self) -> np.ndarray:
+        return np.isin(self.features, list(self.categories))
+
+    @cached_property
+    def skipped(self) -> np.ndarray:
+        """The bin of each listed feature's common value."""
+        return self.locate(self.features, self.common)
+
+    @cached_property
+    def nbytes(self) -> int:
+        listed = 7 * self.features.nbytes + 2 * self.upper.nbytes
+        return listed + self.position.nbytes
+
+    @cached_property
+    def _ranks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One table from codes to bins, with each column's start and last code."""
+        sizes = np.array([c.max(initial=-1) + 2 for c in self.categories.values()])
+        starts, table = np.cumsum(sizes) - sizes, np.full(sizes.sum(), np.nan)
+        for start, codes in zip(starts, self.categories.values(), strict=True):
+            table[start + codes] = np.arange(len(codes))
+        return table, starts, sizes - 1
+
+    def rank_categories(self, X: Table) -> Table:
+        """Return `X` with each category's code replaced by its bin."""
+        if not self.categories:
+            return X
+        table, starts, last = self._ranks
+        columns = np.array(list(self.categories))
+        return _rank_rows(kernel_array(X, np.float64), columns, table, starts, last)
+
+    def codes(self, X: Table) -> np.ndarray:
+        """Return the bin of each stored value of ranked rows, as flat uint8."""
+        if isinstance(X, np.ndarray):
+            return _bin_rows(X, self.features, self.start, self.upper)
+        return self.locate(X.indices, X.data)
+
+    def locate(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return the bin of each pair of a feature and a value."""
+        return _bin_pairs(self.position[features], values, self.start, self.upper)
+
+    def _mended(self, X: Table, *, first: bool) -> "Bins":
+        categories = {j: _extend(c, X[:, j]) for j, c in self.categories.items()}
+        stale = self._outgrown(X)
+        for j, codes in categories.items():
+            stale[j] = first or len(codes) > len(self.categories[j])
+        if not stale.any():
+            return self
+        bins, columns = replace(self, categories=categories), np.flatnonzero(stale)
+        X, n_values = bins.rank_categories(X), X.size * len(columns) // X.shape[1]
+        n_slabs = min(n_values // _SLAB_VALUES + 1, _MAX_SLABS, len(columns))
+        for slab in np.array_split(columns, n_slabs):
+            bins = bins._recut(X, slab, first)
+        return bins
+
+    def _recut(self, X: Table, columns: np.ndarray, first: bool) -> "Bins":
+        """Return these bins with new ones for `columns`, from ranked rows."""
+        recent = sample_columns(X, columns)
+        anchors = self._anchors(columns, recent, X.shape[0], first)
+        sample = merge(recent, anchors) if len(anchors.column) else recent
+        common, stale = np.zeros(self.n_features), np.zeros(self.n_features, dtype=bool)
+        if first and not self.sparse:
+            common[columns] = _modes(sample)
+        common[self.features], stale[columns] = self.common, True
+        return self._with_columns(sample, stale, common)
+
+    def _outgrown(self, X: Table) -> np.ndarray:
+        """Mark features that leave their range: the fewer their bins, the sooner."""
+        low, high = np.zeros((2, self.n_features))
+        low[self.features], high[self.features] = self.low, self.high
+        unlisted = self.position < 0
+        values, at, _ = table_parts(X)
+        if isinstance(X, np.ndarray):
+            n_out = ((low > X) | (high < X) | (np.isnan(X) & unlisted)).sum(axis=0)
+        else:
+            out = (values < low[at]) | (values > high[at])
+            out |= np.isnan(values) & unlisted[at]
+            n_out = np.bincount(at[out], minlength=self.n_features)
+            n_zeros = X.shape[0] - np.bincount(at, minlength=self.n_features)
+            n_out += n_zeros * ((low > 0) | (high < 0))
+        allowed = np.zeros(self.n_features)
+        is_full = 2 * self.n_bins > self.max_bins
+        shares = np.where(is_full, _STALE_SHARE, _STALE_SHARE / 5 * (self.n_bins > 4))
+        allowed[self.features] = shares * X.shape[0]
+        return n_out > allowed
+
+    def _anchors(
+        self, columns: np.ndarray, recent: Sample, n_rows: int, first: bool
+    ) -> Sample:
+        """Return values that the new bins of `columns` must cover besides `recent`."""
+        # The past weighs half as much as the recent rows.
+        weight = np.repeat(np.ceil(n_rows / (2 * self.n_bins)), self.n_bins)
+        past = Sample(np.repeat(self.features, self.n_bins), self.centre, weight)
+        past = past.where(np.isin(past.column, columns))
+        unlisted = columns[self.position[columns] < 0]
+        zero = np.setdiff1d(unlisted, recent.column) if first else unlisted
+        parts = [past, Sample(zero, np.zeros(len(zero)), np.ones(len(zero)))]
+        if not first:
+            j = np.flatnonzero(np.isin(self.features, columns))
+            ends = self.low[j], self.high[j]
+            parts += [Sample(self.features[j], end, np.ones(len(j))) for end in ends]
+            for column in np.intersect1d(columns, list(self.categories)).tolist():
+                ranks = np.arange(len(self.categories[column]), dtype=np.float64)
+                parts.append(Sample(np.full(len(ranks), int(column)), ranks, ranks + 1))
+        return merge(*parts)
+
+    def _with_columns(
+        self, sample: Sample, stale: np.ndarray, common: np.ndarray
+    ) -> "Bins":
+        """Return these bins with those of the `stale` features made from `sample`."""
+        old = Sample(np.repeat(self.features, self.n_bins), self.centre, self.centre)
+        kept = ~stale[old.column]
+        parts = [(old.where(kept), self.upper[kept])]
+        is_category = np.isin(sample.column, list(self.categories))
+        for part, limit, uniform in (
+            (sample.where(is_category), MAX_BINS, False),
+            (sample.where(~is_category), self.max_bins, self.uniform),
+        ):
+            if len(part.column):
+                parts.append((uniform_bins if uniform else quantile_bins)(part, limit))
+        column = np.concatenate([bins.column for bins, _ in parts])
+        order = np.argsort(column, kind="stable")
+        start = run_starts(column[order])
+        features = column[order][start]
+        low, high = np.zeros((2, self.n_features))
+        low[self.features], high[self.features] = self.low, self.high
+        firsts = run_starts(sample.column)
+        low[stale] = sample.value[firsts]
+        high[stale] = np.maximum.reduceat(sample.value, firsts)
+        return replace(
+            self,
+            features=features,
+            start=np.append(start, len(column)),
+            upper=np.concatenate([upper for _, upper in parts])[order],
+            centre=np.concatenate([bins.value for bins, _ in parts])[order],
+            low=low[features],
+            high=high[features],
+            common=common[features],
+        )
+
+
+def _modes(sample: Sample) -> np.ndarray:
+    starts = run_starts(sample.column)
+    sizes = np.diff(starts, append=len(sample.column))
+    top = np.repeat(np.maximum.reduceat(sample.rows, starts), sizes)
+    best = sample.where(sample.rows == top)
+    return best.value[run_starts(best.column)]
+
+
+def _extend(codes: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """Add the categories of `column` that deserve a bin, the most frequent first."""
+    counts = np.bincount(column[~np.isnan(column)].astype(np.intp))
+    counts[codes[codes < len(counts)]] = 0
+    room, least = MAX_BINS - len(codes), 1
+    if len(counts) > MAX_BINS:  # Leave room for those that turn frequent later.
+        room, least = (3 * room + 3) // 4, _MIN_CATEGORY_COUNT
+    new = np.flatnonzero(counts >= least)
+    return np.append(codes, new[np.argsort(-counts[new], kind="stable")][:room])
+
+
+@jit
+def _rank_rows(
+    X: np.ndarray,
+    columns: np.ndarray,
+    table: np.ndarray,
+    starts: np.ndarray,
+    last: np.ndarray,
+) -> np.ndarray:
+    """Look codes up; a column's last entry serves all larger ones, and NaN."""
+    ranked = np.empty(X.shape)
+    for i in range(len(X)):
+        for f in range(X.shape[1]):
+            ranked[i, f] = X[i, f]
+        for j in range(len(columns)):
+            x = X[i, columns[j]]
+            code = int(x) if 0 <= x < last[j] else last[j]
+            ranked[i, columns[j]] = table[starts[j] + code]
+    return ranked
+
+
+@jit
+def _bin_rows(
+    X: np.ndarray, features: np.ndarray, start: np.ndarray, upper: np.ndarray
+) -> np.ndarray:
+    """Bisect a tile of rows in step, so that no comparison waits for another."""
+    n_rows, width = X.shape
+    codes = np.zeros(n_rows * width, dtype=np.uint8)
+    values, found = np.empty(64), np.empty(64, dtype=np.uint64)
+    for first in range(0, n_rows, 64):
+        n = min(64, n_rows - first)
+        for j in range(len(features)):
+            f, edges = np.uint64(features[j]), upper[start[j] : start[j + 1]]
+            if len(edges) <= 2:
+                edge, missing = edges[0], np.uint8(len(edges))
+                for row in range(np.uint64(first), np.uint64(first + n)):
+                    x = X[row, f]
+                    codes[row * np.uint64(width) + f] = missing if x != x else x > edge
+                continue
+            for i in range(n):
+                values[i], found[i] = X[np.uint64(first + i), f], 0
+            size = len(edges)
+            while size > 1:
+                half = np.uint64(size // 2)
+                for i in range(n):
+                    beyond = values[i] > edges[found[i] + half - np.uint64(1)]
+                    found[i] += half * np.uint64(beyond)
+                size -= size // 2
+            for i in range(n):
+                code = np.uint64(len(edges)) if np.isnan(values[i]) else found[i]
+                codes[np.uint64((first + i) * width) + f] = code
+    return codes
+
+
+@jit
+def _bin_pairs(
+    listed: np.ndarray, values: np.ndarray, start: np.ndarray, upper: np.ndarray
+) -> np.ndarray:
+    codes = np.zeros(len(values), dtype=np.uint8)
+    for i in range(len(values)):
+        j = listed[i]
+        if j >= 0:
+            found, size = start[j], start[j + 1] - start[j]
+            if np.isnan(values[i]):
+                found, size = start[j + 1], 0
+            while size > 1:
+                found += size // 2 * (values[i] > upper[found + size // 2 - 1])
+                size -= size // 2
+            codes[i] = found - start[j]
+    return codes

@@ -1,0 +1,228 @@
+"""The trees of a network's layer, which learn from one minibatch at a time."""
+
+import copy
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklip._forest.binning import Bins
+from sklip._forest.forest import Forest, Rule
+from sklip._forest.layer_kernels import centred_ranks, step_leaves
+from sklip._forest.records import CHANGE, SUBSET, THRESHOLD
+
+_FIRST_VALUE = 0.1
+_MIN_LEAF_ROWS = 10
+# A dense layer can tell this many categories apart from one number.
+_FEW_CATEGORIES = 4
+_PUBLISHED_L2 = 0.1
+# A split moves a child by this many times its mean normalised gradient.
+_SPLIT_STEP = 0.3
+# A smaller batch takes a smaller step, since its gradient is mostly noise.
+_FULL_BATCH = 128
+# The scale of the gradient is an average over about this many rows.
+_SCALE_ROWS = 5000
+# Bins are checked against at most this many recent rows, and values.
+_RECENT_ROWS, _RECENT_VALUES = 4096, 2**20
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How the trees of a layer learn."""
+
+    learning_rate: float
+    max_leaves: int
+    grace_period: int
+    delta: float
+    max_bytes: float
+    second_order: bool = False
+    horizon: float = math.inf  # the rows of a data set that is passed over many times
+    stride: int = 1  # one batch in this many goes into the histograms
+
+    def rule(self) -> Rule:
+        return Rule(
+            delta=self.delta,
+            grace_period=self.grace_period,
+            l2=_PUBLISHED_L2 if self.second_order else 1 / _SPLIT_STEP,
+            split_cost=0.0,
+            min_leaf_weight=_MIN_LEAF_ROWS,
+            horizon=self.horizon,
+            max_leaves=self.max_leaves,
+            max_bytes=self.max_bytes,
+        )
+
+
+class Routed(NamedTuple):
+    """A batch on its way from the forward pass to the backward pass."""
+
+    rows: np.ndarray
+    ranked: np.ndarray
+    leaves: np.ndarray
+    n_nodes: int
+
+
+class LayerForest:
+    """A forest with one output for each tree, started on the rows `X`.
+
+    Rows are C-ordered float64, with a code for each category and NaN where missing.
+    Outputs and derivatives have one row for each tree.
+    """
+
+    def __init__(
+        self,
+        X: np.ndarray,
+        growth: Growth,
+        *,
+        n_trees: int,
+        n_tree_features: int,
+        categorical: list[int],
+        max_bins: int,
+        seed: int,
+    ) -> None:
+        rng = np.random.default_rng(seed)
+        subsets = _deal_features(n_trees, X.shape[1], n_tree_features, rng)
+        bins = Bins.fit(X, categorical, max_bins)
+        self.growth = growth
+        self.forest = Forest(
+            bins, subsets, growth.rule(), second_order=growth.second_order
+        )
+        self.middle = _middle_bins(bins, X)
+        self.n_batches = self.n_rows = 0
+        self.square_sum = self.square_count = 0.0
+        self.recent: list[np.ndarray] = []
+        self._split_at_random(subsets, rng)
+
+    def set_growth(self, growth: Growth) -> None:
+        """Learn by `growth` from now on. Its order must be the one at the start."""
+        self.growth = growth
+        if (rule := growth.rule()) != self.forest.rule:
+            self.forest.set_rule(rule)
+
+    def route(self, X: np.ndarray) -> Routed:
+        ranked = self.forest.bins.rank_categories(X)
+        return Routed(X, ranked, self.forest.route(ranked), self.forest.n_nodes)
+
+    def outputs(self, batch: Routed) -> np.ndarray:
+        return self.forest.outputs(batch.leaves, self.forest.n_trees)
+
+    def ranks(self, X: np.ndarray) -> np.ndarray:
+        """Return each value's centred quantile; 0 if missing or of many categories."""
+        bins, ranks = self.forest.bins, np.zeros(X.shape, dtype=np.float32)
+        numeric = ~bins.is_categorical | (bins.n_bins <= _FEW_CATEGORIES)
+        parts = bins.features[numeric], bins.n_bins[numeric], self.middle[numeric]
+        centred_ranks(bins.codes(X).reshape(X.shape), *parts, ranks)
+        return ranks
+
+    def learn(self, batch: Routed, g: np.ndarray, h: np.ndarray | None = None) -> None:
+        """Step the leaves and grow the trees, by the derivatives of each row's loss."""
+        forest, growth, n_rows = self.forest, self.growth, g.shape[1]
+        if (scale := self._gradient_scale(g)) == 0:
+            return
+        if batch.n_nodes != forest.n_nodes:  # Another batch has split leaves since.
+            batch = self.route(batch.rows)
+        if rate := growth.learning_rate:
+            rate *= math.sqrt(n_rows) / (scale * max(n_rows, _FULL_BATCH))
+            step_leaves(forest.nodes[: forest.n_nodes], batch.leaves, g, rate)
+        may_split = forest.n_leaves.min() < growth.max_leaves
+        if (may_split or not rate) and self.n_batches % growth.stride == 0:
+            g = g if growth.second_order else g / scale
+            forest.learn(batch.ranked, batch.leaves, g, h)
+        self.n_batches += 1
+        self.n_rows += n_rows
+        if math.isinf(growth.horizon):
+            self._mend_bins(batch.rows)
+
+    def without_histograms(self) -> "LayerForest":
+        """Return a small copy that predicts alike, and would gather statistics anew."""
+        light = copy.copy(self)
+        light.forest = Forest.from_state(self.forest.state(histograms=False))
+        light.forest.next_review, light.recent = 0, list(self.recent)
+        return light
+
+    def state(self) -> dict[str, Any]:
+        """Return plain data for `from_state`."""
+        return vars(self) | {
+            "growth": asdict(self.growth),
+            "forest": self.forest.state(),
+            "recent": [np.concatenate(self.recent)] if self.recent else [],
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "LayerForest":
+        self = cls.__new__(cls)
+        vars(self).update(state)
+        self.growth = Growth(**state["growth"])
+        self.forest = Forest.from_state(state["forest"])
+        self.middle = np.array(state["middle"])
+        self.recent = [np.array(rows) for rows in state["recent"]]
+        return self
+
+    def _gradient_scale(self, g: np.ndarray) -> float:
+        """Return the running root mean square of `g`, or 0 if `g` is not finite."""
+        squares = float(np.vdot(g, g))
+        if not math.isfinite(squares):
+            return 0.0
+        kept = math.exp(-g.shape[1] / _SCALE_ROWS)
+        self.square_sum = kept * self.square_sum + squares
+        self.square_count = kept * self.square_count + g.size
+        return math.sqrt(self.square_sum / self.square_count)
+
+    def _mend_bins(self, X: np.ndarray) -> None:
+        """Check the bins whenever the rows seen have doubled, and then at intervals."""
+        self.recent.append(X.copy())
+        n_recent = sum(map(len, self.recent))
+        limit = min(_RECENT_ROWS, _RECENT_VALUES // X.shape[1])
+        if n_recent < min(self.n_rows - n_recent, limit):
+            return
+        X, self.recent = np.concatenate(self.recent), []
+        bins = self.forest.bins.refreshed(X)
+        if bins is not self.forest.bins:
+            self.forest.rebin(bins)
+            self.middle = _middle_bins(bins, X)
+
+    def _split_at_random(self, subsets: np.ndarray, rng: np.random.Generator) -> None:
+        """Give each tree two random leaves, since equal outputs may get no gradient."""
+        forest, bins = self.forest, self.forest.bins
+        values = rng.uniform(-_FIRST_VALUE, _FIRST_VALUE, (forest.n_trees, 3))
+        usable = subsets[:, bins.features] & (bins.n_bins > 1)
+        trees = np.flatnonzero(usable.any(axis=1))
+        tests = np.zeros(len(trees), dtype=CHANGE)
+        for test, tree in zip(tests, trees, strict=True):
+            j = rng.choice(np.flatnonzero(usable[tree]))
+            n_bins = bins.n_bins[j]
+            last_left = int((n_bins - 1) * rng.uniform(0.25, 0.75))
+            test["node"], test["feature"] = tree, bins.features[j]
+            if bins.is_categorical[j]:
+                members = np.zeros(256, dtype=bool)
+                members[rng.choice(n_bins, last_left + 1, replace=False)] = True
+                test["kind"] = SUBSET
+                test["members"] = np.packbits(members, bitorder="little")
+            else:
+                test["kind"] = THRESHOLD
+                test["threshold"] = bins.upper[bins.start[j] + last_left]
+        forest.nodes["value"][: forest.n_trees] = values[:, 0]
+        # Staggered, or all trees would split on the same error at the same moment.
+        waits = self.growth.grace_period * rng.uniform(1, 2, len(trees))
+        steps = values[trees, 1:] - values[trees, :1]
+        forest.split_roots(tests, steps, waits.astype(np.int64))
+
+
+def _deal_features(
+    n_trees: int, n_features: int, n_each: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Give each tree `n_each` random features, using all of them equally often."""
+    subsets = np.zeros((n_trees, n_features), dtype=bool)
+    uses = np.zeros(n_features)
+    for subset in subsets:
+        chosen = np.argsort(uses + rng.random(n_features))[:n_each]
+        subset[chosen] = True
+        uses[chosen] += 1
+    return subsets
+
+
+def _middle_bins(bins: Bins, X: np.ndarray) -> np.ndarray:
+    """Return the mean bin of each listed feature over the rows that have a value."""
+    codes = bins.codes(X).reshape(X.shape)[:, bins.features]
+    known = codes < bins.n_bins
+    return (codes * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1)

@@ -1,0 +1,188 @@
+"""A lower bound on the Lipschitz constant: the steepest slope that a search finds."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.linalg import vector_norm
+
+from sklip._common.formats import public
+from sklip._common.inputs import Seed, draw_seed
+from sklip._common.params import check_int
+from sklip.lipschitz._bounds.upper import check_shape
+from sklip.lipschitz._layers import (
+    check_norm,
+    dual_norm,
+    precise_copy,
+    steepest_direction,
+)
+
+_MIN_WALKS, _MAX_WALKS = 8, 384
+_N_RANDOM_POINTS = 128
+_MAX_EXPLICIT_OUTPUTS = 128
+_BATCH_ENTRIES = 2**16
+
+
+@public("sklip.lipschitz")
+@torch.inference_mode(False)
+@torch.enable_grad()
+def lipschitz_lower_bound(
+    module: nn.Module,
+    X: ArrayLike | Tensor | tuple[int, ...],
+    norm: float = 2,
+    *,
+    max_iter: int = 100,
+    random_state: Seed = 0,
+) -> float:
+    """Return the largest Jacobian norm found on the data and by climbing from there.
+
+    The Lipschitz constant lies between this and :func:`lipschitz_bound`, so their
+    ratio shows how much the upper bound could gain. It certifies nothing.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        A differentiable module from one tensor to one tensor, which treats each row
+        on its own. It is taken in evaluation mode, and is not changed.
+    X : array-like of shape (n_samples, ...) or tuple of int
+        Inputs to start from. Each costs a backward pass per output, so pass a sample
+        of a large data set. A tuple is the shape of one input, and starts from
+        standard normal draws.
+    norm : {1, 2, np.inf}, default=2
+        The norm of inputs and outputs.
+    max_iter : int, default=100
+        Steps in each of two rounds of local search from the steepest rows. With 0,
+        only `X` is used.
+    random_state : int, generator or None, default=0
+        Seeds the search.
+
+    Returns
+    -------
+    float
+        A number that the Lipschitz constant is at least.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> from sklip.lipschitz import lipschitz_lower_bound
+    >>> round(lipschitz_lower_bound(nn.Sigmoid(), [[-2.0], [3.0]]), 3)
+    0.25
+    """
+    norm, max_iter = check_norm(norm), check_int("max_iter", max_iter, 0)
+    generator = torch.Generator().manual_seed(draw_seed(random_state))
+    points = _starting_points(X, generator)
+    module, where = precise_copy(module, points[:1])
+    spread = float(points.std(0).mean()) if len(points) > 1 else 0.0
+    spread = spread or float(points.abs().mean()) or 1.0
+    # Autograd's slope exactly on a kink, where zeros in the data often lie, can be one
+    # that the function has nowhere.
+    eps = torch.finfo(where["dtype"]).eps
+    jitter = torch.randn(points.shape, generator=generator, dtype=points.dtype)
+    points = (points + math.sqrt(eps) * spread * jitter).to(**where)
+
+    search = _Search(module, norm, generator)
+    batches = points.split(max(1, _BATCH_ENTRIES // points[0].numel()))
+    slopes, covectors = map(torch.cat, zip(*map(search.steepest, batches), strict=True))
+    affordable = _BATCH_ENTRIES // 4 // points[0].numel()
+    n_walks = min(max(affordable, _MIN_WALKS), _MAX_WALKS)
+    # The second round starts again from the highest peaks of the first. Walks from one
+    # point are set apart by their random first chords.
+    for n_starts in (n_walks, n_walks // 8) if max_iter else ():
+        ranks = torch.arange(n_walks) % min(n_starts, len(points))
+        top = slopes.argsort(descending=True)[ranks]
+        points = search.climb(points[top], covectors[top], spread, max_iter)
+        slopes, covectors = search.steepest(points)
+    return search.best * (1 - 256 * eps)
+
+
+def _starting_points(
+    X: ArrayLike | Tensor | tuple[int, ...], generator: torch.Generator
+) -> Tensor:
+    if isinstance(X, int) or (isinstance(X, tuple) and np.ndim(X) == 1):
+        shape: Sequence[int] = (_N_RANDOM_POINTS, *check_shape(X))
+        return torch.randn(shape, generator=generator, dtype=torch.float64)
+    array = X.detach().cpu().double().numpy() if isinstance(X, Tensor) else X
+    points = torch.from_numpy(np.array(array, dtype=np.float64))
+    if points.ndim < 2 or not points.numel() or not points.isfinite().all():
+        raise ValueError(
+            "X must hold at least one row of finite numbers, or be a tuple that gives "
+            f"the shape of one input. Got an array of shape {tuple(points.shape)}."
+        )
+    return points
+
+
+class _Search:
+    """Tracks the largest |J' u| seen: a lower bound, for any u of dual norm 1."""
+
+    def __init__(
+        self, module: nn.Module, norm: float, generator: torch.Generator
+    ) -> None:
+        self.module, self.norm, self.generator = module, norm, generator
+        self.dual = dual_norm(norm)
+        self.best = 0.0
+
+    def steepest(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the Jacobian's norm at each row, and the u that attains it."""
+        x = x.detach().requires_grad_()
+        y = self._outputs(x)
+        if y.shape[1] > _MAX_EXPLICIT_OUTPUTS:
+            u = torch.randn(y.shape, generator=self.generator).to(y)
+        else:
+            basis = torch.eye(y.shape[1]).to(y)
+            J = torch.stack([_pull_back(y, x, row.expand_as(y)) for row in basis], 1)
+            if self.norm == 2:
+                u = torch.linalg.eigh(J @ J.mT).eigenvectors[..., -1]
+            elif self.norm == 1:
+                u = J[torch.arange(len(J)), :, J.abs().sum(1).argmax(1)]
+            else:
+                u = J.abs().sum(2)
+        u = steepest_direction(u, self.dual)
+        return self._record(_pull_back(y, x, u)), u
+
+    def climb(self, x: Tensor, u: Tensor, spread: float, n_steps: int) -> Tensor:
+        """Return the steepest point met on a walk from each row.
+
+        The Jacobian of a ReLU net is piecewise constant, so the walk follows the
+        gradient of the slope of a chord, which shortens as it goes.
+        """
+        shape, x = x.shape[1:], x.flatten(1)
+        peaks, heights = x.clone(), x.new_zeros(len(x))
+        chord = torch.randn(x.shape, generator=self.generator).to(x)
+        momentum = torch.zeros_like(x)
+        reach = spread * math.sqrt(x.shape[1])
+        for step, length in enumerate(np.geomspace(0.25, 0.004, n_steps) * reach):
+            half = steepest_direction(chord, 2) * length
+            ends = torch.cat([x + half, x - half]).view(-1, *shape).requires_grad_()
+            y = self._outputs(ends)
+            gradients = _pull_back(y, ends, u.repeat(2, 1))
+            for end, slopes in zip(
+                ends.detach().chunk(2), self._record(gradients).chunk(2), strict=True
+            ):
+                higher = slopes > heights
+                peaks[higher], heights[higher] = end.flatten(1)[higher], slopes[higher]
+            ahead, behind = gradients.chunk(2)
+            if step:  # the first chord is random
+                u = steepest_direction(torch.sub(*y.detach().chunk(2)), self.dual)
+                momentum = 0.7 * momentum + steepest_direction(ahead - behind, 2)
+                x = x + 0.3 * length * momentum
+            chord = steepest_direction(ahead + behind, self.norm)
+        return peaks.view(-1, *shape)
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        return self.module(x.clone()).reshape(len(x), -1)
+
+    def _record(self, gradients: Tensor) -> Tensor:
+        slopes = vector_norm(gradients, self.dual, dim=1)
+        self.best = max(self.best, float(slopes.max()))
+        return slopes
+
+
+def _pull_back(y: Tensor, x: Tensor, u: Tensor) -> Tensor:
+    """Return J' u for each row, flattened."""
+    if not y.requires_grad:
+        return torch.zeros_like(x).flatten(1)
+    (gradient,) = torch.autograd.grad(y, x, u, retain_graph=True)
+    return gradient.flatten(1).nan_to_num(0.0, 0.0, 0.0)

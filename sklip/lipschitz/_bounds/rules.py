@@ -1,0 +1,103 @@
+"""The table of what each torch function does to a Lipschitz bound.
+
+A rule has its function's signature after a leading `call`, and is given a `Node` for
+each argument that depends on the input. It returns the node of the result. A call that
+does not fit the signature is refused, so an option that a rule has not considered is
+never ignored.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sklip.lipschitz._bounds.graph import Activation, Known, Node, Scale, Step
+from sklip.lipschitz._layers import Size, exact
+
+Operand = Node | Tensor | float
+Ints = int | Sequence[int]
+Rule = Callable[..., Node]
+
+RULES: dict[object, Rule] = {}
+
+
+class NoBound(Exception):
+    """A call has no Lipschitz bound. The message says why."""
+
+
+@dataclass
+class Call:
+    """One result of a call, and `replay`, which repeats it on another first input."""
+
+    shape: Size
+    dtype: torch.dtype
+    replay: Callable[[Tensor], Tensor]
+
+    def node(self, step: Step, *inputs: Node) -> Node:
+        return Node(step, inputs, self.shape)
+
+    def broadcast(self, x: Node) -> Node:
+        copies = math.prod(self.shape) // x.size
+        if not copies:
+            raise NoBound("sklip has no rule for these arguments")
+        return x if copies == 1 else self.node(Known(lambda p: copies ** (1 / p)), x)
+
+    def scaled(self, x: Node, factor: Operand) -> Node:
+        diagonal = as_constant(factor).expand(self.shape)
+        return self.node(Scale(diagonal), self.broadcast(x))
+
+
+def functions(names: str, homes: Sequence[object] = (torch, Tensor, F)) -> list[object]:
+    """Return every spelling of the operations: function, method and in place."""
+    spellings = [name + suffix for name in names.split() for suffix in ("", "_")]
+    found = [getattr(home, name, None) for home in homes for name in spellings]
+    # A tensor's attribute is intercepted as the `__get__` of its descriptor.
+    getters = [getattr(each, "__get__", None) for each in found if not callable(each)]
+    return [each for each in found + getters if callable(each)]
+
+
+def rule_for(names: str, *homes: object) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        targets = functions(names, homes) if homes else functions(names)
+        RULES.update(dict.fromkeys(targets, rule))
+        return rule
+
+    return register
+
+
+def as_constant(value: object) -> Tensor:
+    if isinstance(value, Node):
+        raise NoBound("it multiplies or divides by a value that depends on the input")
+    return exact(torch.as_tensor(value, dtype=torch.float64))
+
+
+def only_first(x: object, *others: object) -> Node:
+    """Return `x`, provided that it is the one argument that depends on the input."""
+    flat = [each for other in others for each in _as_list(other)]
+    if not isinstance(x, Node) or any(isinstance(each, Node) for each in flat):
+        raise NoBound("an argument other than its first depends on the input")
+    return x
+
+
+def _as_list(value: object) -> list[object]:
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in _as_list(item)]
+    return [value]
+
+
+def unary(names: str, *homes: object) -> Callable[[Callable[..., Step]], Rule]:
+    """Register `step(call, x, ...)` for functions of one changing argument."""
+
+    def register(step: Callable[..., Step]) -> Rule:
+        def rule(call: Call, x: object, /, *args: object, **kwargs: object) -> Node:
+            x = only_first(x, args, list(kwargs.values()))
+            result = step(call, x, *args, **kwargs)
+            spreads = isinstance(result, Activation)
+            return call.node(result, call.broadcast(x) if spreads else x)
+
+        return rule_for(names, *homes)(rule)
+
+    return register

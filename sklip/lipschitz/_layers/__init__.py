@@ -1,0 +1,73 @@
+"""Single layers: their operator norms, gains and projections."""
+
+from sklip.lipschitz._layers.convolution import (
+    Convolution,
+    Size,
+    padding_pairs,
+    per_axis,
+)
+from sklip.lipschitz._layers.gains import layer_gains
+from sklip.lipschitz._layers.modules import (
+    Limit,
+    blaming_shape,
+    check_limits,
+    describe,
+    frozen_copy,
+    placement,
+    precise_copy,
+    weighted_layers,
+)
+from sklip.lipschitz._layers.norms import (
+    ROUND_UP,
+    batch_norm_scale,
+    check_gain_norm,
+    check_norm,
+    dense_norm,
+    dual_norm,
+    exact,
+    power_iteration,
+    random_directions,
+    steepest_direction,
+    view,
+)
+from sklip.lipschitz._layers.projections import (
+    GainProjection,
+    NormProjection,
+    Projection,
+    project_batch_norm,
+    project_dense,
+    start_vector,
+)
+
+__all__ = [
+    "ROUND_UP",
+    "Convolution",
+    "GainProjection",
+    "Limit",
+    "NormProjection",
+    "Projection",
+    "Size",
+    "batch_norm_scale",
+    "blaming_shape",
+    "check_gain_norm",
+    "check_limits",
+    "check_norm",
+    "dense_norm",
+    "describe",
+    "dual_norm",
+    "exact",
+    "frozen_copy",
+    "layer_gains",
+    "padding_pairs",
+    "per_axis",
+    "placement",
+    "power_iteration",
+    "precise_copy",
+    "project_batch_norm",
+    "project_dense",
+    "random_directions",
+    "start_vector",
+    "steepest_direction",
+    "view",
+    "weighted_layers",
+]

@@ -1,0 +1,201 @@
+"""Operator norms of convolutions in one, two or three dimensions.
+
+A zero-padded convolution is a submatrix of a circular one on a slightly larger grid.
+The Fourier transform splits that into one small matrix per frequency. At stride s,
+the inputs that share a remainder modulo s (a phase) count as a channel of their own,
+which keeps the bound as tight as at stride 1.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sklip.lipschitz._layers.norms import (
+    ROUND_UP,
+    VECTOR_MEMORY,
+    dense_norm,
+    exact,
+    random_directions,
+    smaller_gram,
+    working_precision,
+)
+
+Size = tuple[int, ...]
+
+_CHUNK_ENTRIES = 2**20
+_MAX_EXPLICIT_SIDE = 768
+
+
+def per_axis(value: int | Sequence[int], n_axes: int) -> Size:
+    """Return one int for each axis, from an argument such as `stride`."""
+    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    return tuple(map(int, values * n_axes if len(values) == 1 else values))
+
+
+def padding_pairs(
+    padding: str | int | Sequence[int], kernel: Size, dilation: Size
+) -> tuple[tuple[int, int], ...]:
+    """Return the padding before and after each axis."""
+    if padding == "same":
+        totals = [d * (k - 1) for k, d in zip(kernel, dilation, strict=True)]
+        return tuple((total // 2, total - total // 2) for total in totals)
+    amounts = per_axis(0 if isinstance(padding, str) else padding, len(kernel))
+    return tuple((amount, amount) for amount in amounts)
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The shape of a zero-padded convolution, apart from its weights and input size."""
+
+    kernel: Size
+    stride: Size
+    dilation: Size
+    padding: tuple[tuple[int, int], ...]
+    groups: int
+    transposed: bool
+
+    def norm(self, weight: Tensor, size: Size | None, norm: float) -> float:
+        """Return an upper bound for inputs of `size`, or of any size if it is None."""
+        weight = exact(weight)
+        if norm != 2 or not weight.isfinite().all():
+            return float(self.largest_sum(weight, norm)) * ROUND_UP
+        if size is None:
+            sums = self.norm(weight, None, 1) * self.norm(weight, None, math.inf)
+            return math.sqrt(sums)
+        forward, size = self._forward(size)
+        sides = (
+            weight.shape[1] * self.groups * math.prod(size),
+            len(weight) * math.prod(forward._output_size(size)),
+        )
+        if sides[0] <= _MAX_EXPLICIT_SIDE and math.prod(sides) <= 4 * _CHUNK_ENTRIES:
+            return float(dense_norm(forward._matrix(weight, size), 2))
+        return _largest_over_frequencies(self._by_group(weight), forward._waves(size))
+
+    def largest_sum(self, weight: Tensor, norm: float) -> Tensor:
+        """Return the largest absolute column sum (norm 1) or row sum (infinity)."""
+        taps = self._by_group(weight.abs())
+        if (norm == 1) == self.transposed:
+            return taps.sum((2, 3)).amax()
+        columns = taps.sum(1)
+        if max(self.stride) > 1:
+            columns = columns[:, :, None] * _phases(self, weight.device)
+        return columns.sum(-1).amax()
+
+    def _by_group(self, weight: Tensor) -> Tensor:
+        """Return the weight as (groups, out, in, taps)."""
+        return weight.reshape(self.groups, -1, weight.shape[1], math.prod(self.kernel))
+
+    def _forward(self, size: Size) -> tuple["Convolution", Size]:
+        """Return itself, or the convolution whose adjoint it is before cropping."""
+        if not self.transposed:
+            return self, size
+        axes = zip(size, self.stride, self.dilation, self.kernel, strict=True)
+        uncropped = tuple((n - 1) * s + d * (k - 1) + 1 for n, s, d, k in axes)
+        unpadded = ((0, 0),) * len(size)
+        shape = (self.kernel, self.stride, self.dilation, unpadded, self.groups)
+        return Convolution(*shape, transposed=False), uncropped
+
+    def _output_size(self, size: Size) -> Size:
+        axes = zip(
+            size, self.padding, self.dilation, self.kernel, self.stride, strict=True
+        )
+        return tuple((n + sum(p) - d * (k - 1) - 1) // s + 1 for n, p, d, k, s in axes)
+
+    def _matrix(self, weight: Tensor, size: Size) -> Tensor:
+        """Return the transpose of the explicit matrix."""
+        shape = (weight.shape[1] * self.groups, *size)
+        basis = torch.eye(math.prod(shape), dtype=weight.dtype).view(-1, *shape)
+        padded = F.pad(basis, [n for pair in reversed(self.padding) for n in pair])
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[len(size) - 1]
+        images = convolve(
+            padded, weight, None, self.stride, 0, self.dilation, self.groups
+        )
+        return images.flatten(1)
+
+    def _offsets(self) -> Tensor:
+        """Return where each tap reads, as (taps, axes)."""
+        taps = torch.tensor(list(itertools.product(*map(range, self.kernel))))
+        return taps * torch.tensor(self.dilation)
+
+    def _waves(self, size: Size) -> Tensor:
+        """Return each tap's complex factor, as (frequencies, phases, taps)."""
+        # The grid has room for every output, and what wraps around lands on zeros.
+        axes = zip(
+            size, self.padding, self.stride, self._output_size(size), strict=True
+        )
+        grid = [max(-(-(n + max(p)) // s), n_out) for n, p, s, n_out in axes]
+        # Real weights give conjugate matrices at opposite frequencies: half suffice.
+        counts = [*grid[:-1], grid[-1] // 2 + 1]
+        steps = torch.cartesian_prod(*map(torch.arange, counts)).view(-1, len(grid))
+        frequencies = 2 * math.pi * steps.double() / torch.tensor(grid)
+        shifts = self._offsets() // torch.tensor(self.stride)
+        waves = torch.exp(1j * (frequencies @ shifts.double().T))
+        return waves[:, None] * _phases(self, torch.device("cpu"))
+
+
+@functools.lru_cache(maxsize=256)
+def _phases(convolution: Convolution, device: torch.device) -> Tensor:
+    """Return which phase of the input each tap reads, as a (phases, taps) mask."""
+    remainders = convolution._offsets() % torch.tensor(convolution.stride)
+    return (remainders.unique(dim=0)[:, None] == remainders).all(-1).to(device)
+
+
+def _largest_over_frequencies(weight: Tensor, waves: Tensor) -> float:
+    """Return the largest singular value among the matrices of all frequencies."""
+    size = float(weight.abs().max())
+    if size == 0:
+        return 0.0
+    weight = (weight / size).to(waves.dtype)
+    entries = weight[..., 0].numel() * waves.shape[1]
+    largest = 0.0
+    for chunk in waves.split(max(1, min(_CHUNK_ENTRIES // entries, len(waves) // 16))):
+        matrices = torch.einsum("goit,fqt->fgoiq", weight, chunk).flatten(3)
+        grams = smaller_gram(matrices)
+        # A Cholesky factor shows cheaply that a frequency is below the best so far.
+        ceiling = largest * torch.eye(grams.shape[-1], dtype=grams.dtype)
+        rivals = grams[torch.linalg.cholesky_ex(ceiling - grams).info != 0]
+        if len(rivals):
+            largest = max(largest, float(torch.linalg.eigvalsh(rivals).max()))
+    return math.sqrt(largest) * size * ROUND_UP
+
+
+class FrequencyIteration:
+    """Power iteration on a convolution, with one vector for each frequency.
+
+    It costs what the convolution and its adjoint cost on one image. Unlike iteration
+    on an image it cannot lose sight of a frequency, and it approaches the very bound
+    that the final projection enforces, so that this barely changes a trained model.
+    """
+
+    def __init__(self, convolution: Convolution, weight: Tensor, size: Size) -> None:
+        self.convolution, self.size = convolution, size
+        forward, size = convolution._forward(size)
+        dtype = working_precision(weight).dtype.to_complex()
+        self.waves = forward._waves(size).to(weight.device, dtype)
+        n_frequencies, n_phases, _ = self.waves.shape
+        shape = (convolution.groups, n_frequencies, weight.shape[1], n_phases)
+        start = random_directions(*shape[:2], shape[2] * n_phases * 2)
+        self.vector = start.view(*shape, 2).to(weight.device, dtype.to_real())
+
+    def __call__(self, weight: Tensor, n_iter: int = 1) -> Tensor:
+        """Estimate the bound from below, and advance the vectors."""
+        kernels = self.convolution._by_group(working_precision(weight)).flatten(2)
+        groups, n_frequencies, n_in = self.vector.shape[:3]
+        for _ in range(n_iter):
+            patches = torch.view_as_complex(self.vector) @ self.waves
+            # The weights are real, so the two parts of each patch are two real rows.
+            rows = torch.cat([patches.real, patches.imag], 1).flatten(2)
+            rows = (rows @ kernels.mT @ kernels).view(
+                groups, 2, n_frequencies, n_in, -1
+            )
+            image = torch.view_as_real(torch.complex(*rows.unbind(1)) @ self.waves.mH)
+            image.add_(self.vector, alpha=VECTOR_MEMORY)
+            lengths = torch.linalg.vector_norm(image, dim=(2, 3, 4), keepdim=True)
+            torch.div(image, lengths, out=self.vector)
+        return lengths.amax().sqrt_()

@@ -1,0 +1,365 @@
+"""The LCC and MaxGain projections, which rescale weights after an optimiser step.
+
+A step never makes the host wait for an accelerator.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.hooks import RemovableHandle
+
+from sklip.lipschitz._layers import kernels
+from sklip.lipschitz._layers.convolution import (
+    Convolution,
+    FrequencyIteration,
+    Size,
+    padding_pairs,
+)
+from sklip.lipschitz._layers.gains import largest_gain
+from sklip.lipschitz._layers.modules import Limit, Observer, limited_layers, watch
+from sklip.lipschitz._layers.norms import (
+    ROUND_UP,
+    VECTOR_MEMORY,
+    batch_norm_scale,
+    check_gain_norm,
+    check_norm,
+    dense_norm,
+    largest_sum,
+    power_iteration,
+    random_directions,
+    suits_kernels,
+    view,
+    working_precision,
+)
+from sklip.lipschitz._layers.norms import exact as as_exact
+
+_WARM_UP_ITERATIONS = 20
+
+
+def _shrink(weight: Tensor, size: Tensor | float, limit: float | Tensor) -> None:
+    """Divide `weight` by max(1, size / limit). `size` is overwritten."""
+    if not isinstance(size, Tensor):
+        if size > limit:
+            weight.mul_(limit / size)
+        return
+    excess = size.div_(limit).clamp_min_(1)
+    if excess.ndim:
+        excess = excess.view(*excess.shape, *[1] * (weight.ndim - excess.ndim))
+    weight.div_(excess)
+
+
+def _shrink_exactly(
+    weight: Tensor, measure: Callable[[], Tensor], limit: float | Tensor
+) -> None:
+    """Shrink `weight` until its bound is within `limit` even after rounding."""
+    limit = as_exact(torch.as_tensor(limit, dtype=torch.float64, device="cpu"))
+    margin = torch.finfo(weight.dtype).eps
+    while True:
+        size = measure()
+        if not size.isfinite().all():
+            raise ValueError(
+                "A layer's weights are NaN or infinite, so its norm cannot be "
+                "limited. Scale the data, or lower the learning rate."
+            )
+        over = size > limit
+        if not over.any():
+            return
+        margin = max(2 * margin, ROUND_UP - 1)
+        excess = torch.where(over, size / limit * (1 + margin), 1.0)
+        _shrink(weight, excess.to(weight.device, working_precision(weight).dtype), 1.0)
+
+
+def start_vector(weight: Tensor) -> Tensor:
+    """Return a warmed-up vector for power iteration on a (..., out, in) weight."""
+    weight = working_precision(weight.detach())
+    direction = random_directions(1, weight.shape[-1]).to(weight)
+    vector = direction.repeat(*weight.shape[:-2], 1, 1)
+    power_iteration(weight, vector, _WARM_UP_ITERATIONS)
+    return vector
+
+
+def project_dense(
+    weight: Tensor,
+    limit: float | Tensor,
+    norm: float,
+    vector: Tensor | None = None,
+    *,
+    exact: bool = False,
+) -> None:
+    """Rescale (..., out, in) weights in place; `limit` is a number or has shape (...).
+
+    In norm 2, a `vector` from `start_vector` stands in for the exact computation.
+    """
+    if exact or (norm == 2 and vector is None):
+        _shrink_exactly(weight, lambda: dense_norm(weight, norm), limit)
+        return
+    size: Tensor | float
+    small = suits_kernels(weight, 2)
+    if norm != 2 or vector is None:
+        size = (
+            kernels.largest_sum(view(weight), norm == 1)
+            if small
+            else largest_sum(weight, norm)
+        )
+    elif small and vector.shape == (1, weight.shape[1]):
+        size = kernels.power_iteration(view(weight), view(vector), VECTOR_MEMORY)
+    else:
+        size = power_iteration(weight, vector)
+    _shrink(weight, size, limit)
+
+
+def project_batch_norm(
+    gamma: Tensor,
+    variance: Tensor,
+    eps: float,
+    limit: float | Tensor,
+    *,
+    exact: bool = False,
+) -> None:
+    """Rescale (..., channels) scales in place. The result is the same in every norm."""
+
+    def measure() -> Tensor:
+        scale = batch_norm_scale(as_exact(gamma), as_exact(variance), eps)
+        return scale.abs_().amax(-1) * ROUND_UP
+
+    if exact:
+        _shrink_exactly(gamma, measure, limit)
+    elif suits_kernels(gamma, 1) and suits_kernels(variance, 1):
+        size = kernels.largest_scale(view(gamma), view(variance), float(eps))
+        _shrink(gamma, size, limit)
+    else:
+        scale = batch_norm_scale(gamma, variance, eps)
+        _shrink(gamma, torch.linalg.vector_norm(scale, math.inf, -1), limit)
+
+
+class _LayerLimit:
+    """The limit on one layer, and what its projection remembers between steps."""
+
+    def __init__(self, layer: Any, limit: float, norm: float) -> None:
+        self.layer, self.limit, self.norm = layer, limit, norm
+        self.vector: Tensor | None = None
+        self.sizes: set[Size] = set()
+
+    def project(self, weight: Tensor, exact: bool) -> None:
+        raise NotImplementedError
+
+
+class _DenseLimit(_LayerLimit):
+    def project(self, weight: Tensor, exact: bool) -> None:
+        if self.norm == 2 and not exact:
+            kept = start_vector(weight) if self.vector is None else self.vector
+            self.vector = kept.to(working_precision(weight))
+        project_dense(weight, self.limit, self.norm, self.vector, exact=exact)
+
+
+class _BatchNormLimit(_LayerLimit):
+    def project(self, weight: Tensor, exact: bool) -> None:
+        layer = self.layer
+        project_batch_norm(
+            weight, layer.running_var, layer.eps, self.limit, exact=exact
+        )
+
+
+class _ConvLimit(_LayerLimit):
+    """A convolution's norm depends on the input sizes, which a hook collects."""
+
+    def __init__(self, layer: Any, limit: float, norm: float) -> None:
+        super().__init__(layer, limit, norm)
+        kernel, dilation = layer.kernel_size, layer.dilation
+        padding = padding_pairs(layer.padding, kernel, dilation)
+        no_padding = ((0, 0),) * len(kernel)
+        # Padding that copies pixels is a step of its own, ahead of the convolution.
+        zeros = layer.padding_mode == "zeros"
+        self.copying = no_padding if zeros else padding
+        self.convolution = Convolution(
+            kernel,
+            layer.stride,
+            dilation,
+            padding if zeros else no_padding,
+            layer.groups,
+            layer.transposed,
+        )
+        self.iteration: FrequencyIteration | None = None
+
+    def observe(self, x: Tensor, output: Tensor) -> None:
+        self.sizes.add(tuple(x.shape[-len(self.copying) :]))
+
+    def project(self, weight: Tensor, exact: bool) -> None:
+        if exact:
+            _shrink_exactly(weight, self._bound, self.limit)
+        elif self.norm != 2 or self.sizes:
+            padding = max(map(self._padding_norm, self.sizes or [None]))
+            _shrink(weight, self._estimate(weight), self.limit / padding)
+
+    def _estimate(self, weight: Tensor) -> Tensor:
+        if self.norm != 2:
+            return self.convolution.largest_sum(weight, self.norm)
+        size = self._padded(tuple(map(max, zip(*self.sizes, strict=True))))
+        kept = self.iteration
+        if kept and kept.size == size and kept.vector.device == weight.device:
+            return kept(weight)
+        self.iteration = FrequencyIteration(self.convolution, weight, size)
+        saved, self.vector = self.vector, self.iteration.vector
+        if saved is None or saved.shape != self.vector.shape:
+            return self.iteration(weight, _WARM_UP_ITERATIONS)
+        self.vector.copy_(saved)
+        return self.iteration(weight)
+
+    def _bound(self) -> Tensor:
+        """Return the bound at every size seen, or at any size if none was."""
+        weight, norm = self.layer.weight, self.norm
+        bounds = [
+            self.convolution.norm(weight, size and self._padded(size), norm)
+            * self._padding_norm(size)
+            for size in self.sizes or [None]
+        ]
+        return torch.tensor(bounds, dtype=torch.float64).amax()
+
+    def _padded(self, size: Size) -> Size:
+        return tuple(n + sum(pair) for n, pair in zip(size, self.copying, strict=True))
+
+    def _padding_norm(self, size: Size | None) -> float:
+        if self.layer.padding_mode == "zeros":
+            return 1.0
+        if size is None:
+            copies = [1 + sum(pair) for pair in self.copying]
+        else:
+            axes = zip(size, self.copying, strict=True)
+            copies = [_copies(n, pair, self.layer.padding_mode) for n, pair in axes]
+        return math.prod(copies) ** (1 / self.norm) * ROUND_UP**2
+
+
+@functools.lru_cache(maxsize=256)
+def _copies(length: int, padding: tuple[int, int], mode: str) -> int:
+    """Return the most copies that padding one axis makes of one pixel."""
+    pixels = torch.arange(length, dtype=torch.float64, device="cpu").view(1, 1, -1)
+    return int(F.pad(pixels, padding, mode).flatten().long().bincount().max())
+
+
+class Projection:
+    """What training calls: `attach`, `step` after each update, `finish`, `detach`."""
+
+    def __init__(self, observers: list[tuple[nn.Module, Observer]]) -> None:
+        self._observers = observers
+        self._hooks: list[RemovableHandle] = []
+
+    def attach(self) -> None:
+        """Start watching forward passes."""
+        self.detach()
+        self._hooks = [watch(layer, observer) for layer, observer in self._observers]
+
+    def detach(self) -> None:
+        """Stop watching forward passes, and leave the module without our hooks."""
+        while self._hooks:
+            self._hooks.pop().remove()
+
+    def step(self) -> None:
+        """Rescale the layers that exceed their limits."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Make the constraint hold exactly, where it can."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return, as plain data, what continuing the training needs."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from the result of `state_dict`."""
+
+
+class NormProjection(Projection):
+    """LCC: keeps each layer's operator norm within its limit."""
+
+    def __init__(self, module: nn.Module, max_norm: Limit, norm: float) -> None:
+        norm = check_norm(norm)
+        kinds = {
+            "linear": _DenseLimit,
+            "conv": _ConvLimit,
+            "batch_norm": _BatchNormLimit,
+        }
+        self._limits = {
+            name: kinds[kind](layer, limit, norm)
+            for name, layer, kind, limit in limited_layers(module, "max_norm", max_norm)
+        }
+        convs = [each for each in self._limits.values() if isinstance(each, _ConvLimit)]
+        super().__init__([(conv.layer, conv.observe) for conv in convs])
+
+    def step(self) -> None:
+        self._project(exact=False)
+
+    def finish(self) -> None:
+        self._project(exact=True)
+
+    def _project(self, exact: bool) -> None:
+        # One layer at a time, so that a weight shared by two is not shrunk twice over.
+        with torch.no_grad():
+            for limit in self._limits.values():
+                weight = limit.layer.weight
+                if not nn.parameter.is_lazy(weight):
+                    limit.project(weight, exact)
+
+    def state_dict(self) -> dict[str, Any]:
+        limits = self._limits.items()
+        return {
+            "sizes": {name: sorted(each.sizes) for name, each in limits if each.sizes},
+            "vectors": {
+                name: each.vector.cpu().numpy().copy()
+                for name, each in limits
+                if each.vector is not None
+            },
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, limit in self._limits.items():
+            limit.sizes = set(map(tuple, state.get("sizes", {}).get(name, ())))
+            vector = state.get("vectors", {}).get(name)
+            limit.vector = None if vector is None else torch.asarray(vector, copy=True)
+            if isinstance(limit, _ConvLimit):
+                limit.iteration = None
+
+
+class GainProjection(Projection):
+    """MaxGain: keeps each layer's largest gain on the minibatch within its limit.
+
+    Every forward pass with gradients since the last step counts as the minibatch.
+    """
+
+    def __init__(self, module: nn.Module, max_gain: Limit, norm: float) -> None:
+        self._norm = check_gain_norm(norm)
+        # Keyed by weight, so that a shared one is rescaled once.
+        self._gains: dict[Tensor, tuple[Tensor | float, float]] = {}
+        layers = limited_layers(module, "max_gain", max_gain)
+        super().__init__(
+            [
+                (layer, functools.partial(self._observe, layer, kind, limit))
+                for _, layer, kind, limit in layers
+            ]
+        )
+
+    def _observe(
+        self, layer: Any, kind: str, limit: float, x: Tensor, output: Tensor
+    ) -> None:
+        if not torch.is_grad_enabled() or not x.numel():
+            return
+        # Measured at once: an in-place activation may overwrite the output next.
+        gain = largest_gain(layer, kind, x, output, self._norm)
+        weight = layer.weight
+        if weight in self._gains:
+            gain = torch.maximum(*map(torch.as_tensor, (gain, self._gains[weight][0])))
+        self._gains[weight] = gain, limit
+
+    def step(self) -> None:
+        with torch.no_grad():
+            for weight, (gain, limit) in self._gains.items():
+                _shrink(weight, gain, limit)
+        self._gains.clear()
+
+    def detach(self) -> None:
+        super().detach()
+        self._gains.clear()

@@ -1,0 +1,266 @@
+"""A search for the smallest perturbation that changes a net's prediction."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, overload
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from torch import Tensor
+from torch.linalg import vector_norm
+
+from sklip._common import labels
+from sklip._common.formats import public
+from sklip._common.inputs import check_memory
+from sklip._common.params import check_bool, check_int
+from sklip.lipschitz._layers import (
+    check_norm,
+    dual_norm,
+    frozen_copy,
+    random_directions,
+    steepest_direction,
+)
+from sklip.nets._analysis.affine import LinearPart, split_classifier
+from sklip.nets._core import DoublePrecision
+
+Array = NDArray[np.float64]
+
+_OVERSHOOTS = (1.02, 1.2)
+_SLIDING_OVERSHOOTS = (0, 0.02, 0.2)
+_N_ANCHORS = 256
+_N_BISECTIONS = 20
+_BATCH_ENTRIES = 2**17
+
+
+@overload
+def minimum_adversarial_noise(
+    model: Any,
+    X: ArrayLike,
+    norm: float = ...,
+    *,
+    max_iter: int = ...,
+    return_noise: Literal[False] = ...,
+) -> Array: ...
+
+
+@overload
+def minimum_adversarial_noise(
+    model: Any,
+    X: ArrayLike,
+    norm: float = ...,
+    *,
+    max_iter: int = ...,
+    return_noise: Literal[True],
+) -> tuple[Array, Array]: ...
+
+
+@public("sklip.nets")
+def minimum_adversarial_noise(
+    model: Any,
+    X: ArrayLike,
+    norm: float = 2,
+    *,
+    max_iter: int = 20,
+    return_noise: bool = False,
+) -> Array | tuple[Array, Array]:
+    """Return, for each row, the size of the least noise found to change its prediction.
+
+    For each rival class, or each label, the search steps repeatedly to the linearised
+    decision boundary. The shortest noise that works is then shrunk along that boundary.
+    The true minimum lies between :func:`certified_radius` and this value, and equals it
+    for a linear model. The perturbed rows are not confined to any range.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier, or a pipeline, as for :func:`certified_radius`.
+    X : {array-like, sparse matrix} of shape (n_samples, ...)
+        The rows to perturb. The noise changes the prediction, right or wrong, so pass
+        the correctly classified rows to measure robustness.
+    norm : {1, 2, np.inf}, default=2
+        The norm to make small.
+    max_iter : int, default=20
+        Steps for each rival. The time grows with this times the number of classes.
+    return_noise : bool, default=False
+        Whether to return the noise too.
+
+    Returns
+    -------
+    size : ndarray of shape (n_samples,)
+        The norm of the noise in the units of `X`, or infinity where none was found.
+    noise : ndarray of the shape of X
+        Only with `return_noise`. ``model.predict(X + noise)`` differs from
+        ``model.predict(X)`` on each row of finite size; the other rows are NaN.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklip import LCCMLPClassifier
+    >>> from sklip.nets import minimum_adversarial_noise
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LCCMLPClassifier((16,), max_epochs=10, random_state=0).fit(X, y)
+    >>> size, noise = minimum_adversarial_noise(model, X[:5], return_noise=True)
+    >>> model.predict(X[:5] + noise) != model.predict(X[:5])
+    array([ True,  True,  True,  True,  True])
+    """
+    norm, max_iter = check_norm(norm), check_int("max_iter", max_iter, 1)
+    return_noise = check_bool("return_noise", return_noise)
+    linear, net, inputs = split_classifier(model, X)
+    batches, is_matrix = net._batches(inputs), labels.is_multilabel(net.classes_)
+    if return_noise:
+        check_memory(16 * math.prod(np.shape(X)), "The noise", "Pass fewer rows.")
+    sizes, noises = [], []
+    with torch.inference_mode(False):
+        logits = _logit_function(net)
+        for batch in batches:
+            for x in batch.split(max(1, _BATCH_ENTRIES // linear.n_features)):
+                noise = _Attack(logits, linear, x, norm, is_matrix).run(max_iter).cpu()
+                sizes.append(
+                    vector_norm(noise, norm, dim=1).nan_to_num(math.inf, math.inf)
+                )
+                noises += [noise] if return_noise else []
+    size = torch.cat(sizes).numpy()
+    return (
+        (size, torch.cat(noises).numpy().reshape(np.shape(X))) if return_noise else size
+    )
+
+
+def _logit_function(net: Any) -> Callable[[Tensor], Tensor]:
+    """Return a differentiable function that computes, and rounds, as `predict` does."""
+    module, narrow = frozen_copy(net.module_), net._has_foreign_module()
+
+    def logits(inputs: Tensor) -> Tensor:
+        with DoublePrecision(narrow=narrow):
+            return module(inputs.float()).double()
+
+    return logits
+
+
+class _Attack:
+    """The search on one batch. Noise is flat, and in the units of the user's rows."""
+
+    def __init__(
+        self,
+        logits: Callable[[Tensor], Tensor],
+        linear: LinearPart,
+        x: Tensor,
+        norm: float,
+        is_matrix: bool,
+    ) -> None:
+        self._logits, self.linear, self.x = logits, linear, x.double()
+        self.norm, self.is_matrix = norm, is_matrix
+        self.zero = self.x.new_zeros(len(x), linear.n_features)
+        self.best = self.zero.clone()
+        self.best_size = self.x.new_full((len(x),), math.inf)
+        self.original = self._logits(self.x)
+        self.clearance = self._rounding_at(self.zero)
+
+    def run(self, n_steps: int) -> Tensor:
+        """Return the shortest noise found for each row, or NaN."""
+        rivals = self._margins(self.original).argsort(1).T
+        for rival in rivals if self.is_matrix else rivals[:-1]:
+            self._approach(rival[:, None], n_steps)
+        if self.best_size.isinf().any():
+            self._rescue(self.best_size.isinf(), n_steps)
+        self._bisect()
+        self._slide(n_steps)
+        # Rounding can be coarser at the boundary than at the row.
+        self.clearance = self.clearance.maximum(self._rounding_at(self.best))
+        self.best[self._changes(self.best * _OVERSHOOTS[0])] *= _OVERSHOOTS[0]
+        self._bisect()
+        return self.best.where(self.best_size.isfinite()[:, None], math.nan)
+
+    def _approach(self, rival: Tensor, n_steps: int) -> None:
+        noise = self.zero
+        for step in range(n_steps):
+            target = self._linearised(noise, rival)
+            noise = (noise + target) / 2 if step else target
+            for factor in _OVERSHOOTS:
+                self._offer(noise * factor)
+
+    def _rescue(self, stuck: Tensor, n_steps: int) -> None:
+        """Find any noise that works, for the rows where the gradient led nowhere."""
+        x, noise = self.x[stuck], torch.full_like(self.zero, math.inf)
+        if self.linear.is_identity:
+            # Head for fixed points, near and far, so that no row depends on another.
+            directions = random_directions(_N_ANCHORS, self.linear.n_features).to(x)
+            lengths = torch.logspace(-1, 2, _N_ANCHORS).to(x) * math.sqrt(x[0].numel())
+            for anchor in directions * lengths[:, None]:
+                noise[stuck] = anchor - x.flatten(1)
+                self._offer(noise)
+        else:
+            # One feature in tiny units draws every step, so search in the net's units.
+            plain = LinearPart(sparse.eye_array(x[0].numel()), x.shape[1:])
+            found = _Attack(self._logits, plain, x, 2, self.is_matrix).run(n_steps)
+            noise[stuck] = _OVERSHOOTS[0] * self.linear.preimage(found.cpu()).to(x)
+            self._offer(noise)
+
+    def _slide(self, n_steps: int) -> None:
+        """Shorten the best noise along the boundary, in steps that suit its bends."""
+        share = torch.ones_like(self.best[:, :1])
+        for _ in range(n_steps):
+            before, start = self.best_size.clone(), self.best.clone()
+            noise = start.lerp(self._linearised(start), share)
+            for factor in _SLIDING_OVERSHOOTS:
+                self._offer(noise * (1 + factor * share))
+            gained = (self.best_size < before)[:, None]
+            share = torch.where(gained, (2 * share).clamp(max=1), share / 4)
+
+    def _linearised(self, noise: Tensor, rival: Tensor | None = None) -> Tensor:
+        """Return the shortest noise that crosses a boundary, as seen from `noise`.
+
+        The boundary is that of `rival`, or else of the strongest one.
+        """
+        with torch.enable_grad():
+            point = noise.clone().requires_grad_()
+            margins = self._margins(self._logits(self.x + self.linear(point)))
+            margin = (
+                margins.amin(1) if rival is None else margins.gather(1, rival)[:, 0]
+            )
+            (gradient,) = torch.autograd.grad(margin.sum(), point)
+        gap = margin.detach() + 2 * self.clearance - (gradient * noise).sum(1)
+        length = gap / vector_norm(gradient, dual_norm(self.norm), dim=1)
+        target = -length[:, None] * steepest_direction(gradient, self.norm)
+        return target.where(target.isfinite().all(1, keepdim=True), noise)
+
+    def _bisect(self) -> None:
+        low, high = torch.zeros_like(self.best_size), torch.ones_like(self.best_size)
+        for _ in range(_N_BISECTIONS):
+            middle = (low + high) / 2
+            changed = self._changes(self.best * middle[:, None])
+            low, high = low.where(changed, middle), middle.where(changed, high)
+        self.best *= high[:, None]
+        self.best_size *= high
+
+    def _rounding_at(self, noise: Tensor) -> Tensor:
+        """Return by how much a margin must be negative for float32 not to undo it."""
+        with torch.enable_grad():
+            inputs = (self.x + self.linear(noise)).requires_grad_()
+            logits = self._logits(inputs)
+            (gradient,) = torch.autograd.grad(
+                self._margins(logits).amin(1).sum(), inputs
+            )
+        terms = gradient.abs() * (self.x.abs() + inputs.abs())
+        reach = terms.flatten(1).sum(1) + logits.abs().amax(1)
+        return 2 * torch.finfo(torch.float32).eps * reach.detach()
+
+    def _offer(self, noise: Tensor) -> None:
+        """Keep the rows of `noise` that are shorter than the best, and work."""
+        size = vector_norm(noise, self.norm, dim=1)
+        (rows,) = (size < self.best_size).nonzero(as_tuple=True)
+        if len(rows):
+            rows = rows[self._changes(noise[rows], rows)]
+            self.best[rows], self.best_size[rows] = noise[rows], size[rows]
+
+    def _changes(self, noise: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        logits = self._logits(self.x[rows] + self.linear(noise))
+        return self._margins(logits, rows).amin(1) < -self.clearance[rows]
+
+    def _margins(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Return how far the original prediction leads each alternative."""
+        if self.is_matrix:
+            return logits.where(self.original[rows] > 0, -logits)
+        predicted = self.original[rows].argmax(1, keepdim=True)
+        return (logits.gather(1, predicted) - logits).scatter(1, predicted, math.inf)

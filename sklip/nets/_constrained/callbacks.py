@@ -1,0 +1,217 @@
+"""The Lipschitz regularisers as skorch callbacks."""
+
+from abc import ABCMeta, abstractmethod
+from typing import Any, Self
+
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import Callback, Checkpoint, EarlyStopping
+from torch import nn
+
+from sklip._common.formats import State, Versioned, public
+from sklip.lipschitz._layers import (
+    GainProjection,
+    Limit,
+    NormProjection,
+    Projection,
+    power_iteration,
+    start_vector,
+    weighted_layers,
+)
+from sklip.nets._core import to_arrays
+
+
+class _ProjectionCallback(Versioned, Callback, metaclass=ABCMeta):
+    """Runs a projection during training, and keeps only its plain state in between."""
+
+    projection_: Projection | None = None
+
+    @abstractmethod
+    def _make_projection(self, module: nn.Module) -> Projection: ...
+
+    def initialize(self) -> Self:
+        self._release()
+        self.state_: dict[str, Any] = {}
+        return self
+
+    def _release(self) -> None:
+        if self.projection_ is not None:
+            self.projection_.detach()
+        self.projection_ = None
+
+    def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
+        self._release()
+        self.projection_ = self._make_projection(net.module_)
+        # set_params may have replaced the module without initialising the callbacks.
+        if self.state_.get("n_weights") == _count_weights(net.module_):
+            self.projection_.load_state_dict(self.state_["projection"])
+        self.projection_.attach()
+        self._follow_restorers(net)
+
+    def _follow_restorers(self, net: NeuralNet) -> None:
+        """Move behind the callbacks that load earlier weights when training ends."""
+        entries = list(net.callbacks_)
+        own = next(i for i, (_, one) in enumerate(entries) if one is self)
+        restorers = [
+            i
+            for i, (_, one) in enumerate(entries)
+            if isinstance(one, Checkpoint | EarlyStopping) and one.load_best
+        ]
+        entries.insert(max([own, *restorers]), entries.pop(own))
+        net.callbacks_ = entries
+
+    def on_batch_end(
+        self, net: NeuralNet, training: bool = False, **kwargs: Any
+    ) -> None:
+        if training and self.projection_ is not None:
+            self.projection_.step()
+
+    def on_train_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        if self.projection_ is not None:
+            self.projection_.finish()
+            self.state_ = {
+                "n_weights": _count_weights(net.module_),
+                "projection": self.projection_.state_dict(),
+            }
+        self._release()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what training needs in order to go on exactly.
+
+        Returns
+        -------
+        state : dict
+            Plain data, such as the vectors of the power iteration.
+        """
+        return self.state_
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a saved state.
+
+        Parameters
+        ----------
+        state : dict
+            What `state_dict` returned.
+        """
+        self._release()
+        self.state_ = to_arrays(state)
+
+    def _pack(self, state: State) -> None:
+        state["projection_"] = None
+
+
+def _count_weights(module: nn.Module) -> list[int]:
+    return [p.numel() for p in module.parameters() if not nn.parameter.is_lazy(p)]
+
+
+@public("sklip.nets")
+class LipschitzConstraint(_ProjectionCallback):
+    """A skorch callback that keeps each layer's operator norm within a limit (LCC).
+
+    After every step it rescales the dense, convolutional and batch-norm layers that
+    exceed the limit. When training ends it projects once more, exactly, so that the
+    limit holds on the finished module.
+
+    Parameters
+    ----------
+    max_norm : float, dict or None
+        The limit on every layer, or a dict with a limit for some of ``"linear"``,
+        ``"conv"`` and ``"batch_norm"``. Layers without a limit are left free.
+    norm : {1, 2, np.inf}, default=2
+        The vector norm that induces the operator norm.
+
+    Examples
+    --------
+    >>> import numpy as np, torch
+    >>> from skorch import NeuralNetRegressor
+    >>> from sklip.nets import LipschitzConstraint
+    >>> X = np.linspace(-1, 1, 100, dtype=np.float32)[:, None]
+    >>> net = NeuralNetRegressor(
+    ...     torch.nn.Linear(1, 1), lr=0.5, train_split=None, verbose=0,
+    ...     callbacks=[LipschitzConstraint(max_norm=2)],
+    ... ).fit(X, 10 * X)
+    >>> round(net.module_.weight.item(), 3)
+    2.0
+    """
+
+    def __init__(self, max_norm: Limit, norm: float = 2) -> None:
+        self.max_norm = max_norm
+        self.norm = norm
+
+    def _make_projection(self, module: nn.Module) -> Projection:
+        return NormProjection(module, self.max_norm, self.norm)
+
+
+@public("sklip.nets")
+class MaxGain(_ProjectionCallback):
+    """A skorch callback that limits each layer's gain on the training data (MaxGain).
+
+    A layer's gain on an input x is ``|W x| / |x|``. After every step, the dense,
+    convolutional and batch-norm layers whose largest gain in the minibatch exceeded
+    the limit are rescaled. The limit holds only approximately, and certifies nothing.
+
+    Parameters
+    ----------
+    max_gain : float, dict or None, default=2.0
+        The limit on every layer, or a dict with a limit for some of ``"linear"``,
+        ``"conv"`` and ``"batch_norm"``. Layers without a limit are left free.
+    norm : float, default=2
+        The vector norm, from 1 to ``np.inf``.
+
+    Examples
+    --------
+    >>> import numpy as np, torch
+    >>> from skorch import NeuralNetRegressor
+    >>> from sklip.nets import MaxGain
+    >>> X = np.linspace(-1, 1, 100, dtype=np.float32)[:, None]
+    >>> net = NeuralNetRegressor(
+    ...     torch.nn.Linear(1, 1), lr=0.05, max_epochs=50, train_split=None, verbose=0,
+    ...     callbacks=[MaxGain(max_gain=2)],
+    ... ).fit(X, 10 * X)
+    >>> round(net.module_.weight.item())
+    2
+    """
+
+    def __init__(self, max_gain: Limit = 2.0, norm: float = 2) -> None:
+        self.max_gain = max_gain
+        self.norm = norm
+
+    def _make_projection(self, module: nn.Module) -> Projection:
+        return GainProjection(module, self.max_gain, self.norm)
+
+
+class SpectralDecay(Callback):
+    """Add the gradient of `coefficient` / 2 times each weight's squared spectral norm.
+
+    A convolution's kernel counts as a matrix with a row for each output channel.
+    """
+
+    def __init__(self, coefficient: float) -> None:
+        self.coefficient = coefficient
+
+    def initialize(self) -> Self:
+        self.vectors_: dict[str, torch.Tensor] = {}
+        return self
+
+    def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
+        layers = weighted_layers(net.module_)
+        self.weights_ = {n: m.weight for n, m, kind in layers if kind != "batch_norm"}
+        for name, weight in self.weights_.items():
+            if name not in self.vectors_:
+                self.vectors_[name] = start_vector(weight.flatten(1))
+            self.vectors_[name] = self.vectors_[name].to(weight.device)
+
+    def on_grad_computed(self, net: NeuralNet, *args: Any, **kwargs: Any) -> None:
+        for name, weight in self.weights_.items():
+            if weight.is_leaf and weight.grad is not None:
+                matrix, vector = weight.detach().flatten(1), self.vectors_[name]
+                power_iteration(matrix, vector)
+                # With v the top right singular vector, the gradient is (W v) v'.
+                gradient = (matrix @ vector.mT) * vector
+                weight.grad.add_(gradient.view(weight.shape), alpha=self.coefficient)
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        return self.vectors_
+
+    def load_state_dict(self, state: dict[str, torch.Tensor]) -> None:
+        self.vectors_ = state

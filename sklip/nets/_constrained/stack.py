@@ -1,0 +1,174 @@
+"""Copies of one MLP under different limits, trained together as batched products."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from skorch.callbacks import Callback
+from torch import nn
+
+from sklip.lipschitz._layers import project_batch_norm, project_dense, start_vector
+from sklip.nets._constrained.stack_norm import BatchNormReLU
+from sklip.nets._core import KeepBest, Net, Rows, WeightedLoss
+
+
+class _StackedLinear(nn.Module):
+    def __init__(self, layer: nn.Linear, n_copies: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(layer.weight.detach().repeat(n_copies, 1, 1))
+        bias = layer.bias
+        self.bias = (
+            None if bias is None else nn.Parameter(bias.detach().repeat(n_copies))
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        n_copies, _, n_inputs = self.weight.shape
+        n_rows = x.shape[-1]
+        if x.ndim == 2:  # The first layer: all copies read the same inputs.
+            outputs = self.weight.view(-1, n_inputs) @ x
+        else:
+            outputs = torch.bmm(self.weight, x.view(n_copies, n_inputs, n_rows))
+        outputs = outputs.view(1, -1, n_rows)
+        return outputs if self.bias is None else outputs + self.bias[:, None]
+
+
+def _stack_layer(
+    layer: nn.Module, before: nn.Module | None, n_copies: int
+) -> nn.Module:
+    if isinstance(layer, nn.Linear):
+        return _StackedLinear(layer, n_copies)
+    if isinstance(layer, nn.BatchNorm1d):
+        return BatchNormReLU(n_copies * layer.num_features, layer.eps, layer.momentum)
+    if isinstance(layer, nn.Dropout):
+        return nn.Dropout(layer.p)
+    return (
+        nn.Identity() if isinstance(before, nn.BatchNorm1d) else nn.ReLU(inplace=True)
+    )
+
+
+class StackedMLP(nn.Sequential):
+    """Copies of an untrained `MLP`. Outputs have shape (n_copies, n_outputs, n_rows).
+
+    Activations have shape (1, n_copies * width, n_rows), so that one batch norm serves
+    all copies. Every tensor of the state holds the copies one after another.
+    """
+
+    def __init__(self, mlp: Any, n_copies: int) -> None:
+        pairs = zip(mlp, [None, *mlp], strict=False)
+        super().__init__(*(_stack_layer(*pair, n_copies) for pair in pairs))
+        self.n_copies = n_copies
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return super().forward(inputs.T).view(self.n_copies, -1, len(inputs))
+
+    def views(self, index: int) -> dict[str, torch.Tensor]:
+        """Return one copy's part of each weight and statistic, flat and not copied."""
+        state = self.state_dict().items()
+        return {name: t.view(self.n_copies, -1)[index] for name, t in state if t.ndim}
+
+    def copy_into(self, mlp: nn.Module, index: int) -> None:
+        """Give `mlp` the weights and statistics of one copy."""
+        state = mlp.state_dict()
+        for name, values in self.views(index).items():
+            state[name].copy_(values.view_as(state[name]))
+
+
+class StackedLoss(WeightedLoss):
+    """The sum of the copies' losses, so that each gets the gradient it would alone."""
+
+    def forward(
+        self,
+        outputs: torch.Tensor,
+        targets: torch.Tensor,
+        weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        if self.kind == "labels":
+            targets, weights = targets.T, None if weights is None else weights.T
+        n_copies, _, n_rows = outputs.shape
+        losses = self.entries(outputs, targets.expand(n_copies, *targets.shape))
+        return (losses if weights is None else losses * weights).sum() / n_rows
+
+
+class StackedConstraint(Callback):
+    """LCC, with a limit for each copy."""
+
+    def __init__(self, limits: Sequence[float], norm: float) -> None:
+        self.limits = limits
+        self.norm = norm
+
+    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
+        self.limits_ = torch.tensor(self.limits, dtype=torch.float32, device=net.device)
+        self.dense_ = [
+            (layer.weight.detach(), start_vector(layer.weight))
+            for layer in net.module_
+            if isinstance(layer, _StackedLinear)
+        ]
+        shape = (len(self.limits), -1)
+        self.batch_norms_ = [
+            (
+                layer.weight.detach().view(shape),
+                layer.running_var.view(shape),
+                layer.eps,
+            )
+            for layer in net.module_
+            if isinstance(layer, nn.BatchNorm1d) and layer.running_var is not None
+        ]
+
+    def _project(self, exact: bool) -> None:
+        for weight, vector in self.dense_:
+            project_dense(weight, self.limits_, self.norm, vector, exact=exact)
+        for gamma, variance, eps in self.batch_norms_:
+            project_batch_norm(gamma, variance, eps, self.limits_, exact=exact)
+
+    def on_batch_end(self, net: Net, training: bool = False, **kwargs: Any) -> None:
+        if training:
+            self._project(exact=False)
+
+    def on_train_end(self, net: Net, **kwargs: Any) -> None:
+        self._project(exact=True)
+
+
+class KeepEachBest(KeepBest):
+    """Early stopping for each copy by itself; the run ends when all have stalled."""
+
+    def __init__(self, valid: Rows, patience: int) -> None:
+        super().__init__(patience)
+        self.valid = valid
+
+    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
+        n_copies = net.module_.n_copies
+        self.losses_, self.waits_ = [math.inf] * n_copies, [0] * n_copies
+        self.states_: list[dict[str, torch.Tensor]] = [{}] * n_copies
+
+    def _held_out_losses(self, net: Net) -> list[float]:
+        net.module_.eval()
+        total = torch.zeros(net.module_.n_copies, device=net.device)
+        with torch.no_grad():
+            for batch in net.get_iterator(self.valid):
+                each = net.module_(batch[0]).split(1)
+                losses = [net.criterion_(one, batch[1], batch.weights) for one in each]
+                total += torch.stack(losses) * len(batch[0])
+        return (total / len(self.valid)).tolist()
+
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
+        for i, loss in enumerate(self._held_out_losses(net)):
+            if self.waits_[i] >= self.patience:
+                continue
+            self.waits_[i] = (
+                0 if loss < self.losses_[i] - self.tol else self.waits_[i] + 1
+            )
+            if loss < self.losses_[i]:
+                views = net.module_.views(i).items()
+                self.losses_[i], self.states_[i] = (
+                    loss,
+                    {k: v.clone() for k, v in views},
+                )
+        if min(self.waits_) >= self.patience:
+            net.stop()
+
+    def on_train_end(self, net: Net, **kwargs: Any) -> None:
+        for i, state in enumerate(self.states_):
+            views = net.module_.views(i)
+            for name, values in state.items():
+                views[name].copy_(values)

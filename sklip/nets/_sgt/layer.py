@@ -1,0 +1,310 @@
+"""Decision trees as a torch layer."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from sklip._common.formats import public, reading, stamp_format
+from sklip._common.inputs import Seed, draw_seed
+from sklip._common.jit import kernel_array
+from sklip._common.params import check_int, check_option, check_real, invalid_parameter
+from sklip._common.tables import MAX_CATEGORIES
+from sklip._forest import MAX_BINS, Growth, LayerForest, Routed
+from sklip.nets._sgt.autograd import Call, Collector
+from sklip.nets._sgt.state import pack, unpack
+
+
+@public("sklip.nets")
+class SGTLayer(nn.Module):
+    """Hard decision trees that grow from the gradient of any loss.
+
+    Each tree gives one number for each row. In training mode, every backward pass moves
+    the leaves down their gradient, and splits a leaf if a t-test finds that this lowers
+    the loss. So the layer learns by itself: it has no parameters for an optimiser, and
+    it passes no gradient to its input.
+
+    Gradients are divided by their running root mean square, so the scale of the loss
+    does not matter. Features need no scaling either, and NaN is a missing value. The
+    trees run on the CPU, and their output goes to the device and dtype that the layer
+    was moved to.
+
+    Parameters
+    ----------
+    n_features : int
+        The width of the input.
+    n_estimators : int, default=64
+        The number of trees, which is the width of the output.
+    categorical_features : sequence of int, default=None
+        Columns that hold the codes 0, 1, ... of unordered categories.
+    learning_rate : float, default=0.3
+        The size of the step that leaves take at each backward pass. With 0, they change
+        only when a test passes. Assign to the attribute to follow a schedule.
+    max_leaf_nodes : int, default=32
+        The most leaves in one tree.
+    max_features : int, float or "auto", default="auto"
+        The number or the share of the features that each tree may use. "auto" is 35%
+        of them, but at least 2, and at most 24 or a tenth, whichever is more.
+    max_bins : int, default=128
+        The most bins for a numeric feature, up to 255. Bins come from the first
+        training batch, and are mended when later rows outgrow them.
+    grace_period : int, default=300
+        The rows that a leaf gathers before it is tested.
+    delta : float, default=1e-4
+        The significance level of the test.
+    max_memory_mb : float, default=64
+        The memory for trees and histograms. Beyond it, only the most promising leaves
+        can split.
+    reduction : {"mean", "sum"}, default="mean"
+        How the loss combines the rows of a batch. It matters only if batches differ in
+        size.
+    random_state : int, NumPy generator or None, default=None
+        Seeds each tree's features and first split. None draws from torch's generator,
+        as other layers do.
+
+    Attributes
+    ----------
+    n_leaves_ : ndarray of shape (n_estimators,)
+        The number of leaves in each tree.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's share of the loss that splits have saved; zeros before any split.
+
+    See Also
+    --------
+    sklip.SGTNetwork : A classifier built on this layer.
+
+    Notes
+    -----
+    Until its first forward pass in training mode, the layer outputs zeros. Each call of
+    ``backward`` is one step on the rows of all the forward passes that it reaches, also
+    while an optimiser accumulates gradients. A step whose gradient is not finite is
+    skipped, as gradient scalers expect. ``state_dict`` holds all that training needs to
+    continue exactly. Replicas under data parallelism do not share their trees.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from sklip.nets import SGTLayer
+    >>> X = torch.rand(500, 2, generator=torch.Generator().manual_seed(0))
+    >>> y = (X[:, 0] > 0.7).float()
+    >>> layer = SGTLayer(2, 4, learning_rate=0.02, random_state=0)
+    >>> for _ in range(100):
+    ...     (layer(X).sum(dim=1) - y).square().mean().backward()
+    >>> layer.eval()(torch.tensor([[0.9, 0.5], [0.2, 0.5]])).sum(dim=1) > 0.5
+    tensor([ True, False])
+    """
+
+    _like: torch.Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_estimators: int = 64,
+        *,
+        categorical_features: Sequence[int] | None = None,
+        learning_rate: float = 0.3,
+        max_leaf_nodes: int = 32,
+        max_features: int | float | Literal["auto"] = "auto",
+        max_bins: int = 128,
+        grace_period: int = 300,
+        delta: float = 1e-4,
+        max_memory_mb: float = 64,
+        reduction: Literal["mean", "sum"] = "mean",
+        random_state: Seed = None,
+    ) -> None:
+        super().__init__()
+        self.n_features = check_int("n_features", n_features, 1)
+        self.n_estimators = check_int("n_estimators", n_estimators, 1)
+        self.categorical_features = _check_columns(categorical_features, n_features)
+        self.max_features = _count_features(max_features, self.n_features)
+        self.max_bins = check_int("max_bins", max_bins, 2, MAX_BINS)
+        self.learning_rate = learning_rate
+        self.max_leaf_nodes = max_leaf_nodes
+        self.grace_period = grace_period
+        self.delta = delta
+        self.max_memory_mb = max_memory_mb
+        self.reduction = check_option("reduction", reduction, ("mean", "sum"))
+        # Only a caller that knows the data and the layers above can give these: more
+        # fields of `Growth`, and each row's second derivatives for the next backward.
+        self._extra_growth: dict[str, Any] = {}
+        self._curvature: torch.Tensor | None = None
+        self._collector: Collector | None = None
+        self._growth()
+        if random_state is None:
+            random_state = int(torch.randint(2**32, (), device="cpu"))
+        self._seed = draw_seed(random_state)
+        self._trees: LayerForest | None = None
+        # Empty; it follows `to`, and so gives the output its device and dtype.
+        self.register_buffer("_like", torch.empty(0), persistent=False)
+
+    @property
+    def n_leaves_(self) -> NDArray[np.int64]:
+        """The number of leaves in each tree."""
+        if self._trees is None:
+            return np.ones(self.n_estimators, dtype=np.int64)
+        return self._trees.forest.n_leaves.copy()
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each feature's share of the loss that splits have saved."""
+        if self._trees is None:
+            return np.zeros(self.n_features)
+        gains = self._trees.forest.gains
+        return gains / (gains.sum() or 1.0)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Return the output of each tree.
+
+        Parameters
+        ----------
+        x : Tensor of shape (..., n_features)
+            Rows, on any device.
+
+        Returns
+        -------
+        outputs : Tensor of shape (..., n_estimators)
+            The value of the leaf that each row reaches in each tree.
+        """
+        rows, shape = self._check_rows(x), (*x.shape[:-1], self.n_estimators)
+        if self.training and self._trees is None and len(rows):
+            self._start(rows)
+        if self._trees is None or not len(rows):
+            return self._like.new_zeros(shape)
+        batch = self._trees.route(rows)
+        if self.training and torch.is_grad_enabled():
+            self._collector = self._collector or Collector()
+            outputs = partial(self._outputs, batch, shape)
+            return self._collector.watch(self, batch, outputs)
+        return self._outputs(batch, shape)
+
+    def extra_repr(self) -> str:
+        return f"n_features={self.n_features}, n_estimators={self.n_estimators}"
+
+    def get_extra_state(self) -> dict[str, Any]:
+        trees = self._trees and pack(self._trees.state())
+        shape = [self.n_features, self.n_estimators, list(self.categorical_features)]
+        return stamp_format({"shape": shape, "seed": self._seed, "trees": trees})
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        with reading(type(self), state) as state:
+            self._load_trees(state)
+
+    def _load_trees(self, state: dict[str, Any]) -> None:
+        shape = [self.n_features, self.n_estimators, self.categorical_features]
+        if state["shape"] != shape:
+            raise ValueError(
+                "The saved SGTLayer has n_features, n_estimators and "
+                f"categorical_features {state['shape']}, but this one has {shape}."
+            )
+        self._seed = state["seed"]
+        self._trees = state["trees"] and LayerForest.from_state(unpack(state["trees"]))
+        # What an interrupted backward pass has left belongs to the old trees.
+        self._collector = self._curvature = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**super().__getstate__(), "_trees": self.get_extra_state()}
+        del state["_collector"], state["_curvature"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.set_extra_state(state["_trees"])
+
+    def _growth(self) -> Growth:
+        """Check and return the settings that may be assigned between steps."""
+        return Growth(
+            check_real("learning_rate", self.learning_rate, 0, closed="left"),
+            check_int("max_leaf_nodes", self.max_leaf_nodes, 2),
+            check_int("grace_period", self.grace_period, 1),
+            check_real("delta", self.delta, 0, 1),
+            2**20 * check_real("max_memory_mb", self.max_memory_mb, 0),
+            **self._extra_growth,
+        )
+
+    def _start(self, rows: np.ndarray) -> None:
+        self._trees = LayerForest(
+            rows,
+            self._growth(),
+            n_trees=self.n_estimators,
+            n_tree_features=self.max_features,
+            categorical=self.categorical_features,
+            max_bins=self.max_bins,
+            seed=self._seed,
+        )
+        if shortage := self._trees.forest.shortage(self._trees.growth.max_bytes):
+            warnings.warn(shortage, UserWarning, stacklevel=2)
+
+    def _check_rows(self, x: torch.Tensor) -> np.ndarray:
+        if x.shape[-1:] != (self.n_features,):
+            raise ValueError(
+                f"SGTLayer expects {self.n_features} features on the last axis, but "
+                f"the input has shape {tuple(x.shape)}."
+            )
+        # Moved before it is widened, since some devices have no float64.
+        copied = x.detach().cpu().to(torch.float64, copy=True).numpy()
+        rows = kernel_array(copied.reshape(-1, self.n_features), np.float64)
+        if np.isinf(rows).any():
+            raise ValueError(
+                "The input contains infinity. Use NaN for a missing value."
+            )
+        codes = rows[:, self.categorical_features]
+        wrong = (codes < 0) | (codes >= MAX_CATEGORIES) | (codes > np.floor(codes))
+        if wrong.any():
+            raise ValueError(
+                f"A categorical feature holds {codes[wrong][0]:g}, but codes must be "
+                f"whole numbers from 0 to {MAX_CATEGORIES - 1}, or NaN."
+            )
+        return rows
+
+    def _outputs(self, batch: Routed, shape: tuple[int, ...]) -> torch.Tensor:
+        assert self._trees is not None
+        dtype = np.float64 if self._like.dtype == torch.float64 else np.float32
+        values = np.array(self._trees.outputs(batch).T, dtype=dtype, order="C")
+        return torch.from_numpy(values.reshape(shape)).to(self._like)
+
+    def _learn(self, calls: list[Call]) -> None:
+        """Take one step, as if all `calls` of a backward pass had been one batch."""
+        assert self._trees is not None
+        batch, gradient = calls[0]
+        g = self._by_tree(gradient)
+        if len(calls) > 1:
+            batch = self._trees.route(np.vstack([call.batch.rows for call in calls]))
+            g = np.hstack([g, *(self._by_tree(call.gradient) for call in calls[1:])])
+        if self.reduction == "mean":
+            g *= g.shape[1]
+        curvature, self._curvature = self._curvature, None
+        h = None if curvature is None else self._by_tree(curvature)
+        self._trees.set_growth(self._growth())
+        self._trees.learn(batch, g, h)
+
+    def _by_tree(self, derivatives: torch.Tensor) -> np.ndarray:
+        table = derivatives.reshape(-1, self.n_estimators).cpu()
+        floats = table if table.dtype == torch.float64 else table.float()
+        return np.array(floats.numpy().T, dtype=np.float64, order="C")
+
+
+def _check_columns(columns: Any, n_features: int) -> list[int]:
+    listed = [] if columns is None else columns
+    try:
+        return sorted({check_int("column", j, 0, n_features - 1) for j in listed})
+    except TypeError:
+        expected = f"None or a list of column positions below {n_features}"
+        raise invalid_parameter("categorical_features", expected, columns) from None
+
+
+def _count_features(max_features: object, n_features: int) -> int:
+    if isinstance(max_features, str):
+        check_option("max_features", max_features, ("auto",))
+        count = min(max(2, round(0.35 * n_features)), max(24, n_features // 10))
+    elif isinstance(max_features, Integral):
+        count = check_int("max_features", max_features, 1)
+    else:
+        share = check_real("max_features", max_features, 0, 1, closed="right")
+        count = max(1, round(share * n_features))
+    return min(count, n_features)

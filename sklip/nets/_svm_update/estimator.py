@@ -1,0 +1,270 @@
+"""The multi-layer perceptron that is trained by SVM updates."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+from skorch.callbacks import Callback
+
+from sklip._common.formats import public
+from sklip._common.inputs import Seed, check_memory
+from sklip._common.labels import ClassWeight, is_multilabel
+from sklip._common.params import check_bool, check_int, check_option, check_real
+from sklip._common.progress import progress_bar
+from sklip.nets._architectures import MLP, check_sizes
+from sklip.nets._core import (
+    BaseNetClassifier,
+    Blueprint,
+    KeepBest,
+    Net,
+    Progress,
+    Rows,
+    copy_callbacks,
+)
+from sklip.nets._svm_update.trainer import Rule, StopWhenFitted, SVMUpdateNet
+
+_LEARNING_RATES = {"residual": 0.5, "uniform": 0.1}
+_MOST_MARGINS = 3000  # In one step, whose time and memory grow with their square.
+_BYTES_PER_PAIR = 24
+_HISTORY = (
+    "train_loss",
+    "valid_loss",
+    "bound_term",
+    "shortfall_bound",
+    "batch_size",
+    "C",
+)
+
+
+@public("sklip")
+class SVMUpdateMLPClassifier(BaseNetClassifier):
+    """Multi-layer perceptron whose every step solves a small SVM.
+
+    A step is the shortest change of the weights that improves each margin of the
+    minibatch, to first order (Shawe-Taylor, 2018). A Rademacher bound says how well
+    that should carry over to other rows. While the bound is too high, the batch is
+    doubled and `C` is cut, which keeps the net from memorising wrong labels.
+
+    The features should be scaled to about 1. The net minimises a hinge loss, so
+    :meth:`predict_proba` ranks rows well but is not calibrated.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(100, 100)
+        The width of each ReLU layer.
+    C : float, default=1
+        The first cost of missing a margin's target, which limits the pull of one row.
+        As it falls, the step becomes plain gradient descent on the hinge loss.
+    batch_size : int, default=32
+        The first number of rows in a step.
+    max_epochs : int, default=30
+        The most passes that `fit` makes.
+    learning_rate : float or "auto", default="auto"
+        The share of the solved step that is taken. "auto" is 0.5 for residual targets
+        and 0.1 for uniform ones.
+    targets : {"residual", "uniform"}, default="residual"
+        "residual" asks each margin below 1 to rise by what it lacks, up to `epsilon`.
+        "uniform", the published rule, asks every margin to rise by `epsilon`.
+    epsilon : float, default=1
+        The most that one step asks of a margin.
+    multi_class : {"ovr", "crammer_singer"}, default="ovr"
+        Whether a row has a margin for each class, or a single one against its strongest
+        rival, which is cheaper. Two classes have one margin, and labels one each.
+    doubling_threshold : float or None, default=1
+        A step whose bound term is above this is discarded, and the batch is doubled.
+        None keeps `batch_size` and `C` as they are.
+    shrink : float, default=0.1
+        What each doubling multiplies `C` by, in (0, 1].
+    max_batch_size : int, default=256
+        Where doubling ends. A batch is also kept to 3,000 margins.
+    weight_decay : float, default=0.0
+        The share of each weight that is removed after a step.
+    early_stopping : bool, default=False
+        Whether `fit` watches the loss on held-out rows, and keeps the best epoch,
+        rather than the training loss.
+    validation_fraction : float, default=0.1
+        The share of rows that early stopping holds out.
+    n_iter_no_change : int, default=10
+        `fit` stops after this many epochs without improvement.
+    tol : float, default=1e-4
+        The fall in the loss that counts as an improvement.
+    class_weight : dict, list of dict or "balanced", default=None
+        Factors on `C`; a list has a dict for each label. "balanced" is for `fit` only.
+    callbacks : list of skorch callbacks, default=None
+        Run during training. There is no optimiser and no gradient for them to change.
+    device : str or torch.device, default="auto"
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one. The small SVM
+        is always solved on the CPU.
+    random_state : int, generator or None, default=None
+        Seeds the weights, the batches and the solver.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
+        The classes, or a row ``[0, 1]`` for each label.
+    history_ : dict of ndarray
+        One value an epoch: "train_loss" (and "valid_loss"), the mean "bound_term" and
+        "shortfall_bound" of its steps, and "batch_size" and "C" at its end. The bounds
+        steer training; they are not certificates. `partial_fit` keeps the last 100.
+    module_ : torch.nn.Module
+        Maps a batch of inputs to logits.
+    net_ : skorch.NeuralNet
+        The net that trains `module_`. Its `history` has each step of the last epoch.
+    n_iter_ : int
+        The epochs run, counting one for each call of `partial_fit`.
+    n_features_in_ : int
+        The number of values in a row.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        The column names, if `X` had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklip import SVMUpdateMLPClassifier
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = SVMUpdateMLPClassifier(max_epochs=3, random_state=0)
+    >>> model.fit(X[::2] / 16, y[::2]).score(X[1::2] / 16, y[1::2]) > 0.9
+    True
+    >>> model.history_["batch_size"].shape
+    (3,)
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int = (100, 100),
+        *,
+        C: float = 1.0,
+        batch_size: int = 32,
+        max_epochs: int = 30,
+        learning_rate: float | str = "auto",
+        targets: str = "residual",
+        epsilon: float = 1.0,
+        multi_class: str = "ovr",
+        doubling_threshold: float | None = 1.0,
+        shrink: float = 0.1,
+        max_batch_size: int = 256,
+        weight_decay: float = 0.0,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-4,
+        class_weight: ClassWeight = None,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.C = C
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.learning_rate = learning_rate
+        self.targets = targets
+        self.epsilon = epsilon
+        self.multi_class = multi_class
+        self.doubling_threshold = doubling_threshold
+        self.shrink = shrink
+        self.max_batch_size = max_batch_size
+        self.weight_decay = weight_decay
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @property
+    def history_(self) -> dict[str, np.ndarray]:
+        """The losses, bound terms, batch size and C of each epoch."""
+        check_is_fitted(self, "net_")
+        epochs = self.net_.history
+        return {
+            name: np.array([epoch.get(name, np.nan) for epoch in epochs])
+            for name in _HISTORY
+            if name in epochs[0]
+        }
+
+    def _check_parameters(self) -> None:
+        self._rule(n_margins=1)
+        check_int("max_epochs", self.max_epochs, 1)
+        check_bool("early_stopping", self.early_stopping)
+        check_real("validation_fraction", self.validation_fraction, 0, 1)
+        check_int("n_iter_no_change", self.n_iter_no_change, 1)
+        check_real("tol", self.tol, 0, closed="left")
+
+    def _rule(self, n_margins: int) -> Rule:
+        """Check the parameters of the update, for rows with `n_margins` each."""
+        targets = check_option("targets", self.targets, _LEARNING_RATES)
+        rate, threshold = self.learning_rate, math.inf
+        if isinstance(rate, str) and check_option("learning_rate", rate, ["auto"]):
+            rate = _LEARNING_RATES[targets]
+        if self.doubling_threshold is not None:
+            threshold = check_real("doubling_threshold", self.doubling_threshold, 0)
+        first = check_int("batch_size", self.batch_size, 1)
+        largest = max(first, check_int("max_batch_size", self.max_batch_size, 1))
+        kinds = ("ovr", "crammer_singer")
+        return Rule(
+            C=check_real("C", self.C, 0),
+            batch_size=first,
+            max_batch_size=min(largest, max(1, _MOST_MARGINS // n_margins)),
+            doubling_threshold=threshold,
+            shrink=check_real("shrink", self.shrink, 0, 1, closed="right"),
+            targets=targets,
+            multi_class=check_option("multi_class", self.multi_class, kinds),
+            epsilon=check_real("epsilon", self.epsilon, 0),
+            learning_rate=check_real("learning_rate", rate, 0),
+            weight_decay=check_real(
+                "weight_decay", self.weight_decay, 0, 1, closed="left"
+            ),
+        )
+
+    def _describe(self, X: Any, n_outputs: int) -> Blueprint:
+        return {"sizes": check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)}
+
+    def _make_net(self, blueprint: Blueprint, **settings: Any) -> Net:
+        shape, n_outputs = blueprint["input_shape"], blueprint["n_outputs"]
+        module = MLP(shape, n_outputs, blueprint["sizes"], batch_norm=False).float()
+        net = SVMUpdateNet(module, callbacks=copy_callbacks(self.callbacks), **settings)
+        net.given_callbacks_ = copy.copy(self.callbacks)
+        return net
+
+    def _configure(self, net: Net) -> None:
+        """Pass on the parameters, which may change between calls of `partial_fit`."""
+        n_margins = len(self.classes_)
+        is_one_vs_rest = self.multi_class == "ovr" and n_margins > 2
+        if not (is_one_vs_rest or is_multilabel(self.classes_)):
+            n_margins = 1
+        what = f"The Gram matrix of one row's {n_margins:,} margins"
+        check_memory(_BYTES_PER_PAIR * n_margins**2, what, "Use fewer outputs.")
+        net.rule_ = self._rule(n_margins)
+        net.batch_size = net.rule_.batch_size
+        if self.callbacks != net.given_callbacks_:
+            net.callbacks = copy_callbacks(self.callbacks)
+            net.given_callbacks_ = copy.copy(self.callbacks)
+            net.initialize_callbacks()
+
+    def _train(self, rows: Rows, *, streaming: bool) -> None:
+        net = self.net_
+        self._configure(net)
+        if streaming:
+            net.run(rows, epochs=1)
+            return
+        valid = None
+        stoppers: list[Callback] = [StopWhenFitted(self.n_iter_no_change, self.tol)]
+        if self.early_stopping:
+            rows, valid = rows.split(self.validation_fraction, net.rng_)
+            best = KeepBest(self.n_iter_no_change, self.tol)
+            stoppers = [StopWhenFitted(math.inf, self.tol), best]
+        name = type(self).__name__
+        with progress_bar(self.verbose, self.max_epochs, name, "epoch") as bar:
+            callbacks = [*stoppers, Progress(bar)]
+            net.run(rows, valid, epochs=self.max_epochs, callbacks=callbacks)

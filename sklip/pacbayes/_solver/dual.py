@@ -1,0 +1,153 @@
+"""The box-constrained quadratic programme that every SVM here comes down to.
+
+Maximise ``targets'alpha - alpha'H alpha / 2`` over ``0 <= alpha <= C``, where
+``H[i, k] = signs[i] signs[k] (B[i, k] + extra[i] . extra[k])``.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklip._common.jit import kernel_array
+from sklip.pacbayes._solver.descent import DENSE_ROWS, MATRIX, SPARSE_ROWS, descend
+from sklip.pacbayes._solver.gram import WORKING_SET, Gram
+
+_NO_CSR = (np.empty(0), np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
+_SWEEPS = 20  # The most updates a row in one round, which keeps a round short.
+
+
+def _unpack(block: Any, primal: bool) -> tuple[int, np.ndarray, Any]:
+    """Return a block as the first three arguments of `descend`."""
+    if not sparse.issparse(block):
+        return DENSE_ROWS if primal else MATRIX, kernel_array(block, float), _NO_CSR
+    csr = (block.data, block.indices.astype(np.int64), block.indptr.astype(np.int64))
+    return SPARSE_ROWS, np.empty((0, block.shape[1])), csr
+
+
+def solve_matrix(
+    H: np.ndarray,
+    targets: np.ndarray,
+    upper: np.ndarray,
+    tol: float,
+    max_iter: int,
+    seed: int,
+) -> np.ndarray:
+    """Solve a small dual whose matrix is at hand, in `max_iter` updates a row."""
+    n = len(targets)
+    alpha, no_extra = np.zeros(n), np.empty((n, 0))
+    descend(
+        *_unpack(H, primal=False),
+        no_extra,
+        no_extra,
+        np.ones(n),
+        kernel_array(H.diagonal(), float),
+        kernel_array(targets, float),
+        alpha,
+        kernel_array(upper, float),
+        tol,
+        max_iter * n,
+        seed,
+    )
+    return alpha
+
+
+@dataclass
+class Solver:
+    """Coordinate descent on working sets of the worst violators.
+
+    It stops when no slope that points into the box reaches `tol`, or after `max_iter`
+    updates a row. `poll` is called between working sets, and may raise to stop it.
+    """
+
+    gram: Gram
+    tol: float
+    max_iter: int
+    seed: int
+    poll: Callable[[], None] = lambda: None
+    n_iter: int = 0  # The most updates a row that a solve has taken so far.
+
+    def path(
+        self,
+        signs: np.ndarray,
+        extra: np.ndarray,
+        targets: np.ndarray,
+        costs: np.ndarray,
+    ) -> list[np.ndarray]:
+        """Return the solution for each of the rising `costs`, warm-starting each."""
+        alpha, gradient = np.zeros(len(signs)), targets.astype(np.float64)
+        solutions = []
+        for C in costs:
+            self._improve(signs, extra, alpha, gradient, C)
+            solutions.append(alpha.copy())
+        return solutions
+
+    def _improve(
+        self,
+        signs: np.ndarray,
+        extra: np.ndarray,
+        alpha: np.ndarray,
+        gradient: np.ndarray,
+        C: float,
+    ) -> None:
+        """Move `alpha` to the optimum in place, keeping `gradient` in step."""
+        gram, rng = self.gram, np.random.default_rng(self.seed)
+        left, right = (np.hstack([part, extra]) for part in gram.low_rank)
+        curvature = signs**2 * (gram.diagonal + (extra**2).sum(axis=1))
+        budget = self.max_iter * len(alpha)
+        while budget > 0:
+            self.poll()
+            active, worst = self._choose(alpha, gradient, C, rng)
+            if worst < self.tol:
+                break
+            new = alpha[active]
+            updates = descend(
+                *_unpack(gram.restrict(active), gram.primal),
+                left[active],
+                right[active],
+                signs[active],
+                curvature[active],
+                gradient[active],
+                new,
+                np.full(len(active), C),
+                max(self.tol, worst / 10),
+                min(budget, _SWEEPS * len(active)),
+                int(rng.integers(2**31)),
+            )
+            budget -= updates
+            moved = new != alpha[active]
+            if not moved.any():
+                break
+            active, new = active[moved], new[moved]
+            step = signs[active] * (new - alpha[active])
+            alpha[active] = new
+            gradient -= signs * (
+                gram.dot(active, step) + extra @ (step @ extra[active])
+            )
+        self.n_iter = max(self.n_iter, self.max_iter - max(budget, 0) // len(alpha))
+
+    def _choose(
+        self,
+        alpha: np.ndarray,
+        gradient: np.ndarray,
+        C: float,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, float]:
+        """Return the rows to work on next, and the steepest slope into the box."""
+        rise = np.where(alpha < C, gradient, -np.inf)
+        fall = np.where(alpha > 0, -gradient, -np.inf)
+        violation = np.maximum(rise, fall)
+        worst, size = violation.max(), self.gram.working_set
+        if len(alpha) <= min(size, WORKING_SET):
+            return np.arange(len(alpha)), worst
+        # Rows that press firmly on a wall are unlikely to move in this round.
+        active = np.flatnonzero(violation > -worst / 2)
+        if len(active) > size:
+            # The worst violators are alike, and on their own they zigzag. Rows inside
+            # the box can move either way to make room for them.
+            inside = np.flatnonzero((alpha > 0) & (alpha < C) & (violation > 0))
+            violation[rng.permutation(inside)[: size * 3 // 4]] = np.inf
+            active = active[np.argpartition(-violation[active], size - 1)[:size]]
+        return active, worst

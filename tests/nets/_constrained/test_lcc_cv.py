@@ -1,0 +1,122 @@
+"""Candidates trained together score as they do one by one, in GridSearchCV."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_classification
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.preprocessing import scale
+
+from sklip import LCCMLPClassifier, LCCMLPClassifierCV
+from sklip.nets._constrained.stack_norm import BatchNormReLU
+
+X, y = make_classification(180, 6, n_informative=4, n_classes=3, random_state=0)
+X = scale(X)
+LABELS = (X[:, :3] > 0.3).astype(int)
+STOPPING = {"early_stopping": True, "n_iter_no_change": 1, "schedule": "constant"}
+SMALL = {"hidden_layer_sizes": (8, 8), "max_epochs": 4, "random_state": 0}
+
+
+def brier(model, X, y):
+    truth = y if y.ndim == 2 else np.eye(3)[y]
+    return -np.mean((model.predict_proba(X) - truth) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "params"),
+    [
+        (y, {"norm": 2, "class_weight": "balanced"}),
+        (y, {"norm": 1, "batch_norm": False, "solver": "sgd", "weight_decay": 0.1}),
+        (y, {"hidden_layer_sizes": ()}),
+        (y, {"norm": 1, "learning_rate": 0.3, **STOPPING}),
+        (LABELS, {"norm": np.inf, "class_weight": {0: 1, 1: 3}}),
+    ],
+)
+def test_scores_and_final_model_equal_a_grid_search(target, params):
+    limits, params = [3.0, 0.8, np.inf], SMALL | params
+    search = {"cv": KFold(2), "scoring": brier}
+    model = LCCMLPClassifierCV(max_norms=limits, calibrate=False, **search, **params)
+    grid = GridSearchCV(LCCMLPClassifier(**params), {"max_norm": limits}, **search)
+    model.fit(X, target)
+    results = grid.fit(X, target).cv_results_
+    expected = [results["split0_test_score"], results["split1_test_score"]]
+    assert_allclose(model.scores_, expected, atol=2e-5)
+    refit = LCCMLPClassifier(max_norm=model.max_norm_, **params).fit(X, target)
+    assert results["mean_test_score"][limits.index(model.max_norm_)] == pytest.approx(
+        grid.best_score_, abs=2e-5
+    )
+    assert_array_equal(model.predict_proba(X), refit.predict_proba(X))
+
+
+@pytest.mark.parametrize("n_rows", [2, 37])
+def test_the_compiled_batch_norm_equals_torchs(n_rows):
+    rng, results = np.random.default_rng(0), []
+    inputs, pull = rng.normal(3, 2, (2, 1, 5, n_rows)).astype(np.float32)
+    affine = rng.normal(size=(2, 5)).astype(np.float32)
+    for layer, rest in [
+        (BatchNormReLU(5), torch.clone),
+        (torch.nn.BatchNorm1d(5), torch.relu),
+    ]:
+        layer.weight.data, layer.bias.data = torch.tensor(affine)
+        x = torch.tensor(inputs, requires_grad=True)
+        out = rest(layer(x))
+        gradients = torch.autograd.grad(
+            out, [x, *layer.parameters()], torch.tensor(pull)
+        )
+        results.append([out, *gradients, layer.running_mean, layer.running_var])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_the_grid_follows_the_scale_of_the_data():
+    model = LCCMLPClassifierCV(max_norms=4, cv=2, **SMALL)
+    usual, shrunk = (model.fit(X * factor, y).max_norms_ for factor in (1, 0.01))
+    assert usual.shape == (4,)
+    assert (np.diff(usual) > 0).all()
+    assert (shrunk > 2 * usual).all()
+
+
+def test_ties_go_to_the_smallest_limit_and_nan_never_wins():
+    def scoring(model, X, y):
+        return np.nan if model.max_norm == 1 else 0.5
+
+    model = LCCMLPClassifierCV(max_norms=[9, 1, 2, 4], scoring=scoring, cv=2, **SMALL)
+    assert model.fit(X, y).max_norm_ == 2
+
+
+def test_out_of_fold_temperature_mends_flat_probabilities():
+    signs = X[:, 0] > 0
+    model = LCCMLPClassifierCV(max_norms=[0.9], **SMALL | {"max_epochs": 10})
+    flat = log_loss(
+        signs, model.set_params(calibrate=False).fit(X, signs).predict_proba(X)
+    )
+    model.set_params(calibrate=True).fit(X, signs)
+    assert log_loss(signs, model.predict_proba(X)) < 0.7 * flat
+
+
+def test_groups_and_a_fold_that_lacks_a_class():
+    model = LCCMLPClassifierCV(max_norms=[2, 4], cv=GroupKFold(3), **SMALL)
+    assert model.fit(X, y, groups=y).scores_.max() < 0.2
+    with pytest.raises(ValueError, match="GroupKFold"):
+        model.set_params(cv=3).fit(X, y, groups=y)
+
+
+@pytest.mark.parametrize("target", [y, np.eye(3, dtype=int)[y]])
+def test_a_stream_waits_for_a_chunk_that_can_tell_limits_apart(target):
+    model = LCCMLPClassifierCV(max_norms=[1, 9], scoring=lambda *_: 0, **SMALL)
+    for rows in ([0], y == 1):
+        model.partial_fit(
+            X[rows], target[rows], classes=[0, 1, 2] if target is y else None
+        )
+        assert (model.max_norm_, hasattr(model, "scores_")) == (9, False)
+    assert (model.partial_fit(X, target).max_norm_, model.n_iter_) == (1, 3)
+    assert np.linalg.norm(model.module_[0].weight.detach().double(), 2) <= 1
+
+
+def test_partial_fit_chooses_once_and_keeps_the_limit():
+    model = LCCMLPClassifierCV(max_norms=[0.5], cv=2, **SMALL)
+    model.partial_fit(X, y, classes=[0, 1, 2]).set_params(max_norms=[9])
+    model.partial_fit(X[:1], y[:1])
+    assert (model.max_norm_, model.n_iter_) == (0.5, 2)
+    assert np.linalg.norm(model.module_[0].weight.detach().double(), 2) <= 0.5
