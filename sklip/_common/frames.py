@@ -1,0 +1,103 @@
+"""Data frames of any library, seen through narwhals.
+
+pandas is read directly where it is read for every chunk: wrapping its columns takes
+longer than learning a thousand rows.
+"""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
+from scipy import sparse
+
+
+def as_frame(X: Any) -> Any:
+    """Return a pandas frame as it is, any other as narwhals', and None for no frame."""
+    if isinstance(X, np.ndarray | list) or sparse.issparse(X):
+        return None
+    if isinstance(X, nw.DataFrame) or is_pandas_dataframe(X):
+        return X
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def column_names(X: Any) -> list[Any] | None:
+    """Return the names of a frame's columns, or None if `X` is no frame."""
+    if (frame := as_frame(X)) is None:
+        return None
+    return frame.columns if isinstance(frame, nw.DataFrame) else frame.columns.tolist()
+
+
+def float64_copy(X: Any) -> Any:
+    """Return a frame or array of floats as a copy in float64, and other input as is."""
+    if as_frame(X) is None:
+        is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
+        return X.astype(np.float64) if is_array and X.dtype.kind == "f" else X
+    frame, narrow = nw.from_native(X, eager_only=True).clone(), (np.float16, np.float32)
+    columns = [one for one in frame.iter_columns() if one.to_numpy().dtype in narrow]
+    return frame.with_columns(one.cast(nw.Float64) for one in columns).to_native()
+
+
+def split_columns(X: Any) -> list[Any]:
+    """Return the columns of an array, or of what `as_frame` returned."""
+    if isinstance(X, np.ndarray):
+        return list(X.T)
+    if isinstance(X, nw.DataFrame):
+        return list(X.iter_columns())
+    return [column for _, column in X.items()]
+
+
+def as_numbers(X: Any) -> np.ndarray | None:
+    """Return all of an array or frame at once, if its dtypes make that exact."""
+    if isinstance(X, np.ndarray):
+        return X if X.dtype.kind in "biuf" else None
+    if sparse.issparse(X):
+        return None
+    if isinstance(X, nw.DataFrame):
+        is_plain = all(dtype.is_float() for dtype in X.schema.values())
+    else:
+        is_plain = all(isinstance(d, np.dtype) and d.kind in "iuf" for d in {*X.dtypes})
+    return X.to_numpy() if is_plain else None
+
+
+def column_values(column: Any) -> np.ndarray:
+    """Return a column as an array, of objects unless NumPy has its dtype."""
+    if isinstance(column, nw.Series):
+        return column.to_numpy()
+    return column if isinstance(column, np.ndarray) else np.asarray(column.values)
+
+
+def factorize(column: Any) -> tuple[list[Any], np.ndarray]:
+    """Return a list of values, and each row's position in it or -1 for a missing one.
+
+    Where that is quicker, the list repeats values or holds some that no row has.
+    """
+    if isinstance(column, nw.Series):
+        return column.to_list(), np.arange(len(column))
+    if not isinstance(column, np.ndarray):
+        array = column.array
+        if array.dtype.name == "category" and len(array.categories) <= len(array):
+            return array.categories.to_numpy(object).tolist(), array.codes
+        if len(array) > 200:
+            positions, distinct = column.factorize()
+            return distinct.tolist(), positions
+    return column.tolist(), np.arange(len(column))
+
+
+def is_missing(value: Any) -> bool:
+    """Recognise None, NaN, NaT and pandas' NA, which cannot be compared."""
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def holds_categories(column: Any) -> bool:
+    """Tell whether a column is of a categorical dtype, of text, or of nothing yet."""
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind != "O":
+            return column.dtype.kind in "US"
+    else:
+        dtype = nw.from_native(column, series_only=True).dtype
+        if dtype not in (nw.Object, nw.Unknown):
+            return dtype in (nw.String, nw.Categorical, nw.Enum)
+    values = [v for v in column_values(column).tolist() if not is_missing(v)]
+    return not values or any(isinstance(value, str | bytes) for value in values)

@@ -1,0 +1,145 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from sklip._common import tables
+from sklip._common.tables import Schema, read_large_table, read_table
+
+CONTAINERS = {
+    "pandas": lambda X: X,
+    "category": lambda X: X.astype({"town": pd.CategoricalDtype([*"zdcba"])}),
+    "objects": lambda X: X.astype(object),
+    "nullable": lambda X: X.convert_dtypes(),
+    "pandas on Arrow": lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
+    "polars": pl.from_pandas,
+    "polars category": lambda X: pl.from_pandas(X).cast({"town": pl.Categorical}),
+    "Arrow": lambda X: pa.Table.from_pandas(X, preserve_index=False),
+    "Arrow dictionary": lambda X: pa.Table.from_pandas(
+        X.astype({"town": "category"}), preserve_index=False
+    ),
+    "array": lambda X: X.to_numpy(),
+    "lists": lambda X: X.to_numpy().tolist(),
+}
+
+
+class Reader(BaseEstimator):
+    def __init__(self, categorical_features="from_dtype"):
+        self.categorical_features = categorical_features
+
+
+def mixed(n):
+    """Return a frame with gaps, and its encoding by a plain loop."""
+    rng = np.random.default_rng(0)
+    towns, seen = rng.choice(np.array([*"abcd", None]), n).tolist(), []
+    for town in towns:
+        seen += [town] * (town is not None and town not in seen)
+    sizes = np.where(rng.random(n) < 0.2, np.nan, rng.integers(9, size=n) / 2)
+    X = pd.DataFrame({"size": sizes, "town": towns, "open": rng.random(n) < 0.5})
+    codes = [np.nan if town is None else seen.index(town) for town in towns]
+    return X, np.column_stack([sizes, codes, X["open"]])
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("cuts", [[], [1, 3, 20]])
+def test_any_container_and_chunking_give_the_same_table(container, cuts):
+    X, expected = mixed(300)
+    reader, schema, parts = Reader(), None, []
+    for rows in np.split(np.arange(len(X)), cuts):
+        chunk = CONTAINERS[container](X.iloc[rows])
+        table, schema = read_table(reader, chunk, schema, learn=True)
+        schema = Schema.from_state(pickle.loads(pickle.dumps(schema.state())))
+        parts.append(table)
+    assert_array_equal(np.vstack(parts), expected)
+    assert (schema.categorical, schema.blank) == ([1], [])
+
+
+@pytest.mark.parametrize("container", ["pandas", "Arrow"])
+def test_swapped_columns_are_refused(container):
+    X, reader, form = mixed(30)[0], Reader(), CONTAINERS[container]
+    schema = read_table(reader, form(X), None, learn=True)[1]
+    assert schema.names == reader.feature_names_in_.tolist() == list(X)
+    with pytest.raises(ValueError, match="same order"):
+        read_table(reader, form(X[["open", "town", "size"]]), schema, learn=False)
+
+
+@pytest.mark.parametrize("learn", [False, True])
+def test_a_schema_is_replaced_and_never_changed(learn):
+    reader = Reader()
+    schema = read_table(reader, [["a", np.nan]], None, learn=True)[1]
+    table, later = read_table(reader, [["b", "c"], ["a", "d"]], schema, learn=learn)
+    assert schema == Schema(2, None, {0: {"a": 0}, 1: {}}, [1])
+    if learn:
+        assert table.tolist() == [[1, 0], [0, 1]]
+        assert (later.categorical, later.blank) == ([0, 1], [])
+    else:
+        assert_array_equal(table, [[np.nan, np.nan], [0, np.nan]])
+        assert later is schema
+
+
+@pytest.mark.parametrize("listed", [["size", "town"], [1, 0], [True, True, False]])
+@pytest.mark.parametrize("container", ["pandas", "polars", "Arrow"])
+def test_categorical_columns_may_be_listed(container, listed):
+    X = CONTAINERS[container](mixed(30)[0])
+    assert read_table(Reader(listed), X, None, learn=True)[1].categorical == [0, 1]
+
+
+def test_values_beyond_the_limit_are_missing(monkeypatch):
+    monkeypatch.setattr(tables, "MAX_CATEGORIES", 2)
+    table, _ = read_table(Reader(), [["c"], ["b"], ["a"], ["b"]], None, learn=True)
+    assert_array_equal(table[:, 0], [0, 1, np.nan, 1])
+
+
+@pytest.mark.parametrize("container", ["pandas", "polars", "Arrow"])
+@pytest.mark.parametrize(
+    ("listed", "change", "message"),
+    [
+        (None, {}, "Column 'town' of X is taken as numeric"),
+        (["hue"], {}, "categorical_features"),
+        ([3], {}, "categorical_features"),
+        ([True], {}, "categorical_features"),
+        ([1], {"size": pd.Timestamp(0)}, "Column 'size' of X has dtype"),
+        ([1], {"size": np.inf}, "infinity"),
+        ([0, 1], {"size": np.inf}, "infinity"),
+    ],
+)
+def test_unusable_columns_are_named(container, listed, change, message):
+    X = CONTAINERS[container](mixed(20)[0].assign(**change))
+    with pytest.raises(ValueError, match=message):
+        read_table(Reader(listed), X, None, learn=True)
+
+
+def test_sparse_rows_stay_sparse_and_have_no_categories():
+    X = sparse.coo_matrix(([1, 2], ([0, 0], [1, 1])), (1, 3))
+    table, schema = read_table(Reader(), X, None, learn=True)
+    assert (table.format, table.data.tolist(), schema.blank) == ("csr", [3], [])
+    with pytest.raises(ValueError, match="need dense X"):
+        read_table(Reader([0]), X, None, learn=True)
+
+
+@pytest.mark.parametrize("container", ["pandas", "polars", "Arrow", "array"])
+@pytest.mark.parametrize(("last", "dtype"), [(0.5, np.float32), (0.1, np.float64)])
+def test_a_large_table_is_narrow_unless_a_value_would_be_rounded(
+    monkeypatch, container, last, dtype
+):
+    monkeypatch.setattr(tables, "BLOCK_VALUES", 60)
+    X, expected = mixed(110)
+    X.loc[109, "size"] = expected[109, 0] = last
+    table, _ = read_large_table(Reader(), CONTAINERS[container](X), None, learn=True)
+    assert table.dtype == dtype
+    assert_array_equal(table, expected)
+
+
+def test_a_large_array_of_floats_is_checked_and_not_copied(monkeypatch):
+    monkeypatch.setattr(tables, "BLOCK_VALUES", 60)
+    X = np.ones((100, 2), dtype=np.float32)
+    assert read_large_table(Reader(), X, None, learn=True)[0] is X
+    X[-1] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        read_large_table(Reader(), X, None, learn=True)
