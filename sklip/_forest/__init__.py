@@ -1,8 +1,9 @@
 """The tree engine: flat arrays that grow from derivatives, with no estimator."""
 
 from sklip._forest.binning import Bins
-from sklip._forest.forest import Forest, Rule
+from sklip._forest.forest import Forest
 from sklip._forest.layer import Growth, LayerForest, Routed
+from sklip._forest.params import TreeParams, deal_features
 from sklip._forest.records import MAX_BINS, SUBSET, THRESHOLD, stack_tables
 from sklip._forest.threads import SERIAL, Threads
 
@@ -16,7 +17,8 @@ __all__ = [
     "Growth",
     "LayerForest",
     "Routed",
-    "Rule",
     "Threads",
+    "TreeParams",
+    "deal_features",
     "stack_tables",
 ]

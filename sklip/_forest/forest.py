@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,47 +12,15 @@ from sklip._common.tables import Table
 from sklip._forest.accumulating import accumulate
 from sklip._forest.binning import Bins
 from sklip._forest.histograms import HistogramPool, cell_moves, cell_offsets
-from sklip._forest.records import CHANGE, GG, NODE, RULE, STATS, is_leaf, table_parts
+from sklip._forest.params import UNLIMITED, TreeParams
+from sklip._forest.records import CHANGE, GG, NODE, STATS, is_leaf, table_parts
 from sklip._forest.routing import add_values, route
 from sklip._forest.splitting import apply_changes, propose
 from sklip._forest.threads import SERIAL, Threads
 
 _NODE_BYTES = NODE.itemsize + STATS.itemsize
-_UNLIMITED = 2**31 - 1
 # A leaf gives up its histogram only to one that is this many times as promising.
 _INCUMBENCY = 2.0
-
-
-@dataclass(frozen=True)
-class Rule:
-    """How trees grow."""
-
-    delta: float = 1e-3
-    grace_period: int = 200
-    l2: float = 0.1
-    split_cost: float = 1.0  # for each new leaf, in rows of mean weight
-    relative_cost: bool = False  # or in units of the leaf's sum(g^2) / sum(h)
-    category_cost: float = (
-        1 / math.pi
-    )  # offsets what sorting categories gains by chance
-    multiway: bool = False
-    learning_rate: float = 1.0
-    min_leaf_weight: float = 0.0
-    min_gradient: float = 0.0  # rows with a smaller |g| are subsampled
-    horizon: float = math.inf  # rows of the stream beyond which a test sees repeats
-    scan_share: float = (
-        1.0  # the chance that a test considers each of a tree's features
-    )
-    n_thresholds: int = (
-        256  # that it tries for a feature, evenly spaced from a random one
-    )
-    max_depth: int = _UNLIMITED
-    max_leaves: int = _UNLIMITED  # in each tree
-    max_bytes: float = math.inf
-
-    @functools.cached_property
-    def record(self) -> np.ndarray:
-        return np.array([tuple(getattr(self, name) for name in RULE.names or ())], RULE)
 
 
 @functools.lru_cache(maxsize=16)
@@ -71,19 +39,23 @@ class Forest:
         self,
         bins: Bins,
         subsets: np.ndarray,
-        rule: Rule,
+        params: TreeParams,
         *,
         group_size: int = 1,
         second_order: bool = True,
     ) -> None:
-        self.bins, self.rule, self.subsets = bins, rule, np.packbits(subsets, axis=1)
+        self.bins, self.params, self.subsets = (
+            bins,
+            params,
+            np.packbits(subsets, axis=1),
+        )
         self.n_trees = self.n_nodes = len(subsets) * group_size
         self.clock = self.next_review = 0
         self.nodes = np.zeros(self.n_trees, dtype=NODE)
         self.nodes["child"], self.nodes["threshold"] = np.arange(self.n_trees), np.inf
         self.stats = np.zeros(self.n_trees, dtype=STATS)
         self.stats["tree"], self.stats["slot"] = np.arange(self.n_trees), -1
-        self.stats["due"] = rule.grace_period
+        self.stats["due"] = params.grace_period
         self.n_leaves = np.ones(self.n_trees, dtype=np.int64)
         self.gains = np.zeros(bins.n_features)
         self.offsets, width = cell_offsets(bins, self.subsets)
@@ -151,7 +123,7 @@ class Forest:
         _, columns, row_start = table_parts(X)
         rows = bins.codes(X), bins.position[columns], row_start
         layout = bins.features, bins.skipped, self.offsets
-        signal = leaves, g, h, weight, self.rule.min_gradient, self.clock
+        signal = leaves, g, h, weight, self.params.min_gradient, self.clock
         given: tuple[Any, ...] = *rows, *layout, *signal
         self.clock += n_rows
 
@@ -167,6 +139,10 @@ class Forest:
         if self.clock >= self.next_review:
             self.review()
         return moved
+
+    def move_leaves(self, leaves: np.ndarray, steps: np.ndarray) -> None:
+        """Add `steps` to the values of distinct `leaves`."""
+        self.nodes["value"][leaves] += steps
 
     def split_roots(
         self, tests: np.ndarray, values: np.ndarray, first_tests: np.ndarray
@@ -194,12 +170,12 @@ class Forest:
         groups = stats["tree"] // (self.n_trees // len(offsets))
         self.pool.widen(width, moves, np.where(stats["count"] > 0, groups, -1), limit)
 
-    def set_rule(self, rule: Rule) -> None:
-        """Grow by `rule` from now on, giving up at once any memory beyond its limit."""
-        old, self.rule = self.rule, rule
-        if rule.max_bytes < old.max_bytes:
+    def set_params(self, params: TreeParams) -> None:
+        """Grow by `params` from now on, and free at once any memory beyond them."""
+        old, self.params = self.params, params
+        if params.max_bytes < old.max_bytes:
             self.review()
-        if rule != old:
+        if params != old:
             self.next_review = 0
 
     def review(self) -> None:
@@ -207,7 +183,7 @@ class Forest:
         self.next_review = self.clock + max(1000, 2 * self.n_nodes)
         limit = self._slot_limit(self.pool.slot_bytes)
         if (
-            self.rule.max_depth == self.rule.max_leaves == _UNLIMITED
+            self.params.max_depth == self.params.max_leaves == UNLIMITED
             and len(self.pool.array) <= limit
             and self.pool.n_used == self.n_leaves.sum()
         ):
@@ -226,7 +202,7 @@ class Forest:
         stats["heat"][leaves] += stats["sums"][leaves, GG]
         stats["sums"][leaves] = stats["count"][leaves] = 0
         stats["due"][leaves], stats["since"][leaves] = (
-            self.rule.grace_period,
+            self.params.grace_period,
             self.clock,
         )
 
@@ -244,7 +220,7 @@ class Forest:
         filled = (stats["slot"] >= 0) & (stats["count"] > 0)
         return {
             "bins": self.bins.state(),
-            "rule": asdict(self.rule),
+            "rule": asdict(self.params),
             "subsets": self.subsets,
             "nodes": self.nodes[: self.n_nodes].copy(),
             "stats": stats,
@@ -259,7 +235,10 @@ class Forest:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Forest":
         self = cls.__new__(cls)
-        self.bins, self.rule = Bins.from_state(state["bins"]), Rule(**state["rule"])
+        self.bins, self.params = (
+            Bins.from_state(state["bins"]),
+            TreeParams(**state["rule"]),
+        )
         self.subsets, self.gains = np.array(state["subsets"]), np.array(state["gains"])
         self.n_leaves = np.array(state["n_leaves"])
         self.n_trees, self.n_nodes = len(self.n_leaves), len(state["nodes"])
@@ -275,9 +254,9 @@ class Forest:
         return self
 
     def _test(self, due: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bins, rule = self.bins, self.rule
+        bins, params = self.bins, self.params
         changes = np.zeros(len(due), dtype=CHANGE)
-        steps = np.empty((len(due), 256 if rule.multiway else 2, 2))
+        steps = np.empty((len(due), 256 if params.multiway else 2, 2))
         n = len(due) and propose(
             due,
             self.stats,
@@ -289,8 +268,8 @@ class Forest:
             bins.is_categorical,
             self.offsets,
             self.n_trees // len(self.offsets),
-            rule.record,
-            _t_quantiles(rule.delta),
+            params.record,
+            _t_quantiles(params.delta),
             self.clock,
             changes,
             steps,
@@ -310,8 +289,8 @@ class Forest:
             first,
             self.n_leaves,
             self.gains,
-            self.rule.max_leaves,
-            self.rule.grace_period,
+            self.params.max_leaves,
+            self.params.grace_period,
             self.clock,
             freed,
         )
@@ -325,7 +304,7 @@ class Forest:
         if n_nodes <= len(self.nodes):
             return
         wanted = max(n_nodes, 3 * len(self.nodes) // 2, 256)
-        size = int(min(wanted, self.rule.max_bytes / (2 * _NODE_BYTES)))
+        size = int(min(wanted, self.params.max_bytes / (2 * _NODE_BYTES)))
         if size > len(self.nodes):
             self.nodes = _grown(self.nodes, NODE, size)
             self.stats = _grown(self.stats, STATS, size)
@@ -336,16 +315,16 @@ class Forest:
         return len(self.nodes) * _NODE_BYTES + self.bins.nbytes + tables
 
     def _slot_limit(self, slot_bytes: int) -> int:
-        room = (self.rule.max_bytes - self._fixed_bytes()) / slot_bytes
-        return int(min(max(room, 0), _UNLIMITED))
+        room = (self.params.max_bytes - self._fixed_bytes()) / slot_bytes
+        return int(min(max(room, 0), UNLIMITED))
 
     def _may_split(self, leaves: np.ndarray) -> np.ndarray:
         """Return those of `leaves` that the limits on size still allow to split."""
-        if self.rule.max_depth < _UNLIMITED:
-            leaves = leaves[self.stats["depth"][leaves] < self.rule.max_depth]
-        if self.rule.max_leaves < _UNLIMITED:
+        if self.params.max_depth < UNLIMITED:
+            leaves = leaves[self.stats["depth"][leaves] < self.params.max_depth]
+        if self.params.max_leaves < UNLIMITED:
             sizes = self.n_leaves[self.stats["tree"][leaves]]
-            leaves = leaves[sizes < self.rule.max_leaves]
+            leaves = leaves[sizes < self.params.max_leaves]
         return leaves
 
     def _equip(self, leaves: np.ndarray) -> None:
@@ -381,6 +360,12 @@ class Forest:
         self.pool.repack(slot[holders])
         slot[holders] = np.arange(len(holders))
         return holders
+
+    # Only `layer.py` uses these two names, and `Rule`. Delete them once it does not.
+    rule, set_rule = property(lambda self: self.params), set_params
+
+
+Rule = TreeParams
 
 
 def _grown(records: np.ndarray, dtype: np.dtype, size: int) -> np.ndarray:

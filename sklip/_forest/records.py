@@ -57,25 +57,6 @@ CHANGE = np.dtype(
     align=True,
 )
 
-#: The settings of `Rule` that kernels read.
-RULE = np.dtype(
-    [
-        ("l2", "f8"),
-        ("split_cost", "f8"),
-        ("category_cost", "f8"),
-        ("learning_rate", "f8"),
-        ("min_leaf_weight", "f8"),
-        ("min_gradient", "f8"),
-        ("horizon", "f8"),
-        ("scan_share", "f8"),
-        ("n_thresholds", "i8"),
-        ("grace_period", "i8"),
-        ("relative_cost", "?"),
-        ("multiway", "?"),
-    ],
-    align=True,
-)
-
 _NO_INDEX = np.zeros(0, dtype=np.int64)
 
 

@@ -87,7 +87,7 @@ def _scan(
     order: np.ndarray,
     n: int,
     sums: np.ndarray,
-    rule: np.void,
+    params: np.void,
     bar: float,
     stride: float,
     phase: float,
@@ -97,8 +97,8 @@ def _scan(
     Only splits with S below `bar` count. One is tried every `stride` bins from `phase`
     times that on, and the one of missing values against the rest.
     """
-    l2, second_order = rule["l2"], cells.shape[1] > H
-    least = max(rule["min_leaf_weight"], _EMPTY * sums[WEIGHT])
+    l2, second_order = params["l2"], cells.shape[1] > H
+    least = max(params["min_leaf_weight"], _EMPTY * sums[WEIGHT])
     total_w, total_g, total_h = sums[WEIGHT], sums[G], sums[H]
     best, n_left, missing = 0.0, 0, 0
     last = len(cells) - 1
@@ -132,7 +132,7 @@ def _score_feature(
     skipped: int,
     is_categorical: bool,
     sums: np.ndarray,
-    rule: np.void,
+    params: np.void,
     leaf_cost: float,
     repeats: float,
     to_beat: float,
@@ -140,8 +140,8 @@ def _score_feature(
     order: np.ndarray,
 ) -> tuple[float, float, int, int, int]:
     """Return S, the cost, the filled bins, those on the left, and the missing side."""
-    n, l2 = _filled_bins(cells, skipped, sums, order), rule["l2"]
-    if is_categorical and rule["multiway"]:
+    n, l2 = _filled_bins(cells, skipped, sums, order), params["l2"]
+    if is_categorical and params["multiway"]:
         score = 0.0
         for b in range(len(cells)):
             h = cells[b, H] if cells.shape[1] > H else 0.0
@@ -159,10 +159,10 @@ def _score_feature(
         _sort_categories(cells, order, n, l2)
         # Sorting n categories of pure noise gains about (n - 2) / pi times this much.
         noise = -_step(sums[WEIGHT], sums[GG], sums[H], l2)
-        cost += rule["category_cost"] * max(n - 2, 0) * noise * repeats
-    stride = 1.0 if is_categorical else max((n - 1) / rule["n_thresholds"], 1.0)
+        cost += params["category_cost"] * max(n - 2, 0) * noise * repeats
+    stride = 1.0 if is_categorical else max((n - 1) / params["n_thresholds"], 1.0)
     bar = to_beat - cost
-    score, n_left, missing = _scan(cells, order, n, sums, rule, bar, stride, draw)
+    score, n_left, missing = _scan(cells, order, n, sums, params, bar, stride, draw)
     return score, cost, n, n_left, missing
 
 
@@ -252,7 +252,7 @@ def propose(
     is_categorical: np.ndarray,
     offsets: np.ndarray,
     group_size: int,
-    rules: np.ndarray,
+    record: np.ndarray,
     t_quantiles: np.ndarray,
     clock: int,
     changes: np.ndarray,
@@ -262,22 +262,22 @@ def propose(
 
     `changes` comes zeroed. `steps[k, c]` gets child c's step and its sum of g^2.
     """
-    rule, n_changes = rules[0], 0
+    params, n_changes = record[0], 0
     order, child_of = np.empty(256, dtype=np.uint32), np.empty(256, dtype=np.uint32)
-    children, l2 = np.empty((256, 6)), rule["l2"]
+    children, l2 = np.empty((256, 6)), params["l2"]
     sums = np.empty(6)
     for node in due:
         leaf, change = stats[node], changes[n_changes]
         for s in range(6):
             sums[s] = children[0, s] = leaf["sums"][s]
         age = clock - leaf["since"]
-        repeats = max(1.0, age / rule["horizon"])
+        repeats = max(1.0, age / params["horizon"])
         unit = sums[WEIGHT] / leaf["count"]
-        if rule["relative_cost"]:
+        if params["relative_cost"]:
             unit = sums[GG] / (
                 sums[H] if sums[H] > _TINY else l2 * sums[WEIGHT] + _TINY
             )
-        leaf_cost = rule["split_cost"] * unit * repeats
+        leaf_cost = params["split_cost"] * unit * repeats
         own = offsets[leaf["tree"] // group_size]
         unsplit = _change(sums[WEIGHT], sums[G], sums[H], l2)
         best, best_cost, winner, n_children = unsplit, 0.0, -1, 1
@@ -286,7 +286,7 @@ def propose(
             j = turn if turn < len(own) else winner
             if j < 0 or own[j] < 0:
                 continue
-            draw = _draw(node, clock, j) / rule["scan_share"]
+            draw = _draw(node, clock, j) / params["scan_share"]
             if draw >= 1:
                 continue
             cells = histograms[
@@ -297,7 +297,7 @@ def propose(
                 skipped[j],
                 is_categorical[j],
                 sums,
-                rule,
+                params,
                 leaf_cost,
                 repeats,
                 best if turn < len(own) else unsplit,
@@ -305,7 +305,7 @@ def propose(
                 order,
             )
             if turn == len(own):
-                kind = MULTIWAY if rule["multiway"] else SUBSET
+                kind = MULTIWAY if params["multiway"] else SUBSET
                 change["kind"] = kind if is_categorical[j] else THRESHOLD
                 change["feature"], change["missing"] = features[j], missing
                 _describe(change, cells, upper[start[j] :], order, n, n_left, child_of)
@@ -319,11 +319,13 @@ def propose(
             change["gain"] = (unsplit - best + best_cost) / age
             for c in range(n_children):
                 v = _step(tested[c, WEIGHT], tested[c, G], tested[c, H], l2)
-                steps[n_changes, c, 0] = rule["learning_rate"] * v
+                steps[n_changes, c, 0] = params["learning_rate"] * v
                 steps[n_changes, c, 1] = tested[c, GG]
             n_changes += 1
         else:
-            leaf["due"] = leaf["count"] + max(rule["grace_period"], leaf["count"] // 4)
+            leaf["due"] = leaf["count"] + max(
+                params["grace_period"], leaf["count"] // 4
+            )
             for k in range(32):
                 change["members"][k] = 0
     return n_changes

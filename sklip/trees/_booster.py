@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sklip._common.tables import Table
-from sklip._forest import Bins, Forest, Rule, Threads, stack_tables
+from sklip._forest import Bins, Forest, Threads, TreeParams, stack_tables
 from sklip.trees._losses import Objective
 from sklip.trees._settings import Settings
 
@@ -91,7 +91,7 @@ class Booster:
 
     @classmethod
     def start(
-        cls, settings: Settings, rows: Rows, bins: Bins, seed: int, rule: Rule
+        cls, settings: Settings, rows: Rows, bins: Bins, seed: int, params: TreeParams
     ) -> "Booster":
         """Return bare roots that predict the best constant for `rows`."""
         objective, subsets = settings.objective, settings.subsets(bins.n_features, seed)
@@ -100,7 +100,7 @@ class Booster:
         if settings.task == "regression" and len(y) > 1:
             unit = objective.misfit_of(base, y).mean(axis=1)
             unit[unit == 0] = 1.0
-        return cls(Forest(bins, subsets, rule, group_size=len(base)), base, unit)
+        return cls(Forest(bins, subsets, params, group_size=len(base)), base, unit)
 
     def base_misfit(self, rows: Rows, objective: Objective) -> float:
         """Return the mean misfit of the constants alone."""
@@ -127,7 +127,9 @@ class Booster:
     def learn(self, lesson: Lesson, objective: Objective, threads: Threads) -> None:
         """Learn a block, and cut back the steps that it shows to be too long."""
         forest = self.forest
-        may_overshoot = forest.n_trees > len(self.base) or forest.rule.learning_rate > 1
+        may_overshoot = (
+            forest.n_trees > len(self.base) or forest.params.learning_rate > 1
+        )
         signal = lesson.g, lesson.h, lesson.weight
         moved = forest.learn(lesson.X, lesson.leaves, *signal, threads)
         if not len(moved) or not (may_overshoot or objective.may_flatten):
@@ -142,7 +144,7 @@ class Booster:
             step *= by_output[:, None]
         if objective.may_flatten:
             shares *= self._leaf_shares(lesson, step, objective)[moved]
-        forest.nodes["value"][moved] += (shares - 1) * forest.stats["step"][moved]
+        forest.move_leaves(moved, (shares - 1) * forest.stats["step"][moved])
 
     def _leaf_shares(
         self, lesson: Lesson, step: np.ndarray, objective: Objective
@@ -160,7 +162,7 @@ class Booster:
                 np.tile((weighted * slope).ravel(), forest.n_trees // len(step)),
                 forest.n_nodes,
             )
-            for slope in ((lesson.h + forest.rule.l2) * step, g - lesson.g)
+            for slope in ((lesson.h + forest.params.l2) * step, g - lesson.g)
         )
         is_over = (met > assumed) & (assumed > 0)
         return np.divide(assumed, met, out=np.ones(len(met)), where=is_over)

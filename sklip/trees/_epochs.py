@@ -67,7 +67,9 @@ class Epochs:
         self.bar.reset(self.n_epochs * rows.size)
         for _ in range(self.n_epochs):
             if cautious:
-                forest.rule = replace(forest.rule, horizon=rows.size / min(left, 1.0))
+                forest.params = replace(
+                    forest.params, horizon=rows.size / min(left, 1.0)
+                )
             order, done, misfit = rng.permutation(rows.size), 0, 0.0
             while done < rows.size:
                 block = rows.take(
@@ -90,8 +92,8 @@ class Epochs:
             rows if rows.size <= size else rows.take(rng.permutation(rows.size)[:size])
         )
         bins = settings.bins(sample.X, self.categorical, repeated=True)
-        rule = settings.rule(settings.tree_bytes(rows.X), repeated=True)
-        booster = Booster.start(settings, sample, bins, self.seed, rule)
-        if shortage := booster.forest.shortage(rule.max_bytes):
+        params = settings.tree_params(settings.tree_bytes(rows.X), repeated=True)
+        booster = Booster.start(settings, sample, bins, self.seed, params)
+        if shortage := booster.forest.shortage(params.max_bytes):
             raise MemoryError(shortage)
         return booster, booster.base_misfit(sample, settings.objective)

@@ -15,7 +15,7 @@ from sklip._common.params import (
     invalid_parameter,
 )
 from sklip._common.tables import Table
-from sklip._forest import MAX_BINS, Bins, Rule
+from sklip._forest import MAX_BINS, Bins, TreeParams, deal_features
 from sklip.trees import _losses
 from sklip.trees._losses import Loss, Objective
 from sklip.trees._tracking import IDENTITY, REFERENCE, SOFTMAX, Tracker
@@ -172,7 +172,7 @@ class Settings:
             size //= 2
         return size
 
-    def rule(self, max_bytes: float, *, repeated: bool = False) -> Rule:
+    def tree_params(self, max_bytes: float, *, repeated: bool = False) -> TreeParams:
         """Return how trees grow, on a stream or on `repeated` rows.
 
         A crowd averages out its members' mistakes, so each may split more readily.
@@ -182,7 +182,7 @@ class Settings:
         delta, cost = 0.01, 1.0
         if is_crowd:
             delta, cost = (0.01, 0.25) if repeated else (0.1, 0.6)
-        return Rule(
+        return TreeParams(
             delta=self.delta or delta,
             grace_period=self.grace_period,
             l2=self.l2_regularization,
@@ -192,9 +192,9 @@ class Settings:
             multiway=self.categorical_split == "multiway",
             learning_rate=self.learning_rate or self.n_estimators**-0.6,
             min_gradient=self.min_gradient,
-            scan_share=0.5 if is_random else Rule.scan_share,
-            n_thresholds=3 if is_random else Rule.n_thresholds,
-            max_depth=min(self.max_depth or Rule.max_depth, Rule.max_depth),
+            scan_share=0.5 if is_random else TreeParams.scan_share,
+            n_thresholds=3 if is_random else TreeParams.n_thresholds,
+            max_depth=min(self.max_depth or TreeParams.max_depth, TreeParams.max_depth),
             max_bytes=max_bytes,
         )
 
@@ -207,13 +207,7 @@ class Settings:
         """Return each member's features, dealt evenly so that all get used."""
         size = max(1, math.ceil(self._share(n_features) * n_features - 1e-9))
         rng = np.random.default_rng(seed)
-        subsets = np.zeros((self.n_estimators, n_features), dtype=bool)
-        uses = np.zeros(n_features)
-        for subset in subsets:
-            order = uses + rng.random(n_features)
-            subset[np.argpartition(order, size - 1)[:size]] = True
-            uses += subset
-        return subsets
+        return deal_features(self.n_estimators, n_features, size, rng)
 
 
 def _check_loss(loss: object, regression: bool) -> str | Loss:

@@ -223,9 +223,9 @@ class Stream:
 
     def _grow_first(self, rows: Rows, threads: Threads) -> Booster:
         """Make the bins from the warm-up rows, then learn those rows too."""
-        settings, rule = self.settings, self.settings.rule(self._tree_bytes)
+        settings, params = self.settings, self.settings.tree_params(self._tree_bytes)
         bins = settings.bins(rows.X, list(self.vocabulary))
-        booster = Booster.start(settings, rows, bins, self.seed, rule)
+        booster = Booster.start(settings, rows, bins, self.seed, params)
         while (done := booster.forest.clock) < rows.size:
             block = rows.take(slice(done, done + block_size(done, self._largest)))
             lesson = booster.study(block, settings.objective, threads)
@@ -266,17 +266,22 @@ class Stream:
                 self._share_memory()
         if self.alarm.rings(misfit):
             self.trial, self.alarm = Trial(self.alarm.level), Alarm()
-            self.challenger, rule = None, self.settings.rule(self._tree_bytes / 2)
-            champion.forest.set_rule(rule)
+            self.challenger, params = (
+                None,
+                self.settings.tree_params(self._tree_bytes / 2),
+            )
+            champion.forest.set_params(params)
             bins = champion.forest.bins
-            self.challenger = Booster.start(self.settings, block, bins, self.seed, rule)
+            self.challenger = Booster.start(
+                self.settings, block, bins, self.seed, params
+            )
             self.challenger.unit = champion.unit
 
     def _share_memory(self) -> None:
         boosters = self._boosters
         for booster in boosters:
-            booster.forest.set_rule(
-                self.settings.rule(self._tree_bytes / len(boosters))
+            booster.forest.set_params(
+                self.settings.tree_params(self._tree_bytes / len(boosters))
             )
 
     def _attributes(self) -> dict[str, Any]:

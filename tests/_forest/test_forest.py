@@ -8,7 +8,8 @@ from scipy.special import expit, softmax
 
 from sklip import SGTClassifier
 from sklip._forest.binning import Bins
-from sklip._forest.forest import Forest, Rule
+from sklip._forest.forest import Forest
+from sklip._forest.params import TreeParams
 from tests._forest import reference
 from tests.trees import streams
 
@@ -52,9 +53,9 @@ def test_same_stream_same_tree(block, missing, kind):
     multiway, relative = kind == "multiway", kind == "squared"
     tree = reference.Tree(edges, 40, 0.1, 0.2, 0.5, multiway, relative)
     reference.learn_stream([tree], 0.0, X, derivatives, range(0, len(X) + 1, block))
-    rule = Rule(0.1, 40, 0.2, 0.5, relative_cost=relative, multiway=multiway)
+    params = TreeParams(0.1, 40, 0.2, 0.5, relative_cost=relative, multiway=multiway)
     forest = Forest(
-        bins, np.ones((1, 3), bool), rule, second_order=kind != "first_order"
+        bins, np.ones((1, 3), bool), params, second_order=kind != "first_order"
     )
     for first in range(0, len(X), block):
         rows = slice(first, first + block)
