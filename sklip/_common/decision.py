@@ -1,13 +1,27 @@
-"""Rules that turn label probabilities into label sets."""
+"""From logits to probabilities and classes, and from probabilities to label sets."""
 
 from collections.abc import Iterable
 from numbers import Real
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from sklip._common.params import invalid_parameter
 
 RULES = ("f1", "cardinality")
+
+
+def logits_to_proba(logits: np.ndarray, multilabel: bool) -> np.ndarray:
+    """Return each row's probability of each class, or of each label being on."""
+    if not multilabel:
+        return softmax(logits, axis=1)
+    limits = np.finfo(logits.dtype)  # scikit-learn wants no label at exactly 0 or 1.
+    return expit(logits).clip(limits.tiny, 1 - limits.epsneg)
+
+
+def logits_to_codes(logits: np.ndarray, multilabel: bool) -> np.ndarray:
+    """Return each row's likeliest class, or mark the labels likelier on than off."""
+    return logits > 0 if multilabel else logits.argmax(axis=1)
 
 
 def check_threshold(threshold: object) -> float | str:

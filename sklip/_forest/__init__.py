@@ -2,7 +2,7 @@
 
 from sklip._forest.binning import Bins
 from sklip._forest.forest import Forest
-from sklip._forest.layer import Growth, LayerForest, Routed
+from sklip._forest.layer import Growth, LayerForest, Routed, sample_for_bins
 from sklip._forest.params import TreeParams, deal_features
 from sklip._forest.records import MAX_BINS, SUBSET, THRESHOLD, stack_tables
 from sklip._forest.threads import SERIAL, Threads
@@ -20,5 +20,6 @@ __all__ = [
     "Threads",
     "TreeParams",
     "deal_features",
+    "sample_for_bins",
     "stack_tables",
 ]

@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from sklip._common.formats import State
 from sklip._forest.binning import Bins
-from sklip._forest.forest import Forest, Rule
+from sklip._forest.forest import Forest
 from sklip._forest.layer_kernels import centred_ranks, step_leaves
+from sklip._forest.params import TreeParams, deal_features
 from sklip._forest.records import CHANGE, SUBSET, THRESHOLD
 
 _FIRST_VALUE = 0.1
@@ -25,6 +28,9 @@ _FULL_BATCH = 128
 _SCALE_ROWS = 5000
 # Bins are checked against at most this many recent rows, and values.
 _RECENT_ROWS, _RECENT_VALUES = 4096, 2**20
+# Bins come from a sample of this many values, or of this many rows if that is more.
+_SAMPLE_VALUES, _SAMPLE_ROWS = 2**19, 256
+_COUNTERS = ("n_batches", "n_rows", "square_sum", "square_count")
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,8 @@ class Growth:
     horizon: float = math.inf  # the rows of a data set that is passed over many times
     stride: int = 1  # one batch in this many goes into the histograms
 
-    def rule(self) -> Rule:
-        return Rule(
+    def tree_params(self) -> TreeParams:
+        return TreeParams(
             delta=self.delta,
             grace_period=self.grace_period,
             l2=_PUBLISHED_L2 if self.second_order else 1 / _SPLIT_STEP,
@@ -81,11 +87,11 @@ class LayerForest:
         seed: int,
     ) -> None:
         rng = np.random.default_rng(seed)
-        subsets = _deal_features(n_trees, X.shape[1], n_tree_features, rng)
+        subsets = deal_features(n_trees, X.shape[1], n_tree_features, rng)
         bins = Bins.fit(X, categorical, max_bins)
         self.growth = growth
         self.forest = Forest(
-            bins, subsets, growth.rule(), second_order=growth.second_order
+            bins, subsets, growth.tree_params(), second_order=growth.second_order
         )
         self.middle = _middle_bins(bins, X)
         self.n_batches = self.n_rows = 0
@@ -93,11 +99,28 @@ class LayerForest:
         self.recent: list[np.ndarray] = []
         self._split_at_random(subsets, rng)
 
+    @property
+    def n_leaves(self) -> np.ndarray:
+        return self.forest.n_leaves.copy()
+
+    @property
+    def gains(self) -> np.ndarray:
+        """The loss that the splits on each feature have saved."""
+        return self.forest.gains
+
+    def shortage(self) -> str | None:
+        """Return a warning if the trees have too little memory to grow."""
+        return self.forest.shortage(self.growth.max_bytes)
+
+    def retype(self, categorical: list[int]) -> None:
+        """Change the kind of columns that have had no value so far."""
+        self.forest.bins = self.forest.bins.retyped(categorical)
+
     def set_growth(self, growth: Growth) -> None:
         """Learn by `growth` from now on. Its order must be the one at the start."""
         self.growth = growth
-        if (rule := growth.rule()) != self.forest.rule:
-            self.forest.set_rule(rule)
+        if (params := growth.tree_params()) != self.forest.params:
+            self.forest.set_params(params)
 
     def route(self, X: np.ndarray) -> Routed:
         ranked = self.forest.bins.rank_categories(X)
@@ -140,18 +163,19 @@ class LayerForest:
         light.forest.next_review, light.recent = 0, list(self.recent)
         return light
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """Return plain data for `from_state`."""
-        return vars(self) | {
+        return {name: getattr(self, name) for name in _COUNTERS} | {
+            "middle": self.middle,
             "growth": asdict(self.growth),
             "forest": self.forest.state(),
             "recent": [np.concatenate(self.recent)] if self.recent else [],
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "LayerForest":
+    def from_state(cls, state: State) -> "LayerForest":
         self = cls.__new__(cls)
-        vars(self).update(state)
+        vars(self).update({name: state[name] for name in _COUNTERS})
         self.growth = Growth(**state["growth"])
         self.forest = Forest.from_state(state["forest"])
         self.middle = np.array(state["middle"])
@@ -208,17 +232,31 @@ class LayerForest:
         forest.split_roots(tests, steps, waits.astype(np.int64))
 
 
-def _deal_features(
-    n_trees: int, n_features: int, n_each: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Give each tree `n_each` random features, using all of them equally often."""
-    subsets = np.zeros((n_trees, n_features), dtype=bool)
-    uses = np.zeros(n_features)
-    for subset in subsets:
-        chosen = np.argsort(uses + rng.random(n_features))[:n_each]
-        subset[chosen] = True
-        uses[chosen] += 1
-    return subsets
+def sample_for_bins(X: Any, rng: np.random.Generator) -> np.ndarray:
+    """Return a dense sample of encoded rows, in which all columns of `X` that vary do.
+
+    A wide table gets few rows. They miss its rare features, which would get no bins.
+    """
+    size = max(_SAMPLE_VALUES // X.shape[1], _SAMPLE_ROWS)
+    sample = X[rng.permutation(X.shape[0])[:size]]
+    sample = sample.toarray() if sparse.issparse(sample) else sample
+    if len(sample) == X.shape[0]:
+        return sample
+    flat = ~(np.fmin.reduce(sample) < np.fmax.reduce(sample))
+    if flat.any():
+        sample[:2, flat] = _ranges(X)[:, flat]
+    return sample
+
+
+def _ranges(X: Any) -> np.ndarray:
+    """Return the least and the greatest value of each column, ignoring NaN."""
+    if not sparse.issparse(X):
+        return np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
+    has_zero = np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]
+    ranges = np.tile(np.where(has_zero, 0.0, np.nan), (2, 1))
+    np.fmin.at(ranges[0], X.indices, X.data)
+    np.fmax.at(ranges[1], X.indices, X.data)
+    return ranges
 
 
 def _middle_bins(bins: Bins, X: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ def step_leaves(
     """Move each leaf by -`rate` G / sqrt(n + 1), for its n rows with gradient sum G.
 
     G / sqrt(n) has the same noise in a small leaf as in a large one, so that all leaves
-    learn at one pace, as they would under an adaptive optimiser.
+    learn at one rate, as they would under an adaptive optimiser.
     """
     sums = np.zeros((len(nodes), 2))
     for tree in range(len(leaves)):

@@ -22,7 +22,7 @@ from sklip.nets._constrained import (
 from sklip.nets._sgt import SGTLayer, SGTNetwork, SGTNetworkRegressor
 from sklip.nets._svm_update import SVMUpdateMLPClassifier
 
-_pickle_names.register_old_paths()
+_pickle_names.register()
 
 __all__ = [
     "MLP",

@@ -337,3 +337,6 @@ class WideResNet(nn.Module):
         for branch, shortcut in zip(self.branches, self.shortcuts, strict=True):
             x = shortcut(x) + branch(x)
         return self.head(x)
+
+
+CONVOLUTIONAL = (ConvNet, VGG, WideResNet)

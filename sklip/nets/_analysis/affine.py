@@ -1,12 +1,12 @@
 """Splits a fitted model into its net and the affine steps that come before it."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn import decomposition, preprocessing, random_projection
-from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectorMixin
@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sklip._common import frames
 from sklip._common.inputs import check_memory
-from sklip.nets._core import BaseNet
+from sklip.nets._core import BaseNet, FittedNet
 
 # Exact classes, since a subclass may transform differently.
 _DIVIDING = (
@@ -46,20 +47,26 @@ def _steps(model: Any) -> list[Any]:
     return [] if is_identity or model in (None, "passthrough") else [model]
 
 
-def split_model(model: Any) -> tuple[list[Any], Any]:
+def split_model(model: Any, *, classifier: bool = False) -> tuple[list[Any], FittedNet]:
     """Return the transformers of a fitted model, and its net."""
     check_is_fitted(model)
-    *transformers, net = _steps(model) or [model]
-    if not isinstance(net, BaseNet):
+    *transformers, last = _steps(model) or [model]
+    name = type(last).__name__
+    if not isinstance(last, BaseNet):
         raise TypeError(
             "The model must be one of sklip's nets, or a pipeline that ends in one. "
-            f"Got {type(net).__name__}."
+            f"Got {name}."
         )
-    # By name, since importing the class would load the trees.
-    if any(base.__name__ == "BaseSGTNetwork" for base in type(net).__mro__):
+    net = last._fitted()
+    if not net.is_continuous:
         raise ValueError(
-            f"{type(net).__name__} starts with trees, whose outputs jump. It is not "
-            "differentiable, and has no Lipschitz bound."
+            f"{name} starts with trees, whose outputs jump. It is not differentiable, "
+            "and has no Lipschitz bound."
+        )
+    if classifier and net.classes is None:
+        raise TypeError(
+            f"{name} is not a classifier. A regressor's predictions move by at most "
+            "its lipschitz_bound() times the change in its input."
         )
     return transformers, net
 
@@ -71,24 +78,18 @@ def transform(transformers: list[Any], X: Any) -> Any:
     return X
 
 
-def split_classifier(model: Any, X: Any) -> tuple["LinearPart", Any, Any]:
+def split_classifier(model: Any, X: Any) -> tuple["LinearPart", FittedNet, Any]:
     """Return the linear part of a classifier's transformers, its net, and its input."""
-    transformers, net = split_model(model)
-    if not is_classifier(net):
-        raise TypeError(
-            f"{type(net).__name__} is not a classifier. A regressor's predictions move "
-            "by at most its lipschitz_bound() times the change in its input."
-        )
+    transformers, net = split_model(model, classifier=True)
     if not transformers:
-        return (
-            LinearPart(sparse.eye_array(net.n_features_in_), net._input_shape),
-            net,
-            X,
-        )
+        identity = sparse.eye_array(math.prod(net.input_shape))
+        return LinearPart(identity, net.input_shape), net, X
     columns = _fitted_columns(transformers[0], X)
     matrix = _product(transformers, columns.shape[0]) @ columns
-    inputs = transform(transformers, _float64_copy(X))
-    return LinearPart(matrix, net._input_shape), net, inputs
+    # A copy, which steps may overwrite. Centring in float32 would move a row by far
+    # more than the net's own rounding.
+    inputs = transform(transformers, frames.float64_copy(X))
+    return LinearPart(matrix, net.input_shape), net, inputs
 
 
 def _fitted_columns(step: Any, X: Any) -> Any:
@@ -96,8 +97,7 @@ def _fitted_columns(step: Any, X: Any) -> Any:
 
     A ColumnTransformer finds a frame's columns by name, wherever they stand.
     """
-    if hasattr(X, "columns") and hasattr(step, "feature_names_in_"):
-        names = getattr(X, "column_names", X.columns)  # Arrow's columns are the data
+    if (names := frames.column_names(X)) and hasattr(step, "feature_names_in_"):
         places = {name: i for i, name in enumerate(names)}
         matrix = sparse.dok_array((len(step.feature_names_in_), len(names)))
         for row, name in enumerate(step.feature_names_in_):
@@ -107,25 +107,6 @@ def _fitted_columns(step: Any, X: Any) -> Any:
             return matrix.tocsr()
     n_features = getattr(step, "n_features_in_", None) or np.shape(X)[-1]
     return sparse.eye_array(n_features, format="csr")
-
-
-def _float64_copy(X: Any) -> Any:
-    """Return rows that steps may overwrite, and will not round to float32.
-
-    Centring in float32 would move a row by far more than the net's own rounding.
-    """
-    if hasattr(X, "iloc"):
-        narrow = X.select_dtypes([np.float16, np.float32]).columns
-        return X.copy().astype(dict.fromkeys(narrow, np.float64))
-    if hasattr(X, "with_columns"):  # Polars
-        return X.cast({k: float for k, dtype in X.schema.items() if dtype.is_float()})
-    if hasattr(X, "set_column"):  # Arrow
-        for i, field in enumerate(X.schema):
-            if field.type == "float32":
-                X = X.set_column(i, field.name, X[i].cast("float64"))
-        return X
-    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
-    return X.astype(np.float64) if is_array and X.dtype.kind == "f" else X
 
 
 class LinearPart(nn.Module):

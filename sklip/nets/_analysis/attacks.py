@@ -23,10 +23,11 @@ from sklip.lipschitz._layers import (
     steepest_direction,
 )
 from sklip.nets._analysis.affine import LinearPart, split_classifier
-from sklip.nets._core import DoublePrecision
+from sklip.nets._core import FittedNet
 
 Array = NDArray[np.float64]
 
+# A step that ends on the linearised boundary seldom crosses the true one.
 _OVERSHOOTS = (1.02, 1.2)
 _SLIDING_OVERSHOOTS = (0, 0.02, 0.2)
 _N_ANCHORS = 256
@@ -108,7 +109,7 @@ def minimum_adversarial_noise(
     norm, max_iter = check_norm(norm), check_int("max_iter", max_iter, 1)
     return_noise = check_bool("return_noise", return_noise)
     linear, net, inputs = split_classifier(model, X)
-    batches, is_matrix = net._batches(inputs), labels.is_multilabel(net.classes_)
+    batches, is_matrix = net.batches(inputs), labels.is_multilabel(net.classes)
     if return_noise:
         check_memory(16 * math.prod(np.shape(X)), "The noise", "Pass fewer rows.")
     sizes, noises = [], []
@@ -127,12 +128,12 @@ def minimum_adversarial_noise(
     )
 
 
-def _logit_function(net: Any) -> Callable[[Tensor], Tensor]:
+def _logit_function(net: FittedNet) -> Callable[[Tensor], Tensor]:
     """Return a differentiable function that computes, and rounds, as `predict` does."""
-    module, narrow = frozen_copy(net.module_), net._has_foreign_module()
+    module = frozen_copy(net.module)
 
     def logits(inputs: Tensor) -> Tensor:
-        with DoublePrecision(narrow=narrow):
+        with net.precision():
             return module(inputs.float()).double()
 
     return logits

@@ -64,31 +64,27 @@ def certified_radius(model: Any, X: ArrayLike, norm: float = 2) -> NDArray[np.fl
     """
     norm = check_norm(norm)
     linear, net, inputs = split_classifier(model, X)
-    logits = net._outputs(inputs)
-    is_matrix = labels.is_multilabel(net.classes_)
+    logits = net.outputs(inputs)
+    is_matrix = labels.is_multilabel(net.classes)
 
     def bounds(module: nn.Module, shape: tuple[int, ...]) -> NDArray[np.float64]:
         found = logit_bounds(module, shape, norm, differences=not is_matrix).numpy()
         return found if is_matrix else found[logits.argmax(axis=1)]
 
-    inner = outer = bounds(net.module_, net._input_shape)
+    inner = outer = bounds(net.module, net.input_shape)
     if not linear.is_identity:
-        whole = nn.Sequential(linear, net.module_)
+        whole = nn.Sequential(linear, net.module)
         outer = bounds(whole, (linear.n_features,))
 
     margins = abs(logits) if is_matrix else logits.max(axis=1, keepdims=True) - logits
 
     # The net rounds its input to float32, which moves both the row and any neighbour.
-    lengths = [x.flatten(1).double().norm(norm, dim=1) for x in net._batches(inputs)]
+    lengths = [x.flatten(1).double().norm(norm, dim=1) for x in net.batches(inputs)]
     rounding = _INPUT_ROUNDING * inner
     safe_margins = margins - 2 * rounding * torch.cat(lengths).cpu().numpy()[:, None]
     radius = _least_ratio(safe_margins, outer + rounding * linear.largest_sum)
-    if (
-        linear.is_identity
-        and inputs is X
-        and isinstance(X, np.ndarray)
-        and X.dtype.kind in "biuf"
-    ):
+    is_unchanged = linear.is_identity and inputs is X
+    if is_unchanged and isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         # From a row that float32 holds exactly, rounding at most doubles a distance.
         is_exact = (X.astype(np.float32) == X).reshape(len(X), -1).all(axis=1)
         radius = np.maximum(

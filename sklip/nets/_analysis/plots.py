@@ -63,11 +63,11 @@ def plot_gains(
     >>> ax = plot_gains(model, X[::2], X[1::2])
     """
     transformers, net = split_model(model)
-    norm, gains = getattr(net, "norm", 2), {}
+    norm, gains = net.norm, {}
     for name, X in (("train", X_train), ("test", X_test)):
         if name == "train" or X is not None:
-            batches = net._batches(transform(transformers, X))
-            gains[name] = layer_gains(net.module_, batches, norm)
+            batches = net.batches(transform(transformers, X))
+            gains[name] = layer_gains(net.module, batches, norm)
     names = list(gains["train"])
     ax = get_axes(ax, (max(6.4, 0.45 * len(names)), 4.8))
     places, width = np.arange(len(names)), 0.7 / len(gains)
@@ -83,8 +83,8 @@ def plot_gains(
             medianprops={"color": "black"},
             label=name,
         )
-    layers = {name: (layer, kind) for name, layer, kind in weighted_layers(net.module_)}
-    _draw_limits(ax, net, [layers[name][1] for name in names])
+    layers = {name: (layer, kind) for name, layer, kind in weighted_layers(net.module)}
+    _draw_limits(ax, *net.limit, [layers[name][1] for name in names])
     ticks = [literal(f"{name}: {type(layers[name][0]).__name__}") for name in names]
     ax.set_xticks(places, ticks, rotation=30, ha="right", rotation_mode="anchor")
     ax.set(xlabel="Layer", ylabel=f"Gain ({_norm_name(norm)})", ylim=(0, None))
@@ -92,20 +92,13 @@ def plot_gains(
     return ax
 
 
-def _draw_limits(ax: Axes, net: Any, kinds: list[str]) -> None:
-    for parameter in ("max_gain", "max_norm", "max_norm_"):
-        limits = check_limits(parameter, getattr(net, parameter, None))
-        places = np.array([i for i, kind in enumerate(kinds) if kind in limits])
-        if len(places):
-            heights = [limits[kinds[i]] for i in places]
-            ax.hlines(
-                heights,
-                places - 0.5,
-                places + 0.5,
-                colors="C3",
-                linestyles="dashed",
-                label=parameter,
-            )
+def _draw_limits(ax: Axes, parameter: str, limit: Any, kinds: list[str]) -> None:
+    limits = check_limits(parameter, limit)
+    places = np.array([i for i, kind in enumerate(kinds) if kind in limits])
+    if len(places):
+        heights = [limits[kinds[i]] for i in places]
+        style: Any = {"colors": "C3", "linestyles": "dashed", "label": parameter}
+        ax.hlines(heights, places - 0.5, places + 0.5, **style)
 
 
 @public("sklip.nets")

@@ -1,25 +1,19 @@
 """Nets trained under a limit on each layer: LCC and MaxGain."""
 
+from sklip.nets._constrained.any_module import LCCNetClassifier, MaxGainNetClassifier
 from sklip.nets._constrained.callbacks import (
     LipschitzConstraint,
     MaxGain,
     SpectralDecay,
 )
-from sklip.nets._constrained.images import AugmentingNet
-from sklip.nets._constrained.lcc import (
-    LCCMLPClassifier,
-    LCCMLPRegressor,
-    LCCNetClassifier,
-)
+from sklip.nets._constrained.lcc import LCCMLPClassifier, LCCMLPRegressor
 from sklip.nets._constrained.lcc_cv import LCCMLPClassifierCV
-from sklip.nets._constrained.maxgain import (
-    MaxGainMLPClassifier,
-    MaxGainMLPRegressor,
-    MaxGainNetClassifier,
-)
+from sklip.nets._constrained.maxgain import MaxGainMLPClassifier, MaxGainMLPRegressor
+from sklip.nets._constrained.trainer import ConstrainedNet, ConstrainedSettings
 
 __all__ = [
-    "AugmentingNet",
+    "ConstrainedNet",
+    "ConstrainedSettings",
     "LCCMLPClassifier",
     "LCCMLPClassifierCV",
     "LCCMLPRegressor",

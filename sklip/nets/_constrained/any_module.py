@@ -1,57 +1,48 @@
-"""Classifiers around any torch module: the shape of its inputs, and building it."""
+"""Classifiers around any torch module, for inputs of any shape."""
 
-import copy
-import functools
-import inspect
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
-from torch import nn
 
+from sklip._common.formats import State, public
+from sklip._common.frames import as_frame
+from sklip._common.inputs import Seed
+from sklip._common.labels import ClassWeight
 from sklip._common.params import check_bool, check_int, invalid_parameter
-from sklip.lipschitz._layers import placement
-from sklip.nets._architectures import MLP, ConvNet, check_sizes
-from sklip.nets._constrained.base import RegularisedClassifier
-from sklip.nets._constrained.images import CONVOLUTIONAL, AugmentingNet
-from sklip.nets._core import Blueprint, Net
+from sklip.lipschitz._layers import Limit
+from sklip.nets._architectures import CONVOLUTIONAL, MLP, check_sizes
+from sklip.nets._constrained.base import LCC, MAXGAIN, ConstrainedClassifier
+from sklip.nets._constrained.modules import ModuleRecipe
+from sklip.nets._constrained.trainer import ConstrainedSettings, Schedule
 
-ModuleRecipe = nn.Module | Callable[..., nn.Module] | None
 Shape = tuple[int, ...]
 
 
-class AnyModuleClassifier(RegularisedClassifier):
+class _AnyModuleClassifier(ConstrainedClassifier):
     """Takes rows of any shape, and a module or a callable that makes one."""
 
-    module: ModuleRecipe
-    input_shape: Sequence[int] | None
-    crop_padding: int
-    flip: bool
+    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "_row_shape")
 
-    _net_class = AugmentingNet
+    @property
+    def _input_shape(self) -> Shape:
+        return self._row_shape
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        if self.module is not None and not callable(self.module):
-            expected = "a torch module, a callable that returns one, or None"
-            raise invalid_parameter("module", expected, self.module)
-        check_int("crop_padding", self.crop_padding, 0)
-        check_bool("flip", self.flip)
-
-    def _check_X(self, X: ArrayLike, *, reset: bool) -> Any:
+    def _check_X(self, X: ArrayLike, reset: bool = False, learn: bool = False) -> Any:
         """Flatten each row, after checking its shape against the module's."""
         rows: Any = X.detach().cpu().numpy() if isinstance(X, torch.Tensor) else X
-        if not (sparse.issparse(rows) or hasattr(rows, "columns")):
+        if not sparse.issparse(rows) and as_frame(rows) is None:
             rows = np.asarray(rows)
         found = tuple(rows.shape[1:])
         if len(found) > 1:
             rows = rows.reshape(len(rows), math.prod(found))
-        rows = super()._check_X(rows, reset=reset)
+        rows = super()._check_X(rows, reset)
         if reset:
             self._row_shape = self._choose_shape(found)
         if not _fits(found, self._row_shape):
@@ -78,47 +69,21 @@ class AnyModuleClassifier(RegularisedClassifier):
             )
         return (1, *found) if len(found) == 2 else found
 
-    def _module_options(self) -> dict[str, Any]:
-        if self.hidden_layer_sizes is not None:
-            return super()._module_options()
-        return {"batch_norm": bool(self.batch_norm), "dropout": float(self.dropout)}
-
-    def _describe(self, X: Any, n_outputs: int) -> Blueprint:
-        blueprint = {
-            "n_outputs": n_outputs,
-            "solver": self.solver,
-            "options": self._module_options(),
-            "input_shape": self._row_shape,
-            "module": self.module,
-        }
-        if getattr(self.module, "func", self.module) in (None, MLP, *CONVOLUTIONAL):
-            with torch.device("meta"):
-                self._check_size(sum(p.numel() for p in _build(blueprint).parameters()))
-        return blueprint
-
-    def _make_module(self, blueprint: Blueprint) -> nn.Module:
-        module = _build(blueprint).float().eval()
-        _check_outputs(module, blueprint["input_shape"], blueprint["n_outputs"])
-        return module
-
-    def _has_foreign_module(self) -> bool:
-        return self._blueprint["module"] is not None
-
-    def _configure(self, net: Net) -> None:
-        super()._configure(net)
-        if (self.crop_padding or self.flip) and len(self._input_shape) < 2:
+    def _settings(self, streaming: bool) -> ConstrainedSettings:
+        padding = check_int("crop_padding", self.crop_padding, 0)
+        flip = check_bool("flip", self.flip)
+        if (padding or flip) and len(self._row_shape) < 2:
             raise ValueError(
                 "crop_padding and flip need inputs of shape (channels, *size), but the "
-                f"rows have shape {self._input_shape}. Pass input_shape."
+                f"rows have shape {self._row_shape}. Pass input_shape."
             )
-        net.crop_padding, net.flip = int(self.crop_padding), bool(self.flip)
+        return replace(super()._settings(streaming), crop_padding=padding, flip=flip)
 
-    def _auto_rates(self) -> tuple[float, float]:
-        return super()._auto_rates() if len(self._input_shape) == 1 else (0.003, 0.001)
-
-    def _auto_batch_size(self, n_rows: int) -> int:
-        size = super()._auto_batch_size(n_rows)
-        return size if len(self._input_shape) == 1 else min(size, 100)
+    def _describe(self) -> State:
+        if self.module is not None and not callable(self.module):
+            expected = "a torch module, a callable that returns one, or None"
+            raise invalid_parameter("module", expected, self.module)
+        return super()._describe() | {"module": self.module}
 
 
 def _fits(found: Shape, wanted: Shape) -> bool:
@@ -128,41 +93,325 @@ def _fits(found: Shape, wanted: Shape) -> bool:
     return [n for n in found if n != 1] == [n for n in wanted if n != 1]
 
 
-def _build(blueprint: Blueprint) -> nn.Module:
-    recipe, shape = blueprint["module"], blueprint["input_shape"]
-    if isinstance(recipe, nn.Module):
-        # deepcopy refuses a lazy batch norm's empty statistics, so it is handed copies.
-        lazy = filter(nn.parameter.is_lazy, recipe.buffers())
-        return copy.deepcopy(recipe, {id(b): nn.UninitializedBuffer() for b in lazy})
-    if recipe is None:
-        recipe = MLP if len(shape) == 1 else ConvNet
-    sizes = {"input_shape": shape, "n_outputs": blueprint["n_outputs"]}
-    module = _call_with_known(recipe, sizes | blueprint["options"])
-    if not isinstance(module, nn.Module):
-        raise TypeError(f"module must return a torch module, not {module!r}.")
-    return module
+@public("sklip")
+class LCCNetClassifier(_AnyModuleClassifier):
+    """A classifier around any torch module, with limited layer norms.
+
+    Its dense, convolutional and batch-norm layers are kept within `max_norm`. `X` holds
+    flat rows, or signals, images or volumes with their channels first.
+    Scale the features first. Read more in the :doc:`guide </guides/nets>`.
+
+    Parameters
+    ----------
+    module : torch module, callable or None, default=None
+        A module with one logit for each class or label, which is copied and trained
+        from its present weights; or a class or function that makes one. A callable is
+        passed those of `input_shape`, `n_outputs`, `hidden_layer_sizes`, `batch_norm`
+        and `dropout` that it names. None takes :class:`~sklip.nets.ConvNet`, or
+        :class:`~sklip.nets.MLP` for flat inputs.
+    input_shape : tuple of int, default=None
+        The shape of one input, channels first; flat rows are reshaped to it. None takes
+        it from `X`, where sklip's networks read ``(n_samples, height, width)`` as
+        images of one channel.
+    hidden_layer_sizes : sequence of int, default=None
+        The dense hidden layers of a module that is made here; None keeps its own.
+    norm : {1, 2, np.inf}, default=2
+        The vector norm that induces each layer's operator norm.
+    max_norm : float, dict or None, default=4.0
+        The limit on each layer's norm. A dict gives limits to some of ``"linear"``,
+        ``"conv"`` and ``"batch_norm"``. None leaves the net free.
+    batch_norm : bool, default=True
+        Whether a module that is made here has batch norm.
+    dropout : float, default=0.0
+        The dropout rate of a module that is made here.
+    spectral_decay : float, default=0.0
+        Adds half this times each weight matrix's squared spectral norm to the loss.
+    weight_decay : float, default=0.0
+        Adds half this times the sum of squared parameters to the loss.
+    solver : {"adam", "sgd"}, default="adam"
+        Adam, or SGD with Nesterov momentum of 0.9.
+    learning_rate : float or "auto", default="auto"
+        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        0.01 for the one and 0.004 for the other with flat inputs, and otherwise 0.003
+        and 0.001.
+    schedule : {"cosine", "constant"} or dict, default="cosine"
+        How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
+    batch_size : int or "auto", default="auto"
+        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
+        to 100, or to 200 for flat inputs.
+    max_epochs : int, default=30
+        The number of passes that `fit` makes.
+    crop_padding : int, default=0
+        Pad each training input with this many zeros a side, and crop it at random.
+    flip : bool, default=False
+        Whether to mirror training inputs at random along their last axis.
+    early_stopping : bool, default=False
+        Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
+    validation_fraction : float, default=0.1
+        The share of rows that is held out, if any is.
+    n_iter_no_change : int, default=10
+        The epochs without improvement that early stopping waits for.
+    calibrate : bool, default=False
+        Whether `fit` holds rows out to fit `temperature_`, for a tight limit makes
+        probabilities too flat.
+    class_weight : dict, list of dict or "balanced", default=None
+        Class weights; a list has a dict for each label. "balanced" is for `fit` only.
+    callbacks : list of skorch callbacks, default=None
+        Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
+    device : str or torch.device, default="auto"
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+    random_state : int, generator or None, default=None
+        Seeds the weights, the batches and dropout.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
+        The classes, or a row ``[0, 1]`` for each label.
+    temperature_ : float
+        What `predict_proba` divides the logits by; 1 unless `calibrate` is set.
+    module_ : torch.nn.Module
+        Maps a batch of inputs to logits.
+    net_ : skorch.NeuralNet
+        The net that trains `module_`, with its `history`.
+    n_iter_ : int
+        The epochs run, counting one for each call of `partial_fit`.
+    n_features_in_ : int
+        The number of values in a row.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        The column names, if `X` had any.
+
+    Examples
+    --------
+    >>> from functools import partial
+    >>> from sklearn.datasets import load_digits
+    >>> from sklip import LCCNetClassifier
+    >>> from sklip.nets import ConvNet
+    >>> X, y = load_digits(n_class=3, return_X_y=True)
+    >>> model = LCCNetClassifier(
+    ...     partial(ConvNet, channels=(8, 16)), input_shape=(1, 8, 8), max_epochs=3,
+    ...     random_state=0,
+    ... )
+    >>> model.fit(X / 8 - 1, y).score(X / 8 - 1, y) > 0.9
+    True
+    """
+
+    _method = LCC
+
+    def __init__(
+        self,
+        module: ModuleRecipe = None,
+        *,
+        input_shape: Sequence[int] | None = None,
+        hidden_layer_sizes: Sequence[int] | int | None = None,
+        norm: float = 2,
+        max_norm: Limit = 4.0,
+        batch_norm: bool = True,
+        dropout: float = 0.0,
+        spectral_decay: float = 0.0,
+        weight_decay: float = 0.0,
+        solver: str = "adam",
+        learning_rate: float | str = "auto",
+        schedule: Schedule = "cosine",
+        batch_size: int | str = "auto",
+        max_epochs: int = 30,
+        crop_padding: int = 0,
+        flip: bool = False,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        calibrate: bool = False,
+        class_weight: ClassWeight = None,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        random_state: Seed = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.module = module
+        self.input_shape = input_shape
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.norm = norm
+        self.max_norm = max_norm
+        self.batch_norm = batch_norm
+        self.dropout = dropout
+        self.spectral_decay = spectral_decay
+        self.weight_decay = weight_decay
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.crop_padding = crop_padding
+        self.flip = flip
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.calibrate = calibrate
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
 
 
-def _call_with_known(recipe: Callable[..., Any], offered: dict[str, Any]) -> Any:
-    """Call `recipe` with those of `offered` that it names and has not been given."""
-    named = inspect.signature(recipe).parameters
-    given = recipe.keywords if isinstance(recipe, functools.partial) else {}
-    return recipe(**{k: v for k, v in offered.items() if k in named and k not in given})
+@public("sklip")
+class MaxGainNetClassifier(_AnyModuleClassifier):
+    """A classifier around any torch module, with limited layer gains.
 
+    Its dense, convolutional and batch-norm layers are kept near or below `max_gain`.
+    `X` holds flat rows, or signals, images or volumes with their channels first.
+    Scale the features first. Read more in the :doc:`guide </guides/nets>`.
 
-def _check_outputs(module: nn.Module, shape: Shape, n_outputs: int) -> None:
-    """Try the module on two rows, which also gives lazy layers their weights."""
-    try:
-        with torch.no_grad():
-            outputs = module(torch.zeros(2, *shape, **placement(module)))
-    except (RuntimeError, ValueError) as error:
-        raise ValueError(
-            f"The module cannot take inputs of shape {shape}; check X and input_shape. "
-            f"torch says: {error}"
-        ) from error
-    found = tuple(outputs.shape) if torch.is_tensor(outputs) else type(outputs).__name__
-    if found != (2, n_outputs):
-        raise ValueError(
-            f"The module must return one logit for each of the {n_outputs} classes or "
-            f"labels: shape {(2, n_outputs)} for 2 rows, but it returned {found}."
-        )
+    Parameters
+    ----------
+    module : torch module, callable or None, default=None
+        A module with one logit for each class or label, which is copied and trained
+        from its present weights; or a class or function that makes one. A callable is
+        passed those of `input_shape`, `n_outputs`, `hidden_layer_sizes`, `batch_norm`
+        and `dropout` that it names. None takes :class:`~sklip.nets.ConvNet`, or
+        :class:`~sklip.nets.MLP` for flat inputs.
+    input_shape : tuple of int, default=None
+        The shape of one input, channels first; flat rows are reshaped to it. None takes
+        it from `X`, where sklip's networks read ``(n_samples, height, width)`` as
+        images of one channel.
+    hidden_layer_sizes : sequence of int, default=None
+        The dense hidden layers of a module that is made here; None keeps its own.
+    norm : float, default=2
+        The vector norm in which gains are measured, from 1 to ``np.inf``.
+    max_gain : float, dict or None, default=3.0
+        The limit on each layer's gain. A dict gives limits to some of ``"linear"``,
+        ``"conv"`` and ``"batch_norm"``. None leaves the net free.
+    batch_norm : bool, default=True
+        Whether a module that is made here has batch norm.
+    dropout : float, default=0.0
+        The dropout rate of a module that is made here.
+    spectral_decay : float, default=0.0
+        Adds half this times each weight matrix's squared spectral norm to the loss.
+    weight_decay : float, default=0.0
+        Adds half this times the sum of squared parameters to the loss.
+    solver : {"adam", "sgd"}, default="adam"
+        Adam, or SGD with Nesterov momentum of 0.9.
+    learning_rate : float or "auto", default="auto"
+        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        0.01 for the one and 0.004 for the other with flat inputs, and otherwise 0.003
+        and 0.001.
+    schedule : {"cosine", "constant"} or dict, default="cosine"
+        How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
+    batch_size : int or "auto", default="auto"
+        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
+        to 100, or to 200 for flat inputs.
+    max_epochs : int, default=30
+        The number of passes that `fit` makes.
+    crop_padding : int, default=0
+        Pad each training input with this many zeros a side, and crop it at random.
+    flip : bool, default=False
+        Whether to mirror training inputs at random along their last axis.
+    early_stopping : bool, default=False
+        Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
+    validation_fraction : float, default=0.1
+        The share of rows that is held out, if any is.
+    n_iter_no_change : int, default=10
+        The epochs without improvement that early stopping waits for.
+    calibrate : bool, default=False
+        Whether `fit` holds rows out to fit `temperature_`, for a tight limit makes
+        probabilities too flat.
+    class_weight : dict, list of dict or "balanced", default=None
+        Class weights; a list has a dict for each label. "balanced" is for `fit` only.
+    callbacks : list of skorch callbacks, default=None
+        Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
+    device : str or torch.device, default="auto"
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+    random_state : int, generator or None, default=None
+        Seeds the weights, the batches and dropout.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
+        The classes, or a row ``[0, 1]`` for each label.
+    temperature_ : float
+        What `predict_proba` divides the logits by; 1 unless `calibrate` is set.
+    module_ : torch.nn.Module
+        Maps a batch of inputs to logits.
+    net_ : skorch.NeuralNet
+        The net that trains `module_`, with its `history`.
+    n_iter_ : int
+        The epochs run, counting one for each call of `partial_fit`.
+    n_features_in_ : int
+        The number of values in a row.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        The column names, if `X` had any.
+
+    Examples
+    --------
+    >>> from functools import partial
+    >>> from sklearn.datasets import load_digits
+    >>> from sklip import MaxGainNetClassifier
+    >>> from sklip.nets import ConvNet
+    >>> X, y = load_digits(n_class=3, return_X_y=True)
+    >>> model = MaxGainNetClassifier(
+    ...     partial(ConvNet, channels=(8, 16)), input_shape=(1, 8, 8), max_epochs=3,
+    ...     random_state=0,
+    ... )
+    >>> model.fit(X / 8 - 1, y).score(X / 8 - 1, y) > 0.9
+    True
+    """
+
+    _method = MAXGAIN
+
+    def __init__(
+        self,
+        module: ModuleRecipe = None,
+        *,
+        input_shape: Sequence[int] | None = None,
+        hidden_layer_sizes: Sequence[int] | int | None = None,
+        norm: float = 2,
+        max_gain: Limit = 3.0,
+        batch_norm: bool = True,
+        dropout: float = 0.0,
+        spectral_decay: float = 0.0,
+        weight_decay: float = 0.0,
+        solver: str = "adam",
+        learning_rate: float | str = "auto",
+        schedule: Schedule = "cosine",
+        batch_size: int | str = "auto",
+        max_epochs: int = 30,
+        crop_padding: int = 0,
+        flip: bool = False,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        calibrate: bool = False,
+        class_weight: ClassWeight = None,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        random_state: Seed = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.module = module
+        self.input_shape = input_shape
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.norm = norm
+        self.max_gain = max_gain
+        self.batch_norm = batch_norm
+        self.dropout = dropout
+        self.spectral_decay = spectral_decay
+        self.weight_decay = weight_decay
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.crop_padding = crop_padding
+        self.flip = flip
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.calibrate = calibrate
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose

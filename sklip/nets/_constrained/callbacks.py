@@ -1,5 +1,6 @@
 """The Lipschitz regularisers as skorch callbacks."""
 
+import copy
 from abc import ABCMeta, abstractmethod
 from typing import Any, Self
 
@@ -18,7 +19,6 @@ from sklip.lipschitz._layers import (
     start_vector,
     weighted_layers,
 )
-from sklip.nets._core import to_arrays
 
 
 class _ProjectionCallback(Versioned, Callback, metaclass=ABCMeta):
@@ -94,7 +94,7 @@ class _ProjectionCallback(Versioned, Callback, metaclass=ABCMeta):
             What `state_dict` returned.
         """
         self._release()
-        self.state_ = to_arrays(state)
+        self.state_ = copy.deepcopy(state)
 
     def _pack(self, state: State) -> None:
         state["projection_"] = None

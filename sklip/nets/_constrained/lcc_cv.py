@@ -1,7 +1,7 @@
 """Choosing the limit of an LCC classifier by cross-validation."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,85 +10,30 @@ import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils.parallel import Parallel, delayed
-from skorch.callbacks import Callback
 
-from sklip._common import labels
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight, draw_seed
 from sklip._common.labels import ClassWeight
 from sklip._common.params import check_int, check_n_jobs, check_real, invalid_parameter
 from sklip._common.progress import progress_bar
 from sklip._common.state import transactional
-from sklip.lipschitz._layers import check_norm
-from sklip.nets._constrained.base import SOLVERS, RegularisedClassifier, Schedule
-from sklip.nets._constrained.callbacks import LipschitzConstraint
+from sklip.nets._constrained.base import LCC, ConstrainedClassifier
 from sklip.nets._constrained.lcc import LCCMLPClassifier
-from sklip.nets._constrained.limit_grid import layer_norms, limit_grid, rival_distance
-from sklip.nets._constrained.stack import (
-    KeepEachBest,
-    StackedConstraint,
-    StackedLoss,
-    StackedMLP,
+from sklip.nets._constrained.search import (
+    DEFAULT_FOLDS,
+    Labelled,
+    limit_grid,
+    make_folds,
+    score_fold,
 )
-from sklip.nets._core import LearningRate, Net, Rows, fit_temperature
+from sklip.nets._constrained.trainer import ConstrainedSettings, Schedule
 
-Fold = tuple[np.ndarray, np.ndarray]
-
-_PILOT_SHARE_OF_EPOCHS = 0.25
-_DEFAULT_FOLDS = 3
 _LIMIT_BEFORE_CHOOSING = 4.0
 
 
-class _Candidates(LCCMLPClassifier):
-    """Trains a copy of its MLP for each of `limits`, then acts as any one of them."""
-
-    limits: list[float]
-
-    def _check_X(self, X: ArrayLike, *, reset: bool) -> Any:
-        """Take rows that the search has checked, and so repeat none of its warnings."""
-        return X if reset else super()._check_X(X, reset=False)
-
-    def _n_copies(self) -> int:
-        return 1 + len(self.limits)
-
-    def fit_part(
-        self, X: Any, y: Any, weights: np.ndarray, classes: np.ndarray
-    ) -> Self:
-        """Fit checked rows, which may lack some of the `classes`."""
-        self._begin(X, y, reset=True)
-        self.classes_ = classes
-        self._learn_labels(X, y, weights, streaming=False)
-        return self
-
-    def _fit_net(self, train: Rows, valid: Rows | None) -> None:
-        self.stack_ = StackedMLP(self.module_, len(self.limits)).float()
-        net = Net(
-            self.stack_,
-            criterion=StackedLoss(self._target_kind()),
-            callbacks=[StackedConstraint(self.limits, self.norm)],
-            batch_size=self.net_.batch_size,
-            device=self.net_.device,
-            optimizer__weight_decay=float(self.weight_decay),
-            **SOLVERS[self.solver],
-        ).initialize()
-        # With the same generator, each copy sees the batches that it would alone.
-        net.rng_, net.history = self.net_.rng_, self.net_.history
-        callbacks: list[Callback] = [LearningRate(self._rate)]
-        if valid is not None:
-            callbacks.append(KeepEachBest(valid, self.n_iter_no_change))
-        net.run(train, epochs=self.max_epochs, callbacks=callbacks)
-
-    def select(self, index: int) -> Self:
-        """Become the candidate with limit `limits[index]`."""
-        self.max_norm = self.limits[index]
-        self.stack_.copy_into(self.module_, index)
-        return self
-
-
 @public("sklip")
-class LCCMLPClassifierCV(RegularisedClassifier):
+class LCCMLPClassifierCV(ConstrainedClassifier):
     """An :class:`LCCMLPClassifier` that chooses `max_norm` by cross-validation.
 
     In each fold all the candidates train at once, as one batched net. The best limit is
@@ -184,6 +129,9 @@ class LCCMLPClassifierCV(RegularisedClassifier):
     (3, 6)
     """
 
+    _method = LCC._replace(limit_name="max_norm_")
+    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "max_norm_")
+
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int = (100, 100),
@@ -211,36 +159,29 @@ class LCCMLPClassifierCV(RegularisedClassifier):
         random_state: Seed = None,
         verbose: bool | int = False,
     ) -> None:
-        self._store(locals())
-
-    max_norms: int | Sequence[float]
-    cv: Any
-    scoring: Any
-    n_jobs: int | None
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_norm(self.norm)
-        if isinstance(self.max_norms, Integral):
-            check_int("max_norms", self.max_norms, 1)
-        elif np.ndim(self.max_norms) != 1 or not np.size(self.max_norms):
-            expected = "an int or a non-empty sequence of positive numbers"
-            raise invalid_parameter("max_norms", expected, self.max_norms)
-        if not (isinstance(self.scoring, str | None) or callable(self.scoring)):
-            raise invalid_parameter(
-                "scoring", "a str, a callable or None", self.scoring
-            )
-        check_scoring(self, self.scoring)
-        check_n_jobs(self.n_jobs)
-
-    def _make_constraint(self) -> Callback:
-        return LipschitzConstraint(self.max_norm_, self.norm)
-
-    def _holds_rows_out(self) -> bool:
-        return self.early_stopping
-
-    def _calibrate(self, valid: Rows) -> None:
-        """Keep the temperature that the folds gave."""
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.max_norms = max_norms
+        self.cv = cv
+        self.scoring = scoring
+        self.norm = norm
+        self.batch_norm = batch_norm
+        self.dropout = dropout
+        self.weight_decay = weight_decay
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.calibrate = calibrate
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
 
     @transactional
     def fit(
@@ -269,139 +210,82 @@ class LCCMLPClassifierCV(RegularisedClassifier):
         self : object
             The fitted estimator.
         """
-        rows = self._begin(X, y, reset=True)
-        found = labels.check_labels(y, rows.shape[0])
-        self.classes_ = labels.find_classes(found)
-        self._choose_limit(rows, found, sample_weight, groups)
-        self._learn_labels(rows, found, sample_weight, streaming=False)
+        X, y = self._check_data(X, y, streaming=False)
+        self._search(X, y, sample_weight, groups)
+        data = self._make_dataset(X, *self._encode(y, sample_weight, streaming=False))
+        self._learn(data, streaming=False)
         return self
 
-    def _learn_labels(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
-    ) -> None:
-        if not hasattr(self, "scores_"):
-            if self._can_choose_on(y, sample_weight):
-                self._choose_limit(X, y, sample_weight, None)
-            else:
-                self.max_norm_ = max(
-                    self._listed_limits(), default=_LIMIT_BEFORE_CHOOSING
-                )
-        super()._learn_labels(X, y, sample_weight, streaming=streaming)
-
-    def _can_choose_on(self, y: Any, sample_weight: ArrayLike | None) -> bool:
-        """Tell whether every fold of a chunk can hold rows that differ in a label."""
+    @transactional
+    def partial_fit(  # The docstring is inherited.
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        X, y = self._check_data(X, y, classes, streaming=True)
         codes, weights = self._encode(y, sample_weight, streaming=True)
-        codes = codes[weights.reshape(len(codes), -1).any(axis=1)]
-        fewest = self.cv if isinstance(self.cv, int) else _DEFAULT_FOLDS
+        if not hasattr(self, "scores_"):
+            self.max_norm_ = max(self._listed_limits(), default=_LIMIT_BEFORE_CHOOSING)
+            if self._can_search(codes[weights.reshape(len(codes), -1).any(axis=1)]):
+                self._search(X, y, sample_weight, None)
+        self._learn(self._make_dataset(X, codes, weights), streaming=True)
+        return self
+
+    def _settings(self, streaming: bool) -> ConstrainedSettings:
+        # The folds give the temperature, so no rows are held out for it.
+        return replace(super()._settings(streaming), calibrate=False)
+
+    def _listed_limits(self) -> list[float]:
+        """Check the search's parameters, and return `max_norms` if it is a list."""
+        if not (isinstance(self.scoring, str | None) or callable(self.scoring)):
+            raise invalid_parameter(
+                "scoring", "a str, a callable or None", self.scoring
+            )
+        check_scoring(self, self.scoring)
+        check_n_jobs(self.n_jobs)
+        limits: Any = self.max_norms
+        if isinstance(limits, Integral) and check_int("max_norms", limits, 1):
+            return []
+        if np.ndim(limits) != 1 or not np.size(limits):
+            expected = "an int or a non-empty sequence of positive numbers"
+            raise invalid_parameter("max_norms", expected, limits)
+        return [check_real("max_norms", limit, 0, closed="right") for limit in limits]
+
+    def _can_search(self, codes: np.ndarray) -> bool:
+        """Tell whether every fold of a chunk can hold rows that differ in a label."""
+        fewest = self.cv if isinstance(self.cv, int) else DEFAULT_FOLDS
         counts = np.bincount(codes) if codes.ndim == 1 else codes.sum(axis=0)
         return bool(((counts >= fewest) & (len(codes) - counts >= fewest)).any())
 
-    def _listed_limits(self) -> list[float]:
-        listed: Any = () if isinstance(self.max_norms, Integral) else self.max_norms
-        return [check_real("max_norms", limit, 0, closed="right") for limit in listed]
-
-    def _choose_limit(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> None:
+    def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
+        """Set `max_norms_`, `scores_`, `max_norm_` and `temperature_`."""
+        limits, self.max_norm_ = self._listed_limits(), _LIMIT_BEFORE_CHOOSING
+        self._settings(streaming=False)  # A bad parameter must not wait for the refit.
         y = y.toarray() if sparse.issparse(y) else y
-        weights = check_sample_weight(sample_weight, len(y))
+        data = Labelled(X, y, check_sample_weight(sample_weight, len(y)), self.classes_)
         seed = draw_seed(self.random_state)
-        folds = self._make_folds(X, y, weights, groups, seed)
-        self.max_norms_ = self._make_grid(X, y, weights, seed)
-        self._search(X, y, weights, folds, seed)
-
-    def _make_folds(
-        self, X: Any, y: Any, weights: np.ndarray, groups: ArrayLike | None, seed: int
-    ) -> list[Fold]:
-        splitter = self.cv
-        if splitter is None or isinstance(splitter, Integral):
-            if groups is not None:
-                raise ValueError(
-                    "groups needs a splitter for cv, such as GroupKFold(3)."
-                )
-            n_folds = check_int(
-                "cv", _DEFAULT_FOLDS if splitter is None else splitter, 2
-            )
-            kind = KFold if y.ndim == 2 else StratifiedKFold
-            splitter = kind(n_folds, shuffle=True, random_state=seed)
-        folds = [
-            (np.asarray(train), np.asarray(test))
-            for train, test in check_cv(splitter).split(X, y, groups)
-        ]
-        folds = [fold for fold in folds if all(weights[part].any() for part in fold)]
-        if not folds:
-            raise ValueError(
-                "cv gave no split with weighted rows on both of its sides."
-            )
-        return folds
-
-    def _make_candidates(self, limits: Sequence[float], seed: int) -> _Candidates:
-        shared = _Candidates().get_params().keys() & self.get_params(deep=False).keys()
-        own: dict[str, Any] = {
-            "random_state": seed,
-            "calibrate": False,
-            "callbacks": None,
-        }
-        model = _Candidates(**{name: getattr(self, name) for name in shared} | own)
-        model.limits = [float(limit) for limit in limits]
-        return model
-
-    def _make_grid(self, X: Any, y: Any, weights: np.ndarray, seed: int) -> np.ndarray:
-        if not isinstance(self.max_norms, Integral):
-            return np.array(self._listed_limits())
-        pilot = self._make_candidates([math.inf], seed)
-        pilot.max_epochs = math.ceil(_PILOT_SHARE_OF_EPOCHS * self.max_epochs)
-        pilot.fit_part(X, y, weights, self.classes_).select(0)
-        codes: Any = labels.encode_labels(y, self.classes_)
-        distance = rival_distance(X, codes, self.norm, np.random.default_rng(seed))
-        free_norms = layer_norms(pilot.module_, self.norm)
-        return limit_grid(int(self.max_norms), distance, free_norms)
-
-    def _search(
-        self, X: Any, y: Any, weights: np.ndarray, folds: list[Fold], seed: int
-    ) -> None:
-        tasks = (
-            delayed(_score_fold)(
-                self._make_candidates(self.max_norms_.tolist(), seed),
-                check_scoring(self, self.scoring),
-                (X, y, weights, self.classes_),
-                fold,
-            )
-            for fold in folds
-        )
-        results = []
+        folds = make_folds(self.cv, data, groups, seed)
+        shared = LCCMLPClassifier().get_params().keys() & vars(self)
+        template = LCCMLPClassifier(**{name: getattr(self, name) for name in shared})
+        template.set_params(random_state=seed, calibrate=False, callbacks=None)
+        limits = limits or limit_grid(template, data, self.max_norms)
+        scorer, results = check_scoring(template, self.scoring), []
+        tasks = (delayed(score_fold)(template, limits, scorer, data, f) for f in folds)
         with progress_bar(self.verbose, len(folds), "max_norm", "fold") as bar:
             for result in Parallel(n_jobs=self.n_jobs, return_as="generator")(tasks):
                 results.append(result)
                 bar.update()
+        self.max_norms_ = np.array(limits)
         self.scores_ = np.array([scores for scores, _ in results])
         means = self.scores_.mean(axis=0)
         if np.isnan(means).all():
             raise ValueError("scoring gave NaN for every limit, so none can be chosen.")
         best = np.lexsort((self.max_norms_, -means))[0]
-        self.max_norm_ = float(self.max_norms_[best])
+        self.max_norm_ = limits[best]
         if self.calibrate:
             logits = np.concatenate([logits[best] for _, logits in results])
             tested = np.concatenate([test for _, test in folds])
-            self._calibrate_out_of_fold(logits, y[tested], weights[tested])
-
-    def _calibrate_out_of_fold(
-        self, logits: np.ndarray, y: Any, weights: np.ndarray
-    ) -> None:
-        codes, weights = self._encode(y, weights, streaming=False)
-        self.temperature_ = fit_temperature(logits, codes, weights)
-
-
-def _score_fold(
-    model: _Candidates, scorer: Any, data: tuple[Any, ...], fold: Fold
-) -> tuple[list[float], list[np.ndarray]]:
-    """Return each candidate's score and logits on the fold's test rows."""
-    (X, y, weights, classes), (train, test) = data, fold
-    model.fit_part(X[train], y[train], weights[train], classes)
-    X, y, weights = X[test], y[test], weights[test]
-    weighted = {} if (weights == 1).all() else {"sample_weight": weights}
-    scores, logits = [], []
-    for index in range(len(model.limits)):
-        scores.append(float(scorer(model.select(index), X, y, **weighted)))
-        logits.append(model._logits(X).astype(np.float32))
-    return scores, logits
+            weights = data.weights[tested]
+            self._calibrate(logits, *self._encode(y[tested], weights, streaming=False))

@@ -1,7 +1,7 @@
 """Copies of one MLP under different limits, trained together as batched products."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,8 +9,35 @@ from skorch.callbacks import Callback
 from torch import nn
 
 from sklip.lipschitz._layers import project_batch_norm, project_dense, start_vector
+from sklip.nets._constrained.modules import check_size
 from sklip.nets._constrained.stack_norm import BatchNormReLU
-from sklip.nets._core import KeepBest, Net, Rows, WeightedLoss
+from sklip.nets._constrained.trainer import CONSTRAINT, SOLVERS, ConstrainedNet
+from sklip.nets._core import ArrayDataset, Batch, Net, Patience, WeightedLoss
+
+_SHARED = ("seed", "device", "input_shape", "n_outputs", "is_stochastic")
+
+
+def train_stack(
+    net: Net, solver: str, data: ArrayDataset, limits: Sequence[float], norm: float
+) -> Net:
+    """Train a copy of an untrained `net`'s MLP under each limit, as `net` would."""
+    check_size(sum(p.numel() for p in net.module_.parameters()), 1 + len(limits))
+    stack = _StackedNet(
+        StackedMLP(net.module_, len(limits)).float(),
+        criterion=StackedLoss(net.criterion.kind),
+        **SOLVERS[solver],
+        # With the same seed, each copy sees the batches that it would alone.
+        **{name: getattr(net, name) for name in _SHARED},
+    ).initialize()
+    constraint = (CONSTRAINT, StackedConstraint, (limits, norm))
+    stack.configure(replace(net.settings_, own_callbacks=[constraint]))
+    stack.learn(data)
+    return stack
+
+
+class _StackedNet(ConstrainedNet):
+    def early_stopper(self) -> Callback:
+        return KeepEachBest(self.module_.n_copies, self.settings_.n_iter_no_change)
 
 
 class _StackedLinear(nn.Module):
@@ -129,46 +156,33 @@ class StackedConstraint(Callback):
         self._project(exact=True)
 
 
-class KeepEachBest(KeepBest):
+class KeepEachBest(Callback):
     """Early stopping for each copy by itself; the run ends when all have stalled."""
 
-    def __init__(self, valid: Rows, patience: int) -> None:
-        super().__init__(patience)
-        self.valid = valid
+    def __init__(self, n_copies: int, patience: int) -> None:
+        self.patiences_ = [Patience(patience) for _ in range(n_copies)]
+        self.best_: dict[int, dict[str, torch.Tensor]] = {}
 
-    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
-        n_copies = net.module_.n_copies
-        self.losses_, self.waits_ = [math.inf] * n_copies, [0] * n_copies
-        self.states_: list[dict[str, torch.Tensor]] = [{}] * n_copies
+    def on_epoch_begin(self, net: Net, **kwargs: Any) -> None:
+        self.totals_ = torch.zeros(len(self.patiences_), device=net.device)
 
-    def _held_out_losses(self, net: Net) -> list[float]:
-        net.module_.eval()
-        total = torch.zeros(net.module_.n_copies, device=net.device)
-        with torch.no_grad():
-            for batch in net.get_iterator(self.valid):
-                each = net.module_(batch[0]).split(1)
-                losses = [net.criterion_(one, batch[1], batch.weights) for one in each]
-                total += torch.stack(losses) * len(batch[0])
-        return (total / len(self.valid)).tolist()
+    def on_batch_end(self, net: Net, batch: Batch, training: bool, **step: Any) -> None:
+        if not training:
+            each = step["y_pred"].split(1)
+            losses = [net.criterion_(one, batch[1], batch.weights) for one in each]
+            self.totals_ += torch.stack(losses) * len(batch[0])
 
-    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
-        for i, loss in enumerate(self._held_out_losses(net)):
-            if self.waits_[i] >= self.patience:
-                continue
-            self.waits_[i] = (
-                0 if loss < self.losses_[i] - self.tol else self.waits_[i] + 1
-            )
-            if loss < self.losses_[i]:
-                views = net.module_.views(i).items()
-                self.losses_[i], self.states_[i] = (
-                    loss,
-                    {k: v.clone() for k, v in views},
-                )
-        if min(self.waits_) >= self.patience:
+    def on_epoch_end(
+        self, net: Net, dataset_valid: ArrayDataset, **kwargs: Any
+    ) -> None:
+        losses = (self.totals_ / len(dataset_valid)).tolist()
+        for i, patience in enumerate(self.patiences_):
+            if not patience.is_exhausted and patience.update(losses[i]):
+                self.best_[i] = {k: v.clone() for k, v in net.module_.views(i).items()}
+        if all(patience.is_exhausted for patience in self.patiences_):
             net.stop()
 
     def on_train_end(self, net: Net, **kwargs: Any) -> None:
-        for i, state in enumerate(self.states_):
-            views = net.module_.views(i)
-            for name, values in state.items():
-                views[name].copy_(values)
+        for i, best in self.best_.items():
+            for name, view in net.module_.views(i).items():
+                view.copy_(best[name])

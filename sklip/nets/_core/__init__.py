@@ -1,34 +1,27 @@
-"""What every net estimator is built from: its base, training loop and batches."""
+"""What every net is built from: the estimator's base, its trainer's base, and data."""
 
-from sklip.nets._core.base import BaseNet, Blueprint
-from sklip.nets._core.batches import Batch, Rows, send
-from sklip.nets._core.callbacks import KeepBest, LearningRate, Progress, copy_callbacks
-from sklip.nets._core.losses import TargetKind, WeightedLoss
-from sklip.nets._core.net import Net, Step, non_finite_error, to_arrays
-from sklip.nets._core.runtime import DoublePrecision
-from sklip.nets._core.targets import BaseNetClassifier, BaseNetRegressor
-from sklip.nets._core.temperature import fit_temperature
-from sklip.nets._core.user_callbacks import watching_held_out_rows
+from sklip.nets._core.base import BaseNet
+from sklip.nets._core.batches import ArrayDataset, Batch, to_device
+from sklip.nets._core.callbacks import KeepBest, Patience
+from sklip.nets._core.fitted import FittedNet
+from sklip.nets._core.losses import WeightedLoss
+from sklip.nets._core.net import Net, non_finite_error
+from sklip.nets._core.settings import Settings, resolve_auto
+from sklip.nets._core.targets import NetClassifierMixin, NetRegressorMixin
 
 __all__ = [
+    "ArrayDataset",
     "BaseNet",
-    "BaseNetClassifier",
-    "BaseNetRegressor",
     "Batch",
-    "Blueprint",
-    "DoublePrecision",
+    "FittedNet",
     "KeepBest",
-    "LearningRate",
     "Net",
-    "Progress",
-    "Rows",
-    "Step",
-    "TargetKind",
+    "NetClassifierMixin",
+    "NetRegressorMixin",
+    "Patience",
+    "Settings",
     "WeightedLoss",
-    "copy_callbacks",
-    "fit_temperature",
     "non_finite_error",
-    "send",
-    "to_arrays",
-    "watching_held_out_rows",
+    "resolve_auto",
+    "to_device",
 ]

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,16 @@ from skorch.dataset import Dataset
 class Batch(tuple[torch.Tensor, torch.Tensor]):
     """The pair (inputs, targets) that skorch's callbacks expect, with its weights."""
 
-    weights: torch.Tensor | None = None
+    weights: torch.Tensor | None
+
+    @classmethod
+    def of(cls, inputs: Any, targets: Any, weights: Any) -> Self:
+        batch = cls((inputs, targets))
+        batch.weights = weights
+        return batch
 
 
-def send(array: Any, device: torch.device) -> torch.Tensor:
+def to_device(array: Any, device: torch.device) -> torch.Tensor:
     """Return a dense tensor on `device`, without waiting for the transfer."""
     dense = array if isinstance(array, np.ndarray) else array.toarray()
     tensor = torch.from_numpy(np.ascontiguousarray(dense))
@@ -26,14 +33,15 @@ def send(array: Any, device: torch.device) -> torch.Tensor:
     return tensor.pin_memory().to(device, non_blocking=True)
 
 
-def _gather(array: Any, positions: np.ndarray) -> Any:
+def _gather(array: Any, positions: Any, device: torch.device) -> torch.Tensor:
     # `take` is faster than indexing, but would copy a strided array whole.
     if isinstance(array, np.ndarray) and array.flags.c_contiguous:
-        return array.take(positions, axis=0)
-    return array[positions]
+        return to_device(array.take(positions, axis=0), device)
+    rows = array[positions]
+    return rows if torch.is_tensor(rows) else to_device(rows, device)
 
 
-class Rows(Dataset):
+class ArrayDataset(Dataset):
     """Inputs, targets and weights, gathered a whole minibatch at a time.
 
     Parameters
@@ -57,7 +65,7 @@ class Rows(Dataset):
         self.X, self.y, self.weights = X, y, weights
         self.shape = tuple(X.shape[1:]) if shape is None else shape
         self.device = torch.device("cpu")
-        self._resident: list[torch.Tensor | None] | None = None
+        self._preloaded: list[torch.Tensor | None] | None = None
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
@@ -69,13 +77,13 @@ class Rows(Dataset):
     def _arrays(self) -> list[Any]:
         return [self.X, self.y, self.weights]
 
-    def subset(self, positions: np.ndarray) -> "Rows":
+    def subset(self, positions: np.ndarray) -> Self:
         """Return a copy of some of the rows, on the same device."""
         X, y, weights = (None if a is None else a[positions] for a in self._arrays())
-        return Rows(X, y, weights, self.shape).to(self.device)
+        return type(self)(X, y, weights, self.shape).to(self.device)
 
-    def split(self, fraction: float, rng: np.random.Generator) -> "tuple[Rows, Rows]":
-        """Return training rows and a held-out `fraction`, in step with the classes."""
+    def split(self, fraction: float, rng: np.random.Generator) -> tuple[Self, Self]:
+        """Return training rows and a held-out `fraction`, stratified by class."""
         if len(self) < 2:
             raise ValueError("Holding rows out needs at least 2 rows; got 1 sample.")
         order = rng.permutation(len(self))
@@ -83,6 +91,7 @@ class Rows(Dataset):
             order = order[np.argsort(self.y[order], kind="stable")]
         n_held = min(max(round(fraction * len(self)), 1), len(self) - 1)
         held = np.zeros(len(self), dtype=bool)
+        # Evenly spaced rows of the sorted order give each class its share.
         held[order[((np.arange(n_held) + 0.5) * len(self) / n_held).astype(int)]] = True
         return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 
@@ -91,46 +100,35 @@ class Rows(Dataset):
         if device == self.device:
             return self
         moved = copy.copy(self)
-        moved.device, moved._resident = device, None
+        moved.device, moved._preloaded = device, None
         return moved
 
-    def settle(self) -> Self:
+    def preload(self) -> Self:
         """Copy dense rows to their GPU once, if they leave half its free memory."""
-        if self._resident or self.device.type == "cpu" or sparse.issparse(self.X):
+        if self._preloaded or self.device.type == "cpu" or sparse.issparse(self.X):
             return self
         n_bytes = sum(a.nbytes for a in self._arrays() if a is not None)
         if 2 * n_bytes < torch.cuda.mem_get_info(self.device)[0]:
-            self._resident = [
-                None
-                if a is None
-                else torch.tensor(np.ascontiguousarray(a), device=self.device)
+            upload = partial(torch.tensor, device=self.device)
+            self._preloaded = [
+                None if a is None else upload(np.ascontiguousarray(a))
                 for a in self._arrays()
             ]
         return self
 
     def take(self, positions: Any) -> Batch:
         """Return the rows at an array of `positions` as tensors on the device."""
-        if self._resident:
-            index = (
-                send(positions, self.device)
-                if type(positions) is np.ndarray
-                else positions
-            )
-            parts = [None if a is None else a[index] for a in self._resident]
-        else:
-            parts = [
-                None if a is None else send(_gather(a, positions), self.device)
-                for a in self._arrays()
-            ]
-        inputs, targets, weights = parts
+        if self._preloaded and type(positions) is np.ndarray:
+            positions = to_device(positions, self.device)
+        inputs, targets, weights = (
+            None if a is None else _gather(a, positions, self.device)
+            for a in self._preloaded or self._arrays()
+        )
         assert inputs is not None
         if inputs.shape[1:] != self.shape:
             inputs = inputs.reshape(len(inputs), *self.shape)
-        batch = Batch(
-            (inputs, torch.zeros(len(inputs)) if targets is None else targets)
-        )
-        batch.weights = weights
-        return batch
+        targets = torch.zeros(len(inputs)) if targets is None else targets
+        return Batch.of(inputs, targets, weights)
 
     def batches(
         self, batch_size: int, rng: np.random.Generator | None = None
@@ -142,8 +140,8 @@ class Rows(Dataset):
         """
         n_rows = len(self)
         order: Any = np.arange(n_rows) if rng is None else rng.permutation(n_rows)
-        if self._resident:
-            order = send(order, self.device)
+        if self._preloaded:
+            order = to_device(order, self.device)
         n_batches = math.ceil(n_rows / batch_size)
         for i in range(n_batches):
             yield self.take(

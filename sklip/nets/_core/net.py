@@ -1,9 +1,9 @@
-"""The skorch net inside every estimator: skorch's hooks around a lean training loop."""
+"""The base of every trainer: skorch's hooks around a lean training loop."""
 
-import contextlib
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
@@ -14,160 +14,180 @@ from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skorch.history import History
-from torch import nn
+from torch import Tensor, nn
 
+from sklip._common.decision import logits_to_codes, logits_to_proba
+from sklip._common.formats import State, Upgrade, reading, stamp_format
+from sklip._common.progress import progress_bar
 from sklip.nets._core.adam import bare_adam_step
-from sklip.nets._core.batches import Batch, Rows
-from sklip.nets._core.runtime import one_thread, seeded
-from sklip.nets._core.user_callbacks import fit_for_a_stream, watching_held_out_rows
-
-Step = dict[str, torch.Tensor]
-
-BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-CONVOLUTIONS = (
-    *(nn.Conv1d, nn.Conv2d, nn.Conv3d),
-    *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
+from sklip.nets._core.batches import ArrayDataset, Batch
+from sklip.nets._core.callbacks import (
+    NamedCallbacks,
+    copy_callbacks,
+    suited_to_a_stream,
+    watching_held_out_rows,
 )
-# Below this many multiplications in a forward pass, a second thread costs more than it
-# saves. One thread also makes the result independent of the machine's core count.
-_SERIAL_WORK = 30_000_000
+from sklip.nets._core.runtime import seeded, suitable_threads
+from sklip.nets._core.settings import Settings
+from sklip.nets._core.state import copy_state, load_optimizer
+
+#: The training rows of one epoch, and its held-out rows.
+Epoch = tuple[ArrayDataset, ArrayDataset | None]
+
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+_LOSSES = ("train_loss", "valid_loss")
 _FEWEST_ROWS_FOR_STATISTICS = 8
+_EPOCHS_KEPT_OF_A_STREAM = 100
 
 
-class _Epochs:
-    """An iterable that starts a new pass over the rows each time it is used."""
+class _Reiterable:
+    """An iterable that starts a new iterator each time it is used."""
 
-    def __init__(self, start: Callable[[], Iterator[Batch]]) -> None:
+    def __init__(self, start: Callable[[], Iterator[Any]]) -> None:
         self.start = start
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         return self.start()
+
+
+def _upgrade_net(state: State) -> None:
+    """Format 1 had loose attributes where `settings_` is."""
+    state.update({name: state.pop(f"{name}_") for name in ("input_shape", "n_outputs")})
+    for name in ("streaming", "bare_adam", "draws_numbers"):
+        state.pop(name, None)
 
 
 class Net(NeuralNet):
     """A `NeuralNet` that is seeded and silent, and whose steps never wait for a GPU.
 
-    It takes `Rows`, and a criterion `(outputs, targets, weights)`. All its random
-    numbers come from `rng_`. The history keeps batch records for the last epoch only.
-    Another way of training overrides `train_step`, or `batches` too; `optimizer=None`
-    leaves the optimiser out.
+    An estimator calls `configure`, and then `learn`. A trainer is a subclass whose
+    `learn` plans the epochs for `run`; it may have its own `batches` and `train_step`.
+
+    The criterion takes `(outputs, targets, weights)`. All random numbers come from
+    `rng_`; a module that draws none can spare torch's lock by `is_stochastic=False`.
+    The history keeps batch records for the last epoch only.
     """
 
-    callbacks_: list[tuple[str, Callback]]
+    callbacks_: NamedCallbacks
     optimizer_: Any
-    # Whether the optimiser is a fused Adam that no user's callback can be watching.
-    bare_adam = False
-    # Whether a forward pass may use torch's generator, which then has to be locked.
-    draws_numbers = True
-    # Whether a run is one chunk of a stream, which some callbacks sit out.
-    streaming = False
+    settings_: Any = Settings()
     # During a run, what `callbacks_` is outside it.
-    lasting_callbacks_: list[tuple[str, Callback]] | None = None
-    # The shape that the module wants for one row, if rows may come flat.
-    input_shape_: tuple[int, ...] | None = None
+    lasting_callbacks_: NamedCallbacks | None = None
+    skips_optimizer_hooks_ = False
+    _upgrades = {1: Upgrade({"is_stochastic": True}, _upgrade_net)}
 
-    def __init__(self, module: nn.Module, *, seed: int = 0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        *,
+        input_shape: tuple[int, ...],
+        n_outputs: int,
+        seed: int,
+        is_stochastic: bool = True,
+        **kwargs: Any,
+    ) -> None:
         defaults = {"train_split": None, "verbose": 0, "optimizer": None}
-        super().__init__(module, **{**defaults, **kwargs})
-        self.seed = seed
+        super().__init__(module, **defaults | kwargs)
+        self.input_shape, self.n_outputs = input_shape, n_outputs
+        self.seed, self.is_stochastic = seed, is_stochastic
 
     def initialize(self) -> Self:
         super().initialize()
         self.rng_ = np.random.default_rng(self.seed)
-        self.stopping_ = False
         self.module_.eval()
         return self
 
     def initialize_optimizer(self, triggered_directly: None = None) -> Self:
         if self.optimizer is None:
             self.optimizer_ = None
-        else:
-            super().initialize_optimizer()
-        return self
+            return self
+        return super().initialize_optimizer()
 
-    def get_default_callbacks(self) -> list[tuple[str, Callback]]:
+    def get_default_callbacks(self) -> NamedCallbacks:
         return []
 
-    def get_dataset(self, X: Any, y: Any = None) -> Rows:
-        if isinstance(X, Rows):
-            return X
-        inputs = X.cpu().numpy() if torch.is_tensor(X) else X
-        inputs = X.tocsr() if sparse.issparse(X) else np.asarray(inputs)
-        targets = None if y is None else np.asarray(y)
-        return Rows(
-            inputs.astype(np.float32, copy=False), targets, shape=self.input_shape_
-        )
+    def configure(self, settings: Settings) -> None:
+        """Take up `settings`. Callbacks start afresh only if they have changed."""
+        old, own = self.settings_, settings.own_callbacks
+        if (own, settings.callbacks) != (old.own_callbacks, old.callbacks):
+            made = [(name, kind(*arguments)) for name, kind, arguments in own]
+            self.callbacks = made + copy_callbacks(settings.callbacks)
+            self.initialize_callbacks()
+        self.settings_, self.batch_size = settings, settings.batch_size
+        for group in self.optimizer_.param_groups if self.optimizer_ else ():
+            group["weight_decay"] = settings.weight_decay
+            if not self.history:  # Where a user's LRScheduler starts from.
+                group["lr"] = settings.learning_rate
+        # Only a user's callback could have put a hook on the optimiser.
+        is_adam = isinstance(self.optimizer_, torch.optim.Adam | torch.optim.AdamW)
+        self.skips_optimizer_hooks_ = is_adam and not settings.callbacks
 
-    def get_iterator(self, dataset: Rows, training: bool = False) -> Iterable[Batch]:
-        rows = dataset.to(self.device).settle()
-        return _Epochs(partial(self.batches, rows, training))
+    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
+        """Make a whole fit, or one pass of a stream. Return the rows held out."""
+        raise NotImplementedError
 
-    def batches(self, rows: Rows, training: bool) -> Iterator[Batch]:
-        """Yield the batches of one pass."""
-        return rows.batches(self.batch_size, self.rng_ if training else None)
+    @property
+    def needs_held_out_rows(self) -> bool:
+        """Whether one of the user's callbacks watches held-out rows."""
+        return bool(watching_held_out_rows(self.callbacks_))
 
-    def run(
-        self,
-        train: Rows,
-        valid: Rows | None = None,
-        *,
-        epochs: int,
-        callbacks: Sequence[Callback] = (),
-    ) -> None:
-        """Train for `epochs`, with `callbacks` before the net's own for this run only.
+    def run(self, epochs: Sequence[Epoch], callbacks: Sequence[Callback] = ()) -> None:
+        """Train, with `callbacks` ahead of the net's own for this run only.
 
         Unlike skorch's `partial_fit`, this lets Ctrl-C through.
         """
-        kept, own = self.callbacks_, self._running_callbacks()
-        if valid is None and (watching := watching_held_out_rows(own)):
+        settings, lasting, (first, held_out) = (
+            self.settings_,
+            self.callbacks_,
+            epochs[0],
+        )
+        own = suited_to_a_stream(lasting) if settings.streaming else lasting
+        if held_out is None and (watching := watching_held_out_rows(own)):
             raise ValueError(
                 f"The callback {watching[0]} watches held-out rows, and this fit has "
                 "none. Set early_stopping=True, or have it watch the training rows."
             )
-        passing = [(type(one).__name__, one.initialize()) for one in callbacks]
-        self.callbacks_, self.stopping_ = [*passing, *own], False
-        self.lasting_callbacks_ = kept
+        bar = progress_bar(settings.verbose, len(epochs), settings.name, "epoch")
+        self.callbacks_ = [(type(c).__name__, c.initialize()) for c in callbacks] + own
+        self.lasting_callbacks_, self.stopping_ = lasting, False
         try:
-            with self.threads(), torch.enable_grad():
-                self.notify("on_train_begin", X=train.X, y=train.y)
-                self._run_epochs(train, valid, epochs)
-                self.notify("on_train_end", X=train.X, y=train.y)
+            with (
+                bar,
+                suitable_threads(self.module_, self.batch_size),
+                torch.enable_grad(),
+            ):
+                self.notify("on_train_begin", X=first.X, y=first.y)
+                for train, valid in epochs:
+                    bar.set_postfix(self._run_epoch(train, valid), refresh=False)
+                    bar.update()
+                    if self.stopping_:
+                        break
+                self.notify("on_train_end", X=first.X, y=first.y)
         finally:
-            self.callbacks_, self.lasting_callbacks_ = kept, None
-            self.module_.zero_grad()
-            self.module_.eval()
-
-    def _running_callbacks(self) -> list[tuple[str, Callback]]:
-        return fit_for_a_stream(self.callbacks_) if self.streaming else self.callbacks_
-
-    def is_scheduled(self) -> bool:
-        """Tell whether a user's `LRScheduler` sets the learning rate."""
-        return any(isinstance(one, LRScheduler) for _, one in self._running_callbacks())
+            self.callbacks_, self.lasting_callbacks_ = lasting, None
+            self.module_.eval().zero_grad()
+        _check_finite(self.module_)
+        if settings.streaming:
+            del self.history[:-_EPOCHS_KEPT_OF_A_STREAM]
 
     def stop(self) -> None:
         """End the run when the current epoch ends."""
         self.stopping_ = True
 
-    def threads(self) -> contextlib.AbstractContextManager[None]:
-        """Return a context that keeps a small net on one thread."""
-        work = self.batch_size * sum(p.numel() for p in self.module_.parameters())
-        has_maps = any(isinstance(m, CONVOLUTIONS) for m in self.module_.modules())
-        is_small = work < _SERIAL_WORK and not has_maps
-        return one_thread() if is_small else contextlib.nullcontext()
+    def set_learning_rate(self, rate: float) -> None:
+        """Set the optimiser's rate, unless a user's `LRScheduler` is in the run."""
+        if not any(isinstance(one, LRScheduler) for _, one in self.callbacks_):
+            for group in self.optimizer_.param_groups:
+                group["lr"] = rate
 
-    def _run_epochs(self, train: Rows, valid: Rows | None, epochs: int) -> None:
+    def _run_epoch(self, train: ArrayDataset, valid: ArrayDataset | None) -> State:
+        """Run one epoch, and return its mean losses."""
         datasets = {"dataset_train": train, "dataset_valid": valid}
-        training = self.get_iterator(train, training=True)
-        validation = None if valid is None else self.get_iterator(valid)
-        for _ in range(epochs):
-            self.notify("on_epoch_begin", **datasets)
-            self.run_single_epoch(training, True, "train", self.train_step)
-            self.run_single_epoch(validation, False, "valid", self.validation_step)
-            self._end_epoch(datasets)
-            if self.stopping_:
-                break
-
-    def _end_epoch(self, datasets: dict[str, Rows | None]) -> None:
+        self.notify("on_epoch_begin", **datasets)
+        batches = self.get_iterator(train, training=True)
+        self.run_single_epoch(batches, True, "train", self.train_step)
+        batches = valid and self.get_iterator(valid)
+        self.run_single_epoch(batches, False, "valid", self.validation_step)
         self.on_epoch_end(self, **datasets)
         for _, callback in self.callbacks_:
             try:
@@ -178,6 +198,23 @@ class Net(NeuralNet):
                 if not (is_stopper and callback.misses_ >= callback.patience):
                     raise
                 self.stop()
+        return {k: v for k, v in self.history[-1].items() if k in _LOSSES}
+
+    def get_dataset(self, X: Any, y: Any = None) -> ArrayDataset:
+        if isinstance(X, ArrayDataset):
+            return X
+        X = X.cpu().numpy() if torch.is_tensor(X) else X
+        X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
+        y = None if y is None else np.asarray(y)
+        return ArrayDataset(X.astype(np.float32, copy=False), y, shape=self.input_shape)
+
+    def get_iterator(self, dataset: ArrayDataset, training: bool = False) -> Any:
+        data = dataset.to(self.device).preload()
+        return _Reiterable(partial(self.batches, data, training))
+
+    def batches(self, data: ArrayDataset, training: bool) -> Iterator[Batch]:
+        """Yield the batches of one pass."""
+        return data.batches(self.batch_size, self.rng_ if training else None)
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
         done = self.history[-1] if self.history else {"epoch": 0}
@@ -185,14 +222,14 @@ class Net(NeuralNet):
         self.history.append({"batches": [], "epoch": done["epoch"] + 1})
 
     def on_batch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
-        self.batch_records_.append({})
+        self.batch_records_.append({})  # Indexing skorch's history is slow.
 
     def run_single_epoch(
         self,
         iterator: Iterable[Batch] | None,
         training: bool,
         prefix: str,
-        step_fn: Callable[[Batch], Step],
+        step_fn: Callable[[Batch], dict[str, Tensor]],
         **fit_params: Any,
     ) -> None:
         if iterator is None:
@@ -210,7 +247,7 @@ class Net(NeuralNet):
             self.notify("on_batch_end", batch=batch, training=training, **step)
         self._record_losses(records[first:], prefix)
 
-    def _record_losses(self, records: list[dict[str, Any]], prefix: str) -> None:
+    def _record_losses(self, records: list[State], prefix: str) -> None:
         """Fetch an epoch's losses from the device in one transfer, and average them."""
         name = f"{prefix}_loss"
         losses = torch.stack([record[name] for record in records]).tolist()
@@ -225,56 +262,53 @@ class Net(NeuralNet):
             {name: mean, f"{name}_best": is_best, f"{prefix}_batch_count": len(records)}
         )
 
-    def train_step(self, batch: Batch, **fit_params: Any) -> Step:
-        for group in self.optimizer_.param_groups:
+    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+        for group in self.optimizer_.param_groups:  # `zero_grad`, less its overhead.
             for parameter in group["params"]:
                 parameter.grad = None
-        step = self.train_step_single(batch)
-        if self.callbacks_:
-            named = _Epochs(self.module_.named_parameters)
-            self.notify(
-                "on_grad_computed", named_parameters=named, batch=batch, training=True
-            )
-        if self.bare_adam:
+        outputs = self.training_outputs(batch)
+        loss = self.criterion_(outputs, batch[1], batch.weights)
+        loss.backward()
+        named = _Reiterable(self.module_.named_parameters)
+        self.notify(
+            "on_grad_computed", named_parameters=named, batch=batch, training=True
+        )
+        if self.skips_optimizer_hooks_:
             bare_adam_step(self.optimizer_)
         else:
             self.optimizer_.step()
-        return step
-
-    def train_step_single(self, batch: Batch, **fit_params: Any) -> Step:
-        inputs, targets = batch
-        outputs = self.training_outputs(inputs)
-        loss = self.criterion_(outputs, targets, batch.weights)
-        loss.backward()
         return {"loss": loss, "y_pred": outputs.detach()}
 
-    def training_outputs(self, inputs: torch.Tensor) -> torch.Tensor:
-        """Run the module in training mode, with dropout drawn from `rng_`."""
+    def training_outputs(self, batch: Batch) -> Tensor:
+        """Run the module in training mode, with dropout seeded by `rng_`."""
         # A handful of rows has no usable statistics: normalise by the running ones.
         fewest = max(2, min(self.batch_size, _FEWEST_ROWS_FOR_STATISTICS))
-        layers = self.module_.modules() if len(inputs) < fewest else ()
-        frozen = [m.eval() for m in layers if isinstance(m, BATCH_NORMS) and m.training]
-        if self.draws_numbers:
-            with seeded(self.rng_.bit_generator.random_raw(), self.device):
-                outputs = self.module_(inputs)
+        layers = self.module_.modules() if len(batch[0]) < fewest else ()
+        frozen = [
+            m.eval() for m in layers if isinstance(m, _BATCH_NORMS) and m.training
+        ]
+        # Drawn in either case, so that the order of the batches is the same.
+        seed = self.rng_.bit_generator.random_raw()
+        if self.is_stochastic or self.settings_.callbacks:
+            with seeded(seed, self.device):
+                outputs = self.module_(batch[0])
         else:
-            self.rng_.bit_generator.random_raw()  # Keeps the batches the same.
-            outputs = self.module_(inputs)
+            outputs = self.module_(batch[0])
         for layer in frozen:
             layer.train()
         return outputs
 
-    def validation_step(self, batch: Batch, **fit_params: Any) -> Step:
-        with torch.no_grad():
-            outputs = self.module_(batch[0])
-            loss = self.criterion_(outputs, batch[1], batch.weights)
+    @torch.no_grad()
+    def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+        outputs = self.module_(batch[0])
+        loss = self.criterion_(outputs, batch[1], batch.weights)
         return {"loss": loss, "y_pred": outputs}
 
     # With the next four, skorch's scoring callbacks work, on class positions.
 
     @property
     def classes_(self) -> np.ndarray:
-        return np.arange(self.n_outputs_)
+        return np.arange(self.n_outputs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -283,71 +317,82 @@ class Net(NeuralNet):
         return tags
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        outputs = self.forward(X)
-        if self.criterion_.kind == "classes":
-            return outputs.softmax(dim=1).numpy()
-        return (
-            outputs.sigmoid() if self.criterion_.kind == "labels" else outputs
-        ).numpy()
+        y, kind = self.forward(X).numpy(), self.criterion_.kind
+        return y if kind == "values" else logits_to_proba(y, kind == "labels")
 
     def predict(self, X: Any) -> np.ndarray:
-        scores = self.predict_proba(X)
-        if self.criterion_.kind == "classes":
-            return scores.argmax(axis=1)
-        return scores > 0.5 if self.criterion_.kind == "labels" else scores
+        y, kind = self.forward(X).numpy(), self.criterion_.kind
+        return y if kind == "values" else logits_to_codes(y, kind == "labels")
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Checkpoint may pickle the net during a run, whose own callbacks stay behind.
-        state = super().__getstate__()
-        if self.lasting_callbacks_ is not None:
-            state.update(callbacks_=self.lasting_callbacks_, lasting_callbacks_=None)
-        return state
+    @contextmanager
+    def undo_on_failure(self) -> Iterator[None]:
+        """Put the net, which trains in place, back as it was if the block raises."""
+        state = self.get_state(caches=False)
+        try:
+            yield
+        except BaseException:
+            self.set_state(state)
+            raise
 
-    def get_state(self) -> dict[str, Any]:
+    def module_state(self, *, caches: bool) -> State:
+        """Return the `state_dict`; without `caches`, less what is too slow to copy."""
+        return self.module_.state_dict()
+
+    def get_state(self, *, caches: bool = True) -> State:
         """Return a copy, as plain data, of all that training goes on from."""
         state = {
-            "module": to_arrays(self.module_.state_dict()),
+            "module": self.module_state(caches=caches),
             "seed": self.seed,
             "rng": self.rng_.bit_generator.state,
-            "history": [{**epoch, "batches": []} for epoch in self.history],
             "callbacks": {
-                name: to_arrays(callback.state_dict())
+                name: callback.state_dict()
                 for name, callback in self.callbacks_
                 if hasattr(callback, "state_dict")
             },
         }
         if self.optimizer_ is not None:
+            names = [name for name, _ in self.get_all_learnable_params()]
             saved = self.optimizer_.state_dict()
-            state["optimizer"] = to_arrays(saved["state"])
+            state["optimizer"] = {names[i]: one for i, one in saved["state"].items()}
             state["rates"] = [
                 {key: float(group[key]) for key in ("lr", "initial_lr") if key in group}
                 for group in saved["param_groups"]
             ]
-        return state
+        history = [{**epoch, "batches": []} for epoch in self.history]
+        return copy_state(state, tensors=False) | {"history": history}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         """Go back to what `get_state` returned, copying it."""
-        self.module_.load_state_dict(to_tensors(state["module"]))
-        self.rng_.bit_generator.state = state["rng"]
         self.history = History(copy.deepcopy(state["history"]))
+        state = copy_state(state, tensors=True)
+        self.module_.load_state_dict(state["module"])
+        self.rng_.bit_generator.state = state["rng"]
         for name, callback in self.callbacks_:
             if name in state["callbacks"]:
-                callback.load_state_dict(to_tensors(state["callbacks"][name]))
+                callback.load_state_dict(state["callbacks"][name])
         if self.optimizer_ is not None:
-            # The other options are this torch's and this device's, not the saved ones.
-            fresh = self.optimizer_.state_dict()["param_groups"]
-            groups = [a | b for a, b in zip(fresh, state["rates"], strict=True)]
-            moments = to_tensors(state["optimizer"])
-            self.optimizer_.load_state_dict({"state": moments, "param_groups": groups})
-            _match_layouts(self.optimizer_)
+            names = [name for name, _ in self.get_all_learnable_params()]
+            load_optimizer(self.optimizer_, names, state["optimizer"], state["rates"])
+
+    def __getstate__(self) -> State:
+        # Checkpoint may pickle the net during a run, whose own callbacks stay behind.
+        state = super().__getstate__()
+        if self.lasting_callbacks_ is not None:
+            state.update(callbacks_=self.lasting_callbacks_, lasting_callbacks_=None)
+        return stamp_format(state)
+
+    def __setstate__(self, state: State) -> None:
+        with reading(type(self), state, unstamped=1) as state:
+            super().__setstate__(state)
 
 
-def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
-    """Lay moments out like their weights: a fused step pairs them in memory order."""
-    for weight, moments in optimizer.state.items():
-        for name, moment in moments.items():
-            if not weight.is_contiguous() and moment.shape == weight.shape:
-                moments[name] = torch.empty_like(weight).copy_(moment)
+def _check_finite(module: nn.Module) -> None:
+    """Catch an overflow in the last step or a running variance, which no loss shows."""
+    variances = [
+        b for name, b in module.named_buffers() if name.endswith("running_var")
+    ]
+    if not all(one.isfinite().all() for one in (*module.parameters(), *variances)):
+        raise non_finite_error("The weights overflowed")
 
 
 def non_finite_error(what: str) -> ValueError:
@@ -356,25 +401,3 @@ def non_finite_error(what: str) -> ValueError:
         f"{what} during training (NaN or infinite). Scale the features, for example "
         "with StandardScaler, or lower learning_rate."
     )
-
-
-def to_arrays(state: Any) -> Any:
-    """Copy nested dicts and lists, turning tensors into arrays."""
-    if isinstance(state, torch.Tensor):
-        return state.detach().cpu().numpy().copy()
-    if isinstance(state, dict):
-        return {key: to_arrays(value) for key, value in state.items()}
-    if isinstance(state, list):
-        return [to_arrays(value) for value in state]
-    return copy.deepcopy(state)
-
-
-def to_tensors(state: Any) -> Any:
-    """Copy nested dicts and lists, turning arrays into tensors."""
-    if isinstance(state, np.ndarray):
-        return torch.from_numpy(np.array(state))
-    if isinstance(state, dict):
-        return {key: to_tensors(value) for key, value in state.items()}
-    if isinstance(state, list):
-        return [to_tensors(value) for value in state]
-    return copy.deepcopy(state)

@@ -6,10 +6,19 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from sklip._common.params import invalid_parameter
+
+_CONVOLUTIONS = (
+    *(nn.Conv1d, nn.Conv2d, nn.Conv3d),
+    *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
+)
+# Below this many multiplications in a forward pass, a second thread costs more than it
+# saves. One thread also makes the result independent of the machine's core count.
+_SERIAL_WORK = 30_000_000
 
 _GENERATOR_LOCK = threading.RLock()
 _THREADS_LOCK = threading.Lock()
@@ -61,8 +70,15 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Run a block on one of torch's threads, then put the setting back."""
+def suitable_threads(module: nn.Module, batch_size: int) -> Iterator[None]:
+    """Keep a small net on one of torch's threads for a block, then put that back."""
+    work = batch_size * sum(p.numel() for p in module.parameters())
+    # A convolution uses each weight many times, so counting them would be wrong.
+    if work >= _SERIAL_WORK or any(
+        isinstance(m, _CONVOLUTIONS) for m in module.modules()
+    ):
+        yield
+        return
     # A thread that starts during another's block inherits the 1, so every block
     # restores the value that the first of them found.
     with _THREADS_LOCK:

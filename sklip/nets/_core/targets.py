@@ -1,34 +1,50 @@
-"""The net base for each kind of target: classes or labels, and real values."""
+"""The public methods of a `BaseNet` for classes or labels, and for real values."""
 
 import math
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from torch import nn
 
 from sklip._common import labels
+from sklip._common.decision import logits_to_codes, logits_to_proba
 from sklip._common.inputs import check_memory, check_real_targets, check_sample_weight
 from sklip._common.state import transactional
 from sklip.nets._core.base import BaseNet
-from sklip.nets._core.losses import TargetKind
+from sklip.nets._core.losses import TargetKind, fit_temperature
 
 
-class BaseNetClassifier(ClassifierMixin, BaseNet):
-    """A net with one logit for each class (two for two classes) or for each label."""
+class NetClassifierMixin(ClassifierMixin):
+    """A net with one logit for each class (two for two classes) or for each label.
+
+    It reads `class_weight`. An estimator with `calibrate` gets a `temperature_`.
+    """
+
+    _fitted_keys: ClassVar[Any] = (*BaseNet._fitted_keys, "classes_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
+    @property
     def _target_kind(self) -> TargetKind:
         return "labels" if labels.is_multilabel(self.classes_) else "classes"
+
+    @property
+    def _n_outputs(self) -> int:
+        return len(self.classes_)
+
+    def _reset(self) -> None:
+        super()._reset()
+        if hasattr(self, "calibrate"):
+            self.temperature_ = 1.0
 
     @transactional
     def fit(
@@ -50,10 +66,12 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
         self : object
             The fitted estimator.
         """
-        checked = self._begin(X, y, reset=True)
-        found = labels.check_labels(y, checked.shape[0])
-        self.classes_ = labels.find_classes(found)
-        self._learn_labels(checked, found, sample_weight, streaming=False)
+        X, y = self._check_data(X, y, streaming=False)
+        data = self._make_dataset(X, *self._encode(y, sample_weight, streaming=False))
+        held_out = self._learn(data, streaming=False)
+        if getattr(self, "calibrate", False):
+            logits = self.net_.forward(held_out).numpy()
+            self._calibrate(logits, held_out.y, held_out.weights)
         return self
 
     @transactional
@@ -82,18 +100,26 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
         self : object
             The updated estimator. If an error is raised, it is unchanged.
         """
-        checked = self._begin(X, y, reset=not hasattr(self, "net_"))
-        found = labels.check_labels(y, checked.shape[0])
-        fitted = getattr(self, "classes_", None)
-        self.classes_ = labels.stream_classes(found, classes, fitted)
-        self._learn_labels(checked, found, sample_weight, streaming=True)
+        X, y = self._check_data(X, y, classes, streaming=True)
+        data = self._make_dataset(X, *self._encode(y, sample_weight, streaming=True))
+        self._learn(data, streaming=True)
         return self
 
-    def _learn_labels(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
-    ) -> None:
-        codes, weights = self._encode(y, sample_weight, streaming=streaming)
-        self._learn(X, codes, weights, len(self.classes_), streaming=streaming)
+    def _check_data(
+        self, X: ArrayLike, y: Any, classes: ArrayLike | None = None, *, streaming: bool
+    ) -> tuple[Any, Any]:
+        """Return the checked rows and labels, and set `classes_`."""
+        rows = self._check_training_X(X, y, streaming)
+        y, known = (
+            labels.check_labels(y, rows.shape[0]),
+            getattr(self, "classes_", None),
+        )
+        self.classes_ = (
+            labels.stream_classes(y, classes, known)
+            if streaming
+            else labels.find_classes(y)
+        )
+        return rows, y
 
     def _encode(
         self, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
@@ -106,18 +132,17 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
         weights = check_sample_weight(
             sample_weight, len(codes), allow_all_zero=streaming
         )
-        class_weight = getattr(self, "class_weight", None)
-        if class_weight is not None:
+        if self.class_weight is not None:
             table = labels.class_weight_table(
-                class_weight, self.classes_, codes, weights, streaming=streaming
+                self.class_weight, self.classes_, codes, weights, streaming=streaming
             )
             weights = labels.entry_weights(table, codes, weights)
         if codes.ndim == 1:
             return codes.astype(np.int64), weights
         return codes, weights.reshape(len(codes), -1)
 
-    def _logits(self, X: ArrayLike) -> NDArray[np.float64]:
-        return self._outputs(X)
+    def _calibrate(self, logits: np.ndarray, codes: Any, weights: Any) -> None:
+        self.temperature_ = fit_temperature(logits, codes, weights)
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the logits.
@@ -132,7 +157,7 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
         logits : ndarray of shape (n_samples, n_classes) or (n_samples, n_labels)
             For two classes, the log-odds of ``classes_[1]``, of shape (n_samples,).
         """
-        logits = self._logits(X)
+        logits = self._fitted().outputs(X)
         return logits[:, 1] - logits[:, 0] if self.classes_.shape == (2,) else logits
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
@@ -148,13 +173,9 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
         probabilities : ndarray of shape (n_samples, n_classes) or (n_samples, n_labels)
             Columns are in the order of `classes_`.
         """
-        return self._probabilities(self._logits(X))
-
-    def _probabilities(self, logits: np.ndarray) -> NDArray[np.float64]:
-        if labels.is_multilabel(self.classes_):
-            limits = np.finfo(np.float64)
-            return special.expit(logits).clip(limits.tiny, 1 - limits.epsneg)
-        return special.softmax(logits, axis=1)
+        net = self._fitted()
+        logits = net.outputs(X) / net.temperature
+        return logits_to_proba(logits, labels.is_multilabel(net.classes))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the likeliest class, or the labels that are likelier on than off.
@@ -169,22 +190,28 @@ class BaseNetClassifier(ClassifierMixin, BaseNet):
         y : ndarray of shape (n_samples,) or (n_samples, n_labels)
             Predictions, in the labels given to `fit`.
         """
-        logits = self._logits(X)
-        is_matrix = labels.is_multilabel(self.classes_)
-        codes = logits > 0 if is_matrix else logits.argmax(axis=1)
-        return labels.decode_labels(codes, self.classes_)
+        net = self._fitted()
+        codes = logits_to_codes(net.outputs(X), labels.is_multilabel(net.classes))
+        return labels.decode_labels(codes, net.classes)
 
 
-class BaseNetRegressor(RegressorMixin, BaseNet):
+class NetRegressorMixin(RegressorMixin):
     """A net that learns standardised targets, one output for each."""
+
+    _target_kind = "values"
+    _fitted_keys: ClassVar[Any] = (
+        *BaseNet._fitted_keys,
+        *("target_mean_", "target_scale_", "_target_ndim"),
+    )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _target_kind(self) -> TargetKind:
-        return "values"
+    @property
+    def _n_outputs(self) -> int:
+        return len(self.target_mean_)
 
     @transactional
     def fit(
@@ -206,9 +233,7 @@ class BaseNetRegressor(RegressorMixin, BaseNet):
         self : object
             The fitted estimator.
         """
-        checked = self._begin(X, y, reset=True)
-        self._learn_values(checked, y, sample_weight, streaming=False)
-        return self
+        return self._learn_values(X, y, sample_weight, streaming=False)
 
     @transactional
     def partial_fit(
@@ -230,13 +255,12 @@ class BaseNetRegressor(RegressorMixin, BaseNet):
         self : object
             The updated estimator. If an error is raised, it is unchanged.
         """
-        checked = self._begin(X, y, reset=not hasattr(self, "net_"))
-        self._learn_values(checked, y, sample_weight, streaming=True)
-        return self
+        return self._learn_values(X, y, sample_weight, streaming=True)
 
     def _learn_values(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, streaming: bool
-    ) -> None:
+    ) -> Self:
+        X = self._check_training_X(X, y, streaming)
         values = check_real_targets(y, X.shape[0])
         is_first = not hasattr(self, "net_")
         weights = check_sample_weight(
@@ -260,26 +284,9 @@ class BaseNetRegressor(RegressorMixin, BaseNet):
         has_varied = old_scale > 0  # Until then, the net has learned nothing to keep.
         factor = np.where(has_varied, old_scale / divisor, 1)
         shift = np.where(has_varied, (old_mean - self.target_mean_) / divisor, 0)
-        keep_predictions = partial(self._rescale_outputs, factor, shift)
-        self._learn(
-            X,
-            targets,
-            weights[:, None],
-            table.shape[1],
-            streaming=streaming,
-            prepare=keep_predictions,
-        )
-
-    def _rescale_outputs(self, factor: np.ndarray, shift: np.ndarray) -> None:
-        """Make the net return `factor * outputs + shift`, through its last dense layer.
-
-        Otherwise a change of the targets' moments would move every prediction.
-        """
-        last = [m for m in self.module_.modules() if isinstance(m, nn.Linear)][-1]
-        weight, bias = last.weight.detach(), last.bias.detach()
-        factors, shifts = (torch.tensor(each).to(bias) for each in (factor, shift))
-        weight.mul_(factors[:, None])
-        bias.mul_(factors).add_(shifts)
+        data = self._make_dataset(X, targets, weights[:, None])
+        self._learn(data, streaming, prepare=partial(_rescale_outputs, factor, shift))
+        return self
 
     def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
         """Pool a chunk with all rows so far. A constant target keeps a scale of 0."""
@@ -303,5 +310,18 @@ class BaseNetRegressor(RegressorMixin, BaseNet):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             Predictions, in the units of `y`.
         """
-        values = self._outputs(X) * self.target_scale_ + self.target_mean_
+        net = self._fitted()
+        values = net.outputs(X) * net.target_scale + net.target_mean
         return values[:, 0] if self._target_ndim == 1 else values
+
+
+def _rescale_outputs(factor: np.ndarray, shift: np.ndarray, module: nn.Module) -> None:
+    """Make `module` return `factor * outputs + shift`, through its last dense layer.
+
+    Otherwise a change of the targets' moments would move every prediction.
+    """
+    last = [m for m in module.modules() if isinstance(m, nn.Linear)][-1]
+    weight, bias = last.weight.detach(), last.bias.detach()
+    factors, shifts = (torch.tensor(each).to(bias) for each in (factor, shift))
+    weight.mul_(factors[:, None])
+    bias.mul_(factors).add_(shifts)

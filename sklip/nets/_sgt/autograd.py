@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd.function import once_differentiable
@@ -17,8 +17,7 @@ class Call(NamedTuple):
     gradient: torch.Tensor
 
 
-class Learner(Protocol):
-    def _learn(self, calls: list[Call]) -> None: ...
+Learner = Callable[[list[Call]], None]
 
 
 class Collector:
@@ -36,33 +35,26 @@ class Collector:
         self.anchor.register_hook(partial(_deliver, self.received))
 
     def watch(
-        self, layer: Learner, batch: Routed, outputs: Callable[[], torch.Tensor]
+        self, learn: Learner, batch: Routed, outputs: Callable[[], torch.Tensor]
     ) -> torch.Tensor:
-        """Return `outputs()`, whose gradient will go to `layer`."""
-        return _Receive.apply(self.anchor, self.received, layer, batch, outputs)
+        """Return `outputs()`, whose gradient will go to `learn`."""
+        return _Receive.apply(self.anchor, self.received, learn, batch, outputs)
 
 
 def _deliver(received: list[tuple[Learner, Call]], _: torch.Tensor) -> None:
-    layer, calls = received[0][0], [call for _, call in reversed(received)]
+    learn, calls = received[0][0], [call for _, call in reversed(received)]
     received.clear()
-    layer._learn(calls)
+    learn(calls)
 
 
 class _Receive(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        anchor: torch.Tensor,
-        received: list[tuple[Learner, Call]],
-        layer: Learner,
-        batch: Routed,
-        outputs: Callable[[], torch.Tensor],
-    ) -> torch.Tensor:
-        ctx.received, ctx.layer, ctx.batch = received, layer, batch
+    def forward(ctx: Any, anchor: torch.Tensor, *arguments: Any) -> torch.Tensor:
+        ctx.received, ctx.learn, ctx.batch, outputs = arguments
         return outputs()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        ctx.received.append((ctx.layer, Call(ctx.batch, gradient.detach())))
+        ctx.received.append((ctx.learn, Call(ctx.batch, gradient.detach())))
         return torch.empty(0, device="cpu"), None, None, None, None

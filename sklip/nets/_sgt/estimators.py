@@ -12,14 +12,14 @@ from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight, decode_labels, is_multilabel
 from sklip._common.params import check_option, check_real
-from sklip.nets._core import BaseNetClassifier, BaseNetRegressor
+from sklip.nets._core import NetClassifierMixin, NetRegressorMixin
 from sklip.nets._sgt.base import BaseSGTNetwork
 
 Auto = Literal["auto"]
 
 
 @public("sklip")
-class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
+class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
     """A layer of decision trees under a neural network, for classes or label sets.
 
     The trees grow from the gradient that back-propagation hands them, while the dense
@@ -44,8 +44,8 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         The most leaves in one tree. "auto" is a third of the square root of the rows
         seen, from 8 to 256.
     max_features : int, float or "auto", default="auto"
-        The number or the share of the features that each tree may use. "auto" is 35%
-        of them, but at least 2, and at most 24 or a tenth, whichever is more.
+        The features that each tree may use: 1 is one of them, and 1.0 is all. "auto"
+        is 35% of them, but at least 2, and at most 24 or a tenth, whichever is more.
     max_bins : int, default=128
         The most bins for a numeric feature, up to 255.
     grace_period : int, default=100
@@ -83,11 +83,11 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
     n_iter_no_change : int, default=5
         The epochs without improvement that end a fit if `early_stopping` is True.
     max_memory_mb : float, default=40
-        The memory for trees and histograms. Beyond it, only the most promising leaves
-        can split.
+        The memory for trees and histograms, in units of 2**20 bytes. Beyond it, only
+        the most promising leaves can split.
     threshold : float or "f1", default="f1"
-        How `predict` chooses labels from a label matrix's probabilities: those above a
-        number, or the set with the best expected F1 for each row. Unused for classes.
+        How `predict` chooses labels from a label matrix's probabilities: those strictly
+        above a number, or each row's set of best expected F1. Unused for classes.
     class_weight : dict, list of dict or "balanced", default=None
         A weight for each class; for a label matrix, for 0 and 1 in all labels or in
         each. "balanced" works in `fit` only.
@@ -195,9 +195,9 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _settings(self, streaming: bool) -> Any:
         self._cut()
+        return super()._settings(streaming)
 
     def _cut(self) -> float | None:
         """Return the checked `threshold`, with None for "f1"."""
@@ -227,7 +227,7 @@ class SGTNetwork(BaseSGTNetwork, BaseNetClassifier):
 
 
 @public("sklip")
-class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
+class SGTNetworkRegressor(NetRegressorMixin, BaseSGTNetwork):
     """A layer of decision trees under a neural network, for one or many real targets.
 
     The trees grow from the gradient of the squared error, while the dense head learns
@@ -252,8 +252,8 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
         The most leaves in one tree. "auto" is a third of the square root of the rows
         seen, from 8 to 256.
     max_features : int, float or "auto", default="auto"
-        The number or the share of the features that each tree may use. "auto" is 35%
-        of them, but at least 2, and at most 24 or a tenth, whichever is more.
+        The features that each tree may use: 1 is one of them, and 1.0 is all. "auto"
+        is 35% of them, but at least 2, and at most 24 or a tenth, whichever is more.
     max_bins : int, default=128
         The most bins for a numeric feature, up to 255.
     grace_period : int, default=100
@@ -289,8 +289,8 @@ class SGTNetworkRegressor(BaseSGTNetwork, BaseNetRegressor):
     n_iter_no_change : int, default=5
         The epochs without improvement that end a fit if `early_stopping` is True.
     max_memory_mb : float, default=40
-        The memory for trees and histograms. Beyond it, only the most promising leaves
-        can split.
+        The memory for trees and histograms, in units of 2**20 bytes. Beyond it, only
+        the most promising leaves can split.
     callbacks : list of skorch callbacks, default=None
         Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
         and one that watches held-out rows turns "auto" `early_stopping` into True.

@@ -1,7 +1,8 @@
 """Decision trees as a torch layer."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from sklip._common.inputs import Seed, draw_seed
 from sklip._common.jit import kernel_array
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
 from sklip._common.tables import MAX_CATEGORIES
-from sklip._forest import MAX_BINS, Growth, LayerForest, Routed
+from sklip._forest import MAX_BINS, Growth, LayerForest, Routed, sample_for_bins
 from sklip.nets._sgt.autograd import Call, Collector
 from sklip.nets._sgt.state import pack, unpack
 
@@ -49,8 +50,8 @@ class SGTLayer(nn.Module):
     max_leaf_nodes : int, default=32
         The most leaves in one tree.
     max_features : int, float or "auto", default="auto"
-        The number or the share of the features that each tree may use. "auto" is 35%
-        of them, but at least 2, and at most 24 or a tenth, whichever is more.
+        The features that each tree may use: 1 is one of them, and 1.0 is all. "auto"
+        is 35% of them, but at least 2, and at most 24 or a tenth, whichever is more.
     max_bins : int, default=128
         The most bins for a numeric feature, up to 255. Bins come from the first
         training batch, and are mended when later rows outgrow them.
@@ -59,8 +60,8 @@ class SGTLayer(nn.Module):
     delta : float, default=1e-4
         The significance level of the test.
     max_memory_mb : float, default=64
-        The memory for trees and histograms. Beyond it, only the most promising leaves
-        can split.
+        The memory for trees and histograms, in units of 2**20 bytes. Beyond it, only
+        the most promising leaves can split.
     reduction : {"mean", "sum"}, default="mean"
         How the loss combines the rows of a batch. It matters only if batches differ in
         size.
@@ -148,14 +149,14 @@ class SGTLayer(nn.Module):
         """The number of leaves in each tree."""
         if self._trees is None:
             return np.ones(self.n_estimators, dtype=np.int64)
-        return self._trees.forest.n_leaves.copy()
+        return self._trees.n_leaves
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
         """Each feature's share of the loss that splits have saved."""
         if self._trees is None:
             return np.zeros(self.n_features)
-        gains = self._trees.forest.gains
+        gains = self._trees.gains
         return gains / (gains.sum() or 1.0)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -180,7 +181,7 @@ class SGTLayer(nn.Module):
         if self.training and torch.is_grad_enabled():
             self._collector = self._collector or Collector()
             outputs = partial(self._outputs, batch, shape)
-            return self._collector.watch(self, batch, outputs)
+            return self._collector.watch(self._learn, batch, outputs)
         return self._outputs(batch, shape)
 
     def extra_repr(self) -> str:
@@ -193,17 +194,14 @@ class SGTLayer(nn.Module):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         with reading(type(self), state) as state:
-            self._load_trees(state)
-
-    def _load_trees(self, state: dict[str, Any]) -> None:
-        shape = [self.n_features, self.n_estimators, self.categorical_features]
-        if state["shape"] != shape:
-            raise ValueError(
-                "The saved SGTLayer has n_features, n_estimators and "
-                f"categorical_features {state['shape']}, but this one has {shape}."
-            )
-        self._seed = state["seed"]
-        self._trees = state["trees"] and LayerForest.from_state(unpack(state["trees"]))
+            shape = [self.n_features, self.n_estimators, self.categorical_features]
+            if state["shape"] != shape:
+                raise ValueError(
+                    "The saved SGTLayer has n_features, n_estimators and "
+                    f"categorical_features {state['shape']}, but this one has {shape}."
+                )
+            self._seed, trees = state["seed"], state["trees"]
+            self._trees = trees and LayerForest.from_state(unpack(trees))
         # What an interrupted backward pass has left belongs to the old trees.
         self._collector = self._curvature = None
 
@@ -227,6 +225,36 @@ class SGTLayer(nn.Module):
             **self._extra_growth,
         )
 
+    def _prepare(
+        self, X: Any, categorical: list[int], rng: np.random.Generator, **growth: Any
+    ) -> None:
+        """Get ready for a data set, which gives better bins than its first batch."""
+        self._extra_growth = self._extra_growth | growth
+        if self._trees is not None and categorical != self.categorical_features:
+            self._trees.retype(categorical)
+        self.categorical_features = categorical
+        if self._trees is None:
+            self._start(self._check_rows(torch.from_numpy(sample_for_bins(X, rng))))
+
+    def _drop_histograms(self) -> None:
+        """Free the statistics that only further growth would use."""
+        self._trees = self._trees and self._trees.without_histograms()
+
+    @contextmanager
+    def _without_histograms(self) -> Iterator[None]:
+        """Let a block save the layer without its histograms, which are most of it."""
+        trees = self._trees
+        self._drop_histograms()
+        try:
+            yield
+        finally:
+            self._trees = trees
+
+    def _ranks(self, x: torch.Tensor) -> np.ndarray:
+        """Return the centred quantile of each value of `x`, by the trees' bins."""
+        assert self._trees is not None
+        return self._trees.ranks(x.cpu().numpy().astype(np.float64))
+
     def _start(self, rows: np.ndarray) -> None:
         self._trees = LayerForest(
             rows,
@@ -237,7 +265,7 @@ class SGTLayer(nn.Module):
             max_bins=self.max_bins,
             seed=self._seed,
         )
-        if shortage := self._trees.forest.shortage(self._trees.growth.max_bytes):
+        if shortage := self._trees.shortage():
             warnings.warn(shortage, UserWarning, stacklevel=2)
 
     def _check_rows(self, x: torch.Tensor) -> np.ndarray:

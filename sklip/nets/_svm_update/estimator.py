@@ -1,6 +1,5 @@
 """The multi-layer perceptron that is trained by SVM updates."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,24 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
-from skorch.callbacks import Callback
 
-from sklip._common.formats import public
+from sklip._common.formats import State, public
 from sklip._common.inputs import Seed, check_memory
 from sklip._common.labels import ClassWeight, is_multilabel
 from sklip._common.params import check_bool, check_int, check_option, check_real
-from sklip._common.progress import progress_bar
 from sklip.nets._architectures import MLP, check_sizes
-from sklip.nets._core import (
-    BaseNetClassifier,
-    Blueprint,
-    KeepBest,
-    Net,
-    Progress,
-    Rows,
-    copy_callbacks,
-)
-from sklip.nets._svm_update.trainer import Rule, StopWhenFitted, SVMUpdateNet
+from sklip.nets._core import BaseNet, NetClassifierMixin, resolve_auto
+from sklip.nets._svm_update.trainer import SVMUpdateNet, SVMUpdateSettings
 
 _LEARNING_RATES = {"residual": 0.5, "uniform": 0.1}
 _MOST_MARGINS = 3000  # In one step, whose time and memory grow with their square.
@@ -41,7 +30,7 @@ _HISTORY = (
 
 
 @public("sklip")
-class SVMUpdateMLPClassifier(BaseNetClassifier):
+class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
     """Multi-layer perceptron whose every step solves a small SVM.
 
     A step is the shortest change of the weights that improves each margin of the
@@ -193,78 +182,46 @@ class SVMUpdateMLPClassifier(BaseNetClassifier):
             if name in epochs[0]
         }
 
-    def _check_parameters(self) -> None:
-        self._rule(n_margins=1)
-        check_int("max_epochs", self.max_epochs, 1)
-        check_bool("early_stopping", self.early_stopping)
-        check_real("validation_fraction", self.validation_fraction, 0, 1)
-        check_int("n_iter_no_change", self.n_iter_no_change, 1)
-        check_real("tol", self.tol, 0, closed="left")
-
-    def _rule(self, n_margins: int) -> Rule:
-        """Check the parameters of the update, for rows with `n_margins` each."""
+    def _settings(self, streaming: bool) -> SVMUpdateSettings:
         targets = check_option("targets", self.targets, _LEARNING_RATES)
-        rate, threshold = self.learning_rate, math.inf
-        if isinstance(rate, str) and check_option("learning_rate", rate, ["auto"]):
-            rate = _LEARNING_RATES[targets]
+        rate = resolve_auto(
+            "learning_rate", self.learning_rate, _LEARNING_RATES[targets]
+        )
+        kind = check_option("multi_class", self.multi_class, ("ovr", "crammer_singer"))
+        threshold = math.inf
         if self.doubling_threshold is not None:
             threshold = check_real("doubling_threshold", self.doubling_threshold, 0)
         first = check_int("batch_size", self.batch_size, 1)
         largest = max(first, check_int("max_batch_size", self.max_batch_size, 1))
-        kinds = ("ovr", "crammer_singer")
-        return Rule(
+        is_one_vs_rest = kind == "ovr" and self._n_outputs > 2
+        n_margins = (
+            self._n_outputs if is_one_vs_rest or is_multilabel(self.classes_) else 1
+        )
+        what = f"The Gram matrix of one row's {n_margins:,} margins"
+        check_memory(_BYTES_PER_PAIR * n_margins**2, what, "Use fewer outputs.")
+        decay = check_real("weight_decay", self.weight_decay, 0, 1, closed="left")
+        return SVMUpdateSettings.of(
+            self,
+            streaming,
             C=check_real("C", self.C, 0),
             batch_size=first,
             max_batch_size=min(largest, max(1, _MOST_MARGINS // n_margins)),
+            max_epochs=check_int("max_epochs", self.max_epochs, 1),
             doubling_threshold=threshold,
             shrink=check_real("shrink", self.shrink, 0, 1, closed="right"),
             targets=targets,
-            multi_class=check_option("multi_class", self.multi_class, kinds),
+            multi_class=kind,
             epsilon=check_real("epsilon", self.epsilon, 0),
             learning_rate=check_real("learning_rate", rate, 0),
-            weight_decay=check_real(
-                "weight_decay", self.weight_decay, 0, 1, closed="left"
-            ),
+            weight_decay=decay,
+            early_stopping=check_bool("early_stopping", self.early_stopping),
+            tol=check_real("tol", self.tol, 0, closed="left"),
         )
 
-    def _describe(self, X: Any, n_outputs: int) -> Blueprint:
+    def _describe(self) -> State:
         return {"sizes": check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)}
 
-    def _make_net(self, blueprint: Blueprint, **settings: Any) -> Net:
+    def _make_net(self, blueprint: State, **options: Any) -> SVMUpdateNet:
         shape, n_outputs = blueprint["input_shape"], blueprint["n_outputs"]
         module = MLP(shape, n_outputs, blueprint["sizes"], batch_norm=False).float()
-        net = SVMUpdateNet(module, callbacks=copy_callbacks(self.callbacks), **settings)
-        net.given_callbacks_ = copy.copy(self.callbacks)
-        return net
-
-    def _configure(self, net: Net) -> None:
-        """Pass on the parameters, which may change between calls of `partial_fit`."""
-        n_margins = len(self.classes_)
-        is_one_vs_rest = self.multi_class == "ovr" and n_margins > 2
-        if not (is_one_vs_rest or is_multilabel(self.classes_)):
-            n_margins = 1
-        what = f"The Gram matrix of one row's {n_margins:,} margins"
-        check_memory(_BYTES_PER_PAIR * n_margins**2, what, "Use fewer outputs.")
-        net.rule_ = self._rule(n_margins)
-        net.batch_size = net.rule_.batch_size
-        if self.callbacks != net.given_callbacks_:
-            net.callbacks = copy_callbacks(self.callbacks)
-            net.given_callbacks_ = copy.copy(self.callbacks)
-            net.initialize_callbacks()
-
-    def _train(self, rows: Rows, *, streaming: bool) -> None:
-        net = self.net_
-        self._configure(net)
-        if streaming:
-            net.run(rows, epochs=1)
-            return
-        valid = None
-        stoppers: list[Callback] = [StopWhenFitted(self.n_iter_no_change, self.tol)]
-        if self.early_stopping:
-            rows, valid = rows.split(self.validation_fraction, net.rng_)
-            best = KeepBest(self.n_iter_no_change, self.tol)
-            stoppers = [StopWhenFitted(math.inf, self.tol), best]
-        name = type(self).__name__
-        with progress_bar(self.verbose, self.max_epochs, name, "epoch") as bar:
-            callbacks = [*stoppers, Progress(bar)]
-            net.run(rows, valid, epochs=self.max_epochs, callbacks=callbacks)
+        return SVMUpdateNet(module, **options)

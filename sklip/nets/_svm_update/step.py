@@ -151,9 +151,8 @@ def solve_update(
     if not math.isfinite(G.trace()):
         raise non_finite_error("The gradients overflowed")
     alpha = solve_matrix(G, b, upper, 0.01 * epsilon, _UPDATES_PER_MARGIN, seed)
-    gains = np.einsum(
-        "ij,j->i", G, alpha
-    )  # Not BLAS, whose threads would fight torch's.
+    # Not BLAS, whose threads would fight torch's.
+    gains = np.einsum("ij,j->i", G, alpha)
     term, bound = shortfall_bound(
         math.sqrt(max(alpha @ gains, 0)),
         float(G.trace()),

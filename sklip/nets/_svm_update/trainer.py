@@ -11,69 +11,85 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch import nn
 
-from sklip.nets._core import Batch, Net, Rows, Step
+from sklip._common.formats import State, Upgrade
+from sklip.nets._core import ArrayDataset, Batch, KeepBest, Net, Patience, Settings
 from sklip.nets._svm_update.step import Margins, Update, forward, solve_update
 
 
-@dataclass(frozen=True)
-class Rule:
-    """The checked parameters of the update."""
+@dataclass(frozen=True, kw_only=True)
+class SVMUpdateSettings(Settings):
+    C: float = 1.0
+    max_batch_size: int = 256
+    doubling_threshold: float = 1.0
+    shrink: float = 0.1
+    targets: str = "residual"
+    multi_class: str = "ovr"
+    epsilon: float = 1.0
+    tol: float = 1e-4
 
-    C: float
-    batch_size: int
-    max_batch_size: int
-    doubling_threshold: float
-    shrink: float
-    targets: str
-    multi_class: str
-    epsilon: float
-    learning_rate: float
-    weight_decay: float
+
+def _upgrade_net(state: State) -> None:
+    state["settings_"] = state.pop("rule_", SVMUpdateSettings())
+    del state["given_callbacks_"]
 
 
 class SVMUpdateNet(Net):
     """A net of dense ReLU layers whose every step solves a small SVM.
 
-    Set `rule_` before training. The batch size and C follow from it and from the number
-    of doublings so far, which is all the state that the method adds.
+    The batch size and C follow from the settings and from the number of doublings so
+    far, which is all the state that the method adds.
     """
 
-    rule_: Rule
+    settings_ = SVMUpdateSettings()
+    _upgrades = {1: Upgrade(step=_upgrade_net)}
 
     def initialize(self) -> Self:
         super().initialize()
         self.n_doublings_ = 0
         return self
 
+    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
+        settings, valid = self.settings_, None
+        patience = Patience(settings.n_iter_no_change, settings.tol)
+        if settings.streaming:
+            self.run([(data, None)])
+        elif settings.early_stopping:
+            train, valid = data.split(settings.validation_fraction, self.rng_)
+            stoppers = [_StopWhenFitted(Patience(math.inf)), KeepBest(patience)]
+            self.run([(train, valid)] * settings.max_epochs, stoppers)
+        else:
+            self.run([(data, None)] * settings.max_epochs, [_StopWhenFitted(patience)])
+        return valid
+
     @property
     def C_(self) -> float:
-        return self.rule_.C * self.rule_.shrink**self.n_doublings_
+        return self.settings_.C * self.settings_.shrink**self.n_doublings_
 
     def _size(self) -> int:
-        rule = self.rule_
-        return min(rule.batch_size * 2**self.n_doublings_, rule.max_batch_size)
+        settings = self.settings_
+        return min(settings.batch_size * 2**self.n_doublings_, settings.max_batch_size)
 
-    def batches(self, rows: Rows, training: bool) -> Iterator[Batch]:
+    def batches(self, data: ArrayDataset, training: bool) -> Iterator[Batch]:
         """Yield every row once, besides in the batches whose steps are discarded."""
         if not training:
-            yield from super().batches(rows, training)
+            yield from super().batches(data, training)
             return
-        left, self.n_rows_ = self.rng_.permutation(len(rows)), len(rows)
+        left, self.n_rows_ = self.rng_.permutation(len(data)), len(data)
         while len(left):
             self.batch_size = self._size()
             # Even sizes, since a short last batch would have a needlessly high bound.
             size = math.ceil(len(left) / math.ceil(len(left) / self.batch_size))
             before = self.n_doublings_
-            yield rows.take(left[:size])
+            yield data.take(left[:size])
             accepted = self.n_doublings_ == before
             left = left[size:] if accepted else self.rng_.permutation(left)
 
     @torch.no_grad()
-    def train_step(self, batch: Batch, **fit_params: Any) -> Step:
-        rule, record = self.rule_, self.batch_records_[-1]
+    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, torch.Tensor]:
+        settings, record = self.settings_, self.batch_records_[-1]
         layers = [layer for layer in self.module_ if isinstance(layer, nn.Linear)]
         inputs, logits = forward(layers, batch[0])
-        margins = Margins.of(logits, batch[1], rule.multi_class)
+        margins = Margins.of(logits, batch[1], settings.multi_class)
         costs = torch.full_like(margins.values, self.C_)
         if batch.weights is not None:
             costs *= batch.weights.reshape(len(costs), -1)
@@ -82,8 +98,8 @@ class SVMUpdateNet(Net):
             inputs,
             margins,
             costs,
-            epsilon=rule.epsilon,
-            residual=rule.targets == "residual",
+            epsilon=settings.epsilon,
+            residual=settings.targets == "residual",
             seed=int(self.rng_.integers(2**31)),
         )
         record.update(C=self.C_, bound_term=0.0, accepted=False)
@@ -94,21 +110,23 @@ class SVMUpdateNet(Net):
         return {"loss": margins.hinge(batch.weights), "y_pred": logits}
 
     def _apply_or_double(self, update: Update, layers: list[nn.Linear]) -> bool:
-        rule = self.rule_
-        can_grow = self._size() < min(rule.max_batch_size, self.n_rows_)
-        if can_grow and update.bound_term > rule.doubling_threshold:
+        settings = self.settings_
+        can_grow = self._size() < min(settings.max_batch_size, self.n_rows_)
+        if can_grow and update.bound_term > settings.doubling_threshold:
             self.n_doublings_ += 1
             return False
-        update.gradients.add_to(layers, rule.learning_rate * update.alpha)
-        if rule.weight_decay:
+        update.gradients.add_to(layers, settings.learning_rate * update.alpha)
+        if settings.weight_decay:
             for layer in layers:
-                layer.weight.mul_(1 - rule.weight_decay)
+                layer.weight.mul_(1 - settings.weight_decay)
         return True
 
     @torch.no_grad()
-    def validation_step(self, batch: Batch, **fit_params: Any) -> Step:
+    def validation_step(
+        self, batch: Batch, **fit_params: Any
+    ) -> dict[str, torch.Tensor]:
         logits = self.module_(batch[0])
-        margins = Margins.of(logits, batch[1], self.rule_.multi_class)
+        margins = Margins.of(logits, batch[1], self.settings_.multi_class)
         return {"loss": margins.hinge(batch.weights), "y_pred": logits}
 
     def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
@@ -118,28 +136,21 @@ class SVMUpdateNet(Net):
         for name in ("bound_term", "shortfall_bound"):
             epoch[name] = statistics.fmean([step[name] for step in steps] or [0.0])
 
-    def get_state(self) -> dict[str, Any]:
-        return {**super().get_state(), "n_doublings": self.n_doublings_}
+    def get_state(self, *, caches: bool = True) -> State:
+        return super().get_state() | {"n_doublings": self.n_doublings_}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         super().set_state(state)
         self.n_doublings_ = state["n_doublings"]
 
 
-class StopWhenFitted(Callback):
+class _StopWhenFitted(Callback):
     """Stop after an epoch that needed no step, or once the training loss stalls."""
 
-    def __init__(self, patience: float, tol: float) -> None:
+    def __init__(self, patience: Patience) -> None:
         self.patience = patience
-        self.tol = tol
-
-    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
-        self.best_loss_, self.misses_ = math.inf, 0
 
     def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
-        epoch = net.history[-1]
-        improved = epoch["train_loss"] < self.best_loss_ - self.tol
-        self.misses_ = 0 if improved else self.misses_ + 1
-        self.best_loss_ = min(self.best_loss_, epoch["train_loss"])
-        if self.misses_ >= self.patience or not epoch["n_steps"]:
+        self.patience.update(net.history[-1]["train_loss"])
+        if self.patience.is_exhausted or not net.history[-1]["n_steps"]:
             net.stop()

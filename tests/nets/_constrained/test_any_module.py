@@ -15,7 +15,7 @@ from torch import nn
 
 from sklip import LCCNetClassifier, MaxGainNetClassifier
 from sklip.nets import MLP, VGG, ConvNet, WideResNet
-from sklip.nets._constrained.images import crop_and_flip
+from sklip.nets._constrained.trainer import crop_and_flip
 
 X, y = load_digits(n_class=3, return_X_y=True)
 X, y = X[:120] / 8 - 1, y[:120]

@@ -27,7 +27,7 @@ from sklip import (
     SVMUpdateMLPClassifier,
 )
 from sklip.nets._core.adam import bare_adam_step
-from sklip.nets._core.batches import Rows
+from sklip.nets._core.batches import ArrayDataset
 
 X, y = make_classification(200, 6, n_informative=4, n_classes=3, random_state=0)
 
@@ -40,7 +40,7 @@ def small(kind=LCCMLPClassifier, **params):
 @pytest.mark.parametrize("n_rows", [1, 7, 100, 101, 299])
 def test_batches_hold_each_row_once_and_are_even(n_rows):
     ids = np.arange(n_rows)
-    rows = Rows(ids[:, None].astype(np.float32), ids, ids.astype(np.float32))
+    rows = ArrayDataset(ids[:, None].astype(np.float32), ids, ids.astype(np.float32))
     batches = list(rows.batches(100, np.random.default_rng(0)))
     sizes = [len(targets) for _, targets in batches]
     assert max(sizes) <= min(100, min(sizes) + 1)
@@ -51,7 +51,7 @@ def test_batches_hold_each_row_once_and_are_even(n_rows):
 
 def test_held_out_rows_keep_the_class_shares():
     classes = np.repeat([0, 1, 2], [700, 200, 100])
-    rows = Rows(np.arange(1000)[:, None], classes)
+    rows = ArrayDataset(np.arange(1000)[:, None], classes)
     train, held = rows.split(0.1, np.random.default_rng(0))
     assert np.bincount(held.y).tolist() == [70, 20, 10]
     assert sorted([*train.X[:, 0], *held.X[:, 0]]) == list(range(1000))

@@ -1,0 +1,142 @@
+"""The search for a limit: which ones to try, and their scores on each fold."""
+
+import copy
+import math
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics import pairwise_distances
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from torch import nn
+
+from sklip._common.labels import encode_labels
+from sklip._common.params import check_int
+from sklip.lipschitz._layers import batch_norm_scale, dense_norm, weighted_layers
+from sklip.nets._constrained.lcc import LCCMLPClassifier
+from sklip.nets._constrained.stack import train_stack
+
+Fold = tuple[np.ndarray, np.ndarray]
+
+DEFAULT_FOLDS = 3
+_PILOT_SHARE_OF_EPOCHS = 0.25
+_SAMPLE_ROWS = 300
+_SAMPLE_VALUES = 10_000_000
+_METRICS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
+# The least change of the logits between two rows that tells their classes apart.
+_LOGIT_GAP = 4.0
+_NARROWEST_RANGE = 4.0
+
+
+class Labelled(NamedTuple):
+    """Checked rows and labels, which may lack some of the `classes`."""
+
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    classes: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        return Labelled(self.X[rows], self.y[rows], self.weights[rows], self.classes)
+
+
+def make_folds(cv: Any, data: Labelled, groups: Any, seed: int) -> list[Fold]:
+    """Return the splits of `cv` that have rows of some weight on both sides."""
+    if cv is None or isinstance(cv, Integral):
+        if groups is not None:
+            raise ValueError("groups needs a splitter for cv, such as GroupKFold(3).")
+        n_folds = check_int("cv", DEFAULT_FOLDS if cv is None else cv, 2)
+        kind = KFold if data.y.ndim == 2 else StratifiedKFold
+        cv = kind(n_folds, shuffle=True, random_state=seed)
+    splits = check_cv(cv).split(data.X, data.y, groups)
+    folds = [(np.asarray(train), np.asarray(test)) for train, test in splits]
+    folds = [fold for fold in folds if all(data.weights[part].any() for part in fold)]
+    if not folds:
+        raise ValueError("cv gave no split with weighted rows on both of its sides.")
+    return folds
+
+
+def score_fold(
+    template: LCCMLPClassifier,
+    limits: list[float],
+    scorer: Any,
+    data: Labelled,
+    fold: Fold,
+) -> tuple[list[float], list[np.ndarray]]:
+    """Return each limit's score and logits on the fold's test rows."""
+    X, y, weights, _ = data.take(fold[1])
+    weighted = {} if (weights == 1).all() else {"sample_weight": weights}
+    scores, logits = [], []
+    for model in _fit_together(template, limits, data.take(fold[0])):
+        scores.append(float(scorer(model, X, y, **weighted)))
+        logits.append(model._fitted().outputs(X).astype(np.float32))
+    return scores, logits
+
+
+def _fit_together(
+    template: LCCMLPClassifier, limits: list[float], data: Labelled
+) -> Iterator[LCCMLPClassifier]:
+    """Yield what `template` would be if it were fitted with each limit."""
+    start = copy.copy(template)
+    start._reset()
+    start.n_features_in_, start.classes_ = data.X.shape[1], data.classes
+    rows = start._make_dataset(
+        data.X, *start._encode(data.y, data.weights, streaming=False)
+    )
+    start._provide_net(rows.device)
+    start.net_.configure(start._settings(streaming=False))
+    stack = train_stack(start.net_, start.solver, rows, limits, start.norm)
+    start.n_iter_ = len(stack.history)
+    for index, limit in enumerate(limits):
+        model = copy.deepcopy(start.set_params(max_norm=limit))
+        stack.module_.copy_into(model.module_, index)
+        yield model
+
+
+def limit_grid(template: LCCMLPClassifier, data: Labelled, size: Any) -> list[float]:
+    """Return limits in geometric steps, from barely enough to no longer binding.
+
+    Below the lowest, even the product of the layers' norms cannot tell a row from its
+    nearest of another class. The highest is the largest norm in a briefly trained net.
+    """
+    epochs = math.ceil(_PILOT_SHARE_OF_EPOCHS * template.max_epochs)
+    pilot = copy.copy(template).set_params(max_epochs=epochs)
+    (free,) = _fit_together(pilot, [math.inf], data)
+    norms = _layer_norms(free.module_, free.norm)
+    codes: Any = encode_labels(data.y, data.classes)
+    rng = np.random.default_rng(template.random_state)
+    low = (_LOGIT_GAP / _class_distance(data.X, codes, free.norm, rng)) ** (
+        1 / len(norms)
+    )
+    grid = np.geomspace(low, max(*norms, _NARROWEST_RANGE * low), size + 1)[1:]
+    return [float(f"{limit:.3g}") for limit in grid]
+
+
+def _class_distance(
+    X: Any, codes: np.ndarray, norm: float, rng: np.random.Generator
+) -> float:
+    """Return a sample's median distance to the nearest row labelled otherwise."""
+    size = min(len(codes), _SAMPLE_ROWS, max(_SAMPLE_VALUES // X.shape[1], 20))
+    chosen = rng.choice(len(codes), size, replace=False)
+    rows = X[chosen].toarray() if sparse.issparse(X) else X[chosen]
+    groups = np.unique(codes[chosen], axis=0, return_inverse=True)[1].ravel()
+    distances = pairwise_distances(rows.astype(np.float64), metric=_METRICS[norm])
+    distances[(groups[:, None] == groups) | (distances == 0)] = np.inf
+    nearest = distances.min(axis=1)
+    nearest = nearest[np.isfinite(nearest)]
+    return float(np.median(nearest)) if nearest.size else 1.0
+
+
+def _layer_norms(module: nn.Module, norm: float) -> list[float]:
+    """Return the operator norm of each dense and batch-norm layer."""
+    norms = []
+    for _, layer, kind in weighted_layers(module):
+        weight = layer.weight.detach()
+        if kind == "batch_norm":
+            size = batch_norm_scale(weight, layer.running_var, layer.eps).abs().max()
+        else:
+            size = dense_norm(weight, norm)
+        norms.append(size.item())
+    return norms

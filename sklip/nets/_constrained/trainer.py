@@ -1,0 +1,134 @@
+"""The skorch net that trains a module under a limit on each layer."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import Callback
+from torch.nn import functional as F
+
+from sklip._common.formats import State, Upgrade
+from sklip.nets._architectures import CONVOLUTIONAL
+from sklip.nets._core import (
+    ArrayDataset,
+    Batch,
+    KeepBest,
+    Net,
+    Patience,
+    Settings,
+    to_device,
+)
+
+Schedule = str | Mapping[int, float]
+
+#: The name of the projection among the net's callbacks.
+CONSTRAINT = "sklip_constraint"
+SOLVERS: dict[str, dict[str, Any]] = {
+    "adam": {"optimizer": torch.optim.Adam, "optimizer__fused": True},
+    "sgd": {
+        "optimizer": torch.optim.SGD,
+        "optimizer__momentum": 0.9,
+        "optimizer__nesterov": True,
+    },
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConstrainedSettings(Settings):
+    schedule: Schedule = "constant"
+    calibrate: bool = False
+    crop_padding: int = 0
+    flip: bool = False
+
+    def rate(self, epoch: int) -> float:
+        """Return the learning rate of an epoch, counted from 0."""
+        if isinstance(self.schedule, Mapping):
+            factor = math.prod(f for at, f in self.schedule.items() if epoch >= at)
+        elif self.schedule == "cosine":
+            factor = (1 + math.cos(math.pi * epoch / self.max_epochs)) / 2
+        else:
+            factor = 1.0
+        return self.learning_rate * float(factor)
+
+
+def _upgrade_net(state: State) -> None:
+    saved = {
+        name: state.pop(name) for name in ("crop_padding", "flip") if name in state
+    }
+    state["settings_"] = ConstrainedSettings(**saved)
+    del state["callback_options_"]
+
+
+class ConstrainedNet(Net):
+    """Follows a schedule of learning rates. The limit is one of its callbacks."""
+
+    settings_ = ConstrainedSettings()
+    _upgrades = {1: Upgrade(step=_upgrade_net)}
+
+    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
+        settings, train, valid = self.settings_, data, None
+        callbacks: list[Callback] = [_EpochRates()]
+        if settings.streaming:
+            self.run([(data, None)], callbacks)
+        else:
+            if (
+                settings.early_stopping
+                or settings.calibrate
+                or self.needs_held_out_rows
+            ):
+                train, valid = data.split(settings.validation_fraction, self.rng_)
+            if settings.early_stopping:
+                callbacks.append(self.early_stopper())
+            self.run([(train, valid)] * settings.max_epochs, callbacks)
+        if settings.callbacks:
+            # One of them may have changed the weights after the last projection.
+            constraint = dict(self.callbacks_)[CONSTRAINT]
+            constraint.on_train_begin(self)
+            constraint.on_train_end(self)
+        return valid
+
+    def early_stopper(self) -> Callback:
+        return KeepBest(Patience(self.settings_.n_iter_no_change))
+
+    def batches(self, data: ArrayDataset, training: bool) -> Iterator[Batch]:
+        padding, flip = self.settings_.crop_padding, self.settings_.flip
+        # Pooling and convolution are faster with channels last, but a module from
+        # elsewhere may call `view`, which that layout breaks.
+        reorders = isinstance(self.module_, CONVOLUTIONAL) and len(data.shape) == 3
+        for batch in super().batches(data, training):
+            inputs, targets = batch
+            if training and (padding or flip):
+                inputs = crop_and_flip(inputs, padding, flip, self.rng_)
+            if reorders:
+                inputs = inputs.clone(memory_format=torch.channels_last)
+            yield Batch.of(inputs, targets, batch.weights)
+
+
+class _EpochRates(Callback):
+    """Set and record each epoch's learning rate."""
+
+    epoch_ = 0
+
+    def on_epoch_begin(self, net: Net, **kwargs: Any) -> None:
+        net.set_learning_rate(net.settings_.rate(self.epoch_))
+        net.history.record("lr", net.optimizer_.param_groups[0]["lr"])
+        self.epoch_ += 1
+
+
+def crop_and_flip(
+    inputs: torch.Tensor, padding: int, flip: bool, rng: np.random.Generator
+) -> torch.Tensor:
+    """Shift each (channels, *size) input by up to `padding`; mirror half of them."""
+    n_rows, _, *size = inputs.shape
+    inputs = F.pad(inputs, [padding] * 2 * len(size))
+    for axis, length in enumerate(size, start=2):
+        kept = rng.integers(2 * padding + 1, size=(n_rows, 1)) + np.arange(length)
+        if flip and axis == inputs.ndim - 1:
+            kept = np.where(rng.random((n_rows, 1)) < 0.5, kept[:, ::-1], kept)
+        shape = [n_rows, *[1] * (inputs.ndim - 1)]
+        shape[axis] = length
+        inputs = inputs.take_along_dim(to_device(kept, inputs.device).view(shape), axis)
+    return inputs

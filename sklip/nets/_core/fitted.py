@@ -1,0 +1,60 @@
+"""What predictions, bounds, attacks and plots see of a fitted estimator."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import nn
+
+from sklip.nets._core.batches import ArrayDataset
+from sklip.nets._core.runtime import DoublePrecision
+
+_VALUES_PER_BATCH = 2**18
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedNet:
+    """A module, the way from a user's rows to its inputs, and what its outputs mean."""
+
+    module: nn.Module
+    input_shape: tuple[int, ...]
+    device: torch.device
+    #: Checks a user's `X`, and returns it as a matrix of flat rows.
+    check_X: Callable[[ArrayLike], Any]
+    #: Whether the module may run code that sklip knows nothing about.
+    is_foreign: bool
+    #: False if the outputs jump, so that they have no gradient and no Lipschitz bound.
+    is_continuous: bool
+    #: For a classifier, its `classes_` and the divisor of its logits.
+    classes: Any
+    temperature: float
+    #: For a regressor, the moments of the targets that the outputs standardise.
+    target_mean: Any
+    target_scale: Any
+    #: The norm of training, and the name and value of its limit on each layer.
+    norm: float = 2
+    limit: tuple[str, Any] = ("", None)
+
+    def batches(self, X: ArrayLike) -> Iterator[torch.Tensor]:
+        """Check `X` at once, and yield it in order as inputs of the module."""
+        data = ArrayDataset(self.check_X(X), shape=self.input_shape).to(self.device)
+        size = _VALUES_PER_BATCH // math.prod(self.input_shape)
+        return (batch[0] for batch in data.batches(min(max(size, 16), 4096)))
+
+    def precision(self) -> DoublePrecision:
+        """Return the context in which the module computes predictions."""
+        return DoublePrecision(narrow=self.is_foreign)
+
+    def outputs(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Return the module's outputs for a user's rows."""
+        if self.module.training:
+            self.module.eval()
+        outputs = []
+        for inputs in self.batches(X):
+            with torch.no_grad(), self.precision():
+                outputs.append(self.module(inputs))
+        return torch.cat(outputs).double().cpu().numpy()
