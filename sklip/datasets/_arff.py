@@ -24,10 +24,11 @@ def load_arff(
     label_location: str = "auto",
     as_frame: bool | None = None,
 ) -> tuple[Any, Any]:
-    r"""Read an ARFF file of Weka, Mulan or MEKA. It needs pandas.
+    r"""Read an ARFF file of Weka, Mulan or MEKA.
 
-    The file may be dense or sparse, gzipped or not, in UTF-8, UTF-16 or Latin-1.
-    Relational attributes and row weights are refused.
+    The file may be dense or sparse, gzipped or not, in UTF-8, UTF-16, Windows-1252 or
+    Latin-1. Relational attributes and row weights are refused. It needs pandas and
+    charset-normalizer, which the ``arff`` extra installs.
 
     Parameters
     ----------
@@ -76,10 +77,11 @@ def load_arff(
     1      0     1
     """
     try:
+        import charset_normalizer  # noqa: F401
         import pandas  # noqa: F401
     except ImportError as error:
         raise ImportError(
-            "load_arff needs pandas. Install it with `pip install pandas`."
+            "load_arff needs `pip install pandas charset-normalizer`."
         ) from error
     check_option("label_location", label_location, ("auto", "start", "end"))
     if as_frame is not None:
@@ -88,11 +90,11 @@ def load_arff(
     targets = target_columns(file, labels, label_location)
     features = sorted(set(range(len(file.attributes))).difference(targets))
 
-    words = [a.name for j in features if not _is_number(a := file.attributes[j])]
+    other = [a.name for j in features if not _is_number(a := file.attributes[j])]
     if as_frame is None:
-        as_frame = bool(words) or not file.is_sparse
-    if words and not as_frame:
-        raise ValueError(f"as_frame=False needs numeric features; {words[0]!r} is not.")
+        as_frame = bool(other) or not file.is_sparse
+    if other and not as_frame:
+        raise ValueError(f"as_frame=False needs numeric features; {other[0]!r} is not.")
     X = _frame(file, features) if as_frame else _matrix(file, features)
     y = _frame(file, targets)
     return X, y.iloc[:, 0] if len(targets) == 1 else _label_frame(y)

@@ -95,11 +95,9 @@ class _Parser:
         self.names: set[str] = set()
         self.in_data = False
         self.is_sparse = True
-        self.cells, self.columns, self.row_ends = (
-            array("d"),
-            array("i"),
-            array("q", [0]),
-        )
+        # The three arrays of a CSR matrix, without a Python object for each cell.
+        self.cells, self.columns = array("d"), array("i")
+        self.row_ends = array("q", [0])
 
     def read(self, line: str) -> None:
         if not self.in_data:
@@ -143,9 +141,8 @@ class _Parser:
 
     def _read_sparse_row(self, line: str) -> None:
         row: dict[int, float] = {}
-        for words in syntax.split_on_commas(
-            syntax.inside_braces(syntax.tokenize(line))
-        ):
+        tokens = syntax.inside_braces(syntax.tokenize(line))
+        for words in syntax.split_on_commas(tokens):
             if len(words) < 2 or not words[0].isdecimal():
                 raise ValueError(f"expected 'index value', not {' '.join(words)!r}")
             column, width = int(words[0]), len(self.attributes)

@@ -4,13 +4,13 @@ SciPy's reader has no sparse rows or strings, and liac-arff has had no release s
 2020 and reads no dates, so the format is parsed here.
 """
 
-import codecs
 import gzip
 import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+_ENCODINGS = ["utf_16", "utf_8", "cp1252", "latin_1"]
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A quote opens a value only at the value's start, so O'Brien needs none. A % opens a
 # comment unless it is joined to a bare value, as in 10%.
@@ -24,28 +24,31 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"} | {c: c for c in "\\'\"%"}
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield each stripped line with its number, but for blank lines and comments."""
-    text = _decode(path).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    for number, raw in enumerate(text.split("\n"), start=1):
+    text = _decode(_read_bytes(path)).rstrip("\x1a")  # DOS ends a file with Ctrl-Z.
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    for number, raw in enumerate(lines, start=1):
         line = raw.strip()
         if line and not line.startswith("%"):
             yield number, line
 
 
-def _decode(path: Path) -> str:
+def _read_bytes(path: Path) -> bytes:
     data = path.read_bytes()
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.decompress(data)
-        except (EOFError, OSError, zlib.error) as error:
-            raise ValueError(f"{path} is a damaged gzip file: {error}") from error
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Windows-1252 is Latin-1 with printable characters in place of control codes.
-    for encoding in ("utf-16" if utf16 else "utf-8-sig", "cp1252"):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return data.decode("latin-1")
+    try:
+        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+    except (EOFError, OSError, zlib.error) as error:
+        raise ValueError(f"{path} is a damaged gzip file: {error}") from error
+
+
+def _decode(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    # A data file has too little prose to guess from: a lone "ñ" comes out as "Ã±". With
+    # an empty sample, the first encoding that fits is taken, and Latin-1 always fits.
+    matches = from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    return str(matches.best())
 
 
 def tokenize(line: str) -> list[str]:

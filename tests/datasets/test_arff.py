@@ -1,4 +1,5 @@
 import gzip
+import sys
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,24 @@ def test_files_as_people_save_them(load, content):
     assert_frame_equal(X, pd.DataFrame(expected))
     play = pd.Categorical(["yes", "no", None], ["yes", "no"])
     assert_series_equal(y, pd.Series(play, name="play"))
+
+
+@pytest.mark.parametrize("word", ["é", "Zñ1", "½", "5µm", "Ærø", "€", "“a”", "\x81é"])
+@pytest.mark.parametrize("comment", ["", "%%%%%%%%\n", "% encoding: latin-1\n"])
+def test_a_few_accents_are_read_in_any_encoding(load, word, comment):
+    text = comment + WEATHER.replace("café", word)
+    contents = [text.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16")]
+    contents.append(f"\ufeff{text}".encode("utf-16-be"))
+    contents.append(text.encode("latin-1" if "\x81" in word else "cp1252"))
+    for content in contents:
+        assert load(content)[0]["sky"].tolist() == ["clear", "light rain", word]
+
+
+@pytest.mark.parametrize("package", ["pandas", "charset_normalizer"])
+def test_a_missing_package_gets_an_install_hint(load, package, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError, match="pip install pandas charset-normalizer"):
+        load(WEATHER)
 
 
 @pytest.mark.parametrize(
