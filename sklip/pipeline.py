@@ -74,6 +74,9 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
 
     steps: list[tuple[str, Any]]
 
+    # What is fitted lives in the steps, so these are saved by any pipeline.
+    _fitted_keys = ("steps", "update_transformers")
+
     def __init__(
         self,
         steps: list[tuple[str, Any]],
@@ -158,7 +161,9 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
             for name, step in self._transformers()
             if is_first or (update and _can_update(step))
         }
-        with _restored_on_error([*learning.values(), *[last] * is_first]):
+        # Copying a trained last step for each chunk would cost more than training it.
+        changed = [*learning.values(), last] if is_first else [*learning.values()]
+        with _restored_on_error(changed):
             for name, step in self._transformers():
                 if is_first and hasattr(step, "fit_transform"):
                     X = step.fit_transform(X, y, **routed[name])

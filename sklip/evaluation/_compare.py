@@ -22,13 +22,13 @@ from sklip._common.formats import public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
 from sklip._common.progress import progress_bar
-from sklip.evaluation._text import format_table
+from sklip.evaluation._results import Result, format_table
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 
 
 @public("sklip.evaluation")
-class Comparison(dict[str, Any]):
+class Comparison(Result, dict[str, Any]):
     """The table that :func:`compare` returns: a dict of equally long columns.
 
     Print it, or pass it to `pandas.DataFrame`. It has a row for each metric and
@@ -67,10 +67,14 @@ class Comparison(dict[str, Any]):
         if len(set(self["metric"])) == 1:
             del formats["metric"]
         columns = [
-            ["" if value != value else format(value, spec) for value in self[name]]
+            [_cell(value, spec) for value in self[name]]
             for name, spec in formats.items()
         ]
         return format_table(list(formats), list(zip(*columns, strict=True)))
+
+
+def _cell(value: Any, spec: str) -> str:
+    return "" if spec and math.isnan(value) else format(value, spec)
 
 
 @public("sklip.evaluation")
@@ -115,10 +119,10 @@ def corrected_ttest(
     return _ttest(a - b, ratio)
 
 
-def _ttest(differences: np.ndarray, overlap: float) -> tuple[float, float]:
+def _ttest(differences: np.ndarray, correction: float) -> tuple[float, float]:
     n = len(differences)
     mean = float(differences.mean())
-    error = math.sqrt((1 / n + overlap) * differences.var(ddof=1))
+    error = math.sqrt((1 / n + correction) * differences.var(ddof=1))
     if error == 0:
         return (0.0, 1.0) if mean == 0 else (math.copysign(math.inf, mean), 0.0)
     return mean / error, float(2 * stats.t.sf(abs(mean / error), n - 1))
@@ -200,7 +204,7 @@ def compare(
     elif n_repeats is not None:
         raise ValueError("n_repeats applies only when cv is a number of folds.")
     folds = list(check_cv(cv).split(X, y, groups))
-    overlap = _overlap(folds, paired)
+    correction = _variance_correction(folds, paired)
 
     tasks = [
         delayed(_run_fold)(estimator, X, y, fold, scoring)
@@ -212,7 +216,7 @@ def compare(
         for result in Parallel(n_jobs=n_jobs, return_as="generator")(tasks):
             results.append(result)
             bar.update()
-    return _tabulate(list(named), results, overlap)
+    return _tabulate(list(named), results, correction)
 
 
 def _name_estimators(estimators: Any) -> dict[str, BaseEstimator]:
@@ -242,7 +246,7 @@ def _shuffled_folds(
     )
 
 
-def _overlap(folds: Folds, paired: bool) -> float:
+def _variance_correction(folds: Folds, paired: bool) -> float:
     """Return the test's addition to 1 / n_splits, if it suits these folds."""
     if len(folds) < 2:
         raise ValueError(f"A comparison needs 2 or more splits; cv gave {len(folds)}.")
@@ -267,7 +271,7 @@ def _run_fold(
 
 
 def _tabulate(
-    names: list[str], results: list[dict[str, float]], overlap: float
+    names: list[str], results: list[dict[str, float]], correction: float
 ) -> Comparison:
     grid = {
         key: np.reshape([result[key] for result in results], (len(names), -1))
@@ -277,7 +281,7 @@ def _tabulate(
     for key in (key for key in grid if key.startswith("test_")):
         for i, (name, scores) in enumerate(zip(names, grid[key], strict=True)):
             differences = scores - grid[key][0]
-            statistic, p_value = _ttest(differences, overlap) if i else (np.nan, np.nan)
+            t, p_value = _ttest(differences, correction) if i else (np.nan, np.nan)
             rows.append(
                 {
                     "estimator": name,
@@ -285,7 +289,7 @@ def _tabulate(
                     "mean": scores.mean(),
                     "std": scores.std(ddof=1),
                     "difference": differences.mean(),
-                    "statistic": statistic,
+                    "statistic": t,
                     "p_value": p_value,
                     "fit_time": grid["fit_time"][i].mean(),
                     "score_time": grid["score_time"][i].mean(),

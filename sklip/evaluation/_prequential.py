@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +19,13 @@ from sklearn.metrics import get_scorer
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
-from sklip._common.formats import public
+from sklip._common.formats import State, Upgrade, damaged, public
 from sklip._common.params import check_int, invalid_parameter
 from sklip._common.plotting import get_axes
 from sklip._common.progress import progress_bar
 from sklip.evaluation._chunks import Chunk, cut, dense_target, iter_chunks, n_rows
-from sklip.evaluation._replay import Scorer, replay_score, response_method
+from sklip.evaluation._replay import Predictions, Scorer, response_method
+from sklip.evaluation._results import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,29 +33,21 @@ if TYPE_CHECKING:
 _CURVE_POINTS = 100
 _ROW_BY_ROW_BATCH = 4096
 
-Step = tuple[Any, np.ndarray]  # Responses, or None before any learning, and targets.
+# A chunk's responses, or None before any learning, and its targets.
+TestedChunk = tuple[Any, np.ndarray]
 
 
-@dataclass(frozen=True)
 class _Record:
-    """A stream's predictions and targets, and how to score a stretch of them."""
+    """Format 1 pickled a result's predictions under this name, in this module."""
 
-    scorer: Scorer
-    method: str
-    responses: np.ndarray | list[np.ndarray]
-    targets: np.ndarray
-    n_unscored: int
 
-    def score(self, estimator: BaseEstimator, rows: slice) -> float:
-        kept = self.responses
-        part = [r[rows] for r in kept] if isinstance(kept, list) else kept[rows]
-        y = self.targets[rows]
-        return replay_score(self.scorer, estimator, self.method, part, y)
+def _record_to_dict(state: State) -> None:
+    state["_record"] = dict(vars(state["_record"]))
 
 
 @public("sklip.evaluation")
 @dataclass(frozen=True, eq=False)
-class PrequentialResult:
+class PrequentialResult(Result):
     """The outcome of :func:`prequential_score`. ``float(result)`` is its score.
 
     Attributes
@@ -82,7 +76,22 @@ class PrequentialResult:
     n_samples: int
     estimator: BaseEstimator
     window: int | None
-    _record: _Record = field(repr=False)
+    _record: Predictions = field(repr=False)
+
+    _upgrades = {1: Upgrade(step=_record_to_dict)}
+    _fitted_keys = ("score", "n_samples", "estimator", "window", "_record")
+
+    def _pack(self, state: State) -> None:
+        state["_record"] = dict(vars(self._record))
+
+    def _unpack(self, state: State) -> None:
+        saved = state["_record"]
+        record = Predictions(*(saved[each.name] for each in fields(Predictions)))
+        kept = record.responses
+        arrays = [record.targets, *(kept if isinstance(kept, list) else [kept])]
+        if any(len(array) != self.n_samples for array in arrays):
+            raise damaged(type(self).__name__, "it lacks some of its predictions")
+        vars(self)["_record"] = record  # The dataclass is frozen.
 
     def __float__(self) -> float:
         return self.score
@@ -99,14 +108,10 @@ class PrequentialResult:
         scores = np.full(len(self.curve_samples), np.nan)
         for i, end in enumerate(self.curve_samples - self._record.n_unscored):
             rows = slice(0 if self.window is None else max(0, end - self.window), end)
-            with warnings.catch_warnings():
+            # The whole stream could be scored, so an error means an absent class.
+            with warnings.catch_warnings(), contextlib.suppress(ValueError):
                 warnings.simplefilter("ignore", UndefinedMetricWarning)
-                try:
-                    scores[i] = self._record.score(self.estimator, rows)
-                except (
-                    ValueError
-                ):  # The whole stream scored, so a class is absent here.
-                    continue
+                scores[i] = self._record.score(self.estimator, rows)
         return scores
 
     def plot(self, ax: Axes | None = None, **kwargs: Any) -> Axes:
@@ -210,11 +215,11 @@ def prequential_score(
     params = _class_params(model, classes, y, first[1])
     method = response_method(scorer, model, first[1], params.get("classes"))
     if in_one_call:
-        steps = _row_steps(model, chunks, method, params)
+        tested = _test_each_row(model, chunks, method, params)
     else:
-        steps = _chunk_steps(model, chunks, method, params, delay)
+        tested = _test_each_chunk(model, chunks, method, params, delay)
 
-    record = _record(steps, scorer, method, verbose, None if y is None else n_rows(X))
+    record = _collect(tested, scorer, method, verbose, None if y is None else n_rows(X))
     score = record.score(model, slice(None))
     return PrequentialResult(score, len(record.targets), model, window, record)
 
@@ -245,13 +250,13 @@ def _class_params(
     return {"classes": np.unique(dense_target(y))}
 
 
-def _chunk_steps(
+def _test_each_chunk(
     model: BaseEstimator,
     chunks: Iterable[Chunk],
     method: str,
     params: dict[str, Any],
     delay: int,
-) -> Iterator[Step]:
+) -> Iterator[TestedChunk]:
     waiting: deque[Chunk] = deque()
     n_seen = n_learned = 0
 
@@ -273,9 +278,9 @@ def _chunk_steps(
     learn_up_to(n_seen)
 
 
-def _row_steps(
+def _test_each_row(
     model: BaseEstimator, chunks: Iterable[Chunk], method: str, params: dict[str, Any]
-) -> Iterator[Step]:
+) -> Iterator[TestedChunk]:
     for i, (X, y) in enumerate(chunks):
         responses = model.test_then_train(X, y, response_method=method, **params)
         if i == 0:  # As with any other estimator, the first row is not scored.
@@ -285,16 +290,16 @@ def _row_steps(
             yield responses, y
 
 
-def _record(
-    steps: Iterable[Step],
+def _collect(
+    tested: Iterable[TestedChunk],
     scorer: Scorer,
     method: str,
     verbose: bool | int,
     total: int | None,
-) -> _Record:
+) -> Predictions:
     responses, targets, n_unscored = [], [], 0
     with progress_bar(verbose, total, "test then train", "row") as bar:
-        for response, y in steps:
+        for response, y in tested:
             if response is None:
                 n_unscored += len(y)
             else:
@@ -311,4 +316,4 @@ def _record(
         joined = [np.concatenate(parts) for parts in zip(*responses, strict=True)]
     else:
         joined = np.concatenate(responses)
-    return _Record(scorer, method, joined, np.concatenate(targets), n_unscored)
+    return Predictions(scorer, method, joined, np.concatenate(targets), n_unscored)

@@ -15,7 +15,7 @@ from sklip._common.formats import public
 from sklip._common.params import check_real, invalid_parameter
 from sklip._common.plotting import get_axes, literal
 from sklip.evaluation._compare import Comparison
-from sklip.evaluation._text import format_table
+from sklip.evaluation._results import Result, format_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @public("sklip.evaluation")
 @dataclass(frozen=True, repr=False, eq=False)
-class RankComparison:
+class RankComparison(Result):
     """The outcome of :func:`compare_ranks`. Print it for a table.
 
     Attributes
@@ -55,6 +55,15 @@ class RankComparison:
     p_value: float
     critical_difference: float
     pairwise_p_values: np.ndarray
+
+    _fitted_keys = (
+        "names",
+        "mean_ranks",
+        "statistic",
+        "p_value",
+        "critical_difference",
+        "pairwise_p_values",
+    )
 
     def __repr__(self) -> str:
         columns = zip(
@@ -174,16 +183,14 @@ def compare_ranks(scores: Any, *, alpha: float = 0.05) -> RankComparison:
     order = np.argsort(ranks.mean(axis=0), kind="stable")
     mean_ranks = ranks.mean(axis=0)[order]
     gaps = abs(mean_ranks[:, None] - mean_ranks)
-    spread_of_range = stats.studentized_range(
-        k, np.inf, scale=(k * (k + 1) / 12 / n) ** 0.5
-    )
+    null_range = stats.studentized_range(k, np.inf, scale=(k * (k + 1) / 12 / n) ** 0.5)
     return RankComparison(
         names=[list(columns)[i] for i in order],
         mean_ranks=mean_ranks,
         statistic=float(statistic),
         p_value=float(stats.chi2.sf(statistic, k - 1)),
-        critical_difference=float(spread_of_range.ppf(1 - alpha)),
-        pairwise_p_values=spread_of_range.sf(gaps),
+        critical_difference=float(null_range.ppf(1 - alpha)),
+        pairwise_p_values=null_range.sf(gaps),
     )
 
 

@@ -5,6 +5,7 @@ the scorer is handed a stand-in that answers with the recorded predictions.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,14 +42,14 @@ class _Replay(BaseEstimator):
             raise AttributeError(
                 f"A scorer for a stream can call {', '.join(_METHODS)}, not {name!r}."
             )
-        getattr(self.estimator, name)
+        getattr(self.estimator, name)  # Scorers probe for methods, so lack the same.
 
         def answer(X: object) -> Any:
             if name not in self.recorded:
                 raise _MethodWanted(name)
             return self.recorded[name]
 
-        answer.__name__ = name
+        answer.__name__ = name  # scikit-learn reads it to interpret the answer.
         return answer
 
 
@@ -65,14 +66,25 @@ def response_method(
     raise ValueError(f"The scorer {scorer!r} asked the estimator for no prediction.")
 
 
-def replay_score(
-    scorer: Scorer, estimator: BaseEstimator, method: str, responses: Any, y: Any
-) -> float:
-    """Return the score that `responses` earn as the answers of `method`."""
-    try:
-        return float(scorer(_Replay(estimator, {method: responses}), RowsNotKept(), y))
-    except _MethodWanted as wanted:
-        raise TypeError(
-            f"A scorer for a stream may call one method; this one calls {method} and "
-            f"{wanted}."
-        ) from None
+@dataclass(frozen=True)
+class Predictions:
+    """What a stream learner's `method` answered, with the targets and their scorer."""
+
+    scorer: Scorer
+    method: str
+    responses: np.ndarray | list[np.ndarray]  # A list has an array for each label.
+    targets: np.ndarray
+    n_unscored: int  # The rows before these, which came before any learning.
+
+    def score(self, estimator: BaseEstimator, rows: slice) -> float:
+        """Score a stretch of the stream; `estimator` gives the tags and classes."""
+        kept = self.responses
+        part = [r[rows] for r in kept] if isinstance(kept, list) else kept[rows]
+        replay = _Replay(estimator, {self.method: part})
+        try:
+            return float(self.scorer(replay, RowsNotKept(), self.targets[rows]))
+        except _MethodWanted as wanted:
+            raise TypeError(
+                "A scorer for a stream may call one method; this one calls "
+                f"{self.method} and {wanted}."
+            ) from None

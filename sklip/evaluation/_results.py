@@ -1,6 +1,16 @@
-"""Plain-text tables."""
+"""What the results of this package share: how they are saved and printed."""
 
 from collections.abc import Sequence
+
+from sklip._common.formats import State, Versioned, reading, stamp_format
+
+
+class Result(Versioned):
+    """A result that users pickle. In format 1, results recorded no version."""
+
+    def __setstate__(self, state: State) -> None:
+        with reading(type(self), state, unstamped=1) as upgraded:
+            super().__setstate__(stamp_format(upgraded))
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

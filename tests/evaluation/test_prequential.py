@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,3 +144,30 @@ def two_methods(model, X, y):
 def test_bad_input(model, data, options, message):
     with pytest.raises((ValueError, TypeError, AttributeError), match=message):
         prequential_score(model, *data, **options)
+
+
+@pytest.fixture
+def result():
+    X, y = np.arange(40.0)[:, None], np.arange(40.0)
+    return prequential_score(LastValue(), X, y, chunk_size=4, window=10)
+
+
+def test_a_saved_result_names_nothing_private_and_still_draws_its_curve(result):
+    data = pickle.dumps(result)
+    assert b"sklip.evaluation._" not in data
+    np.testing.assert_array_equal(pickle.loads(data).curve_scores, result.curve_scores)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda state: state.pop("window"), "lacks 'window'"),
+        (lambda state: state["_record"].pop("method"), "lacks 'method'"),
+        (lambda state: state["_record"].update(targets=[0]), "some of its predictions"),
+    ],
+)
+def test_a_truncated_result_is_refused(result, damage, message):
+    state = result.__getstate__()
+    damage(state)
+    with pytest.raises(ValueError, match=message):
+        object.__new__(type(result)).__setstate__(state)
