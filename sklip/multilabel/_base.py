@@ -1,8 +1,8 @@
 """What the neighbour classifiers share: validation, the search and the decision."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Memory
@@ -14,7 +14,9 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 from sklearn.utils.validation import check_memory as check_cache
 
+from sklip._common.axes import Axes, check_axes
 from sklip._common.decision import best_f1_labels, cardinality_cut, check_threshold
+from sklip._common.formats import State
 from sklip._common.inputs import check_memory, require_y
 from sklip._common.labels import (
     check_labels,
@@ -33,13 +35,7 @@ from sklip.multilabel._arrays import (
     row_blocks,
     to_csr,
 )
-from sklip.multilabel._held_out import (
-    Fold,
-    cross_fit,
-    fit_embedding,
-    leave_one_out,
-    out_of_bag_points,
-)
+from sklip.multilabel._held_out import cross_fit, fit_embedding, out_of_bag
 from sklip.multilabel._metrics import Metric, resolve_metric
 from sklip.multilabel._search import Neighbors, Queries, Search
 
@@ -65,6 +61,15 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     memory: str | Memory | None
     n_jobs: int | None
 
+    _fitted_keys: ClassVar[Axes] = {
+        "_points": ("rows", "features"),
+        "_labels": ("rows", "labels"),
+        "classes_": ("labels",),
+        "embedding_": (),
+        "n_neighbors_": (),
+        "_metric": (),
+        "_metric_params": (),
+    }
     # Tables learnt with a row left out suit a query only if it has as many neighbours.
     _same_k_in_fit = False
 
@@ -130,9 +135,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
 
         needs_cut = self.threshold == "cardinality" and is_multilabel(self.classes_)
         if self._learns() or needs_cut:
-            k = min(self.n_neighbors_, self._search.n_points - 1)
-            folds = self._held_out_folds(embedding, X, codes, k, memory)
-            evidence = self._gather_folds(folds, k)
+            evidence = self._held_out_evidence(embedding, X, codes, memory)
             if self._learns():
                 self._learn(evidence)
             if needs_cut:
@@ -210,11 +213,12 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         """
         check_is_fitted(self)
         if X is None:
-            queries = leave_one_out(self._search, self._points).queries
+            queries = Queries.leave_one_out(self._search, self._points)
         else:
             queries = self._queries(X)
         wanted = self.n_neighbors_ if n_neighbors is None else n_neighbors
-        k = _limit_neighbors(wanted, self._search.n_points - (X is None))
+        n_rows = self._search.n_points
+        k = _limit_neighbors(wanted, n_rows - 1 if X is None else n_rows)
         check_memory(
             32 * k * queries.size,
             f"{k:,} neighbours for each of {queries.size:,} rows",
@@ -263,7 +267,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         self.classes_ = find_classes(labels)
         codes = encode_labels(labels, self.classes_)
         self._labels = label_matrix(codes)
-        available = n_samples - self._same_k_in_fit
+        available = n_samples - 1 if self._same_k_in_fit else n_samples
         self.n_neighbors_ = _limit_neighbors(self.n_neighbors, available)
         self._prepare()
         return codes
@@ -278,21 +282,17 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     def _build_search(self) -> None:
         self._search = Search(self._points, self._metric, self._metric_params)
 
-    def _held_out_folds(
-        self, embedding: BaseEstimator, X: ArrayLike, y: Matrix, k: int, memory: Memory
-    ) -> Iterable[Fold]:
-        if self.embedding_ is None:
-            return [leave_one_out(self._search, self._points)]
-        out_of_bag = out_of_bag_points(self.embedding_)
-        if out_of_bag is not None:
-            return [leave_one_out(self._search, out_of_bag)]
-        return cross_fit(embedding, X, y, self._search, k, memory)
-
-    def _gather_folds(self, folds: Iterable[Fold], k: int) -> Evidence:
+    def _held_out_evidence(
+        self, embedding: BaseEstimator, X: ArrayLike, y: Matrix, memory: Memory
+    ) -> Evidence:
+        k = min(self.n_neighbors_, self._search.n_points - 1)
+        points = self._points if embedding is None else out_of_bag(self.embedding_)
+        if points is not None:
+            return self._gather(Queries.leave_one_out(self._search, points), k)
         rows, parts = [], []
-        for fold in folds:
-            rows.append(fold.rows)
-            parts.append(self._gather(fold.queries, k))
+        for fold, queries in cross_fit(embedding, X, y, self._search, k, memory):
+            rows.append(fold)
+            parts.append(self._gather(queries, k))
         order = np.concatenate(rows).argsort()
         return tuple(np.concatenate(part)[order] for part in zip(*parts, strict=True))
 
@@ -324,14 +324,15 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         )
         return np.empty((n_rows, n_labels), dtype)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
+    def _pack(self, state: State) -> None:
         state.pop("_search", None)
-        return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+    def _unpack(self, state: State) -> None:
         if "_points" in state:
+            known = {}
+            if self.embedding_ is None:
+                known["features"] = state["n_features_in_"]
+            check_axes(self, self._fitted_keys, **known)
             self._build_search()
 
     def __sklearn_tags__(self) -> Tags:

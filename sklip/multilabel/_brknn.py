@@ -13,8 +13,7 @@ from sklip._common.formats import public
 from sklip._common.params import check_option
 from sklip.multilabel._base import Evidence
 from sklip.multilabel._metrics import Metric
-from sklip.multilabel._smoothing import SmoothedVote
-from sklip.multilabel._votes import count_votes
+from sklip.multilabel._votes import SmoothedVote, count_votes
 
 
 @public("sklip")
@@ -83,6 +82,8 @@ class BRkNN(SmoothedVote):
     array([[1, 0, 1],
            [0, 1, 1]])
     """
+
+    _fitted_keys = SmoothedVote._fitted_keys | {"_weights": ()}
 
     def __init__(
         self,

@@ -44,10 +44,10 @@ def _run_chain(
     bits: np.ndarray,
     order: np.ndarray,
     k: int,
-    horizon: float,
+    farthest: float,
     votes: np.ndarray,
 ) -> bool:
-    """Add one chain's predictions to `votes`; fail if a walk passes `horizon`.
+    """Add one chain's predictions to `votes`; fail if a walk passes `farthest`.
 
     `squares` and `rows` list the chain's sample, nearest first, with its repeats.
     """
@@ -78,7 +78,7 @@ def _run_chain(
                     mismatches[worst] = n_wrong
                     worst = _worst_slot(totals, members, rows)
                     limit = totals[worst]
-            if limit >= horizon:
+            if limit >= farthest:
                 return False
 
         word, bit = label >> 6, _ONE << np.uint64(label & 63)
@@ -94,9 +94,8 @@ def _run_chain(
         if changed:
             for slot in range(k):
                 place = members[slot]
-                mismatches[slot] += (
-                    (bits[rows[place], word] ^ predicted[word]) & bit
-                ) != 0
+                is_on = (bits[rows[place], word] & bit) != 0
+                mismatches[slot] += is_on != (2 * n_on >= k)
                 totals[slot] = squares[place] + mismatches[slot]
     return True
 
@@ -126,7 +125,8 @@ def chain_votes(
     sample_squares = np.empty(copies.shape[1] + 2)
     sample_rows = np.empty(copies.shape[1] + 2, dtype=np.uint32)
     for i in range(n_queries):
-        horizon = np.nan if is_complete else squares[i, depth - 1]
+        # No total reaches NaN, not even an infinite one.
+        farthest = np.nan if is_complete else squares[i, depth - 1]
         for chain in range(len(orders)):
             size = 0
             for place in range(depth):
@@ -147,7 +147,7 @@ def chain_votes(
                     bits,
                     orders[chain],
                     min(k, size),
-                    horizon,
+                    farthest,
                     votes[i],
                 )
             if not settled[i]:

@@ -26,6 +26,12 @@ def draw_chains(
     return orders, copies
 
 
+def are_chains(orders: np.ndarray, copies: np.ndarray) -> bool:
+    """Tell whether `draw_chains` could have given these; the kernels index by them."""
+    are_orders = np.sort(orders) == np.arange(orders.shape[1])
+    return bool(are_orders.all() and (copies.sum(axis=1) == copies.shape[1]).all())
+
+
 def run_chains(
     queries: Queries,
     labels: sparse.csr_array,
@@ -39,11 +45,8 @@ def run_chains(
     Most walks end early, so a query starts with a short list of neighbours, and gets a
     longer one only if a walk runs off its end.
     """
-    chains = (
-        _pack(labels),
-        kernel_array(orders, np.int64),
-        kernel_array(copies, np.uint8),
-    )
+    orders, copies = kernel_array(orders, np.int64), kernel_array(copies, np.uint8)
+    chains = _label_bits(labels), orders, copies
     n_candidates = int(queries.require(k).count_candidates().max())
     votes = np.empty((queries.size, labels.shape[1]), dtype=np.int32)
 
@@ -58,6 +61,7 @@ def run_chains(
     waiting = np.arange(queries.size)
     depth = min(_FIRST_DEPTH * k, n_candidates)
     while len(waiting):
+        # A rough count of a query's work: its walks, and the search before them.
         steps = depth * max(orders.size, 2**8) + 8 * queries.search.n_points
         blocks = [waiting[b] for b in row_blocks(len(waiting), steps, _BLOCK_STEPS)]
         waiting = np.concatenate(in_threads(attempt, blocks, n_jobs))
@@ -65,7 +69,7 @@ def run_chains(
     return votes
 
 
-def _pack(labels: sparse.csr_array) -> np.ndarray:
+def _label_bits(labels: sparse.csr_array) -> np.ndarray:
     rows, columns = labels.tocoo().coords
     bits = np.zeros((labels.shape[0], (labels.shape[1] + 63) // 64), dtype=np.uint64)
     masks = np.uint64(1) << (columns % 64).astype(np.uint64)

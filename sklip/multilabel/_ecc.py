@@ -7,15 +7,15 @@ import numpy as np
 from joblib import Memory
 from sklearn.base import BaseEstimator
 
-from sklip._common.formats import public
+from sklip._common.formats import State, damaged, public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int
 from sklip.multilabel._base import Evidence
-from sklip.multilabel._chains import draw_chains, run_chains
+from sklip.multilabel._chains import are_chains, draw_chains, run_chains
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._regression import seeded
 from sklip.multilabel._search import Queries
-from sklip.multilabel._smoothing import SmoothedVote
+from sklip.multilabel._votes import SmoothedVote
 
 
 @public("sklip")
@@ -92,6 +92,11 @@ class ECCkNN(SmoothedVote):
            [0, 1, 1]])
     """
 
+    _fitted_keys = SmoothedVote._fitted_keys | {
+        "orders_": ("chains", "labels"),
+        "sample_counts_": ("chains", "rows"),
+    }
+
     def __init__(
         self,
         n_neighbors: int = 10,
@@ -134,3 +139,8 @@ class ECCkNN(SmoothedVote):
 
     def _shares(self, evidence: Evidence) -> np.ndarray:
         return evidence[0] / len(self.orders_)
+
+    def _unpack(self, state: State) -> None:
+        super()._unpack(state)
+        if "orders_" in state and not are_chains(self.orders_, self.sample_counts_):
+            raise damaged(type(self).__name__, "its chains do not fit its rows")

@@ -1,7 +1,7 @@
 """The Jaccard embedding."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,8 @@ from sklearn.base import (
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklip._common.formats import public
+from sklip._common.axes import Axes, check_axes
+from sklip._common.formats import State, Upgrade, damaged, public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.labels import check_labels
 from sklip._common.params import (
@@ -27,14 +28,29 @@ from sklip._common.params import (
 )
 from sklip._common.state import SklipEstimator, transactional
 from sklip.multilabel import _regression
-from sklip.multilabel._arrays import Matrix, label_matrix, row_blocks, to_csr
+from sklip.multilabel._arrays import (
+    Matrix,
+    find_scaling,
+    label_matrix,
+    row_blocks,
+    to_csr,
+)
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._optimize import BATCH_ROWS, Schedule, fit_linear, fit_targets
-from sklip.multilabel._scaling import find_scaling
 
 _MIN_STEPS = 300
 _MIN_EPOCHS = 10
+_AXES: Axes = {
+    "components_": ("components", "features"),
+    "_offset": ("features",),
+    "_factor": ("features",),
+}
+
+
+def _name_the_scaling(state: State) -> None:
+    if "_scaling" in state:
+        state["_offset"], state["_factor"] = state.pop("_scaling") or (None, None)
 
 
 @public("sklip")
@@ -116,6 +132,9 @@ class JaccardEmbedding(
     True
     """
 
+    _upgrades = {1: Upgrade(step=_name_the_scaling)}
+    _fitted_keys = ("loss_curve_", "n_iter_", "_n_features_out", "_offset", "_factor")
+
     def __init__(
         self,
         method: str = "nonlinear",
@@ -159,9 +178,8 @@ class JaccardEmbedding(
         self : JaccardEmbedding
             The fitted embedding.
         """
-        is_linear = (
-            check_option("method", self.method, ("nonlinear", "linear")) == "linear"
-        )
+        method = check_option("method", self.method, ("nonlinear", "linear"))
+        is_linear = method == "linear"
         n_components = 32 if is_linear else 16
         if self.n_components is not None:
             n_components = check_int("n_components", self.n_components, 1)
@@ -173,7 +191,9 @@ class JaccardEmbedding(
         schedule = self._schedule(is_linear, rows.shape[0])
         labels = label_matrix(check_labels(y, rows.shape[0]))
         sets = LabelSets(labels, self.label_metric)
-        self._scaling: tuple[np.ndarray, np.ndarray] | None = None
+        # The rescaling of the features, which only the default forests need.
+        self._offset: Any = None
+        self._factor: Any = None
         if is_linear:
             self.components_, self.loss_curve_ = fit_linear(
                 rows, sets, n_components, schedule, rng
@@ -202,8 +222,8 @@ class JaccardEmbedding(
         rows = self._check_rows(X, reset=False)
         if hasattr(self, "components_"):
             return _project(rows, self.components_)
-        if self._scaling is not None:
-            rows = _regression.tree_input(rows, *self._scaling)
+        if self._factor is not None:
+            rows = _regression.tree_input(rows, self._offset, self._factor)
         return _regression.predict_targets(self.regressors_, rows, self.n_jobs)
 
     def _check_rows(self, X: ArrayLike, reset: bool) -> Matrix:
@@ -237,8 +257,8 @@ class JaccardEmbedding(
     ) -> None:
         regressor = self.regressor
         if regressor is None:
-            self._scaling = find_scaling(X)
-            X = _regression.tree_input(X, *self._scaling)
+            self._offset, self._factor = find_scaling(X)
+            X = _regression.tree_input(X, self._offset, self._factor)
             regressor = _regression.default_forest(X, self.n_estimators)
             _regression.check_forest_memory(regressor, X, targets, self.per_component)
             if not self.per_component:
@@ -251,6 +271,14 @@ class JaccardEmbedding(
             self.regressors_[0].set_params(n_jobs=1)
         if out_of_bag is not None:
             self.oob_embedding_ = out_of_bag
+
+    def _unpack(self, state: State) -> None:
+        if "loss_curve_" not in state:
+            return
+        size = self._n_features_out
+        check_axes(self, _AXES, components=size, features=state["n_features_in_"])
+        if "components_" not in state and len(state["regressors_"]) not in (1, size):
+            raise damaged(type(self).__name__, "it lacks some of its regressors")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklip._common.jit import kernel_array
 from sklip.multilabel._arrays import Matrix, to_csr, to_dense
 from sklip.multilabel._search_kernels import (
-    Rows,
+    CSRArrays,
     add_sparse_product,
     nearest_euclidean,
 )
@@ -25,7 +25,7 @@ class EuclideanScreen:
 
     def __init__(self, points: Matrix):
         self.is_dense = isinstance(points, np.ndarray)
-        self.points = _kernel_rows(points, np.float64)
+        self.points = _csr_arrays(points, np.float64)
         if isinstance(points, np.ndarray):
             self.centre, n_terms = points.mean(axis=0), points.shape[1]
             extent = np.abs(points - self.centre).max()
@@ -42,7 +42,7 @@ class EuclideanScreen:
         dense[:, -2:] = dense[:, [-1, -2]]
         self.dense = dense.T
         if rare is not None:
-            self.rare = _kernel_rows((-2 * rare).T.tocsr(), np.float32)
+            self.rare = _csr_arrays((-2 * rare).T.tocsr(), np.float32)
 
     def nearest(
         self,
@@ -54,12 +54,12 @@ class EuclideanScreen:
         """Write squared distances and positions, as `nearest_euclidean` does."""
         queries = to_dense(queries) if self.is_dense else to_csr(queries)
         dense, rare = self._split(queries)
-        floors = dense @ self.dense
+        bounds = dense @ self.dense
         if rare is not None:
-            add_sparse_product(_kernel_rows(rare, np.float32), self.rare, floors)
-        rows = _kernel_rows(queries, np.float64)
+            add_sparse_product(_csr_arrays(rare, np.float32), self.rare, bounds)
+        rows = _csr_arrays(queries, np.float64)
         nearest_euclidean(
-            rows, self.points, floors, self.scale**2, skip, squares, indices
+            rows, self.points, bounds, self.scale**2, skip, squares, indices
         )
 
     def _split(self, X: Matrix) -> tuple[np.ndarray, sparse.csr_array | None]:
@@ -82,7 +82,7 @@ class EuclideanScreen:
         return dense, rare
 
 
-def _kernel_rows(X: Matrix, dtype: type) -> Rows:
+def _csr_arrays(X: Matrix, dtype: type) -> CSRArrays:
     if isinstance(X, np.ndarray):
         starts = np.arange(len(X) + 1, dtype=np.int64) * X.shape[1]
         return kernel_array(X, dtype).ravel(), np.empty(0, dtype=np.int32), starts

@@ -7,7 +7,7 @@ must come from a part of the embedding that did not see it.
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from joblib import Memory
@@ -23,20 +23,7 @@ from sklip.multilabel._search import Queries, Search
 _N_FOLDS = 5
 
 
-class Fold(NamedTuple):
-    """Held-out queries, and the training rows that they are."""
-
-    rows: np.ndarray
-    queries: Queries
-
-
-def leave_one_out(search: Search, points: Matrix) -> Fold:
-    """Return `points`, one for each training row, as queries that skip that row."""
-    rows = np.arange(search.n_points)
-    return Fold(rows, Queries(search, points, rows))
-
-
-def out_of_bag_points(fitted: BaseEstimator | None) -> np.ndarray | None:
+def out_of_bag(fitted: BaseEstimator | None) -> np.ndarray | None:
     """Return the training rows as embedded by trees that did not see them, if any."""
     if isinstance(fitted, JaccardEmbedding):
         return getattr(fitted, "oob_embedding_", None)
@@ -55,19 +42,20 @@ def fit_embedding(
 
 def cross_fit(
     embedding: BaseEstimator, X: Any, y: Matrix, like: Search, k: int, memory: Memory
-) -> Iterator[Fold]:
-    """Yield each fold as queries among the other rows, embedded by a fit on those.
+) -> Iterator[tuple[np.ndarray, Queries]]:
+    """Yield each fold's rows as queries among the others, embedded by a fit on those.
 
     Separate fits differ by a rotation at least, so each fold has a search of its own.
     """
     n_rows = like.n_points
+    # With few rows, folds are made small enough to leave k neighbours.
     n_folds = min(n_rows, max(_N_FOLDS, math.ceil(n_rows / (n_rows - k))))
     X, y = indexable(X, y)
     # The folds are a fixed part of the method, and need no seed from the user.
     for train, test in KFold(n_folds, shuffle=True, random_state=0).split(y):
         points, queries = memory.cache(_embed_fold)(embedding, X, y, train, test)
         search = Search(points, like.metric, like.params, rows=train)
-        yield Fold(test, Queries.new(search, queries))
+        yield test, Queries.new(search, queries)
 
 
 def _embed_fold(

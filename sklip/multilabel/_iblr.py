@@ -79,6 +79,10 @@ class IBLR(NeighborClassifier):
            [0, 1, 1]])
     """
 
+    _fitted_keys = NeighborClassifier._fitted_keys | {
+        "coef_": ("labels", "labels"),
+        "intercept_": ("labels",),
+    }
     _same_k_in_fit = True
 
     def __init__(

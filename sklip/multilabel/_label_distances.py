@@ -1,5 +1,7 @@
 """The distinct label sets of a training set, and the distances between them."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 
@@ -22,12 +24,8 @@ class LabelSets:
         if not (callable(metric) or isinstance(metric, str)) or metric == "precomputed":
             raise invalid_parameter("label_metric", _EXPECTED, metric)
         seen: dict[bytes, int] = {}
-        self.codes = np.array(
-            [
-                seen.setdefault(labels.indices[start:stop].tobytes(), len(seen))
-                for start, stop in zip(labels.indptr, labels.indptr[1:], strict=False)
-            ]
-        )
+        keys = (labels.indices[i:j].tobytes() for i, j in pairwise(labels.indptr))
+        self.codes = np.array([seen.setdefault(key, len(seen)) for key in keys])
         _, first_rows, counts = np.unique(
             self.codes, return_index=True, return_counts=True
         )
@@ -35,6 +33,7 @@ class LabelSets:
         self._sets = labels[first_rows].astype(np.float64)
         self._metric = metric
 
+        # With few sets, all distances are kept. Otherwise a sample gives their scale.
         n_sets = len(counts)
         is_small = n_sets <= _MAX_TABLE_SETS
         sample = np.arange(0, n_sets, 1 if is_small else n_sets // _SCALE_SETS)
@@ -47,9 +46,9 @@ class LabelSets:
         if self._table is not None:
             return self._table[np.ix_(first, second)]
         block = self._measure(first, second)
-        return (
-            block if self._metric == "jaccard" else np.minimum(block / self._scale, 1)
-        )
+        if self._metric == "jaccard":  # It needs no scaling.
+            return block
+        return np.minimum(block / self._scale, 1)
 
     def _measure(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         a, b = self._sets[first], self._sets[second]

@@ -82,9 +82,8 @@ def distance_block(
     if isinstance(metric, str) and metric in _SPARSE_METRICS:
         block = pairwise_distances(queries, points, metric=metric, **params)
     else:
-        dtype = (
-            bool if isinstance(metric, str) and metric in _BOOLEAN_METRICS else float
-        )
+        is_boolean = isinstance(metric, str) and metric in _BOOLEAN_METRICS
+        dtype = bool if is_boolean else float
         block = np.empty((queries.shape[0], points.shape[0]))
         for rows in row_blocks(*queries.shape):
             left = to_dense(queries[rows]).astype(dtype, copy=False)

@@ -8,11 +8,11 @@ from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklip._common.formats import public
+from sklip._common.formats import State, damaged, public
 from sklip.multilabel._base import Evidence, NeighborClassifier
-from sklip.multilabel._curves import smooth_tables
-from sklip.multilabel._held_out import out_of_bag_points
+from sklip.multilabel._held_out import out_of_bag
 from sklip.multilabel._metrics import Metric
+from sklip.multilabel._mlknn_tables import smooth_tables
 from sklip.multilabel._search import Queries, Search
 from sklip.multilabel._votes import (
     check_smoothing,
@@ -92,6 +92,10 @@ class MLkNN(NeighborClassifier):
     array([[0.83, 0.17, 0.96]])
     """
 
+    _fitted_keys = NeighborClassifier._fitted_keys | {
+        "prior_": ("labels",),
+        "likelihood_": ("labels",),
+    }
     _same_k_in_fit = True
 
     def __init__(
@@ -123,12 +127,9 @@ class MLkNN(NeighborClassifier):
 
     def _build_search(self) -> None:
         super()._build_search()
-        points = out_of_bag_points(self.embedding_)
-        self._oob_search = (
-            None
-            if points is None
-            else Search(points, self._metric, self._metric_params)
-        )
+        self._oob_search = None
+        if (points := out_of_bag(self.embedding_)) is not None:
+            self._oob_search = Search(points, self._metric, self._metric_params)
 
     def _gather(self, queries: Queries, k: int) -> Evidence:
         voters = super()._gather(queries, k)[1]
@@ -160,10 +161,20 @@ class MLkNN(NeighborClassifier):
         proba[votes.row, votes.col] = posterior[votes.col, votes.data]
         return proba
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
+    def _pack(self, state: State) -> None:
+        super()._pack(state)
         state.pop("_oob_search", None)
-        return state
+
+    def _unpack(self, state: State) -> None:
+        super()._unpack(state)
+        if "likelihood_" not in state:
+            return
+        oob, name = self._oob_search, type(self).__name__
+        if oob is not None and oob.points.shape != self._points.shape:
+            raise damaged(name, "its embedding has other rows")
+        n_votes = self.n_neighbors_ * (1 if oob is None else 2)
+        if self.likelihood_.shape[1:] != (2, n_votes + 1):
+            raise damaged(name, f"likelihood_ is no table for {n_votes} votes")
 
 
 def _histograms(

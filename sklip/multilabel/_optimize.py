@@ -7,10 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from sklip._common.progress import progress_bar
-from sklip.multilabel._arrays import Matrix, fastest_layout, row_blocks
+from sklip.multilabel._arrays import (
+    Matrix,
+    fastest_layout,
+    find_scaling,
+    rescale,
+    row_blocks,
+)
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._loss import adam_step, pair_loss
-from sklip.multilabel._scaling import find_scaling, rescale
 
 BATCH_ROWS = 128
 _PARTNERS = 256
@@ -62,18 +67,19 @@ def fit_targets(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a target vector for each row, and the loss curve."""
     n_sets = len(sets.shares)
-    everyone = np.arange(n_sets)
+    all_sets = np.arange(n_sets)
 
     def objective(vectors: np.ndarray) -> LossAndGradient:
         if n_sets <= _PARTNERS:
-            partners, weights = everyone, sets.shares
+            partners, weights = all_sets, sets.shares
         else:
+            # Drawing rows draws each set in proportion to its share.
             partners = rng.choice(sets.codes, _PARTNERS)
             weights = np.full(_PARTNERS, 1 / _PARTNERS)
         # The gradient lacks the factor 2 * share of each set, which Adam would cancel.
         losses, gradient = np.empty(n_sets), np.empty_like(vectors)
         for block in row_blocks(n_sets, len(partners), 2**18):
-            targets = sets.distances(everyone[block], partners)
+            targets = sets.distances(all_sets[block], partners)
             losses[block], gradient[block] = pair_loss(
                 vectors[block], vectors[partners], targets, weights
             )

@@ -84,7 +84,8 @@ def plot_embedding(
     pies = defaultdict(list)
     for row, own in enumerate(np.split(labels.indices, labels.indptr[1:-1])):
         colours = [colour_of[label] for label in own if label in colour_of]
-        colours += [_OTHER] * (len(colours) < len(own))
+        if len(colours) < len(own):
+            colours.append(_OTHER)
         pies[tuple(colours or [_NONE])].append(row)
 
     ax = get_axes(ax)

@@ -10,8 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 from sklip._common.inputs import check_memory, memory_limit
 from sklip._common.progress import progress_bar
-from sklip.multilabel._arrays import Matrix, in_threads
-from sklip.multilabel._scaling import rescale
+from sklip.multilabel._arrays import Matrix, in_threads, rescale
 
 # Trees round to float32, and take values within 1e-7 of each other as equal.
 _TREE_UNIT = 2.0**60

@@ -6,18 +6,13 @@ to the lower row index.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from sklip._common.jit import kernel_array
-from sklip.multilabel._arrays import (
-    BLOCK_ENTRIES,
-    Matrix,
-    in_threads,
-    row_blocks,
-)
+from sklip.multilabel._arrays import BLOCK_ENTRIES, Matrix, in_threads, row_blocks
 from sklip.multilabel._euclidean import EuclideanScreen
 from sklip.multilabel._metrics import Metric, distance_block
 from sklip.multilabel._search_kernels import nearest_in_block
@@ -70,9 +65,14 @@ class Queries(NamedTuple):
     skip: np.ndarray
 
     @classmethod
-    def new(cls, search: Search, points: Matrix) -> "Queries":
+    def new(cls, search: Search, points: Matrix) -> Self:
         """Return queries that are not among the search's points."""
         return cls(search, points, np.full(points.shape[0], -1))
+
+    @classmethod
+    def leave_one_out(cls, search: Search, points: Matrix) -> Self:
+        """Return `points`, one for each of the search's, as queries that skip it."""
+        return cls(search, points, np.arange(search.n_points))
 
     @property
     def size(self) -> int:
@@ -120,6 +120,6 @@ class Queries(NamedTuple):
 def _fill_graph(graph: sparse.csr_array) -> np.ndarray:
     """Return a neighbours graph as distances; a pair that is not stored is far away."""
     block = np.full(graph.shape, np.inf)
-    rows = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
-    block[rows, graph.indices] = graph.data
+    stored = graph.tocoo()
+    block[stored.coords] = stored.data
     return block

@@ -3,7 +3,7 @@
 Rows are ranked by (distance, index), so a tie goes to the lower index. The best so far
 are held in a heap of two arrays, with the worst of them at position 0.
 
-A matrix is passed as `Rows`: CSR's (data, indices, indptr), with sorted indices. A
+A matrix is passed as `CSRArrays`: (data, indices, indptr), with sorted indices. A
 dense matrix has its flattened values, and no indices.
 
 Kernels fill the arrays that they are given. Numba turns a Ctrl-C that arrives while it
@@ -14,11 +14,10 @@ import numpy as np
 
 from sklip._common.jit import jit
 
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+CSRArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 NO_ROW = np.iinfo(np.int64).max
-_GROUPS = 64
-_RUN = 32  # entries that are compared at once, in vector registers
+_RUN = 32
 
 
 @jit(inline="always")
@@ -53,47 +52,25 @@ def _sort_heap(distances: np.ndarray, rows: np.ndarray) -> None:
 
 
 @jit
-def _ceiling(values: np.ndarray, count: int) -> float:
-    """Return a value that `count` entries or a few more do not exceed, or infinity.
-
-    It is the `count`-th smallest of the minima of interleaved groups, which takes no
-    unpredictable branch and saves the heap most of its insertions.
-    """
-    if 2 * count > _GROUPS or len(values) < 2 * _GROUPS:
-        return np.inf
-    minima = values[:_GROUPS].copy()
-    for start in range(_GROUPS, len(values), _GROUPS):
-        run = values[start : start + _GROUPS]
-        for j in range(len(run)):
-            minima[j] = min(minima[j], run[j])
-    ceiling = np.inf
-    for value in minima:
-        rank = np.int32(0)
-        for j in range(_GROUPS):
-            rank = np.int32(rank + (minima[j] <= value))
-        ceiling = min(ceiling, value if rank >= count else np.inf)
-    return ceiling
-
-
-@jit
 def _fill_heap(
     values: np.ndarray, skip: int, distances: np.ndarray, rows: np.ndarray
 ) -> None:
     """Put the smallest `values`, but for the one at `skip`, in the heap."""
-    distances[:] = _ceiling(values, len(rows) + 1)
+    distances[:] = np.inf
     rows[:] = NO_ROW
     for start in range(0, len(values), _RUN):
-        run = values[start : start + _RUN]
-        worst, hit = distances[0], False
+        # Most runs hold nothing for the heap, which vector registers see at once.
+        run, worst, hit = values[start : start + _RUN], distances[0], False
         for j in range(len(run)):
             hit |= run[j] <= worst
-        if hit:
-            for j in range(len(run)):
-                if run[j] > worst:
-                    continue
-                row = start + j
-                if _is_before(run[j], row, distances[0], rows[0]) and row != skip:
-                    _replace_worst(distances, rows, len(rows), run[j], row)
+        if not hit:
+            continue
+        for j in range(len(run)):
+            if run[j] > worst:
+                continue
+            row = start + j
+            if _is_before(run[j], row, distances[0], rows[0]) and row != skip:
+                _replace_worst(distances, rows, len(rows), run[j], row)
 
 
 @jit
@@ -106,18 +83,24 @@ def nearest_in_block(
         _sort_heap(distances[i], rows[i])
 
 
+@jit(inline="always")
+def _row(matrix: CSRArrays, i: int) -> tuple[np.ndarray, np.ndarray]:
+    data, indices, indptr = matrix
+    return data[indptr[i] : indptr[i + 1]], indices[indptr[i] : indptr[i + 1]]
+
+
 @jit
-def _squared_distance(a: Rows, i: int, b: Rows, j: int) -> float:
+def _squared_distance(a: CSRArrays, i: int, b: CSRArrays, j: int) -> float:
     """Add up in column order, so that dense and sparse rows give the same bits."""
-    x, x_columns = a[0][a[2][i] : a[2][i + 1]], a[1][a[2][i] : a[2][i + 1]]
-    y, y_columns = b[0][b[2][j] : b[2][j + 1]], b[1][b[2][j] : b[2][j + 1]]
+    (x, x_columns), (y, y_columns) = _row(a, i), _row(b, j)
     total = 0.0
-    if len(x_columns) != len(x):
+    if len(x_columns) != len(x):  # Dense rows.
         for p in range(len(x)):
             total += (x[p] - y[p]) ** 2
         return total
     p = q = 0
     while p < len(x) and q < len(y):
+        # Booleans as factors and strides spare a branch that is hard to predict.
         in_x, in_y = x_columns[p] <= y_columns[q], y_columns[q] <= x_columns[p]
         total += (x[p] * in_x - y[q] * in_y) ** 2
         p += in_x
@@ -131,9 +114,9 @@ def _squared_distance(a: Rows, i: int, b: Rows, j: int) -> float:
 
 @jit
 def nearest_euclidean(
-    queries: Rows,
-    points: Rows,
-    floors: np.ndarray,
+    queries: CSRArrays,
+    points: CSRArrays,
+    lower_bounds: np.ndarray,
     scale: float,
     skip: np.ndarray,
     distances: np.ndarray,
@@ -141,26 +124,25 @@ def nearest_euclidean(
 ) -> None:
     """Write the exact squared distances and indices of each query's nearest points.
 
-    `floors[i, j]` is a lower bound on `scale` times a squared distance, and is
+    `lower_bounds[i, j]` is at most `scale` times a squared distance, and is
     overwritten. Only points that it cannot rule out are measured.
     """
     k = rows.shape[1]
     distances[:] = np.inf
     rows[:] = NO_ROW
-    lowest, likely = np.empty(k + 1, floors.dtype), np.empty(k + 1, dtype=np.int64)
-    for i in range(len(floors)):
-        floor, best, best_rows = floors[i], distances[i], rows[i]
-        _fill_heap(floor, skip[i], lowest, likely)
+    lowest, likely = np.empty(k + 1, np.float32), np.empty(k + 1, dtype=np.int64)
+    for i in range(len(lower_bounds)):
+        lower, best, best_rows = lower_bounds[i], distances[i], rows[i]
+        _fill_heap(lower, skip[i], lowest, likely)
         for j in likely[1:]:
-            _replace_worst(
-                best, best_rows, k, _squared_distance(queries, i, points, j), j
-            )
-            floor[j] = np.nan
+            distance = _squared_distance(queries, i, points, j)
+            _replace_worst(best, best_rows, k, distance, j)
+            lower[j] = np.nan  # No comparison holds, so it is not measured again.
         limit = best[0] * scale
         if lowest[0] <= limit:  # The runner-up could be as near as the k-th.
-            for j in range(len(floor)):
-                if floor[j] <= limit and j != skip[i]:
-                    if best[0] == 0 and j > best_rows[0]:
+            for j in range(len(lower)):
+                if lower[j] <= limit and j != skip[i]:
+                    if best[0] == 0 and j > best_rows[0]:  # Later copies lose the tie.
                         break
                     distance = _squared_distance(queries, i, points, j)
                     if _is_before(distance, j, best[0], best_rows[0]):
@@ -176,18 +158,21 @@ def nan_euclidean(queries: np.ndarray, points: np.ndarray, out: np.ndarray) -> N
             total, n_shared = 0.0, 0
             for p in range(points.shape[1]):
                 square = (queries[i, p] - points[j, p]) ** 2
-                total += square if square >= 0 else 0.0
+                total += square if square >= 0 else 0.0  # NaN fails the test.
                 n_shared += square >= 0
             out[i, j] = np.sqrt(total * points.shape[1] / n_shared)
 
 
 @jit
-def add_sparse_product(left: Rows, right: Rows, total: np.ndarray) -> None:
-    """Add the product of two sparse matrices to the dense `total`, in place."""
+def add_sparse_product(left: CSRArrays, right: CSRArrays, total: np.ndarray) -> None:
+    """Add the product of two sparse matrices to the dense `total`, in place.
+
+    With SciPy's sparse result in between, a search on text takes twice as long.
+    """
     for i in range(len(total)):
-        out = total[i]
-        for p in range(left[2][i], left[2][i + 1]):
-            factor, inner = left[0][p], left[1][p]
-            # Unsigned indices spare Numba's test for negative ones.
-            for q in range(np.uint64(right[2][inner]), np.uint64(right[2][inner + 1])):
-                out[np.uint32(right[1][q])] += factor * right[0][q]
+        out, (factors, inner) = total[i], _row(left, i)
+        for p in range(len(inner)):
+            factor, (values, columns) = factors[p], _row(right, inner[p])
+            for q in range(len(columns)):
+                # An unsigned index spares Numba's test for a negative one.
+                out[np.uint32(columns[q])] += factor * values[q]

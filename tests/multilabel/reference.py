@@ -4,6 +4,11 @@ import math
 
 import numpy as np
 
+from sklip import JaccardEmbedding
+
+FORESTS = JaccardEmbedding(n_components=4, n_estimators=15, max_iter=60, random_state=0)
+LINEAR = JaccardEmbedding("linear", 4, max_iter=60, learning_rate=0.1, random_state=0)
+
 
 def make_data(n_rows=60, n_features=6, n_labels=4, seed=0, binary=False):
     """Return rows and labels that depend on them. 0/1 rows are full of ties."""
@@ -94,3 +99,12 @@ def mean_loss(points, y, distance=jaccard):
             target, d2 = distance(a, b), squared_distance(p, q)
             total += (target - d2) ** 2 if target < 1 else -min(1, d2)
     return total / len(y) ** 2
+
+
+def smoothed(shares, n_voters, y, smoothing):
+    prior = (1 + y.sum(axis=0)) / (2 + len(y))
+    return (n_voters * shares + smoothing * prior) / (n_voters + smoothing)
+
+
+def ranked(distances, k):
+    return np.argsort(distances, axis=1, kind="stable")[:, :k]

@@ -171,3 +171,13 @@ def test_a_bad_parameter_leaves_the_model_as_it_was(embedding, params):
     with pytest.raises(ValueError, match=next(iter(params))):
         embedding.set_params(**params).fit(X[:, :2], y)
     assert_array_equal(embedding.transform(X), expected)
+
+
+def test_format_1_kept_the_scaling_as_a_pair():
+    X, y = make_data(60)
+    model = small().fit(100 * X + 1000, y)
+    state = model.__getstate__() | {"_sklip_format": 1}
+    state["_scaling"] = state.pop("_offset"), state.pop("_factor")
+    loaded = small()
+    loaded.__setstate__(state)
+    assert_array_equal(loaded.transform(X + 1000), model.transform(X + 1000))

@@ -18,10 +18,8 @@ from sklearn.utils.estimator_checks import check_complex_data
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
 from sklip.evaluation import label_log_loss
 from tests.multilabel import reference
-from tests.multilabel.reference import make_data
+from tests.multilabel.reference import FORESTS, LINEAR, make_data
 
-FORESTS = JaccardEmbedding(n_components=4, n_estimators=15, max_iter=60, random_state=0)
-LINEAR = JaccardEmbedding("linear", 4, max_iter=60, learning_rate=0.1, random_state=0)
 MEMORISER = clone(FORESTS).set_params(regressor=KNeighborsRegressor(1))
 
 
@@ -133,28 +131,3 @@ def test_memory_spares_repeated_fits(tmp_path, monkeypatch):
     monkeypatch.setattr(JaccardEmbedding, "fit", lambda *_: pytest.fail("fitted again"))
     model.set_params(n_neighbors=3).fit(X, y)
     assert_array_equal(model.predict_proba(X), expected)
-
-
-def test_smoothing_minimises_the_held_out_log_loss():
-    X, y = make_data(100)
-    y[:, 3] = np.random.default_rng(0).random(100) < 0.4
-    model = BRkNN(5, embedding=FORESTS).fit(X, y)
-    fitted = model.embedding_
-    counts = reference.held_out_counts(fitted.transform(X), y, 5, fitted.oob_embedding_)
-
-    def objective(smoothing, label):
-        proba = (counts + smoothing * model.prior_) / (5 + smoothing)
-        losses = -np.log(np.where(y, proba, 1 - proba)).sum(axis=0)
-        return losses[label] + 10 * losses.sum() / y.sum()
-
-    for label, chosen in enumerate(model.smoothing_):
-        best = min(objective(m, label) for m in np.geomspace(0.05, 500, 200))
-        assert objective(chosen, label) == pytest.approx(best, rel=1e-3)
-    assert model.smoothing_.argmax() == 3
-
-
-def test_a_fixed_smoothing_gives_the_pipelines_votes():
-    X, y = make_data()
-    inside = BRkNN(embedding=LINEAR, smoothing=0.1).fit(X, y)
-    before = make_pipeline(clone(LINEAR), BRkNN()).fit(X, y)
-    assert_array_equal(inside.predict_proba(X + 1), before.predict_proba(X + 1))

@@ -1,32 +1,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
 from scipy.optimize import approx_fprime
-from scipy.spatial.distance import cdist, pdist
 
-from sklip.multilabel import _label_distances, _optimize
 from sklip.multilabel._arrays import label_matrix
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._loss import adam_step, pair_loss
-from sklip.multilabel._optimize import Schedule, fit_targets, linear_loss
-from tests.multilabel.reference import jaccard, make_data, mean_loss
-
-
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
-def test_linear_gradient_matches_finite_differences(layout):
-    X, y = make_data(12, n_features=3)
-    weights = np.random.default_rng(0).normal(0, 0.9, (3, 2))
-    targets = cdist(y, y, jaccard)
-    apart = cdist(X @ weights, X @ weights)[targets == 1]
-    assert apart.min() < 1 < apart.max()  # Both sides of the hinge are tried.
-
-    loss, gradient = linear_loss(weights, layout(X), targets)
-    assert loss == pytest.approx(mean_loss(X @ weights, y))
-    expected = approx_fprime(
-        weights.ravel(), lambda w: mean_loss(X @ w.reshape(3, 2), y)
-    )
-    assert_allclose(gradient.ravel(), expected, atol=1e-5)
+from tests.multilabel.reference import make_data, mean_loss
 
 
 def test_weighted_sets_give_the_loss_and_gradient_of_all_rows():
@@ -56,40 +36,3 @@ def test_adam_follows_its_equations():
         m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
         expected -= 0.1 * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
     assert_allclose(values, expected)
-
-
-@pytest.mark.parametrize("max_table", [0, 2048])
-@pytest.mark.parametrize("metric", ["jaccard", "dice", "cityblock", jaccard])
-def test_label_distances(monkeypatch, metric, max_table):
-    monkeypatch.setattr(_label_distances, "_MAX_TABLE_SETS", max_table)
-    monkeypatch.setattr(_label_distances, "_SCALE_SETS", 1)
-    y = np.array([[0, 0, 0], [1, 0, 0], [0, 0, 0], [1, 1, 0], [0, 1, 1], [1, 1, 0]])
-    sets = LabelSets(label_matrix(y), metric)
-    expected = np.nan_to_num(cdist(y, y, jaccard if metric == "jaccard" else metric))
-    # Without a table, the sample of one set shows no distance above 1.
-    expected = np.minimum(expected / (max(1, expected.max()) if max_table else 1), 1)
-    assert_allclose(sets.distances(sets.codes, sets.codes), expected)
-
-
-def test_sampled_partners_reach_the_loss_of_all_pairs(monkeypatch):
-    _, y = make_data(80, n_labels=8)
-    sets = LabelSets(label_matrix(y), "jaccard")
-    losses = []
-    for partners in 256, 32:
-        monkeypatch.setattr(_optimize, "_PARTNERS", partners)
-        rng = np.random.default_rng(0)
-        targets, curve = fit_targets(sets, 16, Schedule(300, 0.05, False), rng)
-        losses.append(mean_loss(targets, y))
-        assert curve[-50:].mean() == pytest.approx(losses[-1], abs=0.01)
-    assert len(sets.shares) > 32
-    least = -(cdist(y, y, jaccard) == 1).mean()
-    assert losses == pytest.approx([least, least], abs=0.01)
-
-
-def test_the_rotation_keeps_distances_and_finds_the_axes():
-    rng = np.random.default_rng(0)
-    axes = np.diag([1.0, 1.1, 1.2, 1.3])
-    mixed = axes @ np.linalg.qr(rng.normal(size=(4, 4)))[0]
-    rotated = _optimize._align_with_axes(mixed, np.full(4, 0.25))
-    assert_allclose(pdist(rotated), pdist(axes))
-    assert_allclose(np.abs(rotated).max(axis=1), np.diag(axes))

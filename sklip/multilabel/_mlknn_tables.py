@@ -24,8 +24,9 @@ def smooth_tables(counts: np.ndarray, prior: np.ndarray) -> np.ndarray:
     n_cells = counts.shape[2]
     on, total = counts[:, 1], counts.sum(axis=1)
     log_odds = np.tile(logit(prior)[:, None], n_cells)
-    lift = logit((np.arange(n_cells) + prior[:, None]) / n_cells) - log_odds
-    features = np.stack([np.ones_like(lift), lift, log_odds], axis=2)
+    # What the votes add to the prior's log odds, if their share is taken as it is.
+    shift = logit((np.arange(n_cells) + prior[:, None]) / n_cells) - log_odds
+    features = np.stack([np.ones_like(shift), shift, log_odds], axis=2)
     for n_groups, penalty in (
         (1, _SHARED_PENALTY),
         (len(prior), _LABEL_PENALTY),

@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from sklip.multilabel._curves import fit_log_odds, smooth_tables
+from sklip.multilabel._mlknn_tables import fit_log_odds, smooth_tables
 
 
 def draw_counts(total, proba):
