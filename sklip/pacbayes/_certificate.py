@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from sklip._common.formats import public
+from sklip._common.labels import Labels, encode_labels
 from sklip._common.params import check_int, check_real, invalid_parameter
+from sklip.pacbayes._kernels import blocks
 from sklip.pacbayes._kl import gibbs_risk_bound
-from sklip.pacbayes._solver import BLOCK_BYTES, blocks
 
 ROUNDING = 1e-6  # How far rounding may take a cosine beyond 1.
 
@@ -73,11 +74,18 @@ def share_delta(delta: float, n_candidates: int) -> float:
     return delta / check_int("n_candidates", n_candidates, 1)
 
 
-def check_grid(name: str, values: object, low: float, *, strict: bool) -> np.ndarray:
-    """Return one or more numbers from `low` up, sorted and without repeats."""
+def one_vs_rest(labels: Labels, classes: np.ndarray) -> np.ndarray:
+    """Return a row of signs for each class against the rest; one row for two."""
+    positive = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
+    is_positive = encode_labels(labels, classes) == positive[:, None]
+    return np.where(is_positive, np.int8(1), np.int8(-1))
+
+
+def check_grid(name: str, values: object, low: float | None = None) -> np.ndarray:
+    """Return one or more numbers, positive or from `low` up, sorted without repeats."""
     listed = as_list(name, values)
-    if strict:
-        return np.unique([check_real(name, value, low) for value in listed])
+    if low is None:
+        return np.unique([check_real(name, value, 0) for value in listed])
     return np.unique([check_real(name, value, low, closed="left") for value in listed])
 
 
@@ -118,10 +126,8 @@ def tightest(
     margins: np.ndarray, mu: np.ndarray, kl: np.ndarray, delta: float
 ) -> Certificate:
     """Return the best certificate among Gaussian posteriors at the scales `mu`."""
-    parts = blocks(len(mu), len(margins), BLOCK_BYTES)
-    risk = np.hstack(
-        [ndtr(np.outer(-mu[part], margins)).mean(axis=1) for part in parts]
-    )
+    parts = (np.outer(-mu[part], margins) for part in blocks(len(mu), len(margins)))
+    risk = np.hstack([ndtr(part).mean(axis=1) for part in parts])
     bounds = gibbs_risk_bound(risk, kl, len(margins), delta)
     best = bounds.argmin()
     return randomised(bounds[best], risk[best], kl[best], mu[best], len(margins))

@@ -13,14 +13,15 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.formats import public
-from sklip._common.labels import check_labels, encode_labels
+from sklip._common.labels import check_labels
 from sklip._common.params import check_option, check_real
-from sklip.pacbayes._certificate import ROUNDING, Certificate, share_delta
+from sklip.pacbayes._certificate import ROUNDING, Certificate, one_vs_rest, share_delta
 from sklip.pacbayes._finite_bounds import holdout_bound
-from sklip.pacbayes._fitted import FittedSVM, describe
-from sklip.pacbayes._margin_bounds import origin_bound
-from sklip.pacbayes._selection import EXPECTATION_BOUNDS, LEARNED_BOUNDS
-from sklip.pacbayes._solver import BLOCK_BYTES, PrimalGram, Solver
+from sklip.pacbayes._gram import PrimalGram
+from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS, origin_bound
+from sklip.pacbayes._planning import LEARNED_BOUNDS
+from sklip.pacbayes._sklearn_svm import FittedSVM, read_svm
+from sklip.pacbayes._solver import Solver
 from sklip.pacbayes._stability_bounds import bousquet_elisseeff_bound, stability_bound
 
 _STABILITY_BOUNDS: dict[str, Any] = {
@@ -105,10 +106,9 @@ def certify(
     if bound == "holdout":
         return _certify_holdout(svc, X, y, delta)
     _check_model(svc)
-    model = describe(svc, X, bias)
+    model = read_svm(svc, X, bias)
     labels = check_labels(y, len(model.lengths))
-    positive = np.arange(len(svc.classes_))[-len(model.norms) :, None]
-    signs = np.where(encode_labels(labels, svc.classes_) == positive, 1.0, -1.0)
+    signs = one_vs_rest(labels, svc.classes_).astype(np.float64)
     delta /= len(signs) * (_N_POSITIVE_DOUBLES if model.estimated_gamma else 1)
     if bound in _STABILITY_BOUNDS:
         _check_stable(svc, model)
@@ -200,7 +200,7 @@ def _margin_certificates(
     if bound == "origin":
         return [origin_bound(one, delta=delta) for one in margins]
     coef = factors.T / factors.shape[1]
-    products = model.kernel.dot(model.rows, model.rows, coef, BLOCK_BYTES)
+    products = model.kernel.dot(model.rows, model.rows, coef)
     squares = (coef * products).sum(axis=0) + model.bias * coef.sum(axis=0) ** 2
     return [
         EXPECTATION_BOUNDS[bound](one, math.sqrt(max(square, 0)), delta=delta)
@@ -213,11 +213,11 @@ def _stability_certificates(
 ) -> list[Certificate]:
     """Certify each problem, paying for its distance from the exact, unweighted SVM."""
     rows, n = model.rows, len(model.rows)
-    solver = Solver(PrimalGram(rows), tol=1e-6, max_iter=1000, seed=0)
+    gram, solver = PrimalGram(rows), Solver(tol=1e-6, max_iter=1000, seed=0)
     certificates = []
     for y, outputs, norm in zip(signs, model.outputs, model.norms, strict=True):
         # liblinear keeps no dual solution, but any feasible one bounds the optimum.
-        (alpha,) = solver.path(y, np.empty((n, 0)), np.ones(n), np.array([C]))
+        (alpha,) = solver.path(gram, y, np.empty((n, 0)), np.ones(n), np.array([C]))
         dual = alpha.sum() - (rows.combine(alpha * y) ** 2).sum() / 2
         margins = y * outputs
         gap = max(0.0, norm**2 / 2 + C * np.maximum(1 - margins, 0).sum() - dual)

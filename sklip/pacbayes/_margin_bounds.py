@@ -142,7 +142,7 @@ def tau_prior_bound(
     values = check_margins(margins, normalised=True)
     cosine = check_cosine("cosine", cosine)
     tau = check_real("tau", tau, 1, closed="left")
-    etas = check_grid("eta", eta, 0, strict=False)
+    etas = check_grid("eta", eta, 0)
     delta = share_delta(delta, n_candidates) / len(etas)
     return search_scale(
         values, lambda mu: learned_prior_kl(mu, cosine, etas, tau), delta
@@ -248,10 +248,8 @@ def tau_expectation_bound(
             "they cannot come from the same rows and normalised kernel."
         )
     eta = np.geomspace(1, 1000, 10) if eta is None else eta
-    pairs = np.meshgrid(
-        check_grid("eta", eta, 0, strict=False), check_grid("tau", tau, 1, strict=False)
-    )
-    etas, taus = pairs[0].ravel(), pairs[1].ravel()
+    grids = np.meshgrid(check_grid("eta", eta, 0), check_grid("tau", tau, 1))
+    etas, taus = map(np.ravel, grids)
     half = share_delta(delta, n_candidates) / 2
     # McDiarmid's inequality for the distance of the sample mean from its expectation.
     slack = (2 + math.sqrt(-2 * math.log(half))) / math.sqrt(len(values))
@@ -260,3 +258,9 @@ def tau_expectation_bound(
         lambda mu: expectation_prior_kl(mu, mean_margin, mean_norm, slack, etas, taus),
         half / len(etas),
     )
+
+
+EXPECTATION_BOUNDS = {
+    "expectation": expectation_bound,
+    "tau_expectation": tau_expectation_bound,
+}

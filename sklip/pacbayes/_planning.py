@@ -1,19 +1,60 @@
 """Checking the parameters of `PACBayesSVC`, and turning them into a plan."""
 
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from sklip._common.params import check_int, check_option, check_real, invalid_parameter
+from sklip._common.params import (
+    check_int,
+    check_n_jobs,
+    check_option,
+    check_real,
+    invalid_parameter,
+)
 from sklip.pacbayes._certificate import as_list, check_grid
-from sklip.pacbayes._selection import BOUNDS, LEARNED_BOUNDS, Plan
-from sklip.pacbayes._spaces import KernelGrid
+from sklip.pacbayes._feature_spaces import KernelGrid
+from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
 
+LEARNED_BOUNDS = ("prior", "tau_prior")
+_BOUNDS = ("origin", *LEARNED_BOUNDS, *EXPECTATION_BOUNDS, "stability")
 _DEFAULT_BOUND = {"eta": "tau_prior", "fixed": "prior", "origin": "origin"}
 # exp(-|x - z|^2 / (2 sigma^2)) for sigma = 2, 1 and 0.5 times the spread of the rows.
 _DEFAULT_GAMMAS = [0.125, 0.5, 2.0]
 _MOST_SCALING_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything about a search that is fixed before the rows are seen."""
+
+    prior: str
+    bound: str
+    costs: np.ndarray
+    posterior_costs: np.ndarray
+    biases: np.ndarray
+    tau: float
+    delta: float
+    n_kernels: int
+    n_problems: int
+    n_prior: int
+    n_bytes: float  # Of each job's kernel cache.
+    tol: float
+    max_iter: int
+    n_jobs: int | None
+    verbose: bool
+
+    @property
+    def n_candidates(self) -> int:
+        """Count the priors among which `delta` is shared.
+
+        C counts where it moves the prior: when it trains the prior's direction, or the
+        prior is the expected SVM. Otherwise it moves the posterior alone, for free.
+        """
+        c_moves_prior = self.bound in (*LEARNED_BOUNDS, "stability")
+        n_costs = len(self.costs) if c_moves_prior else 1
+        return self.n_problems * self.n_kernels * len(self.biases) * n_costs
 
 
 def make_plan(
@@ -22,7 +63,7 @@ def make_plan(
     """Return the kernels and the search for data of `shape`, without seeing it."""
     grid = _kernel_grid(params, shape[1])
     prior = check_option("prior", params["prior"], _DEFAULT_BOUND)
-    bound = check_option("bound", params["bound"], ("auto", *BOUNDS))
+    bound = check_option("bound", params["bound"], ("auto", *_BOUNDS))
     bound = _DEFAULT_BOUND[prior] if bound == "auto" else bound
     if prior != "origin" and bound not in LEARNED_BOUNDS:
         raise ValueError(
@@ -32,16 +73,19 @@ def make_plan(
     return grid, Plan(
         prior=prior,
         bound=bound,
-        costs=check_grid("C", params["C"], 0, strict=True),
-        posterior_costs=check_grid(
-            "posterior_C", params["posterior_C"], 0, strict=True
-        ),
-        biases=check_grid("bias", params["bias"], 0, strict=False),
+        costs=check_grid("C", params["C"]),
+        posterior_costs=check_grid("posterior_C", params["posterior_C"]),
+        biases=check_grid("bias", params["bias"], 0),
         tau=check_real("tau", params["tau"], 1),
         delta=check_real("delta", params["delta"], 0, 1),
         n_kernels=len(grid.settings(1.0)),
         n_problems=n_problems,
         n_prior=_n_prior(params["prior_size"], shape[0], bound, grid),
+        n_bytes=check_real("cache_size", params["cache_size"], 0) * 2**20,
+        tol=check_real("tol", params["tol"], 0),
+        max_iter=check_int("max_iter", params["max_iter"], 1),
+        n_jobs=check_n_jobs(params["n_jobs"]),
+        verbose=params["verbose"],
     )
 
 
@@ -62,9 +106,7 @@ def _kernel_grid(params: dict[str, Any], n_features: int) -> KernelGrid:
     names = _kernel_names(params["kernel"])
     fixed, relative = _gammas(params["gamma"], n_features)
     scale = params["scale"]
-    if not isinstance(scale, bool | np.bool_) and not (
-        isinstance(scale, str) and scale == "auto"
-    ):
+    if not isinstance(scale, bool | np.bool_) and str(scale) != "auto":
         raise invalid_parameter("scale", "True, False or 'auto'", scale)
     if names == ["precomputed"]:
         if scale and scale != "auto":
@@ -78,7 +120,9 @@ def _kernel_grid(params: dict[str, Any], n_features: int) -> KernelGrid:
 
 
 def _kernel_names(kernel: object) -> list[str]:
-    options = ("rbf", "linear", "poly") + ("precomputed",) * isinstance(kernel, str)
+    options = ["rbf", "linear", "poly"]
+    if isinstance(kernel, str):  # In a list, X would have to be two things at once.
+        options.append("precomputed")
     listed = as_list("kernel", kernel)
     if any(isinstance(name, str) and name == "sigmoid" for name in listed):
         raise ValueError(

@@ -73,7 +73,7 @@ def stability_bound(
     values = check_margins(margins, normalised=False)
     C = check_real("C", C, 0)
     noise = np.geomspace(1e-3, 100, 21) if noise is None else noise
-    mu = 1 / check_grid("noise", noise, 0, strict=True)
+    mu = 1 / check_grid("noise", noise)
     half = share_delta(delta, n_candidates) / 2
     # Replacing a row moves the minimiser by at most 2C; McDiarmid does the rest.
     radius = 2 * C * math.sqrt(len(values)) * (1 + math.sqrt(-math.log(half) / 2))

@@ -1,26 +1,41 @@
 """The self-certifying support vector classifier."""
 
-import threading
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklip._common.formats import public
-from sklip._common.inputs import Seed, check_memory, draw_seed
-from sklip._common.labels import check_labels, encode_labels, find_classes
-from sklip._common.params import check_int, check_n_jobs, check_real
-from sklip._common.progress import progress_bar
+from sklip._common.axes import Axes, check_axes
+from sklip._common.formats import State, Upgrade, public
+from sklip._common.inputs import Seed, draw_seed
+from sklip._common.labels import check_labels, find_classes
 from sklip._common.state import SklipEstimator, transactional
-from sklip.pacbayes._machines import Trainer
+from sklip.pacbayes._certificate import Certificate, one_vs_rest
+from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
+from sklip.pacbayes._kernels import Features, make_kernel
 from sklip.pacbayes._planning import make_plan
-from sklip.pacbayes._selection import Outcome, Plan, search
-from sklip.pacbayes._solver import BLOCK_BYTES, Kernel, Rows, make_kernel
-from sklip.pacbayes._spaces import Spaces, learn_spaces
+from sklip.pacbayes._selection import search_kernels
+
+_AXES: Axes = {
+    "mean_": ("features",),
+    "scale_": ("features",),
+    "support_": ("support vectors",),
+    "intercept_": ("problems",),
+    "dual_coef_": ("problems", "support vectors"),
+}
+# The linear kernel has the first, and the RBF and polynomial kernels have the second.
+_KERNEL_AXES: Axes = {
+    "coef_": ("problems", "features"),
+    "support_vectors_": ("support vectors", "features"),
+}
+
+
+def _name_certificates(state: State) -> None:
+    if "certificates_" in state:
+        state["certificates_"] = [each._asdict() for each in state["certificates_"]]
 
 
 @public("sklip")
@@ -151,6 +166,13 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
     True
     """
 
+    _upgrades = {1: Upgrade(step=_name_certificates)}
+    _fitted_keys = (
+        *_AXES,
+        *("n_features_in_", "classes_", "n_iter_", "results_", "best_params_"),
+        *("certificates_", "gibbs_bound_", "risk_bound_", "certified_rows_"),
+    )
+
     def __init__(
         self,
         *,
@@ -219,13 +241,13 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         """
         self._forget_fit()
         data = self._check_X(X, reset=True)
-        labels = self._one_vs_rest(y, data.shape[0])
+        labels = self._check_y(y, data.shape[0])
         grid, plan = make_plan(self.get_params(), data.shape, len(labels))
         rng = np.random.default_rng(draw_seed(self.random_state))
         # The split must not look at the labels, so it is not stratified.
         order = rng.permutation(data.shape[0])
         spaces = learn_spaces(grid, data, order, plan.n_prior)
-        outcomes = self._search(spaces, labels[:, order], plan, draw_seed(rng))
+        outcomes = search_kernels(spaces, labels[:, order], plan, draw_seed(rng))
 
         tried = [
             {**space, **setting}
@@ -249,7 +271,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         dtypes = [np.float64, np.float32]
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtypes)
 
-    def _one_vs_rest(self, y: ArrayLike, n_samples: int) -> np.ndarray:
+    def _check_y(self, y: ArrayLike, n_samples: int) -> np.ndarray:
         """Set `classes_`, and return a row of signs for each binary problem."""
         labels = check_labels(y, n_samples)
         if labels.ndim == 2:
@@ -258,41 +280,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
                 "use sklearn.multiclass.OneVsRestClassifier(PACBayesSVC())."
             )
         self.classes_ = find_classes(labels)
-        n_classes = len(self.classes_)
-        positive = np.arange(n_classes) if n_classes > 2 else np.array([1])
-        codes = encode_labels(labels, self.classes_)
-        return np.where(codes == positive[:, None], np.int8(1), np.int8(-1))
-
-    def _search(
-        self, spaces: Spaces, labels: np.ndarray, plan: Plan, seed: int
-    ) -> list[Outcome]:
-        """Search each kernel in a thread, and stop them all if one is interrupted."""
-        n_bytes = check_real("cache_size", self.cache_size, 0) * 2**20
-        tol = check_real("tol", self.tol, 0)
-        max_iter = check_int("max_iter", self.max_iter, 1)
-        n_jobs = check_n_jobs(self.n_jobs)
-        if any(setting["kernel"] != "linear" for setting in spaces.settings):
-            needed = min(n_bytes, 4 * labels.shape[1] ** 2)
-            check_memory(needed, "The kernel cache", "Lower cache_size.")
-        stopped = threading.Event()
-
-        def poll() -> None:
-            if stopped.is_set():
-                raise InterruptedError
-
-        def run(kernel: Kernel) -> Outcome:
-            rows = spaces.rows
-            trainer = Trainer(kernel, rows, labels, n_bytes, tol, max_iter, seed, poll)
-            outcome = search(trainer, plan)
-            bar.update()
-            return outcome
-
-        parallel = Parallel(n_jobs=n_jobs, require="sharedmem")
-        with progress_bar(self.verbose, plan.n_kernels, "Search", "kernel") as bar:
-            try:
-                return parallel(delayed(run)(kernel) for kernel in spaces.kernels)
-            finally:
-                stopped.set()
+        return one_vs_rest(labels, self.classes_)
 
     def _keep_weights(
         self, X: Any, spaces: Spaces, order: np.ndarray, coef: np.ndarray
@@ -329,10 +317,9 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         elif best["kernel"] == "precomputed":
             outputs = data[:, self.support_] @ self.dual_coef_.T
         else:
-            rows = Rows.from_scaled(data, self.mean_, self.scale_)
-            support = Rows.from_scaled(self.support_vectors_, self.mean_, self.scale_)
-            kernel = make_kernel(best)
-            outputs = kernel.dot(rows, support, self.dual_coef_.T, BLOCK_BYTES)
+            rows = Features.from_scaled(data, self.mean_, self.scale_)
+            kept = Features.from_scaled(self.support_vectors_, self.mean_, self.scale_)
+            outputs = make_kernel(best).dot(rows, kept, self.dual_coef_.T)
         outputs += self.intercept_
         return outputs.ravel() if len(self.classes_) == 2 else outputs
 
@@ -350,7 +337,23 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
             Members of `classes_`.
         """
         outputs = self.decision_function(X)
-        codes = (
-            (outputs > 0).astype(int) if outputs.ndim == 1 else outputs.argmax(axis=1)
-        )
-        return self.classes_[codes]
+        if outputs.ndim == 1:
+            return self.classes_[(outputs > 0).astype(int)]
+        return self.classes_[outputs.argmax(axis=1)]
+
+    def _pack(self, state: State) -> None:
+        _name_certificates(state)
+
+    def _unpack(self, state: State) -> None:
+        if "classes_" not in state:
+            return
+        self.certificates_ = [
+            Certificate(*(saved[name] for name in Certificate._fields))
+            for saved in state["certificates_"]
+        ]
+        kernel = self.best_params_["kernel"]
+        if kernel != "precomputed" and not _KERNEL_AXES.keys() & state.keys():
+            raise KeyError("coef_" if kernel == "linear" else "support_vectors_")
+        n_problems = len(self.classes_) if len(self.classes_) > 2 else 1
+        known = {"features": self.n_features_in_, "problems": n_problems}
+        check_axes(self, _AXES | _KERNEL_AXES, **known)

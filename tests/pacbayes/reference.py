@@ -1,9 +1,23 @@
 """Slow, plain versions of the formulas, for the fast code to be checked against."""
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import brentq, minimize
 from scipy.special import rel_entr
 from scipy.stats import norm
+from sklearn.metrics.pairwise import linear_kernel, polynomial_kernel, rbf_kernel
+
+from sklip.pacbayes._kernels import Gaussian, Linear, Polynomial
+
+MARGINS = np.random.default_rng(0).normal(0.12, 0.08, 800)
+DELTA, N = 0.05, 7
+OPTIONS = {"delta": DELTA, "n_candidates": N}
+KERNELS = {
+    "linear": (Linear(), linear_kernel),
+    "rbf": (Gaussian(0.3), lambda a, b: rbf_kernel(a, b, gamma=0.3)),
+    "poly": (Polynomial(0.2, 3, 1.0), lambda a, b: polynomial_kernel(a, b, gamma=0.2)),
+}
+LAYOUTS = [np.asarray, sparse.csr_array]
 
 
 def kl_inverse(q, budget):
@@ -59,3 +73,9 @@ def linear_risk(coef, intercept=0.0, distance=1.5):
     """The exact error rate of a hyperplane on `two_gaussians`."""
     margins = distance * coef[0] + np.array([intercept, -intercept])
     return norm.cdf(-margins / np.linalg.norm(coef)).mean()
+
+
+def scaled_rows(n, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(1, 1, (n, 5)) * (rng.random((n, 5)) < 0.6)
+    return X, np.linspace(0, 1, 5), np.linspace(1, 2, 5)

@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import StandardScaler
 
 from sklip import PACBayesSVC, pacbayes
-from sklip.pacbayes._machines import Trainer
+from sklip.pacbayes._training import Trainer
 from tests.pacbayes.reference import (
     box_qp,
     gaussian_kl,
@@ -315,13 +315,13 @@ def test_an_interrupt_stops_the_other_threads_too(monkeypatch):
         running.set()
         for _ in range(3000):
             try:
-                trainer.poll()
+                trainer.solver.poll()
             except InterruptedError:
                 stopped.set()
                 raise
             time.sleep(0.01)
 
-    monkeypatch.setattr("sklip.pacbayes._svc.search", search)
+    monkeypatch.setattr("sklip.pacbayes._selection._search", search)
     model = PACBayesSVC(gamma=[1, 2], n_jobs=2)
     with pytest.raises(KeyboardInterrupt):
         model.fit(*two_gaussians(20, 0))

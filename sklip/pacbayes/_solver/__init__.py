@@ -1,31 +1,5 @@
-"""The box-constrained dual of an SVM, and the kernel matrices that it reads."""
+"""The box-constrained dual of an SVM."""
 
-from sklip.pacbayes._solver.dual import Solver, solve_matrix
-from sklip.pacbayes._solver.gram import PrimalGram, make_gram
-from sklip.pacbayes._solver.kernels import (
-    BLOCK_BYTES,
-    Gaussian,
-    Kernel,
-    Linear,
-    Precomputed,
-    Rows,
-    blocks,
-    check_kernel_matrix,
-    make_kernel,
-)
+from sklip.pacbayes._solver.dual import WORKING_SET, Gram, Solver, solve_matrix
 
-__all__ = [
-    "BLOCK_BYTES",
-    "Gaussian",
-    "Kernel",
-    "Linear",
-    "Precomputed",
-    "PrimalGram",
-    "Rows",
-    "Solver",
-    "blocks",
-    "check_kernel_matrix",
-    "make_gram",
-    "make_kernel",
-    "solve_matrix",
-]
+__all__ = ["WORKING_SET", "Gram", "Solver", "solve_matrix"]

@@ -52,22 +52,22 @@ def descend(
     """
     data, indices, indptr = csr
     n = len(alpha)
-    moved = np.zeros(
-        dense.shape[1]
-    )  # The change of B (signs alpha), or of the weights.
-    moved_low = np.zeros(left.shape[1])
+    # The change of B (signs alpha) or, for rows, of the weight vector.
+    moved = np.zeros(dense.shape[1])
+    moved_low_rank = np.zeros(left.shape[1])
     order = np.arange(n)
     updates, before = 0, -1
-    while before < updates < max_updates:
+    while before < updates < max_updates:  # It also ends after an idle sweep.
         before = updates
         for position in range(n):
-            # A shuffle in step with the sweep, from a 31-bit congruential generator.
+            # A Fisher-Yates shuffle in step with the sweep. Its 31-bit congruential
+            # generator is local, so that threads share no random state.
             seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
             other = position + ((seed * (n - position)) >> 31)
             i = order[other]
             order[other], order[position] = order[position], i
 
-            value = _dot(left, i, moved_low)
+            value = _dot(left, i, moved_low_rank)
             if layout == MATRIX:
                 value += moved[i]
             elif layout == DENSE_ROWS:
@@ -76,42 +76,20 @@ def descend(
                 for p in range(indptr[i], indptr[i + 1]):
                     value += data[p] * moved[indices[p]]
             slope = gradient[i] - signs[i] * value
-            wall = upper[i] if slope > 0 else 0.0
-            if abs(slope) < tol or alpha[i] == wall:
+            bound = upper[i] if slope > 0 else 0.0
+            if abs(slope) < tol or alpha[i] == bound:
                 continue
 
-            new = wall
+            new = bound
             if curvature[i] > 0:
                 new = min(max(alpha[i] + slope / curvature[i], 0.0), upper[i])
             step = (new - alpha[i]) * signs[i]
             alpha[i] = new
             updates += 1
-            _add(moved_low, step, right, i)
+            _add(moved_low_rank, step, right, i)
             if layout == SPARSE_ROWS:
                 for p in range(indptr[i], indptr[i + 1]):
                     moved[indices[p]] += step * data[p]
             else:
                 _add(moved, step, dense, i)
     return updates
-
-
-@jit
-def combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
-    """Return ``coef @ matrix[rows]`` without copying the rows."""
-    total = np.zeros(matrix.shape[1])
-    for k in range(len(rows)):
-        _add(total, coef[k], matrix, rows[k])
-    return total
-
-
-@jit
-def gather(
-    matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, scale: np.ndarray
-) -> np.ndarray:
-    """Return the square ``matrix[np.ix_(rows, columns)] * np.outer(scale, scale)``."""
-    block = np.empty((len(rows), len(columns)))
-    for i in range(len(rows)):
-        row, factor = matrix[rows[i]], scale[i]
-        for k in range(len(columns)):
-            block[i, k] = row[np.uint64(columns[k])] * factor * scale[k]
-    return block

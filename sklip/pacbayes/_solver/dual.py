@@ -6,20 +6,37 @@ Maximise ``targets'alpha - alpha'H alpha / 2`` over ``0 <= alpha <= C``, where
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.random import Generator
 from scipy import sparse
 
 from sklip._common.jit import kernel_array
 from sklip.pacbayes._solver.descent import DENSE_ROWS, MATRIX, SPARSE_ROWS, descend
-from sklip.pacbayes._solver.gram import WORKING_SET, Gram
 
 _NO_CSR = (np.empty(0), np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
 _SWEEPS = 20  # The most updates a row in one round, which keeps a round short.
+WORKING_SET = 512  # Rows whose block of B stays in the processor's cache.
 
 
-def _unpack(block: Any, primal: bool) -> tuple[int, np.ndarray, Any]:
+class Gram(Protocol):
+    """A matrix B that is read one working set of rows at a time."""
+
+    diagonal: np.ndarray
+    working_set: int  # The most rows that `restrict` takes.
+    primal: bool  # Whether `restrict` gives feature rows, rather than a block of B.
+    # B is what `restrict` describes, plus left @ right.T for this pair.
+    low_rank: tuple[np.ndarray, np.ndarray]
+
+    def restrict(self, active: np.ndarray) -> Any:
+        """Return what describes ``B[active][:, active]``."""
+
+    def dot(self, active: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """Return ``B[:, active] @ coef``."""
+
+
+def _layout(block: Any, primal: bool) -> tuple[int, np.ndarray, Any]:
     """Return a block as the first three arguments of `descend`."""
     if not sparse.issparse(block):
         return DENSE_ROWS if primal else MATRIX, kernel_array(block, float), _NO_CSR
@@ -39,7 +56,7 @@ def solve_matrix(
     n = len(targets)
     alpha, no_extra = np.zeros(n), np.empty((n, 0))
     descend(
-        *_unpack(H, primal=False),
+        *_layout(H, primal=False),
         no_extra,
         no_extra,
         np.ones(n),
@@ -62,7 +79,6 @@ class Solver:
     updates a row. `poll` is called between working sets, and may raise to stop it.
     """
 
-    gram: Gram
     tol: float
     max_iter: int
     seed: int
@@ -71,6 +87,7 @@ class Solver:
 
     def path(
         self,
+        gram: Gram,
         signs: np.ndarray,
         extra: np.ndarray,
         targets: np.ndarray,
@@ -80,12 +97,13 @@ class Solver:
         alpha, gradient = np.zeros(len(signs)), targets.astype(np.float64)
         solutions = []
         for C in costs:
-            self._improve(signs, extra, alpha, gradient, C)
+            self._improve(gram, signs, extra, alpha, gradient, C)
             solutions.append(alpha.copy())
         return solutions
 
     def _improve(
         self,
+        gram: Gram,
         signs: np.ndarray,
         extra: np.ndarray,
         alpha: np.ndarray,
@@ -93,18 +111,18 @@ class Solver:
         C: float,
     ) -> None:
         """Move `alpha` to the optimum in place, keeping `gradient` in step."""
-        gram, rng = self.gram, np.random.default_rng(self.seed)
+        rng = np.random.default_rng(self.seed)
         left, right = (np.hstack([part, extra]) for part in gram.low_rank)
         curvature = signs**2 * (gram.diagonal + (extra**2).sum(axis=1))
         budget = self.max_iter * len(alpha)
         while budget > 0:
             self.poll()
-            active, worst = self._choose(alpha, gradient, C, rng)
+            active, worst = _working_set(alpha, gradient, C, gram.working_set, rng)
             if worst < self.tol:
                 break
             new = alpha[active]
             updates = descend(
-                *_unpack(gram.restrict(active), gram.primal),
+                *_layout(gram.restrict(active), gram.primal),
                 left[active],
                 right[active],
                 signs[active],
@@ -123,31 +141,27 @@ class Solver:
             active, new = active[moved], new[moved]
             step = signs[active] * (new - alpha[active])
             alpha[active] = new
-            gradient -= signs * (
-                gram.dot(active, step) + extra @ (step @ extra[active])
-            )
+            change = gram.dot(active, step) + extra @ (step @ extra[active])
+            gradient -= signs * change
         self.n_iter = max(self.n_iter, self.max_iter - max(budget, 0) // len(alpha))
 
-    def _choose(
-        self,
-        alpha: np.ndarray,
-        gradient: np.ndarray,
-        C: float,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, float]:
-        """Return the rows to work on next, and the steepest slope into the box."""
-        rise = np.where(alpha < C, gradient, -np.inf)
-        fall = np.where(alpha > 0, -gradient, -np.inf)
-        violation = np.maximum(rise, fall)
-        worst, size = violation.max(), self.gram.working_set
-        if len(alpha) <= min(size, WORKING_SET):
-            return np.arange(len(alpha)), worst
-        # Rows that press firmly on a wall are unlikely to move in this round.
-        active = np.flatnonzero(violation > -worst / 2)
-        if len(active) > size:
-            # The worst violators are alike, and on their own they zigzag. Rows inside
-            # the box can move either way to make room for them.
-            inside = np.flatnonzero((alpha > 0) & (alpha < C) & (violation > 0))
-            violation[rng.permutation(inside)[: size * 3 // 4]] = np.inf
-            active = active[np.argpartition(-violation[active], size - 1)[:size]]
-        return active, worst
+
+def _working_set(
+    alpha: np.ndarray, gradient: np.ndarray, C: float, size: int, rng: Generator
+) -> tuple[np.ndarray, float]:
+    """Return the rows to work on next, and the steepest slope into the box."""
+    rise = np.where(alpha < C, gradient, -np.inf)
+    fall = np.where(alpha > 0, -gradient, -np.inf)
+    violation = np.maximum(rise, fall)
+    worst = violation.max()
+    if len(alpha) <= min(size, WORKING_SET):
+        return np.arange(len(alpha)), worst
+    # Rows that are held firmly at a bound are unlikely to move in this round.
+    active = np.flatnonzero(violation > -worst / 2)
+    if len(active) > size:
+        # The worst violators are alike, and on their own they zigzag. Rows inside
+        # the box can move either way to make room for them.
+        inside = np.flatnonzero((alpha > 0) & (alpha < C) & (violation > 0))
+        violation[rng.permutation(inside)[: size * 3 // 4]] = np.inf
+        active = active[np.argpartition(-violation[active], size - 1)[:size]]
+    return active, worst

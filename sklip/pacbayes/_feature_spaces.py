@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from sklip.pacbayes._solver import (
+from sklip.pacbayes._kernels import (
+    Features,
     Kernel,
     Precomputed,
-    Rows,
     check_kernel_matrix,
     make_kernel,
 )
@@ -37,12 +37,12 @@ class KernelGrid:
     def settings(self, variance: float) -> list[dict[str, Any]]:
         """List the kernels, given the total variance of the scaled features."""
         gammas = self.fixed_gammas + [g / variance for g in self.relative_gammas]
+        shape = {"degree": self.degree, "coef0": self.coef0}
         listed: list[dict[str, Any]] = []
         for name in self.names:
-            shape = (
-                {"degree": self.degree, "coef0": self.coef0} if name == "poly" else {}
-            )
-            if name in ("rbf", "poly"):
+            if name == "rbf":
+                listed += [{"kernel": name, "gamma": g} for g in gammas]
+            elif name == "poly":
                 listed += [{"kernel": name, "gamma": g, **shape} for g in gammas]
             else:
                 listed.append({"kernel": name})
@@ -53,7 +53,7 @@ class KernelGrid:
 class Spaces:
     """The shuffled, scaled rows and the kernels on them."""
 
-    rows: Rows
+    rows: Features
     kernels: list[Kernel]
     settings: list[dict[str, Any]]
     mean: np.ndarray
@@ -74,9 +74,8 @@ def learn_spaces(grid: KernelGrid, X: Any, order: np.ndarray, n_prior: int) -> S
         mean = X[order[0]].astype(np.float64)
     settings = grid.settings(variance)
     kernels = [make_kernel(setting) for setting in settings]
-    return Spaces(
-        Rows.from_scaled(X[order], mean, scale), kernels, settings, mean, scale
-    )
+    rows = Features.from_scaled(X[order], mean, scale)
+    return Spaces(rows, kernels, settings, mean, scale)
 
 
 def _learn_scaling(X: Any, scale: str | bool) -> tuple[np.ndarray, np.ndarray, float]:

@@ -1,5 +1,6 @@
 """Kernel functions, evaluated in blocks over dense or sparse rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,14 +12,14 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 BLOCK_BYTES = 2**23  # Larger blocks leave the processor's cache and gain nothing.
 
 
-def blocks(n_rows: int, width: int, n_bytes: float) -> Iterator[slice]:
+def blocks(n_rows: int, width: int, n_bytes: float = BLOCK_BYTES) -> Iterator[slice]:
     """Cut rows of `width` doubles into slices of at most `n_bytes`, or one row."""
     size = max(1, int(min(n_bytes, BLOCK_BYTES)) // (8 * max(width, 1)))
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 @dataclass(frozen=True)
-class Rows:
+class Features:
     """The feature vectors ``matrix - offset``; only a sparse matrix has an offset."""
 
     matrix: Any
@@ -48,8 +49,8 @@ class Rows:
     def __len__(self) -> int:
         return len(self.squares)
 
-    def __getitem__(self, index: slice | np.ndarray) -> "Rows":
-        return Rows(self.matrix[index], self.offset, self.squares[index])
+    def __getitem__(self, index: slice | np.ndarray) -> "Features":
+        return Features(self.matrix[index], self.offset, self.squares[index])
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         """Return ``features @ weights``."""
@@ -63,7 +64,7 @@ class Rows:
             return total
         return total - np.multiply.outer(self.offset, coef.sum(axis=0))
 
-    def inner(self, other: "Rows") -> np.ndarray:
+    def inner(self, other: "Features") -> np.ndarray:
         """Return the inner product of each row with each row of `other`."""
         # The longer operand goes first, so that a sparse one is not transposed.
         if len(self) < len(other) and sparse.issparse(other.matrix):
@@ -79,34 +80,35 @@ class Rows:
 class Kernel:
     """A positive semidefinite kernel."""
 
-    def diagonal(self, rows: Rows) -> np.ndarray:
+    def diagonal(self, rows: Features) -> np.ndarray:
         """Return k(x, x) for each row."""
         raise NotImplementedError
 
-    def block(self, a: Rows, b: Rows) -> np.ndarray:
+    def block(self, a: Features, b: Features) -> np.ndarray:
         """Return the kernel matrix between two sets of rows."""
         raise NotImplementedError
 
-    def lengths(self, rows: Rows, bias: float = 0.0) -> np.ndarray:
+    def lengths(self, rows: Features, bias: float = 0.0) -> np.ndarray:
         """Return sqrt(k(x, x) + bias) for each row, with 1 in place of 0."""
         diagonal = self.diagonal(rows) + bias
         return np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
 
-    def cosines(self, a: Rows, b: Rows) -> np.ndarray:
+    def cosines(self, a: Features, b: Features) -> np.ndarray:
         """Return the block over the `lengths`, to single precision or better."""
         block = self.block(a, b)
         block /= self.lengths(a)[:, None]
         block /= self.lengths(b)
         return block
 
-    def dot(self, a: Rows, b: Rows, coef: np.ndarray, n_bytes: float) -> np.ndarray:
+    def dot(
+        self, a: Features, b: Features, coef: np.ndarray, n_bytes: float = BLOCK_BYTES
+    ) -> np.ndarray:
         """Return ``block(a, b) @ coef`` for a matrix `coef`, within `n_bytes`."""
         support = np.flatnonzero(coef.any(axis=1))
         result = np.zeros((len(a), coef.shape[1]))
         if len(support):
-            b, coef = (
-                (b, coef) if len(support) == len(b) else (b[support], coef[support])
-            )
+            if len(support) < len(b):
+                b, coef = b[support], coef[support]
             for part in blocks(len(a), len(b), n_bytes / 4):
                 result[part] = self.block(a[part], b) @ coef
         return result
@@ -115,13 +117,15 @@ class Kernel:
 class Linear(Kernel):
     """<x, z>, which works with weight vectors and forms no kernel matrix."""
 
-    def diagonal(self, rows: Rows) -> np.ndarray:
+    def diagonal(self, rows: Features) -> np.ndarray:
         return rows.squares
 
-    def block(self, a: Rows, b: Rows) -> np.ndarray:
+    def block(self, a: Features, b: Features) -> np.ndarray:
         return a.inner(b)
 
-    def dot(self, a: Rows, b: Rows, coef: np.ndarray, n_bytes: float) -> np.ndarray:
+    def dot(
+        self, a: Features, b: Features, coef: np.ndarray, n_bytes: float = BLOCK_BYTES
+    ) -> np.ndarray:
         parts = blocks(coef.shape[1], b.matrix.shape[1], n_bytes)
         return np.hstack([a.times(b.combine(coef[:, part])) for part in parts])
 
@@ -132,10 +136,10 @@ class Gaussian(Kernel):
 
     gamma: float
 
-    def diagonal(self, rows: Rows) -> np.ndarray:
+    def diagonal(self, rows: Features) -> np.ndarray:
         return np.ones(len(rows))
 
-    def _exponent(self, a: Rows, b: Rows, lowest: float) -> np.ndarray:
+    def _exponent(self, a: Features, b: Features, lowest: float) -> np.ndarray:
         block = a.inner(b)
         block -= a.squares[:, None] / 2
         block -= b.squares / 2
@@ -143,11 +147,11 @@ class Gaussian(Kernel):
         # Above `lowest` no value is subnormal, which would slow all arithmetic.
         return np.clip(block, lowest, 0, out=block)
 
-    def block(self, a: Rows, b: Rows) -> np.ndarray:
+    def block(self, a: Features, b: Features) -> np.ndarray:
         exponent = self._exponent(a, b, -500)
         return np.exp(exponent, out=exponent)
 
-    def cosines(self, a: Rows, b: Rows) -> np.ndarray:
+    def cosines(self, a: Features, b: Features) -> np.ndarray:
         return np.exp(self._exponent(a, b, -80), dtype=np.float32)
 
 
@@ -171,10 +175,10 @@ class Polynomial(Kernel):
             )
         return power
 
-    def diagonal(self, rows: Rows) -> np.ndarray:
+    def diagonal(self, rows: Features) -> np.ndarray:
         return self._raise(rows.squares)
 
-    def block(self, a: Rows, b: Rows) -> np.ndarray:
+    def block(self, a: Features, b: Features) -> np.ndarray:
         return self._raise(a.inner(b))
 
 
@@ -184,16 +188,15 @@ class Precomputed(Kernel):
 
     table: np.ndarray
 
-    def rows(self, positions: np.ndarray) -> Rows:
+    def rows(self, positions: np.ndarray) -> Features:
         """Return the rows at `positions`."""
-        return Rows(
-            positions, None, self.table.diagonal()[positions].astype(np.float64)
-        )
+        squares = self.table.diagonal()[positions].astype(np.float64)
+        return Features(positions, None, squares)
 
-    def diagonal(self, rows: Rows) -> np.ndarray:
+    def diagonal(self, rows: Features) -> np.ndarray:
         return rows.squares
 
-    def block(self, a: Rows, b: Rows) -> np.ndarray:
+    def block(self, a: Features, b: Features) -> np.ndarray:
         return self.table[np.ix_(a.matrix, b.matrix)].astype(np.float64, copy=False)
 
 
@@ -222,13 +225,13 @@ def check_kernel_matrix(table: Any) -> None:
     tol = 1e-5  # Allows for a matrix computed in single precision.
     lengths = np.sqrt(np.maximum(table.diagonal(), 0), dtype=np.float64)
     valid = True
-    for part in blocks(n, n, BLOCK_BYTES):
+    for part in blocks(n, n):
         limit, block = np.outer(lengths[part], lengths), table[part].astype(np.float64)
         valid &= bool(np.all(np.abs(block) <= limit * (1 + tol)))
         valid &= bool(np.all(np.abs(block - table[:, part].T) <= limit * tol))
     if valid:
         kernel = Precomputed(table)
-        sample = kernel.rows(np.arange(0, n, -(-n // 1000)))
+        sample = kernel.rows(np.arange(0, n, math.ceil(n / 1000)))
         spectrum = np.linalg.eigvalsh(kernel.cosines(sample, sample))
         valid = spectrum[0] >= -tol * spectrum[-1]
     if not valid:

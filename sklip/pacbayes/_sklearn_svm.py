@@ -8,13 +8,12 @@ from scipy import sparse
 from sklearn.svm import LinearSVC
 from sklearn.utils import check_array
 
-from sklip.pacbayes._solver import (
-    BLOCK_BYTES,
+from sklip.pacbayes._kernels import (
+    Features,
     Gaussian,
     Kernel,
     Linear,
     Precomputed,
-    Rows,
     check_kernel_matrix,
     make_kernel,
 )
@@ -25,7 +24,7 @@ class FittedSVM:
     """Weight vectors and rows, in the space that has sqrt(bias) as a last feature."""
 
     kernel: Kernel
-    rows: Rows
+    rows: Features
     bias: float
     outputs: np.ndarray  # Of shape (n_problems, n_rows).
     norms: np.ndarray  # Of the weight vectors.
@@ -33,7 +32,7 @@ class FittedSVM:
     estimated_gamma: bool
 
 
-def describe(svc: Any, X: Any, bias: float) -> FittedSVM:
+def read_svm(svc: Any, X: Any, bias: float) -> FittedSVM:
     """Return the geometry of `svc` on the rows `X`, or say why it has none."""
     outputs = np.atleast_2d(svc.decision_function(X).T).astype(np.float64)
     X = check_array(X, accept_sparse="csr", dtype=np.float64)
@@ -47,7 +46,7 @@ def describe(svc: Any, X: Any, bias: float) -> FittedSVM:
         kernel, rows, support = _kernel_space(svc, X)
         coef = _dense(svc.dual_coef_).T
         _check_agreement(svc, kernel, rows[:100], support, outputs[0, :100])
-        squares = (coef * kernel.dot(support, support, coef, BLOCK_BYTES)).sum(axis=0)
+        squares = (coef * kernel.dot(support, support, coef)).sum(axis=0)
     if bias:
         squares = squares + svc.intercept_**2 / bias
     lengths = kernel.lengths(rows, bias)
@@ -59,12 +58,12 @@ def _dense(matrix: Any) -> np.ndarray:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, float)
 
 
-def _rows(X: Any, origin: np.ndarray | None = None) -> Rows:
+def _rows(X: Any, origin: np.ndarray | None = None) -> Features:
     origin = np.zeros(X.shape[1]) if origin is None else origin
-    return Rows.from_scaled(X, origin, np.ones(X.shape[1]))
+    return Features.from_scaled(X, origin, np.ones(X.shape[1]))
 
 
-def _kernel_space(svc: Any, X: Any) -> tuple[Kernel, Rows, Rows]:
+def _kernel_space(svc: Any, X: Any) -> tuple[Kernel, Features, Features]:
     """Return the kernel of an SVC, the rows of `X` and the support vectors."""
     if callable(svc.kernel):
         raise ValueError(
@@ -98,7 +97,7 @@ def _gamma(svc: Any, X: Any) -> float:
 
 
 def _check_agreement(
-    svc: Any, kernel: Kernel, rows: Rows, support: Rows, outputs: np.ndarray
+    svc: Any, kernel: Kernel, rows: Features, support: Features, outputs: np.ndarray
 ) -> None:
     """Refuse a kernel that does not reproduce the model's own outputs."""
     block, coef = kernel.block(rows, support), _dense(svc.dual_coef_)[0]

@@ -1,33 +1,12 @@
 """The ways in which the solver sees a kernel matrix B."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from sklip.pacbayes._solver.descent import combine_rows, gather
-from sklip.pacbayes._solver.kernels import BLOCK_BYTES, Kernel, Linear, Rows, blocks
-
-WORKING_SET = 512  # Rows whose block of B stays in the processor's cache.
-
-
-class Gram(Protocol):
-    """A matrix B that is read one working set of rows at a time."""
-
-    diagonal: np.ndarray
-    working_set: int  # The most rows that `restrict` takes.
-    primal: bool  # Whether `restrict` gives feature rows, rather than a block of B.
-    # B is what `restrict` describes, plus left @ right.T for this pair.
-    low_rank: tuple[np.ndarray, np.ndarray]
-
-    def restrict(self, active: np.ndarray) -> Any:
-        """Return what describes ``B[active][:, active]``."""
-
-    def dot(self, active: np.ndarray, coef: np.ndarray) -> np.ndarray:
-        """Return ``B[:, active] @ coef``."""
-
-
-def _no_low_rank(n: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.empty((n, 0)), np.empty((n, 0))
+from sklip._common.jit import jit
+from sklip.pacbayes._kernels import BLOCK_BYTES, Features, Kernel, Linear, blocks
+from sklip.pacbayes._solver import WORKING_SET, Gram
 
 
 class CachedGram:
@@ -39,7 +18,7 @@ class CachedGram:
 
     primal = False
 
-    def __init__(self, kernel: Kernel, rows: Rows, n_bytes: float) -> None:
+    def __init__(self, kernel: Kernel, rows: Features, n_bytes: float) -> None:
         n = len(rows)
         self._kernel, self._rows = kernel, rows
         self._lengths = kernel.lengths(rows)
@@ -54,7 +33,7 @@ class CachedGram:
         self._active, self._block = np.empty(0, dtype=int), np.empty((0, 0))
         self.diagonal = kernel.diagonal(rows)
         self.working_set = min(WORKING_SET, n_slots)
-        self.low_rank = _no_low_rank(n)
+        self.low_rank = np.empty((n, 0)), np.empty((n, 0))
 
     def _slots(self, active: np.ndarray) -> np.ndarray:
         """Return where the rows `active` are kept, computing those that are not."""
@@ -78,15 +57,40 @@ class CachedGram:
         # A small problem is one working set, which is gathered only once.
         if not np.array_equal(active, self._active):
             slots, self._active = self._slots(active), active
-            self._block = gather(self._cache, slots, active, self._lengths[active])
+            self._block = _gather(self._cache, slots, active, self._lengths[active])
         return self._block
 
     def dot(self, active: np.ndarray, coef: np.ndarray) -> np.ndarray:
         total, coef = np.zeros(len(self._rows)), coef * self._lengths[active]
         for start in range(0, len(active), self.working_set):
             part = slice(start, start + self.working_set)
-            total += combine_rows(self._cache, self._slots(active[part]), coef[part])
+            total += _combine_rows(self._cache, self._slots(active[part]), coef[part])
         return total * self._lengths
+
+
+@jit
+def _combine_rows(matrix: np.ndarray, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
+    """Return ``coef @ matrix[rows]`` without copying the rows."""
+    total = np.zeros(matrix.shape[1])
+    for k in range(len(rows)):
+        row, factor = matrix[rows[k]], coef[k]
+        for j in range(len(total)):
+            total[j] += factor * row[j]
+    return total
+
+
+@jit
+def _gather(
+    matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """Return ``matrix[np.ix_(rows, columns)] * np.outer(scale, scale)`` in one pass."""
+    block = np.empty((len(rows), len(columns)))
+    for i in range(len(rows)):
+        row, factor = matrix[rows[i]], scale[i]
+        for k in range(len(columns)):
+            # An unsigned index spares Numba's test for a negative one.
+            block[i, k] = row[np.uint64(columns[k])] * factor * scale[k]
+    return block
 
 
 class PrimalGram:
@@ -94,11 +98,11 @@ class PrimalGram:
 
     primal = True
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Features) -> None:
         self._rows = rows
         self.diagonal = rows.squares
         self.working_set = len(rows)
-        self.low_rank = _no_low_rank(len(rows))
+        self.low_rank = np.empty((len(rows), 0)), np.empty((len(rows), 0))
         if rows.offset is not None:
             # <x - m, z - m> = <x, z> - a(x) - a(z), with a(x) = <x, m> - |m|^2 / 2.
             shift = rows.matrix @ rows.offset - rows.offset @ rows.offset / 2
@@ -112,7 +116,7 @@ class PrimalGram:
         return self._rows.times(self._rows[active].combine(coef))
 
 
-def make_gram(kernel: Kernel, rows: Rows, n_bytes: float) -> Gram:
+def make_gram(kernel: Kernel, rows: Features, n_bytes: float) -> Gram:
     """Return the kernel matrix of `rows` in the form that suits `kernel`."""
     if isinstance(kernel, Linear):
         return PrimalGram(rows)

@@ -1,0 +1,147 @@
+"""Training the plain, prior and eta-prior SVMs of one kernel.
+
+A row's feature vector is phi(x) with sqrt(bias) appended, scaled to unit length. Weight
+vectors are held as coefficients on the unscaled vectors, so that one pass over the raw
+kernel evaluates all of them.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sklip.pacbayes._gram import make_gram
+from sklip.pacbayes._kernels import Features, Kernel
+from sklip.pacbayes._planning import Plan
+from sklip.pacbayes._solver import Solver
+
+# A squared length below this share of its terms' size is rounding error.
+_CANCELLATION = 1e-13
+# Where the prior SVM puts its prior, in lengths of the SVM that gave the direction.
+_PRIOR_DISTANCES = (1.0, 3.0)
+
+
+@dataclass(eq=False)
+class SVM:
+    """The weights ``w = eta * prior.w + sum(coef[i] phi(x[i]) for i in rows)``."""
+
+    problem: int  # Which class stands against the rest.
+    bias: float
+    C: float
+    rows: slice
+    coef: np.ndarray
+    prior: "SVM | None" = None
+    eta: float = 0.0
+    settings: dict[str, float] = field(default_factory=dict)  # Beyond bias and C.
+    # Set by `Trainer.evaluate`:
+    outputs: np.ndarray = field(init=False)  # <w, phi(x)> for each row.
+    norm: float = field(init=False)
+    cosine: float = field(init=False)  # Between w and the prior's weights.
+
+    def posterior(
+        self, rows: slice, coef: np.ndarray, eta: float, settings: dict[str, float]
+    ) -> "SVM":
+        """Return an SVM that has this one as its prior."""
+        return SVM(self.problem, self.bias, self.C, rows, coef, self, eta, settings)
+
+    def expansion(self, n_rows: int) -> np.ndarray:
+        """Return the coefficient of every row in w."""
+        total = np.zeros(n_rows)
+        total[self.rows] = self.coef
+        if self.prior is not None:
+            total += self.eta * self.prior.expansion(n_rows)
+        return total
+
+
+@dataclass
+class Trainer:
+    """Fits and evaluates SVMs on parts of one set of rows."""
+
+    kernel: Kernel
+    rows: Features
+    labels: np.ndarray  # +1 or -1, of shape (n_problems, n_rows).
+    plan: Plan
+    solver: Solver
+
+    def lengths(self, bias: float) -> np.ndarray:
+        """Return the length of each feature vector before scaling; 1 in place of 0."""
+        return self.kernel.lengths(self.rows, bias)
+
+    def signs(self, problem: int, bias: float) -> np.ndarray:
+        """Return the factors that turn outputs into margins."""
+        return self.labels[problem] / self.lengths(bias)
+
+    def plain_svms(self, part: slice) -> Iterator[SVM]:
+        """Train the ordinary SVMs on the rows in `part`."""
+        problems, costs = range(len(self.labels)), self.plan.costs
+        gram = make_gram(self.kernel, self.rows[part], self.plan.n_bytes)
+        for problem, bias in itertools.product(problems, self.plan.biases.tolist()):
+            signs = self.signs(problem, bias)[part]
+            extra, ones = np.full((len(signs), 1), math.sqrt(bias)), np.ones(len(signs))
+            path = self.solver.path(gram, signs, extra, ones, costs)
+            for C, alpha in zip(costs.tolist(), path, strict=True):
+                yield SVM(problem, bias, C, part, alpha * signs)
+
+    def prior_svms(self, priors: list[SVM], part: slice) -> Iterator[SVM]:
+        """Train prior SVMs, which minimise ``|w - eta prior.w|^2 / 2 + C hinge``."""
+        costs = self.plan.posterior_costs
+        gram = make_gram(self.kernel, self.rows[part], self.plan.n_bytes)
+        for prior, eta in itertools.product(priors, _PRIOR_DISTANCES):
+            signs = self.signs(prior.problem, prior.bias)[part]
+            extra = np.full((len(signs), 1), math.sqrt(prior.bias))
+            targets = 1 - eta * signs * prior.outputs[part]
+            path = self.solver.path(gram, signs, extra, targets, costs)
+            for C, alpha in zip(costs.tolist(), path, strict=True):
+                settings = {"posterior_C": C, "prior_distance": eta}
+                yield prior.posterior(part, alpha * signs, eta, settings)
+
+    def eta_prior_svms(self, priors: list[SVM], part: slice) -> Iterator[SVM]:
+        """Train eta-prior SVMs, whose regulariser is the stretched prior's."""
+        costs, tau = self.plan.posterior_costs, self.plan.tau
+        gram = make_gram(self.kernel, self.rows[part], self.plan.n_bytes)
+        for prior in priors:
+            signs = self.signs(prior.problem, prior.bias)[part]
+            # The stretch acts as one more feature: sqrt(tau^2 - 1) <u, phi(x)>.
+            stretch = math.sqrt(tau**2 - 1) / prior.norm if prior.norm else 0.0
+            feature, ones = stretch * prior.outputs[part], np.ones(len(signs))
+            extra = np.column_stack([math.sqrt(prior.bias) * ones, feature])
+            path = self.solver.path(gram, signs, extra, ones, costs)
+            for C, alpha in zip(costs.tolist(), path, strict=True):
+                eta = stretch * float((alpha * signs) @ feature)
+                yield prior.posterior(part, alpha * signs, eta, {"posterior_C": C})
+
+    def evaluate(self, svms: list[SVM], at: slice) -> None:
+        """Set the exact norms of `svms`, and their outputs on the rows in `at`.
+
+        The SVMs share their `rows`, which lie within `at`. Nothing is taken from
+        the solver but the coefficients.
+        """
+        part = svms[0].rows
+        coef = np.column_stack([svm.coef for svm in svms])
+        rows, n_bytes = self.rows, self.plan.n_bytes
+        products = self.kernel.dot(rows[at], rows[part], coef, n_bytes)
+        for svm, product in zip(svms, products.T, strict=True):
+            svm.outputs = np.full(len(self.rows), np.nan)
+            svm.outputs[at] = product + svm.bias * svm.coef.sum()
+            self._measure(svm)
+
+    def _measure(self, svm: SVM) -> None:
+        """Add the prior's share to the outputs, and set the norm and the cosine."""
+        part, coef, prior = svm.rows, svm.coef, svm.prior
+        square, along = float(coef @ svm.outputs[part]), 0.0
+        size = float(np.abs(coef) @ self.lengths(svm.bias)[part])
+        if prior is not None and prior.norm:
+            cross, eta = float(coef @ prior.outputs[part]), svm.eta
+            svm.outputs += eta * prior.outputs
+            square += 2 * eta * cross + (eta * prior.norm) ** 2
+            along = cross / prior.norm + eta * prior.norm
+            size += abs(eta) * prior.norm
+        if square > _CANCELLATION * size**2:
+            svm.norm = math.sqrt(square)
+            svm.cosine = min(max(along / svm.norm, -1.0), 1.0)
+        else:
+            svm.norm = svm.cosine = svm.eta = 0.0
+            svm.coef = np.zeros_like(coef)
+            svm.outputs = np.zeros(len(self.rows))
