@@ -1,13 +1,12 @@
 """The projections, for a plain torch training loop."""
 
-from types import TracebackType
 from typing import Any, Self
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from sklip._common.formats import public, reading, stamp_format
+from sklip._common.formats import Upgrade, public, reading, stamp_format
 from sklip._common.params import invalid_parameter
 from sklip.lipschitz._layers import GainProjection, Limit, NormProjection, Projection
 
@@ -39,6 +38,9 @@ class Constraint:
     True
     """
 
+    # In format 1, a constraint on the gains left this key out.
+    _upgrades = {1: Upgrade(added={"sizes": {}})}
+
     def __init__(self, projection: Projection, optimizer: Optimizer) -> None:
         self._projection = projection
         projection.attach()
@@ -66,10 +68,9 @@ class Constraint:
         dict
             Tensors and numbers, for ``torch.save``.
         """
-        state = self._projection.state_dict()
-        vectors = state.get("vectors", {})
-        state["vectors"] = {name: torch.from_numpy(v) for name, v in vectors.items()}
-        return stamp_format(state)
+        state = self._projection.state_dict() or {"sizes": {}, "vectors": {}}
+        vectors = {name: torch.from_numpy(v) for name, v in state["vectors"].items()}
+        return stamp_format(state | {"vectors": vectors})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Resume from a checkpoint.
@@ -80,17 +81,13 @@ class Constraint:
             The result of :meth:`state_dict`, for a module of the same architecture.
         """
         with reading(type(self), state) as state:
-            self._projection.load_state_dict(state)
+            saved = {key: state[key] for key in ("sizes", "vectors")}
+        self._projection.load_state_dict(saved)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        error_type: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         self.remove()
         if error is None:
             self.finish()

@@ -8,6 +8,8 @@ from torch import nn
 
 NORMS = (1, 2, np.inf)
 
+SHAPES = {0: (2, 6), 1: (3, 6), 4: (18,)}
+
 
 class Lambda(nn.Module):
     """A module from a function, which is given the module's layers after `x`."""
@@ -75,3 +77,32 @@ def random_convolution(rng):
         kind = f"Conv{n_axes}d"
     layer = getattr(nn, kind)(n_in, n_out, kernel, **options)
     return randomise(layer, int(rng.integers(1000))), (n_in, *size.tolist())
+
+
+def small_net():
+    conv = [nn.Conv1d(2, 3, 3, padding=1), nn.BatchNorm1d(3), nn.ReLU(inplace=True)]
+    return randomise(nn.Sequential(*conv, nn.Flatten(), nn.Linear(18, 2)))
+
+
+def inputs(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(2))
+
+
+def sgd(module, lr=0.0):
+    return torch.optim.SGD(module.parameters(), lr=lr)
+
+
+def train(module, optimizer, x, n_steps=1):
+    for _ in range(n_steps):
+        optimizer.zero_grad()
+        (module(x) - 10).square().mean().backward()
+        optimizer.step()
+
+
+def true_norm(layer, shape, norm):
+    return np.linalg.norm(explicit_matrix(layer, shape), norm)
+
+
+class Tripled(nn.ReLU):
+    def forward(self, x):
+        return 3 * super().forward(x)

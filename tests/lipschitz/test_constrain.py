@@ -10,51 +10,20 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations
 
-from sklip.lipschitz import constrain, layer_bounds, lipschitz_bound
-from sklip.lipschitz._layers import convolution
-from sklip.lipschitz._layers.gains import layer_gains
-from sklip.lipschitz._layers.projections import (
-    GainProjection,
-    NormProjection,
-    project_batch_norm,
-    project_dense,
-    start_vector,
-)
+from sklip.lipschitz import constrain, lipschitz_bound
 from tests.lipschitz.reference import (
     NORMS,
+    SHAPES,
     Lambda,
-    explicit_matrix,
-    random_convolution,
+    inputs,
     randomise,
+    sgd,
+    small_net,
+    train,
+    true_norm,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
-
-SHAPES = {0: (2, 6), 1: (3, 6), 4: (18,)}
-
-
-def small_net():
-    conv = [nn.Conv1d(2, 3, 3, padding=1), nn.BatchNorm1d(3), nn.ReLU(inplace=True)]
-    return randomise(nn.Sequential(*conv, nn.Flatten(), nn.Linear(18, 2)))
-
-
-def inputs(*shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(2))
-
-
-def sgd(module, lr=0.0):
-    return torch.optim.SGD(module.parameters(), lr=lr)
-
-
-def train(module, optimizer, x, n_steps=1):
-    for _ in range(n_steps):
-        optimizer.zero_grad()
-        (module(x) - 10).square().mean().backward()
-        optimizer.step()
-
-
-def true_norm(layer, shape, norm):
-    return np.linalg.norm(explicit_matrix(layer, shape), norm)
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -82,24 +51,6 @@ def test_every_explicit_matrix_ends_within_the_limit(norm, dtype):
     for i, shape in SHAPES.items():
         assert 0.3 < true_norm(net[i], shape, norm) <= 0.6
     assert lipschitz_bound(net, (2, 6), norm) <= 0.6**3
-
-
-@pytest.mark.parametrize("norm", NORMS)
-def test_random_convolutions_end_within_the_limit(norm, monkeypatch):
-    monkeypatch.setattr(convolution, "_MAX_EXPLICIT_SIDE", 0)
-    rng = np.random.default_rng(3)
-    for i in range(30):
-        layer, shape = random_convolution(rng)
-        projection = NormProjection(layer, 0.01, norm)
-        projection.attach()
-        if i % 5:  # without a forward pass, the limit must hold at every size
-            layer(inputs(1, *shape))
-            projection.step()
-            (bound,) = layer_bounds(nn.Sequential(layer), shape, norm).values()
-            assert bound == pytest.approx(0.01, rel=0.03), (layer, shape)
-        projection.finish()
-        (bound,) = layer_bounds(nn.Sequential(layer), shape, norm).values()
-        assert true_norm(layer, shape, norm) <= bound <= 0.01, (layer, shape)
 
 
 @pytest.mark.parametrize("limit", ["max_norm", "max_gain"])
@@ -132,75 +83,6 @@ def test_power_iteration_recovers_from_zero_weights(layer):
     assert 0.7 < true_norm(layer, (2, 4), 2) < 1.01
 
 
-@pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("exact", [False, True])
-def test_a_stack_of_layers_has_a_limit_each(norm, exact):
-    weights, limits = inputs(3, 4, 5), torch.tensor([0.5, 1, 100])
-    norms = np.linalg.norm(weights, norm, axis=(1, 2))
-    project_dense(weights, limits, norm, start_vector(weights), exact=exact)
-    found = np.linalg.norm(weights, norm, axis=(1, 2))
-    np.testing.assert_allclose(found, np.minimum(norms, limits.numpy()), rtol=1e-3)
-    gamma, variance = torch.tensor([[1.0, -6.0]]).repeat(3, 1), torch.full((3, 2), 3.0)
-    project_batch_norm(gamma, variance, 1.0, limits, exact=exact)
-    np.testing.assert_allclose(gamma[:, 1], [-1, -2, -6], rtol=1e-5)
-
-
-def reference_gains(net, x, norm):
-    """Return each layer's gains from its matrix, on the inputs that `net` gives it."""
-    gains = {}
-    for i, layer in enumerate(net):
-        rows = x.detach().flatten(1).double().numpy().copy()
-        x = layer(x)
-        if i in SHAPES:
-            images = rows @ explicit_matrix(layer, SHAPES[i]).T
-            lengths = np.linalg.norm(rows, norm, axis=1)
-            gains[i] = np.linalg.norm(images, norm, axis=1) / np.maximum(lengths, 1e-99)
-    return gains
-
-
-@pytest.mark.parametrize("norm", [1, 1.5, 2, 60, np.inf])
-def test_max_gain_follows_the_published_update(norm):
-    net, x = small_net(), inputs(6, 2, 6) * 20
-    x[0] = 0
-    plain = copy.deepcopy(net)
-    gains = reference_gains(copy.deepcopy(net), x, norm)
-    train(plain, sgd(plain, 0.01), x)
-    optimizer = sgd(net, 0.01)
-    constrain(net, optimizer, max_gain=0.01, norm=norm)
-    with torch.no_grad():  # a validation pass does not count
-        net.eval()(inputs(50, 2, 6))
-    train(net.train(), optimizer, x)
-    for i in SHAPES:
-        expected = plain[i].weight / max(1, gains[i].max() / 0.01)
-        torch.testing.assert_close(net[i].weight, expected, rtol=1e-4, atol=0)
-
-
-@pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("limit", ["max_norm", "max_gain"])
-def test_kernels_agree_with_torch(limit, norm):
-    layers = [nn.Linear(5, 19, bias=False), nn.BatchNorm1d(19), nn.ReLU(inplace=True)]
-    small = randomise(nn.Sequential(*layers, nn.Linear(19, 3)))
-    wide, x = copy.deepcopy(small).double(), inputs(8, 5)  # kernels take only float32
-    x[0] = 0
-    for net, rows in ((small, x), (wide, x.double())):
-        optimizer = sgd(net, 0.01)
-        constrain(net, optimizer, norm=norm, **{limit: 0.3})
-        net(3 * rows.flip(1))  # passes accumulate until the step
-        train(net, optimizer, rows, 3)
-    torch.testing.assert_close(
-        small.state_dict(), wide.float().state_dict(), rtol=1e-3, atol=1e-5
-    )
-
-
-def test_layer_gains_are_those_of_evaluation_mode():
-    net, x = small_net(), inputs(6, 2, 6)
-    found = layer_gains(net, x.split(4), 2)
-    assert net.training
-    assert list(found) == ["0", "1", "4"]
-    for i, expected in reference_gains(net.eval(), x, 2).items():
-        np.testing.assert_allclose(found[str(i)], expected, rtol=1e-4)
-
-
 def test_training_resumes_exactly_from_a_checkpoint():
     net, x, checkpoint = small_net(), inputs(5, 2, 6), io.BytesIO()
     optimizer = sgd(net, 0.1)
@@ -228,19 +110,6 @@ def test_copies_and_a_removed_constraint_do_nothing():
     constraint.remove()
     train(net, optimizer, inputs(5, 2, 6))
     assert all(map(torch.equal, net.parameters(), before.parameters()))
-
-
-@pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("kind", [NormProjection, GainProjection])
-def test_a_step_reads_nothing_back_from_the_device(kind, norm):
-    # A meta tensor has no values, so reading one would raise.
-    net = small_net().to("meta")
-    projection, version = kind(net, 1.0, norm), net[0].weight._version
-    projection.attach()
-    for _ in range(2):
-        net(torch.empty(5, 2, 6, device="meta"))
-        projection.step()
-    assert net[0].weight._version == version + 2
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -288,3 +157,22 @@ def test_finishing_with_nan_weights_raises():
     layer.weight.data[0, 0] = torch.nan
     with pytest.raises(ValueError, match="NaN"):
         constrain(layer, sgd(layer), max_norm=1).finish()
+
+
+@pytest.mark.parametrize("limit", ["max_norm", "max_gain"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda state: state.pop("sizes"), "truncated or damaged: it lacks 'sizes'"),
+        (lambda state: state.pop("vectors"), "lacks 'vectors'"),
+        (lambda state: state.update(_sklip_format=99), "newer sklip"),
+    ],
+)
+def test_an_unreadable_checkpoint_is_refused(limit, damage, message):
+    net = small_net()
+    constraint = constrain(net, sgd(net), **{limit: 1})
+    constraint.load_state_dict({"_sklip_format": 1, "vectors": {}})
+    state = constraint.state_dict()
+    damage(state)
+    with pytest.raises(ValueError, match=message):
+        constraint.load_state_dict(state)

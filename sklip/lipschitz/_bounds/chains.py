@@ -4,21 +4,19 @@ The chain is A_k s(... s(A_1 x)). An activation with slopes in [low, high] has t
 Jacobian c I + r S, with centre c, radius r and a diagonal S between -1 and 1.
 """
 
-import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.linalg import eigvalsh, vector_norm
 
-from sklip.lipschitz._bounds.graph import Activation, Dense, Scale, Step
+from sklip.lipschitz._bounds.graph import Activation, Dense, Op, Scale
 from sklip.lipschitz._layers import dense_norm, dual_norm
 
 # Covers the rounding of products and of inverses with a condition number up to 1e4.
@@ -30,6 +28,7 @@ _MAX_EVALUATIONS = 80
 _TUNING_OPERATIONS = 2e9
 _SHARPNESS = 50
 
+# A thread limit is the whole process's: overlapping ones would be restored wrongly.
 _BLAS_LOCK = threading.Lock()
 
 
@@ -41,23 +40,23 @@ class Chain:
     slopes: list[tuple[float, float]]
 
     @classmethod
-    def from_steps(cls, steps: list[Step]) -> "Chain":
-        """Multiply out the affine steps between one activation and the next."""
+    def from_ops(cls, ops: list[Op]) -> "Chain":
+        """Multiply out the affine operations from one activation to the next."""
         chain = cls([], [])
         affine = torch.ones((), dtype=torch.float64)  # a number, a diagonal or a matrix
-        for step in steps:
-            if isinstance(step, Dense):
+        for op in ops:
+            if isinstance(op, Dense):
                 dense = affine.ndim == 2
-                affine = step.matrix @ affine if dense else step.matrix * affine
-            elif isinstance(step, Scale):
-                diagonal = step.diagonal.flatten()
+                affine = op.matrix @ affine if dense else op.matrix * affine
+            elif isinstance(op, Scale):
+                diagonal = op.diagonal.flatten()
                 affine = affine * (diagonal[:, None] if affine.ndim == 2 else diagonal)
-            elif isinstance(step, Activation):
+            elif isinstance(op, Activation):
                 if affine.ndim < 2:
                     width = len(chain.matrices[-1])
                     affine = torch.diag(affine.expand(width))
                 chain.matrices.append(affine)
-                chain.slopes.append((min(step.low, 0), step.high))
+                chain.slopes.append((min(op.low, 0), op.high))
                 affine = torch.ones((), dtype=torch.float64)
         chain.matrices.append(affine)
         return chain
@@ -134,8 +133,8 @@ class Chain:
         hidden = self.matrices[:-1]
         if max(*map(len, hidden), len(last)) > _MAX_WIDTH:
             return None
-        n_inputs = hidden[0].shape[1]
-        sizes = [n_inputs * (norm == math.inf), *(len(A) + 1 for A in hidden)]
+        n_box_weights = hidden[0].shape[1] if norm == math.inf else 0
+        sizes = [n_box_weights, *(len(A) + 1 for A in hidden)]
         cost = sum(len(A) ** 2 * (len(A) + A.shape[1] / 10) for A in (*hidden, last))
         n_evaluations = min(_MAX_EVALUATIONS, int(_TUNING_OPERATIONS / cost))
         best: list[tuple[float, Tensor]] = []
@@ -147,9 +146,7 @@ class Chain:
                 best[:] = [(value.item(), K.detach())]
             return value
 
-        def with_gradient(
-            point: NDArray[np.float64],
-        ) -> tuple[float, NDArray[np.float64]]:
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             logs = torch.tensor(point, requires_grad=True)
             value = evaluate(logs)
             return value.item(), torch.autograd.grad(value, logs)[0].numpy()
@@ -160,14 +157,10 @@ class Chain:
                 evaluate(torch.from_numpy(start))
             else:
                 options = {"maxfun": n_evaluations, "ftol": 1e-5}
-                with torch.enable_grad(), _serial_blas():
-                    minimize(
-                        with_gradient,
-                        start,
-                        jac=True,
-                        method="L-BFGS-B",
-                        options=options,
-                    )
+                lbfgs = {"method": "L-BFGS-B", "jac": True, "options": options}
+                # SciPy's threads spin after each step, on the cores that torch needs.
+                with torch.enable_grad(), _BLAS_LOCK, threadpool_limits(1, "blas"):
+                    minimize(objective, start, **lbfgs)
         except torch.linalg.LinAlgError:
             pass  # The multipliers left float64's range; the best so far stands.
         return best[0][1] if best else None
@@ -182,16 +175,6 @@ class Chain:
                 K = self.matrices[i] @ K @ self.matrices[i].T
             K = _through_activation(K, logs[i + 1], (high + low) / 2, (high - low) / 2)
         return K
-
-
-@contextlib.contextmanager
-def _serial_blas() -> Iterator[None]:
-    """Keep SciPy's threads, which spin after each step, off the cores that torch needs.
-
-    The limit is the whole process's, so overlapping blocks would restore it wrongly.
-    """
-    with _BLAS_LOCK, threadpool_limits(1, user_api="blas"):
-        yield
 
 
 def _through_activation(K: Tensor, logs: Tensor, c: float, r: float) -> Tensor:

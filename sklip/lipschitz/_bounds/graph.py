@@ -1,4 +1,4 @@
-"""The graph of a forward pass: nodes, and the steps that lead to them."""
+"""The graph of a forward pass: nodes, and the operations that lead to them."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,14 @@ from torch import Tensor
 from sklip.lipschitz._layers import ROUND_UP, Convolution, Size, dense_norm
 
 
-class Step:
-    """An operation, reduced to what a bound needs. Its tensors are float64."""
+class Op:
+    """An operation, reduced to what a bound needs. Its tensors are float64.
+
+    Used as it is, it moves no further than its inputs together, as a sum does.
+    """
 
     def factor(self, norm: float) -> float:
-        """Return the Lipschitz bound of this step alone."""
+        """Return the Lipschitz bound of this operation alone."""
         return 1.0
 
     def combine(self, bounds: list[float], norm: float) -> float:
@@ -21,15 +24,11 @@ class Step:
         return sum(bounds) * self.factor(norm)
 
 
-class Identity(Step):
+class Identity(Op):
     """Keeps the entries and their order, up to an added constant."""
 
 
-class Sum(Step):
-    """Adds inputs of one shape."""
-
-
-class Join(Step):
+class Concatenation(Op):
     """Moves no further than its inputs laid end to end, as a concatenation does."""
 
     def combine(self, bounds: list[float], norm: float) -> float:
@@ -37,7 +36,7 @@ class Join(Step):
 
 
 @dataclass(eq=False)
-class Known(Step):
+class Opaque(Op):
     """Has a bound, as a function of the norm, but no structure to exploit."""
 
     bound: Callable[[float], float]
@@ -47,7 +46,7 @@ class Known(Step):
 
 
 @dataclass(eq=False)
-class Activation(Step):
+class Activation(Op):
     """Acts on each entry alone, with slopes between `low` and `high`."""
 
     low: float
@@ -58,7 +57,7 @@ class Activation(Step):
 
 
 @dataclass(eq=False)
-class Scale(Step):
+class Scale(Op):
     """Multiplies by `diagonal`, which has the shape of the output."""
 
     diagonal: Tensor
@@ -68,7 +67,7 @@ class Scale(Step):
 
 
 @dataclass(eq=False)
-class Dense(Step):
+class Dense(Op):
     """Multiplies all the entries, as one vector, by `matrix`."""
 
     matrix: Tensor
@@ -78,7 +77,7 @@ class Dense(Step):
 
 
 @dataclass(eq=False)
-class Conv(Step):
+class Conv(Op):
     """Convolves an input of `size` with `weight`."""
 
     convolution: Convolution
@@ -93,7 +92,7 @@ class Conv(Step):
 class Node:
     """A tensor that depends on the input, and the layer or call that made it."""
 
-    step: Step
+    op: Op
     inputs: tuple["Node", ...]
     shape: Size
     name: str = ""

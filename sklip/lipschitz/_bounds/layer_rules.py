@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sklip.lipschitz._bounds import resampling
 from sklip.lipschitz._bounds.graph import (
     Activation,
     Conv,
     Dense,
     Identity,
-    Known,
     Node,
+    Op,
+    Opaque,
     Scale,
-    Step,
 )
 from sklip.lipschitz._bounds.rules import (
     Call,
@@ -32,10 +32,9 @@ from sklip.lipschitz._bounds.rules import (
 from sklip.lipschitz._layers import (
     ROUND_UP,
     Convolution,
+    as_double,
     batch_norm_scale,
     dense_norm,
-    exact,
-    padding_pairs,
     per_axis,
 )
 
@@ -44,15 +43,15 @@ _STAYS_RANDOM = "it stays random in evaluation mode; pass training=self.training
 # ---- Layers with weights
 
 
-def _each_vector(matrix: Tensor, x: Node) -> Step:
+def _each_vector(matrix: Tensor, x: Node) -> Op:
     if x.size == matrix.shape[1]:
         return Dense(matrix)
-    return Known(lambda norm: float(dense_norm(matrix, norm)))
+    return Opaque(lambda norm: float(dense_norm(matrix, norm)))
 
 
 @unary("linear", F)
-def _linear(call: Call, x: Node, weight: Tensor, bias: Tensor | None = None) -> Step:
-    matrix = exact(weight).reshape(-1, x.shape[-1])
+def _linear(call: Call, x: Node, weight: Tensor, bias: Tensor | None = None) -> Op:
+    matrix = as_double(weight).reshape(-1, x.shape[-1])
     if math.prod(call.shape) * x.shape[-1] != x.size * len(matrix):
         raise NoBound("its bias is larger than its output")
     return _each_vector(matrix, x)
@@ -77,20 +76,9 @@ def _matmul_with_bias(call: Call, bias: Operand, x: Operand, other: Operand) -> 
     return _matmul(call, x, other)
 
 
-def _conv_step(
-    x: Node,
-    weight: Tensor,
-    stride: Ints,
-    dilation: Ints,
-    padding: Ints | str,
-    groups: int,
-    transposed: bool,
-) -> Step:
-    kernel = tuple(weight.shape[2:])
-    stride, dilation = per_axis(stride, len(kernel)), per_axis(dilation, len(kernel))
-    pairs = padding_pairs(padding, kernel, dilation)
-    convolution = Convolution(kernel, stride, dilation, pairs, groups, transposed)
-    return Conv(convolution, exact(weight), x.shape[-len(kernel) :])
+def _conv(x: Node, weight: Tensor, *options: Any) -> Op:
+    convolution = Convolution.from_options(weight.shape[2:], *options)
+    return Conv(convolution, as_double(weight), x.shape[2 - weight.ndim :])
 
 
 @unary("conv1d conv2d conv3d", F)
@@ -103,8 +91,8 @@ def _convolve(
     padding: Ints | str = 0,
     dilation: Ints = 1,
     groups: int = 1,
-) -> Step:
-    return _conv_step(x, weight, stride, dilation, padding, groups, False)
+) -> Op:
+    return _conv(x, weight, stride, padding, dilation, groups, False)
 
 
 @unary("conv_transpose1d conv_transpose2d conv_transpose3d", F)
@@ -118,8 +106,8 @@ def _convolve_transposed(
     output_padding: Ints = 0,
     groups: int = 1,
     dilation: Ints = 1,
-) -> Step:
-    return _conv_step(x, weight, stride, dilation, padding, groups, True)
+) -> Op:
+    return _conv(x, weight, stride, padding, dilation, groups, True)
 
 
 @unary("batch_norm", F)
@@ -133,26 +121,24 @@ def _batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Step:
+) -> Op:
     if training:
         raise NoBound("it uses the statistics of the batch, even in evaluation mode")
     return _running_scale(x, weight, running_var, eps)
 
 
-def _running_scale(
-    x: Node, weight: Tensor | None, variance: Tensor, eps: float
-) -> Step:
-    gamma = None if weight is None else exact(weight)
-    scale = batch_norm_scale(gamma, exact(variance), eps)
+def _running_scale(x: Node, weight: Tensor | None, variance: Tensor, eps: float) -> Op:
+    gamma = None if weight is None else as_double(weight)
+    scale = batch_norm_scale(gamma, as_double(variance), eps)
     return Scale(scale.view(-1, *[1] * (len(x.shape) - 2)).expand(x.shape))
 
 
-def _standardise(width: int, weight: Tensor | None, eps: float) -> Step:
+def _standardise(width: int, weight: Tensor | None, eps: float) -> Op:
     if eps <= 0:
         raise NoBound("its eps is not positive")
     gamma = 1.0 if weight is None else float(weight.abs().max())
     bound = gamma / math.sqrt(eps) * ROUND_UP
-    return Known(lambda norm: bound if norm == 2 else bound * math.sqrt(width))
+    return Opaque(lambda norm: bound if norm == 2 else bound * math.sqrt(width))
 
 
 @unary("layer_norm", F)
@@ -163,7 +149,7 @@ def _layer_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-) -> Step:
+) -> Op:
     return _standardise(math.prod(normalized_shape), weight, eps)
 
 
@@ -175,7 +161,7 @@ def _group_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-) -> Step:
+) -> Op:
     return _standardise(math.prod(x.shape[1:]) // num_groups, weight, eps)
 
 
@@ -190,7 +176,7 @@ def _instance_norm(
     use_input_stats: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Step:
+) -> Op:
     if use_input_stats:
         return _standardise(math.prod(x.shape[2:]), weight, eps)
     return _running_scale(x, weight, running_var, eps)
@@ -203,7 +189,7 @@ def _rms_norm(
     normalized_shape: Sequence[int],
     weight: Tensor | None = None,
     eps: float | None = None,
-) -> Step:
+) -> Op:
     if eps is None:  # torch takes the precision it computes in: float32 or finer
         eps = torch.finfo(torch.promote_types(call.dtype, torch.float32)).eps
     return _standardise(math.prod(normalized_shape), weight, eps)
@@ -228,7 +214,7 @@ _fixed_slopes("hardswish", -0.5, 1.5)
 _fixed_slopes("selu", 0, 1.759)
 
 
-def _slopes_with_one(slopes: Operand) -> Step:
+def _slopes_with_one(slopes: Operand) -> Op:
     values = torch.cat([as_constant(slopes).flatten(), as_constant([0, 1])])
     return Activation(float(values.min()), float(values.max()))
 
@@ -236,7 +222,7 @@ def _slopes_with_one(slopes: Operand) -> Step:
 @unary("leaky_relu", F)
 def _leaky_relu(
     call: Call, x: Node, negative_slope: float = 0.01, inplace: bool = False
-) -> Step:
+) -> Op:
     return _slopes_with_one(negative_slope)
 
 
@@ -248,31 +234,31 @@ def _rrelu(
     upper: float,
     training: bool,
     inplace: bool = False,
-) -> Step:
+) -> Op:
     if training:
         raise NoBound(_STAYS_RANDOM)
     return _slopes_with_one((lower + upper) / 2)
 
 
 @unary("prelu")
-def _prelu(call: Call, x: Node, weight: Tensor) -> Step:
+def _prelu(call: Call, x: Node, weight: Tensor) -> Op:
     return _slopes_with_one(weight)
 
 
 @unary("elu", F)
-def _elu(call: Call, x: Node, alpha: float = 1.0, *, inplace: bool = False) -> Step:
+def _elu(call: Call, x: Node, alpha: float = 1.0, *, inplace: bool = False) -> Op:
     return _slopes_with_one(alpha)
 
 
 @unary("celu", F)
-def _celu(call: Call, x: Node, alpha: float = 1.0, inplace: bool = False) -> Step:
+def _celu(call: Call, x: Node, alpha: float = 1.0, inplace: bool = False) -> Op:
     if alpha < 0:
         raise NoBound("its slope is unbounded when alpha is negative")
     return Activation(0, 1)
 
 
 @unary("softplus", F)
-def _softplus(call: Call, x: Node, beta: float = 1.0, threshold: float = 20.0) -> Step:
+def _softplus(call: Call, x: Node, beta: float = 1.0, threshold: float = 20.0) -> Op:
     # The switch to a straight line jumps by exp(-threshold): below rounding from 20.
     if threshold < 20:
         raise NoBound("it jumps at a threshold below 20")
@@ -280,30 +266,50 @@ def _softplus(call: Call, x: Node, beta: float = 1.0, threshold: float = 20.0) -
 
 
 @unary("softmax softmin")
-def _softmax(call: Call, x: Node, *args: object, **kwargs: object) -> Step:
-    return Known(lambda norm: 0.5)
+def _softmax(call: Call, x: Node, *args: object, **kwargs: object) -> Op:
+    return Opaque(lambda norm: 0.5)
 
 
 @unary("log_softmax")
 def _log_softmax(
     call: Call, x: Node, dim: int | None = None, *args: object, **kwargs: object
-) -> Step:
+) -> Op:
     n_classes = max(x.shape) if dim is None else x.shape[dim]
-    return Known(
-        {1: n_classes - 1.0, 2: math.sqrt(n_classes), math.inf: 2.0}.__getitem__
-    )
+    bounds = {1: n_classes - 1.0, 2: math.sqrt(n_classes), math.inf: 2.0}
+    return Opaque(lambda norm: bounds[norm])
 
 
 @unary("dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout", F)
 def _dropout(
     call: Call, x: Node, p: float, training: bool, inplace: bool = False
-) -> Step:
+) -> Op:
     if training and p > 0:
         raise NoBound(_STAYS_RANDOM)
     return Identity()
 
 
 # ---- Max pooling
+
+
+def _sliding_overlap(
+    length: int, n_windows: int, kernel: int, stride: int, padding: int, dilation: int
+) -> int:
+    """Return the most pooling windows that share one position of an axis."""
+    reads = Counter(
+        window * stride - padding + tap * dilation
+        for window in range(n_windows)
+        for tap in range(kernel)
+    )
+    return max(reads[position] for position in range(length))
+
+
+def _adaptive_overlap(length: int, n_windows: int) -> int:
+    """Return the most adaptive windows that share one position of an axis."""
+    reads: Counter[int] = Counter()
+    for i in range(n_windows):
+        start, stop = i * length / n_windows, (i + 1) * length / n_windows
+        reads.update(range(math.floor(start), math.ceil(stop)))
+    return max(reads.values())
 
 
 def _max_pool(
@@ -316,20 +322,20 @@ def _max_pool(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Step:
+) -> Op:
     options = (kernel_size, stride or kernel_size, padding, dilation)
     per_axis_options = [per_axis(option, n_axes) for option in options]
     axes = zip(x.shape[-n_axes:], call.shape[-n_axes:], *per_axis_options, strict=True)
-    shared = math.prod(resampling.sliding_overlap(*axis) for axis in axes)
-    return Known(lambda norm: shared ** (1 / norm))
+    shared = math.prod(_sliding_overlap(*axis) for axis in axes)
+    return Opaque(lambda norm: shared ** (1 / norm))
 
 
 def _adaptive_max_pool(
     n_axes: int, call: Call, x: Node, output_size: object, return_indices: bool = False
-) -> Step:
-    overlaps = map(resampling.adaptive_overlap, x.shape[-n_axes:], call.shape[-n_axes:])
+) -> Op:
+    overlaps = map(_adaptive_overlap, x.shape[-n_axes:], call.shape[-n_axes:])
     shared = math.prod(overlaps)
-    return Known(lambda norm: shared ** (1 / norm))
+    return Opaque(lambda norm: shared ** (1 / norm))
 
 
 for _n in (1, 2, 3):

@@ -1,7 +1,8 @@
 """A lower bound on the Lipschitz constant: the steepest slope that a search finds."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,13 @@ from torch.linalg import vector_norm
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int
+from sklip.lipschitz._bounds.trace import explaining_shape
 from sklip.lipschitz._bounds.upper import check_shape
 from sklip.lipschitz._layers import (
     check_norm,
     dual_norm,
-    precise_copy,
+    frozen_copy,
+    placement,
     steepest_direction,
 )
 
@@ -74,7 +77,7 @@ def lipschitz_lower_bound(
     norm, max_iter = check_norm(norm), check_int("max_iter", max_iter, 0)
     generator = torch.Generator().manual_seed(draw_seed(random_state))
     points = _starting_points(X, generator)
-    module, where = precise_copy(module, points[:1])
+    module, where = _precise_copy(module, points[:1])
     spread = float(points.std(0).mean()) if len(points) > 1 else 0.0
     spread = spread or float(points.abs().mean()) or 1.0
     # Autograd's slope exactly on a kink, where zeros in the data often lie, can be one
@@ -85,7 +88,8 @@ def lipschitz_lower_bound(
 
     search = _Search(module, norm, generator)
     batches = points.split(max(1, _BATCH_ENTRIES // points[0].numel()))
-    slopes, covectors = map(torch.cat, zip(*map(search.steepest, batches), strict=True))
+    found = [search.steepest(batch) for batch in batches]
+    slopes, cotangents = map(torch.cat, zip(*found, strict=True))
     affordable = _BATCH_ENTRIES // 4 // points[0].numel()
     n_walks = min(max(affordable, _MIN_WALKS), _MAX_WALKS)
     # The second round starts again from the highest peaks of the first. Walks from one
@@ -93,16 +97,30 @@ def lipschitz_lower_bound(
     for n_starts in (n_walks, n_walks // 8) if max_iter else ():
         ranks = torch.arange(n_walks) % min(n_starts, len(points))
         top = slopes.argsort(descending=True)[ranks]
-        points = search.climb(points[top], covectors[top], spread, max_iter)
-        slopes, covectors = search.steepest(points)
+        points = search.climb(points[top], cotangents[top], spread, max_iter)
+        slopes, cotangents = search.steepest(points)
     return search.best * (1 - 256 * eps)
+
+
+def _precise_copy(module: nn.Module, x: Tensor) -> tuple[nn.Module, dict[str, Any]]:
+    """Return a frozen copy, in float64 if it runs so on `x`, and its `placement`."""
+    duplicate = frozen_copy(module)
+    where = {**placement(module), "dtype": torch.float64}
+    # Its forward may cast to float32, or its device may have no float64.
+    with contextlib.suppress(RuntimeError, TypeError, IndexError):
+        if duplicate.double()(x.to(**where).clone()).dtype == torch.float64:
+            return duplicate, where
+    duplicate, where = frozen_copy(module), placement(module)
+    with explaining_shape(tuple(x.shape[1:])):
+        duplicate(x.to(**where).clone())
+    return duplicate, where
 
 
 def _starting_points(
     X: ArrayLike | Tensor | tuple[int, ...], generator: torch.Generator
 ) -> Tensor:
     if isinstance(X, int) or (isinstance(X, tuple) and np.ndim(X) == 1):
-        shape: Sequence[int] = (_N_RANDOM_POINTS, *check_shape(X))
+        shape = (_N_RANDOM_POINTS, *check_shape(X))
         return torch.randn(shape, generator=generator, dtype=torch.float64)
     array = X.detach().cpu().double().numpy() if isinstance(X, Tensor) else X
     points = torch.from_numpy(np.array(array, dtype=np.float64))
@@ -132,7 +150,7 @@ class _Search:
             u = torch.randn(y.shape, generator=self.generator).to(y)
         else:
             basis = torch.eye(y.shape[1]).to(y)
-            J = torch.stack([_pull_back(y, x, row.expand_as(y)) for row in basis], 1)
+            J = torch.stack([_vjp(y, x, row.expand_as(y)) for row in basis], 1)
             if self.norm == 2:
                 u = torch.linalg.eigh(J @ J.mT).eigenvectors[..., -1]
             elif self.norm == 1:
@@ -140,7 +158,7 @@ class _Search:
             else:
                 u = J.abs().sum(2)
         u = steepest_direction(u, self.dual)
-        return self._record(_pull_back(y, x, u)), u
+        return self._record(_vjp(y, x, u)), u
 
     def climb(self, x: Tensor, u: Tensor, spread: float, n_steps: int) -> Tensor:
         """Return the steepest point met on a walk from each row.
@@ -157,10 +175,9 @@ class _Search:
             half = steepest_direction(chord, 2) * length
             ends = torch.cat([x + half, x - half]).view(-1, *shape).requires_grad_()
             y = self._outputs(ends)
-            gradients = _pull_back(y, ends, u.repeat(2, 1))
-            for end, slopes in zip(
-                ends.detach().chunk(2), self._record(gradients).chunk(2), strict=True
-            ):
+            gradients = _vjp(y, ends, u.repeat(2, 1))
+            both = self._record(gradients).chunk(2)
+            for end, slopes in zip(ends.detach().chunk(2), both, strict=True):
                 higher = slopes > heights
                 peaks[higher], heights[higher] = end.flatten(1)[higher], slopes[higher]
             ahead, behind = gradients.chunk(2)
@@ -180,8 +197,8 @@ class _Search:
         return slopes
 
 
-def _pull_back(y: Tensor, x: Tensor, u: Tensor) -> Tensor:
-    """Return J' u for each row, flattened."""
+def _vjp(y: Tensor, x: Tensor, u: Tensor) -> Tensor:
+    """Return the vector-Jacobian product J' u for each row, flattened."""
     if not y.requires_grad:
         return torch.zeros_like(x).flatten(1)
     (gradient,) = torch.autograd.grad(y, x, u, retain_graph=True)

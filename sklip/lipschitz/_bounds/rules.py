@@ -9,19 +9,20 @@ never ignored.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sklip.lipschitz._bounds.graph import Activation, Known, Node, Scale, Step
-from sklip.lipschitz._layers import Size, exact
+from sklip.lipschitz._bounds.graph import Activation, Node, Op, Opaque, Scale
+from sklip.lipschitz._layers import Size, as_double
 
 Operand = Node | Tensor | float
 Ints = int | Sequence[int]
-Rule = Callable[..., Node]
+BoundRule = Callable[..., Node]
 
-RULES: dict[object, Rule] = {}
+RULES: dict[object, BoundRule] = {}
 
 
 class NoBound(Exception):
@@ -36,14 +37,14 @@ class Call:
     dtype: torch.dtype
     replay: Callable[[Tensor], Tensor]
 
-    def node(self, step: Step, *inputs: Node) -> Node:
-        return Node(step, inputs, self.shape)
+    def node(self, op: Op, *inputs: Node) -> Node:
+        return Node(op, inputs, self.shape)
 
     def broadcast(self, x: Node) -> Node:
         copies = math.prod(self.shape) // x.size
         if not copies:
             raise NoBound("sklip has no rule for these arguments")
-        return x if copies == 1 else self.node(Known(lambda p: copies ** (1 / p)), x)
+        return x if copies == 1 else self.node(Opaque(lambda p: copies ** (1 / p)), x)
 
     def scaled(self, x: Node, factor: Operand) -> Node:
         diagonal = as_constant(factor).expand(self.shape)
@@ -59,8 +60,8 @@ def functions(names: str, homes: Sequence[object] = (torch, Tensor, F)) -> list[
     return [each for each in found + getters if callable(each)]
 
 
-def rule_for(names: str, *homes: object) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def rule_for(names: str, *homes: object) -> Callable[[BoundRule], BoundRule]:
+    def register(rule: BoundRule) -> BoundRule:
         targets = functions(names, homes) if homes else functions(names)
         RULES.update(dict.fromkeys(targets, rule))
         return rule
@@ -71,30 +72,41 @@ def rule_for(names: str, *homes: object) -> Callable[[Rule], Rule]:
 def as_constant(value: object) -> Tensor:
     if isinstance(value, Node):
         raise NoBound("it multiplies or divides by a value that depends on the input")
-    return exact(torch.as_tensor(value, dtype=torch.float64))
+    return as_double(torch.as_tensor(value, dtype=torch.float64))
 
 
 def only_first(x: object, *others: object) -> Node:
     """Return `x`, provided that it is the one argument that depends on the input."""
-    flat = [each for other in others for each in _as_list(other)]
-    if not isinstance(x, Node) or any(isinstance(each, Node) for each in flat):
+    if not isinstance(x, Node) or any(isinstance(v, Node) for v in leaves(others)):
         raise NoBound("an argument other than its first depends on the input")
     return x
 
 
-def _as_list(value: object) -> list[object]:
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """Apply `change` to each leaf of nested arguments."""
+    if isinstance(value, dict):
+        return {key: map_leaves(change, item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(*map_leaves(change, (value.start, value.stop, value.step)))
     if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in _as_list(item)]
-    return [value]
+        items = [map_leaves(change, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return change(value)
 
 
-def unary(names: str, *homes: object) -> Callable[[Callable[..., Step]], Rule]:
-    """Register `step(call, x, ...)` for functions of one changing argument."""
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, value)
+    return found
 
-    def register(step: Callable[..., Step]) -> Rule:
+
+def unary(names: str, *homes: object) -> Callable[[Callable[..., Op]], BoundRule]:
+    """Register `op(call, x, ...)` for functions of one changing argument."""
+
+    def register(op: Callable[..., Op]) -> BoundRule:
         def rule(call: Call, x: object, /, *args: object, **kwargs: object) -> Node:
-            x = only_first(x, args, list(kwargs.values()))
-            result = step(call, x, *args, **kwargs)
+            x = only_first(x, args, kwargs)
+            result = op(call, x, *args, **kwargs)
             spreads = isinstance(result, Activation)
             return call.node(result, call.broadcast(x) if spreads else x)
 

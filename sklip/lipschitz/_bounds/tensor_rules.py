@@ -2,21 +2,20 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sklip.lipschitz._bounds import resampling
 from sklip.lipschitz._bounds.graph import (
     Activation,
+    Concatenation,
     Identity,
-    Join,
-    Known,
     Node,
-    Step,
-    Sum,
+    Op,
+    Opaque,
 )
 from sklip.lipschitz._bounds.rules import (
     Call,
@@ -27,6 +26,9 @@ from sklip.lipschitz._bounds.rules import (
     rule_for,
     unary,
 )
+from sklip.lipschitz._layers import ROUND_UP, Size, dense_norm
+
+Map = Callable[[Tensor], Tensor]
 
 # ---- Shapes, and fixed linear maps
 
@@ -41,6 +43,47 @@ def _keep(call: Call, x: Node, *args: object, **kwargs: object) -> Node:
     return call.node(Identity(), x)
 
 
+def _nonnegative_norm(apply: Map, shape: Size, norm: float) -> float:
+    """Return a bound for an affine map whose coefficients all have one sign.
+
+    Its row sums are its response to ones, and its column sums are the gradient of the
+    sum of its outputs. Their geometric mean bounds norm 2.
+    """
+    with torch.inference_mode(False), torch.enable_grad():
+        ones = torch.ones(shape, dtype=torch.float64, requires_grad=True)
+        response = apply(ones.clone())
+        (columns,) = torch.autograd.grad(response.sum(), ones)
+    # Padding with an infinite constant leaves inf - inf where the input has no effect.
+    rows = (response.detach() - apply(torch.zeros_like(ones))).nan_to_num(0.0)
+    row_sum, column_sum = float(rows.abs().max()), float(columns.abs().max())
+    bound = column_sum ** (1 / norm) * row_sum ** (1 - 1 / norm)
+    return bound if row_sum == column_sum == 1 else bound * ROUND_UP
+
+
+def _interpolation_norm(
+    apply: Map, size: Size, dtype: torch.dtype, norm: float
+) -> float:
+    """Return the norm of an interpolation, whose coefficients may be negative.
+
+    It is a Kronecker product of one matrix for each axis, so their norms multiply.
+    """
+
+    def along(axis: int, dtype: torch.dtype) -> float:
+        length = size[axis]
+        shape = [length if other == axis else 1 for other in range(len(size))]
+        basis = torch.eye(length, dtype=dtype).view(length, 1, *shape)
+        images = apply(basis.expand(length, 1, *size).contiguous())
+        lines = images[:, 0].movedim(axis + 1, 1)
+        matrix = lines.reshape(length, lines.shape[1], -1)
+        return float(dense_norm(matrix[..., 0].T, norm))
+
+    # The source pixels are found in the input's precision, and can differ with it.
+    return max(
+        math.prod(along(axis, precision) for axis in range(len(size)))
+        for precision in {dtype, torch.float64}
+    )
+
+
 @unary(
     "permute transpose swapaxes movedim t T mT __getitem__ narrow select index_select "
     "gather chunk split unbind expand broadcast_to repeat tile repeat_interleave flip "
@@ -48,8 +91,8 @@ def _keep(call: Call, x: Node, *args: object, **kwargs: object) -> Node:
     "channel_shuffle avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d "
     "adaptive_avg_pool2d adaptive_avg_pool3d tensor_split masked_fill"
 )
-def _nonnegative_map(call: Call, x: Node, *args: object, **kwargs: object) -> Step:
-    return Known(functools.partial(resampling.nonnegative_norm, call.replay, x.shape))
+def _nonnegative_map(call: Call, x: Node, *args: object, **kwargs: object) -> Op:
+    return Opaque(functools.partial(_nonnegative_norm, call.replay, x.shape))
 
 
 @rule_for("expand_as")
@@ -58,9 +101,9 @@ def _expand_as(call: Call, x: Node, other: Operand) -> Node:
 
 
 @unary("interpolate", F)
-def _interpolate(call: Call, x: Node, *args: object, **kwargs: object) -> Step:
-    bound = resampling.interpolation_norm
-    return Known(functools.partial(bound, call.replay, x.shape[2:], call.dtype))
+def _interpolate(call: Call, x: Node, *args: object, **kwargs: object) -> Op:
+    size = x.shape[2:]
+    return Opaque(functools.partial(_interpolation_norm, call.replay, size, call.dtype))
 
 
 # ---- Arithmetic
@@ -73,7 +116,7 @@ def _add(call: Call, x: Operand, other: Operand, *, alpha: float = 1) -> Node:
     if not isinstance(x, Node):
         return call.scaled(other, alpha)
     second = call.broadcast(other) if alpha == 1 else call.scaled(other, alpha)
-    return call.node(Sum(), call.broadcast(x), second)
+    return call.node(Op(), call.broadcast(x), second)
 
 
 @rule_for("sub subtract __sub__ __isub__")
@@ -105,13 +148,13 @@ def _divide(call: Call, x: Node, other: Operand) -> Node:
 def _concatenate(
     call: Call, tensors: Sequence[Operand], dim: int = 0, axis: int = 0
 ) -> Node:
-    return call.node(Join(), *(x for x in tensors if isinstance(x, Node)))
+    return call.node(Concatenation(), *(x for x in tensors if isinstance(x, Node)))
 
 
 @rule_for("maximum minimum")
 def _larger(call: Call, x: Operand, other: Operand) -> Node:
     nodes = [call.broadcast(each) for each in (x, other) if isinstance(each, Node)]
-    return call.node(Join() if len(nodes) == 2 else Activation(0, 1), *nodes)
+    return call.node(Concatenation() if len(nodes) == 2 else Activation(0, 1), *nodes)
 
 
 @rule_for("max min amax amin logsumexp")
@@ -126,4 +169,4 @@ def _largest(
 ) -> Node:
     if isinstance(dim, Node | Tensor):  # max(x, other) is maximum(x, other)
         return _larger(call, x, dim)
-    return call.node(Step(), x)
+    return call.node(Op(), x)

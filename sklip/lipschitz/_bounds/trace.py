@@ -17,20 +17,21 @@ from torch.overrides import TorchFunctionMode
 
 from sklip._common.params import check_real
 from sklip.lipschitz._bounds import layer_rules, tensor_rules  # noqa: F401 (they fill RULES)
-from sklip.lipschitz._bounds.graph import Identity, Known, Node
-from sklip.lipschitz._bounds.rules import RULES, Call, NoBound, functions
-from sklip.lipschitz._layers import (
-    Size,
-    blaming_shape,
-    describe,
-    frozen_copy,
-    placement,
+from sklip.lipschitz._bounds.graph import Identity, Node, Opaque
+from sklip.lipschitz._bounds.rules import (
+    RULES,
+    Call,
+    NoBound,
+    functions,
+    leaves,
+    map_leaves,
 )
+from sklip.lipschitz._layers import Size, describe, frozen_copy, placement
 
 USER_RULES: dict[object, Callable[[Any, Size, float], float]] = {}
 
 # These read a tensor's shape or type, never its values.
-_BLIND = set(
+_READ_NO_VALUES = set(
     functions(
         "shape size dim ndim ndimension numel nelement __len__ stride dtype device "
         "layout requires_grad is_cuda is_cpu is_nested is_sparse is_contiguous "
@@ -39,33 +40,15 @@ _BLIND = set(
     )
 )
 # These read only the values of their first argument.
-_BLIND_TO_OTHERS = set(functions("to type_as view_as reshape_as expand_as"))
+_READ_FIRST = set(functions("to type_as view_as reshape_as expand_as"))
 # These read the values of all but their first.
-_BLIND_TO_FIRST = set(functions("new_tensor new_full full_like"))
+_READ_OTHERS = set(functions("new_tensor new_full full_like"))
 
 
 def _arguments_read(func: Any, args: Any, kwargs: Any) -> Any:
-    if func in _BLIND_TO_OTHERS:
+    if func in _READ_FIRST:
         return args[:1]
-    return args[1:] if func in _BLIND_TO_FIRST else args, kwargs
-
-
-def _map(change: Callable[[Any], Any], value: Any) -> Any:
-    """Apply `change` to each leaf of nested arguments."""
-    if isinstance(value, dict):
-        return {key: _map(change, item) for key, item in value.items()}
-    if isinstance(value, slice):
-        return slice(*_map(change, (value.start, value.stop, value.step)))
-    if isinstance(value, list | tuple):
-        items = [_map(change, item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return change(value)
-
-
-def _leaves(value: Any) -> list[Any]:
-    leaves: list[Any] = []
-    _map(leaves.append, value)
-    return leaves
+    return args[1:] if func in _READ_OTHERS else args, kwargs
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -126,7 +109,7 @@ class _Tracer(TorchFunctionMode):
         self._log("output", [result])
         if isinstance(result, Node):
             return result
-        return Node(Known(lambda norm: 0.0), (self.nodes[0],), tuple(output.shape))
+        return Node(Opaque(lambda norm: 0.0), (self.nodes[0],), tuple(output.shape))
 
     @staticmethod
     def _restore(layer: nn.Module, own_forward: object) -> None:
@@ -138,7 +121,9 @@ class _Tracer(TorchFunctionMode):
         """Return a `forward` that tells the tracer which layer is running."""
         forward = layer.forward
         if type(layer) in USER_RULES and "forward" not in vars(layer):
-            forward = functools.partial(self._run_opaque, type(layer), layer, forward)
+            forward = functools.partial(
+                self._run_by_user_rule, type(layer), layer, forward
+            )
 
         def wrapped(*args: Any, **kwargs: Any) -> Any:
             self._stack.append((name, layer))
@@ -163,34 +148,34 @@ class _Tracer(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = dict(kwargs or {})
-        if self._paused or func in _BLIND:
+        if self._paused or func in _READ_NO_VALUES:
             return func(*args, **kwargs)
         if not args and "input" in kwargs:
             args = (kwargs.pop("input"),)
-        read = _leaves(_arguments_read(func, args, kwargs))
+        read = leaves(_arguments_read(func, args, kwargs))
         tensors = [leaf for leaf in read if isinstance(leaf, Tensor)]
         if not any(_memory(tensor) in self._owners for tensor in tensors):
             return func(*args, **kwargs)
         if func in USER_RULES:
             call = functools.partial(func, *args[1:], **kwargs)
-            return self._run_opaque(func, call, func, *args, **kwargs)
+            return self._run_by_user_rule(func, call, func, *args, **kwargs)
         name = _function_name(func)
         with self._refusing(name):
             if func not in RULES or kwargs.get("out") is not None:
                 raise NoBound("sklip has no rule for it")
             kwargs.pop("out", None)
-            return self._run_known(name, func, args, kwargs)
+            return self._run_by_rule(name, func, args, kwargs)
 
-    def _run_known(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        operands, options = _map(self._resolve, (args, kwargs))
-        self._log(name, _leaves((operands, options)))
+    def _run_by_rule(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        operands, options = map_leaves(self._resolve, (args, kwargs))
+        self._log(name, leaves((operands, options)))
         result = func(*args, **kwargs)
 
         def replay(index: int, x: Tensor) -> Tensor:
-            rest, named = _map(_on_cpu, (operands[1:], options))
-            return _leaves(func(x, *rest, **named))[index]
+            rest, named = map_leaves(_on_cpu, (operands[1:], options))
+            return leaves(func(x, *rest, **named))[index]
 
-        for index, output in enumerate(_leaves(result)):
+        for index, output in enumerate(leaves(result)):
             if isinstance(output, str) or not output.numel():  # x.type() is a name
                 continue
             if index and not output.is_floating_point():  # the indices of maxima
@@ -209,7 +194,7 @@ class _Tracer(TorchFunctionMode):
             self._track(output, node, name)
         return result
 
-    def _run_opaque(
+    def _run_by_user_rule(
         self, key: object, subject: object, function: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         """Run a layer or function whose bound comes from a registered rule."""
@@ -217,22 +202,22 @@ class _Tracer(TorchFunctionMode):
             return function(*args, **kwargs)
         name = _function_name(key)
         with self._pause(), self._refusing(name):
-            operands = _leaves(_map(self._resolve, (args, kwargs)))
+            operands = leaves(map_leaves(self._resolve, (args, kwargs)))
             nodes = [operand for operand in operands if isinstance(operand, Node)]
             if not nodes:
                 return function(*args, **kwargs)
             if len(nodes) > 1 or not args or nodes[0] is not operands[0]:
                 raise NoBound("a registered rule covers only a first, single input")
             self._log(name, operands)
+            # It gets a copy without NaN, which a layer of the user's may refuse.
             given = args[0].nan_to_num(-1.0)
             output = function(given, *args[1:], **kwargs)
             if not isinstance(output, Tensor):
                 raise NoBound("a registered rule covers only one output tensor")
             bound = functools.partial(_user_bound, key, subject, nodes[0].shape[1:])
-            node = Node(Known(bound), (nodes[0],), tuple(output.shape))
-            if _memory(output) == _memory(given) or not _same(
-                given, args[0].nan_to_num(-1.0)
-            ):
+            node = Node(Opaque(bound), (nodes[0],), tuple(output.shape))
+            changed = not _same(given, args[0].nan_to_num(-1.0))
+            if changed or _memory(output) == _memory(given):
                 self._overwrite(args[0], None)
             self._track(output, node, name)
         return output
@@ -254,13 +239,12 @@ class _Tracer(TorchFunctionMode):
     def _overwrite(self, target: Tensor, node: Node | None) -> None:
         """Update the views of a tensor that was changed in place, or retire them."""
         _, before, _ = self._live.get(id(target), (None, None, None))
-        shifted = node and isinstance(node.step, Identity) and node.inputs == (before,)
+        size = target.numel()
+        shifted = node and isinstance(node.op, Identity) and node.inputs == (before,)
         for key, (view, old, _) in list(self._live.items()):
             if _memory(view) != _memory(target):
                 continue
-            same_span = (
-                view.data_ptr() == target.data_ptr() and view.numel() == target.numel()
-            )
+            same_span = view.data_ptr() == target.data_ptr() and view.numel() == size
             if shifted:  # by a constant, or not at all
                 self._live[key] = (view, old, view.clone())
             elif node and same_span and view.is_contiguous() and target.is_contiguous():
@@ -285,13 +269,13 @@ class _Tracer(TorchFunctionMode):
             self.nodes.append(node)
 
     def _log(self, operation: str, operands: list[Any]) -> None:
-        facts = [
+        described = [
             (self._positions.get(each), each.shape) if isinstance(each, Node) else each
             for each in operands
         ]
-        self.calls.append((self._blame(operation), facts))
+        self.calls.append((self._locate(operation), described))
 
-    def _blame(self, operation: str) -> str:
+    def _locate(self, operation: str) -> str:
         return f"{describe(*self._stack[-1])} has no Lipschitz bound at {operation!r}"
 
     @contextlib.contextmanager
@@ -300,7 +284,7 @@ class _Tracer(TorchFunctionMode):
             yield
         except NoBound as error:
             self._refusal = ValueError(
-                f"{self._blame(operation)}: {error}. If you know a bound for the "
+                f"{self._locate(operation)}: {error}. If you know a bound for the "
                 "layer, give it to sklip.lipschitz.register_rule."
             )
             raise self._refusal from None
@@ -325,24 +309,35 @@ def _user_bound(key: object, subject: object, shape: Size, norm: float) -> float
     return check_real(name, value, 0, closed="left")
 
 
+@contextlib.contextmanager
+def explaining_shape(input_shape: Size) -> Iterator[None]:
+    """Explain the failure of a module's first forward pass."""
+    try:
+        yield
+    except (RuntimeError, IndexError) as error:
+        raise ValueError(
+            f"The module cannot take an input of shape {input_shape}, not counting "
+            f"the batch axis. torch says: {error}"
+        ) from error
+
+
 def trace(module: nn.Module, input_shape: Size) -> list[Node]:
     """Return the nodes that the output depends on, from the input to the output."""
     module = frozen_copy(module)
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(1, *input_shape, generator=generator).to(**placement(module))
     first, second = _Tracer(module), _Tracer(module)
-    with blaming_shape(input_shape):
+    with explaining_shape(input_shape):
         output = first.run(x.clone())
     # NaN spreads to whatever reads the input, so a second pass on it shows up a
     # "constant" that was computed from the input out of sight, and a random one.
     second.run(torch.full_like(x, torch.nan))
-    for (blame, facts), (other_blame, others) in zip(
-        first.calls, second.calls, strict=False
-    ):
-        same_call = blame == other_blame and len(facts) == len(others)
-        if not same_call or not all(map(_same, facts, others)):
+    pairs = zip(first.calls, second.calls, strict=False)
+    for (place, operands), (other_place, others) in pairs:
+        same_call = place == other_place and len(operands) == len(others)
+        if not same_call or not all(map(_same, operands, others)):
             raise ValueError(
-                f"{blame}: it uses a value that changes from one pass to the next. "
+                f"{place}: it uses a value that changes from one pass to the next. "
                 "The value is random, or is computed outside torch's Python functions."
             )
     needed = {output}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,8 +17,8 @@ from sklip.lipschitz._bounds.graph import (
     Dense,
     Identity,
     Node,
+    Op,
     Scale,
-    Step,
 )
 from sklip.lipschitz._bounds.trace import USER_RULES, trace
 from sklip.lipschitz._layers import Size, check_norm
@@ -121,16 +122,16 @@ def layer_bounds(
         layers.setdefault(node.name or "output", []).append(node)
     bounds, result = {source: 1.0}, {}
     for name, members in layers.items():
+        read = {x for node in members for x in node.inputs}
         if not cumulative:
-            inputs = {x for node in members for x in node.inputs}.difference(members)
+            inputs = read.difference(members)
             if len(inputs) > 1:
                 continue
             bounds = dict.fromkeys(inputs, 1.0)
         for node in members:
-            bounds[node] = _combine(
-                node.step, [bounds[x] for x in node.inputs], norm, node
-            )
-        result[name] = max(bounds[node] for node in _ends(members))
+            before = [bounds[x] for x in node.inputs]
+            bounds[node] = _combine(node.op, before, norm, node)
+        result[name] = max(bounds[node] for node in members if node not in read)
     return result
 
 
@@ -185,11 +186,11 @@ def logit_bounds(
     """Return the bound of each output or, as a matrix, of each difference of two."""
     nodes = trace(module, input_shape)
     output = nodes[-1]
-    start, steps = _chain_before(output)
-    if not steps:
+    start, ops = _chain_before(output)
+    if not ops:
         identity = Dense(torch.eye(output.size, dtype=torch.float64))
-        start, steps = _chain_before(Node(identity, (output,), (output.size,)))
-    chain = _checked_chain(steps, output)
+        start, ops = _chain_before(Node(identity, (output,), (output.size,)))
+    chain = _checked_chain(ops, output)
     last = chain.matrices[-1]
     if differences:
         bounds = chain.row_bounds(norm, last - last.mean(0))
@@ -207,7 +208,7 @@ def check_shape(input_shape: object) -> Size:
 
 def _bound(nodes: list[Node], output: Node, norm: float) -> float:
     """Return the bound from the input, `nodes[0]`, to `output`."""
-    stages: dict[Node, tuple[Step | Chain, tuple[Node, ...]]] = {}
+    stages: dict[Node, tuple[Op | Chain, tuple[Node, ...]]] = {}
     needed = {output}
     for node in reversed(nodes[1:]):
         if node in needed:
@@ -223,66 +224,56 @@ def _bound(nodes: list[Node], output: Node, norm: float) -> float:
     return float(bounds[output])
 
 
-def _stage(node: Node) -> tuple[Step | Chain, tuple[Node, ...]]:
+def _stage(node: Node) -> tuple[Op | Chain, tuple[Node, ...]]:
     """Return the longest stretch ending at `node` with one bound, and its inputs."""
-    start, steps = _chain_before(node)
-    if steps:
-        return _checked_chain(steps, node), (start,)
-    step, parent = node.step, node.inputs[0]
-    conv = parent.step
-    if (
-        isinstance(step, Scale)
-        and isinstance(conv, Conv)
-        and not conv.convolution.transposed
-    ):
-        # Batch norm folds into the convolution before it, as a factor for each channel.
-        channels = step.diagonal.reshape(parent.shape).movedim(-conv.weight.ndim + 1, 0)
-        scale = (
-            channels.abs().flatten(1).amax(1).view(-1, *[1] * (conv.weight.ndim - 1))
-        )
-        return Conv(conv.convolution, conv.weight * scale, conv.size), parent.inputs
-    return step, node.inputs
+    start, ops = _chain_before(node)
+    if ops:
+        return _checked_chain(ops, node), (start,)
+    op: Any = node.op
+    parent = node.inputs[0]
+    conv: Any = parent.op
+    is_scaled_conv = isinstance(op, Scale) and isinstance(conv, Conv)
+    if not is_scaled_conv or conv.convolution.transposed:
+        return op, node.inputs
+    # Batch norm folds into the convolution before it, as a factor for each channel.
+    n_axes = conv.weight.ndim - 1
+    channels = op.diagonal.reshape(parent.shape).movedim(-n_axes, 0)
+    scale = channels.abs().flatten(1).amax(1).view(-1, *[1] * n_axes)
+    return replace(conv, weight=conv.weight * scale), parent.inputs
 
 
-def _chain_before(node: Node) -> tuple[Node, list[Step]]:
-    """Return the start and steps of the chain of dense layers that ends at `node`.
+def _chain_before(node: Node) -> tuple[Node, list[Op]]:
+    """Return the start and operations of the dense chain that ends at `node`.
 
     A chain has a dense layer before its first activation and after its last. There
-    are no steps if none ends here.
+    are no operations if none ends here.
     """
-    steps: list[Step] = []
+    ops: list[Op] = []
     start, length, open_ended = node, 0, True
-    while node.inputs and isinstance(node.step, Dense | Scale | Activation | Identity):
-        if isinstance(node.step, Activation) and not length:
+    while node.inputs and isinstance(node.op, Dense | Scale | Activation | Identity):
+        if isinstance(node.op, Activation) and not length:
             break
-        if isinstance(node.step, Dense | Activation):
-            open_ended = isinstance(node.step, Activation)
-        steps.append(node.step)
+        if isinstance(node.op, Dense | Activation):
+            open_ended = isinstance(node.op, Activation)
+        ops.append(node.op)
         node = node.inputs[0]
         if not open_ended:
-            start, length = node, len(steps)
-    return start, steps[:length][::-1]
+            start, length = node, len(ops)
+    return start, ops[:length][::-1]
 
 
-def _ends(members: list[Node]) -> list[Node]:
-    used = {x for node in members for x in node.inputs}
-    return [node for node in members if node not in used]
-
-
-def _combine(step: Step, bounds: list[float], norm: float, node: Node) -> float:
-    bound = step.combine(bounds, norm)
-    if math.isnan(bound) or (
-        math.isinf(bound) and not math.isfinite(step.factor(norm))
-    ):
+def _combine(op: Op, bounds: list[float], norm: float, node: Node) -> float:
+    bound = op.combine(bounds, norm)
+    # A product of finite factors may overflow, and is a true bound then.
+    if math.isnan(bound) or (math.isinf(bound) and not op.factor(norm) < math.inf):
         raise _not_finite(node)
     return float(bound)
 
 
-def _checked_chain(steps: list[Step], end: Node) -> Chain:
-    chain = Chain.from_steps(steps)
-    if not all(
-        torch.as_tensor(x).isfinite().all() for x in (*chain.matrices, chain.slopes)
-    ):
+def _checked_chain(ops: list[Op], end: Node) -> Chain:
+    chain = Chain.from_ops(ops)
+    parts = (*chain.matrices, torch.as_tensor(chain.slopes))
+    if not all(part.isfinite().all() for part in parts):
         raise _not_finite(end)
     return chain
 

@@ -1,30 +1,23 @@
 """Single layers: their operator norms, gains and projections."""
 
-from sklip.lipschitz._layers.convolution import (
-    Convolution,
-    Size,
-    padding_pairs,
-    per_axis,
-)
+from sklip.lipschitz._layers.convolution import Convolution, Size, per_axis
 from sklip.lipschitz._layers.gains import layer_gains
 from sklip.lipschitz._layers.modules import (
     Limit,
-    blaming_shape,
     check_limits,
     describe,
     frozen_copy,
     placement,
-    precise_copy,
     weighted_layers,
 )
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,
+    as_double,
     batch_norm_scale,
     check_gain_norm,
     check_norm,
     dense_norm,
     dual_norm,
-    exact,
     power_iteration,
     random_directions,
     steepest_direction,
@@ -47,22 +40,19 @@ __all__ = [
     "NormProjection",
     "Projection",
     "Size",
+    "as_double",
     "batch_norm_scale",
-    "blaming_shape",
     "check_gain_norm",
     "check_limits",
     "check_norm",
     "dense_norm",
     "describe",
     "dual_norm",
-    "exact",
     "frozen_copy",
     "layer_gains",
-    "padding_pairs",
     "per_axis",
     "placement",
     "power_iteration",
-    "precise_copy",
     "project_batch_norm",
     "project_dense",
     "random_directions",

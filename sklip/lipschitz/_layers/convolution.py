@@ -10,7 +10,8 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -19,34 +20,24 @@ from torch.nn import functional as F
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,
     VECTOR_MEMORY,
+    as_double,
     dense_norm,
-    exact,
     random_directions,
     smaller_gram,
     working_precision,
 )
 
 Size = tuple[int, ...]
+Ints = int | Sequence[int]
 
 _CHUNK_ENTRIES = 2**20
 _MAX_EXPLICIT_SIDE = 768
 
 
-def per_axis(value: int | Sequence[int], n_axes: int) -> Size:
+def per_axis(value: Ints, n_axes: int) -> Size:
     """Return one int for each axis, from an argument such as `stride`."""
     values = tuple(value) if isinstance(value, Sequence) else (value,)
     return tuple(map(int, values * n_axes if len(values) == 1 else values))
-
-
-def padding_pairs(
-    padding: str | int | Sequence[int], kernel: Size, dilation: Size
-) -> tuple[tuple[int, int], ...]:
-    """Return the padding before and after each axis."""
-    if padding == "same":
-        totals = [d * (k - 1) for k, d in zip(kernel, dilation, strict=True)]
-        return tuple((total // 2, total - total // 2) for total in totals)
-    amounts = per_axis(0 if isinstance(padding, str) else padding, len(kernel))
-    return tuple((amount, amount) for amount in amounts)
 
 
 @dataclass(frozen=True)
@@ -60,9 +51,30 @@ class Convolution:
     groups: int
     transposed: bool
 
+    @classmethod
+    def from_options(
+        cls,
+        kernel: Size,
+        stride: Ints,
+        padding: Ints | str,
+        dilation: Ints,
+        groups: int,
+        transposed: bool,
+    ) -> Self:
+        """Return the convolution that torch's arguments of these names describe."""
+        n_axes = len(kernel)
+        stride, dilation = per_axis(stride, n_axes), per_axis(dilation, n_axes)
+        if padding == "same":
+            totals = [d * (k - 1) for k, d in zip(kernel, dilation, strict=True)]
+            pairs = tuple((total // 2, total - total // 2) for total in totals)
+        else:
+            amounts = per_axis(0 if isinstance(padding, str) else padding, n_axes)
+            pairs = tuple((amount, amount) for amount in amounts)
+        return cls(tuple(kernel), stride, dilation, pairs, groups, transposed)
+
     def norm(self, weight: Tensor, size: Size | None, norm: float) -> float:
         """Return an upper bound for inputs of `size`, or of any size if it is None."""
-        weight = exact(weight)
+        weight = as_double(weight)
         if norm != 2 or not weight.isfinite().all():
             return float(self.largest_sum(weight, norm)) * ROUND_UP
         if size is None:
@@ -75,7 +87,9 @@ class Convolution:
         )
         if sides[0] <= _MAX_EXPLICIT_SIDE and math.prod(sides) <= 4 * _CHUNK_ENTRIES:
             return float(dense_norm(forward._matrix(weight, size), 2))
-        return _largest_over_frequencies(self._by_group(weight), forward._waves(size))
+        return _largest_over_frequencies(
+            self._by_group(weight), forward._fourier_factors(size)
+        )
 
     def largest_sum(self, weight: Tensor, norm: float) -> Tensor:
         """Return the largest absolute column sum (norm 1) or row sum (infinity)."""
@@ -97,9 +111,8 @@ class Convolution:
             return self, size
         axes = zip(size, self.stride, self.dilation, self.kernel, strict=True)
         uncropped = tuple((n - 1) * s + d * (k - 1) + 1 for n, s, d, k in axes)
-        unpadded = ((0, 0),) * len(size)
-        shape = (self.kernel, self.stride, self.dilation, unpadded, self.groups)
-        return Convolution(*shape, transposed=False), uncropped
+        unpadded = replace(self, padding=((0, 0),) * len(size), transposed=False)
+        return unpadded, uncropped
 
     def _output_size(self, size: Size) -> Size:
         axes = zip(
@@ -113,30 +126,27 @@ class Convolution:
         basis = torch.eye(math.prod(shape), dtype=weight.dtype).view(-1, *shape)
         padded = F.pad(basis, [n for pair in reversed(self.padding) for n in pair])
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(size) - 1]
-        images = convolve(
-            padded, weight, None, self.stride, 0, self.dilation, self.groups
-        )
-        return images.flatten(1)
+        options = (self.stride, 0, self.dilation, self.groups)
+        return convolve(padded, weight, None, *options).flatten(1)
 
     def _offsets(self) -> Tensor:
         """Return where each tap reads, as (taps, axes)."""
         taps = torch.tensor(list(itertools.product(*map(range, self.kernel))))
         return taps * torch.tensor(self.dilation)
 
-    def _waves(self, size: Size) -> Tensor:
+    def _fourier_factors(self, size: Size) -> Tensor:
         """Return each tap's complex factor, as (frequencies, phases, taps)."""
         # The grid has room for every output, and what wraps around lands on zeros.
-        axes = zip(
-            size, self.padding, self.stride, self._output_size(size), strict=True
-        )
-        grid = [max(-(-(n + max(p)) // s), n_out) for n, p, s, n_out in axes]
+        outputs = self._output_size(size)
+        axes = zip(size, self.padding, self.stride, outputs, strict=True)
+        grid = [max(math.ceil((n + max(p)) / s), n_out) for n, p, s, n_out in axes]
         # Real weights give conjugate matrices at opposite frequencies: half suffice.
         counts = [*grid[:-1], grid[-1] // 2 + 1]
         steps = torch.cartesian_prod(*map(torch.arange, counts)).view(-1, len(grid))
         frequencies = 2 * math.pi * steps.double() / torch.tensor(grid)
         shifts = self._offsets() // torch.tensor(self.stride)
-        waves = torch.exp(1j * (frequencies @ shifts.double().T))
-        return waves[:, None] * _phases(self, torch.device("cpu"))
+        factors = torch.exp(1j * (frequencies @ shifts.double().T))
+        return factors[:, None] * _phases(self, torch.device("cpu"))
 
 
 @functools.lru_cache(maxsize=256)
@@ -146,22 +156,24 @@ def _phases(convolution: Convolution, device: torch.device) -> Tensor:
     return (remainders.unique(dim=0)[:, None] == remainders).all(-1).to(device)
 
 
-def _largest_over_frequencies(weight: Tensor, waves: Tensor) -> float:
+def _largest_over_frequencies(weight: Tensor, factors: Tensor) -> float:
     """Return the largest singular value among the matrices of all frequencies."""
     size = float(weight.abs().max())
     if size == 0:
         return 0.0
-    weight = (weight / size).to(waves.dtype)
-    entries = weight[..., 0].numel() * waves.shape[1]
+    weight = (weight / size).to(factors.dtype)
+    entries = weight[..., 0].numel() * factors.shape[1]
     largest = 0.0
-    for chunk in waves.split(max(1, min(_CHUNK_ENTRIES // entries, len(waves) // 16))):
+    for chunk in factors.split(
+        max(1, min(_CHUNK_ENTRIES // entries, len(factors) // 16))
+    ):
         matrices = torch.einsum("goit,fqt->fgoiq", weight, chunk).flatten(3)
         grams = smaller_gram(matrices)
         # A Cholesky factor shows cheaply that a frequency is below the best so far.
         ceiling = largest * torch.eye(grams.shape[-1], dtype=grams.dtype)
-        rivals = grams[torch.linalg.cholesky_ex(ceiling - grams).info != 0]
-        if len(rivals):
-            largest = max(largest, float(torch.linalg.eigvalsh(rivals).max()))
+        unresolved = grams[torch.linalg.cholesky_ex(ceiling - grams).info != 0]
+        if len(unresolved):
+            largest = max(largest, float(torch.linalg.eigvalsh(unresolved).max()))
     return math.sqrt(largest) * size * ROUND_UP
 
 
@@ -177,8 +189,8 @@ class FrequencyIteration:
         self.convolution, self.size = convolution, size
         forward, size = convolution._forward(size)
         dtype = working_precision(weight).dtype.to_complex()
-        self.waves = forward._waves(size).to(weight.device, dtype)
-        n_frequencies, n_phases, _ = self.waves.shape
+        self.factors = forward._fourier_factors(size).to(weight.device, dtype)
+        n_frequencies, n_phases, _ = self.factors.shape
         shape = (convolution.groups, n_frequencies, weight.shape[1], n_phases)
         start = random_directions(*shape[:2], shape[2] * n_phases * 2)
         self.vector = start.view(*shape, 2).to(weight.device, dtype.to_real())
@@ -188,13 +200,12 @@ class FrequencyIteration:
         kernels = self.convolution._by_group(working_precision(weight)).flatten(2)
         groups, n_frequencies, n_in = self.vector.shape[:3]
         for _ in range(n_iter):
-            patches = torch.view_as_complex(self.vector) @ self.waves
+            patches = torch.view_as_complex(self.vector) @ self.factors
             # The weights are real, so the two parts of each patch are two real rows.
             rows = torch.cat([patches.real, patches.imag], 1).flatten(2)
-            rows = (rows @ kernels.mT @ kernels).view(
-                groups, 2, n_frequencies, n_in, -1
-            )
-            image = torch.view_as_real(torch.complex(*rows.unbind(1)) @ self.waves.mH)
+            rows = rows @ kernels.mT @ kernels
+            rows = rows.view(groups, 2, n_frequencies, n_in, -1)
+            image = torch.view_as_real(torch.complex(*rows.unbind(1)) @ self.factors.mH)
             image.add_(self.vector, alpha=VECTOR_MEMORY)
             lengths = torch.linalg.vector_norm(image, dim=(2, 3, 4), keepdim=True)
             torch.div(image, lengths, out=self.vector)

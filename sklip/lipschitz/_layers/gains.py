@@ -13,9 +13,9 @@ from torch.linalg import vector_norm
 from sklip.lipschitz._layers import kernels
 from sklip.lipschitz._layers.modules import frozen_copy, watch, weighted_layers
 from sklip.lipschitz._layers.norms import (
+    as_double,
     batch_norm_scale,
     check_gain_norm,
-    exact,
     suits_kernels,
     view,
     working_precision,
@@ -52,9 +52,7 @@ def largest_gain(
                 return kernels.largest_gain(rows, rows, scale, True, norm)
         if kind == "linear":
             images, bias = view(output), layer.bias
-            shift = (
-                np.zeros(images.shape[1], np.float32) if bias is None else view(bias)
-            )
+            shift = np.zeros(images.shape[1], "f4") if bias is None else view(bias)
             if images.shape == (len(rows), len(shift)):  # a subclass may differ
                 return kernels.largest_gain(rows, images, shift, False, norm)
     with torch.no_grad():
@@ -103,4 +101,4 @@ def layer_gains(
             for name, gains in current.items():
                 parts.setdefault(name, []).append(gains)
             current.clear()
-    return {name: exact(torch.cat(gains)).numpy() for name, gains in parts.items()}
+    return {name: as_double(torch.cat(gains)).numpy() for name, gains in parts.items()}

@@ -1,6 +1,5 @@
 """Finding, watching and copying the layers of a module."""
 
-import contextlib
 import copy
 import functools
 import math
@@ -74,18 +73,6 @@ def describe(name: str, layer: nn.Module) -> str:
     return f"Layer {name!r} ({kind})" if name else f"The module ({kind})"
 
 
-@contextlib.contextmanager
-def blaming_shape(input_shape: tuple[int, ...]) -> Iterator[None]:
-    """Explain the failure of a module's first forward pass."""
-    try:
-        yield
-    except (RuntimeError, IndexError) as error:
-        raise ValueError(
-            f"The module cannot take an input of shape {input_shape}, not counting "
-            f"the batch axis. torch says: {error}"
-        ) from error
-
-
 def weighted_layers(module: nn.Module) -> Iterator[tuple[str, Any, str]]:
     """Yield the name, module and kind of each dense, conv and batch-norm layer."""
     for name, layer in module.named_modules():
@@ -157,22 +144,6 @@ def frozen_copy(module: nn.Module) -> nn.Module:
     duplicate = copy.deepcopy(module, memo)
     duplicate.eval()
     return duplicate.requires_grad_(False)
-
-
-def precise_copy(module: nn.Module, x: Tensor) -> tuple[nn.Module, dict[str, Any]]:
-    """Return a frozen copy, in float64 if it runs so on `x`, and its `placement`."""
-    check_module(module)
-    where = {**placement(module), "dtype": torch.float64}
-    try:
-        duplicate = frozen_copy(module).double()
-        if duplicate(x.to(**where).clone()).dtype == torch.float64:
-            return duplicate, where
-    except (RuntimeError, TypeError, IndexError):
-        pass  # Its forward casts to float32, or its device has no float64.
-    duplicate, where = frozen_copy(module), placement(module)
-    with blaming_shape(tuple(x.shape[1:])):
-        duplicate(x.to(**where).clone())
-    return duplicate, where
 
 
 def placement(module: nn.Module) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def check_gain_norm(norm: object) -> float:
     return check_real("norm", norm, 1, math.inf, closed="both")
 
 
-def exact(tensor: Tensor) -> Tensor:
+def as_double(tensor: Tensor) -> Tensor:
     """Return `tensor` as float64 on the CPU, where every bound is computed."""
     return tensor.detach().cpu().double()
 
@@ -61,7 +61,7 @@ def smaller_gram(matrix: Tensor) -> Tensor:
 
 def dense_norm(weight: Tensor, norm: float) -> Tensor:
     """Return an upper bound, tight to rounding, on the norm of (..., out, in)."""
-    weight = exact(weight)
+    weight = as_double(weight)
     if norm != 2 or not weight.isfinite().all():
         return largest_sum(weight, norm) * ROUND_UP
     # Dividing by the largest entry keeps the squares within float64's range.

@@ -6,6 +6,7 @@ A step never makes the host wait for an accelerator.
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,17 +15,13 @@ from torch.nn import functional as F
 from torch.utils.hooks import RemovableHandle
 
 from sklip.lipschitz._layers import kernels
-from sklip.lipschitz._layers.convolution import (
-    Convolution,
-    FrequencyIteration,
-    Size,
-    padding_pairs,
-)
+from sklip.lipschitz._layers.convolution import Convolution, FrequencyIteration, Size
 from sklip.lipschitz._layers.gains import largest_gain
 from sklip.lipschitz._layers.modules import Limit, Observer, limited_layers, watch
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,
     VECTOR_MEMORY,
+    as_double,
     batch_norm_scale,
     check_gain_norm,
     check_norm,
@@ -36,7 +33,6 @@ from sklip.lipschitz._layers.norms import (
     view,
     working_precision,
 )
-from sklip.lipschitz._layers.norms import exact as as_exact
 
 _WARM_UP_ITERATIONS = 20
 
@@ -57,7 +53,7 @@ def _shrink_exactly(
     weight: Tensor, measure: Callable[[], Tensor], limit: float | Tensor
 ) -> None:
     """Shrink `weight` until its bound is within `limit` even after rounding."""
-    limit = as_exact(torch.as_tensor(limit, dtype=torch.float64, device="cpu"))
+    limit = as_double(torch.as_tensor(limit, dtype=torch.float64, device="cpu"))
     margin = torch.finfo(weight.dtype).eps
     while True:
         size = measure()
@@ -100,16 +96,15 @@ def project_dense(
         return
     size: Tensor | float
     small = suits_kernels(weight, 2)
-    if norm != 2 or vector is None:
-        size = (
-            kernels.largest_sum(view(weight), norm == 1)
-            if small
-            else largest_sum(weight, norm)
-        )
-    elif small and vector.shape == (1, weight.shape[1]):
-        size = kernels.power_iteration(view(weight), view(vector), VECTOR_MEMORY)
+    if norm == 2 and vector is not None:
+        if small and vector.shape == (1, weight.shape[1]):
+            size = kernels.power_iteration(view(weight), view(vector), VECTOR_MEMORY)
+        else:
+            size = power_iteration(weight, vector)
+    elif small:
+        size = kernels.largest_sum(view(weight), norm == 1)
     else:
-        size = power_iteration(weight, vector)
+        size = largest_sum(weight, norm)
     _shrink(weight, size, limit)
 
 
@@ -124,7 +119,7 @@ def project_batch_norm(
     """Rescale (..., channels) scales in place. The result is the same in every norm."""
 
     def measure() -> Tensor:
-        scale = batch_norm_scale(as_exact(gamma), as_exact(variance), eps)
+        scale = batch_norm_scale(as_double(gamma), as_double(variance), eps)
         return scale.abs_().amax(-1) * ROUND_UP
 
     if exact:
@@ -159,10 +154,8 @@ class _DenseLimit(_LayerLimit):
 
 class _BatchNormLimit(_LayerLimit):
     def project(self, weight: Tensor, exact: bool) -> None:
-        layer = self.layer
-        project_batch_norm(
-            weight, layer.running_var, layer.eps, self.limit, exact=exact
-        )
+        variance, eps = self.layer.running_var, self.layer.eps
+        project_batch_norm(weight, variance, eps, self.limit, exact=exact)
 
 
 class _ConvLimit(_LayerLimit):
@@ -170,20 +163,13 @@ class _ConvLimit(_LayerLimit):
 
     def __init__(self, layer: Any, limit: float, norm: float) -> None:
         super().__init__(layer, limit, norm)
-        kernel, dilation = layer.kernel_size, layer.dilation
-        padding = padding_pairs(layer.padding, kernel, dilation)
-        no_padding = ((0, 0),) * len(kernel)
+        options = (layer.stride, layer.padding, layer.dilation, layer.groups)
+        padded = Convolution.from_options(layer.kernel_size, *options, layer.transposed)
+        none = ((0, 0),) * len(padded.kernel)
         # Padding that copies pixels is a step of its own, ahead of the convolution.
         zeros = layer.padding_mode == "zeros"
-        self.copying = no_padding if zeros else padding
-        self.convolution = Convolution(
-            kernel,
-            layer.stride,
-            dilation,
-            padding if zeros else no_padding,
-            layer.groups,
-            layer.transposed,
-        )
+        self.copying = none if zeros else padded.padding
+        self.convolution = padded if zeros else replace(padded, padding=none)
         self.iteration: FrequencyIteration | None = None
 
     def observe(self, x: Tensor, output: Tensor) -> None:
@@ -241,6 +227,9 @@ def _copies(length: int, padding: tuple[int, int], mode: str) -> int:
     return int(F.pad(pixels, padding, mode).flatten().long().bincount().max())
 
 
+_LIMITS = {"linear": _DenseLimit, "conv": _ConvLimit, "batch_norm": _BatchNormLimit}
+
+
 class Projection:
     """What training calls: `attach`, `step` after each update, `finish`, `detach`."""
 
@@ -278,13 +267,8 @@ class NormProjection(Projection):
 
     def __init__(self, module: nn.Module, max_norm: Limit, norm: float) -> None:
         norm = check_norm(norm)
-        kinds = {
-            "linear": _DenseLimit,
-            "conv": _ConvLimit,
-            "batch_norm": _BatchNormLimit,
-        }
         self._limits = {
-            name: kinds[kind](layer, limit, norm)
+            name: _LIMITS[kind](layer, limit, norm)
             for name, layer, kind, limit in limited_layers(module, "max_norm", max_norm)
         }
         convs = [each for each in self._limits.values() if isinstance(each, _ConvLimit)]
@@ -334,13 +318,11 @@ class GainProjection(Projection):
         self._norm = check_gain_norm(norm)
         # Keyed by weight, so that a shared one is rescaled once.
         self._gains: dict[Tensor, tuple[Tensor | float, float]] = {}
-        layers = limited_layers(module, "max_gain", max_gain)
-        super().__init__(
-            [
-                (layer, functools.partial(self._observe, layer, kind, limit))
-                for _, layer, kind, limit in layers
-            ]
-        )
+        observers: list[tuple[nn.Module, Observer]] = [
+            (layer, functools.partial(self._observe, layer, kind, limit))
+            for _, layer, kind, limit in limited_layers(module, "max_gain", max_gain)
+        ]
+        super().__init__(observers)
 
     def _observe(
         self, layer: Any, kind: str, limit: float, x: Tensor, output: Tensor

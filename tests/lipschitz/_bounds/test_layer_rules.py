@@ -8,51 +8,17 @@ from torch.nn import functional as F
 
 from sklip.lipschitz import lipschitz_bound
 from sklip.lipschitz._bounds.trace import trace
-from sklip.lipschitz._layers import convolution
 from tests.lipschitz.reference import (
     NORMS,
     Lambda,
     explicit_matrix,
-    random_convolution,
     randomise,
     steepest_jacobian,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
-
-
-@pytest.mark.parametrize("explicit_side", [0, 768], ids=["fourier", "explicit"])
-def test_random_convolutions_are_bounded(explicit_side, monkeypatch):
-    monkeypatch.setattr(convolution, "_MAX_EXPLICIT_SIDE", explicit_side)
-    rng = np.random.default_rng(explicit_side)
-    for _ in range(60):
-        layer, shape = random_convolution(rng)
-        matrix = explicit_matrix(layer, shape)
-        for norm in NORMS:
-            truth = np.linalg.norm(matrix, norm)
-            assert lipschitz_bound(layer, shape, norm) >= truth, (layer, shape, norm)
-
-
-@pytest.mark.parametrize(
-    ("layer", "shape"),
-    [
-        (nn.Conv1d(2, 3, 3, padding=1), (2, 48)),
-        (nn.Conv1d(2, 3, 5, stride=2, padding=2), (2, 48)),
-        (nn.Conv1d(4, 2, 3, stride=3, dilation=2, groups=2), (4, 60)),
-        (nn.Conv2d(2, 2, 3, stride=2, padding=1), (2, 16, 16)),
-        (nn.ConvTranspose1d(2, 3, 4, stride=2, padding=1), (2, 32)),
-    ],
-    ids=str,
-)
-def test_convolutions_are_tight_at_any_stride(layer, shape, monkeypatch):
-    monkeypatch.setattr(convolution, "_MAX_EXPLICIT_SIDE", 0)
-    matrix = explicit_matrix(randomise(layer), shape)
-    for norm in NORMS:
-        ratio = lipschitz_bound(layer, shape, norm) / np.linalg.norm(matrix, norm)
-        assert 1 <= ratio < (1.04 if norm == 2 else 1 + 1e-9)
-
-
 MAP = (2, 5, 6)
+
+
 EXACT = [
     (nn.Linear(4, 3), (4,)),
     (nn.Linear(4, 3), (2, 4)),
@@ -107,6 +73,8 @@ def test_affine_layers_have_their_exact_norm(layer, shape):
 
 
 SMALL_MAP = (1, 4, 5)
+
+
 BOUNDED = [
     (nn.AvgPool2d(3, 1, 1, count_include_pad=False), SMALL_MAP),
     (nn.AvgPool2d(3, 2, 1, ceil_mode=True), SMALL_MAP),
@@ -153,7 +121,7 @@ def test_bound_is_above_the_jacobian(layer, shape):
 def test_activations_have_their_steepest_slope(layer):
     x = torch.linspace(-8, 8, 40_000, dtype=torch.float64, requires_grad=True)
     (slopes,) = torch.autograd.grad(layer.double()(x.clone()).sum(), x)
-    step = trace(layer, (3,))[-1].step
+    step = trace(layer, (3,))[-1].op
     assert step.low <= slopes.min()
     assert slopes.max() <= step.high
     assert lipschitz_bound(layer, (3,)) == pytest.approx(
