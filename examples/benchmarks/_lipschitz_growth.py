@@ -1,11 +1,8 @@
 """How the nets' time and memory grow with the number of rows."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-
 import numpy as np
-from _harness import Table, seconds
-from _memory import IS_MEASURABLE, extra_mb
+from _harness import Table
+from _memory import cost, in_new_process
 
 import sklip
 
@@ -18,30 +15,21 @@ NETS = [
 
 
 def costs(name, sizes):
-    """Return the seconds and extra megabytes of one epoch at each size."""
+    """Return the cost of one epoch at each size."""
     X = np.random.default_rng(0).standard_normal((max(sizes), 30), dtype=np.float32)
     y = X[:, 0] * X[:, 1] + X[:, 2] > 0
     model = getattr(sklip, name)(max_epochs=1, random_state=0).fit(X[:2000], y[:2000])
-    cells = []
-    for n in sizes:
-
-        def fit(n=n):
-            model.fit(X[:n], y[:n])
-
-        cells.append((extra_mb(fit), seconds(fit)[0]))
-    return cells
+    return [cost(model.fit, X[:n], y[:n]) for n in sizes]
 
 
 def growth(options):
-    if not IS_MEASURABLE:
-        return []
     sizes = (200_000, 2_000_000) if options.full else (30_000, 300_000)
-    spawn, rows = multiprocessing.get_context("spawn"), []
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for name in NETS:
-            (mb, time), (more_mb, more_time) = pool.submit(costs, name, sizes).result()
-            times = [f"{t:.2f}" for t in (time, more_time, more_time / time)]
-            rows.append([name, *times, f"{mb:.0f}", f"{more_mb:.0f}"])
+    rows = []
+    for name in NETS:
+        small, large = in_new_process(costs, name, sizes)
+        times = small.seconds, large.seconds, large.seconds / small.seconds
+        extras = [f"{each.extra / 2**20:.0f}" for each in (small, large)]
+        rows.append([name, *(f"{t:.2f}" for t in times), *extras])
     few, many = (f"{n:,} rows" for n in sizes)
     return Table(
         ["Net", f"{few}, s", f"{many}, s", "Ratio", f"{few}, MB", f"{many}, MB"],

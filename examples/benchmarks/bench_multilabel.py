@@ -1,12 +1,8 @@
 """Multi-label neighbours and Jaccard embeddings: accuracy, speed and scale."""
 
-import resource
-import sys
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-
 import numpy as np
 from _harness import Options, Table, compile_seconds, main, seconds, spread
+from _memory import cost, in_new_process
 from _multilabel_accuracy import accuracy, load
 from scipy import sparse
 from sklearn.metrics import f1_score
@@ -134,14 +130,13 @@ def _generate(n_rows: int, n_labels: int) -> tuple[sparse.csr_array, sparse.csr_
 def _measure(model, n_rows: int, n_labels: int) -> list[str]:
     X, y = _generate(n_rows + 1000, n_labels)
     model.fit(X[:300], y[:300])
-    fit = seconds(lambda: model.fit(X[:n_rows], y[:n_rows]))[0]
-    f1 = ""
+    fit = cost(model.fit, X[:n_rows], y[:n_rows])
+    peak, f1 = fit.peak, ""
     if hasattr(model, "predict"):
+        peak = max(peak, cost(model.predict, X[n_rows:]).peak)
         predicted = sparse.csr_array(model.predict(X[n_rows:]))
         f1 = f"{f1_score(y[n_rows:], predicted, average='samples'):.3f}"
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    return [f"{fit:.1f}", f"{peak / 1e9:.2f}", f1]
+    return [f"{fit.seconds:.1f}", f"{peak / 1e9:.2f}", f1]
 
 
 def scale(options: Options) -> Table:
@@ -159,9 +154,7 @@ def scale(options: Options) -> Table:
         cases.append(("Linear embedding", linear, 100_000, 10_000))
     rows = []
     for name, model, n_rows, n_labels in cases:
-        # A process of its own for each case, since peak memory never falls.
-        with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
-            figures = pool.submit(_measure, model, n_rows, n_labels).result()
+        figures = in_new_process(_measure, model, n_rows, n_labels)
         rows.append([name, f"{n_rows:,}", f"{n_labels:,}", *figures])
     return Table(
         ["", "Rows", "Labels", "Fit, s", "Peak memory, GB", "F1"],

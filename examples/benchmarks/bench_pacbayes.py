@@ -1,14 +1,12 @@
 """PAC-Bayes bounds, selection by bound, and SVM updates for nets."""
 
-import json
-import subprocess
-import sys
 import time
 
 import numpy as np
 from _harness import Options, Table, compile_seconds, main, spread
-from _pacbayes_updates import updates
+from _memory import cost, in_new_process
 from sklearn.base import clone
+from sklearn.datasets import make_classification
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -31,25 +29,6 @@ METHODS = {
     "Defaults: eta-prior SVM, tau-PrPAC": ({}, [0.176, 0.416, 0.050, 0.178]),
 }
 PUBLISHED_ERRORS = [0.086, 0.233, 0.016, 0.072]
-
-SIZE_SCRIPT = """
-import json, resource, sys, time
-from sklearn.datasets import make_classification
-from sklip import PACBayesSVC
-n, params = json.loads(sys.argv[1])
-X, y = make_classification(n + 10_000, n_informative=10, flip_y=0.05, random_state=0)
-model = PACBayesSVC(random_state=0, **params)
-model.fit(X[:100], y[:100])
-start = time.perf_counter()
-model.fit(X[:n], y[:n])
-seconds = time.perf_counter() - start
-error = 1 - model.score(X[n:], y[n:])
-if sys.platform == "linux":  # There ru_maxrss starts from the parent's peak.
-    peak = 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-else:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Bytes on macOS.
-print(json.dumps([seconds, peak / 1e9, model.gibbs_bound_, error]))
-"""
 
 
 def load(options, name):
@@ -131,14 +110,21 @@ def selection(options: Options) -> Table:
     )
 
 
+def _fit_generated(n: int, params: dict) -> list[str]:
+    shape = {"n_informative": 10, "flip_y": 0.05, "random_state": 0}
+    X, y = make_classification(n + 10_000, **shape)
+    model = PACBayesSVC(random_state=0, **params).fit(X[:100], y[:100])
+    fit = cost(model.fit, X[:n], y[:n])
+    rates = model.gibbs_bound_, 1 - model.score(X[n:], y[n:])
+    return [f"{fit.seconds:.1f}", f"{fit.peak / 1e9:.2f}", *(f"{r:.3f}" for r in rates)]
+
+
 def size(options: Options) -> list[Table]:
     cases = [(5000, {}), (50_000, {} if options.full else {"gamma": "scale"})]
     cases += [(n, {"kernel": "linear"}) for n in (50_000, *[500_000] * options.full)]
     rows = []
     for n, params in cases:
-        command = [sys.executable, "-c", SIZE_SCRIPT, json.dumps([n, params])]
-        seconds, peak, bound, error = json.loads(subprocess.check_output(command))
-        figures = [f"{seconds:.1f}", f"{peak:.2f}", f"{bound:.3f}", f"{error:.3f}"]
+        figures = in_new_process(_fit_generated, n, params)
         rows.append([f"{n:,}", repr(PACBayesSVC(**params)), *figures])
     setup = "from sklip import PACBayesSVC"
     compiling = compile_seconds(setup, "PACBayesSVC().fit([[0], [1]] * 5, [0, 1] * 5)")
@@ -159,4 +145,7 @@ def size(options: Options) -> list[Table]:
 
 
 if __name__ == "__main__":
+    # Imported here, so that torch is not in the processes whose memory is measured.
+    from _pacbayes_updates import updates
+
     main("pacbayes", [bounds, selection, size, updates])

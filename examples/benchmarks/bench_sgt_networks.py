@@ -1,14 +1,12 @@
 """SGT networks beside boosting, forests and an MLP: accuracy, fit time and memory."""
 
-import multiprocessing
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from itertools import chain, islice
 
 import _data
 import numpy as np
 from _harness import Table, compile_seconds, dense_encoder, main, seconds, spread
-from _memory import IS_MEASURABLE, extra_mb
+from _memory import cost, in_new_process
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
@@ -296,20 +294,13 @@ def peak_mb(name, folder, full):
     X, y = _data.load(name, folder)
     network(name, max_epochs=1).fit(X[:: len(y) // 200], y[:: len(y) // 200])
     model = network(name, max_epochs="auto" if full or len(y) <= 100_000 else 2)
-    return X.shape, extra_mb(lambda: model.fit(X, y))
+    return X.shape, cost(model.fit, X, y).extra / 2**20
 
 
 def memory(options):
-    if not IS_MEASURABLE:
-        return []
     few = options.select(["covertype", "bibtex", "adult"])
     names = options.names(*_data.GROUPS) if options.full else few
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(options.n_jobs, spawn, max_tasks_per_child=1) as pool:
-        jobs = [
-            pool.submit(peak_mb, name, options.data, options.full) for name in names
-        ]
-        results = [job.result() for job in jobs]
+    results = [in_new_process(peak_mb, n, options.data, options.full) for n in names]
     rows = [
         [name, f"{shape[0]:,}", f"{shape[1]:,}", f"{mb:.0f}"]
         for name, (shape, mb) in zip(names, results, strict=True)
