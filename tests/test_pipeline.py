@@ -94,3 +94,10 @@ def test_step_arguments():
 
 def test_has_partial_fit_only_if_the_last_step_does():
     assert not hasattr(IncrementalPipeline([("svc", SVC())]), "partial_fit")
+
+
+def test_a_truncated_pipeline_is_refused():
+    state = IncrementalPipeline([("scale", StandardScaler())]).__getstate__()
+    del state["steps"]
+    with pytest.raises(ValueError, match="truncated or damaged: it lacks 'steps'"):
+        IncrementalPipeline([]).__setstate__(state)

@@ -79,7 +79,6 @@ class PrequentialResult(Result):
     _record: Predictions = field(repr=False)
 
     _upgrades = {1: Upgrade(step=_record_to_dict)}
-    _fitted_keys = ("score", "n_samples", "estimator", "window", "_record")
 
     def _pack(self, state: State) -> None:
         state["_record"] = dict(vars(self._record))

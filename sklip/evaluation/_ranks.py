@@ -56,15 +56,6 @@ class RankComparison(Result):
     critical_difference: float
     pairwise_p_values: np.ndarray
 
-    _fitted_keys = (
-        "names",
-        "mean_ranks",
-        "statistic",
-        "p_value",
-        "critical_difference",
-        "pairwise_p_values",
-    )
-
     def __repr__(self) -> str:
         columns = zip(
             self.names, self.mean_ranks, self.pairwise_p_values[0], strict=True

@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 
-from sklip._common.formats import State, Versioned, reading, stamp_format
+from sklip._common.formats import State, Versioned, reading
 
 
 class Result(Versioned):
     """A result that users pickle. In format 1, results recorded no version."""
 
     def __setstate__(self, state: State) -> None:
-        with reading(type(self), state, unstamped=1) as upgraded:
-            super().__setstate__(stamp_format(upgraded))
+        with reading(type(self), state, unstamped=1) as state:
+            for name in getattr(self, "__dataclass_fields__", ()):
+                if name not in state:
+                    raise KeyError(name)
+            vars(self).update(state)
+            self._unpack(state)
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
