@@ -17,6 +17,7 @@ from sklip._common.jit import jit
 CSRArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 NO_ROW = np.iinfo(np.int64).max
+_GROUPS = 64
 _RUN = 32
 
 
@@ -52,11 +53,35 @@ def _sort_heap(distances: np.ndarray, rows: np.ndarray) -> None:
 
 
 @jit
+def _ceiling(values: np.ndarray, count: int) -> float:
+    """Return a value that `count` entries or a few more do not exceed, or infinity.
+
+    It is the `count`-th smallest of the minima of interleaved groups, which takes no
+    unpredictable branch and saves the heap most of its insertions. Among thousands of
+    values, that is worth less than the extra pass over them.
+    """
+    if 2 * count > _GROUPS or not 2 * _GROUPS <= len(values) <= _GROUPS**2:
+        return np.inf
+    minima = values[:_GROUPS].copy()
+    for start in range(_GROUPS, len(values), _GROUPS):
+        run = values[start : start + _GROUPS]
+        for j in range(len(run)):
+            minima[j] = min(minima[j], run[j])
+    ceiling = np.inf
+    for value in minima:
+        rank = np.int32(0)
+        for j in range(_GROUPS):
+            rank = np.int32(rank + (minima[j] <= value))
+        ceiling = min(ceiling, value if rank >= count else np.inf)
+    return ceiling
+
+
+@jit
 def _fill_heap(
     values: np.ndarray, skip: int, distances: np.ndarray, rows: np.ndarray
 ) -> None:
     """Put the smallest `values`, but for the one at `skip`, in the heap."""
-    distances[:] = np.inf
+    distances[:] = _ceiling(values, len(rows) + 1)
     rows[:] = NO_ROW
     for start in range(0, len(values), _RUN):
         # Most runs hold nothing for the heap, which vector registers see at once.

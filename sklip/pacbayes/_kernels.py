@@ -81,8 +81,8 @@ class Kernel:
     """A positive semidefinite kernel."""
 
     def diagonal(self, rows: Features) -> np.ndarray:
-        """Return k(x, x) for each row."""
-        raise NotImplementedError
+        """Return k(x, x) for each row; by default its squared length."""
+        return rows.squares
 
     def block(self, a: Features, b: Features) -> np.ndarray:
         """Return the kernel matrix between two sets of rows."""
@@ -116,9 +116,6 @@ class Kernel:
 
 class Linear(Kernel):
     """<x, z>, which works with weight vectors and forms no kernel matrix."""
-
-    def diagonal(self, rows: Features) -> np.ndarray:
-        return rows.squares
 
     def block(self, a: Features, b: Features) -> np.ndarray:
         return a.inner(b)
@@ -192,9 +189,6 @@ class Precomputed(Kernel):
         """Return the rows at `positions`."""
         squares = self.table.diagonal()[positions].astype(np.float64)
         return Features(positions, None, squares)
-
-    def diagonal(self, rows: Features) -> np.ndarray:
-        return rows.squares
 
     def block(self, a: Features, b: Features) -> np.ndarray:
         return self.table[np.ix_(a.matrix, b.matrix)].astype(np.float64, copy=False)
