@@ -236,24 +236,3 @@ def _codes(column: Any, known: dict[Any, int], learn: bool) -> tuple[np.ndarray,
         return codes, known
     known = known | dict(zip(new, range(len(known), MAX_CATEGORIES), strict=False))
     return look_up(known), known
-
-
-# Only `nets/_sgt` uses what follows. Delete it once that calls `read_large_table`.
-Vocabulary = dict[int, dict[Any, int]]
-
-
-def encode_first(estimator: Any, X: Any, _: Any) -> tuple[Table, Vocabulary]:
-    table, schema = read_table(estimator, X, None, learn=True)
-    return table, schema.categories
-
-
-def encode_more(
-    estimator: Any, X: Any, vocabulary: Vocabulary, *, learn: bool, blank: list[int]
-) -> tuple[Table, Vocabulary]:
-    schema = Schema.of(vars(estimator), vocabulary, blank)
-    table, schema = read_table(estimator, X, schema, learn=learn)
-    return table, schema.categories
-
-
-def blank_columns(X: Table, candidates: Any) -> list[int]:
-    return _still_blank(X, list(candidates))

@@ -1,27 +1,25 @@
-"""The bins of every feature: made from a sample, and mended when they go stale."""
+"""The bins of every feature: made from a sample, and refreshed when they go stale."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from sklip._common.jit import jit, kernel_array
+from sklip._common.axes import Axes, check_axes
+from sklip._common.formats import State
+from sklip._common.jit import jit
 from sklip._common.tables import Table
-from sklip._forest.quantiles import (
-    Sample,
-    merge,
-    quantile_bins,
-    run_starts,
-    sample_columns,
-    uniform_bins,
-)
+from sklip._forest import quantiles
+from sklip._forest.quantiles import Sample, merge, run_starts
 from sklip._forest.records import MAX_BINS, table_parts
+from sklip._forest.saving import load_fields
 
 _STALE_SHARE = 0.1
 _MIN_CATEGORY_COUNT = 3
 # Cutting takes a dozen copies of its values, so many columns are cut in slabs.
 _SLAB_VALUES, _MAX_SLABS = 2**17, 16
+_AXES: Axes = dict.fromkeys(["features", "n_bins", "low", "high", "common"], ("items",))
+_AXES |= {"upper": ("bins",), "centre": ("bins",)}
 
 
 @dataclass(frozen=True)
@@ -29,9 +27,10 @@ class Bins:
     """Bins of the *listed* features: those that have been anything but zero.
 
     Listed feature j has the bins `start[j]` to `start[j + 1]` and, after them, one for
-    missing values. Its `common` value marks the bin that histograms skip and recover
-    by subtraction; for sparse rows that is zero. A categorical feature has one bin for
-    each code in `categories`, which only ever grows; other codes count as missing.
+    missing values. Histograms skip the bin of its most `common` value, as LightGBM's
+    do, and recover it by subtraction; for sparse rows that is zero. A categorical
+    feature has a bin for each code in `categories`, which only grows, and other codes
+    count as missing.
     """
 
     n_features: int
@@ -57,11 +56,7 @@ class Bins:
         features, start = np.zeros(0, dtype=np.int64), np.zeros(1, dtype=np.int64)
         settings = X.shape[1], max_bins, uniform, is_sparse
         empty = cls(*settings, categories, features, start, *[none] * 5)
-        return empty._mended(X, first=True)
-
-    def refreshed(self, X: Table) -> "Bins":
-        """Return bins that also suit the recent rows `X`: these, if they still do."""
-        return self._mended(X, first=False)
+        return empty.refreshed(X, first=True)
 
     def retyped(self, categorical: list[int]) -> "Bins":
         """Return these bins after columns without any value have changed their kind."""
@@ -69,17 +64,13 @@ class Bins:
         categories = {j: self.categories.get(j, none) for j in categorical}
         return replace(self, categories=categories)
 
-    def state(self) -> dict[str, Any]:
-        """Return plain data for `from_state`."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Bins":
-        arrays = [
-            name for name, value in state.items() if isinstance(value, np.ndarray)
-        ]
-        copies: dict[str, Any] = {name: np.array(state[name]) for name in arrays}
-        return cls(**state | copies)
+    def from_state(cls, state: State) -> "Bins":
+        """Undo `save_fields`. Arrays are copied, since they may be read-only maps."""
+        arrays = {k: np.array(v) for k, v in state.items() if isinstance(v, np.ndarray)}
+        bins = load_fields(cls, state | arrays)
+        check_axes(bins, _AXES, bins=bins.n_bins.sum())
+        return bins
 
     @cached_property
     def n_bins(self) -> np.ndarray:
@@ -120,9 +111,12 @@ class Bins:
         """Return `X` with each category's code replaced by its bin."""
         if not self.categories:
             return X
-        table, starts, last = self._ranks
-        columns = np.array(list(self.categories))
-        return _rank_rows(kernel_array(X, np.float64), columns, table, starts, last)
+        (table, starts, last), columns = self._ranks, list(self.categories)
+        ranked = np.array(X, dtype=np.float64, order="C")
+        # A column's last entry serves all larger codes, and `fmin` sends NaN there too.
+        codes = np.fmin(ranked[:, columns], last).astype(np.intp)
+        ranked[:, columns] = table[starts + codes]
+        return ranked
 
     def codes(self, X: Table) -> np.ndarray:
         """Return the bin of each stored value of ranked rows, as flat uint8."""
@@ -134,7 +128,14 @@ class Bins:
         """Return the bin of each pair of a feature and a value."""
         return _bin_pairs(self.position[features], values, self.start, self.upper)
 
-    def _mended(self, X: Table, *, first: bool) -> "Bins":
+    def _for_all(self, values: np.ndarray) -> np.ndarray:
+        """Spread values of the listed features over all features, with zeros."""
+        spread = np.zeros(self.n_features)
+        spread[self.features] = values
+        return spread
+
+    def refreshed(self, X: Table, *, first: bool = False) -> "Bins":
+        """Return bins that also suit the recent rows `X`: these, if they still do."""
         categories = {j: _extend(c, X[:, j]) for j, c in self.categories.items()}
         stale = self._outgrown(X)
         for j, codes in categories.items():
@@ -150,34 +151,26 @@ class Bins:
 
     def _recut(self, X: Table, columns: np.ndarray, first: bool) -> "Bins":
         """Return these bins with new ones for `columns`, from ranked rows."""
-        recent = sample_columns(X, columns)
+        recent = quantiles.sample_columns(X, columns)
         anchors = self._anchors(columns, recent, X.shape[0], first)
         sample = merge(recent, anchors) if len(anchors.column) else recent
         common, stale = np.zeros(self.n_features), np.zeros(self.n_features, dtype=bool)
         if first and not self.sparse:
-            common[columns] = _modes(sample)
+            common[columns] = quantiles.modes(sample)
         common[self.features], stale[columns] = self.common, True
         return self._with_columns(sample, stale, common)
 
     def _outgrown(self, X: Table) -> np.ndarray:
         """Mark features that leave their range: the fewer their bins, the sooner."""
-        low, high = np.zeros((2, self.n_features))
-        low[self.features], high[self.features] = self.low, self.high
-        unlisted = self.position < 0
-        values, at, _ = table_parts(X)
-        if isinstance(X, np.ndarray):
-            n_out = ((low > X) | (high < X) | (np.isnan(X) & unlisted)).sum(axis=0)
-        else:
-            out = (values < low[at]) | (values > high[at])
-            out |= np.isnan(values) & unlisted[at]
-            n_out = np.bincount(at[out], minlength=self.n_features)
-            n_zeros = X.shape[0] - np.bincount(at, minlength=self.n_features)
+        low, high = self._for_all(self.low), self._for_all(self.high)
+        values, columns, _ = table_parts(X)
+        n_out = _count_outside(values, columns, (low, high, self.position))
+        if not isinstance(X, np.ndarray):
+            n_zeros = X.shape[0] - np.bincount(columns, minlength=self.n_features)
             n_out += n_zeros * ((low > 0) | (high < 0))
-        allowed = np.zeros(self.n_features)
         is_full = 2 * self.n_bins > self.max_bins
         shares = np.where(is_full, _STALE_SHARE, _STALE_SHARE / 5 * (self.n_bins > 4))
-        allowed[self.features] = shares * X.shape[0]
-        return n_out > allowed
+        return n_out > self._for_all(shares * X.shape[0])
 
     def _anchors(
         self, columns: np.ndarray, recent: Sample, n_rows: int, first: bool
@@ -207,18 +200,16 @@ class Bins:
         kept = ~stale[old.column]
         parts = [(old.where(kept), self.upper[kept])]
         is_category = np.isin(sample.column, list(self.categories))
-        for part, limit, uniform in (
-            (sample.where(is_category), MAX_BINS, False),
-            (sample.where(~is_category), self.max_bins, self.uniform),
-        ):
-            if len(part.column):
-                parts.append((uniform_bins if uniform else quantile_bins)(part, limit))
+        if is_category.any():
+            parts.append(quantiles.quantile_bins(sample.where(is_category), MAX_BINS))
+        if not is_category.all():
+            cut = quantiles.uniform_bins if self.uniform else quantiles.quantile_bins
+            parts.append(cut(sample.where(~is_category), self.max_bins))
         column = np.concatenate([bins.column for bins, _ in parts])
         order = np.argsort(column, kind="stable")
         start = run_starts(column[order])
         features = column[order][start]
-        low, high = np.zeros((2, self.n_features))
-        low[self.features], high[self.features] = self.low, self.high
+        low, high = self._for_all(self.low), self._for_all(self.high)
         firsts = run_starts(sample.column)
         low[stale] = sample.value[firsts]
         high[stale] = np.maximum.reduceat(sample.value, firsts)
@@ -234,14 +225,6 @@ class Bins:
         )
 
 
-def _modes(sample: Sample) -> np.ndarray:
-    starts = run_starts(sample.column)
-    sizes = np.diff(starts, append=len(sample.column))
-    top = np.repeat(np.maximum.reduceat(sample.rows, starts), sizes)
-    best = sample.where(sample.rows == top)
-    return best.value[run_starts(best.column)]
-
-
 def _extend(codes: np.ndarray, column: np.ndarray) -> np.ndarray:
     """Add the categories of `column` that deserve a bin, the most frequent first."""
     counts = np.bincount(column[~np.isnan(column)].astype(np.intp))
@@ -254,23 +237,16 @@ def _extend(codes: np.ndarray, column: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _rank_rows(
-    X: np.ndarray,
-    columns: np.ndarray,
-    table: np.ndarray,
-    starts: np.ndarray,
-    last: np.ndarray,
+def _count_outside(
+    values: np.ndarray, columns: np.ndarray, ranges: tuple[np.ndarray, ...]
 ) -> np.ndarray:
-    """Look codes up; a column's last entry serves all larger ones, and NaN."""
-    ranked = np.empty(X.shape)
-    for i in range(len(X)):
-        for f in range(X.shape[1]):
-            ranked[i, f] = X[i, f]
-        for j in range(len(columns)):
-            x = X[i, columns[j]]
-            code = int(x) if 0 <= x < last[j] else last[j]
-            ranked[i, columns[j]] = table[starts[j] + code]
-    return ranked
+    """Count each feature's values out of range; NaN is one if it is not listed."""
+    low, high, listed = ranges
+    counts, j = np.zeros(len(low), dtype=np.int64), -1
+    for k, x in enumerate(values):
+        j = columns[k] if len(columns) else (j + 1 if j + 1 < len(low) else 0)
+        counts[j] += (x < low[j]) | (x > high[j]) | (np.isnan(x) & (listed[j] < 0))
+    return counts
 
 
 @jit
@@ -285,7 +261,7 @@ def _bin_rows(
         n = min(64, n_rows - first)
         for j in range(len(features)):
             f, edges = np.uint64(features[j]), upper[start[j] : start[j + 1]]
-            if len(edges) <= 2:
+            if len(edges) <= 2:  # One-hot columns need no search.
                 edge, missing = edges[0], np.uint8(len(edges))
                 for row in range(np.uint64(first), np.uint64(first + n)):
                     x = X[row, f]

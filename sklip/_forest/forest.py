@@ -2,20 +2,22 @@
 
 import functools
 import math
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from sklip._common.formats import State, Upgrade, load_records, reading, stamp_format
 from sklip._common.tables import Table
-from sklip._forest.accumulating import accumulate
+from sklip._forest import records, saving
+from sklip._forest.accumulating import accumulate, add_weights
 from sklip._forest.binning import Bins
-from sklip._forest.histograms import HistogramPool, cell_moves, cell_offsets
+from sklip._forest.growing import apply_changes, total_weights
+from sklip._forest.histograms import HistogramPool, cell_moves, first_cells
 from sklip._forest.params import UNLIMITED, TreeParams
-from sklip._forest.records import CHANGE, GG, NODE, STATS, is_leaf, table_parts
+from sklip._forest.records import CHANGE, CHILD, GG, NODE, STATS, Layout, table_parts
 from sklip._forest.routing import add_values, route
-from sklip._forest.splitting import apply_changes, propose
+from sklip._forest.splitting import propose
 from sklip._forest.threads import SERIAL, Threads
 
 _NODE_BYTES = NODE.itemsize + STATS.itemsize
@@ -32,8 +34,11 @@ class Forest:
     """Trees in flat arrays. A row of `subsets` marks the features of a group of trees.
 
     Methods take rows that went through `bins.rank_categories`, and arrays with one row
-    for each tree or output and one column for each row of data.
+    for each tree or output and one column for each row of data. The `clock` counts the
+    rows that have been learned.
     """
+
+    _upgrades = {1: Upgrade(step=saving.from_format_1)}
 
     def __init__(
         self,
@@ -58,9 +63,9 @@ class Forest:
         self.stats["due"] = params.grace_period
         self.n_leaves = np.ones(self.n_trees, dtype=np.int64)
         self.gains = np.zeros(bins.n_features)
-        self.offsets, width = cell_offsets(bins, self.subsets)
+        self.first_cells, width = first_cells(bins, self.subsets)
         self.pool = HistogramPool(width, 6 if second_order else 3)
-        self._equip(np.arange(self.n_trees))
+        self._give_histograms(np.arange(self.n_trees))
 
     @property
     def nbytes(self) -> int:
@@ -79,16 +84,16 @@ class Forest:
             "Raise it, or lower max_features or max_bins."
         )
 
-    def route(self, X: Table, threads: Threads = SERIAL) -> np.ndarray:
-        """Return the leaf of each row in each tree, of shape (n_trees, n_rows)."""
-        leaves = np.empty((self.n_trees, X.shape[0]), np.uint32)
-        return self.descend(X, leaves, threads, resume=False)
-
-    def descend(
-        self, X: Table, leaves: np.ndarray, threads: Threads, *, resume: bool = True
+    def route(
+        self, X: Table, threads: Threads = SERIAL, leaves: np.ndarray | None = None
     ) -> np.ndarray:
-        """Move rows, in place, from `leaves` that have since split to the new ones."""
-        given = self.nodes, *table_parts(X)
+        """Return the leaf of each row in each tree, of shape (n_trees, n_rows).
+
+        Given their earlier `leaves`, rows move on from those, in place.
+        """
+        resume, given = leaves is not None, (self.nodes, *table_parts(X))
+        if leaves is None:
+            leaves = np.empty((self.n_trees, X.shape[0]), np.uint32)
         threads.map(lambda a, b: route(*given, a, b, leaves, resume), *leaves.shape)
         return leaves
 
@@ -109,39 +114,37 @@ class Forest:
         h: np.ndarray | None = None,
         weight: np.ndarray | None = None,
         threads: Threads = SERIAL,
-    ) -> np.ndarray:
-        """Gather a block, test the leaves that are due, and return those that moved.
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Gather a block and test the leaves due; return those moved, and their steps.
 
         `g`, `h` and `weight` are finite C-ordered float64; tree t reads their row t
         modulo their height. The weights multiply `g` and `h`.
         """
-        bins, n_rows = self.bins, X.shape[0]
+        bins, n_rows, clock = self.bins, X.shape[0], self.clock
         if not bins.sparse and not isinstance(X, np.ndarray):
             X = X.toarray()
         h = np.zeros((1, n_rows)) if h is None else h
         weight = np.ones((1, n_rows)) if weight is None else weight
         _, columns, row_start = table_parts(X)
-        rows = bins.codes(X), bins.position[columns], row_start
-        layout = bins.features, bins.skipped, self.offsets
-        signal = leaves, g, h, weight, self.params.min_gradient, self.clock
-        given: tuple[Any, ...] = *rows, *layout, *signal
+        binned = bins.codes(X), bins.position[columns], row_start
+        arrays = bins.features, bins.start, bins.upper, bins.skipped
+        layout = Layout(*arrays, bins.is_categorical, self.first_cells)
+        block = binned, leaves, (g, h, weight), self.params.min_gradient, clock
         self.clock += n_rows
 
-        def gather_and_test(first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-            arguments: Any = self.stats, self.pool.array, *given, first, stop
-            return self._test(accumulate(*arguments))
+        def gather_and_test(first: int, stop: int) -> tuple[np.ndarray, ...]:
+            due = accumulate(self.stats, self.pool.array, layout, *block, first, stop)
+            return self._test(due, layout)
 
-        proposals = threads.map(gather_and_test, self.n_trees, n_rows)
-        if len(proposals) == 1:
-            moved = self._apply(*proposals[0])
-        else:
-            moved = self._apply(*map(np.concatenate, zip(*proposals, strict=True)))
+        parts = threads.map(gather_and_test, self.n_trees, n_rows)
+        joined = map(np.concatenate, zip(*parts, strict=True))
+        moved = self._apply(*(joined if len(parts) > 1 else parts[0]))
         if self.clock >= self.next_review:
-            self.review()
+            self._review_histograms()
         return moved
 
     def move_leaves(self, leaves: np.ndarray, steps: np.ndarray) -> None:
-        """Add `steps` to the values of distinct `leaves`."""
+        """Add `steps` to the values of distinct `leaves`; all growth ends here."""
         self.nodes["value"][leaves] += steps
 
     def split_roots(
@@ -151,34 +154,45 @@ class Forest:
 
         Its two leaves are first tested after `first_tests[k]` rows.
         """
-        tests["n_children"], first = 2, self.n_nodes
-        self._apply(tests, np.stack([values, np.zeros_like(values)], axis=-1))
-        self.stats["due"][first : self.n_nodes] = np.repeat(first_tests, 2)[
-            : self.n_nodes - first
-        ]
+        children = np.zeros(values.shape, dtype=CHILD)
+        tests["n_children"], children["step"] = 2, values
+        leaves, _ = self._apply(tests, children)
+        self.stats["due"][leaves] = np.repeat(first_tests, 2)[: len(leaves)]
+
+    def node_weights(self) -> np.ndarray | None:
+        """Return the weight of the rows at each node, or None for trees of format 1."""
+        own = self.stats["weight"][: self.n_nodes]
+        return None if np.isnan(own[0]) else total_weights(self.nodes[: len(own)], own)
+
+    def recount(self, blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        """Weigh the nodes afresh, by blocks of `leaves` and `weight` as in `learn`."""
+        self.stats["weight"] = 0
+        for leaves, weight in blocks:
+            for tree in range(self.n_trees):
+                add_weights(self.stats, leaves[tree], weight[tree % len(weight)])
 
     def rebin(self, bins: Bins) -> None:
         """Move to `bins`, from `self.bins.refreshed`, and keep the statistics."""
-        offsets, width = cell_offsets(bins, self.subsets)
+        cells, width = first_cells(bins, self.subsets)
         old_width = self.pool.array.shape[1]
         width = max(width, old_width)
-        moves = cell_moves(self.bins, self.offsets, bins, offsets, old_width)
-        self.bins, self.offsets = bins, offsets
+        moves = cell_moves(self.bins, self.first_cells, bins, cells, old_width)
+        self.bins, self.first_cells = bins, cells
         limit = self._slot_limit(8 * width * self.pool.array.shape[2])
         holders = self._keep_best(limit)
         stats = self.stats[self._repack(holders)]
-        groups = stats["tree"] // (self.n_trees // len(offsets))
+        groups = stats["tree"] // (self.n_trees // len(cells))
         self.pool.widen(width, moves, np.where(stats["count"] > 0, groups, -1), limit)
 
     def set_params(self, params: TreeParams) -> None:
         """Grow by `params` from now on, and free at once any memory beyond them."""
         old, self.params = self.params, params
         if params.max_bytes < old.max_bytes:
-            self.review()
+            self._review_histograms()
         if params != old:
             self.next_review = 0
 
-    def review(self) -> None:
+    def _review_histograms(self) -> None:
         """Give the histograms that memory allows to the most promising leaves."""
         self.next_review = self.clock + max(1000, 2 * self.n_nodes)
         limit = self._slot_limit(self.pool.slot_bytes)
@@ -193,18 +207,12 @@ class Forest:
         if self.pool.n_touched > limit:
             self._repack(best)
         self.pool.shrink(limit)
-        self.clear(best[slots < 0])
-        self._equip(best[slots < 0])
-
-    def clear(self, leaves: np.ndarray) -> None:
-        """Make `leaves` forget the rows that they have gathered."""
-        stats = self.stats
-        stats["heat"][leaves] += stats["sums"][leaves, GG]
-        stats["sums"][leaves] = stats["count"][leaves] = 0
-        stats["due"][leaves], stats["since"][leaves] = (
-            self.params.grace_period,
-            self.clock,
-        )
+        # A leaf's sums must be those of its histogram, so they start again with it.
+        stats, new = self.stats, best[slots < 0]
+        stats["past_gg"][new] += stats["sums"][new, GG]
+        stats["sums"][new] = stats["count"][new] = 0
+        stats["due"][new], stats["since"][new] = self.params.grace_period, self.clock
+        self._give_histograms(new)
 
     def drop_histograms(self) -> None:
         """Free every histogram. If learning goes on, leaves gather theirs afresh."""
@@ -212,15 +220,15 @@ class Forest:
         self.pool.shrink(0)
         self.next_review = 0
 
-    def state(self, *, histograms: bool = True) -> dict[str, Any]:
-        """Return a copy as plain data, for `from_state`."""
+    def state(self, *, histograms: bool = True) -> State:
+        """Return a copy as plain data, stamped so that it may be part of any model."""
         stats = self.stats[: self.n_nodes].copy()
         if not histograms:
             stats["slot"] = -1
         filled = (stats["slot"] >= 0) & (stats["count"] > 0)
-        return {
-            "bins": self.bins.state(),
-            "rule": asdict(self.params),
+        state = {
+            "bins": saving.save_fields(self.bins),
+            "params": saving.save_fields(self.params),
             "subsets": self.subsets,
             "nodes": self.nodes[: self.n_nodes].copy(),
             "stats": stats,
@@ -231,73 +239,62 @@ class Forest:
             "next_review": self.next_review if histograms else 0,
             "node_capacity": len(self.nodes),
         }
+        return stamp_format(state)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Forest":
+    def from_state(cls, state: State) -> "Forest":
         self = cls.__new__(cls)
-        self.bins, self.params = (
-            Bins.from_state(state["bins"]),
-            TreeParams(**state["rule"]),
-        )
-        self.subsets, self.gains = np.array(state["subsets"]), np.array(state["gains"])
-        self.n_leaves = np.array(state["n_leaves"])
-        self.n_trees, self.n_nodes = len(self.n_leaves), len(state["nodes"])
-        self.clock, self.next_review = state["clock"], state["next_review"]
-        self.nodes = _grown(state["nodes"], NODE, state["node_capacity"])
-        self.stats = _grown(state["stats"], STATS, state["node_capacity"])
-        self.offsets = cell_offsets(self.bins, self.subsets)[0]
-        self.pool = HistogramPool(*state["histograms"].shape[1:])
+        with reading(cls, state, unstamped=1) as state:
+            self.bins = Bins.from_state(state["bins"])
+            self.params = saving.load_fields(TreeParams, state["params"])
+            size, histograms = state["node_capacity"], state["histograms"]
+            self.nodes = load_records(state["nodes"], NODE, size)
+            self.stats = load_records(state["stats"], STATS, size)
+            saving.check_trees(state, self.bins.n_features)
+            self.subsets = np.array(state["subsets"])
+            self.gains = np.array(state["gains"])
+            self.n_leaves = np.array(state["n_leaves"])
+            self.n_trees, self.n_nodes = len(self.n_leaves), len(state["nodes"])
+            self.clock, self.next_review = state["clock"], state["next_review"]
+        self.first_cells, width = first_cells(self.bins, self.subsets)
         holders = np.flatnonzero(state["stats"]["slot"] >= 0)
-        slots = np.array(self.pool.take(len(holders), len(holders)), dtype=np.intp)
-        self.stats["slot"][holders] = slots
-        self.pool.array[slots[self.stats["count"][holders] > 0]] = state["histograms"]
+        filled = np.flatnonzero(self.stats["count"][holders] > 0)
+        n_saved, n_cells, n_sums = histograms.shape
+        is_whole = n_saved == len(filled) and n_cells >= width and n_sums in (3, 6)
+        saving.require_whole(is_whole, "histograms")
+        self.pool = HistogramPool(n_cells, n_sums)
+        self.stats["slot"][holders] = self.pool.take(len(holders), len(holders))
+        self.pool.array[filled] = histograms
         return self
 
-    def _test(self, due: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bins, params = self.bins, self.params
-        changes = np.zeros(len(due), dtype=CHANGE)
-        steps = np.empty((len(due), 256 if params.multiway else 2, 2))
-        n = len(due) and propose(
-            due,
-            self.stats,
-            self.pool.array,
-            bins.features,
-            bins.start,
-            bins.upper,
-            bins.skipped,
-            bins.is_categorical,
-            self.offsets,
-            self.n_trees // len(self.offsets),
-            params.record,
-            _t_quantiles(params.delta),
-            self.clock,
-            changes,
-            steps,
-        )
-        return changes[:n], steps[:n]
+    def _test(self, due: np.ndarray, layout: Layout) -> tuple[np.ndarray, ...]:
+        """Return the changes of `due` leaves that pass, and their children."""
+        changes, params = np.zeros(len(due), dtype=CHANGE), self.params
+        children = np.empty((len(due), 256 if params.multiway else 2), dtype=CHILD)
+        if not len(due):
+            return changes, children
+        gathered = self.stats, self.pool.array, layout
+        group_size, t = self.n_trees // len(self.subsets), _t_quantiles(params.delta)
+        test = params.record, t, self.clock
+        n = propose(due, *gathered, group_size, *test, changes, children)
+        return changes[:n], children[:n]
 
-    def _apply(self, changes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def _apply(
+        self, changes: np.ndarray, children: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         if not len(changes):
-            return changes["node"]
-        first, freed = self.n_nodes, np.empty(len(changes), dtype=np.int32)
-        self._reserve(first + int(changes["n_children"].sum()))
-        self.n_nodes, n_freed = apply_changes(
-            changes,
-            steps,
-            self.nodes,
-            self.stats,
-            first,
-            self.n_leaves,
-            self.gains,
-            self.params.max_leaves,
-            self.params.grace_period,
-            self.clock,
-            freed,
+            return changes["node"], changes["gain"]  # both empty
+        first = self.n_nodes
+        self._reserve(first + sum(changes["n_children"].tolist()))
+        trees = self.nodes, self.stats, first, self.n_leaves, self.gains
+        self.n_nodes, freed, moved, steps = apply_changes(
+            changes, children, *trees, self.params.record, self.clock
         )
-        self.pool.free += freed[:n_freed].tolist()
-        children = np.arange(first, self.n_nodes)
-        self._equip(children)
-        return np.concatenate([changes["node"][changes["n_children"] == 1], children])
+        self.move_leaves(moved, steps)
+        self.pool.free += freed.tolist()
+        if self.n_nodes > first:
+            self._give_histograms(np.arange(first, self.n_nodes))
+        return moved, steps
 
     def _reserve(self, n_nodes: int) -> None:
         """Make room for nodes, which may take up to half of the memory."""
@@ -306,12 +303,12 @@ class Forest:
         wanted = max(n_nodes, 3 * len(self.nodes) // 2, 256)
         size = int(min(wanted, self.params.max_bytes / (2 * _NODE_BYTES)))
         if size > len(self.nodes):
-            self.nodes = _grown(self.nodes, NODE, size)
-            self.stats = _grown(self.stats, STATS, size)
+            self.nodes = load_records(self.nodes, NODE, size)
+            self.stats = load_records(self.stats, STATS, size)
             self.next_review = 0  # The histograms have less room now.
 
     def _fixed_bytes(self) -> int:
-        tables = self.subsets.nbytes + self.offsets.nbytes + self.gains.nbytes
+        tables = self.subsets.nbytes + self.first_cells.nbytes + self.gains.nbytes
         return len(self.nodes) * _NODE_BYTES + self.bins.nbytes + tables
 
     def _slot_limit(self, slot_bytes: int) -> int:
@@ -327,7 +324,7 @@ class Forest:
             leaves = leaves[sizes < self.params.max_leaves]
         return leaves
 
-    def _equip(self, leaves: np.ndarray) -> None:
+    def _give_histograms(self, leaves: np.ndarray) -> None:
         """Give histograms to empty `leaves`, as far as memory goes."""
         leaves = self._may_split(leaves)
         slots = self.pool.take(len(leaves), self._slot_limit(self.pool.slot_bytes))
@@ -340,10 +337,10 @@ class Forest:
         the loss that a split can save is proportional.
         """
         stats = self.stats[: self.n_nodes]
-        best = self._may_split(np.flatnonzero(is_leaf(self.nodes[: self.n_nodes])))
+        best = self._may_split(records.find_leaves(self.nodes[: self.n_nodes]))
         if len(best) > limit:
-            heat = stats["heat"][best] + stats["sums"][best, GG]
-            promise = heat / (self.clock - stats["heat_since"][best] + 1)
+            gg = stats["past_gg"][best] + stats["sums"][best, GG]
+            promise = gg / (self.clock - stats["past_since"][best] + 1)
             promise[stats["slot"][best] >= 0] *= _INCUMBENCY
             best = best[np.argsort(-promise, kind="stable")[:limit]]
         losers = stats["slot"] >= 0
@@ -360,15 +357,3 @@ class Forest:
         self.pool.repack(slot[holders])
         slot[holders] = np.arange(len(holders))
         return holders
-
-    # Only `layer.py` uses these two names, and `Rule`. Delete them once it does not.
-    rule, set_rule = property(lambda self: self.params), set_params
-
-
-Rule = TreeParams
-
-
-def _grown(records: np.ndarray, dtype: np.dtype, size: int) -> np.ndarray:
-    grown = np.zeros(size, dtype=dtype)
-    grown[: len(records)] = records
-    return grown

@@ -6,19 +6,19 @@ from sklip._common.jit import jit
 from sklip._forest.binning import Bins
 
 
-def cell_offsets(bins: Bins, subsets: np.ndarray) -> tuple[np.ndarray, int]:
+def first_cells(bins: Bins, subsets: np.ndarray) -> tuple[np.ndarray, int]:
     """Return each listed feature's first cell in each group, and the most cells.
 
     `subsets` has one row of packed bits a group. A feature outside a group gets -1.
     """
     used = subsets[:, bins.features >> 3] >> (7 - (bins.features & 7)) & 1
     sizes = used * (bins.n_bins + 1)
-    offsets = np.where(used, np.cumsum(sizes, axis=1) - sizes, -1)
-    return offsets.astype(np.int32, order="C"), max(int(sizes.sum(axis=1).max()), 1)
+    firsts = np.where(used, np.cumsum(sizes, axis=1) - sizes, -1)
+    return firsts.astype(np.int32, order="C"), max(int(sizes.sum(axis=1).max()), 1)
 
 
 def cell_moves(
-    old: Bins, old_offsets: np.ndarray, new: Bins, new_offsets: np.ndarray, width: int
+    old: Bins, old_firsts: np.ndarray, new: Bins, new_firsts: np.ndarray, width: int
 ) -> np.ndarray:
     """Return, for each group and each of `width` old cells, its cell in `new`, or -1.
 
@@ -30,8 +30,8 @@ def cell_moves(
     source = np.arange(len(owner)) - old.start[owner] - owner
     target = new.locate(old.features[owner], values)
     new_owner = new.position[old.features[owner]]
-    moves = np.full((len(old_offsets), width), -1, dtype=np.int32)
-    for move, before, after in zip(moves, old_offsets, new_offsets, strict=True):
+    moves = np.full((len(old_firsts), width), -1, dtype=np.int32)
+    for move, before, after in zip(moves, old_firsts, new_firsts, strict=True):
         keep = (before[owner] >= 0) & (source != old.skipped[owner])
         move[(before[owner] + source)[keep]] = (after[new_owner] + target)[keep]
     return moves
@@ -50,8 +50,9 @@ def _move_cells(
         moved.fill(0.0)
         for c in range(old_width):
             target = moves[groups[slot], c]
-            for s in range(n_sums if target >= 0 else 0):
-                moved[target, s] += cells[slot * old_width + c, s]
+            if target >= 0:
+                for s in range(n_sums):
+                    moved[target, s] += cells[slot * old_width + c, s]
         for c in range(width):
             for s in range(n_sums):
                 cells[slot * width + c, s] = moved[c, s]
@@ -93,7 +94,8 @@ class HistogramPool:
         return [*slots, *range(first, stop)]
 
     def _grow(self, needed: int, limit: int) -> None:
-        # Untouched pages cost nothing, and only a new array is given huge pages.
+        # Untouched pages cost nothing, so from 1/32 of the limit all of it is reserved.
+        # Only a new array is given huge pages, so one that is still small is copied.
         size = limit if 32 * needed > limit else 2 * needed
         if 16 * len(self.array) > limit:
             self.array.resize((size, *self.array.shape[1:]), refcheck=False)

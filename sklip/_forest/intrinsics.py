@@ -1,4 +1,7 @@
-"""Two processor instructions that Numba does not emit, each with a plain fallback."""
+"""Two processor instructions that Numba does not emit, each with a plain fallback.
+
+Filling histograms waits for memory, and an ensemble would be much slower without them.
+"""
 
 from typing import Any
 

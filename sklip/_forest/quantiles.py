@@ -16,10 +16,10 @@ class Sample(NamedTuple):
 
     column: np.ndarray
     value: np.ndarray
-    rows: np.ndarray
+    weight: np.ndarray
 
     def where(self, keep: np.ndarray) -> "Sample":
-        return Sample(self.column[keep], self.value[keep], self.rows[keep])
+        return Sample(self.column[keep], self.value[keep], self.weight[keep])
 
 
 def run_starts(*keys: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
 
 def _distinct(sample: Sample) -> Sample:
     starts = run_starts(sample.column, sample.value)
-    counts = np.add.reduceat(sample.rows, starts) if len(starts) else sample.rows
+    counts = np.add.reduceat(sample.weight, starts) if len(starts) else sample.weight
     return Sample(sample.column[starts], sample.value[starts], counts)
 
 
@@ -56,6 +56,15 @@ def sample_columns(X: Table, columns: np.ndarray) -> Sample:
     return merge(stored.where(~np.isnan(part.data)), zeros.where(n_zeros > 0))
 
 
+def modes(sample: Sample) -> np.ndarray:
+    """Return the most common value of each column."""
+    starts = run_starts(sample.column)
+    sizes = np.diff(starts, append=len(sample.column))
+    top = np.repeat(np.maximum.reduceat(sample.weight, starts), sizes)
+    best = sample.where(sample.weight == top)
+    return best.value[run_starts(best.column)]
+
+
 def quantile_bins(sample: Sample, limit: int) -> tuple[Sample, np.ndarray]:
     """Return a typical value and the upper edge of each bin, at most `limit` a column.
 
@@ -64,8 +73,8 @@ def quantile_bins(sample: Sample, limit: int) -> tuple[Sample, np.ndarray]:
     """
     starts = run_starts(sample.column)
     sizes = np.diff(starts, append=len(sample.column))
-    weight = np.where(np.repeat(sizes <= limit, sizes), 1.0, sample.rows)
-    for _ in range(6):
+    weight = np.where(np.repeat(sizes <= limit, sizes), 1.0, sample.weight)
+    for _ in range(6):  # Each cap lowers the total, and so the next cap.
         cap = np.ceil(2 * np.add.reduceat(weight, starts) / limit)
         weight = np.minimum(weight, np.repeat(cap, sizes))
     middle = np.cumsum(weight) - weight / 2

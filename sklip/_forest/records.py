@@ -4,10 +4,13 @@ All trees live in one array of nodes: node t is the root of tree t, and the chil
 a node are adjacent. A histogram has, for each bin of each feature that its tree may
 use, the sums below over the leaf's rows, where g and h are the first and second
 derivatives of the loss times the row's weight. A first-order forest keeps three sums.
+
+Kernels cast indices to unsigned types, which spares Numba's test for a negative one.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy import sparse
 
 from sklip._common.tables import Table
 
@@ -34,10 +37,10 @@ STATS = np.dtype(
         ("count", "i8"),
         ("due", "i8"),  # the count at which the leaf is next tested
         ("since", "i8"),  # when the sums were cleared
-        ("heat", "f8"),  # the sum of g^2 from `heat_since` to `since`
-        ("heat_since", "i8"),
-        ("step", "f8"),  # by how much its value moved then
-        ("offsets", "f8", (3,)),  # that follow drift, one for each pace
+        ("weight", "f8"),  # of all rows that ended here; NaN if from format 1
+        ("past_gg", "f8"),  # the sum of g^2 from `past_since` to `since`
+        ("past_since", "i8"),
+        ("offsets", "f8", (3,)),  # that follow drift, one for each learning rate
         ("slot", "i4"),  # its histogram, or -1
         ("tree", "i4"),
         ("depth", "i4"),
@@ -46,23 +49,36 @@ STATS = np.dtype(
 )
 
 #: A change that passed its test: a split, or with one child a new value for the leaf.
+#: `gain` is the loss that it saves for each row of the stream.
 CHANGE = np.dtype(
-    [
-        *_TEST,
-        _MEMBERS,
-        ("node", "i4"),
-        ("n_children", "i4"),
-        ("gain", "f8"),  # the loss that it saves for each row of the stream
-    ],
-    align=True,
+    [*_TEST, _MEMBERS, ("node", "i4"), ("n_children", "i4"), ("gain", "f8")], align=True
 )
+#: One child of a change: its step, and its sums of g^2 and of weights.
+CHILD = np.dtype([("step", "f8"), ("gg", "f8"), ("weight", "f8")])
 
 _NO_INDEX = np.zeros(0, dtype=np.int64)
 
 
-def is_leaf(nodes: np.ndarray) -> np.ndarray:
-    """Mark the leaves among the nodes of a forest."""
-    return nodes["child"] == np.arange(len(nodes))
+class Layout(NamedTuple):
+    """What kernels need to find a histogram's cells: arrays of `Bins`, and one more."""
+
+    features: np.ndarray
+    start: np.ndarray
+    upper: np.ndarray
+    skipped: np.ndarray
+    is_categorical: np.ndarray
+    #: For each equal run of trees, the first cell of each listed feature, or -1.
+    first_cells: np.ndarray
+
+
+def find_leaves(nodes: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(nodes["child"] == np.arange(len(nodes)))
+
+
+def count_children(nodes: np.ndarray) -> np.ndarray:
+    counts = np.where(nodes["kind"] == MULTIWAY, nodes["missing"].astype(int) + 1, 2)
+    counts[find_leaves(nodes)] = 0
+    return counts
 
 
 def table_parts(X: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -70,12 +86,3 @@ def table_parts(X: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if isinstance(X, np.ndarray):
         return X.reshape(-1), _NO_INDEX, _NO_INDEX
     return X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64)
-
-
-def stack_tables(tables: list[Table]) -> Table:
-    """Join tables by rows; the result is sparse if any of them is."""
-    if len(tables) == 1:
-        return tables[0]
-    if all(isinstance(table, np.ndarray) for table in tables):
-        return np.concatenate(tables)
-    return sparse.vstack([sparse.csr_array(table) for table in tables], format="csr")

@@ -73,7 +73,7 @@ def route(
                         x = _stored(values, columns, ends[0], ends[1], test["feature"])
                         at[k] = test["child"] + _branch(test, x)
                 else:
-                    for _ in range(1 if resume else _LEVELS):
+                    for _ in range(1 if resume else _LEVELS):  # A split adds one level.
                         for k in range(n):
                             test = nodes[at[k]]
                             x = values[rows[k] * width + test["feature"]]

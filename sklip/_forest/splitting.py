@@ -1,4 +1,4 @@
-"""Kernels that find the best change to a leaf, test it and apply it.
+"""Kernels that find the best change to a leaf, and test it.
 
 The method is that of Gouk, Pfahringer and Frank, "Stochastic Gradient Trees" (2019). A
 child with weight W and sums G, H takes the step v = -G / (H + l2 W), which changes the
@@ -31,7 +31,10 @@ def _change(w: float, g: float, h: float, l2: float) -> float:
 
 @jit
 def _draw(node: int, clock: int, feature: int) -> float:
-    """Return a number in [0, 1) that looks random but depends only on the arguments."""
+    """Return a number in [0, 1) that looks random but depends only on the arguments.
+
+    A generator's draws would depend on how the trees are shared among threads.
+    """
     mix = np.uint64(0x9E3779B97F4A7C15)
     bits = np.uint64(0)
     for part in (np.uint64(node), np.uint64(clock), np.uint64(feature)):
@@ -103,6 +106,7 @@ def _scan(
     best, n_left, missing = 0.0, 0, 0
     last = len(cells) - 1
     has_missing = cells[last, WEIGHT] > 0
+    # Missing values go right, and then, if there are any, left.
     for side in range(1, -1 if has_missing else 0, -1):
         w = g = h = 0.0
         if side == 0:
@@ -147,13 +151,8 @@ def _score_feature(
             h = cells[b, H] if cells.shape[1] > H else 0.0
             score += _change(cells[b, WEIGHT], cells[b, G], h, l2)
         n_filled = n + (cells[len(cells) - 1, WEIGHT] > 0)
-        return (
-            score if n_filled > 1 else 0.0,
-            n_filled * leaf_cost,
-            n,
-            0,
-            len(cells) - 1,
-        )
+        score = score if n_filled > 1 else 0.0
+        return score, n_filled * leaf_cost, n, 0, len(cells) - 1
     cost = 2 * leaf_cost
     if is_categorical:
         _sort_categories(cells, order, n, l2)
@@ -204,14 +203,13 @@ def _sum_children(
         total = children[0, s]
         for c in range(len(children)):
             children[c, s] = 0.0
-        for b in range(len(cells) if s < cells.shape[1] else 0):
-            if child_of[b] != rest:
+        for b in range(len(cells)):
+            if s < cells.shape[1] and child_of[b] != rest:
                 children[child_of[b], s] += cells[b, s]
                 total -= cells[b, s]
         children[rest, s] = total
-    if children[rest, WEIGHT] <= 0 or (
-        len(children) > 2 and not cells[skipped, WEIGHT]
-    ):
+    is_empty = len(children) > 2 and not cells[skipped, WEIGHT]
+    if is_empty or children[rest, WEIGHT] <= 0:  # What is left is rounding error.
         for s in range(6):
             children[rest, s] = 0.0
 
@@ -233,9 +231,8 @@ def _is_significant(
     freedom, last = int(n / repeats) - 1, len(t) - 1
     if freedom < 1 or not total + cost < 0:
         return False
-    critical = (
-        t[freedom] if freedom <= last else t[0] + (t[last] - t[0]) * last / freedom
-    )
+    beyond = t[0] + (t[last] - t[0]) * last / freedom  # It nears the limit as 1 / k.
+    critical = t[freedom] if freedom <= last else beyond
     variance = max(squares - total * total / n, 0.0) / (n - 1)
     return (total + cost) / n < critical * np.sqrt(variance * repeats / n)
 
@@ -245,27 +242,23 @@ def propose(
     due: np.ndarray,
     stats: np.ndarray,
     histograms: np.ndarray,
-    features: np.ndarray,
-    start: np.ndarray,
-    upper: np.ndarray,
-    skipped: np.ndarray,
-    is_categorical: np.ndarray,
-    offsets: np.ndarray,
+    layout: tuple[np.ndarray, ...],
     group_size: int,
     record: np.ndarray,
     t_quantiles: np.ndarray,
     clock: int,
     changes: np.ndarray,
-    steps: np.ndarray,
+    proposed: np.ndarray,
 ) -> int:
     """Test each due leaf; list the changes that pass and return how many there are.
 
-    `changes` comes zeroed. `steps[k, c]` gets child c's step and its sum of g^2.
+    `changes` comes zeroed. `proposed[k, c]` gets the CHILD c of change k.
     """
+    features, start, upper, skipped, is_categorical, first_cells = layout
     params, n_changes = record[0], 0
     order, child_of = np.empty(256, dtype=np.uint32), np.empty(256, dtype=np.uint32)
     children, l2 = np.empty((256, 6)), params["l2"]
-    sums = np.empty(6)
+    sums, grace_period = np.empty(6), params["grace_period"]
     for node in due:
         leaf, change = stats[node], changes[n_changes]
         for s in range(6):
@@ -274,14 +267,13 @@ def propose(
         repeats = max(1.0, age / params["horizon"])
         unit = sums[WEIGHT] / leaf["count"]
         if params["relative_cost"]:
-            unit = sums[GG] / (
-                sums[H] if sums[H] > _TINY else l2 * sums[WEIGHT] + _TINY
-            )
+            curvature = sums[H] if sums[H] > _TINY else l2 * sums[WEIGHT] + _TINY
+            unit = sums[GG] / curvature
         leaf_cost = params["split_cost"] * unit * repeats
-        own = offsets[leaf["tree"] // group_size]
+        own = first_cells[leaf["tree"] // group_size]
         unsplit = _change(sums[WEIGHT], sums[G], sums[H], l2)
         best, best_cost, winner, n_children = unsplit, 0.0, -1, 1
-        # One more round repeats the winner, to restore its order of bins.
+        # One more turn repeats the winner, to restore its order of bins.
         for turn in range(len(own) + 1 if leaf["slot"] >= 0 else 0):
             j = turn if turn < len(own) else winner
             if j < 0 or own[j] < 0:
@@ -289,9 +281,8 @@ def propose(
             draw = _draw(node, clock, j) / params["scan_share"]
             if draw >= 1:
                 continue
-            cells = histograms[
-                leaf["slot"], own[j] : own[j] + start[j + 1] - start[j] + 1
-            ]
+            n_cells = start[j + 1] - start[j] + 1
+            cells = histograms[leaf["slot"], own[j] : own[j] + n_cells]
             score, cost, n, n_left, missing = _score_feature(
                 cells,
                 skipped[j],
@@ -319,64 +310,12 @@ def propose(
             change["gain"] = (unsplit - best + best_cost) / age
             for c in range(n_children):
                 v = _step(tested[c, WEIGHT], tested[c, G], tested[c, H], l2)
-                steps[n_changes, c, 0] = params["learning_rate"] * v
-                steps[n_changes, c, 1] = tested[c, GG]
+                child = proposed[n_changes, c]
+                child["step"] = params["learning_rate"] * v
+                child["gg"], child["weight"] = tested[c, GG], tested[c, WEIGHT]
             n_changes += 1
         else:
-            leaf["due"] = leaf["count"] + max(
-                params["grace_period"], leaf["count"] // 4
-            )
-            for k in range(32):
+            leaf["due"] = leaf["count"] + max(grace_period, leaf["count"] // 4)
+            for k in range(32):  # The next leaf uses this record.
                 change["members"][k] = 0
     return n_changes
-
-
-@jit
-def apply_changes(
-    changes: np.ndarray,
-    steps: np.ndarray,
-    nodes: np.ndarray,
-    stats: np.ndarray,
-    n_nodes: int,
-    n_leaves: np.ndarray,
-    gains: np.ndarray,
-    max_leaves: int,
-    grace_period: int,
-    clock: int,
-    freed: np.ndarray,
-) -> tuple[int, int]:
-    """Apply changes while there is room; return the counts of nodes and freed slots."""
-    n_freed = 0
-    for k in range(len(changes)):
-        change = changes[k]
-        node, old = nodes[change["node"]], stats[change["node"]]
-        first, n_children, depth = change["node"], change["n_children"], old["depth"]
-        if n_children > 1:
-            if old["slot"] >= 0:
-                freed[n_freed], old["slot"] = old["slot"], -1
-                n_freed += 1
-            grown = n_leaves[old["tree"]] + n_children - 1
-            if grown > max_leaves or n_nodes + n_children > len(nodes):
-                old["due"] = old["count"] + 1  # With no histogram it takes a new value.
-                continue
-            first, n_nodes, depth = n_nodes, n_nodes + n_children, depth + 1
-            n_leaves[old["tree"]] = grown
-            gains[change["feature"]] += change["gain"]
-            node["child"], node["feature"] = first, change["feature"]
-            node["kind"], node["missing"] = change["kind"], change["missing"]
-            node["threshold"] = change["threshold"]
-            for b in range(32):
-                node["members"][b] = change["members"][b]
-        for c in range(n_children):
-            leaf, new = nodes[first + c], stats[first + c]
-            leaf["value"] = node["value"] + steps[k, c, 0]
-            leaf["child"], leaf["threshold"] = first + c, np.inf
-            new["step"] = steps[k, c, 0]
-            new["heat"], new["heat_since"] = steps[k, c, 1], old["since"]
-            new["slot"], new["tree"], new["depth"] = old["slot"], old["tree"], depth
-            new["count"], new["due"], new["since"] = 0, grace_period, clock
-            for s in range(6):
-                new["sums"][s] = 0.0
-            for pace in range(3):
-                new["offsets"][pace] = old["offsets"][pace]
-    return n_nodes, n_freed

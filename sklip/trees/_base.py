@@ -5,29 +5,26 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sklip._common.formats import State, Upgrade
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int, check_n_jobs, invalid_parameter
 from sklip._common.progress import progress_bar
 from sklip._common.state import SklipEstimator
-from sklip._common.tables import (
-    Table,
-    Vocabulary,
-    blank_columns,
-    encode_first,
-    encode_more,
-)
+from sklip._common.tables import Schema, Table, read_table
 from sklip._forest import Threads
-from sklip.trees._booster import Rows
 from sklip.trees._epochs import Epochs, auto_epochs
-from sklip.trees._settings import FIXED, Settings
+from sklip.trees._samples import Samples
+from sklip.trees._settings import Settings, check_parameters
 from sklip.trees._stream import Stream
+from sklip.trees._upgrades import from_format_1
 
 
 class BaseSGT(SklipEstimator):
-    """A subclass checks its targets and hands over `Rows`; outputs come back raw."""
+    """A subclass checks its targets and hands over `Samples`; outputs come back raw."""
 
     categorical_features: Any
     max_epochs: int | str
@@ -37,7 +34,8 @@ class BaseSGT(SklipEstimator):
 
     _stream: Stream
     # The parameters as last checked: checking them again would dominate a small call.
-    _checked: tuple[dict[str, Any], Settings | None]
+    _checked: tuple[dict[str, Any], Settings | None] = {}, None
+    _upgrades = {1: Upgrade(step=from_format_1)}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -47,18 +45,14 @@ class BaseSGT(SklipEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_stream")
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
+    def _pack(self, state: State) -> None:
         state.pop("_checked", None)
         if "_stream" in state:
             state["_stream"] = self._stream.state()
-        return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+    def _unpack(self, state: State) -> None:
         if "_stream" in state:
             self._stream = Stream.from_state(state["_stream"])
-            self._checked = {}, None
 
     @property
     def n_nodes_(self) -> int:
@@ -91,7 +85,7 @@ class BaseSGT(SklipEstimator):
             them. With K outputs, column ``m * K + k`` is member m's tree for output k.
         """
         forest = self._fitted().booster.forest
-        table = self._encode_more(X, learn=False)[0]
+        table, _ = read_table(self, X, self._stream.schema, learn=False)
         return forest.route(forest.bins.rank_categories(table)).T.astype(np.intp)
 
     def drop_statistics(self) -> Self:
@@ -106,7 +100,7 @@ class BaseSGT(SklipEstimator):
         self : estimator
             This estimator.
         """
-        self._fitted().shed()
+        self._fitted().drop_statistics()
         return self
 
     def _fitted(self) -> Stream:
@@ -114,104 +108,74 @@ class BaseSGT(SklipEstimator):
             check_is_fitted(self)
         return self._stream
 
-    def _encode(self, X: Any, *, reset: bool) -> tuple[Table, Vocabulary]:
+    def _task(self) -> tuple[str, int]:
+        """Return the `task` and `n_columns` of `Settings`."""
+        raise NotImplementedError
+
+    def _read(self, X: Any, *, reset: bool) -> tuple[Table, Schema]:
         """Encode rows to learn from."""
-        if not reset:
-            return self._encode_more(X, learn=True)
-        self._forget_fit()
-        return encode_first(self, X, self.categorical_features)
+        if reset:
+            self._forget_fit()
+        return read_table(self, X, None if reset else self._stream.schema, learn=True)
 
-    def _encode_more(self, X: Any, *, learn: bool) -> tuple[Table, Vocabulary]:
-        stream = self._stream
-        return encode_more(self, X, stream.vocabulary, learn=learn, blank=stream.blank)
-
-    def _threads(self) -> Threads:
-        return Threads(check_n_jobs(self.n_jobs))
-
-    def _check_parameters(self, task: str, n_columns: int) -> Settings:
-        params = self.get_params(deep=False)
-        settings = Settings.check(params, task, n_columns)
+    def _check_parameters(self, params: dict[str, Any]) -> dict[str, Any]:
+        checked = check_parameters(params, self._task()[0] == "regression")
         if not (isinstance(self.max_epochs, str) and self.max_epochs == "auto"):
             check_int("max_epochs", self.max_epochs, 1)
         if not isinstance(self.verbose, int | np.integer | np.bool_):
             raise invalid_parameter("verbose", "a boolean or an int", self.verbose)
-        self._checked = params, settings
-        return settings
+        return checked
 
-    def _start(
-        self, X: Table, vocabulary: Vocabulary, task: str, n_columns: int
-    ) -> None:
-        settings = self._check_parameters(task, n_columns)
-        self._stream = Stream(settings, vocabulary, draw_seed(self.random_state), X)
-        if isinstance(self.categorical_features, str):
-            self._stream.blank = blank_columns(X, range(X.shape[1]))
+    def _start(self, rows: Samples, schema: Schema) -> Stream:
+        checked = self._check_parameters(params := self.get_params(deep=False))
+        if not rows.weight.any():
+            raise ValueError(
+                "The first rows must have at least one weight that is not zero."
+            )
+        given = *self._task(), schema.n_features, sparse.issparse(rows.X)
+        settings = Settings(*given, draw_seed(self.random_state), **checked)
+        self._stream, self._checked = Stream(settings, schema), (params, settings)
+        return self._stream
 
-    def _fit(
-        self, rows: Rows, vocabulary: Vocabulary, task: str, n_columns: int
-    ) -> None:
-        self._start(rows.X, vocabulary, task, n_columns)
-        stream, counted = self._stream, rows.counted()
-        _require_weight(rows)
-        rows = rows if len(counted) == rows.size else rows.take(counted)
+    def _fit(self, rows: Samples, schema: Schema) -> None:
+        stream, weighted = self._start(rows, schema), rows.weighted()
+        rows = rows if len(weighted) == rows.size else rows.take(weighted)
         auto = self.max_epochs == "auto"
         self.n_iter_ = auto_epochs(rows.size) if auto else int(self.max_epochs)
         bar = progress_bar(self.verbose, None, type(self).__name__, "row")
-        with bar, self._threads() as threads:
-            plan = stream.settings, list(vocabulary), self.n_iter_, stream.seed
+        with bar, Threads(check_n_jobs(self.n_jobs)) as threads:
+            plan = stream.settings, schema.categorical, self.n_iter_
             stream.adopt(Epochs(*plan, threads, bar).fit(rows))
-        stream.shed()
+        stream.drop_statistics()
 
-    def _learn(
-        self,
-        rows: Rows,
-        vocabulary: Vocabulary,
-        task: str,
-        n_columns: int,
-        *,
-        respond: bool = False,
-    ) -> np.ndarray:
+    def _learn(self, rows: Samples, schema: Schema, *, respond: bool = False) -> Any:
         """Learn a chunk; if `respond`, return the raw outputs from before each row."""
-        if not self.__sklearn_is_fitted__():
-            _require_weight(rows)
-            self._start(rows.X, vocabulary, task, n_columns)
-        threads, stream = self._threads(), self._stream
-        settings = self._current_settings(task, n_columns)
-        before = np.zeros((settings.objective.n_outputs, rows.size * respond))
-        with threads:
-            stream.learn(
-                rows, vocabulary, settings, threads, before if respond else None
-            )
-        if stream.n_pending < rows.size and (shortage := stream.shortage()):
+        is_fitted = self.__sklearn_is_fitted__()
+        stream = self._stream if is_fitted else self._start(rows, schema)
+        settings = self._current_settings()
+        before = np.zeros((settings.n_outputs, rows.size)) if respond else None
+        with Threads(check_n_jobs(self.n_jobs)) as threads:
+            stream.learn(rows, schema, settings, threads, before)
+        trees = (
+            stream.champion if stream.n_pending < rows.size else None
+        )  # if they grew
+        if trees and (shortage := trees.forest.shortage(settings.tree_bytes)):
             warnings.warn(shortage, UserWarning, stacklevel=4)
         return before
 
-    def _current_settings(self, task: str, n_columns: int) -> Settings:
+    def _current_settings(self) -> Settings:
         """Return the stream's settings, or new ones if a parameter has been set."""
         old, (params, settings) = self._stream.settings, self._checked
         now = map(vars(self).get, params)
         if settings is old and all(map(operator.is_, now, params.values())):
             return old
-        new = self._check_parameters(task, n_columns)
-        changed = [name for name in FIXED if getattr(old, name) != getattr(new, name)]
-        if old.loss != new.loss and str in (type(old.loss), type(new.loss)):
-            changed.append("loss")
-        if changed:
-            raise ValueError(
-                f"{' and '.join(changed)} cannot change in the middle of a stream. "
-                "Call fit, or clone the estimator, to start again."
-            )
+        params = self.get_params(deep=False)
+        self._checked = params, (new := old.updated(self._check_parameters(params)))
         return new
 
-    def _raw(self, X: Any) -> np.ndarray:
+    def _raw_predict(self, X: Any) -> np.ndarray:
         """Return raw outputs of shape (n_outputs, n_samples)."""
         stream = self._fitted()
-        table = self._encode_more(X, learn=False)[0]
-        with self._threads() as threads:
+        table, _ = read_table(self, X, stream.schema, learn=False)
+        with Threads(check_n_jobs(self.n_jobs)) as threads:
             return stream.predict(table, threads)
-
-
-def _require_weight(rows: Rows) -> None:
-    if not rows.weight.any():
-        raise ValueError(
-            "The first rows must have at least one weight that is not zero."
-        )

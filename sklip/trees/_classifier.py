@@ -13,10 +13,10 @@ from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight
 from sklip._common.params import check_option
 from sklip._common.state import transactional
-from sklip._common.tables import Vocabulary
+from sklip._common.tables import Schema
 from sklip.trees._base import BaseSGT
-from sklip.trees._booster import Rows
 from sklip.trees._losses import Loss, softmax
+from sklip.trees._samples import Samples
 
 _RESPONSES = ("predict", "predict_proba", "decision_function")
 
@@ -42,8 +42,9 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``.
         A joint step that would overshoot is cut back whatever this is.
     max_features : float or "auto", default="auto"
-        The share of the features that each member may use. "auto" falls from all for
-        one tree to about 0.7 for 10 and 0.6 for 30, and lower on wide tables.
+        The share of the features that each member may use, so 1 means all of them.
+        "auto" falls from all for one tree to about 0.7 for 10 and 0.6 for 30, and
+        lower on wide tables.
     splitter : {"auto", "best", "random"}, default="auto"
         Whether a test tries every split, or three random thresholds of a random half
         of the features, which makes members differ. "auto" is "random" from 5 members.
@@ -74,7 +75,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
     max_depth : int, default=None
         The greatest depth of a leaf.
     max_memory_mb : float or None, default=100
-        The limit on trees, their statistics and waiting rows, in megabytes. At the
+        The limit on trees, their statistics and waiting rows, in 10**6 bytes. At the
         limit only the leaves with the most to gain may split.
     max_epochs : int or "auto", default="auto"
         The shuffled passes of `fit`. "auto" is 20, but up to 200 for under 2,000 rows
@@ -121,6 +122,9 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
     >>> model.score(X[10_000:], y[10_000:]) > 0.93
     True
     """
+
+    classes_: np.ndarray
+    _fitted_keys = ("_stream", "n_features_in_", "classes_")
 
     def __init__(
         self,
@@ -196,11 +200,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        table, vocabulary = self._encode(X, reset=True)
-        checked = labels.check_labels(y, table.shape[0])
-        self.classes_ = labels.find_classes(checked)
-        rows = self._rows(table, checked, sample_weight, False)
-        self._fit(rows, vocabulary, *self._task())
+        self._fit(*self._samples(X, y, None, sample_weight, streaming=False))
         return self
 
     @transactional
@@ -231,7 +231,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        self._learn(*self._chunk(X, y, classes, sample_weight), *self._task())
+        self._learn(*self._samples(X, y, classes, sample_weight))
         return self
 
     @transactional
@@ -267,10 +267,8 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
             What that method returns. Before any learning, all logits are zero.
         """
         check_option("response_method", response_method, _RESPONSES)
-        chunk = self._chunk(X, y, classes, sample_weight)
-        return self._respond(
-            self._learn(*chunk, *self._task(), respond=True), response_method
-        )
+        raw = self._learn(*self._samples(X, y, classes, sample_weight), respond=True)
+        return self._respond(raw, response_method)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class, or each label that is likelier than not.
@@ -285,7 +283,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         y : ndarray of shape (n_samples,) or (n_samples, n_labels)
             The predictions.
         """
-        return self._respond(self._raw(X), "predict")
+        return self._respond(self._raw_predict(X), "predict")
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class or label.
@@ -300,7 +298,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         p : ndarray of shape (n_samples, n_classes) or (n_samples, n_labels)
             The probabilities.
         """
-        return self._respond(self._raw(X), "predict_proba")
+        return self._respond(self._raw_predict(X), "predict_proba")
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits.
@@ -315,7 +313,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         logits : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             One for each class or label; for two classes, that of the second.
         """
-        return self._respond(self._raw(X), "decision_function")
+        return self._respond(self._raw_predict(X), "decision_function")
 
     def _task(self) -> tuple[str, int]:
         n = len(self.classes_)
@@ -323,20 +321,18 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
             return "labels", n
         return ("labels", 1) if n == 2 else ("classes", n)
 
-    def _chunk(
-        self, X: Any, y: ArrayLike, classes: ArrayLike | None, weight: ArrayLike | None
-    ) -> tuple[Rows, Vocabulary]:
-        is_first = not self.__sklearn_is_fitted__()
-        table, vocabulary = self._encode(X, reset=is_first)
-        checked = labels.check_labels(y, table.shape[0])
-        known = None if is_first else self.classes_
-        self.classes_ = labels.stream_classes(checked, classes, known)
-        return self._rows(table, checked, weight, True), vocabulary
-
-    def _rows(
-        self, table: Any, y: Any, sample_weight: ArrayLike | None, streaming: bool
-    ) -> Rows:
-        n_rows, classes = table.shape[0], self.classes_
+    def _samples(
+        self, X: Any, y: Any, named: Any, sample_weight: Any, *, streaming: bool = True
+    ) -> tuple[Samples, Schema]:
+        """Check and encode a chunk, or the rows of `fit`, and set `classes_`."""
+        is_first = not (streaming and self.__sklearn_is_fitted__())
+        table, schema = self._read(X, reset=is_first)
+        y = labels.check_labels(y, n_rows := table.shape[0])
+        if streaming:
+            known = None if is_first else self.classes_
+            self.classes_ = classes = labels.stream_classes(y, named, known)
+        else:
+            self.classes_ = classes = labels.find_classes(y)
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=streaming)
         codes: Any = labels.encode_labels(y, classes)
         codes = codes if isinstance(codes, np.ndarray) else codes.toarray()
@@ -346,23 +342,19 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
             )
             weight = labels.entry_weights(by_class, codes, weight)
         codes = codes[:, None] if classes.shape == (2,) else codes
-        return Rows(table, codes, weight.reshape(n_rows, -1))
+        return Samples(table, codes, weight.reshape(n_rows, -1)), schema
 
     def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
         if labels.is_multilabel(self.classes_):
             if method == "predict":
                 return labels.decode_labels(raw.T > 0, self.classes_)
-            return np.ascontiguousarray(
-                (expit(raw) if method == "predict_proba" else raw).T
-            )
+            return (expit(raw) if method == "predict_proba" else raw).T.copy()
         if len(self.classes_) == 2:
             if method == "predict":
                 return self.classes_[(raw[0] > 0).astype(np.intp)]
             return expit(raw.T * [-1, 1]) if method == "predict_proba" else raw[0]
-        if len(raw) < len(self.classes_):
+        if len(raw) < len(self.classes_):  # The reference class has a logit of zero.
             raw = np.vstack([raw, np.zeros(raw.shape[1])])
         if method == "predict":
             return self.classes_[raw.argmax(axis=0)]
-        return np.ascontiguousarray(
-            (softmax(raw) if method == "predict_proba" else raw).T
-        )
+        return (softmax(raw) if method == "predict_proba" else raw).T.copy()

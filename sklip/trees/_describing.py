@@ -51,19 +51,18 @@ class TreeView:
 
     def title(self, tree: int) -> str:
         """Say what the values of `tree` are."""
-        member, k = divmod(tree, len(self.booster.base))
+        member, k = divmod(tree, n_outputs := len(self.booster.baseline))
         classes = getattr(self.estimator, "classes_", None)
         if classes is None:
             is_log = self.estimator._stream.settings.loss == "poisson"
-            what = (
-                "log of " * is_log + "target" + f" {k}" * (len(self.booster.base) > 1)
-            )
+            what = "log of target" if is_log else "target"
+            what += f" {k}" if n_outputs > 1 else ""
         elif classes.ndim == 2:
             what = f"logit of label {k}"
         else:
             what = f"logit of class {classes[1 if len(classes) == 2 else k]}"
-        is_ensemble = self.forest.n_trees > len(self.booster.base)
-        return f"tree {tree}: {what}" + f", member {member}" * is_ensemble
+        what += f", member {member}" if self.forest.n_trees > n_outputs else ""
+        return f"tree {tree}: {what}"
 
     def number(self, value: float) -> str:
         """Round to the precision, but never to the left of the decimal point."""
@@ -74,7 +73,8 @@ class TreeView:
         """Yield the nodes depth first. The first member includes the constant."""
         if max_depth is not None:
             check_int("max_depth", max_depth, 0)
-        base = self.booster.base[tree] if tree < len(self.booster.base) else 0.0
+        baseline = self.booster.baseline
+        base = baseline[tree] if tree < len(baseline) else 0.0
         stack = [(tree, -1, 0, "", "")]
         while stack:
             number, parent, depth, feature, condition = stack.pop()
@@ -88,23 +88,19 @@ class TreeView:
             if not is_leaf and not is_cut:
                 j = int(node["feature"])
                 name = f"x{j}" if self.names is None else str(self.names[j])
-                children = enumerate(self._conditions(node), first)
-                stack += [(c, number, depth + 1, name, text) for c, text in children][
-                    ::-1
-                ]
+                children = reversed([*enumerate(self._conditions(node), first)])
+                stack += [(c, number, depth + 1, name, text) for c, text in children]
 
     def _conditions(self, node: np.void) -> list[str]:
         j, missing = int(node["feature"]), int(node["missing"])
         if node["kind"] == THRESHOLD:
             if np.isinf(node["threshold"]):
                 return ["is known", "is missing"]
-            texts = [
-                f"{sign} {self._threshold(j, node['threshold'])}"
-                for sign in ("<=", ">")
-            ]
+            threshold = self._threshold(j, node["threshold"])
+            texts = [f"<= {threshold}", f"> {threshold}"]
             texts[missing] += " or missing"
             return texts
-        values = list(self.estimator._stream.vocabulary[j])
+        values = list(self.estimator._stream.schema.categories[j])
         names = [str(values[code]) for code in self.forest.bins.categories[j]]
         if node["kind"] != SUBSET:
             return [f"= {name}" for name in names[:missing]] + ["is other or missing"]

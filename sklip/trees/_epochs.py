@@ -1,7 +1,7 @@
 """Learning a whole training set, as a stream of shuffled passes.
 
 Rows that a leaf sees again are no new evidence, and would let it split on noise. So a
-test counts at most a few passes: as many as the factor by which the misfit has fallen.
+test counts at most a few passes: as many as the factor by which the error has fallen.
 """
 
 import math
@@ -11,11 +11,12 @@ import numpy as np
 from tqdm import tqdm
 
 from sklip._forest import Threads
-from sklip.trees._booster import Booster, Rows, block_size
-from sklip.trees._settings import Settings
+from sklip.trees._booster import Booster
+from sklip.trees._samples import Samples
+from sklip.trees._settings import MAX_BLOCK, Settings
 
 _BIN_SAMPLE = 50_000
-# Trees that leave this share of the misfit may have missed a pure interaction.
+# Trees that leave this share of the error may have missed a pure interaction.
 _STUCK, _PROBE_ROWS = 0.75, 20_000
 
 
@@ -31,69 +32,68 @@ class Epochs:
     settings: Settings
     categorical: list[int]
     n_epochs: int
-    seed: int
     threads: Threads
     bar: tqdm
 
-    def fit(self, rows: Rows) -> Booster:
+    def fit(self, rows: Samples) -> Booster:
         """Return trained trees, with their statistics dropped."""
-        booster, left = self._train(rows, cautious=True)
+        booster, left = self._train(rows, discount_repeats=True)
         if left > _STUCK and rows.size >= 20 and self._repeats_help(booster, rows):
-            booster, _ = self._train(rows, cautious=False)
+            booster, _ = self._train(rows, discount_repeats=False)
+        # The passes have counted each row many times, and in trees that still grew.
+        forest, rank = booster.forest, booster.forest.bins.rank_categories
+        forest.recount(
+            (forest.route(rank(block.X), self.threads), block.weight.T.copy())
+            for block in rows.blocks(self.settings.largest_block)
+        )
         return booster
 
-    def _repeats_help(self, cautious: Booster, rows: Rows) -> bool:
+    def _repeats_help(self, trained: Booster, rows: Samples) -> bool:
         """Tell whether trees that trust repeated rows do better on held-out ones.
 
         With an interaction such as XOR no first split is significant by itself.
         """
-        order = np.random.default_rng(self.seed).permutation(rows.size)[:_PROBE_ROWS]
+        rng, loss = np.random.default_rng(self.settings.seed), self.settings.objective
+        order = rng.permutation(rows.size)[:_PROBE_ROWS]
         held_out, rest = map(rows.take, np.split(order, [len(order) // 4]))
-        bold, _ = self._train(rest, cautious=False)
-        objective = self.settings.objective
         before, after = (
-            booster.study(held_out, objective, self.threads).misfit(objective)
-            for booster in (cautious, bold)
+            booster.errors(booster.evaluate(held_out, loss, self.threads), loss)
+            for booster in (trained, self._train(rest, discount_repeats=False)[0])
         )
         saving = before - after
         return bool(saving.sum() > 1.5 * math.sqrt(np.square(saving).sum()))
 
-    def _train(self, rows: Rows, *, cautious: bool) -> tuple[Booster, float]:
-        """Return the trees, and the share of the first misfit that they leave."""
-        settings, rng = self.settings, np.random.default_rng(self.seed)
-        objective, largest = settings.objective, settings.largest_block(rows.X)
+    def _train(self, rows: Samples, *, discount_repeats: bool) -> tuple[Booster, float]:
+        """Return the trees, and the share of the first error that they leave."""
+        settings, rng = self.settings, np.random.default_rng(self.settings.seed)
         booster, first = self._start(rows, rng)
-        forest, left = booster.forest, 1.0
+        forest, loss, left = booster.forest, settings.objective, 1.0
         self.bar.reset(self.n_epochs * rows.size)
         for _ in range(self.n_epochs):
-            if cautious:
-                forest.params = replace(
-                    forest.params, horizon=rows.size / min(left, 1.0)
-                )
-            order, done, misfit = rng.permutation(rows.size), 0, 0.0
+            if discount_repeats:
+                horizon = rows.size / min(left, 1.0)
+                forest.params = replace(forest.params, horizon=horizon)
+            order, done, error = rng.permutation(rows.size), 0, 0.0
             while done < rows.size:
                 block = rows.take(
-                    order[done : done + block_size(forest.clock, largest)]
+                    order[done : done + settings.block_size(forest.clock)]
                 )
-                lesson = booster.study(block, objective, self.threads)
-                misfit += lesson.misfit(objective).sum()
-                booster.learn(lesson, objective, self.threads)
+                seen = booster.learn(block, loss, self.threads)
+                error += booster.errors(seen, loss).sum()
                 done += block.size
                 self.bar.update(block.size)
-            left = max(misfit / rows.size / first, 1e-12) if first > 0 else 1e-12
+            left = max(error / rows.size / first, 1e-12) if first > 0 else 1e-12
         forest.drop_histograms()
         return booster, left
 
-    def _start(self, rows: Rows, rng: np.random.Generator) -> tuple[Booster, float]:
-        """Return bare roots and their mean misfit."""
-        settings = self.settings
-        size = _BIN_SAMPLE * settings.largest_block(rows.X) // settings.MAX_BLOCK
-        sample = (
-            rows if rows.size <= size else rows.take(rng.permutation(rows.size)[:size])
-        )
-        bins = settings.bins(sample.X, self.categorical, repeated=True)
-        params = settings.tree_params(settings.tree_bytes(rows.X), repeated=True)
-        booster = Booster.start(settings, sample, bins, self.seed, params)
+    def _start(self, rows: Samples, rng: np.random.Generator) -> tuple[Booster, float]:
+        """Return bare roots and their mean error."""
+        settings, params = self.settings, self.settings.tree_params(repeated=True)
+        # Where memory shortens the blocks, it shrinks the sample alike.
+        if rows.size > (size := _BIN_SAMPLE * settings.largest_block // MAX_BLOCK):
+            rows = rows.take(rng.permutation(rows.size)[:size])
+        bins = settings.bins(rows.X, self.categorical, repeated=True)
+        booster = Booster.start(settings, rows, bins, params)
         if shortage := booster.forest.shortage(params.max_bytes):
             raise MemoryError(shortage)
-        return booster, booster.base_misfit(sample, settings.objective)
+        return booster, booster.baseline_error(rows, settings.objective)

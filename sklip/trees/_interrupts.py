@@ -6,24 +6,35 @@ from types import FrameType
 from typing import Any
 
 
-class Uninterrupted:
-    """Delivers a Ctrl-C only at the end of a short `with` block."""
+class InterruptGuard:
+    """From `hold` on, a Ctrl-C waits for `release` or the end of the `with` block.
 
-    def __enter__(self) -> None:
-        self._frames: list[FrameType | None] = []
-        self._handler: Any = signal.getsignal(signal.SIGINT)
-        # Otherwise no exception can come of the signal here.
-        self._is_held = callable(self._handler) and (
-            threading.current_thread() is threading.main_thread()
-        )
-        if self._is_held:
-            signal.signal(signal.SIGINT, self._hold)
+    Swapping the handler takes as long as learning dozens of rows. So it is put off
+    until there is something to guard, and then serves the rest of the call.
+    """
 
-    def _hold(self, _: int, frame: FrameType | None) -> None:
-        self._frames.append(frame)
+    _handler: Any = None
+    is_pressed = False
 
-    def __exit__(self, *_: object) -> None:
-        if self._is_held:
-            signal.signal(signal.SIGINT, self._handler)
-            if self._frames:
-                self._handler(signal.SIGINT, self._frames[0])
+    def __enter__(self) -> "InterruptGuard":
+        return self
+
+    def hold(self) -> None:
+        # In another thread, or without a Python handler, Ctrl-C raises nothing here.
+        if self._handler or threading.current_thread() is not threading.main_thread():
+            return
+        if callable(handler := signal.getsignal(signal.SIGINT)):
+            self._handler = handler
+            signal.signal(signal.SIGINT, self._note)
+
+    def _note(self, _: int, frame: FrameType | None) -> None:
+        self.is_pressed, self._frame = True, frame
+
+    def release(self, *_: object) -> None:
+        if handler := self._handler:
+            signal.signal(signal.SIGINT, handler)
+            self._handler, was_pressed, self.is_pressed = None, self.is_pressed, False
+            if was_pressed:
+                handler(signal.SIGINT, self._frame)
+
+    __exit__ = release

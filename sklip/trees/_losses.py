@@ -14,6 +14,8 @@ _PRIOR_ROWS = 0.5
 # 1.345 standard deviations, Huber's usual threshold, in median absolute residuals.
 _HUBER_WIDTH = 2.0
 
+Derivatives = tuple[np.ndarray, np.ndarray]
+
 
 @public("sklip.trees")
 @runtime_checkable
@@ -102,26 +104,24 @@ class Objective(abc.ABC):
         """Return the best constant for each output."""
 
     @abc.abstractmethod
-    def derivatives(
-        self, y: np.ndarray, raw: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         """Return g and h; one row of h may stand for all."""
 
-    def misfit(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
+    def error(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
         """Return how badly each value is predicted, on a scale fixed over time."""
         return g * g
 
-    def misfit_of(self, constants: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return the misfit of predicting one constant for each output."""
+    def constant_error(self, constants: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return the error of predicting one constant for each output."""
         raw = np.repeat(constants[:, None], y.shape[1], axis=1)
-        return self.misfit(y, raw, self.derivatives(y, raw)[0])
+        return self.error(y, raw, self.derivatives(y, raw)[0])
 
 
 def _mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return (y * weight).sum(axis=1) / np.maximum(weight.sum(axis=1), 1e-300)
 
 
-def _shares(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _class_counts(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return y.shape[1] * _mean(y, weight) + _PRIOR_ROWS
 
 
@@ -136,11 +136,9 @@ def softmax(raw: np.ndarray, *, reference: bool = False) -> np.ndarray:
 
 class Logistic(Objective):
     def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        return np.log(_shares(y, weight) / _shares(1 - y, weight))
+        return np.log(_class_counts(y, weight) / _class_counts(1 - y, weight))
 
-    def derivatives(
-        self, y: np.ndarray, raw: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         p = expit(raw)
         return p - y, p * (1 - p)
 
@@ -151,13 +149,11 @@ class Softmax(Objective):
         self.reference = reference
 
     def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        logits = np.log(_shares(y, weight))
-        rest = np.log(_shares(1 - y.sum(axis=0, keepdims=True), weight))
+        logits = np.log(_class_counts(y, weight))
+        rest = np.log(_class_counts(1 - y.sum(axis=0, keepdims=True), weight))
         return logits - (rest if self.reference else logits.mean())
 
-    def derivatives(
-        self, y: np.ndarray, raw: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         p = softmax(raw, reference=self.reference)[: self.n_outputs]
         return p - y, p * (1 - p)
 
@@ -166,9 +162,7 @@ class Squared(Objective):
     def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return y[:, 0] + _mean(y - y[:, :1], weight)  # exact for a constant
 
-    def derivatives(
-        self, y: np.ndarray, raw: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         return raw - y, np.ones((1, y.shape[1]))
 
 
@@ -196,16 +190,14 @@ class Quantile(Objective):
         weight = np.broadcast_to(weight, y.shape)
         return np.quantile(y, self.quantile, 1, method="inverted_cdf", weights=weight)
 
-    def derivatives(
-        self, y: np.ndarray, raw: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         residual, q = raw - y, self.quantile
         size = np.abs(residual)
         scale = _typical(size)
         slope = (residual > 0) * (1 - q) - (residual < 0) * q
         return scale * slope / np.sqrt(q * (1 - q)), scale / np.maximum(size, scale / 2)
 
-    def misfit(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
+    def error(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
         return (raw - y) * ((raw > y) - self.quantile)
 
 
@@ -213,9 +205,7 @@ class Huber(Quantile):
     def __init__(self, n_outputs: int) -> None:
         super().__init__(n_outputs, 0.5)
 
-    def derivatives(
-        self, y: np.ndarray, raw: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         size = np.abs(raw - y)
         width = _HUBER_WIDTH * _typical(size)
         h = width / np.maximum(size, width)
@@ -233,15 +223,13 @@ class Poisson(Objective):
         mean = _mean(y, weight)
         return np.log(np.where(mean > 0, mean, _PRIOR_ROWS / y.shape[1]))
 
-    def derivatives(
-        self, y: np.ndarray, raw: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         mu = np.exp(raw)
         h = (mu + y) / 2
         scale = h.mean(axis=1, keepdims=True) + 1e-300
         return (mu - y) / scale, h / scale
 
-    def misfit(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
+    def error(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
         return np.square(np.exp(raw / 2) - np.sqrt(y))
 
 
@@ -268,15 +256,13 @@ class UserLoss(Objective):
         reach = 64 * (1 + np.abs(y).max(axis=1))
         while (short := (slope(far) * direction < 0) & (np.abs(far) < reach)).any():
             near, far = np.where(short, far, near), np.where(short, 2 * far, far)
-        for _ in range(50):
+        for _ in range(50):  # Bisection, to the precision of a float.
             middle = (near + far) / 2
             short = slope(middle) * direction < 0
             near, far = np.where(short, middle, near), np.where(short, far, middle)
         return far
 
-    def derivatives(
-        self, y: np.ndarray, raw: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         g, h = self._call("gradient", y, raw), self._call("hessian", y, raw)
         if h.min() < 0:
             raise ValueError(

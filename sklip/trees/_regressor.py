@@ -11,10 +11,10 @@ from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_real_targets, check_sample_weight
 from sklip._common.params import check_option
 from sklip._common.state import transactional
-from sklip._common.tables import Vocabulary
+from sklip._common.tables import Schema
 from sklip.trees._base import BaseSGT
-from sklip.trees._booster import Rows
 from sklip.trees._losses import Loss
+from sklip.trees._samples import Samples
 
 # The test of a split takes fourth powers of residuals.
 _LARGEST_TARGET = 1e70
@@ -43,8 +43,9 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``.
         A joint step that would overshoot is cut back whatever this is.
     max_features : float or "auto", default="auto"
-        The share of the features that each member may use. "auto" falls from all for
-        one tree to about 0.7 for 10 and 0.6 for 30, and lower on wide tables.
+        The share of the features that each member may use, so 1 means all of them.
+        "auto" falls from all for one tree to about 0.7 for 10 and 0.6 for 30, and
+        lower on wide tables.
     splitter : {"auto", "best", "random"}, default="auto"
         Whether a test tries every split, or three random thresholds of a random half
         of the features, which makes members differ. "auto" is "random" from 5 members.
@@ -72,7 +73,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
     max_depth : int, default=None
         The greatest depth of a leaf.
     max_memory_mb : float or None, default=100
-        The limit on trees, their statistics and waiting rows, in megabytes. At the
+        The limit on trees, their statistics and waiting rows, in 10**6 bytes. At the
         limit only the leaves with the most to gain may split.
     max_epochs : int or "auto", default="auto"
         The shuffled passes of `fit`. "auto" is 20, but up to 200 for under 2,000 rows
@@ -116,6 +117,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
     >>> model.score(X[10_000:], y[10_000:]) > 0.9
     True
     """
+
+    _fitted_keys = ("_stream", "n_features_in_", "n_outputs_")
 
     def __init__(
         self,
@@ -188,8 +191,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        chunk = self._chunk(X, y, sample_weight, reset=True)
-        self._fit(*chunk, "regression", self.n_outputs_)
+        self._fit(*self._samples(X, y, sample_weight, streaming=False))
         return self
 
     @transactional
@@ -214,8 +216,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        chunk = self._chunk(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
-        self._learn(*chunk, "regression", self.n_outputs_)
+        self._learn(*self._samples(X, y, sample_weight))
         return self
 
     @transactional
@@ -248,10 +249,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
             The predictions. Before any learning, the trees' output is zero.
         """
         check_option("response_method", response_method, ["predict"])
-        chunk = self._chunk(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
-        return self._respond(
-            self._learn(*chunk, "regression", self.n_outputs_, respond=True)
-        )
+        raw = self._learn(*self._samples(X, y, sample_weight), respond=True)
+        return self._respond(raw)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the predicted targets.
@@ -266,12 +265,16 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions; one-dimensional for one target.
         """
-        return self._respond(self._raw(X))
+        return self._respond(self._raw_predict(X))
 
-    def _chunk(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, reset: bool
-    ) -> tuple[Rows, Vocabulary]:
-        table, vocabulary = self._encode(X, reset=reset)
+    def _task(self) -> tuple[str, int]:
+        return "regression", self.n_outputs_
+
+    def _samples(
+        self, X: Any, y: ArrayLike, sample_weight: Any, *, streaming: bool = True
+    ) -> tuple[Samples, Schema]:
+        reset = not (streaming and self.__sklearn_is_fitted__())
+        table, schema = self._read(X, reset=reset)
         n_rows = table.shape[0]
         targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
         if reset:
@@ -291,7 +294,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
                 f"y holds {largest:g} in size; the limit is {_LARGEST_TARGET:g}."
             )
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=not reset)
-        return Rows(table, targets, weight[:, None]), vocabulary
+        return Samples(table, targets, weight[:, None]), schema
 
     def _respond(self, raw: np.ndarray) -> np.ndarray:
         y = np.exp(raw) if self._stream.settings.loss == "poisson" else raw

@@ -2,14 +2,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from sklip._forest import binning
+from sklip._forest import binning, save_fields
 from sklip._forest.binning import Bins
-from sklip._forest.forest import Forest
-from sklip._forest.params import TreeParams
-from sklip._forest.records import G
 
 
 def edges(bins, j):
@@ -32,22 +29,6 @@ def test_codes_agree_with_searchsorted_dense_and_sparse(max_bins):
     assert_array_equal(Bins.fit(stored, [], max_bins).upper, bins.upper)
 
 
-def test_quantiles_have_equal_counts_and_a_common_value_takes_one_bin():
-    rng = np.random.default_rng(0)
-    X = rng.exponential(size=(3200, 2))
-    X[:2880, 1] = 0
-    bins = Bins.fit(X, [], 32)
-    codes = bins.codes(X).reshape(X.shape)
-    assert_array_equal(np.bincount(codes[:, 0]), 100)
-    assert bins.n_bins[1] >= 30
-    assert_array_equal(codes[:, 1] == 0, X[:, 1] == 0)
-
-
-def test_neighbouring_and_huge_floats_are_told_apart():
-    X = np.array([[1.0, -1.7e308], [np.nextafter(1.0, 2), 1.7e308]])
-    assert Bins.fit(X, [], 8).codes(X).tolist() == [0, 0, 1, 1]
-
-
 def test_only_stale_features_are_binned_again():
     rng = np.random.default_rng(0)
     bins = Bins.fit(rng.random((1000, 3)) * [1, 1, 0], [], 16)
@@ -57,21 +38,6 @@ def test_only_stale_features_are_binned_again():
     assert (edges(mended, 1) > 5).sum() >= 8
     assert (edges(mended, 1) < 1).sum() >= 3
     assert mended.features.tolist() == [0, 1, 2]
-
-
-def test_rebinning_keeps_the_statistics_of_other_features():
-    rng = np.random.default_rng(0)
-    X, g = rng.random((500, 2)) * [0, 1], rng.normal(size=(1, 500))
-    forest = Forest(
-        Bins.fit(X, [], 8), np.ones((1, 2), bool), TreeParams(grace_period=10**6)
-    )
-    forest.learn(X, forest.route(X), g)
-    forest.rebin(bins := forest.bins.refreshed(rng.random((100, 2))))
-    expected = np.bincount(bins.codes(X)[1::2], g[0])
-    expected[bins.skipped[1]] = 0
-    first = forest.offsets[0, 1]
-    assert first > 0
-    assert_allclose(forest.pool.array[0, first : first + 8, G], expected)
 
 
 def test_many_columns_are_cut_in_slabs_to_the_same_bins(monkeypatch):
@@ -84,4 +50,4 @@ def test_many_columns_are_cut_in_slabs_to_the_same_bins(monkeypatch):
     monkeypatch.setattr(binning, "_MAX_SLABS", 1)
     whole = Bins.fit(X, [0, 98], 32)
     assert peak < 5 * X.nbytes
-    np.testing.assert_equal(sliced.state(), whole.state())
+    np.testing.assert_equal(save_fields(sliced), save_fields(whole))

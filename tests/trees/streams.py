@@ -1,6 +1,9 @@
-"""Seeded streams for the tests of the trees."""
+"""Seeded streams, and losses, for the tests of the trees."""
 
 import numpy as np
+import pandas as pd
+
+LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson"]
 
 
 def classes(n, n_classes=2, seed=0, width=4):
@@ -25,3 +28,26 @@ def feed(model, X, y, cuts, **kwargs):
     for first, stop in zip([0, *cuts], [*cuts, len(y)], strict=True):
         model.partial_fit(X[first:stop], y[first:stop], **kwargs)
     return model
+
+
+class Squared:
+    def gradient(self, y, raw):
+        return raw - y
+
+    def hessian(self, y, raw):
+        return np.ones_like(raw)
+
+
+def colours(n, seed=0):
+    rng = np.random.default_rng(seed)
+    colour = rng.choice(["red", "green", "blue", "grey"], n)
+    frame = pd.DataFrame({"size": rng.random(n), "colour": colour})
+    return frame, np.isin(colour, ["red", "blue"])
+
+
+class NotBelow(Squared):
+    def __init__(self, least):
+        self.least = least
+
+    def gradient(self, y, raw):
+        return np.where(y < self.least, np.nan, raw - y)

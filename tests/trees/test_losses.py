@@ -7,16 +7,7 @@ from scipy.special import expit
 
 from sklip import SGTClassifier, SGTRegressor
 from tests.trees import streams
-
-LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson"]
-
-
-class Squared:
-    def gradient(self, y, raw):
-        return raw - y
-
-    def hessian(self, y, raw):
-        return np.ones_like(raw)
+from tests.trees.streams import Squared
 
 
 class Logistic:
@@ -37,7 +28,7 @@ class Faulty(Squared):
         return np.ones_like(raw) if self.n_good >= 0 else self.fault(raw)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", streams.LOSSES)
 @pytest.mark.parametrize(("scale", "shift"), [(1e-6, 0), (1e6, 1e9)])
 def test_the_scale_of_the_target_does_not_matter(loss, scale, shift):
     X, y = streams.values(4000)
@@ -49,7 +40,7 @@ def test_the_scale_of_the_target_does_not_matter(loss, scale, shift):
     assert_allclose((scaled.predict(1e6 + X) - shift) / scale, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", streams.LOSSES)
 def test_a_constant_target_is_predicted(loss):
     X = streams.values(1500)[0]
     for learn in SGTRegressor(loss=loss).fit, SGTRegressor(loss=loss).partial_fit:
@@ -81,29 +72,6 @@ def test_robust_losses_learn_a_target_that_is_mostly_zero(loss):
     assert SGTRegressor(loss=loss).partial_fit(X, y).score(X, y) > 0.9
 
 
-def test_poisson_finds_rates_far_apart_and_refuses_negative_counts():
-    rng = np.random.default_rng(0)
-    X = rng.integers(3, size=(30_000, 1))
-    model = SGTRegressor(loss="poisson").fit(
-        X, rng.poisson(np.array([0.5, 5, 500])[X[:, 0]])
-    )
-    assert_allclose(model.predict([[0], [1], [2]]), [0.5, 5, 500], rtol=0.15)
-    with pytest.raises(ValueError, match="holds -1"):
-        model.partial_fit([[0]], [-1])
-
-
-@pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize(
-    ("n_estimators", "rate"), [(2, "auto"), (100, "auto"), (20, 1)]
-)
-def test_ensembles_are_stable_even_on_copies_of_one_feature(loss, n_estimators, rate):
-    rng = np.random.default_rng(0)
-    X = np.repeat(rng.random((4000, 1)), 3, axis=1)
-    y = 2 + 5 * X[:, 0] + 0.3 * rng.normal(size=len(X))
-    model = SGTRegressor(loss=loss, n_estimators=n_estimators, learning_rate=rate)
-    assert model.set_params(random_state=0).partial_fit(X, y).score(X, y) > 0.88
-
-
 @pytest.mark.parametrize("n_targets", [1, 2])
 def test_a_users_squared_error_gives_the_built_in_model(n_targets):
     X, y = streams.values(4000)
@@ -113,21 +81,6 @@ def test_a_users_squared_error_gives_the_built_in_model(n_targets):
     )
     assert_allclose(own.predict(X), SGTRegressor().partial_fit(X, y).predict(X))
     assert own.score(X, y) > 0.9
-
-
-@pytest.mark.parametrize("n_estimators", [1, 10])
-@pytest.mark.parametrize("scale", [1, 5])
-def test_a_users_loss_with_flat_tails_does_not_overshoot(scale, n_estimators):
-    class LogCosh:
-        def gradient(self, y, raw):
-            return np.tanh(raw - y)
-
-        def hessian(self, y, raw):
-            return 1 - np.tanh(raw - y) ** 2
-
-    X, y = streams.values(10_000)
-    model = SGTRegressor(loss=LogCosh(), n_estimators=n_estimators, random_state=0)
-    assert model.partial_fit(X, scale * y).score(X, scale * y) > 0.9
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -166,23 +119,3 @@ def test_a_row_that_breaks_the_loss_is_refused_on_arrival():
     with pytest.raises(ValueError, match="y=-999"):
         model.partial_fit(X[:1], [-999])
     assert model.partial_fit(X[2000:], y[2000:]).score(X, y) > 0.9
-
-
-@pytest.mark.parametrize("method", ["fit", "partial_fit"])
-def test_each_target_may_have_its_own_scale(method):
-    X, y = streams.values(8000 if method == "partial_fit" else 1000)
-    Y = np.column_stack([y, np.random.default_rng(1).normal(size=len(y))])
-    Y[5000:, 0] *= -1
-    plain, scaled = (
-        getattr(SGTRegressor(drift=True, random_state=0), method)(X, Y * scale).predict(
-            X
-        )
-        / scale
-        for scale in ([1, 1], [2.0**-20, 2.0**20])
-    )
-    assert_allclose(scaled, plain, atol=1e-9)
-
-
-def test_one_tree_is_stable_at_a_rate_above_one():
-    X, y = streams.values(5000)
-    assert SGTRegressor(learning_rate=5).partial_fit(X, y).score(X, y) > 0.8

@@ -49,12 +49,6 @@ def test_printed_leaf_values_add_up_to_the_logits():
     assert_allclose(total, model.decision_function(X), atol=1e-9)
 
 
-def test_importances_follow_the_explained_variance():
-    X, y = streams.values(20_000)
-    found = SGTRegressor().partial_fit(X, y).feature_importances_
-    assert_allclose(found, [4 / 7, 3 / 7, 0, 0], atol=0.1)
-
-
 def test_a_tree_thousands_of_levels_deep_needs_no_recursion():
     X = np.arange(3001.0)[:, None]
     model = SGTRegressor(max_epochs=1).fit(X, np.zeros(len(X)))

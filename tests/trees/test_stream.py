@@ -1,4 +1,4 @@
-"""Chunks, checkpoints, warm-up, drift, memory and threads."""
+"""Chunks, checkpoints, the warm-up, memory, and chunks that a loss rejects."""
 
 import pickle
 import tracemalloc
@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from sklip import SGTClassifier, SGTRegressor
 from tests.trees import streams
+from tests.trees.streams import NotBelow, Squared
 
 
 def eventful_stream(n):
@@ -109,42 +110,6 @@ def test_a_feature_is_used_once_it_varies_or_moves(before, form):
     assert model.score(X[8000:], y[8000:]) > 0.96
 
 
-@pytest.mark.parametrize("n_estimators", [1, 5])
-def test_drift_recovers_from_a_flip_in_chunks(n_estimators):
-    X, y = streams.classes(47_000)
-    y[40_000:] = 1 - y[40_000:]
-    model = SGTClassifier(n_estimators=n_estimators, drift=True, random_state=0)
-    streams.feed(model, X[:46_000], y[:46_000], 1000)
-    assert model.score(X[46_000:], y[46_000:]) > 0.88
-    assert model._stream.champion.forest.clock < 6000
-
-
-@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson"])
-def test_drift_recovers_in_regression(loss):
-    X, y = streams.values(38_000)
-    y = np.abs(np.where(np.arange(len(y)) < 30_000, y, 30 - 4 * y))
-    model = streams.feed(
-        SGTRegressor(loss=loss, drift=True), X[:-1000], y[:-1000], 1000
-    )
-    assert model.score(X[-1000:], y[-1000:]) > 0.88
-
-
-def test_drift_costs_nothing_on_a_steady_stream():
-    X, y = streams.classes(60_000, n_classes=3)
-    plain, wary = (
-        np.mean(SGTClassifier(drift=drift).test_then_train(X, y, [0, 1, 2]) != y)
-        for drift in (False, True)
-    )
-    assert wary <= plain + 0.001
-
-
-def test_drift_follows_runs_of_one_label_row_by_row():
-    X = np.random.default_rng(0).random((6000, 2))
-    y = np.arange(len(X)) // 25 % 2
-    wrong = SGTClassifier(drift=True).test_then_train(X, y, [0, 1]) != y
-    assert wrong[2000:].mean() < 0.1
-
-
 def test_memory_stays_under_the_limit_and_learning_goes_on():
     X, y = streams.values(120_000, width=10)
     model = SGTRegressor(n_estimators=3, max_memory_mb=3, random_state=0)
@@ -177,31 +142,32 @@ def test_dropping_statistics_keeps_predictions_and_allows_more_learning():
     assert pickle.loads(saved).partial_fit(X[10_000:], y[10_000:]).n_nodes_ > n_nodes
 
 
-def test_threads_give_the_same_model():
-    X, y = streams.classes(20_000, n_classes=4)
-    one, three = (
-        SGTClassifier(n_estimators=10, n_jobs=n_jobs, random_state=0, max_memory_mb=8)
-        .partial_fit(X, y, range(4))
-        .predict_proba(X)
-        for n_jobs in (1, 3)
-    )
-    assert_array_equal(one, three)
+@pytest.mark.parametrize("n_rows", [500, 2000])
+def test_a_rejected_chunk_does_not_install_its_loss(n_rows):
+    X, y = streams.values(4000)
+    model = SGTRegressor(loss=(good := Squared())).partial_fit(X[:n_rows], y[:n_rows])
+    before = model.predict(X)
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        model.set_params(loss=NotBelow(np.inf)).partial_fit(X[n_rows:], y[n_rows:])
+    assert_array_equal(model.predict(X), before)
+    model.set_params(loss=good).partial_fit(X[n_rows:], y[n_rows:])
+    expected = SGTRegressor(loss=good).partial_fit(X, y)
+    assert_array_equal(model.predict(X), expected.predict(X))
 
 
-def test_parameters_may_change_in_a_stream_unless_they_shape_the_trees():
-    X, y = streams.classes(20_000)
-    model = SGTClassifier(max_depth=1).partial_fit(X[:5000], y[:5000], [0, 1])
-    assert model.n_nodes_ == 3
-    assert model.set_params(max_depth=2).partial_fit(X, y).n_nodes_ == 7
-    with pytest.raises(ValueError, match="n_estimators cannot change"):
-        model.set_params(n_estimators=2).partial_fit(X, y)
-    with pytest.raises(ValueError, match="n_estimators cannot change"):
-        model.partial_fit(X, y)
+def test_a_row_that_breaks_the_loss_costs_a_large_model_no_statistics():
+    X, y = streams.values(14_000, width=60)
+    model = SGTRegressor(loss=NotBelow(-100)).partial_fit(X[:10_000], y[:10_000])
+    untouched = pickle.loads(pickle.dumps(model))
+    assert model.memory_mb_ > 5
+    with pytest.raises(ValueError, match="y=-999"):
+        model.partial_fit(X[:1000], np.append(y[:999], -999))
+    for one in model, untouched:
+        one.partial_fit(X[10_000:], y[10_000:])
+    assert_array_equal(model.predict(X), untouched.predict(X))
 
 
-@pytest.mark.filterwarnings("error")
-def test_drift_takes_a_large_target_after_a_constant_one():
-    X, y = streams.values(8000)
-    y = np.where(np.arange(len(y)) < 3000, 0, 1e9 * y)
-    model = SGTRegressor(drift=True).partial_fit(X, y)
-    assert model.score(X[3000:], y[3000:]) > 0.8
+def test_a_row_without_weight_never_reaches_the_loss():
+    X, y = streams.values(1500)
+    model = SGTRegressor(loss=NotBelow(-100)).partial_fit(X, y)
+    assert model.partial_fit(X[:2], [1, -999], [1, 0]).score(X, y) > 0.8

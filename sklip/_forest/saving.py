@@ -1,0 +1,73 @@
+"""A saved forest: bringing it up to date, and making sure that it is whole."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from numpy.lib.recfunctions import require_fields
+
+from sklip._common.formats import State, damaged
+from sklip._forest.records import NODE, STATS, count_children, find_leaves
+
+_FIELDS_OF_FORMAT_1 = {
+    *("threshold", "feature", "kind", "missing", "child", "value", "members", "sums"),
+    *(
+        "count",
+        "due",
+        "since",
+        "heat",
+        "heat_since",
+        "offsets",
+        "slot",
+        "tree",
+        "depth",
+    ),
+}
+
+
+def save_fields(instance: Any) -> State:
+    """Return the fields of a dataclass by name; `asdict` would copy them."""
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def load_fields(cls: Any, state: State) -> Any:
+    """Undo `save_fields`. A field that an old model lacks must come from an upgrade."""
+    return cls(**{field.name: state[field.name] for field in fields(cls)})
+
+
+def require_whole(is_whole: Any, part: str) -> None:
+    """Refuse a saved part that is cut short, since kernels check no index."""
+    if not is_whole:
+        raise damaged("Forest", f"its {part} are incomplete")
+
+
+def from_format_1(state: State) -> None:
+    """Give the records today's fields. A new one is zero, unless it is set here."""
+    nodes, stats = state["nodes"], state["stats"]
+    if lost := _FIELDS_OF_FORMAT_1 - {*nodes.dtype.names, *stats.dtype.names}:
+        raise KeyError(min(lost))
+    new = require_fields(stats, STATS)
+    new["past_gg"], new["past_since"] = stats["heat"], stats["heat_since"]
+    new["weight"] = np.nan
+    state.update(nodes=require_fields(nodes, NODE), stats=new, params=state["rule"])
+
+
+def check_trees(state: State, n_features: int) -> None:
+    """Refuse the state of a forest unless its arrays agree with each other."""
+    nodes, stats, n_leaves = state["nodes"], state["stats"], state["n_leaves"]
+    n_groups, n_bytes = state["subsets"].shape
+    require_whole(
+        len(stats) == len(nodes)
+        and 0 < len(n_leaves) == stats["tree"].max(initial=0) + 1
+        and n_leaves.sum() == len(find_leaves(nodes))
+        and (nodes["child"] >= np.arange(len(nodes))).all()
+        and (nodes["child"] + count_children(nodes) <= len(nodes)).all(),
+        "nodes",
+    )
+    require_whole(
+        nodes["feature"].max() < n_features == len(state["gains"])
+        and 8 * n_bytes >= n_features
+        and n_groups
+        and len(n_leaves) % n_groups == 0,
+        "features",
+    )

@@ -1,0 +1,74 @@
+"""A saved stream that lacks any part, in today's format or in format 1."""
+
+import gzip
+import io
+import pickle
+
+import numpy as np
+import pytest
+from numpy.lib.recfunctions import drop_fields
+
+from sklip import SGTClassifier
+from tests.saved.files import FOLDER, load
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning"
+)
+NAME = "SGTClassifier-challenger"
+# What format 1 saved, and loading has no use for.
+SPARE = {"link", "step", "n_pending"}
+
+
+class Plain:
+    pass
+
+
+class PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        return Plain if module == "sklip" else super().find_class(module, name)
+
+
+def saved_state(version):
+    if version == 2:
+        return load(FOLDER / "format_1", NAME).__getstate__()
+    data = gzip.decompress((FOLDER / "format_1" / f"{NAME}.pkl.gz").read_bytes())
+    return vars(PlainUnpickler(io.BytesIO(data)).load())
+
+
+def truncations(value, path=()):
+    """Yield copies of `value` that lack one key, one field or the end of one array."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if isinstance(key, str) and key not in SPARE:
+                yield (*path, key), {k: v for k, v in value.items() if k != key}
+                for where, short in truncations(item, (*path, key)):
+                    yield where, value | {key: short}
+    elif isinstance(value, np.ndarray) and len(value):
+        yield (*path, "end"), value[:-1]
+        for field in set(value.dtype.names or ()) - SPARE:
+            yield (*path, field), drop_fields(value, field)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stream_that_lacks_any_part_is_refused(version):
+    state = saved_state(version)
+    SGTClassifier().__setstate__(state)
+    cases, outcomes = list(truncations(state["_stream"])), {}
+    for path, stream in cases:
+        try:
+            SGTClassifier().__setstate__(state | {"_stream": stream})
+            outcomes[path] = "loaded"
+        except ValueError as error:
+            if "truncated or damaged" not in str(error):
+                outcomes[path] = error
+    assert len(cases) > 150
+    assert outcomes == {}
+
+
+@pytest.mark.parametrize("key", ["_stream", "classes_", "n_features_in_"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_that_lacks_a_fitted_attribute_is_refused(version, key):
+    state = saved_state(version)
+    del state[key]
+    with pytest.raises(ValueError, match=f"truncated or damaged: it lacks '{key}'"):
+        SGTClassifier().__setstate__(state)
