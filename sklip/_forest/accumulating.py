@@ -59,23 +59,21 @@ def _sparse_cells(
 
 @jit
 def _choose_rows(
-    g: np.ndarray, weight: np.ndarray, least: float, clock: int, rows: np.ndarray
+    stats: np.ndarray, block: tuple, least: float, clock: int, rows: np.ndarray
 ) -> int:
-    """List the rows to learn: one with |g| < `least` has the chance |g| / `least`."""
+    """List the rows to learn: one with |g| < `least` has the chance |g| / `least`.
+
+    Chosen or not, each adds its weight to its leaf; a pass of its own would cost more.
+    """
+    leaves, g, weight = block
     n, draw = np.uint64(0), (clock * _GOLDEN_RATIO) % 1.0
     for i in range(len(g)):
+        stats[leaves[i]]["weight"] += weight[i]
         rows[n] = i
         n += np.uint64((abs(g[i]) >= least * draw) & (weight[i] > 0))
         draw += _GOLDEN_RATIO
         draw -= np.float64(draw >= 1.0)
     return int(np.int64(n))
-
-
-@jit
-def add_weights(stats: np.ndarray, leaves: np.ndarray, weight: np.ndarray) -> None:
-    """Add the weight of each row to its leaf in one tree."""
-    for i in range(len(leaves)):
-        stats[leaves[i]]["weight"] += weight[i]
 
 
 @jit
@@ -113,8 +111,8 @@ def accumulate(
             else:
                 _dense_cells(codes, layout, own, cells, cell_start)
         gs, hs, ws = g[t % len(g)], h[t % len(h)], weight[t % len(weight)]
-        at, n_chosen = leaves[t], _choose_rows(gs, ws, min_gradient, clock + t, rows)
-        add_weights(stats, at, ws)
+        at = leaves[t]
+        n_chosen = _choose_rows(stats, (at, gs, ws), min_gradient, clock + t, rows)
         for k in range(n_chosen):
             i = rows[min(k + _LOOK_AHEAD, n_chosen - 1)]
             base = stats[at[i]]["slot"] * slot_size

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklip._common.axes import Axes, check_axes
 from sklip._common.formats import State
-from sklip._common.jit import jit
+from sklip._common.jit import jit, kernel_array
 from sklip._common.tables import Table
 from sklip._forest import quantiles
 from sklip._forest.quantiles import Sample, merge, run_starts
@@ -111,12 +111,8 @@ class Bins:
         """Return `X` with each category's code replaced by its bin."""
         if not self.categories:
             return X
-        (table, starts, last), columns = self._ranks, list(self.categories)
-        ranked = np.array(X, dtype=np.float64, order="C")
-        # A column's last entry serves all larger codes, and `fmin` sends NaN there too.
-        codes = np.fmin(ranked[:, columns], last).astype(np.intp)
-        ranked[:, columns] = table[starts + codes]
-        return ranked
+        columns = np.array(list(self.categories))
+        return _rank_rows(kernel_array(X, np.float64), columns, self._ranks)
 
     def codes(self, X: Table) -> np.ndarray:
         """Return the bin of each stored value of ranked rows, as flat uint8."""
@@ -234,6 +230,20 @@ def _extend(codes: np.ndarray, column: np.ndarray) -> np.ndarray:
         room, least = (3 * room + 3) // 4, _MIN_CATEGORY_COUNT
     new = np.flatnonzero(counts >= least)
     return np.append(codes, new[np.argsort(-counts[new], kind="stable")][:room])
+
+
+@jit
+def _rank_rows(X: np.ndarray, columns: np.ndarray, ranks: tuple) -> np.ndarray:
+    """Look codes up; a column's last entry serves all larger ones, and NaN."""
+    (table, starts, last), ranked = ranks, np.empty(X.shape)
+    for i in range(len(X)):
+        for f in range(X.shape[1]):
+            ranked[i, f] = X[i, f]
+        for j in range(len(columns)):
+            x = X[i, columns[j]]
+            code = int(x) if 0 <= x < last[j] else last[j]
+            ranked[i, columns[j]] = table[starts[j] + code]
+    return ranked
 
 
 @jit

@@ -10,7 +10,7 @@ from scipy.special import ndtri, stdtrit
 from sklip._common.formats import State, Upgrade, load_records, reading, stamp_format
 from sklip._common.tables import Table
 from sklip._forest import records, saving
-from sklip._forest.accumulating import accumulate, add_weights
+from sklip._forest.accumulating import accumulate
 from sklip._forest.binning import Bins
 from sklip._forest.growing import apply_changes, total_weights
 from sklip._forest.histograms import HistogramPool, cell_moves, first_cells
@@ -168,8 +168,8 @@ class Forest:
         """Weigh the nodes afresh, by blocks of `leaves` and `weight` as in `learn`."""
         self.stats["weight"] = 0
         for leaves, weight in blocks:
-            for tree in range(self.n_trees):
-                add_weights(self.stats, leaves[tree], weight[tree % len(weight)])
+            repeated = np.resize(weight, leaves.size)
+            np.add.at(self.stats["weight"], leaves.ravel(), repeated)
 
     def rebin(self, bins: Bins) -> None:
         """Move to `bins`, from `self.bins.refreshed`, and keep the statistics."""

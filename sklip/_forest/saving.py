@@ -9,20 +9,10 @@ from numpy.lib.recfunctions import require_fields
 from sklip._common.formats import State, damaged
 from sklip._forest.records import NODE, STATS, count_children, find_leaves
 
-_FIELDS_OF_FORMAT_1 = {
-    *("threshold", "feature", "kind", "missing", "child", "value", "members", "sums"),
-    *(
-        "count",
-        "due",
-        "since",
-        "heat",
-        "heat_since",
-        "offsets",
-        "slot",
-        "tree",
-        "depth",
-    ),
-}
+# The fields of format 1.
+_NODE_1 = {"threshold", "feature", "kind", "missing", "child", "value", "members"}
+_STATS_1 = {"sums", "count", "due", "since", "offsets", "slot", "tree", "depth"}
+_RENAMED = {"heat": "past_gg", "heat_since": "past_since"}
 
 
 def save_fields(instance: Any) -> State:
@@ -44,10 +34,12 @@ def require_whole(is_whole: Any, part: str) -> None:
 def from_format_1(state: State) -> None:
     """Give the records today's fields. A new one is zero, unless it is set here."""
     nodes, stats = state["nodes"], state["stats"]
-    if lost := _FIELDS_OF_FORMAT_1 - {*nodes.dtype.names, *stats.dtype.names}:
+    saved = {*nodes.dtype.names, *stats.dtype.names}
+    if lost := {*_NODE_1, *_STATS_1, *_RENAMED} - saved:
         raise KeyError(min(lost))
     new = require_fields(stats, STATS)
-    new["past_gg"], new["past_since"] = stats["heat"], stats["heat_since"]
+    for old, name in _RENAMED.items():
+        new[name] = stats[old]
     new["weight"] = np.nan
     state.update(nodes=require_fields(nodes, NODE), stats=new, params=state["rule"])
 

@@ -54,6 +54,8 @@ class Drift:
     ) -> Booster | None:
         """Grow a challenger from each alarm on, and return it if it proves better."""
         settings, loss = self.settings, self.settings.objective
+        if not settings.drift:
+            return None
         errors = champion.errors(seen, loss)
         if challenger := self.challenger:
             rival = challenger.errors(challenger.learn(block, loss, threads), loss)

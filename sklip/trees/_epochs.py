@@ -43,7 +43,7 @@ class Epochs:
         # The passes have counted each row many times, and in trees that still grew.
         forest, rank = booster.forest, booster.forest.bins.rank_categories
         forest.recount(
-            (forest.route(rank(block.X), self.threads), block.weight.T.copy())
+            (forest.route(rank(block.X), self.threads), block.weight.T)
             for block in rows.blocks(self.settings.largest_block)
         )
         return booster

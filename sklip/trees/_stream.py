@@ -214,9 +214,7 @@ class Stream:
             return
         self._refresh_bins(champion.forest, block)
         seen = champion.learn(block, settings.objective, threads)
-        if settings.drift and (
-            winner := self.drift.watch(champion, block, seen, threads)
-        ):
+        if winner := self.drift.watch(champion, block, seen, threads):
             self.adopt(winner)
 
     def _warm_up(self, rows: Samples, threads: Threads) -> Booster:
