@@ -3,7 +3,13 @@ from itertools import product
 import numpy as np
 import pytest
 
-from sklip._common.decision import best_f1_labels, cardinality_cut, top_labels
+from sklip._common.decision import (
+    best_f1_labels,
+    cardinality_cut,
+    logits_to_codes,
+    logits_to_proba,
+    top_labels,
+)
 
 
 def test_f1_rule_picks_the_best_of_all_label_sets():
@@ -38,3 +44,14 @@ def test_cut_admits_as_near_to_the_count_as_ties_allow(n_levels):
         cut = cardinality_cut(np.array_split(proba, 7), count)
         assert abs((proba >= cut).sum() - count) == np.abs(possible - count).min()
         assert cut not in proba
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_logits_give_probabilities_and_codes(dtype):
+    logits = np.array([[0, np.log(3)], [900, -900]], dtype)
+    of_classes, of_labels = (logits_to_proba(logits, kind) for kind in (False, True))
+    np.testing.assert_allclose(of_classes, [[0.25, 0.75], [1, 0]], atol=1e-6)
+    np.testing.assert_allclose(of_labels, [[0.5, 0.75], [1, 0]], atol=1e-6)
+    assert 0 < of_labels.min() < of_labels.max() < 1
+    assert logits_to_codes(logits, False).tolist() == [1, 0]
+    assert logits_to_codes(logits, True).tolist() == [[False, True], [True, False]]

@@ -1,9 +1,7 @@
 """Classifiers around any torch module, for inputs of any shape."""
 
 import math
-import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,11 @@ from sklip._common.formats import State, public
 from sklip._common.frames import as_frame
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
-from sklip._common.params import check_bool, check_int, invalid_parameter
+from sklip._common.params import invalid_parameter
 from sklip.lipschitz._layers import Limit
-from sklip.nets._architectures import CONVOLUTIONAL, MLP, check_sizes
+from sklip.nets._architectures import check_sizes
 from sklip.nets._constrained.base import LCC, MAXGAIN, ConstrainedClassifier
-from sklip.nets._constrained.modules import ModuleRecipe
+from sklip.nets._constrained.modules import ModuleRecipe, infer_input_shape
 from sklip.nets._constrained.trainer import ConstrainedSettings, Schedule
 
 Shape = tuple[int, ...]
@@ -43,8 +41,10 @@ class _AnyModuleClassifier(ConstrainedClassifier):
         if len(found) > 1:
             rows = rows.reshape(len(rows), math.prod(found))
         rows = super()._check_X(rows, reset)
-        if reset:
-            self._row_shape = self._choose_shape(found)
+        if reset and self.input_shape is not None:
+            self._row_shape = check_sizes("input_shape", self.input_shape)
+        elif reset:
+            self._row_shape = infer_input_shape(self.module, found)
         if not _fits(found, self._row_shape):
             raise ValueError(
                 f"The rows of X have shape {found}, which does not fit input_shape="
@@ -52,32 +52,14 @@ class _AnyModuleClassifier(ConstrainedClassifier):
             )
         return rows
 
-    def _choose_shape(self, found: Shape) -> Shape:
-        if self.input_shape is not None:
-            return check_sizes("input_shape", self.input_shape)
-        recipe = getattr(self.module, "func", self.module)
-        if isinstance(recipe, (MLP, *CONVOLUTIONAL)):
-            return recipe.input_shape
-        if recipe is not None and recipe not in CONVOLUTIONAL:
-            return found
-        if len(found) == 3 and found[2] <= 4 < found[0]:
-            warnings.warn(
-                f"Images of shape {found} are read as (channels, height, width). If "
-                "the channels come last, pass np.moveaxis(X, -1, 1).",
-                UserWarning,
-                stacklevel=2,
-            )
-        return (1, *found) if len(found) == 2 else found
-
     def _settings(self, streaming: bool) -> ConstrainedSettings:
-        padding = check_int("crop_padding", self.crop_padding, 0)
-        flip = check_bool("flip", self.flip)
-        if (padding or flip) and len(self._row_shape) < 2:
+        settings = super()._settings(streaming)
+        if (settings.crop_padding or settings.flip) and len(self._row_shape) < 2:
             raise ValueError(
                 "crop_padding and flip need inputs of shape (channels, *size), but the "
                 f"rows have shape {self._row_shape}. Pass input_shape."
             )
-        return replace(super()._settings(streaming), crop_padding=padding, flip=flip)
+        return settings
 
     def _describe(self) -> State:
         if self.module is not None and not callable(self.module):

@@ -1,7 +1,7 @@
 """What the LCC and MaxGain estimators share: their parameters and their bounds."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,13 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from sklip._common.formats import State
-from sklip._common.params import (
-    check_bool,
-    check_int,
-    check_option,
-    check_real,
-    invalid_parameter,
-)
+from sklip._common.params import check_bool, check_option, check_real
 from sklip.lipschitz import lipschitz_bound
 from sklip.lipschitz._layers import (
     check_gain_norm,
@@ -38,7 +32,7 @@ from sklip.nets._constrained.trainer import (
     ConstrainedNet,
     ConstrainedSettings,
 )
-from sklip.nets._core import BaseNet, FittedNet, NetClassifierMixin, resolve_auto
+from sklip.nets._core import BaseNet, FittedNet, NetClassifierMixin
 
 
 class Method(NamedTuple):
@@ -61,29 +55,14 @@ class BaseConstrained(BaseNet):
 
     def _settings(self, streaming: bool) -> ConstrainedSettings:
         is_flat = len(self._input_shape) == 1
-        first, constant = (0.01, 0.004) if is_flat else (0.003, 0.001)
-        rate = resolve_auto(
-            "learning_rate", self.learning_rate, constant if streaming else first
-        )
-        size = min(max(self._n_rows_seen // 16, 32), 200 if is_flat else 100)
-        size = check_int(
-            "batch_size", resolve_auto("batch_size", self.batch_size, size), 1
-        )
-        _check_schedule(self.schedule)
-        return ConstrainedSettings.of(
-            self,
-            streaming,
-            batch_size=size,
-            max_epochs=check_int("max_epochs", self.max_epochs, 1),
-            learning_rate=check_real("learning_rate", rate, 0),
-            schedule="constant" if streaming else self.schedule,
-            weight_decay=check_real(
-                "weight_decay", self.weight_decay, 0, closed="left"
-            ),
-            early_stopping=check_bool("early_stopping", self.early_stopping),
-            calibrate=check_bool("calibrate", getattr(self, "calibrate", False)),
-            own_callbacks=self._regularisers(),
-        )
+        first_rate, stream_rate = (0.01, 0.004) if is_flat else (0.003, 0.001)
+        largest_batch = 200 if is_flat else 100
+        auto = {
+            "learning_rate": stream_rate if streaming else first_rate,
+            "batch_size": min(max(self._n_rows_seen // 16, 32), largest_batch),
+        }
+        own = self._regularisers()
+        return ConstrainedSettings.of(self, streaming, auto, own_callbacks=own)
 
     def _regularisers(self) -> list[Any]:
         callback, check_norm, name = self._method
@@ -104,10 +83,8 @@ class BaseConstrained(BaseNet):
         if self.hidden_layer_sizes is not None or not hasattr(self, "module"):
             sizes = check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)
             options["hidden_layer_sizes"] = sizes
-        return {
-            "solver": check_option("solver", self.solver, SOLVERS),
-            "options": options,
-        }
+        solver = check_option("solver", self.solver, SOLVERS)
+        return {"solver": solver, "options": options}
 
     def _make_net(self, blueprint: State, **options: Any) -> ConstrainedNet:
         is_foreign = blueprint.get("module") is not None
@@ -143,9 +120,8 @@ class BaseConstrained(BaseNet):
         if net.target_scale is not None:
             module = copy.deepcopy(module).cpu().double()
             module[-1].weight.detach().mul_(torch.tensor(net.target_scale)[:, None])
-        return lipschitz_bound(
-            module, net.input_shape, net.norm if norm is None else norm
-        )
+        norm = net.norm if norm is None else norm
+        return lipschitz_bound(module, net.input_shape, norm)
 
     def gains(self, X: ArrayLike) -> dict[str, NDArray[np.float64]]:
         """Return each layer's gain ``|W x| / |x|`` on each row, in the `norm` in use.
@@ -163,16 +139,6 @@ class BaseConstrained(BaseNet):
         """
         net = self._fitted()
         return layer_gains(net.module, net.batches(X), net.norm)
-
-
-def _check_schedule(schedule: object) -> None:
-    if isinstance(schedule, Mapping):
-        for epoch, factor in schedule.items():
-            check_int("schedule's epoch", epoch, 0)
-            check_real(f"schedule[{epoch}]", factor, 0)
-    elif not isinstance(schedule, str) or schedule not in ("cosine", "constant"):
-        expected = "'cosine', 'constant' or a dict from epochs to factors"
-        raise invalid_parameter("schedule", expected, schedule)
 
 
 class ConstrainedClassifier(NetClassifierMixin, BaseConstrained):

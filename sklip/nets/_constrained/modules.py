@@ -1,10 +1,11 @@
-"""Building the module of a blueprint, from a user's recipe or sklip's own."""
+"""From a user's `module`, or none, to the shape of its inputs and a new module."""
 
 import copy
 import functools
 import inspect
 import itertools
 import math
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -19,6 +20,23 @@ ModuleRecipe = nn.Module | Callable[..., nn.Module] | None
 
 # A float32 weight, its gradient and Adam's two moments.
 _BYTES_PER_WEIGHT = 16
+
+
+def infer_input_shape(module: ModuleRecipe, found: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape in which `module` takes rows that come in the shape `found`."""
+    recipe = getattr(module, "func", module)
+    if isinstance(recipe, (MLP, *CONVOLUTIONAL)):
+        return recipe.input_shape
+    if recipe is not None and recipe not in CONVOLUTIONAL:
+        return found
+    if len(found) == 3 and found[2] <= 4 < found[0]:
+        warnings.warn(
+            f"Images of shape {found} are read as (channels, height, width). If the "
+            "channels come last, pass np.moveaxis(X, -1, 1).",
+            UserWarning,
+            stacklevel=2,
+        )
+    return (1, *found) if len(found) == 2 else found
 
 
 def check_size(n_weights: int, n_copies: int = 1) -> None:

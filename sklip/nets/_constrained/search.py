@@ -82,9 +82,8 @@ def _fit_together(
     start = copy.copy(template)
     start._reset()
     start.n_features_in_, start.classes_ = data.X.shape[1], data.classes
-    rows = start._make_dataset(
-        data.X, *start._encode(data.y, data.weights, streaming=False)
-    )
+    codes, weights = start._encode(data.y, data.weights, streaming=False)
+    rows = start._make_dataset(data.X, codes, weights)
     start._provide_net(rows.device)
     start.net_.configure(start._settings(streaming=False))
     stack = train_stack(start.net_, start.solver, rows, limits, start.norm)
@@ -107,9 +106,8 @@ def limit_grid(template: LCCMLPClassifier, data: Labelled, size: Any) -> list[fl
     norms = _layer_norms(free.module_, free.norm)
     codes: Any = encode_labels(data.y, data.classes)
     rng = np.random.default_rng(template.random_state)
-    low = (_LOGIT_GAP / _class_distance(data.X, codes, free.norm, rng)) ** (
-        1 / len(norms)
-    )
+    distance = _class_distance(data.X, codes, free.norm, rng)
+    low = (_LOGIT_GAP / distance) ** (1 / len(norms))
     grid = np.geomspace(low, max(*norms, _NARROWEST_RANGE * low), size + 1)[1:]
     return [float(f"{limit:.3g}") for limit in grid]
 

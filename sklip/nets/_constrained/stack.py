@@ -1,5 +1,6 @@
 """Copies of one MLP under different limits, trained together as batched products."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,6 @@ from torch import nn
 
 from sklip.lipschitz._layers import project_batch_norm, project_dense, start_vector
 from sklip.nets._constrained.modules import check_size
-from sklip.nets._constrained.stack_norm import BatchNormReLU
 from sklip.nets._constrained.trainer import CONSTRAINT, SOLVERS, ConstrainedNet
 from sklip.nets._core import ArrayDataset, Batch, Net, Patience, WeightedLoss
 
@@ -44,10 +44,9 @@ class _StackedLinear(nn.Module):
     def __init__(self, layer: nn.Linear, n_copies: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(layer.weight.detach().repeat(n_copies, 1, 1))
-        bias = layer.bias
-        self.bias = (
-            None if bias is None else nn.Parameter(bias.detach().repeat(n_copies))
-        )
+        self.bias = None
+        if layer.bias is not None:
+            self.bias = nn.Parameter(layer.bias.detach().repeat(n_copies))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         n_copies, _, n_inputs = self.weight.shape
@@ -60,18 +59,12 @@ class _StackedLinear(nn.Module):
         return outputs if self.bias is None else outputs + self.bias[:, None]
 
 
-def _stack_layer(
-    layer: nn.Module, before: nn.Module | None, n_copies: int
-) -> nn.Module:
+def _stack_layer(layer: nn.Module, n_copies: int) -> nn.Module:
     if isinstance(layer, nn.Linear):
         return _StackedLinear(layer, n_copies)
     if isinstance(layer, nn.BatchNorm1d):
-        return BatchNormReLU(n_copies * layer.num_features, layer.eps, layer.momentum)
-    if isinstance(layer, nn.Dropout):
-        return nn.Dropout(layer.p)
-    return (
-        nn.Identity() if isinstance(before, nn.BatchNorm1d) else nn.ReLU(inplace=True)
-    )
+        return nn.BatchNorm1d(n_copies * layer.num_features)
+    return nn.ReLU(inplace=True) if isinstance(layer, nn.ReLU) else copy.copy(layer)
 
 
 class StackedMLP(nn.Sequential):
@@ -82,8 +75,7 @@ class StackedMLP(nn.Sequential):
     """
 
     def __init__(self, mlp: Any, n_copies: int) -> None:
-        pairs = zip(mlp, [None, *mlp], strict=False)
-        super().__init__(*(_stack_layer(*pair, n_copies) for pair in pairs))
+        super().__init__(*(_stack_layer(layer, n_copies) for layer in mlp))
         self.n_copies = n_copies
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
@@ -126,34 +118,26 @@ class StackedConstraint(Callback):
 
     def on_train_begin(self, net: Net, **kwargs: Any) -> None:
         self.limits_ = torch.tensor(self.limits, dtype=torch.float32, device=net.device)
-        self.dense_ = [
-            (layer.weight.detach(), start_vector(layer.weight))
-            for layer in net.module_
-            if isinstance(layer, _StackedLinear)
-        ]
-        shape = (len(self.limits), -1)
-        self.batch_norms_ = [
-            (
-                layer.weight.detach().view(shape),
-                layer.running_var.view(shape),
-                layer.eps,
-            )
-            for layer in net.module_
-            if isinstance(layer, nn.BatchNorm1d) and layer.running_var is not None
-        ]
+        dense = [layer for layer in net.module_ if isinstance(layer, _StackedLinear)]
+        self.vectors_ = {layer: start_vector(layer.weight) for layer in dense}
 
-    def _project(self, exact: bool) -> None:
-        for weight, vector in self.dense_:
-            project_dense(weight, self.limits_, self.norm, vector, exact=exact)
-        for gamma, variance, eps in self.batch_norms_:
-            project_batch_norm(gamma, variance, eps, self.limits_, exact=exact)
+    def _project(self, module: Any, exact: bool) -> None:
+        limits, shape = self.limits_, (len(self.limits), -1)
+        for layer in module:
+            if layer in self.vectors_:
+                weight, vector = layer.weight.detach(), self.vectors_[layer]
+                project_dense(weight, limits, self.norm, vector, exact=exact)
+            elif isinstance(layer, nn.BatchNorm1d) and layer.running_var is not None:
+                gamma = layer.weight.detach().view(shape)
+                variance = layer.running_var.view(shape)
+                project_batch_norm(gamma, variance, layer.eps, limits, exact=exact)
 
     def on_batch_end(self, net: Net, training: bool = False, **kwargs: Any) -> None:
         if training:
-            self._project(exact=False)
+            self._project(net.module_, exact=False)
 
     def on_train_end(self, net: Net, **kwargs: Any) -> None:
-        self._project(exact=True)
+        self._project(net.module_, exact=True)
 
 
 class KeepEachBest(Callback):
@@ -172,10 +156,8 @@ class KeepEachBest(Callback):
             losses = [net.criterion_(one, batch[1], batch.weights) for one in each]
             self.totals_ += torch.stack(losses) * len(batch[0])
 
-    def on_epoch_end(
-        self, net: Net, dataset_valid: ArrayDataset, **kwargs: Any
-    ) -> None:
-        losses = (self.totals_ / len(dataset_valid)).tolist()
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
+        losses = (self.totals_ / len(kwargs["dataset_valid"])).tolist()
         for i, patience in enumerate(self.patiences_):
             if not patience.is_exhausted and patience.update(losses[i]):
                 self.best_[i] = {k: v.clone() for k, v in net.module_.views(i).items()}

@@ -11,6 +11,7 @@ from skorch.callbacks import Callback
 from torch.nn import functional as F
 
 from sklip._common.formats import State, Upgrade
+from sklip._common.params import check_bool, check_int, check_real, invalid_parameter
 from sklip.nets._architectures import CONVOLUTIONAL
 from sklip.nets._core import (
     ArrayDataset,
@@ -19,6 +20,7 @@ from sklip.nets._core import (
     Net,
     Patience,
     Settings,
+    parameter,
     to_device,
 )
 
@@ -36,29 +38,38 @@ SOLVERS: dict[str, dict[str, Any]] = {
 }
 
 
+def _check_schedule(name: str, schedule: Schedule) -> Schedule:
+    if isinstance(schedule, Mapping):
+        for epoch, factor in schedule.items():
+            check_int("schedule's epoch", epoch, 0)
+            check_real(f"schedule[{epoch}]", factor, 0)
+    elif not isinstance(schedule, str) or schedule not in ("cosine", "constant"):
+        expected = "'cosine', 'constant' or a dict from epochs to factors"
+        raise invalid_parameter(name, expected, schedule)
+    return schedule
+
+
 @dataclass(frozen=True, kw_only=True)
 class ConstrainedSettings(Settings):
-    schedule: Schedule = "constant"
-    calibrate: bool = False
-    crop_padding: int = 0
-    flip: bool = False
+    schedule: str | Mapping[int, float] = parameter("constant", _check_schedule)
+    calibrate: bool = parameter(False, check_bool)
+    crop_padding: int = parameter(0, check_int, 0)
+    flip: bool = parameter(False, check_bool)
 
     def rate(self, epoch: int) -> float:
         """Return the learning rate of an epoch, counted from 0."""
+        if self.streaming or self.schedule == "constant":
+            return self.learning_rate
         if isinstance(self.schedule, Mapping):
             factor = math.prod(f for at, f in self.schedule.items() if epoch >= at)
-        elif self.schedule == "cosine":
-            factor = (1 + math.cos(math.pi * epoch / self.max_epochs)) / 2
         else:
-            factor = 1.0
+            factor = (1 + math.cos(math.pi * epoch / self.max_epochs)) / 2
         return self.learning_rate * float(factor)
 
 
 def _upgrade_net(state: State) -> None:
-    saved = {
-        name: state.pop(name) for name in ("crop_padding", "flip") if name in state
-    }
-    state["settings_"] = ConstrainedSettings(**saved)
+    padding, flip = state.pop("crop_padding", 0), state.pop("flip", False)
+    state["settings_"] = ConstrainedSettings(crop_padding=padding, flip=flip)
     del state["callback_options_"]
 
 
@@ -70,19 +81,11 @@ class ConstrainedNet(Net):
 
     def learn(self, data: ArrayDataset) -> ArrayDataset | None:
         settings, train, valid = self.settings_, data, None
-        callbacks: list[Callback] = [_EpochRates()]
-        if settings.streaming:
-            self.run([(data, None)], callbacks)
-        else:
-            if (
-                settings.early_stopping
-                or settings.calibrate
-                or self.needs_held_out_rows
-            ):
-                train, valid = data.split(settings.validation_fraction, self.rng_)
-            if settings.early_stopping:
-                callbacks.append(self.early_stopper())
-            self.run([(train, valid)] * settings.max_epochs, callbacks)
+        uses_held_out = settings.calibrate or self.needs_held_out_rows
+        if settings.early_stopping or (uses_held_out and not settings.streaming):
+            train, valid = data.split(settings.validation_fraction, self.rng_)
+        stoppers = [self.early_stopper()] if settings.early_stopping else []
+        self.run([(train, valid)] * settings.max_epochs, [_EpochRates(), *stoppers])
         if settings.callbacks:
             # One of them may have changed the weights after the last projection.
             constraint = dict(self.callbacks_)[CONSTRAINT]

@@ -6,7 +6,7 @@ from sklip.nets._core.callbacks import KeepBest, Patience
 from sklip.nets._core.fitted import FittedNet
 from sklip.nets._core.losses import WeightedLoss
 from sklip.nets._core.net import Net, non_finite_error
-from sklip.nets._core.settings import Settings, resolve_auto
+from sklip.nets._core.settings import Settings, parameter
 from sklip.nets._core.targets import NetClassifierMixin, NetRegressorMixin
 
 __all__ = [
@@ -22,6 +22,6 @@ __all__ = [
     "Settings",
     "WeightedLoss",
     "non_finite_error",
-    "resolve_auto",
+    "parameter",
     "to_device",
 ]

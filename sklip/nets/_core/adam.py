@@ -1,4 +1,4 @@
-"""Adam's step without the optimiser's bookkeeping, which is a tenth of a small step."""
+"""Adam's step without the optimiser's bookkeeping, which slows an MLP by 8%."""
 
 import torch
 from torch.optim.adam import adam

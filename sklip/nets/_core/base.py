@@ -2,7 +2,7 @@
 
 A call goes down from `fit`, in one of the mixins of `targets`, through `_learn` to the
 trainer, `net_`. A kind of net supplies the three abstract methods, and has the
-parameters `device` and `random_state` and those that `Settings.of` reads.
+parameters `device`, `random_state` and `verbose`.
 """
 
 import warnings
@@ -30,6 +30,7 @@ from sklip.nets._core.runtime import resolve_device, seeded
 from sklip.nets._core.settings import Settings
 from sklip.nets._core.state import layer_names, name_saved_layers, rename_layers
 
+_COUNTS = ("n_features_in_", "n_iter_", "_n_rows_seen", "_weight_seen")
 _USUAL_MAGNITUDES = (1e-3, 1e5)
 
 
@@ -38,10 +39,7 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
 
     net_: Net
     _is_continuous = True
-    _fitted_keys = (
-        *("net_", "n_iter_", "n_features_in_"),
-        *("_blueprint", "_n_rows_seen", "_weight_seen"),
-    )
+    _fitted_keys = (*_COUNTS, "net_", "_blueprint")
     _upgrades = {1: Upgrade(step=name_saved_layers)}
 
     @abstractmethod

@@ -24,7 +24,7 @@ def _is_named(item: object) -> bool:
     return isinstance(item, list | tuple) and len(item) == 2
 
 
-def check_callbacks(callbacks: object) -> tuple[Any, ...]:
+def check_callbacks(name: str, callbacks: object) -> tuple[Any, ...]:
     """Return the items of the `callbacks` parameter, if skorch can take them."""
     items = () if callbacks is None else callbacks
     if isinstance(items, list | tuple):
@@ -33,7 +33,7 @@ def check_callbacks(callbacks: object) -> tuple[Any, ...]:
         if all(issubclass(kind, Callback) for kind in kinds):
             return tuple(items)
     expected = "None or a list of skorch callbacks or (name, callback) pairs"
-    raise invalid_parameter("callbacks", expected, callbacks)
+    raise invalid_parameter(name, expected, callbacks)
 
 
 def copy_callbacks(items: Sequence[Any]) -> list[Any]:

@@ -3,7 +3,8 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -40,11 +41,11 @@ _FEWEST_ROWS_FOR_STATISTICS = 8
 _EPOCHS_KEPT_OF_A_STREAM = 100
 
 
+@dataclass
 class _Reiterable:
     """An iterable that starts a new iterator each time it is used."""
 
-    def __init__(self, start: Callable[[], Iterator[Any]]) -> None:
-        self.start = start
+    start: Callable[[], Iterator[Any]]
 
     def __iter__(self) -> Iterator[Any]:
         return self.start()
@@ -64,8 +65,8 @@ class Net(NeuralNet):
     `learn` plans the epochs for `run`; it may have its own `batches` and `train_step`.
 
     The criterion takes `(outputs, targets, weights)`. All random numbers come from
-    `rng_`; a module that draws none can spare torch's lock by `is_stochastic=False`.
-    The history keeps batch records for the last epoch only.
+    `rng_`; `is_stochastic=False` says that the module draws none, which saves seeding
+    torch at each step. The history keeps batch records for the last epoch only.
     """
 
     callbacks_: NamedCallbacks
@@ -136,26 +137,20 @@ class Net(NeuralNet):
 
         Unlike skorch's `partial_fit`, this lets Ctrl-C through.
         """
-        settings, lasting, (first, held_out) = (
-            self.settings_,
-            self.callbacks_,
-            epochs[0],
-        )
+        settings, lasting = self.settings_, self.callbacks_
+        first, held_out = epochs[0]
         own = suited_to_a_stream(lasting) if settings.streaming else lasting
         if held_out is None and (watching := watching_held_out_rows(own)):
             raise ValueError(
                 f"The callback {watching[0]} watches held-out rows, and this fit has "
                 "none. Set early_stopping=True, or have it watch the training rows."
             )
-        bar = progress_bar(settings.verbose, len(epochs), settings.name, "epoch")
+        bar = progress_bar(settings.verbose, len(epochs), settings.label, "epoch")
+        threads = suitable_threads(self.module_, self.batch_size)
         self.callbacks_ = [(type(c).__name__, c.initialize()) for c in callbacks] + own
         self.lasting_callbacks_, self.stopping_ = lasting, False
         try:
-            with (
-                bar,
-                suitable_threads(self.module_, self.batch_size),
-                torch.enable_grad(),
-            ):
+            with bar, threads, torch.enable_grad():
                 self.notify("on_train_begin", X=first.X, y=first.y)
                 for train, valid in epochs:
                     bar.set_postfix(self._run_epoch(train, valid), refresh=False)
@@ -284,17 +279,13 @@ class Net(NeuralNet):
         # A handful of rows has no usable statistics: normalise by the running ones.
         fewest = max(2, min(self.batch_size, _FEWEST_ROWS_FOR_STATISTICS))
         layers = self.module_.modules() if len(batch[0]) < fewest else ()
-        frozen = [
-            m.eval() for m in layers if isinstance(m, _BATCH_NORMS) and m.training
-        ]
+        norms = [m.eval() for m in layers if isinstance(m, _BATCH_NORMS) and m.training]
         # Drawn in either case, so that the order of the batches is the same.
         seed = self.rng_.bit_generator.random_raw()
-        if self.is_stochastic or self.settings_.callbacks:
-            with seeded(seed, self.device):
-                outputs = self.module_(batch[0])
-        else:
+        may_draw = self.is_stochastic or self.settings_.callbacks
+        with seeded(seed, self.device) if may_draw else nullcontext():
             outputs = self.module_(batch[0])
-        for layer in frozen:
+        for layer in norms:
             layer.train()
         return outputs
 
@@ -335,7 +326,7 @@ class Net(NeuralNet):
             raise
 
     def module_state(self, *, caches: bool) -> State:
-        """Return the `state_dict`; without `caches`, less what is too slow to copy."""
+        """Return the `state_dict`. `caches` are statistics that are slow to copy."""
         return self.module_.state_dict()
 
     def get_state(self, *, caches: bool = True) -> State:
@@ -388,9 +379,7 @@ class Net(NeuralNet):
 
 def _check_finite(module: nn.Module) -> None:
     """Catch an overflow in the last step or a running variance, which no loss shows."""
-    variances = [
-        b for name, b in module.named_buffers() if name.endswith("running_var")
-    ]
+    variances = [b for key, b in module.named_buffers() if key.endswith("running_var")]
     if not all(one.isfinite().all() for one in (*module.parameters(), *variances)):
         raise non_finite_error("The weights overflowed")
 

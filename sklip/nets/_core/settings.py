@@ -1,54 +1,55 @@
 """All that a trainer knows of its estimator's parameters."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from sklip._common.params import check_int, check_real, invalid_parameter
+from sklip._common.params import check_bool, check_int, check_real, invalid_parameter
 from sklip.nets._core.callbacks import check_callbacks
+
+
+def parameter(default: Any, check: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+    """Declare a field that is `check(name, value, ...)` of an estimator's parameter.
+
+    The `default` serves an estimator, or an older pickled net, that lacks it.
+    """
+    return field(default=default, metadata={"check": (check, args, kw)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The checked parameters of one run, with "auto" resolved. Trainers add fields.
+    """The checked parameters of one run, with "auto" resolved. Trainers add fields."""
 
-    Every field has a default, which a net that was pickled without it falls back on.
-    """
-
-    #: Whether the run is one chunk of a stream.
+    #: Whether the run is one chunk of a stream: one epoch, with no rows held out.
     streaming: bool = False
-    batch_size: int = 128
-    max_epochs: int = 1
-    learning_rate: float = 0.01
-    weight_decay: float = 0.0
-    early_stopping: bool | str = False
-    validation_fraction: float = 0.1
-    n_iter_no_change: int = 10
-    #: The user's callbacks, and sklip's as (name, class, arguments). Both compare
-    #: equal from run to run unless a parameter has changed.
-    callbacks: Sequence[Any] = ()
+    batch_size: int = parameter(128, check_int, 1)
+    max_epochs: int = parameter(1, check_int, 1)
+    learning_rate: float = parameter(0.01, check_real, 0)
+    weight_decay: float = parameter(0.0, check_real, 0, closed="left")
+    early_stopping: bool | str = parameter(False, check_bool)
+    validation_fraction: float = parameter(0.1, check_real, 0, 1)
+    n_iter_no_change: int = parameter(10, check_int, 1)
+    callbacks: Sequence[Any] = parameter((), check_callbacks)
+    #: sklip's callbacks as (name, class, arguments), which can be compared.
     own_callbacks: Sequence[tuple[str, type, tuple[Any, ...]]] = ()
+    #: Whether to show a progress bar, and its label.
     verbose: bool | int = False
-    #: What the progress bar is labelled with.
-    name: str = ""
+    label: str = ""
 
     @classmethod
-    def of(cls, model: Any, streaming: bool, **fields: Any) -> Self:
-        """Check the parameters that every net estimator has, and add `fields`."""
-        fraction = check_real("validation_fraction", model.validation_fraction, 0, 1)
-        fields.setdefault("verbose", not streaming and model.verbose)
-        return cls(
-            streaming=streaming,
-            validation_fraction=fraction,
-            n_iter_no_change=check_int("n_iter_no_change", model.n_iter_no_change, 1),
-            callbacks=check_callbacks(model.callbacks),
-            name=type(model).__name__,
-            **fields,
-        )
-
-
-def resolve_auto(name: str, value: object, auto: float) -> object:
-    """Return the value of a parameter that is a number, or else "auto" for `auto`."""
-    if isinstance(value, str) and value != "auto":
-        raise invalid_parameter(name, "'auto' or a number", value)
-    return auto if isinstance(value, str) else value
+    def of(
+        cls, model: Any, streaming: bool, auto: Mapping[str, float], **given: Any
+    ) -> Self:
+        """Read the parameters of `model`. `auto` says what each "auto" stands for."""
+        found: dict[str, Any] = {"verbose": not streaming and model.verbose}
+        for one in fields(cls):
+            if one.metadata and hasattr(model, name := one.name):
+                value, (check, args, kw) = getattr(model, name), one.metadata["check"]
+                if name in auto and isinstance(value, str):
+                    if value != "auto":
+                        raise invalid_parameter(name, "'auto' or a number", value)
+                    value = auto[name]
+                found[name] = check(name, value, *args, **kw)
+        if streaming:
+            found.update(max_epochs=1, early_stopping=False)
+        return cls(streaming=streaming, label=type(model).__name__, **found | given)

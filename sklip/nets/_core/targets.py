@@ -110,15 +110,12 @@ class NetClassifierMixin(ClassifierMixin):
     ) -> tuple[Any, Any]:
         """Return the checked rows and labels, and set `classes_`."""
         rows = self._check_training_X(X, y, streaming)
-        y, known = (
-            labels.check_labels(y, rows.shape[0]),
-            getattr(self, "classes_", None),
-        )
-        self.classes_ = (
-            labels.stream_classes(y, classes, known)
-            if streaming
-            else labels.find_classes(y)
-        )
+        y = labels.check_labels(y, rows.shape[0])
+        if streaming:
+            known = getattr(self, "classes_", None)
+            self.classes_ = labels.stream_classes(y, classes, known)
+        else:
+            self.classes_ = labels.find_classes(y)
         return rows, y
 
     def _encode(
@@ -199,10 +196,8 @@ class NetRegressorMixin(RegressorMixin):
     """A net that learns standardised targets, one output for each."""
 
     _target_kind = "values"
-    _fitted_keys: ClassVar[Any] = (
-        *BaseNet._fitted_keys,
-        *("target_mean_", "target_scale_", "_target_ndim"),
-    )
+    _target_keys = ("target_mean_", "target_scale_", "_target_ndim")
+    _fitted_keys: ClassVar[Any] = (*BaseNet._fitted_keys, *_target_keys)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -269,6 +264,7 @@ class NetRegressorMixin(RegressorMixin):
         table = values.reshape(len(values), -1)
         if is_first:
             self._target_ndim = values.ndim
+            # Any target will do as the first mean; one of their size loses no digits.
             self.target_mean_ = table[weights.argmax()]
             self.target_scale_ = np.zeros(table.shape[1])
         elif table.shape[1] != len(self.target_mean_):

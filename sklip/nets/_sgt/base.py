@@ -12,11 +12,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.formats import State, Upgrade
-from sklip._common.params import check_bool, check_int, check_option, check_real
+from sklip._common.params import check_bool
 from sklip._common.tables import Schema, read_large_table
 from sklip.nets._architectures import check_sizes
-from sklip.nets._core import BaseNet, resolve_auto
-from sklip.nets._sgt.layer import SGTLayer
+from sklip.nets._core import BaseNet
 from sklip.nets._sgt.network import TreeNetwork
 from sklip.nets._sgt.trainer import TreeNet, TreeSettings
 
@@ -26,9 +25,8 @@ def _upgrade_columns(state: State) -> None:
     if "net_" in state:
         schema = Schema.of(state, state.pop("_vocabulary"), state.pop("_blank"))
         layer = dict(state["_blueprint"]["layer"])
-        state["net_"] = state["net_"] | {
-            "categorical": layer.pop("categorical_features")
-        }
+        columns = layer.pop("categorical_features")
+        state["net_"] = state["net_"] | {"categorical": columns}
         state["_blueprint"] = state["_blueprint"] | {"layer": layer}
         state["_schema"] = schema.state()
         del state["_learns_categories"]
@@ -79,42 +77,10 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         return table
 
     def _settings(self, streaming: bool) -> TreeSettings:
-        auto = _auto_values(
-            self._n_rows_seen, self._n_outputs, self._target_kind, streaming
-        )
-        given = {
-            name: resolve_auto(name, getattr(self, name), auto[name]) for name in auto
-        }
-        if isinstance(self.early_stopping, str):
-            check_option("early_stopping", self.early_stopping, ("auto",))
-        else:
-            check_bool("early_stopping", self.early_stopping)
-        leaf_rate = check_real(
-            "leaf_learning_rate", self.leaf_learning_rate, 0, closed="left"
-        )
-        layer = {
-            "max_leaf_nodes": check_int("max_leaf_nodes", given["max_leaf_nodes"], 2),
-            "grace_period": check_int("grace_period", self.grace_period, 1),
-            "delta": check_real("delta", self.delta, 0, 1),
-            "max_memory_mb": check_real("max_memory_mb", self.max_memory_mb, 0),
-        }
-        return TreeSettings.of(
-            self,
-            streaming,
-            batch_size=check_int("batch_size", given["batch_size"], 1),
-            max_epochs=check_int("max_epochs", given["max_epochs"], 1),
-            learning_rate=check_real("learning_rate", self.learning_rate, 0),
-            leaf_learning_rate=leaf_rate,
-            weight_decay=check_real(
-                "weight_decay", given["weight_decay"], 0, closed="left"
-            ),
-            dropout=check_real("dropout", given["dropout"], 0, 1, closed="left"),
-            early_stopping=self.early_stopping,
-            layer=tuple(layer.items()),
-            categorical=self._schema.categorical,
-            n_rows_seen=self._n_rows_seen,
-            verbose=self.verbose,
-        )
+        n_rows, categorical = self._n_rows_seen, self._schema.categorical
+        auto = _auto_values(n_rows, self._n_outputs, self._target_kind, streaming)
+        seen = {"n_rows_seen": n_rows, "categorical": categorical}
+        return TreeSettings.of(self, streaming, auto, verbose=self.verbose, **seen)
 
     def _describe(self) -> State:
         sizes = self.hidden_layer_sizes
@@ -133,12 +99,8 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         }
 
     def _make_net(self, blueprint: State, **options: Any) -> TreeNet:
-        names = ("hidden_layer_sizes", "n_outputs", "passthrough", "second_order")
-        head = {name: blueprint[name] for name in names}
-        module = TreeNetwork(SGTLayer(**blueprint["layer"]), **head)
-        return TreeNet(
-            module, optimizer=torch.optim.AdamW, optimizer__fused=True, **options
-        )
+        options.update(optimizer=torch.optim.AdamW, optimizer__fused=True)
+        return TreeNet(TreeNetwork(blueprint), **options)
 
     def _pack(self, state: State) -> None:
         super()._pack(state)
@@ -151,9 +113,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         super()._unpack(state)
 
 
-def _auto_values(
-    n_rows: int, n_outputs: int, kind: str, streaming: bool
-) -> dict[str, float]:
+def _auto_values(n_rows: int, n_outputs: int, kind: str, streaming: bool) -> State:
     """Return what "auto" stands for: few rows get small trees and heavy penalties."""
     root = math.sqrt(n_rows)
     # Many classes take longer to learn, and each row says more.

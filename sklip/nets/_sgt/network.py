@@ -1,12 +1,11 @@
 """The module of an SGT network, and the derivatives that pass back through it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from scipy import special
 from torch import nn
 
+from sklip._common.formats import State
 from sklip.nets._architectures import MLP
 from sklip.nets._core import ArrayDataset
 from sklip.nets._sgt.layer import SGTLayer
@@ -20,19 +19,14 @@ class TreeNetwork(nn.Module):
 
     offset: torch.Tensor
 
-    def __init__(
-        self,
-        trees: SGTLayer,
-        hidden_layer_sizes: Sequence[int],
-        n_outputs: int,
-        passthrough: bool,
-        second_order: bool,
-    ) -> None:
+    def __init__(self, blueprint: State) -> None:
         super().__init__()
-        self.trees, self.passthrough = trees, passthrough
-        trees._extra_growth = {"second_order": second_order}
-        width = trees.n_estimators + passthrough * trees.n_features
-        self.head = MLP(width, n_outputs, hidden_layer_sizes, batch_norm=False)
+        self.trees = SGTLayer(**blueprint["layer"])
+        self.trees._extra_growth = {"second_order": blueprint["second_order"]}
+        self.passthrough, n_outputs = blueprint["passthrough"], blueprint["n_outputs"]
+        width = self.trees.n_estimators + self.passthrough * self.trees.n_features
+        sizes = blueprint["hidden_layer_sizes"]
+        self.head = MLP(width, n_outputs, sizes, batch_norm=False)
         # The best constant output, which weight decay must not pull towards zero.
         self.register_buffer("offset", torch.zeros(n_outputs))
 

@@ -12,7 +12,16 @@ import torch
 from skorch.callbacks import Callback
 
 from sklip._common.formats import State, Upgrade
-from sklip.nets._core import ArrayDataset, Batch, KeepBest, Net, Patience, Settings
+from sklip._common.params import check_bool, check_int, check_option, check_real
+from sklip.nets._core import (
+    ArrayDataset,
+    Batch,
+    KeepBest,
+    Net,
+    Patience,
+    Settings,
+    parameter,
+)
 from sklip.nets._sgt.network import constant_outputs, input_curvature, output_curvature
 
 # The shares of a fit's steps in which the learning rates rise, and fall.
@@ -33,12 +42,20 @@ _TOLERATED_LOSS = 0.3
 _CHANCE_GAIN = 0.015
 
 
+def _check_stopping(name: str, value: Any) -> bool | str:
+    is_text = isinstance(value, str)
+    return check_option(name, value, ["auto"]) if is_text else check_bool(name, value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TreeSettings(Settings):
-    dropout: float = 0.0
-    leaf_learning_rate: float = 0.4
-    #: Values for attributes of the `SGTLayer`, by name.
-    layer: Sequence[tuple[str, Any]] = ()
+    max_leaf_nodes: int = parameter(32, check_int, 2)
+    grace_period: int = parameter(100, check_int, 1)
+    delta: float = parameter(0.005, check_real, 0, 1)
+    max_memory_mb: float = parameter(40, check_real, 0)
+    leaf_learning_rate: float = parameter(0.4, check_real, 0, closed="left")
+    dropout: float = parameter(0.0, check_real, 0, 1, closed="left")
+    early_stopping: bool | str = parameter(False, _check_stopping)
     categorical: Sequence[int] = ()
     #: The rows of all chunks so far, this one included.
     n_rows_seen: int = 0
@@ -71,9 +88,8 @@ class TreeNet(Net):
             n_validated = n_epochs // 2 if is_at_risk else 0
             fraction = max(fraction, _FEWEST_HELD_OUT / len(data))
         train, valid = data.split(fraction, self.rng_) if n_validated else (data, None)
-        epochs = [(train, valid)] * n_validated + [(data, None)] * (
-            n_epochs - n_validated
-        )
+        epochs = [(train, valid)] * n_validated
+        epochs += [(data, None)] * (n_epochs - n_validated)
         n_steps = sum(math.ceil(len(rows) / self.batch_size) for rows, _ in epochs)
         callbacks: list[Callback] = [_StepRates(_warm_up_and_decay(n_steps))]
         if n_validated == n_epochs:
@@ -86,11 +102,9 @@ class TreeNet(Net):
 
     def _prepare_layer(self, data: ArrayDataset) -> None:
         settings, layer = self.settings_, self.module_.trees
-        for name, value in settings.layer:
-            setattr(layer, name, value)
-        n_to_see = settings.n_rows_seen * (
-            1 if settings.streaming else settings.max_epochs
-        )
+        for name in ("max_leaf_nodes", "grace_period", "delta", "max_memory_mb"):
+            setattr(layer, name, getattr(settings, name))
+        n_to_see = settings.n_rows_seen * settings.max_epochs
         stride = min(max(round(n_to_see / _ROWS_TO_GATHER), 1), _LONGEST_STRIDE)
         layer._prepare(
             data.X,

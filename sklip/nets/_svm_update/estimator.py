@@ -1,7 +1,7 @@
 """The multi-layer perceptron that is trained by SVM updates."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 from sklip._common.formats import State, public
 from sklip._common.inputs import Seed, check_memory
 from sklip._common.labels import ClassWeight, is_multilabel
-from sklip._common.params import check_bool, check_int, check_option, check_real
+from sklip._common.params import check_option
 from sklip.nets._architectures import MLP, check_sizes
-from sklip.nets._core import BaseNet, NetClassifierMixin, resolve_auto
+from sklip.nets._core import BaseNet, NetClassifierMixin
 from sklip.nets._svm_update.trainer import SVMUpdateNet, SVMUpdateSettings
 
 _LEARNING_RATES = {"residual": 0.5, "uniform": 0.1}
 _MOST_MARGINS = 3000  # In one step, whose time and memory grow with their square.
 _BYTES_PER_PAIR = 24
-_HISTORY = (
-    "train_loss",
-    "valid_loss",
-    "bound_term",
-    "shortfall_bound",
-    "batch_size",
-    "C",
-)
+_LOSSES = ("train_loss", "valid_loss")
+_HISTORY = (*_LOSSES, "bound_term", "shortfall_bound", "batch_size", "C")
 
 
 @public("sklip")
@@ -184,39 +178,16 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
 
     def _settings(self, streaming: bool) -> SVMUpdateSettings:
         targets = check_option("targets", self.targets, _LEARNING_RATES)
-        rate = resolve_auto(
-            "learning_rate", self.learning_rate, _LEARNING_RATES[targets]
-        )
-        kind = check_option("multi_class", self.multi_class, ("ovr", "crammer_singer"))
-        threshold = math.inf
-        if self.doubling_threshold is not None:
-            threshold = check_real("doubling_threshold", self.doubling_threshold, 0)
-        first = check_int("batch_size", self.batch_size, 1)
-        largest = max(first, check_int("max_batch_size", self.max_batch_size, 1))
-        is_one_vs_rest = kind == "ovr" and self._n_outputs > 2
-        n_margins = (
-            self._n_outputs if is_one_vs_rest or is_multilabel(self.classes_) else 1
-        )
+        auto = {"learning_rate": _LEARNING_RATES[targets]}
+        settings = SVMUpdateSettings.of(self, streaming, auto, targets=targets)
+        n_margins, is_one_vs_rest = self._n_outputs, settings.multi_class == "ovr"
+        if not (is_multilabel(self.classes_) or (is_one_vs_rest and n_margins > 2)):
+            n_margins = 1
         what = f"The Gram matrix of one row's {n_margins:,} margins"
         check_memory(_BYTES_PER_PAIR * n_margins**2, what, "Use fewer outputs.")
-        decay = check_real("weight_decay", self.weight_decay, 0, 1, closed="left")
-        return SVMUpdateSettings.of(
-            self,
-            streaming,
-            C=check_real("C", self.C, 0),
-            batch_size=first,
-            max_batch_size=min(largest, max(1, _MOST_MARGINS // n_margins)),
-            max_epochs=check_int("max_epochs", self.max_epochs, 1),
-            doubling_threshold=threshold,
-            shrink=check_real("shrink", self.shrink, 0, 1, closed="right"),
-            targets=targets,
-            multi_class=kind,
-            epsilon=check_real("epsilon", self.epsilon, 0),
-            learning_rate=check_real("learning_rate", rate, 0),
-            weight_decay=decay,
-            early_stopping=check_bool("early_stopping", self.early_stopping),
-            tol=check_real("tol", self.tol, 0, closed="left"),
-        )
+        wanted = max(settings.batch_size, settings.max_batch_size)
+        largest = min(wanted, max(1, _MOST_MARGINS // n_margins))
+        return replace(settings, max_batch_size=largest)
 
     def _describe(self) -> State:
         return {"sizes": check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)}

@@ -12,20 +12,34 @@ from skorch.callbacks import Callback
 from torch import nn
 
 from sklip._common.formats import State, Upgrade
-from sklip.nets._core import ArrayDataset, Batch, KeepBest, Net, Patience, Settings
+from sklip._common.params import check_int, check_option, check_real
+from sklip.nets._core import (
+    ArrayDataset,
+    Batch,
+    KeepBest,
+    Net,
+    Patience,
+    Settings,
+    parameter,
+)
 from sklip.nets._svm_update.step import Margins, Update, forward, solve_update
+
+
+def _check_threshold(name: str, value: object) -> float:
+    return math.inf if value is None else check_real(name, value, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SVMUpdateSettings(Settings):
-    C: float = 1.0
-    max_batch_size: int = 256
-    doubling_threshold: float = 1.0
-    shrink: float = 0.1
+    C: float = parameter(1.0, check_real, 0)
     targets: str = "residual"
-    multi_class: str = "ovr"
-    epsilon: float = 1.0
-    tol: float = 1e-4
+    epsilon: float = parameter(1.0, check_real, 0)
+    multi_class: str = parameter("ovr", check_option, ("ovr", "crammer_singer"))
+    doubling_threshold: float = parameter(1.0, _check_threshold)
+    shrink: float = parameter(0.1, check_real, 0, 1, closed="right")
+    max_batch_size: int = parameter(256, check_int, 1)
+    weight_decay: float = parameter(0.0, check_real, 0, 1, closed="left")
+    tol: float = parameter(1e-4, check_real, 0, closed="left")
 
 
 def _upgrade_net(state: State) -> None:
@@ -49,16 +63,13 @@ class SVMUpdateNet(Net):
         return self
 
     def learn(self, data: ArrayDataset) -> ArrayDataset | None:
-        settings, valid = self.settings_, None
+        settings, train, valid = self.settings_, data, None
         patience = Patience(settings.n_iter_no_change, settings.tol)
-        if settings.streaming:
-            self.run([(data, None)])
-        elif settings.early_stopping:
+        stoppers = [_StopWhenFitted(patience)]
+        if settings.early_stopping:
             train, valid = data.split(settings.validation_fraction, self.rng_)
             stoppers = [_StopWhenFitted(Patience(math.inf)), KeepBest(patience)]
-            self.run([(train, valid)] * settings.max_epochs, stoppers)
-        else:
-            self.run([(data, None)] * settings.max_epochs, [_StopWhenFitted(patience)])
+        self.run([(train, valid)] * settings.max_epochs, stoppers)
         return valid
 
     @property

@@ -1,6 +1,5 @@
-"""Classifiers around any module, the shipped architectures, and augmentation."""
+"""Classifiers around any module."""
 
-import itertools
 import pickle
 from functools import partial
 
@@ -14,17 +13,12 @@ from skorch.callbacks import EpochScoring
 from torch import nn
 
 from sklip import LCCNetClassifier, MaxGainNetClassifier
-from sklip.nets import MLP, VGG, ConvNet, WideResNet
-from sklip.nets._constrained.trainer import crop_and_flip
+from sklip.nets import MLP, ConvNet
+from tests.nets.architectures import TINY
 
 X, y = load_digits(n_class=3, return_X_y=True)
 X, y = X[:120] / 8 - 1, y[:120]
 IMAGES = X.reshape(-1, 1, 8, 8)
-TINY = {
-    "ConvNet": partial(ConvNet, channels=(4, 4), hidden_layer_sizes=(8,)),
-    "VGG": partial(VGG, channels=((4, 4), (8,)), hidden_layer_sizes=(8,)),
-    "WideResNet": partial(WideResNet, depth=10, width=1),
-}
 
 
 def fit(module, rows=IMAGES, kind=LCCNetClassifier, **params):
@@ -37,27 +31,6 @@ def test_architectures_learn_under_both_regularisers(name, kind):
     recipe = {"solver": "sgd", "learning_rate": 0.05, "schedule": {6: 0.2}}
     model = fit(TINY[name], kind=kind, max_epochs=8, crop_padding=1, **recipe)
     assert model.score(IMAGES, y) > 0.8
-
-
-@pytest.mark.parametrize("shape", [(2, 9), (3, 5, 1), (1, 4, 5, 3)])
-@pytest.mark.parametrize("name", [*TINY, "MLP"])
-def test_architectures_trace_in_any_dimension(name, shape):
-    module = TINY.get(name, MLP)(shape, 4, dropout=0.1).eval()
-    inputs = torch.linspace(-1, 1, 2 * np.prod(shape)).view(2, *shape)
-    assert module(inputs).shape == (2, 4)
-    assert torch.equal(torch.fx.symbolic_trace(module)(inputs), module(inputs))
-    assert b"sklip.nets._" not in pickle.dumps(module)
-
-
-def test_default_architectures_have_the_published_sizes():
-    with torch.device("meta"):
-        vgg, wide = VGG((3, 32, 32), 10), WideResNet((3, 32, 32), 10)
-    assert sum(isinstance(m, nn.Conv2d | nn.Linear) for m in vgg) == 19
-    assert round(sum(p.numel() for p in wide.parameters()) / 1e6, 1) == 17.1
-
-
-def test_a_slice_of_an_mlp_gives_its_hidden_units():
-    assert MLP(4, 2, (7,))[:-1](torch.ones(3, 4)).shape == (3, 7)
 
 
 @pytest.mark.parametrize("norm", [1, 2, np.inf])
@@ -191,16 +164,3 @@ def test_a_convnet_resumes_exactly_and_its_template_is_untouched(layout):
     loaded = pickle.loads(pickle.dumps(model))
     assert_array_equal(*(m.partial_fit(X, y).predict_proba(X) for m in (model, loaded)))
     assert torch.equal(module[0].weight, before)
-
-
-@pytest.mark.parametrize("flip", [False, True])
-def test_augmentation_gives_every_crop_and_mirror_and_nothing_else(flip):
-    image = np.arange(1.0, 25).reshape(2, 3, 4)
-    padded = np.pad(image, [(0, 0), (1, 1), (1, 1)])
-    expected = {
-        padded[:, i : i + 3, j : j + 4][..., ::step].tobytes()
-        for i, j, step in itertools.product(range(3), range(3), (1, -1)[: 1 + flip])
-    }
-    batch = torch.tensor(image).expand(300, 2, 3, 4)
-    found = crop_and_flip(batch, 1, flip, np.random.default_rng(0))
-    assert {one.numpy().tobytes() for one in found} == expected

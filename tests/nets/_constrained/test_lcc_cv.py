@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_classification
 from sklearn.metrics import log_loss
@@ -10,7 +9,6 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.preprocessing import scale
 
 from sklip import LCCMLPClassifier, LCCMLPClassifierCV
-from sklip.nets._constrained.stack_norm import BatchNormReLU
 
 X, y = make_classification(180, 6, n_informative=4, n_classes=3, random_state=0)
 X = scale(X)
@@ -48,25 +46,6 @@ def test_scores_and_final_model_equal_a_grid_search(target, params):
         grid.best_score_, abs=2e-5
     )
     assert_array_equal(model.predict_proba(X), refit.predict_proba(X))
-
-
-@pytest.mark.parametrize("n_rows", [2, 37])
-def test_the_compiled_batch_norm_equals_torchs(n_rows):
-    rng, results = np.random.default_rng(0), []
-    inputs, pull = rng.normal(3, 2, (2, 1, 5, n_rows)).astype(np.float32)
-    affine = rng.normal(size=(2, 5)).astype(np.float32)
-    for layer, rest in [
-        (BatchNormReLU(5), torch.clone),
-        (torch.nn.BatchNorm1d(5), torch.relu),
-    ]:
-        layer.weight.data, layer.bias.data = torch.tensor(affine)
-        x = torch.tensor(inputs, requires_grad=True)
-        out = rest(layer(x))
-        gradients = torch.autograd.grad(
-            out, [x, *layer.parameters()], torch.tensor(pull)
-        )
-        results.append([out, *gradients, layer.running_mean, layer.running_var])
-    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_the_grid_follows_the_scale_of_the_data():
@@ -120,3 +99,13 @@ def test_partial_fit_chooses_once_and_keeps_the_limit():
     model.partial_fit(X[:1], y[:1])
     assert (model.max_norm_, model.n_iter_) == (0.5, 2)
     assert np.linalg.norm(model.module_[0].weight.detach().double(), 2) <= 0.5
+
+
+def test_a_scorer_may_keep_the_models_that_it_is_given():
+    models, limits, (train, test) = [], [0.5, 3.0], np.split(np.arange(180), 2)
+    search = {"cv": [(train, test)], "scoring": lambda m, *_: models.append(m) or 0}
+    LCCMLPClassifierCV(max_norms=limits, **search, **SMALL).fit(X, y)
+    for model, limit in zip(models, limits, strict=True):
+        alone = LCCMLPClassifier(max_norm=limit, **SMALL).fit(X[train], y[train])
+        assert model.get_params() == alone.get_params()
+        assert_allclose(model.predict_proba(X), alone.predict_proba(X), atol=1e-4)

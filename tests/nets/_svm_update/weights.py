@@ -1,0 +1,5 @@
+import torch
+
+
+def flat(module):
+    return torch.cat([p.detach().ravel() for p in module.parameters()]).numpy()
