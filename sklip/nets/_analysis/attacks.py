@@ -161,10 +161,11 @@ class _Attack:
     def run(self, n_steps: int) -> Tensor:
         """Return the shortest noise found for each row, or NaN."""
         rivals = self._margins(self.original).argsort(1).T
+        # A row's own class sorts last, and is no rival.
         for rival in rivals if self.is_matrix else rivals[:-1]:
             self._approach(rival[:, None], n_steps)
         if self.best_size.isinf().any():
-            self._rescue(self.best_size.isinf(), n_steps)
+            self._search_widely(self.best_size.isinf(), n_steps)
         self._bisect()
         self._slide(n_steps)
         # Rounding can be coarser at the boundary than at the row.
@@ -174,14 +175,15 @@ class _Attack:
         return self.best.where(self.best_size.isfinite()[:, None], math.nan)
 
     def _approach(self, rival: Tensor, n_steps: int) -> None:
+        """Head for the boundary with `rival` as DeepFool does, but in half steps."""
         noise = self.zero
         for step in range(n_steps):
             target = self._linearised(noise, rival)
             noise = (noise + target) / 2 if step else target
             for factor in _OVERSHOOTS:
-                self._offer(noise * factor)
+                self._keep_if_shorter(noise * factor)
 
-    def _rescue(self, stuck: Tensor, n_steps: int) -> None:
+    def _search_widely(self, stuck: Tensor, n_steps: int) -> None:
         """Find any noise that works, for the rows where the gradient led nowhere."""
         x, noise = self.x[stuck], torch.full_like(self.zero, math.inf)
         if self.linear.is_identity:
@@ -190,13 +192,13 @@ class _Attack:
             lengths = torch.logspace(-1, 2, _N_ANCHORS).to(x) * math.sqrt(x[0].numel())
             for anchor in directions * lengths[:, None]:
                 noise[stuck] = anchor - x.flatten(1)
-                self._offer(noise)
+                self._keep_if_shorter(noise)
         else:
             # One feature in tiny units draws every step, so search in the net's units.
             plain = LinearPart(sparse.eye_array(x[0].numel()), x.shape[1:])
             found = _Attack(self._logits, plain, x, 2, self.is_matrix).run(n_steps)
             noise[stuck] = _OVERSHOOTS[0] * self.linear.preimage(found.cpu()).to(x)
-            self._offer(noise)
+            self._keep_if_shorter(noise)
 
     def _slide(self, n_steps: int) -> None:
         """Shorten the best noise along the boundary, in steps that suit its bends."""
@@ -205,7 +207,7 @@ class _Attack:
             before, start = self.best_size.clone(), self.best.clone()
             noise = start.lerp(self._linearised(start), share)
             for factor in _SLIDING_OVERSHOOTS:
-                self._offer(noise * (1 + factor * share))
+                self._keep_if_shorter(noise * (1 + factor * share))
             gained = (self.best_size < before)[:, None]
             share = torch.where(gained, (2 * share).clamp(max=1), share / 4)
 
@@ -247,7 +249,7 @@ class _Attack:
         reach = terms.flatten(1).sum(1) + logits.abs().amax(1)
         return 2 * torch.finfo(torch.float32).eps * reach.detach()
 
-    def _offer(self, noise: Tensor) -> None:
+    def _keep_if_shorter(self, noise: Tensor) -> None:
         """Keep the rows of `noise` that are shorter than the best, and work."""
         size = vector_norm(noise, self.norm, dim=1)
         (rows,) = (size < self.best_size).nonzero(as_tuple=True)

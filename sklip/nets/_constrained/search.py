@@ -84,12 +84,14 @@ def _fit_together(
     start.n_features_in_, start.classes_ = data.X.shape[1], data.classes
     codes, weights = start._encode(data.y, data.weights, streaming=False)
     rows = start._make_dataset(data.X, codes, weights)
+    attributes = dict(vars(start))
     start._provide_net(rows.device)
     start.net_.configure(start._settings(streaming=False))
     stack = train_stack(start.net_, start.solver, rows, limits, start.norm)
-    start.n_iter_ = len(stack.history)
     for index, limit in enumerate(limits):
-        model = copy.deepcopy(start.set_params(max_norm=limit))
+        model = LCCMLPClassifier()  # Quicker than a deep copy of `start`.
+        model.__dict__.update(attributes, max_norm=limit, n_iter_=len(stack.history))
+        model._provide_net(rows.device)
         stack.module_.copy_into(model.module_, index)
         yield model
 

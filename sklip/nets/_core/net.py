@@ -380,7 +380,8 @@ class Net(NeuralNet):
 def _check_finite(module: nn.Module) -> None:
     """Catch an overflow in the last step or a running variance, which no loss shows."""
     variances = [b for key, b in module.named_buffers() if key.endswith("running_var")]
-    if not all(one.isfinite().all() for one in (*module.parameters(), *variances)):
+    values = [one.detach().flatten() for one in (*module.parameters(), *variances)]
+    if not torch.cat(values).isfinite().all():
         raise non_finite_error("The weights overflowed")
 
 

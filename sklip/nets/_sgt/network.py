@@ -24,8 +24,11 @@ class TreeNetwork(nn.Module):
         self.trees = SGTLayer(**blueprint["layer"])
         self.trees._extra_growth = {"second_order": blueprint["second_order"]}
         self.passthrough, n_outputs = blueprint["passthrough"], blueprint["n_outputs"]
-        width = self.trees.n_estimators + self.passthrough * self.trees.n_features
-        sizes = blueprint["hidden_layer_sizes"]
+        n_ranks = self.trees.n_features if self.passthrough else 0
+        width, sizes = (
+            self.trees.n_estimators + n_ranks,
+            blueprint["hidden_layer_sizes"],
+        )
         self.head = MLP(width, n_outputs, sizes, batch_norm=False)
         # The best constant output, which weight decay must not pull towards zero.
         self.register_buffer("offset", torch.zeros(n_outputs))
