@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ from scipy import sparse
 from sklip._common.formats import State
 from sklip._forest.binning import Bins
 from sklip._forest.forest import Forest
-from sklip._forest.layer_kernels import centred_ranks, step_leaves
+from sklip._forest.layer_kernels import centred_ranks, leaf_steps
 from sklip._forest.params import TreeParams, deal_features
 from sklip._forest.records import CHANGE, SUBSET, THRESHOLD
+from sklip._forest.saving import load_fields, save_fields
 
 _FIRST_VALUE = 0.1
 _MIN_LEAF_ROWS = 10
@@ -146,7 +147,7 @@ class LayerForest:
             batch = self.route(batch.rows)
         if rate := growth.learning_rate:
             rate *= math.sqrt(n_rows) / (scale * max(n_rows, _FULL_BATCH))
-            step_leaves(forest.nodes[: forest.n_nodes], batch.leaves, g, rate)
+            forest.move_leaves(*leaf_steps(forest.n_nodes, batch.leaves, g, rate))
         may_split = forest.n_leaves.min() < growth.max_leaves
         if (may_split or not rate) and self.n_batches % growth.stride == 0:
             g = g if growth.second_order else g / scale
@@ -167,7 +168,7 @@ class LayerForest:
         """Return plain data for `from_state`."""
         return {name: getattr(self, name) for name in _COUNTERS} | {
             "middle": self.middle,
-            "growth": asdict(self.growth),
+            "growth": save_fields(self.growth),
             "forest": self.forest.state(),
             "recent": [np.concatenate(self.recent)] if self.recent else [],
         }
@@ -176,7 +177,7 @@ class LayerForest:
     def from_state(cls, state: State) -> "LayerForest":
         self = cls.__new__(cls)
         vars(self).update({name: state[name] for name in _COUNTERS})
-        self.growth = Growth(**state["growth"])
+        self.growth = load_fields(Growth, state["growth"])
         self.forest = Forest.from_state(state["forest"])
         self.middle = np.array(state["middle"])
         self.recent = [np.array(rows) for rows in state["recent"]]
@@ -225,7 +226,7 @@ class LayerForest:
             else:
                 test["kind"] = THRESHOLD
                 test["threshold"] = bins.upper[bins.start[j] + last_left]
-        forest.nodes["value"][: forest.n_trees] = values[:, 0]
+        forest.move_leaves(np.arange(forest.n_trees), values[:, 0])
         # Staggered, or all trees would split on the same error at the same moment.
         waits = self.growth.grace_period * rng.uniform(1, 2, len(trees))
         steps = values[trees, 1:] - values[trees, :1]

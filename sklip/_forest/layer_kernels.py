@@ -6,23 +6,22 @@ from sklip._common.jit import jit
 
 
 @jit
-def step_leaves(
-    nodes: np.ndarray, leaves: np.ndarray, g: np.ndarray, rate: float
-) -> None:
-    """Move each leaf by -`rate` G / sqrt(n + 1), for its n rows with gradient sum G.
+def leaf_steps(
+    n_nodes: int, leaves: np.ndarray, g: np.ndarray, rate: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the leaves reached, and -`rate` G / sqrt(n + 1) for n rows of gradient G.
 
     G / sqrt(n) has the same noise in a small leaf as in a large one, so that all leaves
     learn at one rate, as they would under an adaptive optimiser.
     """
-    sums = np.zeros((len(nodes), 2))
+    sums = np.zeros((n_nodes, 2))
     for tree in range(len(leaves)):
         at, own = leaves[tree], g[tree]
         for i in range(len(at)):
             sums[at[i], 0] += 1.0
             sums[at[i], 1] += own[i]
-    for k in range(len(nodes)):
-        if sums[k, 0]:
-            nodes[k]["value"] -= rate * sums[k, 1] / np.sqrt(sums[k, 0] + 1.0)
+    reached = np.flatnonzero(sums[:, 0])
+    return reached, -(rate * sums[reached, 1] / np.sqrt(sums[reached, 0] + 1.0))
 
 
 @jit
