@@ -74,9 +74,6 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
 
     steps: list[tuple[str, Any]]
 
-    # What is fitted lives in the steps, so these are saved by any pipeline.
-    _fitted_keys = ("steps", "update_transformers")
-
     def __init__(
         self,
         steps: list[tuple[str, Any]],

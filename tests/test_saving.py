@@ -1,5 +1,6 @@
 """Saved state: plain, versioned, and enough to continue a stream."""
 
+import copy
 import io
 import pickle
 
@@ -73,3 +74,49 @@ def test_a_newer_format_is_refused(name, monkeypatch):
         data = pickle.dumps(model)
     with pytest.raises(ValueError, match="newer sklip"):
         pickle.loads(data)
+
+
+@pytest.mark.parametrize("name", sklip.__all__)
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_a_state_that_lacks_a_parameter_is_refused(name, is_fitted):
+    model = quick(name)
+    state = (model.fit(*sample(model)) if is_fitted else model).__getstate__()
+    for key in model.get_params(deep=False):
+        short = {k: v for k, v in state.items() if k != key}
+        with pytest.raises(ValueError, match=f"truncated or damaged: it lacks '{key}'"):
+            object.__new__(type(model)).__setstate__(short)
+
+
+class Extended(sklip.MLkNN):
+    def __init__(self, n_neighbors=3, extra=None):
+        self.n_neighbors, self.extra = n_neighbors, extra
+
+
+class WithProperty(sklip.MLkNN):
+    @property
+    def n_jobs(self):
+        return self._threads
+
+    @n_jobs.setter
+    def n_jobs(self, value):
+        self._threads = value
+
+
+class SavedWithoutItsCache(sklip.MLkNN):
+    def __getstate__(self):
+        return {k: v for k, v in super().__getstate__().items() if k != "memory"}
+
+    def __setstate__(self, state):
+        super().__setstate__(state)
+        self.memory = None
+
+
+def test_a_subclass_needs_only_the_parameters_that_it_takes_from_sklip():
+    older = Extended()
+    del older.extra
+    assert vars(copy.copy(older)) == {"n_neighbors": 3}
+    del older.n_neighbors
+    with pytest.raises(ValueError, match="it lacks 'n_neighbors'"):
+        copy.copy(older)
+    assert copy.copy(WithProperty(n_jobs=2)).n_jobs == 2
+    assert copy.copy(SavedWithoutItsCache(memory="cache")).memory is None

@@ -1,4 +1,4 @@
-"""Saved state: its format version, and how older states are brought up to date.
+"""Saved state: its format version, its upgrades, and the checks that it is whole.
 
 A class whose saved state changes adds a step to the `_upgrades` of its own body:
 
@@ -11,15 +11,18 @@ bases first. So a user's subclass is upgraded too.
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 FORMAT_VERSION = 2
 _FORMAT_KEY = "_sklip_format"
 
 State = dict[str, Any]
+#: For each attribute, the names of its leading axes. It can serve as `_fitted_keys`.
+Axes = dict[str, tuple[str, ...]]
 Named = TypeVar("Named", bound=Callable[..., Any])
 
 
@@ -89,6 +92,39 @@ def damaged(owner: str, cause: str) -> ValueError:
     return ValueError(f"This saved {owner} is truncated or damaged: {cause}.")
 
 
+def check_axes(model: object, axes: Axes, **lengths: int) -> None:
+    """Refuse a loaded `model` unless axes of one name have one length, or that given.
+
+    Kernels check no index. An attribute that is absent or None is passed over.
+    """
+    owner = type(model).__name__
+    for key, names in axes.items():
+        array: Any = getattr(model, key, None)
+        for name, length in zip(names, getattr(array, "shape", ()), strict=False):
+            if lengths.setdefault(name, length) != length:
+                raise damaged(owner, f"{key} has {length} {name}, not {lengths[name]}")
+        if sparse.issparse(array):
+            try:
+                array.check_format(full_check=True)
+            except ValueError as error:
+                raise damaged(owner, f"in {key}, {error}") from error
+
+
+def save_fields(instance: Any) -> State:
+    """Return the fields of a dataclass by name; `asdict` would copy them."""
+    return {one.name: getattr(instance, one.name) for one in fields(instance)}
+
+
+def load_fields(cls: Any, state: State) -> Any:
+    """Undo `save_fields`. Arrays are copied, since they may be read-only maps.
+
+    A field that an old model lacks must come from an upgrade, not from its default.
+    """
+    saved = {one.name: state[one.name] for one in fields(cls)}
+    arrays = {k: np.array(v) for k, v in saved.items() if isinstance(v, np.ndarray)}
+    return cls(**saved | arrays)
+
+
 def load_records(
     saved: np.ndarray, dtype: np.dtype, size: int | None = None
 ) -> np.ndarray:
@@ -114,22 +150,34 @@ class Versioned:
     _upgrades: ClassVar[Upgrades] = {}
     #: What a fit leaves behind. A saved state has all of these keys, or none.
     _fitted_keys: ClassVar[Collection[str]] = ()
+    #: Caches, and what `_unpack` derives from the rest. They are never saved.
+    _unsaved_keys: ClassVar[Collection[str]] = ()
+    #: The format of a state without a version, if the class once saved none.
+    _unstamped: ClassVar[int | None] = None
+
+    def _required_keys(self) -> list[str]:
+        """Return what every saved state has, whether it is fitted or not."""
+        return [one.name for one in fields(self)] if is_dataclass(self) else []
 
     def _pack(self, state: State) -> None:
         """Edit a shallow copy of the attributes into what is saved."""
 
     def _unpack(self, state: State) -> None:
-        """Rebuild what `_pack` changed; the attributes of `state` are already set."""
+        """Rebuild and check what a fit left; the attributes of `state` are set."""
 
     def __getstate__(self) -> State:
-        state = dict(super().__getstate__() or {})  # type: ignore[call-overload]
+        attributes = dict(super().__getstate__() or {})  # type: ignore[call-overload]
+        state = {k: v for k, v in attributes.items() if k not in self._unsaved_keys}
         self._pack(state)
         return stamp_format(state)
 
     def __setstate__(self, state: State) -> None:
-        with reading(type(self), state) as state:
-            missing = [key for key in self._fitted_keys if key not in state]
-            if 0 < len(missing) < len(self._fitted_keys):
-                raise KeyError(missing[0])
+        with reading(type(self), state, unstamped=self._unstamped) as state:
+            fitted = self._fitted_keys
+            is_unfitted = bool(fitted) and state.keys().isdisjoint(fitted)
+            for key in *self._required_keys(), *(() if is_unfitted else fitted):
+                if key not in state:
+                    raise KeyError(key)
             getattr(super(), "__setstate__", vars(self).update)(state)
-            self._unpack(state)
+            if not is_unfitted:
+                self._unpack(state)

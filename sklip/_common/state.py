@@ -1,6 +1,7 @@
 """The base of every estimator, and how its state survives a failed fit."""
 
 import functools
+from inspect import signature
 from typing import Any, cast
 
 from sklearn.base import BaseEstimator
@@ -11,11 +12,26 @@ from sklip._common.formats import Named, Versioned
 class SklipEstimator(Versioned, BaseEstimator):
     """Base of every estimator."""
 
+    def _required_keys(self) -> list[str]:
+        cls: type = type(self)
+        # A subclass with its own way of saving may leave parameters out on purpose.
+        is_plain = cls.__getstate__ is Versioned.__getstate__
+        return _own_parameters(cls) if is_plain else []
+
     def _forget_fit(self) -> None:
         """Drop the public fitted attributes, so that a new fit leaves no stale one."""
         for name in list(vars(self)):
             if name.endswith("_") and not name.startswith("_"):
                 del self.__dict__[name]
+
+
+@functools.lru_cache
+def _own_parameters(cls: type) -> list[str]:
+    """Return those parameters of `cls` that it has from sklip, not from a user."""
+    ours = next(c for c in cls.__mro__ if c.__module__.partition(".")[0] == "sklip")
+    shared = set(signature(ours).parameters) & set(signature(cls).parameters)
+    # What a property stores is saved under a name of its own.
+    return sorted(k for k in shared if not isinstance(getattr(cls, k, None), property))
 
 
 def transactional(method: Named) -> Named:
@@ -31,8 +47,7 @@ def transactional(method: Named) -> Named:
         try:
             return method(self, *args, **kwargs)
         except BaseException:
-            self.__dict__.clear()
-            self.__dict__.update(before)
+            self.__dict__ = before
             raise
 
     return cast(Named, guarded)

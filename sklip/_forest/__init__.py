@@ -5,7 +5,6 @@ from sklip._forest.forest import Forest
 from sklip._forest.layer import Growth, LayerForest, Routed, sample_for_bins
 from sklip._forest.params import TreeParams, deal_features
 from sklip._forest.records import MAX_BINS, SUBSET, THRESHOLD
-from sklip._forest.saving import load_fields, save_fields
 from sklip._forest.threads import SERIAL, Threads
 
 __all__ = [
@@ -21,7 +20,5 @@ __all__ = [
     "Threads",
     "TreeParams",
     "deal_features",
-    "load_fields",
     "sample_for_bins",
-    "save_fields",
 ]

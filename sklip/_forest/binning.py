@@ -5,14 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from sklip._common.axes import Axes, check_axes
-from sklip._common.formats import State
+from sklip._common.formats import Axes, State, check_axes, load_fields
 from sklip._common.jit import jit, kernel_array
 from sklip._common.tables import Table
 from sklip._forest import quantiles
 from sklip._forest.quantiles import Sample, merge, run_starts
 from sklip._forest.records import MAX_BINS, table_parts
-from sklip._forest.saving import load_fields
 
 _STALE_SHARE = 0.1
 _MIN_CATEGORY_COUNT = 3
@@ -66,9 +64,7 @@ class Bins:
 
     @classmethod
     def from_state(cls, state: State) -> "Bins":
-        """Undo `save_fields`. Arrays are copied, since they may be read-only maps."""
-        arrays = {k: np.array(v) for k, v in state.items() if isinstance(v, np.ndarray)}
-        bins = load_fields(cls, state | arrays)
+        bins = load_fields(cls, state)
         check_axes(bins, _AXES, bins=bins.n_bins.sum())
         return bins
 

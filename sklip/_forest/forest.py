@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from sklip._common.formats import State, Upgrade, load_records, reading, stamp_format
+from sklip._common import formats
+from sklip._common.formats import State, Upgrade, load_records, reading, save_fields
 from sklip._common.tables import Table
 from sklip._forest import records, saving
 from sklip._forest.accumulating import accumulate
@@ -49,11 +50,8 @@ class Forest:
         group_size: int = 1,
         second_order: bool = True,
     ) -> None:
-        self.bins, self.params, self.subsets = (
-            bins,
-            params,
-            np.packbits(subsets, axis=1),
-        )
+        self.bins, self.params = bins, params
+        self.subsets = np.packbits(subsets, axis=1)
         self.n_trees = self.n_nodes = len(subsets) * group_size
         self.clock = self.next_review = 0
         self.nodes = np.zeros(self.n_trees, dtype=NODE)
@@ -227,8 +225,8 @@ class Forest:
             stats["slot"] = -1
         filled = (stats["slot"] >= 0) & (stats["count"] > 0)
         state = {
-            "bins": saving.save_fields(self.bins),
-            "params": saving.save_fields(self.params),
+            "bins": save_fields(self.bins),
+            "params": save_fields(self.params),
             "subsets": self.subsets,
             "nodes": self.nodes[: self.n_nodes].copy(),
             "stats": stats,
@@ -239,14 +237,14 @@ class Forest:
             "next_review": self.next_review if histograms else 0,
             "node_capacity": len(self.nodes),
         }
-        return stamp_format(state)
+        return formats.stamp_format(state)
 
     @classmethod
     def from_state(cls, state: State) -> "Forest":
         self = cls.__new__(cls)
         with reading(cls, state, unstamped=1) as state:
             self.bins = Bins.from_state(state["bins"])
-            self.params = saving.load_fields(TreeParams, state["params"])
+            self.params = formats.load_fields(TreeParams, state["params"])
             size, histograms = state["node_capacity"], state["histograms"]
             self.nodes = load_records(state["nodes"], NODE, size)
             self.stats = load_records(state["stats"], STATS, size)

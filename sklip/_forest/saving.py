@@ -1,28 +1,17 @@
 """A saved forest: bringing it up to date, and making sure that it is whole."""
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import require_fields
 
-from sklip._common.formats import State, damaged
+from sklip._common.formats import State, damaged, load_fields, save_fields  # noqa: F401
 from sklip._forest.records import NODE, STATS, count_children, find_leaves
 
 # The fields of format 1.
 _NODE_1 = {"threshold", "feature", "kind", "missing", "child", "value", "members"}
 _STATS_1 = {"sums", "count", "due", "since", "offsets", "slot", "tree", "depth"}
 _RENAMED = {"heat": "past_gg", "heat_since": "past_since"}
-
-
-def save_fields(instance: Any) -> State:
-    """Return the fields of a dataclass by name; `asdict` would copy them."""
-    return {field.name: getattr(instance, field.name) for field in fields(instance)}
-
-
-def load_fields(cls: Any, state: State) -> Any:
-    """Undo `save_fields`. A field that an old model lacks must come from an upgrade."""
-    return cls(**{field.name: state[field.name] for field in fields(cls)})
 
 
 def require_whole(is_whole: Any, part: str) -> None:

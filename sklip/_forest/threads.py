@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from joblib import effective_n_jobs
@@ -12,7 +13,7 @@ T = TypeVar("T")
 _MIN_WORK = 8192
 
 
-class Threads:
+class Threads(AbstractContextManager):
     """Threads for the length of a `with` block.
 
     A block of rows takes about a millisecond, less than joblib needs to hand out work.
@@ -21,9 +22,6 @@ class Threads:
     def __init__(self, n_jobs: int | None = 1) -> None:
         self.n_jobs = n_jobs
         self._pool: ThreadPoolExecutor | None = None
-
-    def __enter__(self) -> "Threads":
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._pool is not None:

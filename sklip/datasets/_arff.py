@@ -11,7 +11,7 @@ from sklip._common.formats import public
 from sklip._common.inputs import check_memory
 from sklip._common.params import check_bool, check_option
 from sklip.datasets._arff_labels import LabelSource, target_columns
-from sklip.datasets._arff_parser import ArffFile, Attribute, parse
+from sklip.datasets._arff_parser import ArffFile, Attribute
 
 _TRUTH = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
@@ -86,7 +86,7 @@ def load_arff(
     check_option("label_location", label_location, ("auto", "start", "end"))
     if as_frame is not None:
         check_bool("as_frame", as_frame)
-    file = parse(Path(path).expanduser())
+    file = ArffFile(Path(path).expanduser())
     targets = target_columns(file, labels, label_location)
     features = sorted(set(range(len(file.attributes))).difference(targets))
 

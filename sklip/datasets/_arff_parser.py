@@ -61,53 +61,36 @@ class Attribute:
         return datetime.strptime(text, self.date_format)
 
 
-@dataclass
 class ArffFile:
     """A parsed file. A cell left out of a sparse row is 0, as in the file."""
 
-    relation: str
-    attributes: list[Attribute]
-    cells: sparse.csr_array
-    is_sparse: bool
-
-
-def parse(path: Path) -> ArffFile:
-    """Read a file; an error gives the line and the cause."""
-    parser = _Parser()
-    for number, line in syntax.read_lines(path):
-        try:
-            parser.read(line)
-        except ValueError as error:
-            raise ValueError(f"{path}, line {number}: {error}.") from None
-    if not parser.in_data:
-        raise ValueError(f"{path} is not a whole ARFF file: it has no @data line.")
-    if len(parser.row_ends) == 1:
-        raise ValueError(f"{path} has no rows after its @data line.")
-    shape = (len(parser.row_ends) - 1, len(parser.attributes))
-    cells = sparse.csr_array((parser.cells, parser.columns, parser.row_ends), shape)
-    return ArffFile(parser.relation, parser.attributes, cells, parser.is_sparse)
-
-
-class _Parser:
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
+        """Read `path`; an error gives the line and the cause."""
         self.relation = ""
         self.attributes: list[Attribute] = []
-        self.names: set[str] = set()
-        self.in_data = False
         self.is_sparse = True
+        self._names: set[str] = set()
+        self._in_data = False
         # The three arrays of a CSR matrix, without a Python object for each cell.
-        self.cells, self.columns = array("d"), array("i")
-        self.row_ends = array("q", [0])
-
-    def read(self, line: str) -> None:
-        if not self.in_data:
-            self._read_declaration(line)
-            return
-        if line.startswith("{"):
-            self._read_sparse_row(line)
-        else:
-            self._read_dense_row(line)
-        self.row_ends.append(len(self.cells))
+        self._values, self._columns, row_ends = array("d"), array("i"), array("q", [0])
+        for number, line in syntax.read_lines(path):
+            try:
+                if not self._in_data:
+                    self._read_declaration(line)
+                    continue
+                if line.startswith("{"):
+                    self._read_sparse_row(line)
+                else:
+                    self._read_dense_row(line)
+                row_ends.append(len(self._values))
+            except ValueError as error:
+                raise ValueError(f"{path}, line {number}: {error}.") from None
+        if not self._in_data:
+            raise ValueError(f"{path} is not a whole ARFF file: it has no @data line.")
+        if len(row_ends) == 1:
+            raise ValueError(f"{path} has no rows after its @data line.")
+        shape = (len(row_ends) - 1, len(self.attributes))
+        self.cells = sparse.csr_array((self._values, self._columns, row_ends), shape)
 
     def _read_declaration(self, line: str) -> None:
         keyword = line.split()[0].partition("%")[0].lower()
@@ -116,14 +99,14 @@ class _Parser:
             self.relation = rest
         elif keyword == "@attribute":
             attribute = _parse_attribute(syntax.tokenize(rest))
-            if attribute.name in self.names:
+            if attribute.name in self._names:
                 raise ValueError(f"the attribute {attribute.name!r} is declared twice")
-            self.names.add(attribute.name)
+            self._names.add(attribute.name)
             self.attributes.append(attribute)
         elif keyword == "@data":
             if not self.attributes or syntax.tokenize(rest):
                 raise ValueError("@data must stand alone, after the attributes")
-            self.in_data = True
+            self._in_data = True
         else:
             raise ValueError(
                 f"expected @relation, @attribute or @data, but found {line[:40]!r}"
@@ -135,8 +118,8 @@ class _Parser:
             raise ValueError(
                 f"the row has {len(tokens)} values, but {width} attributes are declared"
             )
-        self.cells.extend(map(Attribute.encode, self.attributes, tokens))
-        self.columns.extend(range(width))
+        self._values.extend(map(Attribute.encode, self.attributes, tokens))
+        self._columns.extend(range(width))
         self.is_sparse = False
 
     def _read_sparse_row(self, line: str) -> None:
@@ -151,8 +134,8 @@ class _Parser:
             if column in row:
                 raise ValueError(f"the index {column} is given twice")
             row[column] = self.attributes[column].encode(syntax.join_words(words[1:]))
-        self.columns.extend(row)
-        self.cells.extend(row.values())
+        self._columns.extend(row)
+        self._values.extend(row.values())
 
 
 def _parse_attribute(tokens: list[str]) -> Attribute:

@@ -18,17 +18,16 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklip._common.formats import public
+from sklip._common.formats import Versioned, public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
 from sklip._common.progress import progress_bar
-from sklip.evaluation._results import Result, format_table
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 
 
 @public("sklip.evaluation")
-class Comparison(Result, dict[str, Any]):
+class Comparison(Versioned, dict[str, Any]):
     """The table that :func:`compare` returns: a dict of equally long columns.
 
     Print it, or pass it to `pandas.DataFrame`. It has a row for each metric and
@@ -54,6 +53,8 @@ class Comparison(Result, dict[str, Any]):
     (['DummyClassifier'], array([0.33]))
     """
 
+    _unstamped = 1
+
     def __repr__(self) -> str:
         formats = {
             "estimator": "",
@@ -67,14 +68,21 @@ class Comparison(Result, dict[str, Any]):
         if len(set(self["metric"])) == 1:
             del formats["metric"]
         columns = [
-            [_cell(value, spec) for value in self[name]]
+            ["" if spec and math.isnan(v) else format(v, spec) for v in self[name]]
             for name, spec in formats.items()
         ]
         return format_table(list(formats), list(zip(*columns, strict=True)))
 
 
-def _cell(value: Any, spec: str) -> str:
-    return "" if spec and math.isnan(value) else format(value, spec)
+def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Return aligned columns: the first to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            [line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]
+        ).rstrip()
+        for line in (header, *rows)
+    )
 
 
 @public("sklip.evaluation")
@@ -277,26 +285,20 @@ def _tabulate(
         key: np.reshape([result[key] for result in results], (len(names), -1))
         for key in results[0]
     }
-    rows = []
-    for key in (key for key in grid if key.startswith("test_")):
-        for i, (name, scores) in enumerate(zip(names, grid[key], strict=True)):
-            differences = scores - grid[key][0]
-            t, p_value = _ttest(differences, correction) if i else (np.nan, np.nan)
-            rows.append(
-                {
-                    "estimator": name,
-                    "metric": key.removeprefix("test_"),
-                    "mean": scores.mean(),
-                    "std": scores.std(ddof=1),
-                    "difference": differences.mean(),
-                    "statistic": t,
-                    "p_value": p_value,
-                    "fit_time": grid["fit_time"][i].mean(),
-                    "score_time": grid["score_time"][i].mean(),
-                    "scores": scores,
-                }
-            )
-    table = Comparison({key: [row[key] for row in rows] for key in rows[0]})
-    for key in table.keys() - {"estimator", "metric", "scores"}:
-        table[key] = np.array(table[key])
-    return table
+    metrics = [key for key in grid if key.startswith("test_")]
+    scores = np.concatenate([grid[key] for key in metrics])
+    differences = np.concatenate([grid[key] - grid[key][0] for key in metrics])
+    tests = np.array([_ttest(row, correction) for row in differences])
+    tests[:: len(names)] = np.nan  # The first estimator is not tested against itself.
+    return Comparison(
+        estimator=names * len(metrics),
+        metric=[key.removeprefix("test_") for key in metrics for _ in names],
+        mean=scores.mean(axis=1),
+        std=scores.std(axis=1, ddof=1),
+        difference=differences.mean(axis=1),
+        statistic=tests[:, 0],
+        p_value=tests[:, 1],
+        fit_time=np.tile(grid["fit_time"].mean(axis=1), len(metrics)),
+        score_time=np.tile(grid["score_time"].mean(axis=1), len(metrics)),
+        scores=list(scores),
+    )

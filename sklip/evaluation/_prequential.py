@@ -7,25 +7,27 @@ import itertools
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
-from sklip._common.formats import State, Upgrade, damaged, public
+from sklip._common import formats
+from sklip._common.arrays import to_dense
+from sklip._common.formats import State, Upgrade, Versioned, damaged, public
+from sklip._common.inputs import check_n_rows, take_rows
 from sklip._common.params import check_int, invalid_parameter
 from sklip._common.plotting import get_axes
 from sklip._common.progress import progress_bar
-from sklip.evaluation._chunks import Chunk, cut, dense_target, iter_chunks, n_rows
 from sklip.evaluation._replay import Predictions, Scorer, response_method
-from sklip.evaluation._results import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 _CURVE_POINTS = 100
 _ROW_BY_ROW_BATCH = 4096
 
+Chunk = tuple[Any, np.ndarray]
 # A chunk's responses, or None before any learning, and its targets.
 TestedChunk = tuple[Any, np.ndarray]
 
@@ -47,7 +50,7 @@ def _record_to_dict(state: State) -> None:
 
 @public("sklip.evaluation")
 @dataclass(frozen=True, eq=False)
-class PrequentialResult(Result):
+class PrequentialResult(Versioned):
     """The outcome of :func:`prequential_score`. ``float(result)`` is its score.
 
     Attributes
@@ -78,14 +81,14 @@ class PrequentialResult(Result):
     window: int | None
     _record: Predictions = field(repr=False)
 
+    _unstamped = 1
     _upgrades = {1: Upgrade(step=_record_to_dict)}
 
     def _pack(self, state: State) -> None:
         state["_record"] = dict(vars(self._record))
 
     def _unpack(self, state: State) -> None:
-        saved = state["_record"]
-        record = Predictions(*(saved[each.name] for each in fields(Predictions)))
+        record = formats.load_fields(Predictions, state["_record"])
         kept = record.responses
         arrays = [record.targets, *(kept if isinstance(kept, list) else [kept])]
         if any(len(array) != self.n_samples for array in arrays):
@@ -206,7 +209,7 @@ def prequential_score(
     delay = check_int("delay", delay, 0)
     in_one_call = chunk_size == 1 and delay == 0 and hasattr(model, "test_then_train")
 
-    chunks = iter_chunks(X, y, _ROW_BY_ROW_BATCH if in_one_call else chunk_size)
+    chunks = _iter_chunks(X, y, _ROW_BY_ROW_BATCH if in_one_call else chunk_size)
     first = next(chunks, None)
     if first is None:
         raise ValueError("The stream has no rows.")
@@ -218,7 +221,8 @@ def prequential_score(
     else:
         tested = _test_each_chunk(model, chunks, method, params, delay)
 
-    record = _collect(tested, scorer, method, verbose, None if y is None else n_rows(X))
+    total = None if y is None else _n_rows(X)
+    record = _collect(tested, scorer, method, verbose, total)
     score = record.score(model, slice(None))
     return PrequentialResult(score, len(record.targets), model, window, record)
 
@@ -246,7 +250,34 @@ def _class_params(
         return {"classes": np.arange(first_y.shape[1])}
     if y is None:
         raise ValueError("Pass classes, since chunks do not tell them in advance.")
-    return {"classes": np.unique(dense_target(y))}
+    return {"classes": np.unique(to_dense(y))}
+
+
+def _n_rows(X: Any) -> int:
+    """Return the number of rows of an array, frame, sparse matrix or list."""
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def _cut(chunk: Chunk, start: int, stop: int | None) -> Chunk:
+    """Return some rows of a chunk."""
+    X, y = chunk
+    return take_rows(X, slice(start, stop)), y[start:stop]
+
+
+def _iter_chunks(X: Any, y: Any, size: int) -> Iterator[Chunk]:
+    """Yield at most `size` rows at a time; `X` yields (X, y) pairs if `y` is None."""
+    if y is None and (hasattr(X, "shape") or not isinstance(X, Iterable)):
+        raise ValueError("Pass both X and y, or an iterable of (X, y) chunks as X.")
+    for pair in X if y is None else [(X, y)]:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(
+                f"Without y, X must yield (X, y) pairs, not {type(pair).__name__}."
+            )
+        rows = pair[0].tocsr() if sparse.issparse(pair[0]) else pair[0]
+        target = to_dense(pair[1])
+        check_n_rows(len(target), _n_rows(rows))
+        for start in range(0, len(target), size):
+            yield _cut((rows, target), start, start + size)
 
 
 def _test_each_chunk(
@@ -264,8 +295,8 @@ def _test_each_chunk(
         while n_learned < position:
             chunk, n_due = waiting.popleft(), position - n_learned
             if len(chunk[1]) > n_due:
-                waiting.appendleft(cut(chunk, n_due, None))
-                chunk = cut(chunk, 0, n_due)
+                waiting.appendleft(_cut(chunk, n_due, None))
+                chunk = _cut(chunk, 0, n_due)
             model.partial_fit(*chunk, **({} if n_learned else params))
             n_learned += len(chunk[1])
 

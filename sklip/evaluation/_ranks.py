@@ -11,11 +11,10 @@ import numpy as np
 from scipy import stats
 from sklearn.utils import check_array
 
-from sklip._common.formats import public
+from sklip._common.formats import Versioned, public
 from sklip._common.params import check_real, invalid_parameter
 from sklip._common.plotting import get_axes, literal
-from sklip.evaluation._compare import Comparison
-from sklip.evaluation._results import Result, format_table
+from sklip.evaluation._compare import Comparison, format_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 @public("sklip.evaluation")
 @dataclass(frozen=True, repr=False, eq=False)
-class RankComparison(Result):
+class RankComparison(Versioned):
     """The outcome of :func:`compare_ranks`. Print it for a table.
 
     Attributes
@@ -55,6 +54,8 @@ class RankComparison(Result):
     p_value: float
     critical_difference: float
     pairwise_p_values: np.ndarray
+
+    _unstamped = 1
 
     def __repr__(self) -> str:
         columns = zip(

@@ -14,9 +14,15 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 from sklearn.utils.validation import check_memory as check_cache
 
-from sklip._common.axes import Axes, check_axes
+from sklip._common.arrays import (
+    Matrix,
+    fastest_layout,
+    label_matrix,
+    row_blocks,
+    to_csr,
+)
 from sklip._common.decision import best_f1_labels, cardinality_cut, check_threshold
-from sklip._common.formats import State
+from sklip._common.formats import Axes, State, check_axes
 from sklip._common.inputs import check_memory, require_y
 from sklip._common.labels import (
     check_labels,
@@ -27,15 +33,12 @@ from sklip._common.labels import (
 )
 from sklip._common.params import check_bool, check_int, check_n_jobs, invalid_parameter
 from sklip._common.state import SklipEstimator, transactional
-from sklip.multilabel._arrays import (
-    Matrix,
+from sklip.multilabel._held_out import (
     check_points,
-    fastest_layout,
-    label_matrix,
-    row_blocks,
-    to_csr,
+    cross_fit,
+    fit_embedding,
+    out_of_bag,
 )
-from sklip.multilabel._held_out import cross_fit, fit_embedding, out_of_bag
 from sklip.multilabel._metrics import Metric, resolve_metric
 from sklip.multilabel._search import Neighbors, Queries, Search
 
@@ -70,6 +73,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         "_metric": (),
         "_metric_params": (),
     }
+    _unsaved_keys: ClassVar[tuple[str, ...]] = ("_search",)
     # Tables learnt with a row left out suit a query only if it has as many neighbours.
     _same_k_in_fit = False
 
@@ -324,16 +328,10 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         )
         return np.empty((n_rows, n_labels), dtype)
 
-    def _pack(self, state: State) -> None:
-        state.pop("_search", None)
-
     def _unpack(self, state: State) -> None:
-        if "_points" in state:
-            known = {}
-            if self.embedding_ is None:
-                known["features"] = state["n_features_in_"]
-            check_axes(self, self._fitted_keys, **known)
-            self._build_search()
+        known = {"features": state["n_features_in_"]} if self.embedding_ is None else {}
+        check_axes(self, self._fitted_keys, **known)
+        self._build_search()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

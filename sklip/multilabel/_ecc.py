@@ -142,5 +142,5 @@ class ECCkNN(SmoothedVote):
 
     def _unpack(self, state: State) -> None:
         super()._unpack(state)
-        if "orders_" in state and not are_chains(self.orders_, self.sample_counts_):
+        if not are_chains(self.orders_, self.sample_counts_):
             raise damaged(type(self).__name__, "its chains do not fit its rows")

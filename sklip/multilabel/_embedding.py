@@ -1,7 +1,7 @@
 """The Jaccard embedding."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +14,14 @@ from sklearn.base import (
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklip._common.axes import Axes, check_axes
-from sklip._common.formats import State, Upgrade, damaged, public
+from sklip._common.arrays import (
+    Matrix,
+    find_scaling,
+    label_matrix,
+    row_blocks,
+    to_csr,
+)
+from sklip._common.formats import Axes, State, check_axes, damaged, public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.labels import check_labels
 from sklip._common.params import (
@@ -28,29 +34,12 @@ from sklip._common.params import (
 )
 from sklip._common.state import SklipEstimator, transactional
 from sklip.multilabel import _regression
-from sklip.multilabel._arrays import (
-    Matrix,
-    find_scaling,
-    label_matrix,
-    row_blocks,
-    to_csr,
-)
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._optimize import BATCH_ROWS, Schedule, fit_linear, fit_targets
 
 _MIN_STEPS = 300
 _MIN_EPOCHS = 10
-_AXES: Axes = {
-    "components_": ("components", "features"),
-    "_offset": ("features",),
-    "_factor": ("features",),
-}
-
-
-def _name_the_scaling(state: State) -> None:
-    if "_scaling" in state:
-        state["_offset"], state["_factor"] = state.pop("_scaling") or (None, None)
 
 
 @public("sklip")
@@ -132,8 +121,7 @@ class JaccardEmbedding(
     True
     """
 
-    _upgrades = {1: Upgrade(step=_name_the_scaling)}
-    _fitted_keys = ("loss_curve_", "n_iter_", "_n_features_out", "_offset", "_factor")
+    _fitted_keys = ("loss_curve_", "n_iter_", "_n_features_out", "_scaling")
 
     def __init__(
         self,
@@ -191,9 +179,8 @@ class JaccardEmbedding(
         schedule = self._schedule(is_linear, rows.shape[0])
         labels = label_matrix(check_labels(y, rows.shape[0]))
         sets = LabelSets(labels, self.label_metric)
-        # The rescaling of the features, which only the default forests need.
-        self._offset: Any = None
-        self._factor: Any = None
+        # Each feature's offset and factor, which only the default forests need.
+        self._scaling: tuple[np.ndarray, np.ndarray] | None = None
         if is_linear:
             self.components_, self.loss_curve_ = fit_linear(
                 rows, sets, n_components, schedule, rng
@@ -222,8 +209,8 @@ class JaccardEmbedding(
         rows = self._check_rows(X, reset=False)
         if hasattr(self, "components_"):
             return _project(rows, self.components_)
-        if self._factor is not None:
-            rows = _regression.tree_input(rows, self._offset, self._factor)
+        if self._scaling is not None:
+            rows = _regression.tree_input(rows, *self._scaling)
         return _regression.predict_targets(self.regressors_, rows, self.n_jobs)
 
     def _check_rows(self, X: ArrayLike, reset: bool) -> Matrix:
@@ -257,8 +244,8 @@ class JaccardEmbedding(
     ) -> None:
         regressor = self.regressor
         if regressor is None:
-            self._offset, self._factor = find_scaling(X)
-            X = _regression.tree_input(X, self._offset, self._factor)
+            self._scaling = find_scaling(X)
+            X = _regression.tree_input(X, *self._scaling)
             regressor = _regression.default_forest(X, self.n_estimators)
             _regression.check_forest_memory(regressor, X, targets, self.per_component)
             if not self.per_component:
@@ -273,10 +260,11 @@ class JaccardEmbedding(
             self.oob_embedding_ = out_of_bag
 
     def _unpack(self, state: State) -> None:
-        if "loss_curve_" not in state:
-            return
-        size = self._n_features_out
-        check_axes(self, _AXES, components=size, features=state["n_features_in_"])
+        size, width = self._n_features_out, state["n_features_in_"]
+        axes: Axes = {"components_": ("components", "features")}
+        check_axes(self, axes, components=size, features=width)
+        if self._scaling is not None and list(map(len, self._scaling)) != [width] * 2:
+            raise damaged(type(self).__name__, "its scaling does not fit its features")
         if "components_" not in state and len(state["regressors_"]) not in (1, size):
             raise damaged(type(self).__name__, "it lacks some of its regressors")
 

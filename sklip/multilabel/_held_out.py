@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 from joblib import Memory
+from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import KFold
-from sklearn.utils import indexable
+from sklearn.utils import check_array, indexable
 
+from sklip._common.arrays import Matrix, to_csr
 from sklip._common.inputs import take_rows
-from sklip.multilabel._arrays import Matrix, check_points
 from sklip.multilabel._embedding import JaccardEmbedding
 from sklip.multilabel._search import Queries, Search
 
@@ -28,6 +29,13 @@ def out_of_bag(fitted: BaseEstimator | None) -> np.ndarray | None:
     if isinstance(fitted, JaccardEmbedding):
         return getattr(fitted, "oob_embedding_", None)
     return None
+
+
+def check_points(embedded: object) -> Matrix:
+    """Return an embedding's output as finite float64 rows of its own."""
+    options = {"accept_sparse": "csr", "dtype": np.float64, "copy": True}
+    points = check_array(embedded, input_name="embedding", **options)
+    return to_csr(points) if sparse.issparse(points) else points
 
 
 def fit_embedding(

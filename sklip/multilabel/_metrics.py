@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
+from sklip._common.arrays import Matrix, row_blocks, to_dense
 from sklip._common.inputs import check_memory
 from sklip._common.jit import kernel_array
 from sklip._common.params import invalid_parameter
-from sklip.multilabel._arrays import Matrix, row_blocks, to_dense
 from sklip.multilabel._search_kernels import nan_euclidean
 
 Metric = str | Callable[..., float]

@@ -96,6 +96,7 @@ class MLkNN(NeighborClassifier):
         "prior_": ("labels",),
         "likelihood_": ("labels",),
     }
+    _unsaved_keys = ("_search", "_oob_search")
     _same_k_in_fit = True
 
     def __init__(
@@ -161,14 +162,8 @@ class MLkNN(NeighborClassifier):
         proba[votes.row, votes.col] = posterior[votes.col, votes.data]
         return proba
 
-    def _pack(self, state: State) -> None:
-        super()._pack(state)
-        state.pop("_oob_search", None)
-
     def _unpack(self, state: State) -> None:
         super()._unpack(state)
-        if "likelihood_" not in state:
-            return
         oob, name = self._oob_search, type(self).__name__
         if oob is not None and oob.points.shape != self._points.shape:
             raise damaged(name, "its embedding has other rows")

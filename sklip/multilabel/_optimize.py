@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklip._common.progress import progress_bar
-from sklip.multilabel._arrays import (
+from sklip._common.arrays import (
     Matrix,
     fastest_layout,
     find_scaling,
     rescale,
     row_blocks,
 )
+from sklip._common.progress import progress_bar
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._loss import adam_step, pair_loss
 

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
 from sklearn.utils import check_array
 
+from sklip._common.arrays import Matrix, label_matrix
 from sklip._common.formats import public
 from sklip._common.labels import check_labels
 from sklip._common.params import check_int, check_real
 from sklip._common.plotting import get_axes, literal
-from sklip.multilabel._arrays import Matrix, label_matrix
 from sklip.multilabel._votes import label_totals
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
+from sklip._common.arrays import Matrix, in_threads, rescale
 from sklip._common.inputs import check_memory, memory_limit
 from sklip._common.progress import progress_bar
-from sklip.multilabel._arrays import Matrix, in_threads, rescale
 
 # Trees round to float32, and take values within 1e-7 of each other as equal.
 _TREE_UNIT = 2.0**60

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from sklip._common.arrays import Matrix, to_dense
 from sklip._common.params import check_real, invalid_parameter
-from sklip.multilabel._arrays import Matrix, to_dense
 from sklip.multilabel._base import Evidence, NeighborClassifier
 
 _LEAST = 0.01  # The smoothing where none is learnt, as a share of the voters.

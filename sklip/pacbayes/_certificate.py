@@ -48,6 +48,7 @@ class Certificate(NamedTuple):
     True
     """
 
+    # It pickles by position, so a new field must come last and have a default.
     gibbs_bound: float
     risk_bound: float
     empirical_risk: float

@@ -9,13 +9,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
+from sklip._common.arrays import row_blocks
+
 BLOCK_BYTES = 2**23  # Larger blocks leave the processor's cache and gain nothing.
 
 
 def blocks(n_rows: int, width: int, n_bytes: float = BLOCK_BYTES) -> Iterator[slice]:
     """Cut rows of `width` doubles into slices of at most `n_bytes`, or one row."""
-    size = max(1, int(min(n_bytes, BLOCK_BYTES)) // (8 * max(width, 1)))
-    return (slice(start, start + size) for start in range(0, n_rows, size))
+    return row_blocks(n_rows, width, int(min(n_bytes, BLOCK_BYTES)) // 8)
 
 
 @dataclass(frozen=True)

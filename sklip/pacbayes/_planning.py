@@ -29,6 +29,7 @@ _MOST_SCALING_ROWS = 500
 class Plan:
     """Everything about a search that is fixed before the rows are seen."""
 
+    kernels: KernelGrid
     prior: str
     bound: str
     costs: np.ndarray
@@ -36,7 +37,6 @@ class Plan:
     biases: np.ndarray
     tau: float
     delta: float
-    n_kernels: int
     n_problems: int
     n_prior: int
     n_bytes: float  # Of each job's kernel cache.
@@ -54,13 +54,12 @@ class Plan:
         """
         c_moves_prior = self.bound in (*LEARNED_BOUNDS, "stability")
         n_costs = len(self.costs) if c_moves_prior else 1
-        return self.n_problems * self.n_kernels * len(self.biases) * n_costs
+        n_kernels = len(self.kernels.settings(1.0))
+        return self.n_problems * n_kernels * len(self.biases) * n_costs
 
 
-def make_plan(
-    params: dict[str, Any], shape: tuple[int, int], n_problems: int
-) -> tuple[KernelGrid, Plan]:
-    """Return the kernels and the search for data of `shape`, without seeing it."""
+def make_plan(params: dict[str, Any], shape: tuple[int, int], n_problems: int) -> Plan:
+    """Return the search for data of `shape`, without seeing it."""
     grid = _kernel_grid(params, shape[1])
     prior = check_option("prior", params["prior"], _DEFAULT_BOUND)
     bound = check_option("bound", params["bound"], ("auto", *_BOUNDS))
@@ -70,7 +69,8 @@ def make_plan(
             f"bound={bound!r} is for the plain SVM, prior='origin'. With "
             f"prior={prior!r}, use bound='prior' or bound='tau_prior'."
         )
-    return grid, Plan(
+    return Plan(
+        kernels=grid,
         prior=prior,
         bound=bound,
         costs=check_grid("C", params["C"]),
@@ -78,7 +78,6 @@ def make_plan(
         biases=check_grid("bias", params["bias"], 0),
         tau=check_real("tau", params["tau"], 1),
         delta=check_real("delta", params["delta"], 0, 1),
-        n_kernels=len(grid.settings(1.0)),
         n_problems=n_problems,
         n_prior=_n_prior(params["prior_size"], shape[0], bound, grid),
         n_bytes=check_real("cache_size", params["cache_size"], 0) * 2**20,

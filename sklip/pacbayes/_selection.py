@@ -59,7 +59,7 @@ def search_kernels(
         return outcome
 
     parallel = Parallel(n_jobs=plan.n_jobs, require="sharedmem")
-    with progress_bar(plan.verbose, plan.n_kernels, "Search", "kernel") as bar:
+    with progress_bar(plan.verbose, len(spaces.kernels), "Search", "kernel") as bar:
         try:
             return parallel(delayed(run)(kernel) for kernel in spaces.kernels)
         finally:

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.svm import LinearSVC
 from sklearn.utils import check_array
 
+from sklip._common.arrays import to_dense
 from sklip.pacbayes._kernels import (
     Features,
     Gaussian,
@@ -39,12 +40,12 @@ def read_svm(svc: Any, X: Any, bias: float) -> FittedSVM:
     estimated = False
     if isinstance(svc, LinearSVC):
         kernel: Kernel = Linear()
-        rows, squares = _rows(X), (_dense(svc.coef_) ** 2).sum(axis=1)
+        rows, squares = _rows(X), (to_dense(svc.coef_).astype(float) ** 2).sum(axis=1)
         bias = bias if svc.fit_intercept else 0.0
     else:
         estimated = svc.kernel in ("rbf", "poly") and svc.gamma == "scale"
         kernel, rows, support = _kernel_space(svc, X)
-        coef = _dense(svc.dual_coef_).T
+        coef = to_dense(svc.dual_coef_).T
         _check_agreement(svc, kernel, rows[:100], support, outputs[0, :100])
         squares = (coef * kernel.dot(support, support, coef)).sum(axis=0)
     if bias:
@@ -52,10 +53,6 @@ def read_svm(svc: Any, X: Any, bias: float) -> FittedSVM:
     lengths = kernel.lengths(rows, bias)
     norms = np.sqrt(np.maximum(squares, 0))
     return FittedSVM(kernel, rows, bias, outputs, norms, lengths, estimated)
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, float)
 
 
 def _rows(X: Any, origin: np.ndarray | None = None) -> Features:
@@ -100,7 +97,7 @@ def _check_agreement(
     svc: Any, kernel: Kernel, rows: Features, support: Features, outputs: np.ndarray
 ) -> None:
     """Refuse a kernel that does not reproduce the model's own outputs."""
-    block, coef = kernel.block(rows, support), _dense(svc.dual_coef_)[0]
+    block, coef = kernel.block(rows, support), to_dense(svc.dual_coef_)[0]
     error = np.abs(block @ coef + svc.intercept_ - outputs)
     tol = 1e-9
     if isinstance(kernel, Gaussian):

@@ -8,12 +8,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklip._common.axes import Axes, check_axes
-from sklip._common.formats import State, Upgrade, public
+from sklip._common.formats import Axes, State, check_axes, public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.labels import check_labels, find_classes
 from sklip._common.state import SklipEstimator, transactional
-from sklip.pacbayes._certificate import Certificate, one_vs_rest
+from sklip.pacbayes._certificate import one_vs_rest
 from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
 from sklip.pacbayes._kernels import Features, make_kernel
 from sklip.pacbayes._planning import make_plan
@@ -31,11 +30,6 @@ _KERNEL_AXES: Axes = {
     "coef_": ("problems", "features"),
     "support_vectors_": ("support vectors", "features"),
 }
-
-
-def _name_certificates(state: State) -> None:
-    if "certificates_" in state:
-        state["certificates_"] = [each._asdict() for each in state["certificates_"]]
 
 
 @public("sklip")
@@ -166,7 +160,6 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
     True
     """
 
-    _upgrades = {1: Upgrade(step=_name_certificates)}
     _fitted_keys = (
         *_AXES,
         *("n_features_in_", "classes_", "n_iter_", "results_", "best_params_"),
@@ -242,11 +235,11 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         self._forget_fit()
         data = self._check_X(X, reset=True)
         labels = self._check_y(y, data.shape[0])
-        grid, plan = make_plan(self.get_params(), data.shape, len(labels))
+        plan = make_plan(self.get_params(), data.shape, len(labels))
         rng = np.random.default_rng(draw_seed(self.random_state))
         # The split must not look at the labels, so it is not stratified.
         order = rng.permutation(data.shape[0])
-        spaces = learn_spaces(grid, data, order, plan.n_prior)
+        spaces = learn_spaces(plan.kernels, data, order, plan.n_prior)
         outcomes = search_kernels(spaces, labels[:, order], plan, draw_seed(rng))
 
         tried = [
@@ -341,16 +334,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
             return self.classes_[(outputs > 0).astype(int)]
         return self.classes_[outputs.argmax(axis=1)]
 
-    def _pack(self, state: State) -> None:
-        _name_certificates(state)
-
     def _unpack(self, state: State) -> None:
-        if "classes_" not in state:
-            return
-        self.certificates_ = [
-            Certificate(*(saved[name] for name in Certificate._fields))
-            for saved in state["certificates_"]
-        ]
         kernel = self.best_params_["kernel"]
         if kernel != "precomputed" and not _KERNEL_AXES.keys() & state.keys():
             raise KeyError("coef_" if kernel == "linear" else "support_vectors_")

@@ -35,6 +35,7 @@ class BaseSGT(SklipEstimator):
     _stream: Stream
     # The parameters as last checked: checking them again would dominate a small call.
     _checked: tuple[dict[str, Any], Settings | None] = {}, None
+    _unsaved_keys = ("_checked",)
     _upgrades = {1: Upgrade(step=from_format_1)}
 
     def __sklearn_tags__(self) -> Tags:
@@ -46,13 +47,11 @@ class BaseSGT(SklipEstimator):
         return hasattr(self, "_stream")
 
     def _pack(self, state: State) -> None:
-        state.pop("_checked", None)
         if "_stream" in state:
             state["_stream"] = self._stream.state()
 
     def _unpack(self, state: State) -> None:
-        if "_stream" in state:
-            self._stream = Stream.from_state(state["_stream"])
+        self._stream = Stream.from_state(state["_stream"])
 
     @property
     def n_nodes_(self) -> int:
@@ -156,9 +155,7 @@ class BaseSGT(SklipEstimator):
         before = np.zeros((settings.n_outputs, rows.size)) if respond else None
         with Threads(check_n_jobs(self.n_jobs)) as threads:
             stream.learn(rows, schema, settings, threads, before)
-        trees = (
-            stream.champion if stream.n_pending < rows.size else None
-        )  # if they grew
+        trees = stream.champion if stream.n_pending < rows.size else None  # if grown
         if trees and (shortage := trees.forest.shortage(settings.tree_bytes)):
             warnings.warn(shortage, UserWarning, stacklevel=4)
         return before

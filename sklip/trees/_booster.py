@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklip._common.axes import Axes, check_axes
-from sklip._common.formats import State
+from sklip._common.formats import Axes, State, check_axes, load_fields, save_fields
 from sklip._common.tables import Table
 from sklip._forest import Bins, Forest, Threads, TreeParams
 from sklip.trees._losses import Objective
@@ -123,14 +122,12 @@ class Booster:
         return np.divide(assumed, met, out=np.ones(len(met)), where=is_over)
 
     def state(self) -> State:
-        constants = {"baseline": self.baseline, "error_scale": self.error_scale}
-        return {"forest": self.forest.state(), **constants}
+        return save_fields(self) | {"forest": self.forest.state()}
 
     @classmethod
     def from_state(cls, state: State, settings: Settings) -> "Booster":
-        constants = np.array(state["baseline"]), np.array(state["error_scale"])
-        self = cls(Forest.from_state(state["forest"]), *constants)
-        axes: Axes = {"baseline": ("outputs",), "error_scale": ("outputs",)}
+        self = load_fields(cls, state | {"forest": Forest.from_state(state["forest"])})
+        axes: Axes = dict.fromkeys(["baseline", "error_scale"], ("outputs",))
         check_axes(self, axes, outputs=settings.n_outputs)
         return self
 

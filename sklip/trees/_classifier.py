@@ -9,6 +9,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sklip._common import labels
+from sklip._common.arrays import to_dense
+from sklip._common.decision import logits_to_codes
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight
 from sklip._common.params import check_option
@@ -334,8 +336,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         else:
             self.classes_ = classes = labels.find_classes(y)
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=streaming)
-        codes: Any = labels.encode_labels(y, classes)
-        codes = codes if isinstance(codes, np.ndarray) else codes.toarray()
+        codes = to_dense(labels.encode_labels(y, classes))
         if self.class_weight is not None:
             by_class = labels.class_weight_table(
                 self.class_weight, classes, codes, weight, streaming=streaming
@@ -345,16 +346,15 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         return Samples(table, codes, weight.reshape(n_rows, -1)), schema
 
     def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
-        if labels.is_multilabel(self.classes_):
+        classes, multilabel = self.classes_, labels.is_multilabel(self.classes_)
+        if classes.shape == (2,):  # The one output is the logit of the second class.
             if method == "predict":
-                return labels.decode_labels(raw.T > 0, self.classes_)
-            return (expit(raw) if method == "predict_proba" else raw).T.copy()
-        if len(self.classes_) == 2:
-            if method == "predict":
-                return self.classes_[(raw[0] > 0).astype(np.intp)]
+                return classes[(raw[0] > 0).astype(np.intp)]
             return expit(raw.T * [-1, 1]) if method == "predict_proba" else raw[0]
-        if len(raw) < len(self.classes_):  # The reference class has a logit of zero.
+        if len(raw) < len(classes):  # The reference class has a logit of zero.
             raw = np.vstack([raw, np.zeros(raw.shape[1])])
         if method == "predict":
-            return self.classes_[raw.argmax(axis=0)]
-        return (softmax(raw) if method == "predict_proba" else raw).T.copy()
+            return labels.decode_labels(logits_to_codes(raw.T, multilabel), classes)
+        if method == "predict_proba":  # `logits_to_proba` is slow on a single row.
+            raw = expit(raw) if multilabel else softmax(raw)
+        return raw.T.copy()

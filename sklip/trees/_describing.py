@@ -46,9 +46,6 @@ class TreeView:
             )
         self.names = None if feature_names is None else list(feature_names)
 
-    def check_tree(self, tree: int) -> int:
-        return check_int("tree", tree, 0, self.forest.n_trees - 1)
-
     def title(self, tree: int) -> str:
         """Say what the values of `tree` are."""
         member, k = divmod(tree, n_outputs := len(self.booster.baseline))
@@ -71,6 +68,7 @@ class TreeView:
 
     def walk(self, tree: int, max_depth: int | None) -> Iterator[Branch]:
         """Yield the nodes depth first. The first member includes the constant."""
+        tree = check_int("tree", tree, 0, self.forest.n_trees - 1)
         if max_depth is not None:
             check_int("max_depth", max_depth, 0)
         baseline = self.booster.baseline

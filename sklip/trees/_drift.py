@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklip._common.axes import check_axes
-from sklip._common.formats import State
+from sklip._common.formats import State, check_axes, load_fields, save_fields
 from sklip._common.jit import jit
-from sklip._forest import Forest, Threads, load_fields, save_fields
+from sklip._forest import Forest, Threads
 from sklip.trees._booster import Booster, Evaluation
 from sklip.trees._samples import Samples
 from sklip.trees._settings import Settings

@@ -62,7 +62,7 @@ def export_text(
     |-- rooms > 2.5...: 20 (leaf 2)
     """
     view, lines = TreeView(estimator, feature_names, precision), []
-    for t in range(view.forest.n_trees) if tree is None else [view.check_tree(tree)]:
+    for t in range(view.forest.n_trees) if tree is None else [tree]:
         for branch in view.walk(t, max_depth):
             line = view.title(t)
             if branch.depth:
@@ -119,7 +119,7 @@ def plot_tree(
     'tree 1: logit of class 1'
     """
     view = TreeView(estimator, feature_names, precision)
-    branches = list(view.walk(view.check_tree(tree), max_depth))
+    branches = list(view.walk(tree, max_depth))
     ends = [branch for branch in branches if branch.is_leaf or branch.is_cut]
     depth, heights = max(branch.depth for branch in ends), _heights(branches, ends)
     ax = get_axes(ax, (min(2.5 + 2.4 * depth, 60), min(1 + 0.62 * len(ends), 60)))

@@ -2,11 +2,12 @@
 
 import signal
 import threading
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
 
 
-class InterruptGuard:
+class InterruptGuard(AbstractContextManager):
     """From `hold` on, a Ctrl-C waits for `release` or the end of the `with` block.
 
     Swapping the handler takes as long as learning dozens of rows. So it is put off
@@ -15,9 +16,6 @@ class InterruptGuard:
 
     _handler: Any = None
     is_pressed = False
-
-    def __enter__(self) -> "InterruptGuard":
-        return self
 
     def hold(self) -> None:
         # In another thread, or without a Python handler, Ctrl-C raises nothing here.

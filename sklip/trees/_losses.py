@@ -182,7 +182,7 @@ class Quantile(Objective):
     so that h is free of the target's units.
     """
 
-    def __init__(self, n_outputs: int, quantile: float) -> None:
+    def __init__(self, n_outputs: int, quantile: float = 0.5) -> None:
         super().__init__(n_outputs)
         self.quantile = quantile
 
@@ -202,9 +202,6 @@ class Quantile(Objective):
 
 
 class Huber(Quantile):
-    def __init__(self, n_outputs: int) -> None:
-        super().__init__(n_outputs, 0.5)
-
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         size = np.abs(raw - y)
         width = _HUBER_WIDTH * _typical(size)

@@ -6,10 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sklip._common.axes import Axes
 from sklip._common.tables import Table
-
-AXES: Axes = {"X": ("rows", "features"), "y": ("rows",), "weight": ("rows",)}
 
 
 class Samples(NamedTuple):

@@ -82,12 +82,12 @@ class Settings:
             return _losses.UserLoss(n, self.loss, find_start=self.task == "regression")
         if self.task == "classes":
             return _losses.Softmax(n, reference=reference)
-        if self.loss in ("quantile", "absolute_error"):
-            quantile = self.quantile if self.loss == "quantile" else 0.5
-            return _losses.Quantile(n, quantile)
+        if self.loss == "quantile":
+            return _losses.Quantile(n, self.quantile)
         others: dict[str, type[Objective]] = {
             "log_loss": _losses.Logistic,
             "squared_error": _losses.Squared,
+            "absolute_error": _losses.Quantile,
             "huber": _losses.Huber,
             "poisson": _losses.Poisson,
         }

@@ -4,18 +4,18 @@ import copy
 
 import numpy as np
 
-from sklip._common.axes import check_axes
-from sklip._common.formats import State
+from sklip._common.formats import Axes, State, check_axes, load_fields, save_fields
 from sklip._common.tables import Schema, Table
-from sklip._forest import SERIAL, Forest, Threads, load_fields, save_fields
+from sklip._forest import SERIAL, Forest, Threads
 from sklip.trees._booster import Booster
 from sklip.trees._drift import Drift
 from sklip.trees._interrupts import InterruptGuard
-from sklip.trees._samples import AXES, Samples, concatenate
+from sklip.trees._samples import Samples, concatenate
 from sklip.trees._settings import Settings
 
 _WARM_UP = 1000
 _PREDICTION_CELLS = 2**19  # pairs of a row and a tree that are routed at once
+_PENDING_AXES: Axes = {"X": ("rows", "features"), "y": ("rows",), "weight": ("rows",)}
 
 
 def _draft_sizes(n_rows: int) -> tuple[int, int]:
@@ -259,6 +259,6 @@ class Stream:
             self.champion = Booster.from_state(state["champion"], settings)
         if (waiting := state["pending"] or {}) or not self.champion:
             rows = Samples(waiting["X"], waiting["y"], waiting["weight"]).copied()
-            check_axes(rows, AXES, features=settings.n_features)
+            check_axes(rows, _PENDING_AXES, features=settings.n_features)
             self.pending, self.n_pending = [rows], rows.size
         return self

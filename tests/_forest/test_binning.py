@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from sklip._forest import binning, save_fields
+from sklip._common.formats import save_fields
+from sklip._forest import binning
 from sklip._forest.binning import Bins
 
 

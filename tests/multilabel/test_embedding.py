@@ -173,11 +173,14 @@ def test_a_bad_parameter_leaves_the_model_as_it_was(embedding, params):
     assert_array_equal(embedding.transform(X), expected)
 
 
-def test_format_1_kept_the_scaling_as_a_pair():
+def test_a_saved_scaling_loads_if_it_is_whole():
     X, y = make_data(60)
     model = small().fit(100 * X + 1000, y)
     state = model.__getstate__() | {"_sklip_format": 1}
-    state["_scaling"] = state.pop("_offset"), state.pop("_factor")
     loaded = small()
     loaded.__setstate__(state)
     assert_array_equal(loaded.transform(X + 1000), model.transform(X + 1000))
+    offset, factor = state["_scaling"]
+    for short in (offset[:-1], factor), (offset, factor[:-1]), (offset,):
+        with pytest.raises(ValueError, match="truncated or damaged: its scaling"):
+            small().__setstate__(state | {"_scaling": short})

@@ -2,6 +2,9 @@
 
 Maximise ``targets'alpha - alpha'H alpha / 2`` over ``0 <= alpha <= C``, where
 ``H[i, k] = signs[i] signs[k] (B[i, k] + extra[i] . extra[k])``.
+
+B is a kernel matrix, or X X' for dense or CSR rows X, which is never formed. The
+low-rank term carries the bias, implicit centring and the stretch along a prior.
 """
 
 from collections.abc import Callable
@@ -12,9 +15,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from sklip._common.jit import kernel_array
-from sklip.pacbayes._solver.descent import DENSE_ROWS, MATRIX, SPARSE_ROWS, descend
+from sklip._common.jit import jit, kernel_array
 
+MATRIX, DENSE_ROWS, SPARSE_ROWS = range(3)
 _NO_CSR = (np.empty(0), np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
 _SWEEPS = 20  # The most updates a row in one round, which keeps a round short.
 WORKING_SET = 512  # Rows whose block of B stays in the processor's cache.
@@ -37,7 +40,7 @@ class Gram(Protocol):
 
 
 def _layout(block: Any, primal: bool) -> tuple[int, np.ndarray, Any]:
-    """Return a block as the first three arguments of `descend`."""
+    """Return a block as the first three arguments of `_descend`."""
     if not sparse.issparse(block):
         return DENSE_ROWS if primal else MATRIX, kernel_array(block, float), _NO_CSR
     csr = (block.data, block.indices.astype(np.int64), block.indptr.astype(np.int64))
@@ -55,7 +58,7 @@ def solve_matrix(
     """Solve a small dual whose matrix is at hand, in `max_iter` updates a row."""
     n = len(targets)
     alpha, no_extra = np.zeros(n), np.empty((n, 0))
-    descend(
+    _descend(
         *_layout(H, primal=False),
         no_extra,
         no_extra,
@@ -121,7 +124,7 @@ class Solver:
             if worst < self.tol:
                 break
             new = alpha[active]
-            updates = descend(
+            updates = _descend(
                 *_layout(gram.restrict(active), gram.primal),
                 left[active],
                 right[active],
@@ -165,3 +168,84 @@ def _working_set(
         violation[rng.permutation(inside)[: size * 3 // 4]] = np.inf
         active = active[np.argpartition(-violation[active], size - 1)[:size]]
     return active, worst
+
+
+@jit(inline="always")
+def _dot(matrix: np.ndarray, i: int, vector: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(vector)):
+        total += matrix[i, j] * vector[j]
+    return total
+
+
+@jit(inline="always")
+def _add(total: np.ndarray, factor: float, matrix: np.ndarray, i: int) -> None:
+    for j in range(len(total)):
+        total[j] += factor * matrix[i, j]
+
+
+@jit(fastmath={"reassoc", "contract"})
+def _descend(
+    layout: int,
+    dense: np.ndarray,
+    csr: tuple[np.ndarray, np.ndarray, np.ndarray],
+    left: np.ndarray,
+    right: np.ndarray,
+    signs: np.ndarray,
+    curvature: np.ndarray,
+    gradient: np.ndarray,
+    alpha: np.ndarray,
+    upper: np.ndarray,
+    tol: float,
+    max_updates: int,
+    seed: int,
+) -> int:
+    """Improve `alpha` in place, in random sweeps; return the number of updates.
+
+    The low-rank term of H is ``left[i] . right[k]``; `curvature` is its diagonal.
+    `gradient` is ``targets - H alpha`` on entry. Sparse rows come in `csr`, as (data,
+    indices, indptr), and `dense` then gives their width.
+    """
+    data, indices, indptr = csr
+    n = len(alpha)
+    # The change of B (signs alpha) or, for rows, of the weight vector.
+    moved = np.zeros(dense.shape[1])
+    moved_low_rank = np.zeros(left.shape[1])
+    order = np.arange(n)
+    updates, before = 0, -1
+    while before < updates < max_updates:  # It also ends after an idle sweep.
+        before = updates
+        for position in range(n):
+            # A Fisher-Yates shuffle in step with the sweep. Its 31-bit congruential
+            # generator is local, so that threads share no random state.
+            seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
+            other = position + ((seed * (n - position)) >> 31)
+            i = order[other]
+            order[other], order[position] = order[position], i
+
+            value = _dot(left, i, moved_low_rank)
+            if layout == MATRIX:
+                value += moved[i]
+            elif layout == DENSE_ROWS:
+                value += _dot(dense, i, moved)
+            else:
+                for p in range(indptr[i], indptr[i + 1]):
+                    value += data[p] * moved[indices[p]]
+            slope = gradient[i] - signs[i] * value
+            bound = upper[i] if slope > 0 else 0.0
+            if abs(slope) < tol or alpha[i] == bound:
+                continue
+
+            new = bound
+            if curvature[i] > 0:
+                new = min(max(alpha[i] + slope / curvature[i], 0.0), upper[i])
+            step = (new - alpha[i]) * signs[i]
+            alpha[i] = new
+            updates += 1
+            _add(moved_low_rank, step, right, i)
+            if layout == SPARSE_ROWS:
+                for p in range(indptr[i], indptr[i + 1]):
+                    moved[indices[p]] += step * data[p]
+            else:
+                _add(moved, step, dense, i)
+    return updates

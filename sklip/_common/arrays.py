@@ -1,12 +1,11 @@
 """Dense and sparse matrices, handled alike and in blocks of bounded size."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
 from scipy import sparse
-from sklearn.utils import check_array
 
 Matrix: TypeAlias = "np.ndarray | sparse.csr_array"
 Item = TypeVar("Item")
@@ -33,9 +32,9 @@ def in_threads(
     return Parallel(n_jobs, require="sharedmem")(delayed(work)(item) for item in items)
 
 
-def to_dense(X: Matrix) -> np.ndarray:
-    """Return a block of either kind as an array."""
-    return X if isinstance(X, np.ndarray) else X.toarray()
+def to_dense(X: Any) -> np.ndarray:
+    """Return a sparse matrix or an array-like as an array, with no needless copy."""
+    return X.toarray() if sparse.issparse(X) else np.asarray(X)
 
 
 def to_csr(X: Matrix) -> sparse.csr_array:
@@ -45,18 +44,6 @@ def to_csr(X: Matrix) -> sparse.csr_array:
         X = X.copy()
         X.sum_duplicates()
     return X
-
-
-def check_points(embedded: object) -> Matrix:
-    """Return an embedding's output as finite float64 rows of its own."""
-    points = check_array(
-        embedded,
-        accept_sparse="csr",
-        dtype=np.float64,
-        copy=True,
-        input_name="embedding",
-    )
-    return to_csr(points) if sparse.issparse(points) else points
 
 
 def fastest_layout(X: Matrix) -> Matrix:

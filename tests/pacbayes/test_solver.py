@@ -3,7 +3,7 @@ import pytest
 
 from sklip.pacbayes._gram import make_gram
 from sklip.pacbayes._kernels import Features
-from sklip.pacbayes._solver.dual import Solver, solve_matrix
+from sklip.pacbayes._solver import Solver, solve_matrix
 from tests.pacbayes.reference import KERNELS, LAYOUTS, box_qp, scaled_rows
 
 
