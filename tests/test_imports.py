@@ -9,7 +9,7 @@ import pytest
 import sklip
 
 ROOT = Path(sklip.__file__).parent
-NET = {"nets._core", "nets._architectures", "torch", "skorch"}
+NET = {"nets._core", "nets._architectures", "nets._pickle_names", "torch", "skorch"}
 LIPSCHITZ = {"lipschitz", "lipschitz._layers", "lipschitz._bounds", "torch"}
 # What each package may import besides `_common` and itself.
 MAY_IMPORT = {
@@ -23,7 +23,8 @@ MAY_IMPORT = {
     "lipschitz._bounds": {"lipschitz._layers", "torch"},
     "lipschitz": LIPSCHITZ,
     "nets._architectures": {"torch"},
-    "nets._core": {"torch", "skorch"},
+    "nets._pickle_names": set(),
+    "nets._core": {"nets._pickle_names", "torch", "skorch"},
     "nets._analysis": {"nets._core", *LIPSCHITZ},
     "nets._constrained": {"nets._analysis", *NET, *LIPSCHITZ},
     "nets._sgt": {"_forest", *NET},

@@ -1,6 +1,5 @@
 """The trees of a network's layer, which learn from one minibatch at a time."""
 
-import copy
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,12 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from sklip._common.formats import State
+from sklip._common.jit import jit
 from sklip._forest.binning import Bins
 from sklip._forest.forest import Forest
-from sklip._forest.layer_kernels import centred_ranks, leaf_steps
 from sklip._forest.params import TreeParams, deal_features
 from sklip._forest.records import CHANGE, SUBSET, THRESHOLD
-from sklip._forest.saving import load_fields, save_fields
 
 _FIRST_VALUE = 0.1
 _MIN_LEAF_ROWS = 10
@@ -90,7 +88,6 @@ class LayerForest:
         rng = np.random.default_rng(seed)
         subsets = deal_features(n_trees, X.shape[1], n_tree_features, rng)
         bins = Bins.fit(X, categorical, max_bins)
-        self.growth = growth
         self.forest = Forest(
             bins, subsets, growth.tree_params(), second_order=growth.second_order
         )
@@ -100,28 +97,9 @@ class LayerForest:
         self.recent: list[np.ndarray] = []
         self._split_at_random(subsets, rng)
 
-    @property
-    def n_leaves(self) -> np.ndarray:
-        return self.forest.n_leaves.copy()
-
-    @property
-    def gains(self) -> np.ndarray:
-        """The loss that the splits on each feature have saved."""
-        return self.forest.gains
-
-    def shortage(self) -> str | None:
-        """Return a warning if the trees have too little memory to grow."""
-        return self.forest.shortage(self.growth.max_bytes)
-
     def retype(self, categorical: list[int]) -> None:
         """Change the kind of columns that have had no value so far."""
         self.forest.bins = self.forest.bins.retyped(categorical)
-
-    def set_growth(self, growth: Growth) -> None:
-        """Learn by `growth` from now on. Its order must be the one at the start."""
-        self.growth = growth
-        if (params := growth.tree_params()) != self.forest.params:
-            self.forest.set_params(params)
 
     def route(self, X: np.ndarray) -> Routed:
         ranked = self.forest.bins.rank_categories(X)
@@ -135,19 +113,25 @@ class LayerForest:
         bins, ranks = self.forest.bins, np.zeros(X.shape, dtype=np.float32)
         numeric = ~bins.is_categorical | (bins.n_bins <= _FEW_CATEGORIES)
         parts = bins.features[numeric], bins.n_bins[numeric], self.middle[numeric]
-        centred_ranks(bins.codes(X).reshape(X.shape), *parts, ranks)
+        _centred_ranks(bins.codes(X).reshape(X.shape), *parts, ranks)
         return ranks
 
-    def learn(self, batch: Routed, g: np.ndarray, h: np.ndarray | None = None) -> None:
-        """Step the leaves and grow the trees, by the derivatives of each row's loss."""
-        forest, growth, n_rows = self.forest, self.growth, g.shape[1]
+    def learn(
+        self, batch: Routed, g: np.ndarray, h: np.ndarray | None, growth: Growth
+    ) -> None:
+        """Step the leaves and grow the trees, by the derivatives of each row's loss.
+
+        `growth` may differ from that at the start, except in `second_order`.
+        """
+        forest, n_rows = self.forest, g.shape[1]
+        forest.set_params(growth.tree_params())
         if (scale := self._gradient_scale(g)) == 0:
             return
         if batch.n_nodes != forest.n_nodes:  # Another batch has split leaves since.
             batch = self.route(batch.rows)
         if rate := growth.learning_rate:
             rate *= math.sqrt(n_rows) / (scale * max(n_rows, _FULL_BATCH))
-            forest.move_leaves(*leaf_steps(forest.n_nodes, batch.leaves, g, rate))
+            forest.move_leaves(*_leaf_steps(forest.n_nodes, batch.leaves, g, rate))
         may_split = forest.n_leaves.min() < growth.max_leaves
         if (may_split or not rate) and self.n_batches % growth.stride == 0:
             g = g if growth.second_order else g / scale
@@ -157,19 +141,11 @@ class LayerForest:
         if math.isinf(growth.horizon):
             self._mend_bins(batch.rows)
 
-    def without_histograms(self) -> "LayerForest":
-        """Return a small copy that predicts alike, and would gather statistics anew."""
-        light = copy.copy(self)
-        light.forest = Forest.from_state(self.forest.state(histograms=False))
-        light.forest.next_review, light.recent = 0, list(self.recent)
-        return light
-
-    def state(self) -> State:
+    def state(self, *, histograms: bool) -> State:
         """Return plain data for `from_state`."""
         return {name: getattr(self, name) for name in _COUNTERS} | {
             "middle": self.middle,
-            "growth": save_fields(self.growth),
-            "forest": self.forest.state(),
+            "forest": self.forest.state(histograms=histograms),
             "recent": [np.concatenate(self.recent)] if self.recent else [],
         }
 
@@ -177,7 +153,6 @@ class LayerForest:
     def from_state(cls, state: State) -> "LayerForest":
         self = cls.__new__(cls)
         vars(self).update({name: state[name] for name in _COUNTERS})
-        self.growth = load_fields(Growth, state["growth"])
         self.forest = Forest.from_state(state["forest"])
         self.middle = np.array(state["middle"])
         self.recent = [np.array(rows) for rows in state["recent"]]
@@ -228,7 +203,7 @@ class LayerForest:
                 test["threshold"] = bins.upper[bins.start[j] + last_left]
         forest.move_leaves(np.arange(forest.n_trees), values[:, 0])
         # Staggered, or all trees would split on the same error at the same moment.
-        waits = self.growth.grace_period * rng.uniform(1, 2, len(trees))
+        waits = forest.params.grace_period * rng.uniform(1, 2, len(trees))
         steps = values[trees, 1:] - values[trees, :1]
         forest.split_roots(tests, steps, waits.astype(np.int64))
 
@@ -265,3 +240,38 @@ def _middle_bins(bins: Bins, X: np.ndarray) -> np.ndarray:
     codes = bins.codes(X).reshape(X.shape)[:, bins.features]
     known = codes < bins.n_bins
     return (codes * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+
+
+@jit
+def _leaf_steps(
+    n_nodes: int, leaves: np.ndarray, g: np.ndarray, rate: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the leaves reached, and -`rate` G / sqrt(n + 1) for n rows of gradient G.
+
+    G / sqrt(n) has the same noise in a small leaf as in a large one, so that all leaves
+    learn at one rate, as they would under an adaptive optimiser.
+    """
+    sums = np.zeros((n_nodes, 2))
+    for tree in range(len(leaves)):
+        at, own = leaves[tree], g[tree]
+        for i in range(len(at)):
+            sums[at[i], 0] += 1.0
+            sums[at[i], 1] += own[i]
+    reached = np.flatnonzero(sums[:, 0])
+    return reached, -(rate * sums[reached, 1] / np.sqrt(sums[reached, 0] + 1.0))
+
+
+@jit
+def _centred_ranks(
+    codes: np.ndarray,
+    columns: np.ndarray,
+    n_bins: np.ndarray,
+    middle: np.ndarray,
+    ranks: np.ndarray,
+) -> None:
+    """Write (bin - `middle`) / `n_bins` for `columns`, unless the value is missing."""
+    for i in range(len(codes)):
+        for k in range(len(columns)):
+            code = codes[i, columns[k]]
+            if code < n_bins[k]:
+                ranks[i, columns[k]] = (code - middle[k]) / n_bins[k]

@@ -43,7 +43,6 @@ class Constraint:
 
     def __init__(self, projection: Projection, optimizer: Optimizer) -> None:
         self._projection = projection
-        projection.attach()
         self._hook = optimizer.register_step_post_hook(lambda *_: projection.step())
 
     def finish(self) -> None:

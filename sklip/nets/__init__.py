@@ -1,6 +1,5 @@
 """Estimators that train a torch module, their architectures and skorch callbacks."""
 
-from sklip.nets import _pickle_names
 from sklip.nets._analysis import (
     certified_radius,
     minimum_adversarial_noise,
@@ -21,8 +20,6 @@ from sklip.nets._constrained import (
 )
 from sklip.nets._sgt import SGTLayer, SGTNetwork, SGTNetworkRegressor
 from sklip.nets._svm_update import SVMUpdateMLPClassifier
-
-_pickle_names.register()
 
 __all__ = [
     "MLP",

@@ -1,31 +1,21 @@
-"""The names under which a pickled `module_` or `net_` refers to private classes.
-
-They pickle as members of this module, so their own files may move. A class that is
-renamed keeps its old name here.
-"""
+"""The names under which a pickled `module_` or `net_` refers to private classes."""
 
 import sys
+from collections.abc import Callable
 
-from sklip._common.formats import public
-from sklip.nets._constrained import ConstrainedNet, ConstrainedSettings, SpectralDecay
-from sklip.nets._core import WeightedLoss
-from sklip.nets._sgt import TreeNet, TreeNetwork, TreeSettings
-from sklip.nets._svm_update import SVMUpdateNet, SVMUpdateSettings
+from sklip._common.formats import Named, public
 
-_CLASSES = (
-    *(ConstrainedNet, ConstrainedSettings, SpectralDecay, WeightedLoss),
-    *(TreeNet, TreeNetwork, TreeSettings, SVMUpdateNet, SVMUpdateSettings),
-)
-
-# Format 1 had these names, in these modules.
-Net = AugmentingNet = ConstrainedNet
-Rule = SVMUpdateSettings
+# Format 1 had these classes in modules that are gone.
 _OLD_MODULES = "_callbacks _images _losses _net _sgt_training _svm_update_net"
+for _old in _OLD_MODULES.split():
+    sys.modules[f"sklip.nets.{_old}"] = sys.modules[__name__]
 
 
-def register() -> None:
-    """Give the classes their names, and answer for the modules that are gone."""
-    for cls in _CLASSES:
-        public(__name__)(cls)
-    for name in _OLD_MODULES.split():
-        sys.modules[f"sklip.nets.{name}"] = sys.modules[__name__]
+def stable_name(*old_names: str) -> Callable[[Named], Named]:
+    """Make a class pickle as a member of this module, so that its file can move."""
+
+    def register(cls: Named) -> Named:
+        globals().update(dict.fromkeys((cls.__name__, *old_names), cls))
+        return public(__name__)(cls)
+
+    return register

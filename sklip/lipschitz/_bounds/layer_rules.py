@@ -12,19 +12,17 @@ from torch.nn import functional as F
 
 from sklip.lipschitz._bounds.graph import (
     Activation,
+    Call,
     Conv,
     Dense,
     Identity,
+    Ints,
+    NoBound,
     Node,
     Op,
     Opaque,
-    Scale,
-)
-from sklip.lipschitz._bounds.rules import (
-    Call,
-    Ints,
-    NoBound,
     Operand,
+    Scale,
     as_constant,
     rule_for,
     unary,

@@ -11,15 +11,13 @@ from torch.nn import functional as F
 
 from sklip.lipschitz._bounds.graph import (
     Activation,
+    Call,
     Concatenation,
     Identity,
+    NoBound,
     Node,
     Op,
     Opaque,
-)
-from sklip.lipschitz._bounds.rules import (
-    Call,
-    NoBound,
     Operand,
     as_constant,
     only_first,

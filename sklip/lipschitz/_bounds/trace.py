@@ -17,11 +17,13 @@ from torch.overrides import TorchFunctionMode
 
 from sklip._common.params import check_real
 from sklip.lipschitz._bounds import layer_rules, tensor_rules  # noqa: F401 (they fill RULES)
-from sklip.lipschitz._bounds.graph import Identity, Node, Opaque
-from sklip.lipschitz._bounds.rules import (
+from sklip.lipschitz._bounds.graph import (
     RULES,
     Call,
+    Identity,
     NoBound,
+    Node,
+    Opaque,
     functions,
     leaves,
     map_leaves,

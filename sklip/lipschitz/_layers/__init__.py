@@ -21,14 +21,11 @@ from sklip.lipschitz._layers.norms import (
     power_iteration,
     random_directions,
     steepest_direction,
-    view,
 )
 from sklip.lipschitz._layers.projections import (
     GainProjection,
     NormProjection,
     Projection,
-    project_batch_norm,
-    project_dense,
     start_vector,
 )
 
@@ -53,11 +50,8 @@ __all__ = [
     "per_axis",
     "placement",
     "power_iteration",
-    "project_batch_norm",
-    "project_dense",
     "random_directions",
     "start_vector",
     "steepest_direction",
-    "view",
     "weighted_layers",
 ]

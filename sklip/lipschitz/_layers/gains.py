@@ -11,13 +11,12 @@ from torch import Tensor, nn
 from torch.linalg import vector_norm
 
 from sklip.lipschitz._layers import kernels
+from sklip.lipschitz._layers.kernels import view
 from sklip.lipschitz._layers.modules import frozen_copy, watch, weighted_layers
 from sklip.lipschitz._layers.norms import (
     as_double,
     batch_norm_scale,
     check_gain_norm,
-    suits_kernels,
-    view,
     working_precision,
 )
 
@@ -43,7 +42,7 @@ def largest_gain(
     layer: Any, kind: str, x: Tensor, output: Tensor, norm: float
 ) -> Tensor | float:
     """Return the largest gain of a forward pass; a plain number only on the CPU."""
-    if norm in (1, 2, torch.inf) and suits_kernels(x, 2) and suits_kernels(output, 2):
+    if norm in (1, 2, torch.inf) and kernels.suit(x, 2) and kernels.suit(output, 2):
         rows = view(x)
         if kind == "batch_norm":
             gamma, variance = view(layer.weight), view(layer.running_var)

@@ -8,6 +8,7 @@ under MaxGain. Every other layer is measured by torch functions of the same name
 import math
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from sklip._common.jit import jit
@@ -16,6 +17,18 @@ Floats = NDArray[np.float32]
 
 # Reordered sums can be vectorised; NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract"}
+_MAX_ENTRIES = 2**18
+
+
+def suit(tensor: torch.Tensor, ndim: int) -> bool:
+    """Tell whether the kernels should measure `tensor`, rather than torch."""
+    plain = tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
+    return plain and tensor.ndim == ndim and tensor.numel() <= _MAX_ENTRIES
+
+
+def view(tensor: torch.Tensor) -> Floats:
+    """Return the array that shares a CPU tensor's memory."""
+    return tensor.detach().numpy()
 
 
 @jit(fastmath=_REORDER)

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,8 +12,6 @@ ROUND_UP = 1 + 1e-11
 
 # Keeps a power iteration's vector alive while a weight is all zeros.
 VECTOR_MEMORY = 1e-12
-
-_MAX_KERNEL_ENTRIES = 2**18
 
 
 def check_norm(norm: object) -> float:
@@ -35,17 +32,6 @@ def as_double(tensor: Tensor) -> Tensor:
 def working_precision(tensor: Tensor) -> Tensor:
     """Return `tensor` in at least float32; half precision overflows in a norm."""
     return tensor if tensor.element_size() >= 4 else tensor.float()
-
-
-def suits_kernels(tensor: Tensor, ndim: int) -> bool:
-    """Tell whether the compiled kernels should measure `tensor`, rather than torch."""
-    plain = tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
-    return plain and tensor.ndim == ndim and tensor.numel() <= _MAX_KERNEL_ENTRIES
-
-
-def view(tensor: Tensor) -> np.ndarray:
-    """Return the array that shares a CPU tensor's memory."""
-    return tensor.detach().numpy()
 
 
 def largest_sum(matrix: Tensor, norm: float) -> Tensor:

@@ -17,7 +17,8 @@ from torch.utils.hooks import RemovableHandle
 from sklip.lipschitz._layers import kernels
 from sklip.lipschitz._layers.convolution import Convolution, FrequencyIteration, Size
 from sklip.lipschitz._layers.gains import largest_gain
-from sklip.lipschitz._layers.modules import Limit, Observer, limited_layers, watch
+from sklip.lipschitz._layers.kernels import view
+from sklip.lipschitz._layers.modules import Limit, limited_layers, watch
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,
     VECTOR_MEMORY,
@@ -29,8 +30,6 @@ from sklip.lipschitz._layers.norms import (
     largest_sum,
     power_iteration,
     random_directions,
-    suits_kernels,
-    view,
     working_precision,
 )
 
@@ -50,13 +49,13 @@ def _shrink(weight: Tensor, size: Tensor | float, limit: float | Tensor) -> None
 
 
 def _shrink_exactly(
-    weight: Tensor, measure: Callable[[], Tensor], limit: float | Tensor
+    weight: Tensor, bound: Callable[[Tensor], Tensor], limit: float | Tensor
 ) -> None:
-    """Shrink `weight` until its bound is within `limit` even after rounding."""
+    """Shrink `weight` until its `bound` is within `limit` even after rounding."""
     limit = as_double(torch.as_tensor(limit, dtype=torch.float64, device="cpu"))
     margin = torch.finfo(weight.dtype).eps
     while True:
-        size = measure()
+        size = bound(weight)
         if not size.isfinite().all():
             raise ValueError(
                 "A layer's weights are NaN or infinite, so its norm cannot be "
@@ -79,83 +78,50 @@ def start_vector(weight: Tensor) -> Tensor:
     return vector
 
 
-def project_dense(
-    weight: Tensor,
-    limit: float | Tensor,
-    norm: float,
-    vector: Tensor | None = None,
-    *,
-    exact: bool = False,
-) -> None:
-    """Rescale (..., out, in) weights in place; `limit` is a number or has shape (...).
-
-    In norm 2, a `vector` from `start_vector` stands in for the exact computation.
-    """
-    if exact or (norm == 2 and vector is None):
-        _shrink_exactly(weight, lambda: dense_norm(weight, norm), limit)
-        return
-    size: Tensor | float
-    small = suits_kernels(weight, 2)
-    if norm == 2 and vector is not None:
-        if small and vector.shape == (1, weight.shape[1]):
-            size = kernels.power_iteration(view(weight), view(vector), VECTOR_MEMORY)
-        else:
-            size = power_iteration(weight, vector)
-    elif small:
-        size = kernels.largest_sum(view(weight), norm == 1)
-    else:
-        size = largest_sum(weight, norm)
-    _shrink(weight, size, limit)
-
-
-def project_batch_norm(
-    gamma: Tensor,
-    variance: Tensor,
-    eps: float,
-    limit: float | Tensor,
-    *,
-    exact: bool = False,
-) -> None:
-    """Rescale (..., channels) scales in place. The result is the same in every norm."""
-
-    def measure() -> Tensor:
-        scale = batch_norm_scale(as_double(gamma), as_double(variance), eps)
-        return scale.abs_().amax(-1) * ROUND_UP
-
-    if exact:
-        _shrink_exactly(gamma, measure, limit)
-    elif suits_kernels(gamma, 1) and suits_kernels(variance, 1):
-        size = kernels.largest_scale(view(gamma), view(variance), float(eps))
-        _shrink(gamma, size, limit)
-    else:
-        scale = batch_norm_scale(gamma, variance, eps)
-        _shrink(gamma, torch.linalg.vector_norm(scale, math.inf, -1), limit)
-
-
 class _LayerLimit:
-    """The limit on one layer, and what its projection remembers between steps."""
+    """The limit on one layer, and what its projection remembers between steps.
 
-    def __init__(self, layer: Any, limit: float, norm: float) -> None:
+    A subclass has a quick `estimate` of the weight's norm, and a true `bound` on it.
+    """
+
+    vector: Tensor | None = None
+    iteration: FrequencyIteration | None = None
+
+    def __init__(self, layer: Any, limit: float | Tensor, norm: float) -> None:
         self.layer, self.limit, self.norm = layer, limit, norm
-        self.vector: Tensor | None = None
         self.sizes: set[Size] = set()
-
-    def project(self, weight: Tensor, exact: bool) -> None:
-        raise NotImplementedError
 
 
 class _DenseLimit(_LayerLimit):
-    def project(self, weight: Tensor, exact: bool) -> None:
-        if self.norm == 2 and not exact:
-            kept = start_vector(weight) if self.vector is None else self.vector
-            self.vector = kept.to(working_precision(weight))
-        project_dense(weight, self.limit, self.norm, self.vector, exact=exact)
+    def estimate(self, weight: Tensor) -> Tensor | float:
+        small = kernels.suit(weight, 2)
+        if self.norm != 2 and small:
+            return kernels.largest_sum(view(weight), self.norm == 1)
+        if self.norm != 2:
+            return largest_sum(weight, self.norm)
+        kept = start_vector(weight) if self.vector is None else self.vector
+        vector = self.vector = kept.to(working_precision(weight))
+        if small and vector.shape == (1, weight.shape[1]):
+            return kernels.power_iteration(view(weight), view(vector), VECTOR_MEMORY)
+        return power_iteration(weight, vector)
+
+    def bound(self, weight: Tensor) -> Tensor:
+        return dense_norm(weight, self.norm)
 
 
 class _BatchNormLimit(_LayerLimit):
-    def project(self, weight: Tensor, exact: bool) -> None:
-        variance, eps = self.layer.running_var, self.layer.eps
-        project_batch_norm(weight, variance, eps, self.limit, exact=exact)
+    """The map is diagonal, so its norm is the same in every vector norm."""
+
+    def estimate(self, gamma: Tensor) -> Tensor | float:
+        variance, eps = self.layer.running_var, float(self.layer.eps)
+        if kernels.suit(gamma, 1) and kernels.suit(variance, 1):
+            return kernels.largest_scale(view(gamma), view(variance), eps)
+        return batch_norm_scale(gamma, variance, eps).abs_().amax(-1)
+
+    def bound(self, gamma: Tensor) -> Tensor:
+        variance = as_double(self.layer.running_var)
+        scale = batch_norm_scale(as_double(gamma), variance, self.layer.eps)
+        return scale.abs_().amax(-1) * ROUND_UP
 
 
 class _ConvLimit(_LayerLimit):
@@ -170,19 +136,17 @@ class _ConvLimit(_LayerLimit):
         zeros = layer.padding_mode == "zeros"
         self.copying = none if zeros else padded.padding
         self.convolution = padded if zeros else replace(padded, padding=none)
-        self.iteration: FrequencyIteration | None = None
 
     def observe(self, x: Tensor, output: Tensor) -> None:
         self.sizes.add(tuple(x.shape[-len(self.copying) :]))
 
-    def project(self, weight: Tensor, exact: bool) -> None:
-        if exact:
-            _shrink_exactly(weight, self._bound, self.limit)
-        elif self.norm != 2 or self.sizes:
-            padding = max(map(self._padding_norm, self.sizes or [None]))
-            _shrink(weight, self._estimate(weight), self.limit / padding)
+    def estimate(self, weight: Tensor) -> Tensor | float:
+        if self.norm == 2 and not self.sizes:
+            return 0.0  # It has not run yet, and is left to the exact projection.
+        padding = max(map(self._padding_norm, self.sizes or [None]))
+        return self._unpadded_estimate(weight) * padding
 
-    def _estimate(self, weight: Tensor) -> Tensor:
+    def _unpadded_estimate(self, weight: Tensor) -> Tensor:
         if self.norm != 2:
             return self.convolution.largest_sum(weight, self.norm)
         size = self._padded(tuple(map(max, zip(*self.sizes, strict=True))))
@@ -196,11 +160,10 @@ class _ConvLimit(_LayerLimit):
         self.vector.copy_(saved)
         return self.iteration(weight)
 
-    def _bound(self) -> Tensor:
+    def bound(self, weight: Tensor) -> Tensor:
         """Return the bound at every size seen, or at any size if none was."""
-        weight, norm = self.layer.weight, self.norm
         bounds = [
-            self.convolution.norm(weight, size and self._padded(size), norm)
+            self.convolution.norm(weight, size and self._padded(size), self.norm)
             * self._padding_norm(size)
             for size in self.sizes or [None]
         ]
@@ -231,16 +194,9 @@ _LIMITS = {"linear": _DenseLimit, "conv": _ConvLimit, "batch_norm": _BatchNormLi
 
 
 class Projection:
-    """What training calls: `attach`, `step` after each update, `finish`, `detach`."""
+    """Watches a module. Training calls `step` after each update, `finish`, `detach`."""
 
-    def __init__(self, observers: list[tuple[nn.Module, Observer]]) -> None:
-        self._observers = observers
-        self._hooks: list[RemovableHandle] = []
-
-    def attach(self) -> None:
-        """Start watching forward passes."""
-        self.detach()
-        self._hooks = [watch(layer, observer) for layer, observer in self._observers]
+    _hooks: list[RemovableHandle]
 
     def detach(self) -> None:
         """Stop watching forward passes, and leave the module without our hooks."""
@@ -267,26 +223,32 @@ class NormProjection(Projection):
 
     def __init__(self, module: nn.Module, max_norm: Limit, norm: float) -> None:
         norm = check_norm(norm)
-        self._limits = {
+        self._limits: dict[str, Any] = {
             name: _LIMITS[kind](layer, limit, norm)
             for name, layer, kind, limit in limited_layers(module, "max_norm", max_norm)
         }
         convs = [each for each in self._limits.values() if isinstance(each, _ConvLimit)]
-        super().__init__([(conv.layer, conv.observe) for conv in convs])
+        self._hooks = [watch(conv.layer, conv.observe) for conv in convs]
 
+    def limit_copies(self, limits: Tensor) -> None:
+        """Give a limit to each copy of an MLP whose tensors stack copies on axis 0."""
+        for each in self._limits.values():
+            each.limit = limits
+            if isinstance(each, _DenseLimit):
+                each.vector = start_vector(each.layer.weight)
+
+    @torch.no_grad()
     def step(self) -> None:
-        self._project(exact=False)
-
-    def finish(self) -> None:
-        self._project(exact=True)
-
-    def _project(self, exact: bool) -> None:
         # One layer at a time, so that a weight shared by two is not shrunk twice over.
-        with torch.no_grad():
-            for limit in self._limits.values():
-                weight = limit.layer.weight
-                if not nn.parameter.is_lazy(weight):
-                    limit.project(weight, exact)
+        for each in self._limits.values():
+            if not nn.parameter.is_lazy(weight := each.layer.weight):
+                _shrink(weight, each.estimate(weight), each.limit)
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        for each in self._limits.values():
+            if not nn.parameter.is_lazy(weight := each.layer.weight):
+                _shrink_exactly(weight, each.bound, each.limit)
 
     def state_dict(self) -> dict[str, Any]:
         limits = self._limits.items()
@@ -304,8 +266,7 @@ class NormProjection(Projection):
             limit.sizes = set(map(tuple, state.get("sizes", {}).get(name, ())))
             vector = state.get("vectors", {}).get(name)
             limit.vector = None if vector is None else torch.asarray(vector, copy=True)
-            if isinstance(limit, _ConvLimit):
-                limit.iteration = None
+            limit.iteration = None
 
 
 class GainProjection(Projection):
@@ -318,11 +279,12 @@ class GainProjection(Projection):
         self._norm = check_gain_norm(norm)
         # Keyed by weight, so that a shared one is rescaled once.
         self._gains: dict[Tensor, tuple[Tensor | float, float]] = {}
-        observers: list[tuple[nn.Module, Observer]] = [
-            (layer, functools.partial(self._observe, layer, kind, limit))
-            for _, layer, kind, limit in limited_layers(module, "max_gain", max_gain)
+        # All are checked before any gets a hook.
+        layers = list(limited_layers(module, "max_gain", max_gain))
+        self._hooks = [
+            watch(layer, functools.partial(self._observe, layer, kind, limit))
+            for _, layer, kind, limit in layers
         ]
-        super().__init__(observers)
 
     def _observe(
         self, layer: Any, kind: str, limit: float, x: Tensor, output: Tensor

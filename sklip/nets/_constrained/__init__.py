@@ -1,19 +1,12 @@
 """Nets trained under a limit on each layer: LCC and MaxGain."""
 
 from sklip.nets._constrained.any_module import LCCNetClassifier, MaxGainNetClassifier
-from sklip.nets._constrained.callbacks import (
-    LipschitzConstraint,
-    MaxGain,
-    SpectralDecay,
-)
+from sklip.nets._constrained.callbacks import LipschitzConstraint, MaxGain
 from sklip.nets._constrained.lcc import LCCMLPClassifier, LCCMLPRegressor
 from sklip.nets._constrained.lcc_cv import LCCMLPClassifierCV
 from sklip.nets._constrained.maxgain import MaxGainMLPClassifier, MaxGainMLPRegressor
-from sklip.nets._constrained.trainer import ConstrainedNet, ConstrainedSettings
 
 __all__ = [
-    "ConstrainedNet",
-    "ConstrainedSettings",
     "LCCMLPClassifier",
     "LCCMLPClassifierCV",
     "LCCMLPRegressor",
@@ -23,5 +16,4 @@ __all__ = [
     "MaxGainMLPClassifier",
     "MaxGainMLPRegressor",
     "MaxGainNetClassifier",
-    "SpectralDecay",
 ]

@@ -16,8 +16,11 @@ from sklip._common.labels import ClassWeight
 from sklip._common.params import invalid_parameter
 from sklip.lipschitz._layers import Limit
 from sklip.nets._architectures import check_sizes
-from sklip.nets._constrained.base import LCC, MAXGAIN, ConstrainedClassifier
-from sklip.nets._constrained.modules import ModuleRecipe, infer_input_shape
+from sklip.nets._constrained.base import (
+    ConstrainedClassifier,
+    ModuleRecipe,
+    infer_input_shape,
+)
 from sklip.nets._constrained.trainer import ConstrainedSettings, Schedule
 
 Shape = tuple[int, ...]
@@ -179,8 +182,6 @@ class LCCNetClassifier(_AnyModuleClassifier):
     True
     """
 
-    _method = LCC
-
     def __init__(
         self,
         module: ModuleRecipe = None,
@@ -341,7 +342,7 @@ class MaxGainNetClassifier(_AnyModuleClassifier):
     True
     """
 
-    _method = MAXGAIN
+    _limit_name = "max_gain"
 
     def __init__(
         self,

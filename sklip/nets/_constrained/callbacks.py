@@ -19,6 +19,7 @@ from sklip.lipschitz._layers import (
     start_vector,
     weighted_layers,
 )
+from sklip.nets._pickle_names import stable_name
 
 
 class _ProjectionCallback(Versioned, Callback, metaclass=ABCMeta):
@@ -45,7 +46,6 @@ class _ProjectionCallback(Versioned, Callback, metaclass=ABCMeta):
         # set_params may have replaced the module without initialising the callbacks.
         if self.state_.get("n_weights") == _count_weights(net.module_):
             self.projection_.load_state_dict(self.state_["projection"])
-        self.projection_.attach()
         self._follow_restorers(net)
 
     def _follow_restorers(self, net: NeuralNet) -> None:
@@ -180,6 +180,7 @@ class MaxGain(_ProjectionCallback):
         return GainProjection(module, self.max_gain, self.norm)
 
 
+@stable_name()
 class SpectralDecay(Callback):
     """Add the gradient of `coefficient` / 2 times each weight's squared spectral norm.
 

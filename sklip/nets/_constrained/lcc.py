@@ -9,7 +9,7 @@ from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
-from sklip.nets._constrained.base import LCC, BaseConstrained, ConstrainedClassifier
+from sklip.nets._constrained.base import BaseConstrained, ConstrainedClassifier
 from sklip.nets._constrained.trainer import Schedule
 from sklip.nets._core import NetRegressorMixin
 
@@ -100,8 +100,6 @@ class LCCMLPClassifier(ConstrainedClassifier):
     >>> model.certified_radius(scale(X)).shape
     (150,)
     """
-
-    _method = LCC
 
     def __init__(
         self,
@@ -229,8 +227,6 @@ class LCCMLPRegressor(NetRegressorMixin, BaseConstrained):
     >>> model.score(X, y) > 0.95
     True
     """
-
-    _method = LCC
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ from sklip._common.labels import ClassWeight
 from sklip._common.params import check_int, check_n_jobs, check_real, invalid_parameter
 from sklip._common.progress import progress_bar
 from sklip._common.state import transactional
-from sklip.nets._constrained.base import LCC, ConstrainedClassifier
+from sklip.nets._constrained.base import ConstrainedClassifier
 from sklip.nets._constrained.lcc import LCCMLPClassifier
 from sklip.nets._constrained.search import (
     DEFAULT_FOLDS,
@@ -129,7 +129,7 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
     (3, 6)
     """
 
-    _method = LCC._replace(limit_name="max_norm_")
+    _limit_name = "max_norm_"
     _fitted_keys = (*ConstrainedClassifier._fitted_keys, "max_norm_")
 
     def __init__(
@@ -226,8 +226,9 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
     ) -> Self:
         X, y = self._check_data(X, y, classes, streaming=True)
         codes, weights = self._encode(y, sample_weight, streaming=True)
+        limits = self._listed_limits()
         if not hasattr(self, "scores_"):
-            self.max_norm_ = max(self._listed_limits(), default=_LIMIT_BEFORE_CHOOSING)
+            self.max_norm_ = max(limits, default=_LIMIT_BEFORE_CHOOSING)
             if self._can_search(codes[weights.reshape(len(codes), -1).any(axis=1)]):
                 self._search(X, y, sample_weight, None)
         self._learn(self._make_dataset(X, codes, weights), streaming=True)
@@ -268,8 +269,9 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
         seed = draw_seed(self.random_state)
         folds = make_folds(self.cv, data, groups, seed)
         shared = LCCMLPClassifier().get_params().keys() & vars(self)
+        shared -= {"callbacks", "verbose"}  # These serve the final fit only.
         template = LCCMLPClassifier(**{name: getattr(self, name) for name in shared})
-        template.set_params(random_state=seed, calibrate=False, callbacks=None)
+        template.set_params(random_state=seed, calibrate=False)
         limits = limits or limit_grid(template, data, self.max_norms)
         scorer, results = check_scoring(template, self.scoring), []
         tasks = (delayed(score_fold)(template, limits, scorer, data, f) for f in folds)

@@ -9,7 +9,7 @@ from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
-from sklip.nets._constrained.base import MAXGAIN, BaseConstrained, ConstrainedClassifier
+from sklip.nets._constrained.base import BaseConstrained, ConstrainedClassifier
 from sklip.nets._constrained.trainer import Schedule
 from sklip.nets._core import NetRegressorMixin
 
@@ -101,7 +101,7 @@ class MaxGainMLPClassifier(ConstrainedClassifier):
     ['0', '1', '3', '4', '6']
     """
 
-    _method = MAXGAIN
+    _limit_name = "max_gain"
 
     def __init__(
         self,
@@ -230,7 +230,7 @@ class MaxGainMLPRegressor(NetRegressorMixin, BaseConstrained):
     True
     """
 
-    _method = MAXGAIN
+    _limit_name = "max_gain"
 
     def __init__(
         self,

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
-from torch import nn
 
 from sklip._common.labels import encode_labels
 from sklip._common.params import check_int
-from sklip.lipschitz._layers import batch_norm_scale, dense_norm, weighted_layers
+from sklip.lipschitz import layer_bounds
+from sklip.lipschitz._layers import weighted_layers
 from sklip.nets._constrained.lcc import LCCMLPClassifier
 from sklip.nets._constrained.stack import train_stack
 
@@ -92,7 +92,7 @@ def _fit_together(
         model = LCCMLPClassifier()  # Quicker than a deep copy of `start`.
         model.__dict__.update(attributes, max_norm=limit, n_iter_=len(stack.history))
         model._provide_net(rows.device)
-        stack.module_.copy_into(model.module_, index)
+        model.module_.load_state_dict(stack.module_.state_of(index))
         yield model
 
 
@@ -105,7 +105,8 @@ def limit_grid(template: LCCMLPClassifier, data: Labelled, size: Any) -> list[fl
     epochs = math.ceil(_PILOT_SHARE_OF_EPOCHS * template.max_epochs)
     pilot = copy.copy(template).set_params(max_epochs=epochs)
     (free,) = _fit_together(pilot, [math.inf], data)
-    norms = _layer_norms(free.module_, free.norm)
+    bounds = layer_bounds(free.module_, free.n_features_in_, free.norm)
+    norms = [bounds[name] for name, _, _ in weighted_layers(free.module_)]
     codes: Any = encode_labels(data.y, data.classes)
     rng = np.random.default_rng(template.random_state)
     distance = _class_distance(data.X, codes, free.norm, rng)
@@ -127,16 +128,3 @@ def _class_distance(
     nearest = distances.min(axis=1)
     nearest = nearest[np.isfinite(nearest)]
     return float(np.median(nearest)) if nearest.size else 1.0
-
-
-def _layer_norms(module: nn.Module, norm: float) -> list[float]:
-    """Return the operator norm of each dense and batch-norm layer."""
-    norms = []
-    for _, layer, kind in weighted_layers(module):
-        weight = layer.weight.detach()
-        if kind == "batch_norm":
-            size = batch_norm_scale(weight, layer.running_var, layer.eps).abs().max()
-        else:
-            size = dense_norm(weight, norm)
-        norms.append(size.item())
-    return norms

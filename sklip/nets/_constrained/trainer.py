@@ -23,6 +23,7 @@ from sklip.nets._core import (
     parameter,
     to_device,
 )
+from sklip.nets._pickle_names import stable_name
 
 Schedule = str | Mapping[int, float]
 
@@ -49,6 +50,7 @@ def _check_schedule(name: str, schedule: Schedule) -> Schedule:
     return schedule
 
 
+@stable_name()
 @dataclass(frozen=True, kw_only=True)
 class ConstrainedSettings(Settings):
     schedule: str | Mapping[int, float] = parameter("constant", _check_schedule)
@@ -73,6 +75,7 @@ def _upgrade_net(state: State) -> None:
     del state["callback_options_"]
 
 
+@stable_name("Net", "AugmentingNet")
 class ConstrainedNet(Net):
     """Follows a schedule of learning rates. The limit is one of its callbacks."""
 
@@ -84,7 +87,8 @@ class ConstrainedNet(Net):
         uses_held_out = settings.calibrate or self.needs_held_out_rows
         if settings.early_stopping or (uses_held_out and not settings.streaming):
             train, valid = data.split(settings.validation_fraction, self.rng_)
-        stoppers = [self.early_stopper()] if settings.early_stopping else []
+        best = KeepBest(Patience(settings.n_iter_no_change))
+        stoppers = [best] if settings.early_stopping else []
         self.run([(train, valid)] * settings.max_epochs, [_EpochRates(), *stoppers])
         if settings.callbacks:
             # One of them may have changed the weights after the last projection.
@@ -92,9 +96,6 @@ class ConstrainedNet(Net):
             constraint.on_train_begin(self)
             constraint.on_train_end(self)
         return valid
-
-    def early_stopper(self) -> Callback:
-        return KeepBest(Patience(self.settings_.n_iter_no_change))
 
     def batches(self, data: ArrayDataset, training: bool) -> Iterator[Batch]:
         padding, flip = self.settings_.crop_padding, self.settings_.flip

@@ -2,11 +2,10 @@
 
 from sklip.nets._core.base import BaseNet
 from sklip.nets._core.batches import ArrayDataset, Batch, to_device
-from sklip.nets._core.callbacks import KeepBest, Patience
 from sklip.nets._core.fitted import FittedNet
 from sklip.nets._core.losses import WeightedLoss
 from sklip.nets._core.net import Net, non_finite_error
-from sklip.nets._core.settings import Settings, parameter
+from sklip.nets._core.settings import KeepBest, Patience, Settings, parameter
 from sklip.nets._core.targets import NetClassifierMixin, NetRegressorMixin
 
 __all__ = [

@@ -1,7 +1,7 @@
 """What predictions, bounds, attacks and plots see of a fitted estimator."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,47 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from sklip.nets._core.batches import ArrayDataset
-from sklip.nets._core.runtime import DoublePrecision
 
 _VALUES_PER_BATCH = 2**18
+
+
+class DoublePrecision(TorchFunctionMode):
+    """Evaluate in float64 from the first dense layer on, leaving the module as it is.
+
+    A float32 matrix product rounds a row differently in batches of different sizes.
+    A module that may not cope with two dtypes needs `narrow`: each dense layer then
+    computes in float64, but returns the dtype that it was given.
+    """
+
+    def __init__(self, narrow: bool = False) -> None:
+        super().__init__()
+        self.narrow = narrow
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        dtypes = [v.dtype for v in (*args, *kwargs.values()) if torch.is_tensor(v)]
+        is_mixed = torch.float64 in dtypes and torch.float32 in dtypes
+        if func is not F.linear and (self.narrow or not is_mixed):
+            return func(*args, **kwargs)
+        widened = {name: _widen(value) for name, value in kwargs.items()}
+        result = func(*map(_widen, args), **widened)
+        return result.to(dtypes[0]) if self.narrow else result
+
+
+def _widen(value: object) -> object:
+    if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
+        return value.double()
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)

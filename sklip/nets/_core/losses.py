@@ -9,11 +9,14 @@ from scipy.optimize import minimize_scalar
 from torch import nn
 from torch.nn import functional as F
 
+from sklip.nets._pickle_names import stable_name
+
 TargetKind = Literal["classes", "labels", "values"]
 
 _LOG_TEMPERATURES = np.log([1e-3, 1e2])
 
 
+@stable_name()
 class WeightedLoss(nn.Module):
     """Log loss or half the squared error: summed over outputs, averaged over rows.
 

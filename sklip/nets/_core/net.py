@@ -20,16 +20,15 @@ from torch import Tensor, nn
 from sklip._common.decision import logits_to_codes, logits_to_proba
 from sklip._common.formats import State, Upgrade, reading, stamp_format
 from sklip._common.progress import progress_bar
-from sklip.nets._core.adam import bare_adam_step
 from sklip.nets._core.batches import ArrayDataset, Batch
-from sklip.nets._core.callbacks import (
+from sklip.nets._core.runtime import bare_adam_step, seeded, suitable_threads
+from sklip.nets._core.settings import (
     NamedCallbacks,
+    Settings,
     copy_callbacks,
     suited_to_a_stream,
     watching_held_out_rows,
 )
-from sklip.nets._core.runtime import seeded, suitable_threads
-from sklip.nets._core.settings import Settings
 from sklip.nets._core.state import copy_state, load_optimizer
 
 #: The training rows of one epoch, and its held-out rows.
@@ -129,7 +128,7 @@ class Net(NeuralNet):
 
     @property
     def needs_held_out_rows(self) -> bool:
-        """Whether one of the user's callbacks watches held-out rows."""
+        """Whether one of the callbacks watches held-out rows."""
         return bool(watching_held_out_rows(self.callbacks_))
 
     def run(self, epochs: Sequence[Epoch], callbacks: Sequence[Callback] = ()) -> None:

@@ -1,14 +1,13 @@
-"""What torch runs with: its device, random numbers, threads and precision."""
+"""What torch runs with: its device, random numbers, threads and optimiser step."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
+from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 
 from sklip._common.params import invalid_parameter
 
@@ -96,36 +95,33 @@ def suitable_threads(module: nn.Module, batch_size: int) -> Iterator[None]:
                 torch.set_num_threads(found)
 
 
-class DoublePrecision(TorchFunctionMode):
-    """Evaluate in float64 from the first dense layer on, leaving the module as it is.
+def bare_adam_step(optimizer: torch.optim.Adam | torch.optim.AdamW) -> None:
+    """Do what a fused Adam or AdamW of one group does in `step()`, without hooks.
 
-    A float32 matrix product rounds a row differently in batches of different sizes.
-    A module that may not cope with two dtypes needs `narrow`: each dense layer then
-    computes in float64, but returns the dtype that it was given.
+    The optimiser's bookkeeping would slow an MLP by 8%.
     """
-
-    def __init__(self, narrow: bool = False) -> None:
-        super().__init__()
-        self.narrow = narrow
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        kwargs = kwargs or {}
-        dtypes = [v.dtype for v in (*args, *kwargs.values()) if torch.is_tensor(v)]
-        is_mixed = torch.float64 in dtypes and torch.float32 in dtypes
-        if func is not F.linear and (self.narrow or not is_mixed):
-            return func(*args, **kwargs)
-        widened = {name: _widen(value) for name, value in kwargs.items()}
-        result = func(*map(_widen, args), **widened)
-        return result.to(dtypes[0]) if self.narrow else result
-
-
-def _widen(value: object) -> object:
-    if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
-        return value.double()
-    return value
+    (group,) = optimizer.param_groups
+    parameters = [p for p in group["params"] if p.grad is not None]
+    states = [optimizer.state[p] for p in parameters]
+    if not all(states):
+        optimizer.step()  # This creates the moments.
+        return
+    beta1, beta2 = group["betas"]
+    step = adamw if isinstance(optimizer, torch.optim.AdamW) else adam
+    with torch.no_grad():
+        step(
+            parameters,
+            [p.grad for p in parameters],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            [state["step"] for state in states],
+            fused=True,
+            amsgrad=False,
+            maximize=False,
+            beta1=beta1,
+            beta2=beta2,
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+        )

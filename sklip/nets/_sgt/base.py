@@ -16,18 +16,13 @@ from sklip._common.params import check_bool
 from sklip._common.tables import Schema, read_large_table
 from sklip.nets._architectures import check_sizes
 from sklip.nets._core import BaseNet
-from sklip.nets._sgt.network import TreeNetwork
-from sklip.nets._sgt.trainer import TreeNet, TreeSettings
+from sklip.nets._sgt.trainer import TreeNet, TreeNetwork, TreeSettings
 
 
 def _upgrade_columns(state: State) -> None:
-    """Format 1 had a vocabulary, and the columns' kinds in the blueprint."""
+    """Format 1 had a vocabulary and a list of blank columns where the schema is."""
     if "net_" in state:
         schema = Schema.of(state, state.pop("_vocabulary"), state.pop("_blank"))
-        layer = dict(state["_blueprint"]["layer"])
-        columns = layer.pop("categorical_features")
-        state["net_"] = state["net_"] | {"categorical": columns}
-        state["_blueprint"] = state["_blueprint"] | {"layer": layer}
         state["_schema"] = schema.state()
         del state["_learns_categories"]
 

@@ -1,8 +1,7 @@
 """Decision trees as a torch layer."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
+from torch.autograd.function import once_differentiable
 
 from sklip._common.formats import public, reading, stamp_format
 from sklip._common.inputs import Seed, draw_seed
@@ -18,8 +18,10 @@ from sklip._common.jit import kernel_array
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
 from sklip._common.tables import MAX_CATEGORIES
 from sklip._forest import MAX_BINS, Growth, LayerForest, Routed, sample_for_bins
-from sklip.nets._sgt.autograd import Call, Collector
-from sklip.nets._sgt.state import pack, unpack
+
+# The layer that was called, the rows of that call, and the gradient of its outputs.
+_Call = tuple["SGTLayer", Routed, torch.Tensor]
+_RECORDS = "_records"
 
 
 @public("sklip.nets")
@@ -102,6 +104,8 @@ class SGTLayer(nn.Module):
     """
 
     _like: torch.Tensor
+    # Histograms are most of the state, so a trainer's snapshots go without them.
+    _saves_histograms = True
 
     def __init__(
         self,
@@ -135,7 +139,7 @@ class SGTLayer(nn.Module):
         # fields of `Growth`, and each row's second derivatives for the next backward.
         self._extra_growth: dict[str, Any] = {}
         self._curvature: torch.Tensor | None = None
-        self._collector: Collector | None = None
+        self._collector: _Collector | None = None
         self._growth()
         if random_state is None:
             random_state = int(torch.randint(2**32, (), device="cpu"))
@@ -149,14 +153,14 @@ class SGTLayer(nn.Module):
         """The number of leaves in each tree."""
         if self._trees is None:
             return np.ones(self.n_estimators, dtype=np.int64)
-        return self._trees.n_leaves
+        return self._trees.forest.n_leaves.copy()
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
         """Each feature's share of the loss that splits have saved."""
         if self._trees is None:
             return np.zeros(self.n_features)
-        gains = self._trees.gains
+        gains = self._trees.forest.gains
         return gains / (gains.sum() or 1.0)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -179,18 +183,17 @@ class SGTLayer(nn.Module):
             return self._like.new_zeros(shape)
         batch = self._trees.route(rows)
         if self.training and torch.is_grad_enabled():
-            self._collector = self._collector or Collector()
-            outputs = partial(self._outputs, batch, shape)
-            return self._collector.watch(self._learn, batch, outputs)
+            self._collector = self._collector or _Collector()
+            return _Receive.apply(self._collector.anchor, self, batch, shape)
         return self._outputs(batch, shape)
 
     def extra_repr(self) -> str:
         return f"n_features={self.n_features}, n_estimators={self.n_estimators}"
 
     def get_extra_state(self) -> dict[str, Any]:
-        trees = self._trees and pack(self._trees.state())
+        trees = self._trees and self._trees.state(histograms=self._saves_histograms)
         shape = [self.n_features, self.n_estimators, list(self.categorical_features)]
-        return stamp_format({"shape": shape, "seed": self._seed, "trees": trees})
+        return stamp_format({"shape": shape, "seed": self._seed, "trees": _pack(trees)})
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         with reading(type(self), state) as state:
@@ -201,7 +204,7 @@ class SGTLayer(nn.Module):
                     f"categorical_features {state['shape']}, but this one has {shape}."
                 )
             self._seed, trees = state["seed"], state["trees"]
-            self._trees = trees and LayerForest.from_state(unpack(trees))
+            self._trees = trees and LayerForest.from_state(_unpack(trees))
         # What an interrupted backward pass has left belongs to the old trees.
         self._collector = self._curvature = None
 
@@ -236,36 +239,23 @@ class SGTLayer(nn.Module):
         if self._trees is None:
             self._start(self._check_rows(torch.from_numpy(sample_for_bins(X, rng))))
 
-    def _drop_histograms(self) -> None:
-        """Free the statistics that only further growth would use."""
-        self._trees = self._trees and self._trees.without_histograms()
-
-    @contextmanager
-    def _without_histograms(self) -> Iterator[None]:
-        """Let a block save the layer without its histograms, which are most of it."""
-        trees = self._trees
-        self._drop_histograms()
-        try:
-            yield
-        finally:
-            self._trees = trees
-
     def _ranks(self, x: torch.Tensor) -> np.ndarray:
         """Return the centred quantile of each value of `x`, by the trees' bins."""
         assert self._trees is not None
         return self._trees.ranks(x.cpu().numpy().astype(np.float64))
 
     def _start(self, rows: np.ndarray) -> None:
+        growth = self._growth()
         self._trees = LayerForest(
             rows,
-            self._growth(),
+            growth,
             n_trees=self.n_estimators,
             n_tree_features=self.max_features,
             categorical=self.categorical_features,
             max_bins=self.max_bins,
             seed=self._seed,
         )
-        if shortage := self._trees.shortage():
+        if shortage := self._trees.forest.shortage(growth.max_bytes):
             warnings.warn(shortage, UserWarning, stacklevel=2)
 
     def _check_rows(self, x: torch.Tensor) -> np.ndarray:
@@ -296,25 +286,58 @@ class SGTLayer(nn.Module):
         values = np.array(self._trees.outputs(batch).T, dtype=dtype, order="C")
         return torch.from_numpy(values.reshape(shape)).to(self._like)
 
-    def _learn(self, calls: list[Call]) -> None:
+    def _learn(self, calls: list[_Call]) -> None:
         """Take one step, as if all `calls` of a backward pass had been one batch."""
         assert self._trees is not None
-        batch, gradient = calls[0]
-        g = self._by_tree(gradient)
+        _, batches, gradients = zip(*calls, strict=True)
+        batch, g = batches[0], self._by_tree(gradients[0])
         if len(calls) > 1:
-            batch = self._trees.route(np.vstack([call.batch.rows for call in calls]))
-            g = np.hstack([g, *(self._by_tree(call.gradient) for call in calls[1:])])
+            batch = self._trees.route(np.vstack([one.rows for one in batches]))
+            g = np.hstack([g, *map(self._by_tree, gradients[1:])])
         if self.reduction == "mean":
             g *= g.shape[1]
         curvature, self._curvature = self._curvature, None
         h = None if curvature is None else self._by_tree(curvature)
-        self._trees.set_growth(self._growth())
-        self._trees.learn(batch, g, h)
+        self._trees.learn(batch, g, h, self._growth())
 
     def _by_tree(self, derivatives: torch.Tensor) -> np.ndarray:
         table = derivatives.reshape(-1, self.n_estimators).cpu()
         floats = table if table.dtype == torch.float64 else table.float()
         return np.array(floats.numpy().T, dtype=np.float64, order="C")
+
+
+class _Collector:
+    """Hands a layer the gradients of all its calls, once in each backward pass.
+
+    A triplet loss pulls on one call and pushes on another. Taken one at a time, these
+    gradients would pass tests that their sum fails.
+    """
+
+    def __init__(self) -> None:
+        self.received: list[_Call] = []
+        # Every call depends on this, so autograd reaches it after the last of them.
+        self.anchor = torch.empty(0, device="cpu", requires_grad=True)
+        # The hook holds no layer: a cycle would keep its histograms in memory.
+        self.anchor.register_hook(partial(_deliver, self.received))
+
+
+def _deliver(received: list[_Call], _: torch.Tensor) -> None:
+    calls = received[::-1]
+    received.clear()
+    calls[0][0]._learn(calls)
+
+
+class _Receive(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, anchor: Any, layer: Any, batch: Routed, shape: Any) -> Any:
+        ctx.received, ctx.layer, ctx.batch = layer._collector.received, layer, batch
+        return layer._outputs(batch, shape)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        ctx.received.append((ctx.layer, ctx.batch, gradient.detach()))
+        return torch.empty(0, device="cpu"), None, None, None
 
 
 def _check_columns(columns: Any, n_features: int) -> list[int]:
@@ -336,3 +359,37 @@ def _count_features(max_features: object, n_features: int) -> int:
         share = check_real("max_features", max_features, 0, 1, closed="right")
         count = max(1, round(share * n_features))
     return min(count, n_features)
+
+
+def _pack(state: Any) -> Any:
+    """Turn arrays into tensors, which is all that `torch.load` accepts by default.
+
+    They may share their memory. Records go by field.
+    """
+    if isinstance(state, np.ndarray):
+        if state.dtype.names:
+            fields = {name: _pack(state[name].copy()) for name in state.dtype.names}
+            return {_RECORDS: fields}
+        if state.dtype.kind == "u" and state.itemsize > 1:
+            state = state.astype(np.int64)  # torch cannot unpickle such tensors.
+        return torch.from_numpy(np.ascontiguousarray(state))
+    if isinstance(state, dict):
+        return {_pack(key): _pack(value) for key, value in state.items()}
+    if isinstance(state, list):
+        return [_pack(value) for value in state]
+    return state.item() if isinstance(state, np.generic) else state
+
+
+def _unpack(state: Any) -> Any:
+    """Undo `_pack`, whichever device the tensors were loaded to."""
+    if isinstance(state, torch.Tensor):
+        return state.cpu().numpy()
+    if isinstance(state, list):
+        return [_unpack(value) for value in state]
+    if not isinstance(state, dict):
+        return state
+    if _RECORDS not in state:
+        return {key: _unpack(value) for key, value in state.items()}
+    fields = _unpack(state[_RECORDS])
+    dtype = [(name, field.dtype, field.shape[1:]) for name, field in fields.items()]
+    return np.rec.fromarrays(list(fields.values()), dtype=dtype).view(np.ndarray)

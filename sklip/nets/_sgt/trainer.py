@@ -1,18 +1,20 @@
-"""The skorch net that trains an SGT network: its schedule, and when it stops."""
+"""The module of an SGT network, and the skorch net that trains it."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from scipy import special
 from skorch.callbacks import Callback
+from torch import nn
 
 from sklip._common.formats import State, Upgrade
 from sklip._common.params import check_bool, check_int, check_option, check_real
+from sklip.nets._architectures import MLP
 from sklip.nets._core import (
     ArrayDataset,
     Batch,
@@ -22,8 +24,11 @@ from sklip.nets._core import (
     Settings,
     parameter,
 )
-from sklip.nets._sgt.network import constant_outputs, input_curvature, output_curvature
+from sklip.nets._pickle_names import stable_name
+from sklip.nets._sgt.layer import SGTLayer
 
+# Brings quantiles, which are uniform on an interval of length 1, to a variance of 1.
+_RANK_SCALE = 12**0.5
 # The shares of a fit's steps in which the learning rates rise, and fall.
 _WARM_UP, _DECAY = 0.05, 2 / 3
 # The rates of a stream never fall, so they stay at this share of their peak.
@@ -42,11 +47,42 @@ _TOLERATED_LOSS = 0.3
 _CHANCE_GAIN = 0.015
 
 
+@stable_name()
+class TreeNetwork(nn.Module):
+    """`trees`, then an MLP `head`, which with `passthrough` also sees the quantiles."""
+
+    offset: torch.Tensor
+
+    def __init__(self, blueprint: State) -> None:
+        super().__init__()
+        self.trees = SGTLayer(**blueprint["layer"])
+        self.trees._extra_growth = {"second_order": blueprint["second_order"]}
+        self.passthrough, n_outputs = blueprint["passthrough"], blueprint["n_outputs"]
+        n_ranks = self.trees.n_features if self.passthrough else 0
+        width, sizes = self.trees.n_estimators, blueprint["hidden_layer_sizes"]
+        self.head = MLP(width + n_ranks, n_outputs, sizes, batch_norm=False)
+        # The best constant output, which weight decay must not pull towards zero.
+        self.register_buffer("offset", torch.zeros(n_outputs))
+
+    def features(self, x: torch.Tensor) -> torch.Tensor:
+        """Return the input of the head."""
+        outputs = self.trees(x)
+        if not self.passthrough:
+            return outputs
+        ranks = self.trees._ranks(x)
+        ranks *= _RANK_SCALE
+        return torch.cat([outputs, torch.from_numpy(ranks).to(outputs)], dim=1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.features(x)) + self.offset
+
+
 def _check_stopping(name: str, value: Any) -> bool | str:
     is_text = isinstance(value, str)
     return check_option(name, value, ["auto"]) if is_text else check_bool(name, value)
 
 
+@stable_name()
 @dataclass(frozen=True, kw_only=True)
 class TreeSettings(Settings):
     max_leaf_nodes: int = parameter(32, check_int, 2)
@@ -67,6 +103,7 @@ def _upgrade_net(state: State) -> None:
         state.pop(name, None)
 
 
+@stable_name()
 class TreeNet(Net):
     """Trains the head of a `TreeNetwork`. The trees learn in its backward passes."""
 
@@ -97,7 +134,7 @@ class TreeNet(Net):
         elif n_validated:
             callbacks.append(_StopIfOverfitting(n_validated))
         self.run(epochs, callbacks)
-        module.trees._drop_histograms()
+        module.trees._trees.forest.drop_histograms()  # Only growth would use them.
         return valid
 
     def _prepare_layer(self, data: ArrayDataset) -> None:
@@ -139,17 +176,60 @@ class TreeNet(Net):
         return torch.from_numpy(kept).to(features.device)
 
     def module_state(self, *, caches: bool) -> State:
-        with nullcontext() if caches else self.module_.trees._without_histograms():
+        self.module_.trees._saves_histograms = caches
+        try:
             return self.module_.state_dict()
-
-    def get_state(self, *, caches: bool = True) -> State:
-        # A column that was blank when the module was built may have changed its kind.
-        columns = list(self.module_.trees.categorical_features)
-        return super().get_state(caches=caches) | {"categorical": columns}
+        finally:
+            del self.module_.trees._saves_histograms  # Back to the class's default.
 
     def set_state(self, state: State) -> None:
-        self.module_.trees.categorical_features = list(state["categorical"])
+        # A column that was blank when the module was built may have changed its kind.
+        *_, columns = state["module"]["trees._extra_state"]["shape"]
+        self.module_.trees.categorical_features = list(columns)
         super().set_state(state)
+
+
+def constant_outputs(data: ArrayDataset, n_outputs: int, kind: str) -> torch.Tensor:
+    """Return the outputs that fit `data` best without looking at their features."""
+    y, weights = data.y, np.float32(1) if data.weights is None else data.weights
+    assert y is not None
+    each = np.broadcast_to(weights, y.shape)
+    if kind == "classes":
+        counts = np.bincount(y, each, minlength=n_outputs) + 0.5
+        outputs = np.log(counts / counts.sum())
+    elif kind == "labels":
+        on = np.einsum("ij,ij->j", each, y, dtype=np.float64)
+        outputs = special.logit((on + 0.5) / (each.sum(axis=0, dtype=np.float64) + 1))
+    else:
+        outputs = np.zeros(n_outputs)  # Targets are standardised.
+    return torch.from_numpy(outputs).float()
+
+
+def output_curvature(outputs: torch.Tensor, kind: str) -> torch.Tensor:
+    """Return the second derivative of a row's loss in each of its outputs."""
+    if kind == "values":
+        return torch.ones_like(outputs)
+    p = outputs.softmax(dim=1) if kind == "classes" else outputs.sigmoid()
+    return p * (1 - p)
+
+
+def input_curvature(
+    head: nn.Sequential, inputs: torch.Tensor, curvature: torch.Tensor
+) -> torch.Tensor:
+    """Pass second derivatives back from the outputs of `head` to its `inputs`.
+
+    Mixed derivatives are dropped: a dense layer passes h W^2, and a ReLU passes h where
+    it is active.
+    """
+    activations = [inputs]
+    for layer in head:
+        activations.append(layer(activations[-1]))
+    for layer, output in zip(reversed(head), reversed(activations), strict=False):
+        if isinstance(layer, nn.Linear):
+            curvature = curvature @ layer.weight.square()
+        else:
+            curvature = curvature * (output > 0)
+    return curvature
 
 
 def _warm_up_and_decay(n_steps: int) -> Iterator[float]:

@@ -22,6 +22,7 @@ from sklip.nets._core import (
     Settings,
     parameter,
 )
+from sklip.nets._pickle_names import stable_name
 from sklip.nets._svm_update.step import Margins, Update, forward, solve_update
 
 
@@ -29,6 +30,7 @@ def _check_threshold(name: str, value: object) -> float:
     return math.inf if value is None else check_real(name, value, 0)
 
 
+@stable_name("Rule")
 @dataclass(frozen=True, kw_only=True)
 class SVMUpdateSettings(Settings):
     C: float = parameter(1.0, check_real, 0)
@@ -47,6 +49,7 @@ def _upgrade_net(state: State) -> None:
     del state["given_callbacks_"]
 
 
+@stable_name()
 class SVMUpdateNet(Net):
     """A net of dense ReLU layers whose every step solves a small SVM.
 

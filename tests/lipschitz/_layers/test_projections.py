@@ -9,13 +9,7 @@ from torch import nn
 
 from sklip.lipschitz import constrain, layer_bounds
 from sklip.lipschitz._layers import convolution
-from sklip.lipschitz._layers.projections import (
-    GainProjection,
-    NormProjection,
-    project_batch_norm,
-    project_dense,
-    start_vector,
-)
+from sklip.lipschitz._layers.projections import GainProjection, NormProjection
 from tests.lipschitz.reference import (
     NORMS,
     inputs,
@@ -37,7 +31,6 @@ def test_random_convolutions_end_within_the_limit(norm, monkeypatch):
     for i in range(30):
         layer, shape = random_convolution(rng)
         projection = NormProjection(layer, 0.01, norm)
-        projection.attach()
         if i % 5:  # without a forward pass, the limit must hold at every size
             layer(inputs(1, *shape))
             projection.step()
@@ -53,11 +46,15 @@ def test_random_convolutions_end_within_the_limit(norm, monkeypatch):
 def test_a_stack_of_layers_has_a_limit_each(norm, exact):
     weights, limits = inputs(3, 4, 5), torch.tensor([0.5, 1, 100])
     norms = np.linalg.norm(weights, norm, axis=(1, 2))
-    project_dense(weights, limits, norm, start_vector(weights), exact=exact)
+    gamma = torch.tensor([[1.0, -6.0]]).repeat(3, 1)
+    stack = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(2, eps=1.0))
+    stack[0].weight.data, stack[1].weight.data = weights, gamma
+    stack[1].running_var = torch.full((3, 2), 3.0)
+    projection = NormProjection(stack, 1.0, norm)
+    projection.limit_copies(limits)
+    (projection.finish if exact else projection.step)()
     found = np.linalg.norm(weights, norm, axis=(1, 2))
     np.testing.assert_allclose(found, np.minimum(norms, limits.numpy()), rtol=1e-3)
-    gamma, variance = torch.tensor([[1.0, -6.0]]).repeat(3, 1), torch.full((3, 2), 3.0)
-    project_batch_norm(gamma, variance, 1.0, limits, exact=exact)
     np.testing.assert_allclose(gamma[:, 1], [-1, -2, -6], rtol=1e-5)
 
 
@@ -84,7 +81,6 @@ def test_a_step_reads_nothing_back_from_the_device(kind, norm):
     # A meta tensor has no values, so reading one would raise.
     net = small_net().to("meta")
     projection, version = kind(net, 1.0, norm), net[0].weight._version
-    projection.attach()
     for _ in range(2):
         net(torch.empty(5, 2, 6, device="meta"))
         projection.step()

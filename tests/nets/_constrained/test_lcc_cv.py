@@ -109,3 +109,19 @@ def test_a_scorer_may_keep_the_models_that_it_is_given():
         alone = LCCMLPClassifier(max_norm=limit, **SMALL).fit(X[train], y[train])
         assert model.get_params() == alone.get_params()
         assert_allclose(model.predict_proba(X), alone.predict_proba(X), atol=1e-4)
+
+
+def test_verbose_shows_one_bar_for_the_folds_and_one_for_the_final_fit(capsys):
+    LCCMLPClassifierCV(max_norms=2, cv=2, verbose=True, **SMALL).fit(X, y)
+    bars = capsys.readouterr().err.strip().split("\n")
+    assert [bar.split(":")[0].strip() for bar in bars] == [
+        "max_norm",
+        "LCCMLPClassifierCV",
+    ]
+
+
+@pytest.mark.parametrize("bad", [{"max_norms": []}, {"scoring": 1}, {"n_jobs": 0}])
+def test_a_chunk_checks_the_searchs_parameters_after_the_choice_too(bad):
+    model = LCCMLPClassifierCV(max_norms=[2], cv=2, **SMALL).fit(X, y)
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        model.set_params(**bad).partial_fit(X, y)

@@ -1,10 +1,12 @@
-"""Torch's generators and threads."""
+"""Torch's generators and threads, and Adam's bare step."""
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from numpy.testing import assert_array_equal
 
+from sklip.nets._core.runtime import bare_adam_step
 from tests.nets._core.models import X, small, y
 
 
@@ -25,3 +27,14 @@ def test_fits_in_threads_match_fits_alone_and_leave_torch_as_found():
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(original)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_the_bare_step_equals_the_optimisers_own(kind):
+    weights = [torch.arange(5.0, requires_grad=True) for _ in range(2)]
+    for weight, step in zip(weights, (bare_adam_step, kind.step), strict=True):
+        optimizer = kind([weight], lr=0.1, weight_decay=0.5, fused=True)
+        for _ in range(3):
+            weight.grad = weight.detach().cos()
+            step(optimizer)
+    assert torch.equal(*weights)

@@ -1,9 +1,10 @@
-"""The schedule of an SGT network, its early stopping and its rollback."""
+"""An SGT network's derivatives, its schedule, its early stopping and its rollback."""
 
 import pickle
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -11,6 +12,9 @@ from skorch.callbacks import Callback, Checkpoint, LRScheduler
 
 from sklip import SGTNetworkRegressor
 from sklip._forest.layer import LayerForest
+from sklip.nets import MLP
+from sklip.nets._core.losses import WeightedLoss
+from sklip.nets._sgt.trainer import input_curvature, output_curvature
 from tests.nets._sgt.models import frame, small
 
 
@@ -23,7 +27,7 @@ def test_a_fit_that_does_not_overfit_ends_on_all_rows():
 def test_trees_get_each_rows_weighted_derivatives(monkeypatch):
     seen = []
     monkeypatch.setattr(
-        LayerForest, "learn", lambda _, batch, g, h: seen.append((g, h))
+        LayerForest, "learn", lambda _, batch, g, h, growth: seen.append((g, h))
     )
     model = small(SGTNetworkRegressor, hidden_layer_sizes=(), second_order=True)
     model.set_params(learning_rate=1e-12, dropout=0)
@@ -101,3 +105,34 @@ def test_ctrl_c_while_the_trees_learn_passes_through_autograd(monkeypatch):
     monkeypatch.setattr(LayerForest, "learn", interrupt)
     with pytest.raises(KeyboardInterrupt):
         GridSearchCV(small(), {"n_estimators": [2]}, cv=2).fit(*frame(100))
+
+
+@pytest.mark.parametrize(
+    ("kind", "hidden", "n_outputs"),
+    [("labels", (), 3), ("values", (), 2), ("values", (1, 1), 1), ("labels", (1,), 3)],
+)
+def test_second_derivatives_match_autograd_where_no_mixed_ones_arise(
+    kind, hidden, n_outputs
+):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        head = MLP(4, n_outputs, hidden, batch_norm=False).double()
+        for layer in head[2:-1:2]:
+            layer.weight.data.abs_()
+        X, y = torch.randn(8, 4).double(), torch.rand(8, n_outputs).round().double()
+    loss = WeightedLoss(kind)
+    hessian = torch.autograd.functional.hessian(lambda X: 8 * loss(head(X), y), X)
+    expected = hessian.reshape(32, 32).diagonal().reshape(8, 4)
+    assert expected.any()
+    assert expected.all() == (not hidden)  # Some rows meet an inactive ReLU.
+    with torch.no_grad():
+        assert_allclose(
+            input_curvature(head, X, output_curvature(head(X), kind)), expected
+        )
+
+
+def test_softmax_curvature_matches_autograd():
+    logits, y = torch.tensor([[0.3, -1.0, 2.0]]).double(), torch.tensor([1])
+    loss = WeightedLoss("classes")
+    hessian = torch.autograd.functional.hessian(lambda z: loss(z, y), logits)
+    assert_allclose(output_curvature(logits, "classes")[0], hessian[0, :, 0].diagonal())
