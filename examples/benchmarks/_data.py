@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
 
-# Each group maps a set's name to its OpenML id or, failing that, its name there.
-GROUPS: dict[str, dict[str, int | str]] = {
+# Each group maps a set's name to its OpenML id, or to None if it is not known there.
+GROUPS: dict[str, dict[str, int | None]] = {
     "numeric": {
         "letter": 6, "pendigits": 32, "satimage": 182, "segment": 36, "spambase": 44,
         "twonorm": 1507, "ringnorm": 1496, "vehicle": 54, "vowel": 307, "waveform": 60,
@@ -23,31 +23,43 @@ GROUPS: dict[str, dict[str, int | str]] = {
         "adult": 1590, "bank_marketing": 1461, "churn": 40701, "phishing": 4534,
         "ann_thyroid": 40497, "hypothyroid": 57, "eeg_eye_state": 1471,
     },
+    "noisy": dict.fromkeys(
+        ["credit", "attrition", "telco_churn", "hpc_jobs", "cells", "remote_work"]
+    ),
     "regression": {
         "california_housing": 537, "elevators": 216, "fried": 564,
         "bike_sharing": 42712,
     },
     "stream": {"electricity": 151, "covertype": 1596},
     "multilabel": {
-        "yeast": 40597, "enron": 40590, "medical": "medical", "emotions": 40589,
-        "genbase": 40591, "scene": 40595, "birds": 40588, "cal500": "CAL500",
-        "bibtex": "bibtex",
+        "yeast": 40597, "enron": 40590, "medical": None, "emotions": 40589,
+        "genbase": None, "scene": 40595, "birds": 40588, "cal500": None,
+        "bibtex": None,
     },
 }  # fmt: skip
 
 # Columns that identify a row or its source, and are not features.
 IDENTIFIERS = {
     "vowel": ["Train_or_Test", "Speaker_Number", "Sex"],
-    "genbase": ["protein"],
     "churn": ["phone_number"],
 }
 TRUE, FALSE = {"1", "true", "yes"}, {"0", "false", "no"}
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
+class Unavailable(FileNotFoundError):
+    """A data set, or a peer, that a section needs is not on this machine."""
+
+
+def is_on_openml(name: str) -> bool:
+    """Tell whether a set can be had without a folder."""
+    return all(sets.get(name, True) for sets in GROUPS.values())
+
+
 def load(name: str, folder: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
     """Return features as a frame, and class codes, real values or a label matrix."""
-    X, y = _fetch(name) if folder is None else _read(name, folder)
+    fetches = folder is None and is_on_openml(name)
+    X, y = _fetch(name) if fetches else _read(name, folder)
     if y.ndim == 2:
         return X, y.to_numpy(np.uint8)
     if name in GROUPS["regression"]:
@@ -55,11 +67,18 @@ def load(name: str, folder: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
     return X, np.unique(y.to_numpy(str), return_inverse=True)[1]
 
 
-def _read(name: str, folder: Path) -> tuple[pd.DataFrame, pd.DataFrame | pd.Series]:
-    path = next(folder.rglob(f"{name}.parquet"), None)
+def read_frame(name: str, folder: Path | None) -> pd.DataFrame:
+    """Return a Parquet file of the folder as it is, such as the raw "flights"."""
+    path = folder and next(folder.rglob(f"{name}.parquet"), None)
     if path is None:
-        raise FileNotFoundError(f"There is no {name}.parquet under {folder}.")
-    frame = pd.read_parquet(path)
+        raise Unavailable(f"Pass --data a folder that holds {name}.parquet.")
+    return pd.read_parquet(path)
+
+
+def _read(
+    name: str, folder: Path | None
+) -> tuple[pd.DataFrame, pd.DataFrame | pd.Series]:
+    frame = read_frame(name, folder)
     target = [column for column in frame if column.startswith("label:")] or "target"
     return frame.drop(columns=target), frame[target]
 
@@ -67,8 +86,9 @@ def _read(name: str, folder: Path) -> tuple[pd.DataFrame, pd.DataFrame | pd.Seri
 def _fetch(name: str) -> tuple[pd.DataFrame, pd.DataFrame | pd.Series]:
     group = next(group for group, sets in GROUPS.items() if name in sets)
     key = GROUPS[group][name]
-    query = {"data_id": key} if isinstance(key, int) else {"name": key}
-    X, y = fetch_openml(**query, as_frame=True, return_X_y=True)
+    # Under pandas 3, the default parser fails on labels declared as {FALSE, TRUE}.
+    parser = "liac-arff" if group == "multilabel" else "auto"
+    X, y = fetch_openml(data_id=key, as_frame=True, return_X_y=True, parser=parser)
     X = X.drop(columns=IDENTIFIERS.get(name, []), errors="ignore")
     if group == "multilabel":
         if y is None or y.ndim != 2:

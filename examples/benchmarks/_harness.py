@@ -49,7 +49,13 @@ class Options:
 
     def select(self, names: Sequence[str]) -> list[str]:
         """Return `names`, or those of them that --sets names."""
-        return [name for name in names if not self.sets or name in self.sets]
+        names = [name for name in names if not self.sets or name in self.sets]
+        absent = [n for n in names if self.data is None and not _data.is_on_openml(n)]
+        if absent and absent == names:
+            raise _data.Unavailable(f"Pass --data for {', '.join(absent)}.")
+        if absent:
+            print(f"Without --data, these are left out: {', '.join(absent)}")
+        return [name for name in names if name not in absent]
 
     def load(self, name: str) -> tuple[pd.DataFrame, np.ndarray]:
         """Return a set's features as a frame, and its target."""
@@ -170,7 +176,11 @@ def main(
     options = Options(args.data, args.full, args.n_jobs, args.sets, args)
     for name in args.only:
         start = time.perf_counter()
-        result = by_name[name](options)
+        try:
+            result = by_name[name](options)
+        except _data.Unavailable as reason:
+            print(f"== {name} is skipped. {reason}")
+            continue
         tables = [result] if isinstance(result, Table) else result
         print(f"== {name} ({time.perf_counter() - start:.0f} s)", *tables, sep="\n")
         sys.stdout.flush()

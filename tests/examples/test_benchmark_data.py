@@ -13,23 +13,23 @@ def category(values):
 
 
 def test_label_sets_from_openml_and_from_a_folder(monkeypatch, tmp_path):
-    def fetch(data_id, as_frame, return_X_y):
-        assert data_id == _data.GROUPS["multilabel"]["genbase"]
-        X = pd.DataFrame(
-            {"protein": category(["p", "q"]), "f": category(["YES", "NO"])}
-        )
+    def fetch(data_id, as_frame, return_X_y, parser):
+        assert (data_id, parser) == (_data.GROUPS["multilabel"]["enron"], "liac-arff")
+        X = pd.DataFrame({"f": category(["YES", "NO"])})
         y = {"a": category(["TRUE", "FALSE"]), "b": category(["FALSE", "FALSE"])}
         return X, pd.DataFrame(y)
 
     monkeypatch.setattr(_data, "fetch_openml", fetch)
     columns = {"f": [1, 0], "label:a": [1, 0], "label:b": [0, 0]}
-    pd.DataFrame(columns, dtype=np.uint8).to_parquet(tmp_path / "genbase.parquet")
+    pd.DataFrame(columns, dtype=np.uint8).to_parquet(tmp_path / "enron.parquet")
     for folder in (None, tmp_path):
-        X, y = _data.load("genbase", folder)
+        X, y = _data.load("enron", folder)
         pd.testing.assert_frame_equal(X, pd.DataFrame({"f": np.uint8([1, 0])}))
         assert_array_equal(y, [[1, 0], [0, 0]])
     with pytest.raises(FileNotFoundError, match="yeast.parquet"):
         _data.load("yeast", tmp_path)
+    with pytest.raises(FileNotFoundError, match="--data .* bibtex.parquet"):
+        _data.load("bibtex", None)
 
 
 def test_classes_from_openml_keep_nominal_features(monkeypatch):
