@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import require_fields
 
-from sklip._common.formats import State, damaged, load_fields, save_fields  # noqa: F401
+from sklip._common.formats import State, damaged
 from sklip._forest.records import NODE, STATS, count_children, find_leaves
 
 # The fields of format 1.

@@ -177,11 +177,10 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
             name_saved_layers(state)
 
     def _unpack(self, state: State) -> None:
-        if "net_" in state:
-            device = torch.device("cpu")
-            with suppress(ValueError):  # This machine may lack the device.
-                device = resolve_device(self.device)
-            self._restore_net(state["net_"], device)
+        device = torch.device("cpu")
+        with suppress(ValueError):  # This machine may lack the device.
+            device = resolve_device(self.device)
+        self._restore_net(state["net_"], device)
 
 
 def _warn_if_unscaled(X: Any) -> None:

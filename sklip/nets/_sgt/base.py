@@ -103,8 +103,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
             state["_schema"] = self._schema.state()
 
     def _unpack(self, state: State) -> None:
-        if "net_" in state:
-            self._schema = Schema.from_state(state["_schema"])
+        self._schema = Schema.from_state(state["_schema"])
         super()._unpack(state)
 
 
