@@ -1,4 +1,4 @@
-"""What the projections and the search for a limit cost, and how tight bounds are."""
+"""What the projections cost, and how tight bounds are."""
 
 import time
 from functools import partial
@@ -6,16 +6,10 @@ from functools import partial
 import numpy as np
 import torch
 from _harness import Table, compile_seconds, seconds, spread
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.preprocessing import scale
 from skorch import NeuralNetClassifier
 
-from sklip import (
-    LCCMLPClassifier,
-    LCCMLPClassifierCV,
-    LCCNetClassifier,
-    MaxGainMLPClassifier,
-)
+from sklip import LCCMLPClassifier, LCCNetClassifier, MaxGainMLPClassifier
 from sklip.lipschitz import lipschitz_lower_bound
 from sklip.nets import MLP, ConvNet, LipschitzConstraint
 
@@ -125,29 +119,6 @@ def projection(options):
         "images. The exact projection runs once, when training ends."
     )
     return Table(header, rows, method)
-
-
-def search(options):
-    limits = [1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0]
-    epochs, repeats = (40, 3) if options.full else (15, 2)
-    folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    recipe = {"max_epochs": epochs, "random_state": 0}
-    grid = GridSearchCV(LCCMLPClassifier(**recipe), {"max_norm": limits}, cv=folds)
-    together = LCCMLPClassifierCV(max_norms=limits, cv=folds, **recipe)
-    rows = []
-    for name in options.select(["vehicle", "segment", "satimage"]):
-        X, y = load_scaled(options, name)
-        LCCMLPClassifierCV(max_norms=[2], max_epochs=1).fit(X, y)  # Compiles for both.
-        fits = [partial(model.fit, X, y) for model in (grid, together)]
-        slow, fast = interleaved_seconds(fits, repeats)
-        chosen = f"{grid.best_params_['max_norm']:g}, {together.max_norm_:g}"
-        rows.append([name, len(X), *map(spread, (slow, fast, slow / fast)), chosen])
-    header = ["Set", "Rows", "GridSearchCV, s", "LCCMLPClassifierCV, s"]
-    method = (
-        f"The same {len(limits)} limits, 3 folds and {epochs} epochs, with the refit, "
-        f"in one process each; {repeats} repeats."
-    )
-    return Table([*header, "Times as fast", "Limits chosen"], rows, method)
 
 
 def bound(options):

@@ -3,7 +3,8 @@
 from _harness import main
 from _lipschitz_accuracy import accuracy, published, wrong_labels
 from _lipschitz_growth import growth
-from _lipschitz_speed import bound, projection, search, speed
+from _lipschitz_search import search
+from _lipschitz_speed import bound, projection, speed
 
 if __name__ == "__main__":
     sections = [accuracy, published, wrong_labels, speed, projection, search, bound]
