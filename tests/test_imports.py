@@ -24,7 +24,7 @@ MAY_IMPORT = {
     "lipschitz": LIPSCHITZ,
     "nets._architectures": {"torch"},
     "nets._pickle_names": set(),
-    "nets._core": {"nets._pickle_names", "torch", "skorch"},
+    "nets._core": {"nets._pickle_names", "lipschitz._layers", "torch", "skorch"},
     "nets._analysis": {"nets._core", *LIPSCHITZ},
     "nets._constrained": {"nets._analysis", *NET, *LIPSCHITZ},
     "nets._sgt": {"_forest", *NET},

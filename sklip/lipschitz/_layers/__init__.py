@@ -28,6 +28,7 @@ from sklip.lipschitz._layers.projections import (
     Projection,
     start_vector,
 )
+from sklip.lipschitz._layers.tf32 import without_tf32
 
 __all__ = [
     "ROUND_UP",
@@ -54,4 +55,5 @@ __all__ = [
     "start_vector",
     "steepest_direction",
     "weighted_layers",
+    "without_tf32",
 ]

@@ -33,6 +33,9 @@ Ints = int | Sequence[int]
 _CHUNK_ENTRIES = 2**20
 _MAX_EXPLICIT_SIDE = 768
 
+# A user may have made a GPU the default device.
+_on_cpu = functools.partial(torch.tensor, device="cpu")
+
 
 def per_axis(value: Ints, n_axes: int) -> Size:
     """Return one int for each axis, from an argument such as `stride`."""
@@ -123,7 +126,8 @@ class Convolution:
     def _matrix(self, weight: Tensor, size: Size) -> Tensor:
         """Return the transpose of the explicit matrix."""
         shape = (weight.shape[1] * self.groups, *size)
-        basis = torch.eye(math.prod(shape), dtype=weight.dtype).view(-1, *shape)
+        basis = torch.eye(math.prod(shape), dtype=weight.dtype, device=weight.device)
+        basis = basis.view(-1, *shape)
         padded = F.pad(basis, [n for pair in reversed(self.padding) for n in pair])
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(size) - 1]
         options = (self.stride, 0, self.dilation, self.groups)
@@ -131,8 +135,8 @@ class Convolution:
 
     def _offsets(self) -> Tensor:
         """Return where each tap reads, as (taps, axes)."""
-        taps = torch.tensor(list(itertools.product(*map(range, self.kernel))))
-        return taps * torch.tensor(self.dilation)
+        taps = _on_cpu(list(itertools.product(*map(range, self.kernel))))
+        return taps * _on_cpu(self.dilation)
 
     def _fourier_factors(self, size: Size) -> Tensor:
         """Return each tap's complex factor, as (frequencies, phases, taps)."""
@@ -142,9 +146,9 @@ class Convolution:
         grid = [max(math.ceil((n + max(p)) / s), n_out) for n, p, s, n_out in axes]
         # Real weights give conjugate matrices at opposite frequencies: half suffice.
         counts = [*grid[:-1], grid[-1] // 2 + 1]
-        steps = torch.cartesian_prod(*map(torch.arange, counts)).view(-1, len(grid))
-        frequencies = 2 * math.pi * steps.double() / torch.tensor(grid)
-        shifts = self._offsets() // torch.tensor(self.stride)
+        steps = _on_cpu(list(itertools.product(*map(range, counts))))
+        frequencies = 2 * math.pi * steps.double() / _on_cpu(grid)
+        shifts = self._offsets() // _on_cpu(self.stride)
         factors = torch.exp(1j * (frequencies @ shifts.double().T))
         return factors[:, None] * _phases(self, torch.device("cpu"))
 
@@ -152,7 +156,7 @@ class Convolution:
 @functools.lru_cache(maxsize=256)
 def _phases(convolution: Convolution, device: torch.device) -> Tensor:
     """Return which phase of the input each tap reads, as a (phases, taps) mask."""
-    remainders = convolution._offsets() % torch.tensor(convolution.stride)
+    remainders = convolution._offsets() % _on_cpu(convolution.stride)
     return (remainders.unique(dim=0)[:, None] == remainders).all(-1).to(device)
 
 
@@ -170,7 +174,7 @@ def _largest_over_frequencies(weight: Tensor, factors: Tensor) -> float:
         matrices = torch.einsum("goit,fqt->fgoiq", weight, chunk).flatten(3)
         grams = smaller_gram(matrices)
         # A Cholesky factor shows cheaply that a frequency is below the best so far.
-        ceiling = largest * torch.eye(grams.shape[-1], dtype=grams.dtype)
+        ceiling = largest * torch.eye(grams.shape[-1], dtype=grams.dtype, device="cpu")
         unresolved = grams[torch.linalg.cholesky_ex(ceiling - grams).info != 0]
         if len(unresolved):
             largest = max(largest, float(torch.linalg.eigvalsh(unresolved).max()))

@@ -64,7 +64,7 @@ def batch_norm_scale(gamma: Tensor | None, variance: Tensor, eps: float) -> Tens
 
 def random_directions(*shape: int) -> Tensor:
     """Return unit rows that are the same in every run, leaving global seeds alone."""
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator("cpu").manual_seed(0)
     rows = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
     return rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
 

@@ -167,7 +167,7 @@ class _ConvLimit(_LayerLimit):
             * self._padding_norm(size)
             for size in self.sizes or [None]
         ]
-        return torch.tensor(bounds, dtype=torch.float64).amax()
+        return torch.tensor(bounds, dtype=torch.float64, device="cpu").amax()
 
     def _padded(self, size: Size) -> Size:
         return tuple(n + sum(pair) for n, pair in zip(size, self.copying, strict=True))

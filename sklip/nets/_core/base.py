@@ -23,10 +23,11 @@ from sklip._common.formats import State, Upgrade, damaged
 from sklip._common.inputs import draw_seed, require_y
 from sklip._common.state import SklipEstimator
 from sklip.nets._core.batches import ArrayDataset
+from sklip.nets._core.devices import resolve_device
 from sklip.nets._core.fitted import FittedNet
 from sklip.nets._core.losses import WeightedLoss
 from sklip.nets._core.net import Net
-from sklip.nets._core.runtime import resolve_device, seeded
+from sklip.nets._core.runtime import seeded
 from sklip.nets._core.settings import Settings
 from sklip.nets._core.state import layer_names, name_saved_layers, rename_layers
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from sklip.lipschitz._layers import without_tf32
 from sklip.nets._core.batches import ArrayDataset
 
 _VALUES_PER_BATCH = 2**18
@@ -81,9 +83,11 @@ class FittedNet:
         size = _VALUES_PER_BATCH // math.prod(self.input_shape)
         return (batch[0] for batch in data.batches(min(max(size, 16), 4096)))
 
-    def precision(self) -> DoublePrecision:
-        """Return the context in which the module computes predictions."""
-        return DoublePrecision(narrow=self.is_foreign)
+    @contextmanager
+    def precision(self) -> Iterator[None]:
+        """Have the module compute as it does for predictions."""
+        with without_tf32(self.device), DoublePrecision(narrow=self.is_foreign):
+            yield
 
     def outputs(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the module's outputs for a user's rows."""

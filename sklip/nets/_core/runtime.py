@@ -1,4 +1,4 @@
-"""What torch runs with: its device, random numbers, threads and optimiser step."""
+"""What torch runs with: its random numbers, threads and optimiser step."""
 
 import threading
 from collections.abc import Iterator
@@ -8,8 +8,6 @@ import torch
 from torch import nn
 from torch.optim.adam import adam
 from torch.optim.adamw import adamw
-
-from sklip._common.params import invalid_parameter
 
 _CONVOLUTIONS = (
     *(nn.Conv1d, nn.Conv2d, nn.Conv3d),
@@ -22,28 +20,6 @@ _SERIAL_WORK = 30_000_000
 _GENERATOR_LOCK = threading.RLock()
 _THREADS_LOCK = threading.Lock()
 _threads_found: list[int] = []
-
-
-def resolve_device(device: str | torch.device) -> torch.device:
-    """Return the device that the `device` parameter names, if this machine has it."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        chosen = torch.device(device) if isinstance(device, str) else device
-    except RuntimeError:
-        chosen = None
-    if not isinstance(chosen, torch.device) or chosen.type not in ("cpu", "cuda"):
-        raise invalid_parameter("device", "'auto', 'cpu', 'cuda' or 'cuda:N'", device)
-    if chosen.type == "cpu":
-        return torch.device("cpu")
-    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if (chosen.index or 0) >= n_gpus:
-        raise ValueError(
-            f"device={device!r} is not available: torch finds {n_gpus or 'no'} CUDA "
-            "GPU on this machine. Use device='auto' or device='cpu'."
-        )
-    index = torch.cuda.current_device() if chosen.index is None else chosen.index
-    return torch.device("cuda", index)
 
 
 @contextmanager
