@@ -1,11 +1,14 @@
 """The one way that kernels are compiled and fed."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import numba
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+
+from sklip._common.kernel_cache import KernelCache
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -18,16 +21,14 @@ def jit(function: Any = None, /, **options: Any) -> Any:
     """Compile a serial, cached, GIL-free kernel; `options` go to `numba.njit`.
 
     Kernels are serial because Numba's threading layers clash with fork and with torch.
-    The cache misses edits to a kernel in another file, so kernels that call each other
-    share a module.
     """
     if function is None:
         return lambda function: jit(function, **options)
     options = {"nogil": True, "error_model": "numpy", **options}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # No cache folder is writable.
-        return numba.njit(**options)(function)
+    kernel: Any = numba.njit(**options)(function)
+    with contextlib.suppress(RuntimeError):  # No cache folder is writable.
+        kernel._cache = KernelCache(kernel, function)
+    return kernel
 
 
 def kernel_array(array: ArrayLike, dtype: DTypeLike) -> np.ndarray:
