@@ -8,8 +8,14 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
+from narwhals.dependencies import get_pyarrow, is_into_series, is_pandas_dataframe
 from scipy import sparse
+
+
+def whole_table(X: Any) -> Any:
+    """Return an Arrow record batch as a table, which narwhals knows; else `X`."""
+    arrow = get_pyarrow()
+    return arrow.table(X) if arrow and isinstance(X, arrow.RecordBatch) else X
 
 
 def as_frame(X: Any) -> Any:
@@ -18,7 +24,7 @@ def as_frame(X: Any) -> Any:
         return None
     if isinstance(X, nw.DataFrame) or is_pandas_dataframe(X):
         return X
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame = nw.from_native(whole_table(X), eager_only=True, pass_through=True)
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
@@ -29,12 +35,34 @@ def column_names(X: Any) -> list[Any] | None:
     return frame.columns if isinstance(frame, nw.DataFrame) else frame.columns.tolist()
 
 
+def time_columns(X: Any) -> list[tuple[Any, Any]]:
+    """Return the name and dtype of each column whose dtype is one of time."""
+    if isinstance(X, np.ndarray):
+        return [(0, X.dtype)] if X.dtype.kind in "mM" else []
+    if isinstance(frame := as_frame(X), nw.DataFrame):
+        return [(name, d) for name, d in frame.schema.items() if d.is_temporal()]
+    if frame is None:
+        return []
+    return [(name, d) for name, d in frame.dtypes.items() if d.kind in "mM"]
+
+
+def is_series(y: Any) -> bool:
+    """Tell whether `y` is a column of pandas, polars or Arrow."""
+    return is_into_series(y)
+
+
+def series_objects(series: Any) -> np.ndarray:
+    """Return the values of a series as Python's own, in an array of objects."""
+    return np.fromiter(nw.from_native(series, series_only=True).to_list(), object)
+
+
 def float64_copy(X: Any) -> Any:
     """Return a frame or array of floats as a copy in float64, and other input as is."""
     if as_frame(X) is None:
         is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
         return X.astype(np.float64) if is_array and X.dtype.kind == "f" else X
-    frame, narrow = nw.from_native(X, eager_only=True).clone(), (np.float16, np.float32)
+    frame = nw.from_native(whole_table(X), eager_only=True).clone()
+    narrow = np.float16, np.float32
     columns = [one for one in frame.iter_columns() if one.to_numpy().dtype in narrow]
     return frame.with_columns(one.cast(nw.Float64) for one in columns).to_native()
 
@@ -87,7 +115,18 @@ def factorize(column: Any) -> tuple[list[Any], np.ndarray]:
 
 def is_missing(value: Any) -> bool:
     """Recognise None, NaN, NaT and pandas' NA, which cannot be compared."""
-    return value is None or type(value).__name__ == "NAType" or value != value
+    if value is None or type(value).__name__ == "NAType":
+        return True
+    differs = value != value  # An array of answers, if `value` is an array.
+    return differs is True or differs is np.True_
+
+
+def missing_mask(values: np.ndarray) -> np.ndarray:
+    """Mark the entries of an array that are missing."""
+    if values.dtype.kind in "OT":
+        flat = np.fromiter(map(is_missing, values.flat), bool, values.size)
+        return flat.reshape(values.shape)
+    return values != values
 
 
 def holds_categories(column: Any) -> bool:

@@ -3,18 +3,26 @@
 import contextlib
 import math
 import os
+import sys
+from collections.abc import Sized
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.utils import check_array
 
+from sklip._common import frames
 from sklip._common.params import invalid_parameter
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 
+MISSING_TARGET = (
+    "Drop the rows that lack a target or, if the estimator takes sample_weight, give "
+    "them weight 0."
+)
 _CGROUP_LIMITS = (
     "/sys/fs/cgroup/memory.max",
     "/sys/fs/cgroup/memory/memory.limit_in_bytes",
@@ -34,6 +42,14 @@ def draw_seed(random_state: Seed) -> int:
         return int(random_state)
     expected = "an int in the range [0, 2**32 - 1], a NumPy generator or None"
     raise invalid_parameter("random_state", expected, random_state)
+
+
+def count_rows(X: Any) -> int | None:
+    """Return the number of rows, or None if `X` does not tell."""
+    if shape := getattr(X, "shape", None):
+        return shape[0] if isinstance(shape[0], int) else None  # as for Dask
+    is_rows = shape is None and isinstance(X, Sized) and not isinstance(X, str | dict)
+    return len(X) if is_rows else None
 
 
 def take_rows(X: Any, rows: slice | np.ndarray) -> Any:
@@ -66,6 +82,8 @@ def check_real_targets(y: ArrayLike | None, n_samples: int) -> NDArray[np.float6
     if type(y) is np.ndarray and y.dtype.kind in "biuf" and _is_finite_table(y):
         targets = y.astype(np.float64, copy=False)  # check_array would dominate one row
     else:
+        if not sparse.issparse(y) and frames.missing_mask(np.asarray(y)).any():
+            raise ValueError(f"Input y contains NaN. {MISSING_TARGET}")
         targets = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     check_n_rows(len(targets), n_samples)
     return targets
@@ -105,14 +123,30 @@ def check_sample_weight(
 
 
 def memory_limit() -> float:
-    """Return the bytes that this machine or container has, or infinity if unknown."""
-    limit = math.inf
+    """Return the bytes that the machine, its container and `ulimit` allow, if known."""
+    limit = _left_under_ulimit()
     with contextlib.suppress(AttributeError, OSError, ValueError):
-        limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        limit = min(limit, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     for path in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             limit = min(limit, int(Path(path).read_text()))
     return limit
+
+
+def _left_under_ulimit() -> float:
+    """Return what the process may still take of its caps on address space and data."""
+    left = math.inf
+    if sys.platform == "linux":
+        import resource
+
+        # Libraries take gigabytes of these caps, so what is in use must be counted.
+        for kind, field in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
+            if (cap := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                with contextlib.suppress(OSError):
+                    pages = int(Path("/proc/self/statm").read_text().split()[field])
+                    cap -= pages * resource.getpagesize()
+                left = min(left, max(cap, 0))
+    return left
 
 
 def check_memory(n_bytes: float, what: str, advice: str) -> None:
@@ -120,6 +154,14 @@ def check_memory(n_bytes: float, what: str, advice: str) -> None:
     limit = memory_limit()
     if n_bytes > limit:
         raise MemoryError(
-            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and the limit on this "
-            f"machine is {limit / 2**30:,.1f} GiB. {advice}"
+            f"{what} would take {format_bytes(n_bytes)}, and the limit on this "
+            f"machine is {format_bytes(limit)}. {advice}"
         )
+
+
+def format_bytes(n_bytes: float) -> str:
+    """Return a size as people read it."""
+    if n_bytes > 2**80:  # A product of Python's integers may be past any float.
+        return "more than 2**80 bytes"
+    unit, name = (2**30, "GiB") if n_bytes >= 2**30 else (2**20, "MiB")
+    return f"{n_bytes / unit:,.1f} {name}"

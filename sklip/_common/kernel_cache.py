@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.types import BaseTuple
+from numba.core.types.containers import BaseTuple
 
 _PYTHON = "py{}{}".format(*sys.version_info)
 

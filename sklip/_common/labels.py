@@ -18,11 +18,18 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import assert_all_finite, column_or_1d
 
-from sklip._common.inputs import check_n_rows, require_y
+from sklip._common import frames
+from sklip._common.inputs import MISSING_TARGET, check_n_rows, require_y
 from sklip._common.params import check_real, invalid_parameter
 
 Labels: TypeAlias = "np.ndarray | sparse.csr_array"
 ClassWeight = str | Mapping[Any, float] | Sequence[Mapping[Any, float]] | None
+
+_TAG_LISTS = (list, tuple, set, frozenset, np.ndarray)
+_BINARIZE = (
+    "Turn lists of labels into a 0/1 matrix with "
+    "sklearn.preprocessing.MultiLabelBinarizer."
+)
 
 
 def is_multilabel(classes: np.ndarray) -> bool:
@@ -44,7 +51,7 @@ def check_labels(y: ArrayLike | None, n_samples: int) -> Labels:
     else:
         labels = _to_array(labels)
         if labels.ndim == 2 and labels.shape[1] > 1:
-            _check_indicators(labels)
+            _check_indicators(labels, frames.column_names(y))
         else:
             labels = labels if labels.ndim == 1 else column_or_1d(labels, warn=True)
             _check_discrete(labels, "y")
@@ -57,31 +64,56 @@ def _to_array(values: Any) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError as error:
-        raise ValueError(
-            "y has rows of different lengths. Turn lists of labels into a 0/1 matrix "
-            "with sklearn.preprocessing.MultiLabelBinarizer."
-        ) from error
+        raise ValueError(f"y has rows of different lengths. {_BINARIZE}") from error
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        objects = np.array(values, dtype=object)  # NumPy has spelt a NaN as "nan".
+        return objects if frames.missing_mask(objects).any() else array
     if array.dtype == object:
         kinds = set(map(type, array.flat))
         if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
             return np.array(array.tolist())
+        if any(issubclass(kind, _TAG_LISTS) for kind in kinds):
+            raise ValueError(f"y holds a collection of labels a row. {_BINARIZE}")
     return array
 
 
-def _check_indicators(values: np.ndarray) -> None:
-    if values.dtype.kind in "biuf":
-        wrong = values[(values != 0) & (values != 1)].tolist()[:1]
+def _check_indicators(values: np.ndarray, names: list[Any] | None = None) -> None:
+    """Refuse the entries of a label matrix, unless all are 0 or 1, with the cause."""
+    if values.dtype.kind in "biuf" and not ((values != 0) & (values != 1)).any():
+        return
+    flat = values.ravel()
+    if (wrong := frames.missing_mask(flat)).any():
+        advice = MISSING_TARGET
     else:
-        flat = values.ravel().tolist()
-        wrong = [v for v in flat if not isinstance(v, int | float)][:1] or flat[:1]
-    if wrong:
-        raise ValueError(
-            f"A label matrix must hold only 0 and 1, but y holds {wrong[0]!r}."
-        )
+        listed = flat.tolist()
+        distinct = set(map(str, listed))
+        wrong = np.array([value not in (0, 1, "0", "1") for value in listed])
+        if not wrong.any():
+            wrong = np.array([not isinstance(value, int | float) for value in listed])
+            advice = "Turn it into numbers, for example with y.astype(int)."
+        elif len(distinct) <= 2:
+            advice = (
+                f"Mark the labels that are on, as in y == {max(listed, key=str)!r}."
+            )
+        else:
+            advice = (
+                "If its columns are targets with many classes each, fit a model to "
+                "each with sklearn.multioutput.MultiOutputClassifier. If its rows list "
+                "labels, use sklearn.preprocessing.MultiLabelBinarizer."
+            )
+    first = int(wrong.argmax())
+    where = f" in column {names[first % len(names)]!r}" if names else ""
+    raise ValueError(
+        "A label matrix must hold only 0 and 1, but y holds "
+        f"{flat[first : first + 1].tolist()[0]!r}{where}. {advice}"
+    )
 
 
 def _check_discrete(labels: np.ndarray, name: str) -> None:
+    advice = f" {MISSING_TARGET}" if name == "y" else ""
     if labels.dtype.kind == "f":
+        if np.isnan(labels).any():
+            raise ValueError(f"Input {name} contains NaN.{advice}")
         assert_all_finite(labels, input_name=name)
         fractions = labels[labels != np.floor(labels)]
         if fractions.size:
@@ -90,12 +122,14 @@ def _check_discrete(labels: np.ndarray, name: str) -> None:
                 "classifier needs discrete classes."
             )
     elif labels.dtype.kind not in "biuUS":
-        for label in labels.tolist():
-            if not isinstance(label, str):
-                raise ValueError(
-                    f"Unknown label type: {name} holds {label!r}. Classes must be all "
-                    "strings, all integers or all booleans, and none may be missing."
-                )
+        odd = [label for label in labels.tolist() if not isinstance(label, str)]
+        if odd:
+            missing = [label for label in odd if frames.is_missing(label)]
+            raise ValueError(
+                f"Unknown label type: {name} holds {(missing or odd)[0]!r}. Classes "
+                "must be all strings, all integers or all booleans, and none may be "
+                f"missing.{advice if missing else ''}"
+            )
 
 
 def find_classes(y: Labels) -> np.ndarray:
@@ -112,29 +146,47 @@ def find_classes(y: Labels) -> np.ndarray:
 
 
 def stream_classes(
-    y: Labels, classes: ArrayLike | None, fitted: np.ndarray | None
+    y: Labels,
+    classes: ArrayLike | None,
+    fitted: np.ndarray | None,
+    *,
+    grow: bool = False,
 ) -> np.ndarray:
     """Return `classes_` for a chunk, given `classes` and the `classes_` so far, if any.
 
-    A label matrix names its own labels, so `classes` is not read for one.
+    A label matrix names its own labels, so `classes` is not read for one. With
+    `grow`, `classes` may add to those so far; `moved_classes` then says where they are.
     """
     if y.ndim == 2:
         return find_classes(y) if fitted is None else fitted
     if classes is None:
         if fitted is None:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit. A call with "
+                "no rows does not count."
+            )
         return fitted
     listed = _to_array(list(classes) if isinstance(classes, set) else classes).ravel()
     _check_discrete(listed, "classes")
     listed = find_classes(listed)
     if fitted is None:
         return listed
-    if not is_multilabel(fitted) and listed.tolist() != fitted.tolist():
-        raise ValueError(
-            f"classes={listed.tolist()} is not the same as on the last call to "
-            f"partial_fit, which was {fitted.tolist()}."
-        )
-    return fitted
+    if is_multilabel(fitted) or listed.tolist() == fitted.tolist():
+        return fitted
+    if grow and set(fitted.tolist()) < set(listed.tolist()):
+        return listed
+    raise ValueError(
+        f"classes={listed.tolist()} is not the same as on the last call to "
+        f"partial_fit, which was {fitted.tolist()}."
+        + (" Classes may be added, but none may be left out." if grow else "")
+    )
+
+
+def moved_classes(fitted: np.ndarray | None, classes: np.ndarray) -> np.ndarray | None:
+    """Return the position in `classes` of each class so far, or None if none is new."""
+    if fitted is None or len(fitted) == len(classes):
+        return None
+    return classes.searchsorted(fitted)
 
 
 def encode_labels(y: Labels, classes: np.ndarray) -> Labels:

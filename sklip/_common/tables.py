@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
 from sklip._common import frames
+from sklip._common.columns import check_feature_names, check_width, has_no_rows
 from sklip._common.formats import State
 from sklip._common.inputs import take_rows
 from sklip._common.jit import kernel_array
@@ -78,12 +78,13 @@ def read_table(
     Otherwise a new category is missing. With no `schema` these are the first rows: the
     estimator's `categorical_features` is read, and its width and names are recorded.
     """
+    if schema is not None and has_no_rows(estimator, X):
+        return np.empty((0, schema.n_features)), schema
     rows = _as_container(estimator, X)
     names = frames.column_names(rows)
-    # The usual case is recognised here, since `validate_data` would dominate one row.
     if schema is None or (rows.shape[1], names) != (schema.n_features, schema.names):
-        given = rows if names is None else X
-        validate_data(estimator, given, reset=schema is None, skip_check_array=True)
+        check_feature_names(estimator, rows, reset=schema is None)
+        check_width(estimator, rows.shape[1], reset=schema is None)
     if schema is None:
         schema = _first_schema(estimator, rows.shape[1], names)
     table, categories = _encode(rows, schema, learn)

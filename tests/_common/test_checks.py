@@ -5,6 +5,7 @@ import pytest
 
 from sklip._common.inputs import check_memory, check_sample_weight, draw_seed, take_rows
 from sklip._common.params import check_bool, check_int, check_option, check_real
+from tests.limits import capped_memory, refused
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,17 @@ def test_seeds():
 def test_too_much_memory_gives_the_size_and_the_limit():
     with pytest.raises(MemoryError, match="A kernel would take 1,048,576.0 GiB.*limit"):
         check_memory(2**50, "A kernel", "Use fewer rows.")
+    with pytest.raises(MemoryError, match=r"more than 2\*\*80 bytes"):
+        check_memory(10**400, "A kernel", "Use fewer rows.")
+
+
+def test_a_cap_on_the_process_is_the_limit():
+    with refused(r"300.0 MiB, and the limit on this machine is (19\d|200)\.", 200):
+        check_memory(300 * 2**20, "A kernel", "Use fewer rows.")
+    with capped_memory(200):
+        check_memory(150 * 2**20, "A kernel", "Use fewer rows.")
+        with pytest.raises(MemoryError):
+            np.empty(300 * 2**20, np.uint8)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -40,6 +41,15 @@ def test_round_trip(y):
         (["a", None], "holds None"),
         (pd.Series(["a", None]), "none may be missing"),
         ([[1], [0, 1]], "MultiLabelBinarizer"),
+        (pd.Series([["a"], ["b"]]), "MultiLabelBinarizer"),
+        (pd.Series([{"a"}, set()]), "MultiLabelBinarizer"),
+        (pl.Series([["a"], ["a", "b"]]), "MultiLabelBinarizer"),
+        (pd.DataFrame({"tags": [("a",), ()]}), "MultiLabelBinarizer"),
+        (["a", np.nan], "holds nan.*weight 0"),
+        (pd.DataFrame({"a": ["0", "1"], "b": ["0", "2"]}), "'2' in column 'b'.*many"),
+        (pl.DataFrame({"a": [0, 1], "b": [0, 2]}), "2 in column 'b'.*many classes"),
+        (pd.DataFrame({"a": ["0", "1"], "b": ["0", "1"]}), r"astype\(int\)"),
+        ([[-1, 1], [1, 1]], "holds -1.*y == 1"),
         ([[0, np.nan], [0, 1]], "holds nan"),
         ([["a", "b"], ["a", "a"]], "holds 'a'"),
         (sparse.coo_array(([1, 1], ([0, 0], [1, 1])), shape=(2, 2)), "holds 2"),
@@ -48,6 +58,19 @@ def test_round_trip(y):
 def test_bad_labels(y, message):
     with pytest.raises(ValueError, match=message):
         labels.check_labels(y, 2)
+
+
+def test_classes_may_grow_only_where_that_is_asked_for():
+    y, fitted = np.array(["b"]), np.array(["b", "d"])
+    grown = labels.stream_classes(y, ["d", "cc", "b", "a"], fitted, grow=True)
+    assert grown.tolist() == ["a", "b", "cc", "d"]
+    assert labels.moved_classes(fitted, grown).tolist() == [1, 3]
+    same = labels.stream_classes(y, ["d", "b"], fitted, grow=True)
+    assert labels.moved_classes(fitted, same) is None
+    with pytest.raises(ValueError, match="not the same"):
+        labels.stream_classes(y, [*"abd"], fitted)
+    with pytest.raises(ValueError, match="none may be left out"):
+        labels.stream_classes(y, [*"abc"], fitted, grow=True)
 
 
 def test_a_chunk_of_another_kind_is_refused():

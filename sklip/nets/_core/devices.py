@@ -1,6 +1,5 @@
 """Which device a net runs on."""
 
-
 import torch
 
 from sklip._common.params import invalid_parameter
