@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sklip.lipschitz._layers import ROUND_UP, Convolution, Size, as_double, dense_norm
+from sklip.lipschitz._layers import ROUND_UP, Convolution, Size, dense_norm
 
 
 class Op:
@@ -165,7 +165,7 @@ def rule_for(names: str, *homes: object) -> Callable[[BoundRule], BoundRule]:
 def as_constant(value: object) -> Tensor:
     if isinstance(value, Node):
         raise NoBound("it multiplies or divides by a value that depends on the input")
-    return as_double(torch.as_tensor(value, dtype=torch.float64))
+    return torch.as_tensor(value, dtype=torch.float64, device="cpu").detach()
 
 
 def only_first(x: object, *others: object) -> Node:

@@ -21,6 +21,7 @@ from sklip.lipschitz._layers import (
     frozen_copy,
     placement,
     steepest_direction,
+    without_tf32,
 )
 
 _MIN_WALKS, _MAX_WALKS = 8, 384
@@ -83,34 +84,39 @@ def lipschitz_lower_bound(
     # Autograd's slope exactly on a kink, where zeros in the data often lie, can be one
     # that the function has nowhere.
     eps = torch.finfo(where["dtype"]).eps
-    jitter = torch.randn(points.shape, generator=generator, dtype=points.dtype)
+    jitter = _normal(points.shape, generator, points.dtype)
     points = (points + math.sqrt(eps) * spread * jitter).to(**where)
 
-    search = _Search(module, norm, generator)
-    batches = points.split(max(1, _BATCH_ENTRIES // points[0].numel()))
-    found = [search.steepest(batch) for batch in batches]
-    slopes, cotangents = map(torch.cat, zip(*found, strict=True))
-    affordable = _BATCH_ENTRIES // 4 // points[0].numel()
-    n_walks = min(max(affordable, _MIN_WALKS), _MAX_WALKS)
-    # The second round starts again from the highest peaks of the first. Walks from one
-    # point are set apart by their random first chords.
-    for n_starts in (n_walks, n_walks // 8) if max_iter else ():
-        ranks = torch.arange(n_walks) % min(n_starts, len(points))
-        top = slopes.argsort(descending=True)[ranks]
-        points = search.climb(points[top], cotangents[top], spread, max_iter)
-        slopes, cotangents = search.steepest(points)
-    return search.best * (1 - 256 * eps)
+    with without_tf32(points.device):
+        best = _Search(module, norm, generator).run(points, spread, max_iter)
+    return best * (1 - 256 * eps)
+
+
+def differentiable_copy(module: nn.Module) -> nn.Module:
+    """Return a frozen copy that allows a backward pass on any device."""
+    duplicate = frozen_copy(module)
+    for layer in duplicate.modules():
+        # cuDNN refuses one in evaluation mode, which differs only in its dropout.
+        if isinstance(layer, nn.RNNBase):
+            layer.dropout, layer.training = 0.0, True
+    return duplicate
+
+
+def _normal(
+    shape: tuple[int, ...], generator: torch.Generator, dtype: torch.dtype | None = None
+) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=dtype, device="cpu")
 
 
 def _precise_copy(module: nn.Module, x: Tensor) -> tuple[nn.Module, dict[str, Any]]:
     """Return a frozen copy, in float64 if it runs so on `x`, and its `placement`."""
-    duplicate = frozen_copy(module)
+    duplicate = differentiable_copy(module)
     where = {**placement(module), "dtype": torch.float64}
     # Its forward may cast to float32, or its device may have no float64.
     with contextlib.suppress(RuntimeError, TypeError, IndexError):
         if duplicate.double()(x.to(**where).clone()).dtype == torch.float64:
             return duplicate, where
-    duplicate, where = frozen_copy(module), placement(module)
+    duplicate, where = differentiable_copy(module), placement(module)
     with explaining_shape(tuple(x.shape[1:])):
         duplicate(x.to(**where).clone())
     return duplicate, where
@@ -121,7 +127,7 @@ def _starting_points(
 ) -> Tensor:
     if isinstance(X, int) or (isinstance(X, tuple) and np.ndim(X) == 1):
         shape = (_N_RANDOM_POINTS, *check_shape(X))
-        return torch.randn(shape, generator=generator, dtype=torch.float64)
+        return _normal(shape, generator, torch.float64)
     array = X.detach().cpu().double().numpy() if isinstance(X, Tensor) else X
     points = torch.from_numpy(np.array(array, dtype=np.float64))
     if points.ndim < 2 or not points.numel() or not points.isfinite().all():
@@ -140,21 +146,42 @@ class _Search:
     ) -> None:
         self.module, self.norm, self.generator = module, norm, generator
         self.dual = dual_norm(norm)
-        self.best = 0.0
+        # It stays on the device, since reading it would wait for every step.
+        self.best = torch.zeros((), device="cpu")
+
+    def run(self, points: Tensor, spread: float, n_steps: int) -> float:
+        """Return the largest slope at `points`, and on walks from the steepest."""
+        batches = points.split(max(1, _BATCH_ENTRIES // points[0].numel()))
+        found = [self.steepest(batch) for batch in batches]
+        slopes, cotangents = map(torch.cat, zip(*found, strict=True))
+        affordable = _BATCH_ENTRIES // 4 // points[0].numel()
+        n_walks = min(max(affordable, _MIN_WALKS), _MAX_WALKS)
+        # The second round starts again from the highest peaks of the first. Walks from
+        # one point are set apart by their random first chords.
+        for n_starts in (n_walks, n_walks // 8) if n_steps else ():
+            ranks = torch.arange(n_walks, device=points.device) % min(
+                n_starts, len(points)
+            )
+            top = slopes.argsort(descending=True)[ranks]
+            points = self.climb(points[top], cotangents[top], spread, n_steps)
+            slopes, cotangents = self.steepest(points)
+        return float(self.best)
 
     def steepest(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the Jacobian's norm at each row, and the u that attains it."""
         x = x.detach().requires_grad_()
         y = self._outputs(x)
         if y.shape[1] > _MAX_EXPLICIT_OUTPUTS:
-            u = torch.randn(y.shape, generator=self.generator).to(y)
+            u = _normal(y.shape, self.generator).to(y)
         else:
-            basis = torch.eye(y.shape[1]).to(y)
+            basis = torch.eye(y.shape[1], dtype=y.dtype, device=y.device)
             J = torch.stack([_vjp(y, x, row.expand_as(y)) for row in basis], 1)
             if self.norm == 2:
                 u = torch.linalg.eigh(J @ J.mT).eigenvectors[..., -1]
             elif self.norm == 1:
-                u = J[torch.arange(len(J)), :, J.abs().sum(1).argmax(1)]
+                u = J[
+                    torch.arange(len(J), device=J.device), :, J.abs().sum(1).argmax(1)
+                ]
             else:
                 u = J.abs().sum(2)
         u = steepest_direction(u, self.dual)
@@ -167,8 +194,8 @@ class _Search:
         gradient of the slope of a chord, which shortens as it goes.
         """
         shape, x = x.shape[1:], x.flatten(1)
-        peaks, heights = x.clone(), x.new_zeros(len(x))
-        chord = torch.randn(x.shape, generator=self.generator).to(x)
+        peaks, heights = x, x.new_zeros(len(x))
+        chord = _normal(x.shape, self.generator).to(x)
         momentum = torch.zeros_like(x)
         reach = spread * math.sqrt(x.shape[1])
         for step, length in enumerate(np.geomspace(0.25, 0.004, n_steps) * reach):
@@ -178,8 +205,8 @@ class _Search:
             gradients = _vjp(y, ends, u.repeat(2, 1))
             both = self._record(gradients).chunk(2)
             for end, slopes in zip(ends.detach().chunk(2), both, strict=True):
-                higher = slopes > heights
-                peaks[higher], heights[higher] = end.flatten(1)[higher], slopes[higher]
+                peaks = end.flatten(1).where((slopes > heights)[:, None], peaks)
+                heights = heights.maximum(slopes)
             ahead, behind = gradients.chunk(2)
             if step:  # the first chord is random
                 u = steepest_direction(torch.sub(*y.detach().chunk(2)), self.dual)
@@ -193,7 +220,7 @@ class _Search:
 
     def _record(self, gradients: Tensor) -> Tensor:
         slopes = vector_norm(gradients, self.dual, dim=1)
-        self.best = max(self.best, float(slopes.max()))
+        self.best = slopes.max().maximum(self.best)
         return slopes
 
 

@@ -20,7 +20,8 @@ from sklip.lipschitz._bounds.graph import (
     Op,
     Scale,
 )
-from sklip.lipschitz._bounds.trace import USER_RULES, trace
+from sklip.lipschitz._bounds.trace import trace
+from sklip.lipschitz._bounds.tracer import USER_RULES
 from sklip.lipschitz._layers import Size, check_norm
 
 
@@ -71,7 +72,8 @@ def lipschitz_bound(
     """
     norm = check_norm(norm)
     nodes = trace(module, check_shape(input_shape))
-    return _bound(nodes, nodes[-1], norm)
+    with torch.device("cpu"):  # Whatever the user's default device is.
+        return _bound(nodes, nodes[-1], norm)
 
 
 @public("sklip.lipschitz")
@@ -116,7 +118,14 @@ def layer_bounds(
     {'0': 2.0, '1': 0.5}
     """
     norm, cumulative = check_norm(norm), check_bool("cumulative", cumulative)
-    source, *nodes = trace(module, check_shape(input_shape))
+    nodes = trace(module, check_shape(input_shape))
+    with torch.device("cpu"):
+        return _bounds_by_layer(nodes[0], nodes[1:], norm, cumulative)
+
+
+def _bounds_by_layer(
+    source: Node, nodes: list[Node], norm: float, cumulative: bool
+) -> dict[str, float]:
     layers: dict[str, list[Node]] = {}
     for node in nodes:
         layers.setdefault(node.name or "output", []).append(node)
@@ -185,6 +194,11 @@ def logit_bounds(
 ) -> Tensor:
     """Return the bound of each output or, as a matrix, of each difference of two."""
     nodes = trace(module, input_shape)
+    with torch.device("cpu"):
+        return _output_bounds(nodes, norm, differences)
+
+
+def _output_bounds(nodes: list[Node], norm: float, differences: bool) -> Tensor:
     output = nodes[-1]
     start, ops = _chain_before(output)
     if not ops:
