@@ -1,6 +1,8 @@
 """Estimators that train a torch module, their architectures and skorch callbacks."""
 
 from sklip.nets._analysis import (
+    certified_accuracy,
+    certified_accuracy_scorer,
     certified_radius,
     minimum_adversarial_noise,
     plot_certified_accuracy,
@@ -39,6 +41,8 @@ __all__ = [
     "SGTNetworkRegressor",
     "SVMUpdateMLPClassifier",
     "WideResNet",
+    "certified_accuracy",
+    "certified_accuracy_scorer",
     "certified_radius",
     "minimum_adversarial_noise",
     "plot_certified_accuracy",

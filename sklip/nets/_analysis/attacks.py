@@ -1,7 +1,8 @@
 """A search for the smallest perturbation that changes a net's prediction."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -11,18 +12,19 @@ from scipy import sparse
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from sklip._common import labels
 from sklip._common.formats import public
 from sklip._common.inputs import check_memory
 from sklip._common.params import check_bool, check_int
+from sklip.lipschitz._bounds import differentiable_copy
 from sklip.lipschitz._layers import (
     check_norm,
     dual_norm,
-    frozen_copy,
     random_directions,
     steepest_direction,
+    without_tf32,
 )
-from sklip.nets._analysis.affine import LinearPart, split_classifier
+from sklip.nets._analysis.columns import Features
+from sklip.nets._analysis.view import LinearPart, View
 from sklip.nets._core import FittedNet
 
 Array = NDArray[np.float64]
@@ -41,6 +43,8 @@ def minimum_adversarial_noise(
     X: ArrayLike,
     norm: float = ...,
     *,
+    features: Features = ...,
+    scales: Any = ...,
     max_iter: int = ...,
     return_noise: Literal[False] = ...,
 ) -> Array: ...
@@ -52,6 +56,8 @@ def minimum_adversarial_noise(
     X: ArrayLike,
     norm: float = ...,
     *,
+    features: Features = ...,
+    scales: Any = ...,
     max_iter: int = ...,
     return_noise: Literal[True],
 ) -> tuple[Array, Array]: ...
@@ -63,6 +69,8 @@ def minimum_adversarial_noise(
     X: ArrayLike,
     norm: float = 2,
     *,
+    features: Features = None,
+    scales: Any = None,
     max_iter: int = 20,
     return_noise: bool = False,
 ) -> Array | tuple[Array, Array]:
@@ -77,11 +85,15 @@ def minimum_adversarial_noise(
     ----------
     model : estimator
         A fitted classifier, or a pipeline, as for :func:`certified_radius`.
-    X : {array-like, sparse matrix} of shape (n_samples, ...)
+    X : {array-like, sparse matrix, dataframe} of shape (n_samples, ...)
         The rows to perturb. The noise changes the prediction, right or wrong, so pass
         the correctly classified rows to measure robustness.
     norm : {1, 2, np.inf}, default=2
         The norm to make small.
+    features : str, int or list, default=None
+        The columns that may move, as for :func:`certified_radius`.
+    scales : dict, Series or array-like, default=None
+        The size of one unit in each column, as for :func:`certified_radius`.
     max_iter : int, default=20
         Steps for each rival. The time grows with this times the number of classes.
     return_noise : bool, default=False
@@ -90,10 +102,12 @@ def minimum_adversarial_noise(
     Returns
     -------
     size : ndarray of shape (n_samples,)
-        The norm of the noise in the units of `X`, or infinity where none was found.
+        The norm of the noise, in the units of `scales` or else of `X`. It is infinite
+        where none was found.
     noise : ndarray of the shape of X
         Only with `return_noise`. ``model.predict(X + noise)`` differs from
         ``model.predict(X)`` on each row of finite size; the other rows are NaN.
+        It is in the units of `X`, and is 0 in fixed columns and for missing values.
 
     Examples
     --------
@@ -108,29 +122,39 @@ def minimum_adversarial_noise(
     """
     norm, max_iter = check_norm(norm), check_int("max_iter", max_iter, 1)
     return_noise = check_bool("return_noise", return_noise)
-    linear, net, inputs = split_classifier(model, X)
-    batches, is_matrix = net.batches(inputs), labels.is_multilabel(net.classes)
+    view = View.of(model, X, norm, features, scales)
+    shape = (len(view.logits), len(view.movement.names))
     if return_noise:
-        check_memory(16 * math.prod(np.shape(X)), "The noise", "Pass fewer rows.")
-    sizes, noises = [], []
-    with torch.inference_mode(False):
-        logits = _logit_function(net)
-        for batch in batches:
-            for x in batch.split(max(1, _BATCH_ENTRIES // linear.n_features)):
-                noise = _Attack(logits, linear, x, norm, is_matrix).run(max_iter).cpu()
-                sizes.append(
-                    vector_norm(noise, norm, dim=1).nan_to_num(math.inf, math.inf)
-                )
-                noises += [noise] if return_noise else []
+        check_memory(16 * math.prod(shape), "The noise", "Pass fewer rows.")
+    sizes, moves = [], []
+    with torch.inference_mode(False), without_tf32(view.net.device):
+        for attack in _attacks(view, norm):
+            move = attack.run(max_iter).cpu()
+            sizes.append(vector_norm(move, norm, dim=1).nan_to_num(math.inf, math.inf))
+            moves += [move] if return_noise else []
     size = torch.cat(sizes).numpy()
-    return (
-        (size, torch.cat(noises).numpy().reshape(np.shape(X))) if return_noise else size
-    )
+    if not return_noise:
+        return size
+    noise = torch.cat(moves).numpy() @ view.movement.matrix().T
+    noise[np.isinf(size)] = np.nan
+    return size, noise.reshape(np.shape(X))
+
+
+def _attacks(view: View, norm: float) -> Iterator["_Attack"]:
+    """Yield the searches, each on a batch of rows."""
+    logits, linear, start = _logit_function(view.net), view.linear_part(), 0
+    for batch in view.net.batches(view.inputs):
+        for x in batch.split(max(1, _BATCH_ENTRIES // linear.n_features)):
+            rows = slice(start, start := start + len(x))
+            error, present = torch.from_numpy(view.error[rows]).to(x.device), None
+            if view.missing is not None:
+                present = torch.from_numpy(~view.missing[rows]).to(x.device)
+            yield _Attack(view, logits, linear, x.double(), norm, error, present)
 
 
 def _logit_function(net: FittedNet) -> Callable[[Tensor], Tensor]:
     """Return a differentiable function that computes, and rounds, as `predict` does."""
-    module = frozen_copy(net.module)
+    module = differentiable_copy(net.module)
 
     def logits(inputs: Tensor) -> Tensor:
         with net.precision():
@@ -139,38 +163,40 @@ def _logit_function(net: FittedNet) -> Callable[[Tensor], Tensor]:
     return logits
 
 
+@dataclass
 class _Attack:
-    """The search on one batch. Noise is flat, and in the units of the user's rows."""
+    """The search on one batch of the net's inputs, `x`. Noise is a move; see `View`."""
 
-    def __init__(
-        self,
-        logits: Callable[[Tensor], Tensor],
-        linear: LinearPart,
-        x: Tensor,
-        norm: float,
-        is_matrix: bool,
-    ) -> None:
-        self._logits, self.linear, self.x = logits, linear, x.double()
-        self.norm, self.is_matrix = norm, is_matrix
-        self.zero = self.x.new_zeros(len(x), linear.n_features)
+    view: View
+    logits: Callable[[Tensor], Tensor]
+    linear: LinearPart
+    x: Tensor
+    norm: float
+    #: For each row, the view's `error`, and the cells that hold a value (None for all).
+    error: Tensor
+    present: Tensor | None
+
+    def __post_init__(self) -> None:
+        self.zero = self.x.new_zeros(len(self.x), self.linear.n_features)
         self.best = self.zero.clone()
-        self.best_size = self.x.new_full((len(x),), math.inf)
-        self.original = self._logits(self.x)
+        self.best_size = self.x.new_full((len(self.x),), math.inf)
+        self.original = self.logits(self.x)
         self.clearance = self._rounding_at(self.zero)
 
     def run(self, n_steps: int) -> Tensor:
         """Return the shortest noise found for each row, or NaN."""
         rivals = self._margins(self.original).argsort(1).T
         # A row's own class sorts last, and is no rival.
-        for rival in rivals if self.is_matrix else rivals[:-1]:
+        for rival in rivals if self.view.is_multilabel else rivals[:-1]:
             self._approach(rival[:, None], n_steps)
-        if self.best_size.isinf().any():
-            self._search_widely(self.best_size.isinf(), n_steps)
+        if len(stuck := self.best_size.isinf().nonzero()[:, 0]):
+            self._search_widely(stuck, n_steps)
         self._bisect()
         self._slide(n_steps)
         # Rounding can be coarser at the boundary than at the row.
         self.clearance = self.clearance.maximum(self._rounding_at(self.best))
-        self.best[self._changes(self.best * _OVERSHOOTS[0])] *= _OVERSHOOTS[0]
+        longer = self.best * _OVERSHOOTS[0]
+        self.best = longer.where(self._changes(longer)[:, None], self.best)
         self._bisect()
         return self.best.where(self.best_size.isfinite()[:, None], math.nan)
 
@@ -186,19 +212,33 @@ class _Attack:
     def _search_widely(self, stuck: Tensor, n_steps: int) -> None:
         """Find any noise that works, for the rows where the gradient led nowhere."""
         x, noise = self.x[stuck], torch.full_like(self.zero, math.inf)
-        if self.linear.is_identity:
-            # Head for fixed points, near and far, so that no row depends on another.
-            directions = random_directions(_N_ANCHORS, self.linear.n_features).to(x)
-            lengths = torch.logspace(-1, 2, _N_ANCHORS).to(x) * math.sqrt(x[0].numel())
-            for anchor in directions * lengths[:, None]:
-                noise[stuck] = anchor - x.flatten(1)
-                self._keep_if_shorter(noise)
-        else:
-            # One feature in tiny units draws every step, so search in the net's units.
-            plain = LinearPart(sparse.eye_array(x[0].numel()), x.shape[1:])
-            found = _Attack(self._logits, plain, x, 2, self.is_matrix).run(n_steps)
-            noise[stuck] = _OVERSHOOTS[0] * self.linear.preimage(found.cpu()).to(x)
+        linear, n_inputs = self.linear, x[0].numel()
+
+        def attempt(moves: Tensor) -> None:
+            noise[stuck] = (
+                moves if self.present is None else moves * self.present[stuck]
+            )
             self._keep_if_shorter(noise)
+
+        # The same points for every row, near and far, so that none depends on another.
+        directions = random_directions(_N_ANCHORS, linear.n_features).to(x)
+        lengths = torch.logspace(-1, 2, _N_ANCHORS, device=x.device) * math.sqrt(
+            n_inputs
+        )
+        anchors = directions * lengths[:, None]
+        if linear.is_identity:
+            for anchor in anchors:
+                attempt(anchor - x.flatten(1))
+            return
+        # One feature in tiny units draws every step, so search in the net's units.
+        if linear.n_features >= n_inputs:
+            plain = LinearPart(sparse.eye_array(n_inputs), x.shape[1:], x.device)
+            inner = replace(
+                self, linear=plain, x=x, norm=2, error=self.error[stuck], present=None
+            )
+            attempt(_OVERSHOOTS[0] * linear.preimage(inner.run(n_steps)))
+        for anchor in (anchors / linear.column_norms()).nan_to_num(0.0, 0.0, 0.0):
+            attempt(anchor.expand(len(x), -1))
 
     def _slide(self, n_steps: int) -> None:
         """Shorten the best noise along the boundary, in steps that suit its bends."""
@@ -218,11 +258,13 @@ class _Attack:
         """
         with torch.enable_grad():
             point = noise.clone().requires_grad_()
-            margins = self._margins(self._logits(self.x + self.linear(point)))
+            margins = self._margins(self.logits(self.x + self.linear(point)))
             margin = (
                 margins.amin(1) if rival is None else margins.gather(1, rival)[:, 0]
             )
             (gradient,) = torch.autograd.grad(margin.sum(), point)
+        if self.present is not None:
+            gradient = gradient * self.present
         gap = margin.detach() + 2 * self.clearance - (gradient * noise).sum(1)
         length = gap / vector_norm(gradient, dual_norm(self.norm), dim=1)
         target = -length[:, None] * steepest_direction(gradient, self.norm)
@@ -238,32 +280,38 @@ class _Attack:
         self.best_size *= high
 
     def _rounding_at(self, noise: Tensor) -> Tensor:
-        """Return by how much a margin must be negative for float32 not to undo it."""
+        """Return by how much a margin must be negative for rounding not to undo it."""
         with torch.enable_grad():
             inputs = (self.x + self.linear(noise)).requires_grad_()
-            logits = self._logits(inputs)
+            logits = self.logits(inputs)
             (gradient,) = torch.autograd.grad(
                 self._margins(logits).amin(1).sum(), inputs
             )
         terms = gradient.abs() * (self.x.abs() + inputs.abs())
         reach = terms.flatten(1).sum(1) + logits.abs().amax(1)
-        return 2 * torch.finfo(torch.float32).eps * reach.detach()
+        in_net = 2 * torch.finfo(torch.float32).eps * reach.detach()
+        error = self.error + self.view.error_slope * vector_norm(
+            noise, self.norm, dim=1
+        )
+        slope = vector_norm(gradient.flatten(1), dual_norm(self.norm), dim=1)
+        return in_net + slope * error + self.view.cut_doubt
 
     def _keep_if_shorter(self, noise: Tensor) -> None:
         """Keep the rows of `noise` that are shorter than the best, and work."""
         size = vector_norm(noise, self.norm, dim=1)
-        (rows,) = (size < self.best_size).nonzero(as_tuple=True)
-        if len(rows):
+        is_shorter = size < self.best_size
+        if not noise.is_cpu:  # Trying every row costs less than waiting to pick some.
+            keep = is_shorter & self._changes(noise.where(is_shorter[:, None], 0))
+            self.best = noise.where(keep[:, None], self.best)
+            self.best_size = size.where(keep, self.best_size)
+        elif len(rows := is_shorter.nonzero()[:, 0]):
             rows = rows[self._changes(noise[rows], rows)]
             self.best[rows], self.best_size[rows] = noise[rows], size[rows]
 
     def _changes(self, noise: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-        logits = self._logits(self.x[rows] + self.linear(noise))
+        logits = self.logits(self.x[rows] + self.linear(noise))
         return self._margins(logits, rows).amin(1) < -self.clearance[rows]
 
     def _margins(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """Return how far the original prediction leads each alternative."""
-        if self.is_matrix:
-            return logits.where(self.original[rows] > 0, -logits)
-        predicted = self.original[rows].argmax(1, keepdim=True)
-        return (logits.gather(1, predicted) - logits).scatter(1, predicted, math.inf)
+        return self.view.margins(logits, self.original[rows])

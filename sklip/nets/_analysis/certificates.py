@@ -1,48 +1,66 @@
 """Distances within which a net's prediction provably cannot change."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import nn
+from torch import Tensor, nn
 
-from sklip._common import labels
 from sklip._common.formats import public
 from sklip.lipschitz._bounds import logit_bounds
 from sklip.lipschitz._layers import check_norm
-from sklip.nets._analysis.affine import split_classifier
+from sklip.nets._analysis.columns import Features
+from sklip.nets._analysis.view import LinearPart, View
 
-_INPUT_ROUNDING = float(np.finfo(np.float32).eps)
+# Up to this many moving columns, each pattern of missing values gets its own bounds.
+_MOST_COLUMNS_FOR_PATTERNS = 4
+_N_STEPS_ALONG_A_LINE = 50
 
 
 @public("sklip.nets")
-def certified_radius(model: Any, X: ArrayLike, norm: float = 2) -> NDArray[np.float64]:
+def certified_radius(
+    model: Any,
+    X: ArrayLike,
+    norm: float = 2,
+    *,
+    features: Features = None,
+    scales: Any = None,
+) -> NDArray[np.float64]:
     """Return, for each row, a distance within which its prediction cannot change.
 
     The margin over each rival class is divided by a Lipschitz bound for that one
     difference of logits, and the smallest ratio is the radius. For label sets, no
     label changes within it. It says nothing of whether the prediction is right.
 
+    Read more in the :ref:`guide <certificates_guide>`.
+
     Parameters
     ----------
     model : estimator
-        A fitted net classifier of sklip, other than ``SGTNetwork``; or a pipeline or
-        parameter search that ends in one. Earlier steps must be affine: scikit-learn's
-        four scalers (without ``clip``), feature selectors, PCA, ``TruncatedSVD``,
-        ``FastICA``, discriminant analysis, random projections, and any
-        ``ColumnTransformer`` or ``FeatureUnion`` of these.
-    X : {array-like, sparse matrix} of shape (n_samples, ...)
-        The rows to certify, as ``model.predict`` takes them. A pipeline's steps are
-        run on a float64 copy.
+        A fitted net classifier of sklip, other than ``SGTNetwork``, which may be inside
+        pipelines, a search, a threshold classifier or a ``FrozenEstimator``. A column
+        that may move must pass only through scalers (without ``clip``), imputers,
+        feature selectors and linear projections such as PCA, in any nest of
+        ``ColumnTransformer`` and ``FeatureUnion``. For the others any step will do.
+    X : {array-like, sparse matrix, dataframe} of shape (n_samples, ...)
+        The rows to certify, as ``model.predict`` takes them.
     norm : {1, 2, np.inf}, default=2
         The norm in which a perturbation is measured.
+    features : str, int or list, default=None
+        The columns of `X` that may move, as names, positions or a boolean mask. The
+        others stay as they are, and so does a missing value. None lets all move.
+    scales : dict, Series or array-like, default=None
+        The size of one unit in each column, which is 1 for a column that is left out.
+        An array gives a size for each of `features`, in their order.
 
     Returns
     -------
     radius : ndarray of shape (n_samples,)
-        In the units of `X`. It is infinite where no input changes the prediction, and
-        may be 0 where it would be too short for float32 to resolve.
+        In the units of `scales`, or else of `X`. It is infinite where no move changes
+        the prediction, and 0 where it would be lost in the rounding of `X`'s dtype.
 
     See Also
     --------
@@ -61,39 +79,120 @@ def certified_radius(model: Any, X: ArrayLike, norm: float = 2) -> NDArray[np.fl
     >>> model = make_pipeline(StandardScaler(), net).fit(X, y)
     >>> bool(certified_radius(model, X[:1])[0] > 0.2)  # centimetres
     True
+    >>> millimetres = certified_radius(model, X[:1], features=[2], scales={2: 0.1})
+    >>> bool(millimetres[0] > 5)  # of the petal's length alone
+    True
     """
     norm = check_norm(norm)
-    linear, net, inputs = split_classifier(model, X)
-    logits = net.outputs(inputs)
-    is_matrix = labels.is_multilabel(net.classes)
-
-    def bounds(module: nn.Module, shape: tuple[int, ...]) -> NDArray[np.float64]:
-        found = logit_bounds(module, shape, norm, differences=not is_matrix).numpy()
-        return found if is_matrix else found[logits.argmax(axis=1)]
-
-    inner = outer = bounds(net.module, net.input_shape)
-    if not linear.is_identity:
-        whole = nn.Sequential(linear, net.module)
-        outer = bounds(whole, (linear.n_features,))
-
-    margins = abs(logits) if is_matrix else logits.max(axis=1, keepdims=True) - logits
-
-    # The net rounds its input to float32, which moves both the row and any neighbour.
-    lengths = [x.flatten(1).double().norm(norm, dim=1) for x in net.batches(inputs)]
-    rounding = _INPUT_ROUNDING * inner
-    safe_margins = margins - 2 * rounding * torch.cat(lengths).cpu().numpy()[:, None]
-    radius = _least_ratio(safe_margins, outer + rounding * linear.largest_sum)
-    is_unchanged = linear.is_identity and inputs is X
-    if is_unchanged and isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
-        # From a row that float32 holds exactly, rounding at most doubles a distance.
-        is_exact = (X.astype(np.float32) == X).reshape(len(X), -1).all(axis=1)
-        radius = np.maximum(
-            radius, np.where(is_exact, _least_ratio(margins, 2 * inner), 0)
-        )
-    return radius
+    return radii(View.of(model, X, norm, features, scales), norm)
 
 
-def _least_ratio(margins: np.ndarray, slopes: np.ndarray) -> NDArray[np.float64]:
-    ratios = np.full_like(margins, np.inf)
-    np.divide(margins, slopes, out=ratios, where=slopes > 0)
-    return ratios.min(axis=1).clip(min=0)
+def radii(view: View, norm: float) -> NDArray[np.float64]:
+    """Return the certified radius of each row of `view`."""
+    net, logits = view.net, torch.from_numpy(view.logits)
+    # Which bounds a row needs: those of its class against each other, or of each label.
+    classes = view.scores(logits).argmax(1)
+
+    def bounds(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
+        found = logit_bounds(module, shape, norm, differences=not view.is_multilabel)
+        return found.expand_as(logits) if view.is_multilabel else found[classes]
+
+    inner = bounds(net.module, net.input_shape)
+    doubt = inner * torch.from_numpy(view.error)[:, None] + view.cut_doubt
+    radius = torch.full_like(logits[:, 0], math.inf)
+    for may_move, rows in _patterns(view):
+        linear, outer = view.linear_part(may_move), inner
+        if not linear.is_identity:
+            outer = bounds(nn.Sequential(linear, net.module), (linear.n_features,))
+        steps = _Steps(view, logits, doubt, inner * view.error_slope, outer)
+        found = steps.first()
+        if linear.n_features == 1 and not net.is_foreign:
+            found = steps.along_a_line(linear)
+        elif linear.is_identity:
+            found = found.maximum(_radius_of_exact_rows(view, inner))
+        radius = found.where(rows, radius)
+    return np.minimum(radius.numpy(), view.to_placeholder)
+
+
+def _patterns(view: View) -> list[tuple[Any, Tensor]]:
+    """Return sets of columns that may move, each with a mask of the rows it serves.
+
+    A row that has no value left to move is in none.
+    """
+    n_rows, n_moving = len(view.logits), len(view.movement.positions)
+    if view.missing is None:
+        return [(slice(None), torch.from_numpy(np.ones(n_rows, dtype=bool)))]
+    present = ~view.missing
+    if n_moving > _MOST_COLUMNS_FOR_PATTERNS:
+        return [(slice(None), torch.from_numpy(present.any(axis=1)))]
+    return [
+        (np.flatnonzero(pattern), torch.from_numpy((present == pattern).all(axis=1)))
+        for pattern in np.unique(present, axis=0)
+        if pattern.any()
+    ]
+
+
+@dataclass
+class _Steps:
+    """How far a move can go before a margin is used up. Tensors have a row for each."""
+
+    view: View
+    logits: Tensor
+    #: What rounding can take from each margin, at the row and for each unit moved.
+    doubt: Tensor
+    doubt_slope: Tensor
+    #: The Lipschitz bound of each margin, as a function of the move.
+    slope: Tensor
+
+    def first(self) -> Tensor:
+        """Return the radius that the margins at the rows themselves give."""
+        margins = self.view.margins(self.logits, self.logits)
+        return _least_ratio(margins - self.doubt, self.slope + self.doubt_slope)
+
+    def along_a_line(self, linear: LinearPart) -> Tensor:
+        """Return the radius for one moving column, which comes near the true distance.
+
+        The end of a certified interval has a certificate of its own, which extends the
+        interval. Both ends are walked outwards so, in float64 throughout.
+        """
+        view, first = self.view, self.first()
+        module, found, start = view.net.module, [], 0
+        table = torch.stack([self.logits, self.doubt, self.doubt_slope, self.slope])
+        for inputs in view.net.batches(view.inputs):
+            rows = slice(start, start := start + len(inputs))
+            original, doubt, doubt_slope, slope = table[:, rows].to(inputs.device)
+            ends = []
+            for sign in (-1, 1):
+                distance = torch.zeros_like(original[:, :1])
+                for _ in range(_N_STEPS_ALONG_A_LINE):
+                    with torch.no_grad(), view.net.precision():
+                        logits = module(inputs.double() + linear(sign * distance))
+                    left = (
+                        view.margins(logits, original) - doubt - doubt_slope * distance
+                    )
+                    step = _least_ratio(left, slope + doubt_slope)
+                    distance = distance + step.nan_to_num(0.0, 0.0)[:, None]
+                ends.append(distance[:, 0])
+            found.append(torch.minimum(*ends))
+        return first.maximum(torch.cat(found).cpu())
+
+
+def _radius_of_exact_rows(view: View, slope: Tensor) -> Tensor:
+    """Return a radius that outlasts a tiny margin, for rows that float32 holds exactly.
+
+    From such a row, rounding at most doubles a distance.
+    """
+    X, logits = view.inputs, torch.from_numpy(view.logits)
+    if (
+        not view.is_direct
+        or not isinstance(X, np.ndarray)
+        or X.dtype.kind not in "biuf"
+    ):
+        return torch.zeros_like(logits[:, 0])
+    is_exact = (X.astype(np.float32) == X).reshape(len(X), -1).all(axis=1)
+    radius = _least_ratio(view.margins(logits, logits) - view.cut_doubt, 2 * slope)
+    return radius.where(torch.from_numpy(is_exact), 0)
+
+
+def _least_ratio(margins: Tensor, slopes: Tensor) -> Tensor:
+    return (margins / slopes).where(slopes > 0, math.inf).amin(1).clamp(min=0)

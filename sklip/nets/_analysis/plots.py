@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
-from sklip._common import labels
 from sklip._common.formats import public
 from sklip._common.plotting import get_axes, literal
 from sklip.lipschitz._layers import check_limits, layer_gains, weighted_layers
-from sklip.nets._analysis.affine import split_model, transform
-from sklip.nets._analysis.certificates import certified_radius
+from sklip.nets._analysis.columns import Features
+from sklip.nets._analysis.parts import Parts
+from sklip.nets._analysis.scoring import dense_labels, radii_where_right
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,11 +61,11 @@ def plot_gains(
     >>> model = MaxGainMLPClassifier(max_epochs=5).fit(X[::2], y[::2])
     >>> ax = plot_gains(model, X[::2], X[1::2])
     """
-    transformers, net = split_model(model)
-    norm, gains = net.norm, {}
+    parts = Parts.of(model)
+    net, norm, gains = parts.net, parts.net.norm, {}
     for name, X in (("train", X_train), ("test", X_test)):
         if name == "train" or X is not None:
-            batches = net.batches(transform(transformers, X))
+            batches = net.batches(parts.transform(X))
             gains[name] = layer_gains(net.module, batches, norm)
     names = list(gains["train"])
     ax = get_axes(ax, (max(6.4, 0.45 * len(names)), 4.8))
@@ -108,6 +107,8 @@ def plot_certified_accuracy(
     y: ArrayLike,
     norm: float = 2,
     *,
+    features: Features = None,
+    scales: Any = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -115,6 +116,8 @@ def plot_certified_accuracy(
 
     The curve starts at the accuracy. At each radius, no attack of that size can bring
     the accuracy on these rows below it. A label set is right if all its labels are.
+    A dashed line marks the share of the commonest class: always predicting that class
+    is certified at any radius, so a curve means something only above it.
 
     Parameters
     ----------
@@ -126,6 +129,10 @@ def plot_certified_accuracy(
         Their classes or label sets.
     norm : {1, 2, np.inf}, default=2
         The norm in which a perturbation is measured.
+    features : str, int or list, default=None
+        The columns that may move, as for :func:`certified_radius`.
+    scales : dict, Series or array-like, default=None
+        The size of one unit in each column, as for :func:`certified_radius`.
     label : str, default=None
         The curve's name in the legend, for several models on one `ax`.
     ax : matplotlib.axes.Axes, default=None
@@ -145,22 +152,32 @@ def plot_certified_accuracy(
     >>> model = LCCMLPClassifier((16,), max_epochs=10).fit(X[::2], y[::2])
     >>> ax = plot_certified_accuracy(model, X[1::2], y[1::2], label="LCC")
     """
-    radii, predicted = certified_radius(model, X, norm), model.predict(X)
-    truth: Any = labels.check_labels(y, len(radii))
-    truth = truth.toarray() if sparse.issparse(truth) else truth
-    if truth.shape != predicted.shape:
-        raise ValueError(
-            f"y has shape {truth.shape}, but the predictions have {predicted.shape}."
-        )
-    right = radii[(predicted == truth).reshape(len(radii), -1).all(axis=1)]
+    radii = radii_where_right(model, X, y, norm, features, scales)
+    right = radii[~np.isnan(radii)]
     ends = np.sort(right[np.isfinite(right)])
     shares = (len(right) - np.arange(len(ends) + 1)) / len(radii)
     ax = get_axes(ax)
     name = None if label is None else literal(label)
     ax.plot(np.r_[0, ends], shares, drawstyle="steps-post", label=name)
-    ax.set(xlabel=f"Radius ({_norm_name(norm)})", ylabel="Certified accuracy")
+    _draw_floor(ax, dense_labels(y, len(radii)))
+    moving = f" in {literal(features)}" if isinstance(features, str) else ""
+    unit = "" if scales is None else ", in units of scales"
+    ax.set(
+        xlabel=f"Radius{moving} ({_norm_name(norm)}{unit})", ylabel="Certified accuracy"
+    )
     ax.set_ylim(0, 1.02)
     ax.set_xlim(left=0, auto=None)
-    if label is not None:
-        ax.legend()
+    ax.legend()
     return ax
+
+
+def _draw_floor(ax: Axes, y: np.ndarray) -> None:
+    """Mark the accuracy of the best constant prediction, unless `ax` has it already."""
+    _, counts = np.unique(y, axis=0 if y.ndim == 2 else None, return_counts=True)
+    floor = counts.max() / len(y)
+    name = "Commonest label set" if y.ndim == 2 else "Majority class"
+    drawn = [
+        np.asarray(line.get_ydata())[0] for line in ax.lines if line.get_label() == name
+    ]
+    if floor not in drawn:
+        ax.axhline(floor, color="0.5", linestyle="dashed", linewidth=1, label=name)

@@ -141,9 +141,9 @@ def test_float32_frames_of_other_libraries(library, kind):
         wrap(dict(zip("abcd", A.T, strict=True))) for A in (rows, rows.astype(float))
     )
     model = make_pipeline(StandardScaler(), linear_net()).fit(narrow, y)
-    np.testing.assert_array_equal(
-        certified_radius(model, narrow), certified_radius(model, wide)
-    )
+    radius = certified_radius(model, narrow)
+    taken_off = certified_radius(model, wide) - radius
+    assert ((taken_off > 1e-5) & (taken_off < 1e-3)).all()
 
 
 @pytest.mark.parametrize("function", [certified_radius, minimum_adversarial_noise])

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 
 from sklip import LCCMLPClassifier, MaxGainMLPRegressor
-from sklip.nets import plot_certified_accuracy, plot_gains
+from sklip.nets import certified_radius, plot_certified_accuracy, plot_gains
 
 X, y = load_iris(return_X_y=True)
 
@@ -49,3 +49,16 @@ def test_certified_accuracy_counts_right_rows_beyond_each_radius(target):
     assert ax.get_legend().get_texts()[0].get_text() == r"\$a\$"
     with pytest.raises(ValueError, match="shape"):
         plot_certified_accuracy(model, X, np.eye(3)[y], ax=ax)
+
+
+@pytest.mark.parametrize("target", [y == 0, np.c_[y == 0, y > 0]], ids=[1, 2])
+def test_the_floor_is_drawn_once_and_some_columns_may_stay_fixed(target):
+    model = LCCMLPClassifier((), max_epochs=8, random_state=0).fit(X, target)
+    options = {"features": [2], "scales": {2: 0.1}}
+    ax = plot_certified_accuracy(model, X, target, ax=Figure().subplots())
+    plot_certified_accuracy(model, X, target, ax=ax, **options)
+    _, floor, curve = ax.lines
+    np.testing.assert_allclose(floor.get_ydata(), 2 / 3)
+    right = (model.predict(X) == target).reshape(len(X), -1).all(axis=1)
+    radius = certified_radius(model, X, **options)
+    np.testing.assert_array_equal(curve.get_xdata()[1:], np.sort(radius[right]))

@@ -1,0 +1,147 @@
+"""Takes a fitted model apart: its transformers, its net, and its decision threshold."""
+
+import copy
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    TunedThresholdClassifierCV,
+)
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.validation import check_is_fitted
+
+from sklip.nets._analysis.overrides import check_not_overridden, overridden_method
+from sklip.nets._core import BaseNet, FittedNet
+
+_SEARCHES = GridSearchCV.__bases__
+_THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
+_EPS = sys.float_info.epsilon
+
+
+def flatten(transformer: Any) -> list[Any]:
+    """Return the steps that a transformer runs, through pipelines, less identities."""
+    if transformer is None or isinstance(transformer, str):  # "passthrough"
+        return []
+    if overridden_method(transformer):
+        return [transformer]
+    if isinstance(transformer, Pipeline):
+        return [inner for _, step in transformer.steps for inner in flatten(step)]
+    if isinstance(transformer, FrozenEstimator):
+        return flatten(transformer.estimator)
+    if isinstance(transformer, _SEARCHES) and hasattr(transformer, "best_estimator_"):
+        return flatten(transformer.best_estimator_)
+    is_identity = isinstance(transformer, FunctionTransformer) and not transformer.func
+    return [] if is_identity else [transformer]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a model runs, in order."""
+
+    transformers: list[Any]
+    net: FittedNet
+    #: The net's estimator, after the pipelines and other wrappers around it.
+    estimators: list[Any]
+
+    @classmethod
+    def of(cls, model: Any) -> "Parts":
+        """Take `model` apart, provided that it ends in a continuous net."""
+        transformers, estimators = [], [model]
+        while not isinstance(model, BaseNet):
+            if isinstance(model, Pipeline):
+                steps = (step for _, step in model.steps[:-1])
+                transformers += [inner for step in steps for inner in flatten(step)]
+            model = _wrapped(model)
+            estimators.append(model)
+        net = model._fitted()
+        if not net.is_continuous:
+            raise ValueError(
+                f"{type(model).__name__} starts with trees, whose outputs jump. It is "
+                "not differentiable, and has no Lipschitz bound."
+            )
+        return cls(transformers, net, estimators)
+
+    def check_predicts_as_written(self) -> None:
+        """Raise if the model's predictions may not be those of these parts."""
+        for estimator in self.estimators:
+            check_not_overridden(estimator)
+
+    def transform(self, X: Any) -> Any:
+        """Return `X` as the net sees it."""
+        for transformer in self.transformers:
+            X = transformer.transform(X)
+        return X
+
+    def cut(self) -> tuple[float, float]:
+        """Return the lead in logits at which class 1 wins, and how far that is unsure.
+
+        The outermost threshold decides, since it reads scores and not predictions.
+        """
+        wrapper = next((e for e in self.estimators if isinstance(e, _THRESHOLDS)), None)
+        if wrapper is None:
+            return 0.0, 0.0
+        if self.net.classes.shape != (2,):
+            raise ValueError(f"{type(wrapper).__name__} needs exactly two classes.")
+        is_probability = wrapper.response_method != "decision_function"
+        if isinstance(wrapper, TunedThresholdClassifierCV):
+            threshold = wrapper.best_threshold_
+        elif wrapper.threshold == "auto":
+            threshold = 0.5 if is_probability else 0.0
+        else:
+            threshold = wrapper.threshold
+        lead, doubt = float(threshold), 0.0
+        if is_probability:
+            lead, doubt = (self.net.temperature * each for each in _log_odds(lead))
+        is_first = _positive_class(wrapper, self.net.classes) == self.net.classes[0]
+        return -lead if is_first else lead, doubt
+
+
+def _wrapped(model: Any) -> Any:
+    """Return the estimator to which `model` leaves its scores."""
+    if isinstance(model, Pipeline):
+        return model.steps[-1][1]
+    if isinstance(model, FrozenEstimator):
+        return model.estimator
+    if isinstance(model, FixedThresholdClassifier):  # It may hold a fitted one.
+        return getattr(model, "estimator_", model.estimator)
+    if isinstance(model, TunedThresholdClassifierCV):
+        check_is_fitted(model)
+        return model.estimator_
+    if isinstance(model, _SEARCHES):
+        check_is_fitted(model)
+        if not hasattr(model, "best_estimator_"):
+            raise ValueError("The search holds no fitted model, as it has refit=False.")
+        return model.best_estimator_
+    raise TypeError(
+        "The model must be one of sklip's nets, or one of scikit-learn's pipelines, "
+        f"searches or threshold classifiers around one. Got {type(model).__name__}."
+    )
+
+
+def _log_odds(probability: float) -> tuple[float, float]:
+    """Return the middle and half width of the log-odds that round to `probability`."""
+    if not 0 < probability <= 1:
+        return (math.inf if probability > 1 else -math.inf), 0.0
+    # Once the rest is below an eighth of eps, the probability is exactly 1.
+    rests = (1 - probability + 4 * _EPS, max(1 - probability - 4 * _EPS, _EPS / 8))
+    low, high = (math.log(probability) - math.log(rest) for rest in rests)
+    return (low + high) / 2, (high - low) / 2
+
+
+def _positive_class(wrapper: Any, classes: np.ndarray) -> Any:
+    """Return the class that `wrapper` predicts above its threshold."""
+    if isinstance(wrapper, FixedThresholdClassifier):
+        return classes[1] if wrapper.pos_label is None else wrapper.pos_label
+    # Its scorer keeps this private, so ask a copy whose threshold every score passes.
+    probe = copy.copy(wrapper)
+    probe.estimator_ = DummyClassifier().fit([[0], [0]], classes)
+    probe.best_threshold_, probe.response_method = -1.0, "predict_proba"
+    return probe.predict([[0]])[0]

@@ -1,0 +1,261 @@
+"""Follows rows through a pipeline's steps, with the moves and rounding that reach each.
+
+A step may be anything at all where no moving column reaches it, since its outputs are
+constants then. The steps run on the rows as the user stores them, as `predict` does.
+"""
+
+import copy
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklip._common import frames
+from sklip.lipschitz._layers import dual_norm
+from sklip.nets._analysis.affine import (
+    Affine,
+    Branch,
+    affine_form,
+    branches,
+    is_imputer,
+    selection,
+)
+from sklip.nets._analysis.columns import (
+    Movement,
+    as_floats,
+    n_columns,
+    roundoff,
+    take_columns,
+)
+from sklip.nets._analysis.overrides import library_class, overridden_method
+from sklip.nets._analysis.parts import flatten
+
+ADVICE = (
+    "To measure in the units that the net sees, pass the net alone, as in "
+    "`pipeline[-1]` with `pipeline[:-1].transform(X)`."
+)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The rows between two steps. The three arrays are dense or CSR.
+
+    After a move d, exact arithmetic would change a row by ``slopes @ d``. The computed
+    row differs from the exact one by at most ``error + error_slopes @ abs(d)``.
+    """
+
+    values: Any
+    #: Of shape (n_columns, n_moving).
+    slopes: Any
+    #: Of shape (n_rows, n_columns).
+    error: Any
+    #: Of shape (n_columns, n_moving). Rounding grows with the values, so with the move.
+    error_slopes: Any
+
+    def through(self, matrix: Any, values: Any) -> "Stage":
+        """Return the stage after `matrix`, without any rounding of its own."""
+        size = abs(matrix)
+        error, error_slopes = self.error @ size.T, size @ self.error_slopes
+        return Stage(values, matrix @ self.slopes, error, error_slopes)
+
+    def reached_by(self) -> np.ndarray:
+        """Mark the moving columns that have an effect here, be it only in rounding."""
+        return self.error_slopes.sum(axis=0) > 0
+
+
+class Propagation:
+    """Runs steps on `X`, and keeps what the imputers among them find."""
+
+    def __init__(self, X: Any, movement: Movement, norm: float) -> None:
+        self.movement, self.norm = movement, norm
+        moving = take_columns(X, movement.positions)
+        numbers, unit = (
+            as_floats(moving),
+            sparse.diags_array(
+                np.broadcast_to(roundoff(moving), len(movement.positions))
+            ),
+        )
+        placed = selection(movement.positions, len(movement.names))
+        slopes = movement.matrix()
+        self.start = Stage(X, slopes, _sizes(numbers) @ unit @ placed, slopes @ unit)
+        #: Marks the moving cells that hold no value, or is None if there are none.
+        self.missing = _missing(numbers)
+        #: For each row, the shortest move that makes a value a placeholder, such as -1.
+        self.to_placeholder = np.full(numbers.shape[0], np.inf)
+
+    def run(self, steps: list[Any], stage: Stage) -> Stage:
+        """Return the stage after `steps`, or refuse one that a move cannot pass."""
+        for step in steps:
+            parts = branches(step)
+            form = None if parts else affine_form(step)
+            if not parts and form is None:
+                self._check_fixed(stage, _why_not_affine(step))
+            # A step may overwrite its input.
+            values = step.transform(copy.deepcopy(stage.values))
+            if parts:
+                stage = self._side_by_side(step, parts, stage, values)
+            elif form is None:
+                stage = self._constant(values)
+            else:
+                if is_imputer(step):
+                    self._check_imputer(step, stage)
+                stage = _after_affine(form, stage, values)
+        return stage
+
+    def _constant(self, values: Any) -> Stage:
+        width = n_columns(values)
+        slopes = sparse.csr_array((width, len(self.movement.positions)))
+        return Stage(
+            values, slopes, sparse.csr_array((len(self.to_placeholder), width)), slopes
+        )
+
+    def _check_fixed(self, stage: Stage, reason: str) -> None:
+        if (reached := stage.reached_by()).any():
+            noun = "column" if reached.sum() == 1 else "columns"
+            raise ValueError(
+                f"{reason}, so a move of the {noun} {self.movement.describe(reached)} "
+                "cannot be carried through it. Pass features= with only the columns "
+                f"that may move, and the others are held fixed. {ADVICE}"
+            )
+
+    def _side_by_side(
+        self, step: Any, parts: list[Branch], stage: Stage, values: Any
+    ) -> Stage:
+        width, places = stage.slopes.shape[0], _fitted_places(step, stage)
+        uses, ends = np.zeros(width, int), []
+        for part in parts:
+            uses[slice(None) if part.columns is None else places[part.columns]] += 1
+        for part in parts:
+            inputs, positions = stage, np.arange(width)
+            if part.columns is not None:
+                given = take_columns(stage.values, places[part.columns])
+                positions = np.ravel(places[part.columns])
+                inputs = stage.through(selection(positions, width), given)
+            if uses[positions].max() > 1 and _works_in_place(part.transformer):
+                reason = f"A step with copy=False in the {type(step).__name__}"
+                self._check_fixed(inputs, f"{reason} overwrites what another one reads")
+            end = self.run(flatten(part.transformer), inputs)
+            if part.weight != 1:
+                weights = (
+                    sparse.eye_array(end.slopes.shape[0], format="csr") * part.weight
+                )
+                end = _after_affine(Affine(weights), end, end.values)
+            ends.append(end)
+        return Stage(
+            values,
+            _stack(sparse.vstack, [end.slopes for end in ends]),
+            _stack(sparse.hstack, [end.error for end in ends]),
+            _stack(sparse.vstack, [end.error_slopes for end in ends]),
+        )
+
+    def _check_imputer(self, step: Any, stage: Stage) -> None:
+        """Allow for the ways in which an imputer is not the identity."""
+        reached = np.flatnonzero(stage.error_slopes.sum(axis=1))
+        if not len(reached):
+            return
+        placeholder = step.missing_values
+        is_number = isinstance(placeholder, Real) and not np.isnan(float(placeholder))
+        if library_class(step).__name__ in ("KNNImputer", "IterativeImputer"):
+            numbers = as_floats(stage.values)
+            if (numbers == placeholder if is_number else np.isnan(numbers)).any():
+                reason = "fills the gaps in these rows from their other columns"
+                self._check_fixed(stage, f"The step {type(step).__name__} {reason}")
+        if is_number:
+            # A value jumps where it meets the placeholder, or leaves it.
+            numbers = _dense(as_floats(take_columns(stage.values, reached)))
+            gaps = abs(numbers - placeholder) - 2 * _dense(stage.error[:, reached])
+            slopes = (abs(stage.slopes) + stage.error_slopes)[reached]
+            distances = gaps.clip(min=0) / row_norms(slopes, dual_norm(self.norm))
+            self.to_placeholder = np.fmin(
+                self.to_placeholder, np.fmin.reduce(distances, 1)
+            )
+            if (held := (numbers == placeholder) @ slopes > 0).any():
+                self.missing = held if self.missing is None else self.missing | held
+
+
+def _why_not_affine(step: Any) -> str:
+    name = type(step).__name__
+    if getattr(step, "clip", False):
+        name += " with clip=True"
+    elif method := overridden_method(step):
+        name += f", which overrides {method!r},"
+    return f"The step {name} is not known to be affine"
+
+
+def _fitted_places(step: Any, stage: Stage) -> np.ndarray:
+    """Return where each column that `step` was fitted on stands now.
+
+    A ColumnTransformer finds a frame's columns by name, and needs only those it uses.
+    """
+    names, fitted = (
+        frames.column_names(stage.values),
+        getattr(step, "feature_names_in_", None),
+    )
+    if names is None or fitted is None or not set(names).intersection(fitted):
+        return np.arange(stage.slopes.shape[0])
+    places = {name: i for i, name in enumerate(names)}
+    return np.array([places.get(name, -1) for name in fitted])
+
+
+def _works_in_place(transformer: Any) -> bool:
+    return any(
+        name.rpartition("__")[2] == "copy" and value is False
+        for step in flatten(transformer)
+        if hasattr(step, "get_params")
+        for name, value in step.get_params().items()
+    )
+
+
+def _after_affine(form: Affine, stage: Stage, values: Any) -> Stage:
+    """Return the stage after an affine step, whose outputs are `values`."""
+    if form.is_exact:
+        return stage.through(form.matrix, values)
+    unit, size = roundoff(values).max(), abs(form.matrix)
+    # A sum of n products rounds n times; a subtraction, a cast and a division add 3.
+    relative = unit * ((size != 0).sum(axis=1).max() + 3)
+    numbers, constant = as_floats(stage.values), np.zeros(size.shape[0])
+    if form.centre is not None:
+        constant += (
+            size @ _sizes(form.centre) * (unit if form.centres_first else relative)
+        )
+        numbers = numbers - form.centre if form.centres_first else numbers
+    if form.shift is not None:
+        constant += 2 * unit * _sizes(form.shift)
+    error = stage.error + relative * _sizes(numbers)
+    error_slopes = stage.error_slopes + relative * abs(stage.slopes)
+    result = replace(stage, error=error, error_slopes=error_slopes).through(
+        form.matrix, values
+    )
+    return (
+        replace(result, error=_dense(result.error) + constant)
+        if constant.any()
+        else result
+    )
+
+
+def _sizes(numbers: Any) -> Any:
+    """Return absolute values. A missing one is never rounded, and counts as 0."""
+    sizes = abs(numbers).astype(np.float64, copy=False)
+    np.nan_to_num(sizes.data if sparse.issparse(sizes) else sizes, copy=False)
+    return sizes
+
+
+def _missing(numbers: Any) -> np.ndarray | None:
+    stored = numbers.data if sparse.issparse(numbers) else numbers
+    return np.isnan(_dense(numbers)) if np.isnan(stored).any() else None
+
+
+def _dense(array: Any) -> np.ndarray:
+    return array.toarray() if sparse.issparse(array) else array
+
+
+def _stack(join: Any, blocks: list[Any]) -> Any:
+    return join([sparse.csr_array(block) for block in blocks], format="csr")
+
+
+def row_norms(array: Any, norm: float) -> np.ndarray:
+    """Return the norm of each row of a dense or CSR array."""
+    measure = sparse.linalg.norm if sparse.issparse(array) else np.linalg.norm
+    return measure(array, norm, axis=1)

@@ -1,0 +1,144 @@
+"""Certified accuracy, as a number and as a scorer."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from sklip._common import labels
+from sklip._common.formats import public
+from sklip._common.inputs import check_sample_weight
+from sklip._common.params import check_real
+from sklip.lipschitz._layers import check_norm
+from sklip.nets._analysis.certificates import radii
+from sklip.nets._analysis.columns import Features
+from sklip.nets._analysis.view import View
+
+
+@public("sklip.nets")
+def certified_accuracy(
+    model: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    radius: float,
+    norm: float = 2,
+    features: Features = None,
+    scales: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the share of rows that are right, and provably stay so within `radius`.
+
+    No attack of that size can bring the accuracy on these rows below it. A label set is
+    right if all its labels are.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier, or a pipeline, as for :func:`certified_radius`.
+    X : {array-like, sparse matrix, dataframe} of shape (n_samples, ...)
+        Held-out rows.
+    y : array-like of shape (n_samples,) or (n_samples, n_labels)
+        Their classes or label sets.
+    radius : float
+        In the units of `scales`, or else of `X`. At 0 the result is the accuracy.
+    norm : {1, 2, np.inf}, default=2
+        The norm in which a perturbation is measured.
+    features : str, int or list, default=None
+        The columns that may move, as for :func:`certified_radius`.
+    scales : dict, Series or array-like, default=None
+        The size of one unit in each column, as for :func:`certified_radius`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Each row's weight in the share.
+
+    Returns
+    -------
+    share : float
+        Between 0 and the accuracy.
+
+    See Also
+    --------
+    certified_accuracy_scorer : The same, for a search.
+    plot_certified_accuracy : The same at every radius.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklip import LCCMLPClassifier
+    >>> from sklip.nets import certified_accuracy
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LCCMLPClassifier((16,), max_epochs=10, random_state=0).fit(X, y)
+    >>> certified_accuracy(model, X, y, radius=0.2) < model.score(X, y)
+    True
+    """
+    radius = check_real("radius", radius, 0, closed="left")
+    found = radii_where_right(model, X, y, norm, features, scales)
+    weights = check_sample_weight(sample_weight, len(found))
+    return float(np.average(found >= radius, weights=weights))
+
+
+@public("sklip.nets")
+def certified_accuracy_scorer(
+    radius: float, norm: float = 2, *, features: Features = None, scales: Any = None
+) -> Callable[..., float]:
+    """Return :func:`certified_accuracy` as a scorer, for ``scoring=`` in a search.
+
+    Parameters
+    ----------
+    radius : float
+        In the units of the rows that the search is given, or of `scales`. Around a
+        pipeline these are the raw columns, not those that the net sees.
+    norm : {1, 2, np.inf}, default=2
+        The norm in which a perturbation is measured.
+    features : str, int or list, default=None
+        The columns that may move, as for :func:`certified_radius`.
+    scales : dict, Series or array-like, default=None
+        The size of one unit in each column, as for :func:`certified_radius`.
+
+    Returns
+    -------
+    scorer : callable
+        ``scorer(model, X, y, sample_weight=None)``. Higher is better.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from sklip import LCCMLPClassifier
+    >>> from sklip.nets import certified_accuracy_scorer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> net = LCCMLPClassifier((16,), max_epochs=10, random_state=0)
+    >>> scorer = certified_accuracy_scorer(0.2)
+    >>> search = GridSearchCV(net, {"max_norm": [2, 4]}, scoring=scorer, cv=2).fit(X, y)
+    >>> bool(0 < search.best_score_ < 1)
+    True
+    """
+    # Checked now, since a search would turn an error into a score of NaN.
+    radius, norm = check_real("radius", radius, 0, closed="left"), check_norm(norm)
+    options = {"radius": radius, "norm": norm, "features": features, "scales": scales}
+    return partial(certified_accuracy, **options)
+
+
+def dense_labels(y: ArrayLike, n_rows: int) -> np.ndarray:
+    """Return checked classes, or a dense label matrix."""
+    truth: Any = labels.check_labels(y, n_rows)
+    return truth.toarray() if sparse.issparse(truth) else truth
+
+
+def radii_where_right(
+    model: Any, X: ArrayLike, y: ArrayLike, norm: float, features: Features, scales: Any
+) -> np.ndarray:
+    """Return the certified radius of each row, or NaN where its prediction is wrong."""
+    norm = check_norm(norm)
+    view = View.of(model, X, norm, features, scales)
+    predicted = view.predictions
+    truth = dense_labels(y, len(predicted))
+    if truth.shape != predicted.shape:
+        raise ValueError(
+            f"y has shape {truth.shape}, but the predictions have {predicted.shape}."
+        )
+    is_right = (predicted == truth).reshape(len(truth), -1).all(axis=1)
+    return np.where(is_right, radii(view, norm), np.nan)
