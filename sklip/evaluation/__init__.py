@@ -2,7 +2,8 @@
 
 from sklip.evaluation._compare import Comparison, compare, corrected_ttest
 from sklip.evaluation._metrics import label_log_loss, label_log_loss_scorer
-from sklip.evaluation._prequential import PrequentialResult, prequential_score
+from sklip.evaluation._prequential import prequential_score
+from sklip.evaluation._prequential_result import PrequentialResult
 from sklip.evaluation._ranks import RankComparison, compare_ranks
 
 __all__ = [

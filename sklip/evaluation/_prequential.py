@@ -1,141 +1,36 @@
 """Test-then-train evaluation of a stream learner."""
 
-from __future__ import annotations
-
-import contextlib
 import itertools
-import warnings
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import get_scorer
-from sklearn.multioutput import MultiOutputClassifier
-from sklearn.pipeline import Pipeline
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
-from sklip._common import formats
-from sklip._common.arrays import to_dense
-from sklip._common.formats import State, Upgrade, Versioned, damaged, public
-from sklip._common.inputs import check_n_rows, take_rows
-from sklip._common.params import check_int, invalid_parameter
-from sklip._common.plotting import get_axes
+from sklip._common.formats import public
+from sklip._common.params import check_bool, check_int, check_option
 from sklip._common.progress import progress_bar
-from sklip.evaluation._replay import Predictions, Scorer, response_method
+from sklip.evaluation import _schedule
+from sklip.evaluation._chunks import Chunk, cut, join_targets, read_chunk, read_source
+from sklip.evaluation._learner import Learner, first_classes
+from sklip.evaluation._prequential_result import PrequentialResult
+from sklip.evaluation._replay import (
+    METHODS,
+    Predictions,
+    Scorer,
+    named_scorers,
+    response_method,
+)
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_CURVE_POINTS = 100
 _ROW_BY_ROW_BATCH = 4096
-
-Chunk = tuple[Any, np.ndarray]
-# A chunk's responses, or None before any learning, and its targets.
-TestedChunk = tuple[Any, np.ndarray]
 
 
 class _Record:
     """Format 1 pickled a result's predictions under this name, in this module."""
-
-
-def _record_to_dict(state: State) -> None:
-    state["_record"] = dict(vars(state["_record"]))
-
-
-@public("sklip.evaluation")
-@dataclass(frozen=True, eq=False)
-class PrequentialResult(Versioned):
-    """The outcome of :func:`prequential_score`. ``float(result)`` is its score.
-
-    Attributes
-    ----------
-    score : float
-        The score of all predictions together.
-    n_samples : int
-        The number of rows scored. Rows that came before any learning are left out.
-    estimator : estimator
-        A clone of the estimator that has learned the whole stream.
-    window : int or None
-        The number of rows behind each point of the curve; None for all so far.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_digits
-    >>> from sklearn.naive_bayes import MultinomialNB
-    >>> from sklip.evaluation import prequential_score
-    >>> X, y = load_digits(return_X_y=True)
-    >>> result = prequential_score(MultinomialNB(), X, y, chunk_size=100, window=200)
-    >>> result.n_samples, int(result.curve_samples[-1])
-    (1697, 1797)
-    """
-
-    score: float
-    n_samples: int
-    estimator: BaseEstimator
-    window: int | None
-    _record: Predictions = field(repr=False)
-
-    _unstamped = 1
-    _upgrades = {1: Upgrade(step=_record_to_dict)}
-
-    def _pack(self, state: State) -> None:
-        state["_record"] = dict(vars(self._record))
-
-    def _unpack(self, state: State) -> None:
-        record = formats.load_fields(Predictions, state["_record"])
-        kept = record.responses
-        arrays = [record.targets, *(kept if isinstance(kept, list) else [kept])]
-        if any(len(array) != self.n_samples for array in arrays):
-            raise damaged(type(self).__name__, "it lacks some of its predictions")
-        vars(self)["_record"] = record  # The dataclass is frozen.
-
-    def __float__(self) -> float:
-        return self.score
-
-    @cached_property
-    def curve_samples(self) -> np.ndarray:
-        """Up to 100 evenly spaced positions in the stream, in rows."""
-        ends = np.linspace(0, self.n_samples, _CURVE_POINTS + 1)[1:]
-        return np.unique(np.ceil(ends).astype(int)) + self._record.n_unscored
-
-    @cached_property
-    def curve_scores(self) -> np.ndarray:
-        """The score at each of `curve_samples`; NaN where it is undefined."""
-        scores = np.full(len(self.curve_samples), np.nan)
-        for i, end in enumerate(self.curve_samples - self._record.n_unscored):
-            rows = slice(0 if self.window is None else max(0, end - self.window), end)
-            # The whole stream could be scored, so an error means an absent class.
-            with warnings.catch_warnings(), contextlib.suppress(ValueError):
-                warnings.simplefilter("ignore", UndefinedMetricWarning)
-                scores[i] = self._record.score(self.estimator, rows)
-        return scores
-
-    def plot(self, ax: Axes | None = None, **kwargs: Any) -> Axes:
-        """Draw the learning curve.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; by default a new figure.
-        **kwargs : dict
-            Passed to `ax.plot`, for example `label`.
-
-        Returns
-        -------
-        ax : matplotlib Axes
-            The axes drawn on.
-        """
-        ax = get_axes(ax)
-        ax.plot(self.curve_samples, self.curve_scores, **kwargs)
-        span = "so far" if self.window is None else f"on the last {self.window:,} rows"
-        ax.set(xlabel="Rows seen", ylabel=f"Score {span}")
-        return ax
 
 
 @public("sklip.evaluation")
@@ -144,12 +39,16 @@ def prequential_score(
     X: Any,
     y: ArrayLike | None = None,
     *,
-    scoring: str | Scorer | None = None,
+    scoring: str | Scorer | Sequence[str] | dict[str, str | Scorer] | None = None,
     classes: ArrayLike | None = None,
     chunk_size: int = 1000,
     window: int | None = None,
     delay: int = 0,
     verbose: bool | int = False,
+    sample_weight: ArrayLike | None = None,
+    return_predictions: bool | str | Sequence[str] = False,
+    warm_start: bool = False,
+    copy: bool = True,
 ) -> PrequentialResult:
     """Score a stream learner by predicting each chunk before it learns from it.
 
@@ -159,33 +58,48 @@ def prequential_score(
     Parameters
     ----------
     estimator : estimator
-        Anything with `partial_fit`. A clone is trained.
-    X : array-like of shape (n_samples, n_features), or iterable of (X, y)
-        The rows in stream order or, without `y`, a source of chunks, read once.
+        Anything with `partial_fit`. By default a clone is trained.
+    X : array-like of shape (n_samples, n_features), or iterable of chunks
+        The rows in stream order or, without `y`, a source of chunks, read once. A chunk
+        is ``(X, y)`` or ``(X, y, sample_weight)``, and may be empty.
     y : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
         The target.
-    scoring : str or callable, default=None
-        Any scikit-learn scorer; by default accuracy or R². A callable
-        ``scorer(estimator, X, y)`` may call one prediction method, and may use `X` for
-        nothing else.
+    scoring : str, callable, list of str or dict, default=None
+        One scikit-learn scorer or several, as in `cross_validate`; by default accuracy
+        or R². A callable ``scorer(estimator, X, y)`` may call one prediction method
+        besides those in `return_predictions`, and may use `X` for nothing else.
     classes : array-like, default=None
-        All classes. Needed only for an iterable of chunks with plain classes.
+        All classes; by default those in `y`. From a source of chunks, sklip's
+        classifiers take each class when its first row is learned, and other
+        classifiers need this list.
     chunk_size : int, default=1000
-        The most rows predicted before learning; longer chunks are cut. With 1 and no
-        `delay`, an estimator's own `test_then_train` method is used if it has one, as
-        sklip's trees do, which avoids a Python call for each row. A pipeline fits its
-        transformers on the first rows learned; with small chunks, pass frozen ones.
+        The most rows predicted before learning; longer chunks are cut. With 1, an
+        estimator's own `test_then_train` method is used if it has one, as sklip's trees
+        do, which avoids a Python call for each row. A pipeline fits its transformers on
+        the first rows learned; with small chunks, pass frozen ones.
     window : int, default=None
         Score each point of the curve on this many latest rows, not on all so far.
     delay : int, default=0
         A row's target arrives only after this many further rows have been predicted.
     verbose : bool, default=False
         Show a progress bar.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Weights for both learning and scoring. A row of weight 0 is only predicted, and
+        its target may be missing. Weights of only 0 and 1 suit any estimator and
+        scorer.
+    return_predictions : bool, str or list of str, default=False
+        Methods whose answers `result.predictions` holds besides those that the scorers
+        call, such as "predict_proba". True means "predict".
+    warm_start : bool, default=False
+        Go on from what `estimator` has learned, so that the first rows are scored too.
+    copy : bool, default=True
+        With `warm_start`, train a copy. If False, `estimator` itself is trained, and
+        after an error it has learned the stream up to there.
 
     Returns
     -------
     result : PrequentialResult
-        The score, the learning curve and the trained estimator.
+        The scores, learning curves and predictions, and the trained estimator.
 
     Examples
     --------
@@ -196,154 +110,110 @@ def prequential_score(
     >>> model = SGTClassifier(random_state=0)
     >>> prequential_score(model, X, y, scoring="roc_auc", chunk_size=1).score > 0.8
     True
+    >>> result = prequential_score(model, X, y, scoring=["f1", "recall"], delay=500)
+    >>> list(result.scores)
+    ['f1', 'recall']
     """
+    window = None if window is None else check_int("window", window, 1)
+    chunk_size = check_int("chunk_size", chunk_size, 1)
+    delay = check_int("delay", delay, 0)
+    model, is_fitted = _model_to_train(estimator, warm_start, copy)
+    scorers = named_scorers(scoring, model)
+    returned = _returned_methods(return_predictions, model)
+    if y is None and sample_weight is not None:
+        raise ValueError("With chunks, yield weights too, as (X, y, sample_weight).")
+
+    whole = None if y is None else read_chunk(X, y, sample_weight)
+    chunks = filter(len, read_source(X) if whole is None else [whole])
+    if (first := next(chunks, None)) is None:
+        raise ValueError("The stream has no rows.")
+    source: Iterator[Chunk] = itertools.chain([first], chunks)
+    is_closed = not is_fitted and (classes is not None or whole is not None)
+    if not is_classifier(model):
+        classes = None
+    elif classes is None and not is_fitted:
+        classes, source = first_classes(model, source, whole)
+
+    known = getattr(model, "classes_", classes) if is_fitted else classes
+    sample = first.y[:chunk_size], first.weight[:chunk_size]
+    wanted = [response_method(one, model, known, *sample) for one in scorers.values()]
+    methods = list(dict.fromkeys(wanted + returned))
+    learner = Learner(model, methods, classes, is_fitted=is_fitted, is_closed=is_closed)
+    test = _schedule.test_each_chunk
+    if chunk_size == 1 and _schedule.can_test_each_row(model, methods, delay):
+        test, chunk_size = _schedule.test_each_row, _ROW_BY_ROW_BATCH
+    targets: list[tuple[np.ndarray, np.ndarray]] = []
+    total = None if whole is None else len(whole)
+    with progress_bar(verbose, total, "test then train", "row") as bar:
+        test(learner, _noting(cut(source, chunk_size), targets, bar), delay)
+    return _result(learner, scorers, targets, window)
+
+
+def _model_to_train(
+    estimator: BaseEstimator, warm_start: bool, copy: bool
+) -> tuple[BaseEstimator, bool]:
+    """Return the model, and whether it can predict already."""
     if not hasattr(estimator, "partial_fit"):
         raise TypeError(
             f"{type(estimator).__name__} has no partial_fit. For a pipeline, use "
             "sklip.IncrementalPipeline."
         )
-    model = clone(estimator)
-    scorer = _get_scorer(scoring, model)
-    window = None if window is None else check_int("window", window, 1)
-    chunk_size = check_int("chunk_size", chunk_size, 1)
-    delay = check_int("delay", delay, 0)
-    in_one_call = chunk_size == 1 and delay == 0 and hasattr(model, "test_then_train")
-
-    chunks = _iter_chunks(X, y, _ROW_BY_ROW_BATCH if in_one_call else chunk_size)
-    first = next(chunks, None)
-    if first is None:
-        raise ValueError("The stream has no rows.")
-    chunks = itertools.chain([first], chunks)
-    params = _class_params(model, classes, y, first[1])
-    method = response_method(scorer, model, first[1], params.get("classes"))
-    if in_one_call:
-        tested = _test_each_row(model, chunks, method, params)
-    else:
-        tested = _test_each_chunk(model, chunks, method, params, delay)
-
-    total = None if y is None else _n_rows(X)
-    record = _collect(tested, scorer, method, verbose, total)
-    score = record.score(model, slice(None))
-    return PrequentialResult(score, len(record.targets), model, window, record)
-
-
-def _get_scorer(scoring: str | Scorer | None, model: BaseEstimator) -> Scorer:
-    if scoring is None:
-        scoring = "accuracy" if is_classifier(model) else "r2"
-    if not isinstance(scoring, str) and not callable(scoring):
-        raise invalid_parameter("scoring", "a scorer, its name or None", scoring)
-    return get_scorer(scoring)
-
-
-def _class_params(
-    model: BaseEstimator, classes: ArrayLike | None, y: Any, first_y: np.ndarray
-) -> dict[str, Any]:
-    """Return the arguments that the first `partial_fit` needs besides the data."""
-    if not is_classifier(model):
-        return {}
-    if classes is not None:
-        return {"classes": classes}
-    if first_y.ndim == 2 and first_y.shape[1] > 1:
-        last = model[-1] if isinstance(model, Pipeline) else model
-        if isinstance(last, MultiOutputClassifier):
-            return {"classes": [np.arange(2)] * first_y.shape[1]}
-        return {"classes": np.arange(first_y.shape[1])}
-    if y is None:
-        raise ValueError("Pass classes, since chunks do not tell them in advance.")
-    return {"classes": np.unique(to_dense(y))}
-
-
-def _n_rows(X: Any) -> int:
-    """Return the number of rows of an array, frame, sparse matrix or list."""
-    return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def _cut(chunk: Chunk, start: int, stop: int | None) -> Chunk:
-    """Return some rows of a chunk."""
-    X, y = chunk
-    return take_rows(X, slice(start, stop)), y[start:stop]
-
-
-def _iter_chunks(X: Any, y: Any, size: int) -> Iterator[Chunk]:
-    """Yield at most `size` rows at a time; `X` yields (X, y) pairs if `y` is None."""
-    if y is None and (hasattr(X, "shape") or not isinstance(X, Iterable)):
-        raise ValueError("Pass both X and y, or an iterable of (X, y) chunks as X.")
-    for pair in X if y is None else [(X, y)]:
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
+    warm_start, copy = check_bool("warm_start", warm_start), check_bool("copy", copy)
+    if not warm_start:
+        if not copy:
             raise ValueError(
-                f"Without y, X must yield (X, y) pairs, not {type(pair).__name__}."
+                "copy=False trains your estimator, so set warm_start=True."
             )
-        rows = pair[0].tocsr() if sparse.issparse(pair[0]) else pair[0]
-        target = to_dense(pair[1])
-        check_n_rows(len(target), _n_rows(rows))
-        for start in range(0, len(target), size):
-            yield _cut((rows, target), start, start + size)
+        return clone(estimator), False
+    model = deepcopy(estimator) if copy else estimator
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return model, False
+    return model, True
 
 
-def _test_each_chunk(
-    model: BaseEstimator,
-    chunks: Iterable[Chunk],
-    method: str,
-    params: dict[str, Any],
-    delay: int,
-) -> Iterator[TestedChunk]:
-    waiting: deque[Chunk] = deque()
-    n_seen = n_learned = 0
-
-    def learn_up_to(position: int) -> None:
-        nonlocal n_learned
-        while n_learned < position:
-            chunk, n_due = waiting.popleft(), position - n_learned
-            if len(chunk[1]) > n_due:
-                waiting.appendleft(_cut(chunk, n_due, None))
-                chunk = _cut(chunk, 0, n_due)
-            model.partial_fit(*chunk, **({} if n_learned else params))
-            n_learned += len(chunk[1])
-
-    for X, y in chunks:
-        yield getattr(model, method)(X) if n_learned else None, y
-        waiting.append((X, y))
-        n_seen += len(y)
-        learn_up_to(n_seen - delay)
-    learn_up_to(n_seen)
+def _returned_methods(return_predictions: Any, model: BaseEstimator) -> list[str]:
+    if isinstance(return_predictions, bool | np.bool_):
+        return ["predict"] if return_predictions else []
+    is_list = isinstance(return_predictions, list | tuple)
+    names = return_predictions if is_list else [return_predictions]
+    offered = [name for name in METHODS if hasattr(model, name)]
+    return [check_option("return_predictions", name, offered) for name in names]
 
 
-def _test_each_row(
-    model: BaseEstimator, chunks: Iterable[Chunk], method: str, params: dict[str, Any]
-) -> Iterator[TestedChunk]:
-    for i, (X, y) in enumerate(chunks):
-        responses = model.test_then_train(X, y, response_method=method, **params)
-        if i == 0:  # As with any other estimator, the first row is not scored.
-            yield None, y[:1]
-            responses, y = responses[1:], y[1:]
-        if len(y):
-            yield responses, y
+def _noting(
+    chunks: Iterable[Chunk], targets: list[tuple[np.ndarray, np.ndarray]], bar: Any
+) -> Iterator[Chunk]:
+    """Pass chunks on, and add their targets and weights to `targets`."""
+    for chunk in chunks:
+        targets.append((chunk.y, chunk.weight))
+        yield chunk
+        bar.update(len(chunk))
 
 
-def _collect(
-    tested: Iterable[TestedChunk],
-    scorer: Scorer,
-    method: str,
-    verbose: bool | int,
-    total: int | None,
-) -> Predictions:
-    responses, targets, n_unscored = [], [], 0
-    with progress_bar(verbose, total, "test then train", "row") as bar:
-        for response, y in tested:
-            if response is None:
-                n_unscored += len(y)
-            else:
-                responses.append(response)
-                targets.append(y.copy())  # A view would keep the user's whole chunk.
-            bar.update(len(y))
-    if not targets:
+def _result(
+    learner: Learner,
+    scorers: dict[str, Scorer],
+    targets: list[tuple[np.ndarray, np.ndarray]],
+    window: int | None,
+) -> PrequentialResult:
+    y, weight = map(join_targets, zip(*targets, strict=True))
+    if not weight.any():
+        raise ValueError("All rows have weight 0, so none was learned or scored.")
+    model, responses = learner.model, learner.responses()
+    answers = next(iter(responses.values()), np.empty(0))
+    first = len(y) - len(answers[0] if isinstance(answers, list) else answers)
+    if not (n_scored := int(np.count_nonzero(weight[first:]))):
         raise ValueError(
-            f"All {n_unscored} rows came before the first could be learned, so none "
-            "was scored. Lower chunk_size or delay."
+            f"All {np.count_nonzero(weight)} rows came before the first could be "
+            "learned, so none was scored. Lower chunk_size or delay."
         )
-    joined: np.ndarray | list[np.ndarray]
-    if isinstance(responses[0], list):  # One array a label, as MultiOutputClassifier.
-        joined = [np.concatenate(parts) for parts in zip(*responses, strict=True)]
-    else:
-        joined = np.concatenate(responses)
-    return Predictions(scorer, method, joined, np.concatenate(targets), n_unscored)
+    weights = None if (weight == 1).all() else weight[first:]
+    classes = getattr(model, "classes_", None)
+    record = Predictions(scorers, responses, y[first:], weights, classes, first)
+    scores: dict[str, float] = {}
+    for name in scorers:
+        scores |= record.score(name, model, slice(None))
+    score = next(iter(scores.values()))
+    return PrequentialResult(score, n_scored, model, window, record, scores=scores)

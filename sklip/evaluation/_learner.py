@@ -1,0 +1,184 @@
+"""The estimator under test: what it is told to learn, and what it answered."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.pipeline import Pipeline
+
+from sklip._common.labels import check_labels
+from sklip._common.state import SklipEstimator
+from sklip.evaluation._chunks import Chunk, unboxed, weight_params
+from sklip.evaluation._replay import Response, rows_of
+
+# What a model is taken to have answered for a class that it did not know yet. Metrics
+# refuse an infinite score.
+_UNKNOWN_CLASS = {
+    "predict_proba": 0.0,
+    "predict_log_proba": -np.inf,
+    "decision_function": float(np.finfo(np.float32).min),
+}
+
+
+def _last_step(model: BaseEstimator) -> BaseEstimator:
+    return _last_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def _is_matrix(y: np.ndarray) -> bool:
+    return y.ndim == 2 and y.shape[1] > 1
+
+
+def _classes_in(chunk: Chunk) -> np.ndarray:
+    """Return the class of each row that has weight."""
+    y = chunk.y[chunk.weight > 0].ravel()
+    return check_labels(y, len(y)) if len(y) else y
+
+
+def first_classes(
+    model: BaseEstimator, chunks: Iterator[Chunk], whole: Chunk | None
+) -> tuple[Any, Iterator[Chunk]]:
+    """Return `classes` for a new classifier, and the chunks, with none used up.
+
+    From a source of chunks these are the first two, and the rest join as they come.
+    """
+    ahead = [next(chunks)]
+    y = ahead[0].y
+    if _is_matrix(y):
+        is_by_label = isinstance(_last_step(model), MultiOutputClassifier)
+        classes = [np.arange(2)] * y.shape[1] if is_by_label else np.arange(y.shape[1])
+        return classes, itertools.chain(ahead, chunks)
+    if whole is not None:
+        return np.unique(_classes_in(whole)), itertools.chain(ahead, chunks)
+    if not isinstance(_last_step(model), SklipEstimator):
+        raise ValueError("Pass classes, since chunks do not tell them in advance.")
+    seen: dict[Any, None] = {}
+    while True:
+        seen |= dict.fromkeys(_classes_in(ahead[-1]).tolist())
+        if len(seen) >= 2 or (chunk := next(chunks, None)) is None:
+            return np.unique(list(seen)[:2]), itertools.chain(ahead, chunks)
+        ahead.append(chunk)
+
+
+class Learner:
+    """Passes chunks to `model`, and keeps its answers to each of `methods`.
+
+    `classes` goes to a model that is not fitted yet. Unless `is_closed`, a class that
+    the model does not know is added when its first row is learned.
+    """
+
+    def __init__(
+        self,
+        model: BaseEstimator,
+        methods: Sequence[str],
+        classes: Any,
+        *,
+        is_fitted: bool,
+        is_closed: bool,
+    ) -> None:
+        self.model, self.methods, self.classes = model, tuple(methods), classes
+        self.is_fitted = is_fitted
+        self._is_closed = is_closed or not is_classifier(model)
+        self._takes_frames = isinstance(_last_step(model), SklipEstimator)
+        # For each call: the classes that the model knew, and each method's answer.
+        self._answers: list[tuple[Any, Sequence[Response]]] = []
+
+    def respond(self, chunk: Chunk) -> None:
+        """Keep the answers to some rows, unless nothing has been learned yet."""
+        if self.is_fitted:
+            self._keep([getattr(self.model, name)(chunk.X) for name in self.methods])
+
+    def learn(self, chunk: Chunk) -> None:
+        """Call `partial_fit` on the rows that have weight."""
+        if chunk.weight.any():
+            chunk = chunk.weighted()
+            params = self._class_params(chunk) | weight_params(chunk.weight)
+            self.model.partial_fit(chunk.X, self._named(chunk, chunk.y), **params)
+            self.is_fitted = True
+
+    def test_then_train(self, chunk: Chunk, asked: np.ndarray) -> None:
+        """Learn row by row, and keep the answers from just before the `asked` rows."""
+        # A new class is announced with its first row, and no earlier.
+        while len(late := self._late_rows(chunk)):
+            i = late[0]
+            self._in_one_call(chunk[:i], asked[:i])
+            if asked[i]:
+                self.respond(chunk[i : i + 1])
+            self.learn(chunk[i : i + 1])
+            chunk, asked = chunk[i + 1 :], asked[i + 1 :]
+        self._in_one_call(chunk, asked)
+
+    def _in_one_call(self, chunk: Chunk, asked: np.ndarray) -> None:
+        counts = chunk.weight > 0
+        if not counts.any():
+            if asked.any():
+                self.respond(chunk[np.flatnonzero(asked)])
+            return
+        first, y = int(counts.argmax()), chunk.y
+        if not counts.all():  # A target that may be anything gives way to a valid one.
+            y = y[np.where(counts, np.arange(len(y)), first)]
+        params = self._class_params(chunk) | weight_params(chunk.weight)
+        is_one = len(self.methods) == 1
+        params["response_method"] = self.methods[0] if is_one else self.methods
+        y = self._named(chunk, unboxed(y))
+        answers = self.model.test_then_train(chunk.X, y, **params)
+        if not self.is_fitted:
+            asked, self.is_fitted = asked & (np.arange(len(chunk)) > first), True
+        if asked.any():
+            self._keep([rows_of(a, asked) for a in ([answers] if is_one else answers)])
+
+    def _late_rows(self, chunk: Chunk) -> np.ndarray:
+        """Return the positions of the rows to learn whose class is not known yet."""
+        if self._is_closed or _is_matrix(chunk.y):
+            return np.empty(0, np.intp)
+        known = self.model.classes_ if self.is_fitted else self.classes
+        rows = np.flatnonzero(chunk.weight)
+        return rows[~np.isin(chunk.y[rows].ravel(), known)]
+
+    def _class_params(self, chunk: Chunk) -> dict[str, Any]:
+        if not self.is_fitted and (self._is_closed or _is_matrix(chunk.y)):
+            return {} if self.classes is None else {"classes": self.classes}
+        if self.is_fitted and not len(self._late_rows(chunk)):
+            return {}
+        known = self.model.classes_ if self.is_fitted else self.classes
+        is_named = self.is_fitted and self.classes is not None
+        new = list(self.classes) if is_named else _classes_in(chunk)
+        return {"classes": np.union1d(known, new)}
+
+    def _named(self, chunk: Chunk, y: np.ndarray) -> Any:
+        """Return `y` under its column names, for estimators that keep them."""
+        if chunk.y_frame is None or not self._takes_frames:
+            return y
+        frame = nw.from_native(chunk.y_frame, eager_only=True)
+        named = nw.from_numpy(y, frame.columns, backend=frame.implementation)
+        return named.to_native()
+
+    def _keep(self, answers: Sequence[Response]) -> None:
+        classes = None if self._is_closed else self.model.classes_
+        self._answers.append((classes, answers))
+
+    def responses(self) -> dict[str, Response]:
+        """Return each method's answers to the stream, for the classes at its end."""
+        joined: dict[str, Response] = {}
+        for i, method in enumerate(self.methods if self._answers else ()):
+            parts = [self._widen(a[i], known, method) for known, a in self._answers]
+            if isinstance(parts[0], list):
+                joined[method] = list(map(np.concatenate, zip(*parts, strict=True)))
+            else:
+                joined[method] = np.concatenate(parts)
+        return joined
+
+    def _widen(self, answer: Any, known: Any, method: str) -> Any:
+        """Give an answer from when there were fewer classes a column for each."""
+        if known is None or method == "predict":
+            return answer
+        if len(classes := self.model.classes_) == len(known):
+            return answer
+        if answer.ndim == 1:  # With two classes, this was the second's lead.
+            answer = np.column_stack([np.zeros(len(answer)), answer])
+        wide = np.full((len(answer), len(classes)), _UNKNOWN_CLASS[method])
+        wide[:, (known[:, None] == classes).argmax(axis=1)] = answer
+        return wide

@@ -1,0 +1,98 @@
+"""When each row is predicted, and when it is learned.
+
+Row by row and with a delay of d, the stream is: predict row d, learn row 0, predict row
+d + 1, learn row 1, and so on. sklip's `test_then_train` answers for a row of weight 0
+and learns nothing from it. So that whole sequence is one chunk for it, in which every
+other row has no weight, and no estimator needs to know about delays.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sklip.evaluation._chunks import Chunk, cut, join_targets, stack_rows, take
+from sklip.evaluation._learner import Learner
+
+
+class _Waiting:
+    """The rows that have been predicted, and whose targets have not arrived."""
+
+    def __init__(self) -> None:
+        self.chunks: deque[Chunk] = deque()
+        self.size = 0
+
+    def push(self, chunk: Chunk) -> None:
+        self.chunks.append(chunk)
+        self.size += len(chunk)
+
+    def pop(self, *, leave: int) -> list[Chunk]:
+        """Remove and return all but the latest rows."""
+        due = []
+        while (n_due := self.size - leave) > 0:
+            chunk = self.chunks.popleft()
+            if len(chunk) > n_due:
+                self.chunks.appendleft(chunk[n_due:])
+                chunk = chunk[:n_due]
+            due.append(chunk)
+            self.size -= len(chunk)
+        return due
+
+
+def test_each_chunk(learner: Learner, chunks: Iterable[Chunk], delay: int) -> None:
+    """Predict each chunk, then learn the rows whose targets have arrived."""
+    waiting = _Waiting()
+    for chunk in chunks:
+        learner.respond(chunk)
+        waiting.push(chunk)
+        for due in waiting.pop(leave=delay):
+            learner.learn(due)
+    for due in waiting.pop(leave=0):
+        learner.learn(due)
+
+
+def can_test_each_row(model: BaseEstimator, methods: Sequence[str], delay: int) -> bool:
+    """Tell whether the model's `test_then_train` can stand in for a loop over rows."""
+
+    def is_ours(name: str) -> bool:
+        method = getattr(type(model), name, None)
+        return getattr(method, "__module__", "").startswith("sklip.")
+
+    if is_ours("test_then_train"):  # It would pass over what a subclass overrides.
+        return len(methods) == 1 and all(map(is_ours, ["partial_fit", *methods]))
+    return hasattr(model, "test_then_train") and len(methods) == 1 and delay == 0
+
+
+def test_each_row(learner: Learner, chunks: Iterable[Chunk], delay: int) -> None:
+    """Do as `test_each_chunk` does with chunks of one row, in one call a chunk."""
+    waiting = _Waiting()
+    for chunk in chunks:
+        if delay == 0:
+            learner.test_then_train(chunk, np.ones(len(chunk), bool))
+            continue
+        n_early = min(delay - waiting.size, len(chunk))  # No target follows these.
+        waiting.push(chunk)
+        if n_early:
+            learner.respond(chunk[:n_early])
+        if due := waiting.pop(leave=delay):
+            _alternate(learner, chunk[n_early:] if n_early else chunk, due)
+    for rest in waiting.pop(leave=0):
+        learner.test_then_train(rest, np.zeros(len(rest), bool))
+
+
+def _alternate(learner: Learner, tested: Chunk, due: list[Chunk]) -> None:
+    """Predict a row of `tested` and learn a row of `due`, in turn."""
+    n = len(tested)
+    table = stack_rows([tested.X, *(chunk.X for chunk in due)]) if n > 1 else None
+    if table is None:
+        for row, arrived in zip(cut([tested], 1), cut(due, 1), strict=True):
+            learner.respond(row)
+            learner.learn(arrived)
+        return
+    X = take(table, np.arange(2 * n).reshape(2, n).T.ravel())
+    y = join_targets([chunk.y for chunk in due]).repeat(2, axis=0)
+    weight = np.zeros(2 * n)
+    weight[1::2] = np.concatenate([chunk.weight for chunk in due])
+    asked = np.arange(2 * n) % 2 == 0
+    learner.test_then_train(Chunk(X, y, weight, tested.y_frame), asked)
