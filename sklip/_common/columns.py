@@ -18,6 +18,10 @@ from sklip._common.inputs import count_rows
 _SHOWN_NAMES = 5
 
 
+class InvalidColumnError(ValueError, TypeError):
+    """A column that cannot be read. scikit-learn raises either error for one."""
+
+
 def check_names(
     estimator: Any, kind: str, names: list[Any] | None, *, reset: bool
 ) -> None:
@@ -113,7 +117,7 @@ def check_numbers(
     check_feature_names(estimator, X, reset=reset)
     options |= {"dtype": dtype, "estimator": estimator, "input_name": "X"}
     for name, kind in frames.time_columns(X):  # NumPy would cast some of them silently.
-        raise ValueError(
+        raise InvalidColumnError(
             f"Column {name!r} of X has dtype {kind}, and {type(estimator).__name__} "
             "takes only numbers. Turn it into numbers, or leave it out."
         )
@@ -135,8 +139,7 @@ def _name_the_refused_column(X: Any, options: dict[str, Any]) -> None:
             message = f"Column {name!r} of X is refused: {error}"
             if any(isinstance(value, str | bytes) for value in values.tolist()):
                 message += ". Encode text first, for example with OneHotEncoder."
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(message) from None
+            raise InvalidColumnError(message) from None
 
 
 def _named_columns(X: Any) -> Iterator[tuple[Any, np.ndarray]]:

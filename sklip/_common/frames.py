@@ -11,6 +11,8 @@ import numpy as np
 from narwhals.dependencies import get_pyarrow, is_into_series, is_pandas_dataframe
 from scipy import sparse
 
+_WIDE_NUMBERS = (nw.Decimal, nw.Int128, nw.UInt128)  # NumPy has no dtype for these.
+
 
 def whole_table(X: Any) -> Any:
     """Return an Arrow record batch as a table, which narwhals knows; else `X`."""
@@ -76,6 +78,11 @@ def split_columns(X: Any) -> list[Any]:
     return [column for _, column in X.items()]
 
 
+def get_column(X: Any, j: int) -> Any:
+    """Return one of the columns that `split_columns` would."""
+    return getattr(X, "iloc", X)[:, j]
+
+
 def as_numbers(X: Any) -> np.ndarray | None:
     """Return all of an array or frame at once, if its dtypes make that exact."""
     if isinstance(X, np.ndarray):
@@ -96,6 +103,34 @@ def column_values(column: Any) -> np.ndarray:
     return column if isinstance(column, np.ndarray) else np.asarray(column.values)
 
 
+def typed_values(column: Any) -> np.ndarray | None:
+    """Return a column as an array of numbers or of UTC times, if it is of either."""
+    if isinstance(column, nw.Series):
+        dtype = column.dtype
+        is_number = dtype.is_numeric() and dtype not in _WIDE_NUMBERS
+        if not (is_number or dtype.is_temporal() or dtype == nw.Boolean):
+            return None
+    elif column.dtype.kind not in "biufcmM":
+        return None
+    elif getattr(column.dtype, "tz", None) is not None:
+        column = column.dt.tz_convert(None)
+    array = column_values(column)
+    return array if array.dtype.kind in "biufcmM" else None
+
+
+def has_zone(column: Any) -> bool:
+    """Tell whether a column's dtype has a time zone."""
+    dtype = getattr(column.dtype, "pyarrow_dtype", column.dtype)
+    return getattr(dtype, "tz", getattr(dtype, "time_zone", None)) is not None
+
+
+def is_categorical(column: Any) -> bool:
+    """Tell whether a column has its library's dtype for categories."""
+    if isinstance(column.dtype, np.dtype):
+        return False
+    return nw.from_native(column, series_only=True).dtype in (nw.Categorical, nw.Enum)
+
+
 def factorize(column: Any) -> tuple[list[Any], np.ndarray]:
     """Return a list of values, and each row's position in it or -1 for a missing one.
 
@@ -108,8 +143,10 @@ def factorize(column: Any) -> tuple[list[Any], np.ndarray]:
         if array.dtype.name == "category" and len(array.categories) <= len(array):
             return array.categories.to_numpy(object).tolist(), array.codes
         if len(array) > 200:
-            positions, distinct = column.factorize()
+            positions, distinct = array.factorize()
             return distinct.tolist(), positions
+    elif column.dtype.kind in "mM":  # `tolist` would give nanoseconds as ints.
+        return list(column), np.arange(len(column))
     return column.tolist(), np.arange(len(column))
 
 
@@ -127,16 +164,3 @@ def missing_mask(values: np.ndarray) -> np.ndarray:
         flat = np.fromiter(map(is_missing, values.flat), bool, values.size)
         return flat.reshape(values.shape)
     return values != values
-
-
-def holds_categories(column: Any) -> bool:
-    """Tell whether a column is of a categorical dtype, of text, or of nothing yet."""
-    if isinstance(column, np.ndarray):
-        if column.dtype.kind != "O":
-            return column.dtype.kind in "US"
-    else:
-        dtype = nw.from_native(column, series_only=True).dtype
-        if dtype not in (nw.Object, nw.Unknown):
-            return dtype in (nw.String, nw.Categorical, nw.Enum)
-    values = [v for v in column_values(column).tolist() if not is_missing(v)]
-    return not values or any(isinstance(value, str | bytes) for value in values)

@@ -1,11 +1,13 @@
 """A fitted tree in the user's own words: names, units and categories."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklip._common.params import check_int
+from sklip._common.times import format_time
 from sklip._forest import SUBSET, THRESHOLD
 from sklip.trees._base import BaseSGT
 
@@ -50,12 +52,14 @@ class TreeView:
         """Say what the values of `tree` are."""
         member, k = divmod(tree, n_outputs := len(self.booster.baseline))
         classes = getattr(self.estimator, "classes_", None)
+        named = getattr(self.estimator, "label_names_in_", None)
+        name = k if named is None else named[k % len(named)]
         if classes is None:
             is_log = self.estimator._stream.settings.loss == "poisson"
             what = "log of target" if is_log else "target"
-            what += f" {k}" if n_outputs > 1 else ""
+            what += f" {name}" if n_outputs > 1 else ""
         elif classes.ndim == 2:
-            what = f"logit of label {k}"
+            what = f"logit of label {name}"
         else:
             what = f"logit of class {classes[1 if len(classes) == 2 else k]}"
         what += f", member {member}" if self.forest.n_trees > n_outputs else ""
@@ -98,7 +102,7 @@ class TreeView:
             texts = [f"<= {threshold}", f"> {threshold}"]
             texts[missing] += " or missing"
             return texts
-        values = list(self.estimator._stream.schema.categories[j])
+        values = list(self.estimator._stream.schema.categories[j].codes)
         names = [str(values[code]) for code in self.forest.bins.categories[j]]
         if node["kind"] != SUBSET:
             return [f"= {name}" for name in names[:missing]] + ["is other or missing"]
@@ -112,6 +116,10 @@ class TreeView:
         bins = self.forest.bins
         j = bins.position[feature]
         slack = (bins.high[j] - bins.low[j]) * 10.0 ** (1 - self.precision)
+        if kind := self.estimator._stream.schema.times.get(feature):
+            # Rounding down parts times of whole seconds just as the threshold does.
+            decimals = math.ceil(-math.log10(min(max(slack, 1e-9), 1)))
+            return format_time(kind, float(threshold), decimals)
         slack = min(slack, 0.1) if abs(threshold % 1 - 0.5) < 1e-3 else slack
         text = self.number(threshold)
         for digits in range(self.precision + 1, 18):

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
-from sklip._common import tables
+from sklip._common import categories, tables
 from sklip._common.tables import Schema, read_large_table, read_table
+from tests._common.reader import Reader
 
 CONTAINERS = {
     "pandas": lambda X: X,
@@ -24,14 +24,10 @@ CONTAINERS = {
     "Arrow dictionary": lambda X: pa.Table.from_pandas(
         X.astype({"town": "category"}), preserve_index=False
     ),
+    "record batch": lambda X: pa.RecordBatch.from_pandas(X, preserve_index=False),
     "array": lambda X: X.to_numpy(),
     "lists": lambda X: X.to_numpy().tolist(),
 }
-
-
-class Reader(BaseEstimator):
-    def __init__(self, categorical_features="from_dtype"):
-        self.categorical_features = categorical_features
 
 
 def mixed(n):
@@ -74,7 +70,7 @@ def test_a_schema_is_replaced_and_never_changed(learn):
     reader = Reader()
     schema = read_table(reader, [["a", np.nan]], None, learn=True)[1]
     table, later = read_table(reader, [["b", "c"], ["a", "d"]], schema, learn=learn)
-    assert schema == Schema(2, None, {0: {"a": 0}, 1: {}}, [1])
+    assert (schema.state()["categories"], schema.blank) == ({0: ["a"]}, [1])
     if learn:
         assert table.tolist() == [[1, 0], [0, 1]]
         assert (later.categorical, later.blank) == ([0, 1], [])
@@ -90,8 +86,36 @@ def test_categorical_columns_may_be_listed(container, listed):
     assert read_table(Reader(listed), X, None, learn=True)[1].categorical == [0, 1]
 
 
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_a_column_that_cannot_be_a_number_needs_no_listing(container):
+    X = mixed(30)[0].assign(text="1.5")
+    table, schema = read_table(Reader([0]), CONTAINERS[container](X), None, learn=True)
+    assert schema.categorical == [0, 1]
+    assert (table[:, 3] == 1.5).all()
+
+
+def test_the_listed_columns_cannot_change():
+    reader, X = Reader(["size"]), mixed(30)[0]
+    schema = read_table(reader, X, None, learn=True)[1]
+    read_table(reader.set_params(categorical_features=[0]), X, schema, learn=True)
+    with pytest.raises(ValueError, match="categorical_features cannot change"):
+        read_table(reader.set_params(categorical_features=[2]), X, schema, learn=True)
+
+
+@pytest.mark.parametrize("read", [read_table, read_large_table])
+def test_rows_of_no_weight_leave_no_trace(read, monkeypatch):
+    monkeypatch.setattr(tables, "BLOCK_VALUES", 60)
+    X, weights = mixed(100)[0], np.arange(100) % 3
+    X = X.assign(town=X["town"].where(weights > 0, "z"), late=None)
+    X.loc[weights == 0, "late"] = "text"
+    table, schema = read(Reader(), X, None, learn=True, weights=weights)
+    kept, expected = read_table(Reader(), X[weights > 0], None, learn=True)
+    assert_array_equal(table[weights > 0], kept)
+    assert schema.state() == expected.state()
+
+
 def test_values_beyond_the_limit_are_missing(monkeypatch):
-    monkeypatch.setattr(tables, "MAX_CATEGORIES", 2)
+    monkeypatch.setattr(categories, "MAX_CATEGORIES", 2)
     table, _ = read_table(Reader(), [["c"], ["b"], ["a"], ["b"]], None, learn=True)
     assert_array_equal(table[:, 0], [0, 1, np.nan, 1])
 
@@ -104,9 +128,10 @@ def test_values_beyond_the_limit_are_missing(monkeypatch):
         (["hue"], {}, "categorical_features"),
         ([3], {}, "categorical_features"),
         ([True], {}, "categorical_features"),
-        ([1], {"size": pd.Timestamp(0)}, "Column 'size' of X has dtype"),
-        ([1], {"size": np.inf}, "infinity"),
-        ([0, 1], {"size": np.inf}, "infinity"),
+        ([1], {"size": [[1, 2]] * 20}, "Column 'size' of X cannot be read"),
+        ([0], {"size": [{"a": 1}] * 20}, "Column 'size' of X cannot be read"),
+        ([1], {"size": np.inf}, "infinity in column 'size'"),
+        ([0, 1], {"size": np.inf}, "infinity in column 'size'"),
     ],
 )
 def test_unusable_columns_are_named(container, listed, change, message):
@@ -134,6 +159,13 @@ def test_a_large_table_is_narrow_unless_a_value_would_be_rounded(
     table, _ = read_large_table(Reader(), CONTAINERS[container](X), None, learn=True)
     assert table.dtype == dtype
     assert_array_equal(table, expected)
+
+
+def test_the_kinds_of_a_large_table_are_found_from_all_of_it(monkeypatch):
+    monkeypatch.setattr(tables, "BLOCK_VALUES", 60)
+    X = pd.DataFrame({"code": [101] * 100 + ["X9", "101"]})
+    table, _ = read_large_table(Reader(), X, None, learn=True)
+    assert table[-3:, 0].tolist() == [0, 1, 0]
 
 
 def test_a_large_array_of_floats_is_checked_and_not_copied(monkeypatch):

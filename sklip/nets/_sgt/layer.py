@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.autograd.function import once_differentiable
 
+from sklip._common.categories import MAX_CATEGORIES
 from sklip._common.formats import public, reading, stamp_format
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.jit import kernel_array
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
-from sklip._common.tables import MAX_CATEGORIES
 from sklip._forest import MAX_BINS, Growth, LayerForest, Routed, sample_for_bins
 
 # The layer that was called, the rows of that call, and the gradient of its outputs.
