@@ -187,10 +187,9 @@ def _plain_values(values: list[Any], name: Any) -> list[Any]:
     if types <= {int, NoneType}:
         return values
     sizes = [abs(float(v)) for v in values if isinstance(v, float | np.floating)]
-    largest = np.nanmax(sizes, initial=0)
-    if largest == math.inf:
+    if math.inf in sizes:
         raise infinity_error(name)
-    if largest >= _LARGEST_EXACT:
+    if any(size >= _LARGEST_EXACT for size in sizes):
         warnings.warn(
             f"Column {name!r} of X holds categories as floats too large to be exact, "
             "as ids become beside a missing value, so they may match wrongly. Read the "

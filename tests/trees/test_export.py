@@ -40,6 +40,23 @@ def test_a_plot_shows_names_as_typed(shop):
     assert {NAME, "town", "in {$a$}", "14"} <= set(texts)
 
 
+@pytest.mark.parametrize(
+    ("values", "threshold"),
+    [
+        (pd.to_datetime(["2013-01-01", "2013-01-03"]), "2013-01-02 00:00:0\\d"),
+        (["2013-01-01T02:00+01:00", "2013-01-01T03:00Z"], "2013-01-01 02:00:00 UTC"),
+        (pd.to_timedelta(["1D", "2D"]), "1 day 12:00:0\\d"),
+        (pd.to_timedelta(["1ms", "2ms"]), r"00:00:00\.0015\d*"),
+    ],
+)
+def test_times_are_shown_as_times(values, threshold):
+    X = pd.DataFrame({"when": list(values) * 100})
+    model = SGTRegressor(random_state=0).fit(X, [0, 1] * 100)
+    assert re.search(f"when <= {threshold}( or missing)?:", export_text(model))
+    texts = [text.get_text() for text in plot_tree(model, ax=Figure().subplots()).texts]
+    assert any(re.match(f"> {threshold}", text) for text in texts)
+
+
 def test_printed_leaf_values_add_up_to_the_logits():
     X, y = streams.classes(3000, n_classes=3)
     model = SGTClassifier(n_estimators=2, random_state=0).partial_fit(X, y, [0, 1, 2])
