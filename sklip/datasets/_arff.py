@@ -27,8 +27,9 @@ def load_arff(
     r"""Read an ARFF file of Weka, Mulan or MEKA.
 
     The file may be dense or sparse, gzipped or not, in UTF-8, UTF-16, Windows-1252 or
-    Latin-1. Relational attributes and row weights are refused. It needs pandas and
-    charset-normalizer, which the ``arff`` extra installs.
+    Latin-1. Relational attributes and row weights are refused, as is a gzip file that
+    unpacks to more than 1 GiB. It needs pandas and charset-normalizer, which the
+    ``arff`` extra installs.
 
     Parameters
     ----------
@@ -40,7 +41,8 @@ def load_arff(
         without one, the last attribute.
     label_location : {"auto", "start", "end"}, default="auto"
         Where a number of labels stands. "auto" is the end, as in Mulan, unless ``-C``
-        puts them at the start. A negative number means the end, as in MEKA.
+        puts them at the start. A negative number means the end, as in MEKA. If
+        Weka's filters may have outdated ``-C``, a warning says which side was taken.
     as_frame : bool, default=None
         Whether `X` is a data frame or a sparse matrix. By default it is a matrix if all
         rows are sparse and all features are numeric or declared ``{0, 1}``.
@@ -49,7 +51,8 @@ def load_arff(
     -------
     X : DataFrame or sparse matrix of shape (n_samples, n_features)
         Numeric attributes are float64, nominal ones are categories of strings in their
-        declared order, and missing values are NaN.
+        declared order, and missing values are NaN. As in Weka, a two-digit year is
+        put within 80 years before today and 20 after it.
     y : Series or DataFrame
         A series for one target. Several come as a frame in the file's order, where a
         0/1, true/false or yes/no label is uint8, or float if it has missing values.

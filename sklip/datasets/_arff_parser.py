@@ -1,22 +1,18 @@
 """ARFF at the level of structure: attributes, then rows coded as numbers."""
 
 import math
-import re
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from scipy import sparse
 
 from sklip.datasets import _arff_syntax as syntax
+from sklip.datasets._arff_dates import DateFormat
 
-_JAVA_DATE_PARTS = {
-    "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m",
-    "dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M",
-    "ss": "%S", "SSS": "%f", "a": "%p", "EEE": "%a", "Z": "%z", "XXX": "%z",
-}  # fmt: skip
+_LONGEST_MESSAGE = 400
 
 
 @dataclass
@@ -26,7 +22,7 @@ class Attribute:
     name: str
     kind: str  # "numeric", "nominal", "string" or "date"
     values: list[Any] = field(default_factory=list)
-    date_format: str | None = None
+    parse: Callable[[str], Any] = str
 
     def __post_init__(self) -> None:
         self._codes = {value: code for code, value in enumerate(self.values)}
@@ -40,10 +36,10 @@ class Attribute:
         text = syntax.unquote(token)
         try:
             if self.kind == "numeric":
-                return float(text)
+                return float(text.replace("_", " "))  # Python would read 1_0 as 10.
             if self.kind == "nominal":
                 return self._codes[text]
-            self.values.append(text if self.kind == "string" else self._date(text))
+            self.values.append(self.parse(text))
         except KeyError:
             raise ValueError(
                 f"{text!r} is not among the values declared for {self.name!r}: "
@@ -55,28 +51,26 @@ class Attribute:
             ) from None
         return len(self.values) - 1
 
-    def _date(self, text: str) -> datetime:
-        if self.date_format is None:
-            return datetime.fromisoformat(text)
-        return datetime.strptime(text, self.date_format)
-
 
 class ArffFile:
     """A parsed file. A cell left out of a sparse row is 0, as in the file."""
 
     def __init__(self, path: Path) -> None:
         """Read `path`; an error gives the line and the cause."""
-        self.relation = ""
+        self.path, self.relation = path, ""
+        #: The number of the line of each keyword's last use.
+        self.lines = {"@relation": 1}
         self.attributes: list[Attribute] = []
         self.is_sparse = True
         self._names: set[str] = set()
         self._in_data = False
         # The three arrays of a CSR matrix, without a Python object for each cell.
         self._values, self._columns, row_ends = array("d"), array("i"), array("q", [0])
+        number = 1
         for number, line in syntax.read_lines(path):
             try:
                 if not self._in_data:
-                    self._read_declaration(line)
+                    self._read_declaration(line, number)
                     continue
                 if line.startswith("{"):
                     self._read_sparse_row(line)
@@ -84,19 +78,27 @@ class ArffFile:
                     self._read_dense_row(line)
                 row_ends.append(len(self._values))
             except ValueError as error:
-                raise ValueError(f"{path}, line {number}: {error}.") from None
+                raise self.error(number, str(error)) from None
         if not self._in_data:
-            raise ValueError(f"{path} is not a whole ARFF file: it has no @data line.")
+            raise self.error(number, "the file ends here, with no @data line")
         if len(row_ends) == 1:
-            raise ValueError(f"{path} has no rows after its @data line.")
+            raise self.error(number, "there are no rows after @data")
         shape = (len(row_ends) - 1, len(self.attributes))
         self.cells = sparse.csr_array((self._values, self._columns, row_ends), shape)
 
-    def _read_declaration(self, line: str) -> None:
-        keyword = line.split()[0].partition("%")[0].lower()
+    def error(self, line: int, cause: str) -> ValueError:
+        """Return the error for a line. A long `cause` loses its middle."""
+        if len(cause) > _LONGEST_MESSAGE:
+            half = _LONGEST_MESSAGE // 2
+            cause = f"{cause[:half]} ... {cause[-half:]}"
+        return ValueError(f"{self.path}, line {line}: {cause}.")
+
+    def _read_declaration(self, line: str, number: int) -> None:
+        keyword = line.split(maxsplit=1)[0].partition("%")[0].lower()
+        self.lines[keyword] = number
         rest = line[len(keyword) :]
         if keyword == "@relation":
-            self.relation = rest
+            self.relation = syntax.relation_name(rest)
         elif keyword == "@attribute":
             attribute = _parse_attribute(syntax.tokenize(rest))
             if attribute.name in self._names:
@@ -156,19 +158,8 @@ def _parse_attribute(tokens: list[str]) -> Attribute:
         return Attribute(name, kind, [None])
     if kind == "date":
         pattern = " ".join(map(syntax.unquote, tokens[2:]))
-        return Attribute(name, kind, [None], _date_format(pattern) if pattern else None)
+        return Attribute(name, kind, [None], DateFormat(pattern).read)
     raise ValueError(
         f"{name!r} has the type {tokens[1]!r}. The types that can be read are numeric, "
         "real, integer, string, date and {a list}; a name with spaces needs quotes"
     )
-
-
-def _date_format(java_pattern: str) -> str:
-    def translate(match: re.Match[str]) -> str:
-        if match[1] is not None:
-            return match[1]
-        if match[0] not in _JAVA_DATE_PARTS:
-            raise ValueError(f"{match[0]!r} in a date format is not supported")
-        return _JAVA_DATE_PARTS[match[0]]
-
-    return re.sub(r"'([^']*)'|([A-Za-z])\2*", translate, java_pattern)

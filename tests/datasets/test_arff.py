@@ -1,5 +1,6 @@
 import gzip
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,10 @@ from scipy import sparse
 from scipy.io import arff as scipy_arff
 from sklearn.tree import DecisionTreeClassifier
 
-from sklip.datasets import load_arff
+from sklip.datasets import _arff_syntax, load_arff
+from tests.limits import refused
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 WEATHER = """\
 % Three days.
@@ -159,6 +163,11 @@ def test_a_truncated_gzip_file_says_so(load):
         ("songs", {"labels": 2}, "cd"),
         ("songs", {"labels": 2, "label_location": "start"}, "ab"),
         ("songs", {"labels": ["d", "a"]}, "ad"),
+        ("'songs: -C 2-weka.filters.unsupervised.instance.Resample'", {}, "ab"),
+        ("'generators.Songs -C 2'", {"labels": 2}, "cd"),
+        ("songs % once: -C 2", {"labels": 2}, "cd"),
+        ("'songs: -C 2nd'", {"labels": 2}, "cd"),
+        ("'songs: new-weka.filters.Cut -C 2'", {"labels": 2}, "cd"),
         ("songs-weka.filters.Discretize-C 2", {"labels": 2}, "cd"),
     ],
 )
@@ -167,6 +176,20 @@ def test_label_conventions(load, relation, options, names):
     truth = pd.DataFrame({"a": [1, 1], "b": [0, 1], "c": [0, 1], "d": [1, 0]})
     assert_frame_equal(y, truth[list(names)].astype(np.uint8))
     assert set(X) == {"tempo", *"abcd"} - set(names)
+
+
+@pytest.mark.parametrize("labels", [None, 2])
+@pytest.mark.parametrize(
+    ("step", "side", "names"),
+    [("Remove-R1-2", "last", "cd"), ("Normalize", "first", "ab")],
+)
+def test_an_option_that_filters_may_have_outdated(load, labels, step, side, names):
+    relation = f"'songs: -C 2 -I 0-weka.filters.unsupervised.attribute.{step}'"
+    text = SONGS.format(relation=relation)
+    with pytest.warns(UserWarning, match=f"says -C 2.*the {side} 2.*label_location"):
+        assert list(load(text, labels)[1]) == list(names)
+    assert list(load(text, labels, label_location="end")[1]) == ["c", "d"]
+    assert list(load(text.replace("d {1,0}", "d real"), labels)[1]) == ["a", "b"]
 
 
 def test_mulan_xml_with_a_hierarchy(load, tmp_path):
@@ -229,6 +252,49 @@ def test_strings_and_dates(load):
     assert X["text"].tolist()[:3] == ["it's 5%, {so}\n", "?", "O'Brien 10%"]
     assert X["day"][0] == X["iso"][0] == pd.Timestamp(2024, 2, 1, 13, 5)
     assert X.iloc[3].isna().all()
+
+
+def test_years_follow_javas_rules(load):
+    def read(pattern, dates):
+        header = f'@attribute t date "{pattern}"\n@attribute y real\n@data\n'
+        return load(header + "".join(f'"{date}",0\n' for date in dates))[0][
+            "t"
+        ].tolist()
+
+    today = pd.Timestamp.now().normalize()
+    dates = [pd.Timestamp("1968-12-31"), pd.Timestamp("1969-01-02")]
+    dates += [today + pd.DateOffset(years=y, days=d) for y, d in [(-80, 2), (20, -2)]]
+    assert read("yyMMdd", [f"{date:%y%m%d}" for date in dates]) == dates
+    assert read("HH'h' mm%", ["05h 15%"]) == [pd.Timestamp("1970-01-01 05:15")]
+    with pytest.raises(ValueError, match="line 1: 'dd' in a date format comes twice"):
+        read("dd dd", [])
+
+
+@pytest.mark.parametrize(
+    "filler",
+    ["\n" * 10**6, f"'{'x' * 10**6}',1\n", "'" + "\\n" * 10**5 + "',1\n"],
+    ids=["blank lines", "long string", "escapes"],
+)
+def test_memory_is_in_proportion_to_the_text(load, filler):
+    text = f"@attribute s string\n@attribute y real\n@data\n{filler}a,2\n"
+    content = gzip.compress(text.encode())
+    load(WEATHER)  # Imports take memory too.
+    tracemalloc.start()
+    try:
+        assert load(content)[1].iloc[-1] == 2
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * len(text) + 2**22
+
+
+def test_a_file_that_unpacks_to_too_much_is_refused(load, monkeypatch):
+    content = gzip.compress(b"\n" * 2**24) * 1000  # It unpacks to 16 GiB.
+    with refused("of text from .*data.arff would take.*Split the file", 200):
+        load(content)
+    monkeypatch.setattr(_arff_syntax, "MAX_UNPACKED_BYTES", 2**24)
+    with refused("unpacks to more than the limit of 16.0 MiB", 200):
+        load(content)
 
 
 @pytest.mark.parametrize("seed", range(3))
