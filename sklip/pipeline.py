@@ -2,25 +2,64 @@
 
 import contextlib
 import copy
+import functools
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.exceptions import NotFittedError
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import (
+    MetadataRequest,
+    MetadataRouter,
+    process_routing,
+)
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from sklip._common.chunks import is_empty_chunk
+from sklip._common.columns import has_no_rows
 from sklip._common.formats import public
 from sklip._common.params import check_bool
 from sklip._common.state import SklipEstimator
+from sklip._common.steps import (
+    can_update,
+    updatable_parts,
+    update,
+    warn_of_hidden_parts,
+)
 
 __all__ = ["IncrementalPipeline"]
+
+ByStep = dict[str, dict[str, Any]]
 
 
 def _last_step_streams(pipeline: "IncrementalPipeline") -> bool:
     return hasattr(pipeline.steps[-1][1], "partial_fit")
+
+
+def _also_for_no_rows(name: str) -> Any:
+    """Return a method of `Pipeline` that also takes no rows, as transformers do not."""
+
+    @available_if(lambda self: hasattr(super(IncrementalPipeline, self), name))
+    @functools.wraps(getattr(Pipeline, name))
+    def method(self: "IncrementalPipeline", X: Any, **params: Any) -> Any:
+        if has_no_rows(self, X):
+            check_is_fitted(last := self.steps[-1][1])
+            if isinstance(last, SklipEstimator):
+                return getattr(last, name)([], **params)
+            if name == "transform" and hasattr(last, "get_feature_names_out"):
+                return np.empty((0, len(last.get_feature_names_out())))
+            if hasattr(last, "n_features_in_"):
+                # One row shows the shape of the output, though it lacks feature names.
+                with warnings.catch_warnings(action="ignore", category=UserWarning):
+                    return getattr(last, name)(np.zeros((1, last.n_features_in_)))[:0]
+        return getattr(super(IncrementalPipeline, self), name)(X, **params)
+
+    return method
 
 
 @public("sklip")
@@ -37,7 +76,8 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
     steps : list of (str, estimator)
         Transformers, then a last step that has `partial_fit`.
     update_transformers : bool, default=False
-        Keep training, on every chunk, the transformers that have `partial_fit`.
+        Keep training, on every chunk, the transformers that have `partial_fit`, also
+        inside a `Pipeline`, `ColumnTransformer` or `FeatureUnion`.
     transform_input : list of str, default=None
         As in `Pipeline`. It applies to `fit` only.
     memory : str or joblib.Memory, default=None
@@ -55,6 +95,8 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         The number of features that the first step saw.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if the first step recorded them.
+    label_names_in_ : ndarray of shape (n_outputs,)
+        The names of the labels or targets, if the last step recorded them.
 
     Examples
     --------
@@ -127,7 +169,8 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
     ) -> Self:
         """Transform a chunk and pass it to the last step's `partial_fit`.
 
-        A chunk that a step rejects leaves the transformers as they were.
+        A chunk that a step rejects leaves the transformers as they were, and one of no
+        rows changes nothing.
 
         Parameters
         ----------
@@ -138,38 +181,85 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         classes : array-like, default=None
             All classes, for a classifier's first chunk.
         sample_weight : array-like of shape (n_samples,), default=None
-            Weights for the last step.
+            Weights for the last step or, with metadata routing, for the steps that
+            request them.
         **params : dict
-            Further arguments, each named ``step__argument``.
+            Further arguments, each named ``step__argument``, or metadata to route.
+            A step that has set no request for `partial_fit` gets what its `fit` would.
 
         Returns
         -------
         self : object
             The updated pipeline.
         """
-        update = check_bool("update_transformers", self.update_transformers)
+        updates = check_bool("update_transformers", self.update_transformers)
+        if is_empty_chunk(self, X, y):
+            return self
         last_name, last = self.steps[-1]
-        routed = self._params_by_step(params)
-        given = {"classes": classes, "sample_weight": sample_weight}
-        routed[last_name] |= {k: v for k, v in given.items() if v is not None}
-        is_first = not _is_fitted(last)
-        learning = {
-            name: step
-            for name, step in self._transformers()
-            if is_first or (update and _can_update(step))
-        }
+        fitting, transforming = self._route(sample_weight, params)
+        if classes is not None:
+            fitting[last_name]["classes"] = classes
+        is_first, transformers = not _is_fitted(last), self._transformers()
         # Copying a trained last step for each chunk would cost more than training it.
-        changed = [*learning.values(), last] if is_first else [*learning.values()]
+        changed = [*(step for _, step in transformers), last] if is_first else []
+        if updates and not is_first:
+            for _, step in transformers:
+                warn_of_hidden_parts(step)
+                changed += updatable_parts(step)
         with _restored_on_error(changed):
-            for name, step in self._transformers():
+            for name, step in transformers:
                 if is_first and hasattr(step, "fit_transform"):
-                    X = step.fit_transform(X, y, **routed[name])
+                    X = step.fit_transform(X, y, **transforming[name] | fitting[name])
                     continue
-                if name in learning:
-                    (step.fit if is_first else step.partial_fit)(X, y, **routed[name])
-                X = step.transform(X)
-            last.partial_fit(X, y, **routed[last_name])
+                if is_first:
+                    step.fit(X, y, **fitting[name])
+                elif updates:
+                    step = update(step, X, y, fitting[name])
+                X = step.transform(X, **transforming[name])
+            last.partial_fit(X, y, **fitting[last_name])
         return self
+
+    predict = _also_for_no_rows("predict")
+    predict_proba = _also_for_no_rows("predict_proba")
+    predict_log_proba = _also_for_no_rows("predict_log_proba")
+    decision_function = _also_for_no_rows("decision_function")
+    transform = _also_for_no_rows("transform")
+
+    @property
+    def label_names_in_(self) -> np.ndarray:
+        """The names of the labels or targets, if the last step recorded them."""
+        return self.steps[-1][1].label_names_in_
+
+    def __getitem__(self, ind: int | str | slice) -> Any:
+        """Return a step, or for a slice a pipeline with the same options."""
+        part = super().__getitem__(ind)
+        if isinstance(ind, slice):
+            part.update_transformers = self.update_transformers
+            part.transform_input = self.transform_input
+        return part
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return the routing of `Pipeline`, and that of `partial_fit`.
+
+        Returns
+        -------
+        routing : MetadataRouter
+            Which step takes which metadata.
+        """
+        routing, steps = super().get_metadata_routing(), dict(self.steps)
+        for name, (mapping, requests) in routing:
+            step, callee = steps[name], "partial_fit"
+            if not can_update(step):
+                callee = "fit_transform" if hasattr(step, "fit_transform") else "fit"
+            elif isinstance(requests, MetadataRequest):
+                for param, alias in [*requests.partial_fit.requests.items()]:
+                    if alias is None:
+                        alias = requests.fit.requests.get(param)
+                        requests.partial_fit.add_request(param=param, alias=alias)
+            mapping.add(caller="partial_fit", callee=callee)
+            if name != self.steps[-1][0]:
+                mapping.add(caller="partial_fit", callee="transform")
+        return routing
 
     def _transformers(self) -> list[tuple[str, Any]]:
         return [
@@ -178,25 +268,35 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
             if step is not None and step != "passthrough"
         ]
 
-    def _params_by_step(self, params: dict[str, Any]) -> dict[str, dict[str, Any]]:
-        routed: dict[str, dict[str, Any]] = {name: {} for name, _ in self.steps}
-        if len(routed) < len(self.steps):
-            names = [name for name, _ in self.steps]
+    def _route(
+        self, sample_weight: Any, params: dict[str, Any]
+    ) -> tuple[ByStep, ByStep]:
+        """Return each step's arguments for learning, and those for transforming."""
+        names = [name for name, _ in self.steps]
+        if len(set(names)) < len(names):
             raise ValueError(f"Names provided are not unique: {names}")
+        fitting: ByStep = {name: {} for name in names}
+        transforming: ByStep = {name: {} for name in names}
+        metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
+        is_routed = get_config()["enable_metadata_routing"]
         for key, value in params.items():
             name, _, argument = key.partition("__")
-            if name not in routed or not argument:
+            if name in fitting and argument:
+                fitting[name][argument] = value
+            elif is_routed:
+                metadata[key] = value
+            else:
                 raise ValueError(
                     f"partial_fit got {key!r}. Name a step's argument as "
-                    f"step__argument, where step is one of {list(routed)}."
+                    f"step__argument, where step is one of {names}."
                 )
-            routed[name][argument] = value
-        return routed
-
-
-def _can_update(step: Any) -> bool:
-    # FrozenEstimator forwards partial_fit to what it wraps.
-    return hasattr(step, "partial_fit") and not isinstance(step, FrozenEstimator)
+        if not (is_routed and metadata):
+            fitting[names[-1]] |= metadata
+            return fitting, transforming
+        for name, calls in process_routing(self, "partial_fit", **metadata).items():
+            for callee, given in calls.items():
+                (transforming if callee == "transform" else fitting)[name] |= given
+        return fitting, transforming
 
 
 def _is_fitted(step: Any) -> bool:

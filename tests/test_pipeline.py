@@ -1,16 +1,22 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError, UnsetMetadataPassedError
 from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
 from sklip.pipeline import IncrementalPipeline
@@ -90,6 +96,79 @@ def test_step_arguments():
     np.testing.assert_allclose(pipe["scale"].mean_, np.average(X, 0, weights))
     with pytest.raises(ValueError, match="step__argument"):
         pipe.partial_fit(X, y, weights=weights)
+
+
+@pytest.mark.parametrize("request_for", ["set_fit_request", "set_partial_fit_request"])
+def test_metadata_is_routed_to_the_steps_that_request_it(request_for):
+    weights = np.linspace(0.1, 3, 300)
+    with config_context(enable_metadata_routing=True):
+        pipe = make(update_transformers=True)
+        getattr(pipe["sgd"], request_for)(sample_weight="cost")
+        with pytest.raises(UnsetMetadataPassedError, match="StandardScaler"):
+            pipe.partial_fit(X, y, [0, 1], sample_weight=weights)
+        getattr(pipe["scale"], request_for)(sample_weight=True)
+        for rows in np.split(np.arange(300), 3):
+            given = {"sample_weight": weights[rows], "cost": weights[rows] ** 2}
+            pipe.partial_fit(X[rows], y[rows], [0, 1], **given)
+    plain = make(update_transformers=True)
+    for rows in np.split(np.arange(300), 3):
+        given = {"scale__sample_weight": weights[rows]}
+        plain.partial_fit(X[rows], y[rows], [0, 1], weights[rows] ** 2, **given)
+    assert_array_equal(pipe.decision_function(X), plain.decision_function(X))
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize("is_routed", [False, True])
+def test_transformers_inside_composites_are_updated(output, is_routed):
+    frame, weights = pd.DataFrame(X, columns=[*"abcdef"]), np.linspace(0.1, 3, 300)
+    with config_context(enable_metadata_routing=is_routed, transform_output=output):
+        scaler, sgd = StandardScaler(), SGDClassifier()
+        if is_routed:
+            scaler.set_fit_request(sample_weight=True)
+            sgd.set_fit_request(sample_weight=False)
+        columns = make_column_transformer(
+            (make_pipeline("passthrough", scaler, MinMaxScaler()), ["b", "a"]),
+            (make_union(PCA(1), MinMaxScaler()), make_column_selector("[cd]")),
+            remainder=MinMaxScaler(),
+        )
+        steps = [("nested", make_pipeline(columns)), ("sgd", sgd)]
+        pipe = IncrementalPipeline(steps, update_transformers=True)
+        for rows in np.split(np.arange(300), 3):
+            pipe.partial_fit(frame.iloc[rows], y[rows], [0, 1], weights[rows])
+        with pytest.raises(ValueError, match="NaN"):
+            pipe.partial_fit(frame + 5, np.full(300, np.nan))
+    parts = pickle.loads(pickle.dumps(columns)).named_transformers_
+    mean = np.average(X[:, [1, 0]], 0, weights if is_routed else None)
+    np.testing.assert_allclose(parts["pipeline"][1].mean_, mean)
+    assert parts["pipeline"][2].n_samples_seen_ == 300
+    assert_array_equal(
+        parts["featureunion"]["minmaxscaler"].data_max_, X[:, 2:4].max(0)
+    )
+    assert_array_equal(parts["remainder"].data_min_, X[:, 4:].min(0))
+
+
+def test_a_transformer_that_cannot_be_reached_is_reported():
+    steps = [("select", RFE(SGDClassifier())), ("nb", GaussianNB())]
+    pipe = IncrementalPipeline(steps, update_transformers=True).fit(X, y)
+    with pytest.warns(UserWarning, match="cannot reach 'estimator' inside RFE"):
+        pipe.partial_fit(X, y)
+
+
+def test_a_slice_keeps_the_options():
+    part = make(update_transformers=True, transform_input=["X_val"])[:-1]
+    assert (part.update_transformers, part.transform_input) == (True, ["X_val"])
+
+
+def test_no_rows_change_nothing_and_give_empty_outputs():
+    pipe = make().partial_fit(X[:0], y[:0], classes=[0, 1])
+    with pytest.raises(NotFittedError):
+        pipe.predict(X[:0])
+    before = pickle.dumps(pipe.set_params(sgd__loss="log_loss").fit(X, y))
+    assert pickle.dumps(pipe.partial_fit(X[:0], y[:0])) == before
+    for method in (pipe.predict, pipe.predict_proba, pipe[:-1].transform):
+        empty, full = method(X[:0]), method(X)
+        assert (empty.shape, empty.dtype) == (full[:0].shape, full.dtype)
+    assert not hasattr(pipe, "transform")
 
 
 def test_has_partial_fit_only_if_the_last_step_does():
