@@ -4,11 +4,23 @@ from sklip._forest.binning import Bins
 from sklip._forest.forest import Forest
 from sklip._forest.layer import Growth, LayerForest, Routed, sample_for_bins
 from sklip._forest.params import TreeParams, deal_features
-from sklip._forest.records import MAX_BINS, SUBSET, THRESHOLD
+from sklip._forest.records import (
+    HELD,
+    MAX_BINS,
+    N_OFFSETS,
+    N_RATES,
+    PERIOD,
+    SUBSET,
+    THRESHOLD,
+)
 from sklip._forest.threads import SERIAL, Threads
 
 __all__ = [
+    "HELD",
     "MAX_BINS",
+    "N_OFFSETS",
+    "N_RATES",
+    "PERIOD",
     "SERIAL",
     "SUBSET",
     "THRESHOLD",

@@ -1,5 +1,6 @@
 """A set of trees that grow from blocks of derivatives, within a memory limit."""
 
+import copy
 import functools
 import math
 from collections.abc import Iterable
@@ -21,7 +22,6 @@ from sklip._forest.routing import add_values, route
 from sklip._forest.splitting import propose
 from sklip._forest.threads import SERIAL, Threads
 
-_NODE_BYTES = NODE.itemsize + STATS.itemsize
 # A leaf gives up its histogram only to one that is this many times as promising.
 _INCUMBENCY = 2.0
 
@@ -29,6 +29,12 @@ _INCUMBENCY = 2.0
 @functools.lru_cache(maxsize=16)
 def _t_quantiles(delta: float) -> np.ndarray:
     return np.append(ndtri(delta / 2), stdtrit(np.arange(1, 512), delta / 2))
+
+
+def _padded(rows: np.ndarray, size: int) -> np.ndarray:
+    padded = np.zeros((size, rows.shape[1]))
+    padded[: len(rows)] = rows
+    return padded
 
 
 class Forest:
@@ -59,6 +65,7 @@ class Forest:
         self.stats = np.zeros(self.n_trees, dtype=STATS)
         self.stats["tree"], self.stats["slot"] = np.arange(self.n_trees), -1
         self.stats["due"] = params.grace_period
+        self.offsets = np.zeros((self.n_trees, 0))
         self.n_leaves = np.ones(self.n_trees, dtype=np.int64)
         self.gains = np.zeros(bins.n_features)
         self.first_cells, width = first_cells(bins, self.subsets)
@@ -145,6 +152,11 @@ class Forest:
         """Add `steps` to the values of distinct `leaves`; all growth ends here."""
         self.nodes["value"][leaves] += steps
 
+    def keep_offsets(self, is_wanted: bool) -> None:
+        """Give each node a row of `offsets`, which its children inherit, or none."""
+        if self.offsets.shape[1] != (width := records.N_OFFSETS * is_wanted):
+            self.offsets, self.next_review = np.zeros((len(self.nodes), width)), 0
+
     def split_roots(
         self, tests: np.ndarray, values: np.ndarray, first_tests: np.ndarray
     ) -> None:
@@ -218,6 +230,16 @@ class Forest:
         self.pool.shrink(0)
         self.next_review = 0
 
+    def frozen(self) -> "Forest":
+        """Return a copy without histograms."""
+        twin = copy.copy(self)
+        for name in "nodes", "stats", "offsets":
+            setattr(twin, name, getattr(self, name)[: self.n_nodes].copy())
+        twin.n_leaves, twin.gains = self.n_leaves.copy(), self.gains.copy()
+        twin.pool, twin.next_review = HistogramPool(*self.pool.array.shape[1:]), 0
+        twin.stats["slot"] = -1
+        return twin
+
     def state(self, *, histograms: bool = True) -> State:
         """Return a copy as plain data, stamped so that it may be part of any model."""
         stats = self.stats[: self.n_nodes].copy()
@@ -230,6 +252,7 @@ class Forest:
             "subsets": self.subsets,
             "nodes": self.nodes[: self.n_nodes].copy(),
             "stats": stats,
+            "offsets": self.offsets[: self.n_nodes].copy(),
             "histograms": self.pool.array[stats["slot"][filled]],
             "n_leaves": self.n_leaves.copy(),
             "gains": self.gains.copy(),
@@ -249,6 +272,7 @@ class Forest:
             self.nodes = load_records(state["nodes"], NODE, size)
             self.stats = load_records(state["stats"], STATS, size)
             saving.check_trees(state, self.bins.n_features)
+            self.offsets = _padded(state["offsets"], size)
             self.subsets = np.array(state["subsets"])
             self.gains = np.array(state["gains"])
             self.n_leaves = np.array(state["n_leaves"])
@@ -284,7 +308,7 @@ class Forest:
             return changes["node"], changes["gain"]  # both empty
         first = self.n_nodes
         self._reserve(first + sum(changes["n_children"].tolist()))
-        trees = self.nodes, self.stats, first, self.n_leaves, self.gains
+        trees = self.nodes, self.stats, self.offsets, first, self.n_leaves, self.gains
         self.n_nodes, freed, moved, steps = apply_changes(
             changes, children, *trees, self.params.record, self.clock
         )
@@ -299,15 +323,20 @@ class Forest:
         if n_nodes <= len(self.nodes):
             return
         wanted = max(n_nodes, 3 * len(self.nodes) // 2, 256)
-        size = int(min(wanted, self.params.max_bytes / (2 * _NODE_BYTES)))
+        size = int(min(wanted, self.params.max_bytes / (2 * self._node_bytes)))
         if size > len(self.nodes):
             self.nodes = load_records(self.nodes, NODE, size)
             self.stats = load_records(self.stats, STATS, size)
+            self.offsets = _padded(self.offsets, size)
             self.next_review = 0  # The histograms have less room now.
+
+    @property
+    def _node_bytes(self) -> int:
+        return NODE.itemsize + STATS.itemsize + 8 * self.offsets.shape[1]
 
     def _fixed_bytes(self) -> int:
         tables = self.subsets.nbytes + self.first_cells.nbytes + self.gains.nbytes
-        return len(self.nodes) * _NODE_BYTES + self.bins.nbytes + tables
+        return len(self.nodes) * self._node_bytes + self.bins.nbytes + tables
 
     def _slot_limit(self, slot_bytes: int) -> int:
         room = (self.params.max_bytes - self._fixed_bytes()) / slot_bytes

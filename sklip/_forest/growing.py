@@ -12,6 +12,7 @@ def apply_changes(
     children: np.ndarray,
     nodes: np.ndarray,
     stats: np.ndarray,
+    offsets: np.ndarray,
     n_nodes: int,
     n_leaves: np.ndarray,
     gains: np.ndarray,
@@ -21,7 +22,7 @@ def apply_changes(
     """Split leaves while there is room, and restart the sums of all that change.
 
     Return the number of nodes, the slots set free, and the leaves to move with their
-    steps. Until it is moved, a new leaf has the value of its parent.
+    steps. Until it is moved, a new leaf has the value and offsets of its parent.
     """
     params, freed, n_freed, n_moved = record[0], np.empty(len(changes), np.int32), 0, 0
     moved, steps = np.empty(children.size, np.intp), np.empty(children.size)
@@ -59,8 +60,8 @@ def apply_changes(
             new["count"], new["due"], new["since"] = 0, params["grace_period"], clock
             for s in range(6):
                 new["sums"][s] = 0.0
-            for rate in range(3):
-                new["offsets"][rate] = old["offsets"][rate]
+            for p in range(offsets.shape[1]):
+                offsets[first + c, p] = offsets[change["node"], p]
     return n_nodes, freed[:n_freed], moved[:n_moved], steps[:n_moved]
 
 

@@ -40,13 +40,17 @@ STATS = np.dtype(
         ("weight", "f8"),  # of all rows that ended here; NaN if from format 1
         ("past_gg", "f8"),  # the sum of g^2 from `past_since` to `since`
         ("past_since", "i8"),
-        ("offsets", "f8", (3,)),  # that follow drift, one for each learning rate
         ("slot", "i4"),  # its histogram, or -1
         ("tree", "i4"),
         ("depth", "i4"),
     ],
     align=True,
 )
+
+#: A node's row of offsets, which follow drift: one for each learning rate, from HELD on
+#: their copies, and the PERIOD in which those were made.
+N_RATES = HELD = 3
+PERIOD, N_OFFSETS = 6, 7
 
 #: A change that passed its test: a split, or with one child a new value for the leaf.
 #: `gain` is the loss that it saves for each row of the stream.

@@ -6,7 +6,14 @@ import numpy as np
 from numpy.lib.recfunctions import require_fields
 
 from sklip._common.formats import State, damaged
-from sklip._forest.records import NODE, STATS, count_children, find_leaves
+from sklip._forest.records import (
+    N_OFFSETS,
+    N_RATES,
+    NODE,
+    STATS,
+    count_children,
+    find_leaves,
+)
 
 # The fields of format 1.
 _NODE_1 = {"threshold", "feature", "kind", "missing", "child", "value", "members"}
@@ -30,6 +37,8 @@ def from_format_1(state: State) -> None:
     for old, name in _RENAMED.items():
         new[name] = stats[old]
     new["weight"] = np.nan
+    offsets = np.pad(stats["offsets"], [(0, 0), (0, N_OFFSETS - N_RATES)])
+    state["offsets"] = offsets if offsets.any() else offsets[:, :0]
     state.update(nodes=require_fields(nodes, NODE), stats=new, params=state["rule"])
 
 
@@ -38,7 +47,8 @@ def check_trees(state: State, n_features: int) -> None:
     nodes, stats, n_leaves = state["nodes"], state["stats"], state["n_leaves"]
     n_groups, n_bytes = state["subsets"].shape
     require_whole(
-        len(stats) == len(nodes)
+        len(stats) == len(nodes) == len(state["offsets"])
+        and state["offsets"].shape[1] in (0, N_OFFSETS)
         and 0 < len(n_leaves) == stats["tree"].max(initial=0) + 1
         and n_leaves.sum() == len(find_leaves(nodes))
         and (nodes["child"] >= np.arange(len(nodes))).all()

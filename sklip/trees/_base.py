@@ -11,7 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.formats import State, Upgrade
 from sklip._common.inputs import Seed, draw_seed
-from sklip._common.params import check_int, check_n_jobs, invalid_parameter
+from sklip._common.params import (
+    check_int,
+    check_n_jobs,
+    check_option,
+    invalid_parameter,
+)
 from sklip._common.progress import progress_bar
 from sklip._common.state import SklipEstimator
 from sklip._common.tables import Schema, Table, read_table
@@ -21,6 +26,12 @@ from sklip.trees._samples import Samples
 from sklip.trees._settings import Settings, check_parameters
 from sklip.trees._stream import Stream
 from sklip.trees._upgrades import from_format_1
+
+
+def check_methods(methods: object, options: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the `response_method` of `test_then_train` as a tuple."""
+    listed = methods if isinstance(methods, tuple) and methods else (methods,)
+    return tuple(check_option("response_method", one, options) for one in listed)
 
 
 class BaseSGT(SklipEstimator):
@@ -36,7 +47,7 @@ class BaseSGT(SklipEstimator):
     # The parameters as last checked: checking them again would dominate a small call.
     _checked: tuple[dict[str, Any], Settings | None] = {}, None
     _unsaved_keys = ("_checked",)
-    _upgrades = {1: Upgrade(step=from_format_1)}
+    _upgrades = {1: Upgrade(added={"horizon": 1}, step=from_format_1)}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -85,6 +96,8 @@ class BaseSGT(SklipEstimator):
         """
         forest = self._fitted().booster.forest
         table, _ = read_table(self, X, self._stream.schema, learn=False)
+        if not table.shape[0]:
+            return np.empty((0, forest.n_trees), np.intp)
         return forest.route(forest.bins.rank_categories(table)).T.astype(np.intp)
 
     def drop_statistics(self) -> Self:
@@ -111,11 +124,14 @@ class BaseSGT(SklipEstimator):
         """Return the `task` and `n_columns` of `Settings`."""
         raise NotImplementedError
 
-    def _read(self, X: Any, *, reset: bool) -> tuple[Table, Schema]:
+    def _read(
+        self, X: Any, weights: Any = None, *, reset: bool
+    ) -> tuple[Table, Schema]:
         """Encode rows to learn from."""
         if reset:
             self._forget_fit()
-        return read_table(self, X, None if reset else self._stream.schema, learn=True)
+        schema = None if reset else self._stream.schema
+        return read_table(self, X, schema, learn=True, weights=weights)
 
     def _check_parameters(self, params: dict[str, Any]) -> dict[str, Any]:
         checked = check_parameters(params, self._task()[0] == "regression")
@@ -148,17 +164,28 @@ class BaseSGT(SklipEstimator):
         stream.drop_statistics()
 
     def _learn(self, rows: Samples, schema: Schema, *, respond: bool = False) -> Any:
-        """Learn a chunk; if `respond`, return the raw outputs from before each row."""
+        """Learn a chunk; if `respond`, return the raw outputs from before each row.
+
+        Their shape is (2, n_outputs, n_rows): what `predict` would have used, and the
+        same with the offsets that are trusted for the next row.
+        """
         is_fitted = self.__sklearn_is_fitted__()
         stream = self._stream if is_fitted else self._start(rows, schema)
         settings = self._current_settings()
-        before = np.zeros((settings.n_outputs, rows.size)) if respond else None
+        before = np.zeros((2, settings.n_outputs, rows.size)) if respond else None
         with Threads(check_n_jobs(self.n_jobs)) as threads:
             stream.learn(rows, schema, settings, threads, before)
         trees = stream.champion if stream.n_pending < rows.size else None  # if grown
         if trees and (shortage := trees.forest.shortage(settings.tree_bytes)):
             warnings.warn(shortage, UserWarning, stacklevel=4)
         return before
+
+    @staticmethod
+    def _next_row(before: np.ndarray, rows: Samples) -> np.ndarray:
+        """Return the raw outputs of `test_then_train`, from those of `_learn`."""
+        if rows.weight.min() > 0:
+            return before[1]
+        return np.where(rows.weight.any(axis=1), before[1], before[0])
 
     def _current_settings(self) -> Settings:
         """Return the stream's settings, or new ones if a parameter has been set."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from sklip._common.formats import Axes, State, check_axes, load_fields, save_fields
 from sklip._common.tables import Table
-from sklip._forest import Bins, Forest, Threads, TreeParams
+from sklip._forest import N_RATES, Bins, Forest, Threads, TreeParams
 from sklip.trees._losses import Objective
+from sklip.trees._offsets import Offsets
 from sklip.trees._samples import Samples
 from sklip.trees._settings import Settings
 
@@ -35,6 +36,7 @@ class Booster:
     forest: Forest
     baseline: np.ndarray
     error_scale: np.ndarray
+    offsets: Offsets | None = None
 
     @classmethod
     def start(
@@ -49,25 +51,105 @@ class Booster:
         forest = Forest(bins, settings.subsets(), params, group_size=len(baseline))
         return cls(forest, baseline, scale)
 
+    @classmethod
+    def grow(
+        cls,
+        settings: Settings,
+        rows: Samples,
+        bins: Bins,
+        params: TreeParams,
+        threads: Threads,
+    ) -> "Booster":
+        """Start from `rows`, and then learn them as the beginning of a stream."""
+        self = cls.start(settings, rows, bins, params)
+        while (done := self.forest.clock) < rows.size:
+            block = rows.take(slice(done, done + settings.block_size(done)))
+            self.learn(block, settings.objective, threads)
+        self.configure(settings, params)
+        return self
+
+    def configure(self, settings: Settings, params: TreeParams) -> None:
+        """Grow by `params` from now on, with offsets if `settings` call for them."""
+        self.forest.keep_offsets(settings.has_offsets)
+        self.forest.set_params(params)
+        if not settings.has_offsets:
+            self.offsets = None
+        elif self.offsets is None:
+            self.offsets = Offsets.start(settings)
+
+    def inherit(self, other: "Booster") -> None:
+        """Take over what `other` knows of the stream, apart from its concept."""
+        self.error_scale = other.error_scale
+        if self.offsets and other.offsets:
+            self.offsets.groups = other.offsets.groups.copy()
+
+    def constants_and_values(self, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return what `predict` adds up: a term for each output and for each node."""
+        forest = self.forest
+        values = forest.nodes["value"][: forest.n_nodes]
+        if self.offsets is None:
+            return self.baseline.copy(), values.copy()
+        trust = self.offsets.trust(horizon)
+        of_nodes = trust[forest.stats["tree"][: len(values)] % len(trust)]
+        own = forest.offsets[: len(values), :N_RATES]
+        constants = self.baseline + (trust * self.offsets.shared[:, :N_RATES]).sum(1)
+        return constants, values + (of_nodes * own).sum(axis=1)
+
+    def predict(self, X: Table, horizons: list[int], threads: Threads) -> np.ndarray:
+        """Return raw outputs with the offsets for each of `horizons`, stacked."""
+        _, leaves, raw = self.raw_predict(X, threads)
+        stacked = raw[None] if len(horizons) == 1 else np.stack([raw] * len(horizons))
+        if self.offsets:
+            for outputs, horizon in zip(stacked, horizons, strict=True):
+                self.offsets.add(self.forest, leaves, outputs, horizon)
+        return stacked
+
+    def follow(
+        self, rows: Samples, settings: Settings, leaves: np.ndarray, raw: np.ndarray
+    ) -> np.ndarray:
+        """Let the offsets, if any, learn `rows`; return as `Offsets.follow` does."""
+        if self.offsets is None:
+            return np.broadcast_to(raw, (2, *raw.shape))
+        y, weight = settings.objective.targets(rows.y), rows.weight.T.copy()
+        return self.offsets.follow(self.forest, settings, (leaves, raw, y, weight))
+
     def raw_predict(
-        self, X: Table, threads: Threads
+        self, X: Table, threads: Threads, leaves: np.ndarray | None = None
     ) -> tuple[Table, np.ndarray, np.ndarray]:
-        """Return the ranked rows, their leaves and the raw outputs."""
+        """Return the ranked rows, their `leaves`, and outputs without offsets."""
         X = self.forest.bins.rank_categories(X)
-        leaves = self.forest.route(X, threads)
+        if leaves is None:
+            leaves = self.forest.route(X, threads)
         raw = self.forest.outputs(leaves, len(self.baseline), threads)
         raw += self.baseline[:, None]
         return X, leaves, raw
 
-    def evaluate(self, rows: Samples, loss: Objective, threads: Threads) -> Evaluation:
+    def evaluate(
+        self,
+        rows: Samples,
+        loss: Objective,
+        threads: Threads,
+        leaves: np.ndarray | None = None,
+    ) -> Evaluation:
         """Evaluate the loss on a block. This may raise, and changes nothing."""
-        X, leaves, raw = self.raw_predict(rows.X, threads)
+        X, leaves, raw = self.raw_predict(rows.X, threads, leaves)
         y, weight = loss.targets(rows.y), rows.weight.T.copy()
         return Evaluation(X, leaves, y, raw, *loss.derivatives(y, raw), weight)
 
     def errors(self, block: Evaluation, loss: Objective) -> np.ndarray:
         """Return how badly each row was predicted, times its weight."""
         return self._by_row(loss.error(block.y, block.raw, block.g), block.weight)
+
+    def errors_of(
+        self,
+        rows: Samples,
+        raw: np.ndarray,
+        loss: Objective,
+        at: slice | np.ndarray = slice(None),
+    ) -> np.ndarray:
+        """Return the same for the outputs `raw`, at some positions."""
+        errors = loss.error(loss.targets(rows.y[at]), raw[:, at])
+        return self._by_row(errors, rows.weight[at].T)
 
     def baseline_error(self, rows: Samples, loss: Objective) -> float:
         """Return the mean error of the constants alone."""
@@ -77,13 +159,20 @@ class Booster:
     def _by_row(self, errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return (errors / self.error_scale[:, None]).sum(axis=0) * weight.mean(axis=0)
 
-    def learn(self, rows: Samples, loss: Objective, threads: Threads) -> Evaluation:
-        """Learn a block, and return how it was predicted before that.
+    def learn(
+        self,
+        rows: Samples,
+        loss: Objective,
+        threads: Threads,
+        leaves: np.ndarray | None = None,
+    ) -> Evaluation:
+        """Learn a block, of known `leaves` or not, and return how it was predicted.
 
         Steps that the block shows to be too long are cut back.
         """
         forest, n_outputs = self.forest, len(self.baseline)
-        X, leaves, _, raw, g, h, weight = block = self.evaluate(rows, loss, threads)
+        block = self.evaluate(rows, loss, threads, leaves)
+        X, leaves, _, raw, g, h, weight = block
         moved, steps = forest.learn(X, leaves, g, h, weight, threads)
         may_overshoot = forest.n_trees > n_outputs or forest.params.learning_rate > 1
         if not len(moved) or not (may_overshoot or loss.may_flatten):
@@ -122,11 +211,15 @@ class Booster:
         return np.divide(assumed, met, out=np.ones(len(met)), where=is_over)
 
     def state(self) -> State:
-        return save_fields(self) | {"forest": self.forest.state()}
+        offsets = self.offsets and self.offsets.state()
+        return save_fields(self) | {"forest": self.forest.state(), "offsets": offsets}
 
     @classmethod
     def from_state(cls, state: State, settings: Settings) -> "Booster":
-        self = load_fields(cls, state | {"forest": Forest.from_state(state["forest"])})
+        forest, offsets = Forest.from_state(state["forest"]), state["offsets"]
+        offsets = None if offsets is None else Offsets.from_state(offsets, settings)
+        self = load_fields(cls, state | {"forest": forest, "offsets": offsets})
+        self.configure(settings, forest.params)
         axes: Axes = dict.fromkeys(["baseline", "error_scale"], ("outputs",))
         check_axes(self, axes, outputs=settings.n_outputs)
         return self

@@ -5,18 +5,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sklip._common import labels
 from sklip._common.arrays import to_dense
+from sklip._common.chunks import empty_response, is_empty_chunk
 from sklip._common.decision import logits_to_codes
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight
-from sklip._common.params import check_option
 from sklip._common.state import transactional
 from sklip._common.tables import Schema
-from sklip.trees._base import BaseSGT
+from sklip._common.targets import SklipClassifierMixin, prepare_y
+from sklip.trees._base import BaseSGT, check_methods
 from sklip.trees._losses import Loss, softmax
 from sklip.trees._samples import Samples
 
@@ -24,7 +24,7 @@ _RESPONSES = ("predict", "predict_proba", "decision_function")
 
 
 @public("sklip")
-class SGTClassifier(ClassifierMixin, BaseSGT):
+class SGTClassifier(SklipClassifierMixin, BaseSGT):
     """Stochastic gradient trees for classes and label sets, on streams or tables.
 
     A tree grows row by row from the derivatives of a loss, and splits a leaf once a
@@ -85,7 +85,11 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
     drift : bool, default=False
         Adapt to a stream that changes. When errors rise, new trees are grown beside
         the old and replace them if they prove better. Under the default loss, offsets
-        also follow the stream from row to row, whenever that has lately helped.
+        also follow the stream from row to row, as far as that has lately helped.
+    horizon : int, default=1000
+        With `drift`, about how many rows are predicted before their targets are
+        learned. `predict` distrusts offsets that go stale within so many rows. Pass 1
+        if every row is learned before the next is predicted.
     class_weight : dict, list of dicts or "balanced", default=None
         The weight of each class; for a label matrix, of 0 and 1 in all labels or in
         each. "balanced" works in `fit` only.
@@ -112,6 +116,8 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         The number of features.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had names that are all strings.
+    label_names_in_ : ndarray of str
+        The names of the columns of `y`, if it was a data frame.
 
     Examples
     --------
@@ -150,6 +156,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         max_memory_mb: float | None = 100,
         max_epochs: int | str = "auto",
         drift: bool = False,
+        horizon: int = 1000,
         class_weight: labels.ClassWeight = None,
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -174,6 +181,7 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         self.max_memory_mb = max_memory_mb
         self.max_epochs = max_epochs
         self.drift = drift
+        self.horizon = horizon
         self.class_weight = class_weight
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -233,7 +241,8 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        self._learn(*self._samples(X, y, classes, sample_weight))
+        if not is_empty_chunk(self, X, y):
+            self._learn(*self._samples(X, y, classes, sample_weight))
         return self
 
     @transactional
@@ -243,12 +252,13 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
         y: ArrayLike,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
-        response_method: str = "predict",
-    ) -> np.ndarray:
+        response_method: str | tuple[str, ...] = "predict",
+    ) -> Any:
         """Learn as `partial_fit` does, and return each row's response from before it.
 
         The result is that of predicting and then learning one row at a time, at the
-        speed of a chunk.
+        speed of a chunk. With `drift`, it is that of ``horizon=1``, except that a row
+        without weight always gets what `predict` would give.
 
         Parameters
         ----------
@@ -260,17 +270,22 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
             All classes of the stream. Needed on the first call, unless `y` is a matrix.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
-        response_method : str, default="predict"
-            "predict", "predict_proba" or "decision_function".
+        response_method : str or tuple of str, default="predict"
+            "predict", "predict_proba" or "decision_function", or several of them.
 
         Returns
         -------
-        responses : ndarray
-            What that method returns. Before any learning, all logits are zero.
+        responses : ndarray or tuple of them
+            What each method returns. Before any learning, all logits are zero.
         """
-        check_option("response_method", response_method, _RESPONSES)
-        raw = self._learn(*self._samples(X, y, classes, sample_weight), respond=True)
-        return self._respond(raw, response_method)
+        methods = check_methods(response_method, _RESPONSES)
+        if is_empty_chunk(self, X, y):
+            responses = [empty_response(self, y, classes, one) for one in methods]
+        else:
+            rows, schema = self._samples(X, y, classes, sample_weight)
+            raw = self._next_row(self._learn(rows, schema, respond=True), rows)
+            responses = [self._respond(raw, one) for one in methods]
+        return tuple(responses) if isinstance(response_method, tuple) else responses[0]
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class, or each label that is likelier than not.
@@ -328,7 +343,8 @@ class SGTClassifier(ClassifierMixin, BaseSGT):
     ) -> tuple[Samples, Schema]:
         """Check and encode a chunk, or the rows of `fit`, and set `classes_`."""
         is_first = not (streaming and self.__sklearn_is_fitted__())
-        table, schema = self._read(X, reset=is_first)
+        table, schema = self._read(X, sample_weight, reset=is_first)
+        y = prepare_y(self, y, sample_weight, reset=is_first, classes=named)
         y = labels.check_labels(y, n_rows := table.shape[0])
         if streaming:
             known = None if is_first else self.classes_

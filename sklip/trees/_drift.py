@@ -1,4 +1,4 @@
-"""Following a stream that changes: with new trees, and with offsets on top of them."""
+"""Noticing that a stream has changed, and growing new trees to replace the old."""
 
 import copy
 import math
@@ -6,76 +6,94 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklip._common.formats import State, check_axes, load_fields, save_fields
+from sklip._common.formats import State, load_fields, save_fields
 from sklip._common.jit import jit
-from sklip._forest import Forest, Threads
+from sklip._forest import Threads
 from sklip.trees._booster import Booster, Evaluation
-from sklip.trees._samples import Samples
-from sklip.trees._settings import Settings
+from sklip.trees._samples import Samples, concatenate, load_samples, save_samples
+from sklip.trees._settings import MIN_BLOCK, Settings
 
 # The cumulative sum is in standard deviations of one row's error. It loses _SLACK a
 # row, which puts false alarms about exp(2 _SLACK _ALARM) / (2 _SLACK^2) rows apart.
-_SLACK, _ALARM = 0.05, 120.0
+_SLACK, _ALARM = 0.05, 100.0
 _CLIP = 4.0  # standard deviations, so that no single outlier raises the alarm
 _SETTLING, _MEMORY = 500, 20_000  # rows behind the usual level, at least and at most
-_LEAD = 3.0  # standard errors by which a challenger must be ahead
+# A challenger must save this share of the error, and so many standard errors more.
+# With less, a passing episode would cost the trees all that they have learned.
+_MARGIN, _LEAD = 0.05, 4.0
 _SHORTEST_TRIAL, _LONGEST_TRIAL = 5000, 200_000
-
-# For each learning rate: the step and the decay of the output's offset, then of the
-# leaf's. Steps are for a second derivative of 1.
-_RATES = np.array(
-    [[0.005, 1, 0.01, 1], [0.08, 0.98, 0.06, 0.99], [0.5, 0.8, 0.25, 0.95]]
-)
-_SCORE_DECAY = 0.999
-_HEAD_START = 0.98  # of no offsets at all
-IDENTITY, SOFTMAX, REFERENCE = range(3)
-_NO_ROWS = np.zeros((0, 0))
 
 
 class Drift:
-    """What a stream keeps for `drift=True`. The `trial` is that of the challenger."""
+    """What a stream keeps for `drift=True`. The `trial` is that of the challenger.
 
-    def __init__(self, settings: Settings) -> None:
+    `suspects` are the learned rows since the error began to rise. `errors` are those
+    of the waiting rows under the champion and its offsets, during a trial.
+    """
+
+    def __init__(self) -> None:
         self.detector, self.trial = PageHinkley(), Trial()
         self.challenger: Booster | None = None
-        self.offsets: Offsets | None = None
-        self.configure(settings)
-
-    def configure(self, settings: Settings) -> None:
-        self.settings = settings
-        if not settings.drift:
-            self.challenger = self.offsets = None
-        elif self.offsets is None and settings.loss in ("log_loss", "squared_error"):
-            self.offsets = Offsets(settings)
+        self.suspects: list[Samples] = []
+        self.errors: list[np.ndarray] = []
 
     def watch(
-        self, champion: Booster, block: Samples, seen: Evaluation, threads: Threads
+        self,
+        champion: Booster,
+        block: Samples,
+        seen: Evaluation,
+        settings: Settings,
+        threads: Threads,
     ) -> Booster | None:
         """Grow a challenger from each alarm on, and return it if it proves better."""
-        settings, loss = self.settings, self.settings.objective
-        if not settings.drift:
-            return None
-        errors = champion.errors(seen, loss)
-        if challenger := self.challenger:
-            rival = challenger.errors(challenger.learn(block, loss, threads), loss)
-            if self.trial.is_won(errors - rival):
-                return challenger
+        errors = champion.errors(seen, settings.objective)
+        if self.challenger:
+            if self.trial.is_won(self._advantage(errors, block, settings, threads)):
+                return self.challenger
             if self.trial.is_over(self.detector.level):
                 self.challenger = None
                 champion.forest.set_params(settings.tree_params())
-        if self.detector.detects(errors):
-            self.trial, self.detector = Trial(self.detector.level), PageHinkley()
-            # Memory is freed for the new challenger before it takes any.
-            self.challenger = challenger = None
-            champion.forest.set_params(half := settings.tree_params(n_forests=2))
-            self.challenger = Booster.start(settings, block, champion.forest.bins, half)
-            self.challenger.error_scale = champion.error_scale
+        n_kept = min(self.detector.n_suspects, settings.largest_block // 2)
+        rows = concatenate([*self.suspects, block] if n_kept > block.size else [block])
+        if not self.detector.is_alarmed:
+            self.detector.update(errors)
+            self.suspects = [rows.take(slice(-n_kept, None)).copied()] if n_kept else []
+            return None
+        self.trial, self.detector = Trial(self.detector.level), PageHinkley()
+        # Memory is freed for the new challenger before it takes any.
+        self.challenger, self.suspects = None, []
+        champion.forest.set_params(half := settings.tree_params(n_forests=2))
+        rows = rows.take(slice(-max(n_kept, MIN_BLOCK), None))
+        self.challenger = Booster.grow(
+            settings, rows, champion.forest.bins, half, threads
+        )
+        self.challenger.inherit(champion)
         return None
+
+    def _advantage(
+        self, plain: np.ndarray, block: Samples, settings: Settings, threads: Threads
+    ) -> np.ndarray:
+        """Let the challenger learn `block`; return what it saved beyond the margin.
+
+        Both sides count with their offsets, which follow a mere shift of the level.
+        """
+        assert self.challenger is not None
+        challenger, loss = self.challenger, settings.objective
+        _, leaves, raw = challenger.raw_predict(block.X, threads)
+        followed = challenger.follow(block, settings, leaves, raw)[1]
+        challenger.learn(block, loss, threads, leaves)
+        noted, self.errors = np.concatenate([plain[:0], *self.errors]), []
+        # Rows that waited in a model of format 1 have no noted error.
+        n_lacking = max(len(plain) - len(noted), 0)
+        errors = np.append(plain[:n_lacking], noted[-len(plain) :])
+        rival = challenger.errors_of(block, followed, loss)
+        return (1 - _MARGIN) * errors - rival
 
     def copy(self) -> "Drift":
         """Return a copy of what learning under a user's loss changes, but the trees."""
         twin = copy.copy(self)
         twin.detector, twin.trial = copy.copy(self.detector), copy.copy(self.trial)
+        twin.errors = list(self.errors)
         return twin
 
     def state(self) -> State:
@@ -83,16 +101,20 @@ class Drift:
             "detector": save_fields(self.detector),
             "challenger": self.challenger and self.challenger.state(),
             "trial": self.challenger and save_fields(self.trial),
-            "offsets": self.offsets and self.offsets.state(),
+            "suspects": save_samples(self.suspects),
+            "errors": [error for part in self.errors for error in part.tolist()],
         }
 
-    def load(self, state: State) -> None:
+    @classmethod
+    def from_state(cls, state: State, settings: Settings) -> "Drift":
+        self = cls()
         self.detector = load_fields(PageHinkley, state["detector"])
+        self.suspects = load_samples(state["suspects"], settings.n_features)
+        self.errors = [np.array(state["errors"], dtype=np.float64)]
         if state["challenger"]:
-            self.challenger = Booster.from_state(state["challenger"], self.settings)
+            self.challenger = Booster.from_state(state["challenger"], settings)
             self.trial = load_fields(Trial, state["trial"])
-        if self.offsets:
-            self.offsets.load(state["offsets"])
+        return self
 
 
 @dataclass
@@ -103,24 +125,44 @@ class PageHinkley:
     level: float = 0.0
     variance: float = 0.0
     excess: float = 0.0
+    n_suspects: int = 0  # the rows since `excess` was last zero
 
-    def detects(self, errors: np.ndarray) -> bool:
-        """Take in a block, and tell whether the error has risen."""
-        n = len(errors)
-        if self.n_rows >= _SETTLING:
-            with np.errstate(over="ignore"):  # after a constant target
-                scores = (errors - self.level) / (math.sqrt(self.variance) + 1e-300)
-            rise = float(np.minimum(scores, _CLIP).sum()) - _SLACK * n
-            self.excess = max(self.excess + rise, 0.0)
-            if self.excess > _ALARM:
-                return True
-        self.n_rows += n
+    @property
+    def is_settled(self) -> bool:
+        return self.n_rows >= _SETTLING
+
+    @property
+    def is_alarmed(self) -> bool:
+        return self.excess > _ALARM
+
+    def scan(self, errors: np.ndarray) -> int:
+        """Take in rows up to one that raises the alarm; return how many that is."""
+        usual = self.level, math.sqrt(self.variance) + 1e-300
+        n, self.excess, self.n_suspects = _add_excess(
+            errors, *usual, self.excess, self.n_suspects
+        )
+        return n
+
+    def update(self, errors: np.ndarray) -> None:
+        """Let the usual level follow a block that has raised no alarm."""
+        self.n_rows += (n := len(errors))
         # A short memory at first, while the trees still improve quickly.
         rate = n / max(n, min(self.n_rows / 3, _MEMORY))
         self.level += rate * (float(errors.mean()) - self.level)
         spread = float(np.square(errors - self.level).mean())
         self.variance += rate * (spread - self.variance)
-        return False
+
+
+@jit
+def _add_excess(
+    errors: np.ndarray, level: float, deviation: float, excess: float, n_suspects: int
+) -> tuple[int, float, int]:
+    for i in range(len(errors)):
+        excess = max(excess + min((errors[i] - level) / deviation, _CLIP) - _SLACK, 0.0)
+        n_suspects = n_suspects + 1 if excess > 0 else 0
+        if excess > _ALARM:
+            return i + 1, excess, n_suspects
+    return len(errors), excess, n_suspects
 
 
 @dataclass
@@ -145,104 +187,3 @@ class Trial:
         """Tell whether to give up, given the error of the trees in use."""
         recovered = self.n_rows > _SHORTEST_TRIAL and level <= self.former_level
         return recovered or self.n_rows > _LONGEST_TRIAL
-
-
-class Offsets:
-    """Offsets that take a gradient step on every row, at several learning rates.
-
-    Each rate has one for each output, and one for each leaf of the first member.
-    Predictions use the rate with the least recent squared error, or none: on a steady
-    stream the offsets are only noise.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        n, is_joint = settings.n_outputs, settings.task == "classes"
-        self.link = IDENTITY if settings.task == "regression" else REFERENCE
-        if is_joint and n == settings.n_columns:
-            self.link = SOFTMAX
-        self.shared = np.zeros((n, len(_RATES)))
-        # For each group of outputs under one link: the error of each rate, that of no
-        # offsets, and the largest recent weight.
-        self.scores = np.zeros((1 if is_joint else n, len(_RATES) + 2))
-
-    def add(
-        self,
-        forest: Forest,
-        leaves: np.ndarray,
-        raw: np.ndarray,
-        y: np.ndarray = _NO_ROWS,
-        weight: np.ndarray = _NO_ROWS,
-    ) -> None:
-        """Add the offsets to `raw`. Given `y`, learn each row once it has its own."""
-        own = forest.stats, self.shared, self.scores, self.link
-        _follow(*own, leaves, raw, y, weight)
-
-    def state(self) -> State:
-        return {"shared": self.shared.copy(), "scores": self.scores.copy()}
-
-    def load(self, state: State) -> None:
-        shapes = {"outputs": len(self.shared), "groups": len(self.scores)}
-        self.shared, self.scores = np.array(state["shared"]), np.array(state["scores"])
-        check_axes(self, {"shared": ("outputs",), "scores": ("groups",)}, **shapes)
-
-
-@jit(forceinline=True)
-def _apply_link(values: np.ndarray, link: int) -> float:
-    """Turn raw values into predictions; return 1 over the largest second derivative."""
-    if link == IDENTITY:
-        return 1.0
-    top = 0.0 if link == REFERENCE else values[0]
-    for value in values:
-        top = max(top, value)
-    total = np.exp(-top) if link == REFERENCE else 0.0
-    for k in range(len(values)):
-        values[k] = np.exp(values[k] - top)
-        total += values[k]
-    for k in range(len(values)):
-        values[k] /= total
-    return 4.0 if len(values) == 1 else 2.0
-
-
-@jit
-def _follow(
-    stats: np.ndarray,
-    shared: np.ndarray,
-    scores: np.ndarray,
-    link: int,
-    leaves: np.ndarray,
-    raw: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-) -> None:
-    n_rates, size = len(_RATES), len(raw) // len(scores)
-    plain, guess = np.empty(size), np.empty(size)
-    for group in range(len(scores)):
-        score, first = scores[group], group * size
-        for i in range(raw.shape[1]):
-            best, least = -1, _HEAD_START * score[n_rates]
-            for p in range(n_rates):
-                if score[p] < least:
-                    best, least = p, score[p]
-            for k in range(first, first + size):
-                plain[k - first] = raw[k, i]
-                if best >= 0:
-                    raw[k, i] += shared[k, best] + stats[leaves[k, i]]["offsets"][best]
-            w = weight[group % len(weight), i] if len(y) else 0.0
-            if w == 0:
-                continue
-            score[-1] = max(_SCORE_DECAY * score[-1], w)
-            for p in range(n_rates + 1):
-                for k in range(first, first + size):
-                    guess[k - first] = plain[k - first]
-                    if p < n_rates:
-                        own = stats[leaves[k, i]]["offsets"]
-                        guess[k - first] += shared[k, p] + own[p]
-                scale = _apply_link(guess, link) * w / score[-1]
-                score[p] *= _SCORE_DECAY
-                for k in range(first, first + size):
-                    g = guess[k - first] - y[k, i]
-                    score[p] += w * g * g
-                    if p < n_rates:
-                        own, rate = stats[leaves[k, i]]["offsets"], _RATES[p]
-                        shared[k, p] = rate[1] * shared[k, p] - scale * rate[0] * g
-                        own[p] = rate[3] * own[p] - scale * rate[2] * g

@@ -107,14 +107,16 @@ class Objective(abc.ABC):
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         """Return g and h; one row of h may stand for all."""
 
-    def error(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
+    def error(
+        self, y: np.ndarray, raw: np.ndarray, g: np.ndarray | None = None
+    ) -> np.ndarray:
         """Return how badly each value is predicted, on a scale fixed over time."""
-        return g * g
+        return np.square(self.derivatives(y, raw)[0] if g is None else g)
 
     def constant_error(self, constants: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return the error of predicting one constant for each output."""
         raw = np.repeat(constants[:, None], y.shape[1], axis=1)
-        return self.error(y, raw, self.derivatives(y, raw)[0])
+        return self.error(y, raw)
 
 
 def _mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -197,7 +199,7 @@ class Quantile(Objective):
         slope = (residual > 0) * (1 - q) - (residual < 0) * q
         return scale * slope / np.sqrt(q * (1 - q)), scale / np.maximum(size, scale / 2)
 
-    def error(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
+    def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         return (raw - y) * ((raw > y) - self.quantile)
 
 
@@ -226,7 +228,7 @@ class Poisson(Objective):
         scale = h.mean(axis=1, keepdims=True) + 1e-300
         return (mu - y) / scale, h / scale
 
-    def error(self, y: np.ndarray, raw: np.ndarray, g: np.ndarray) -> np.ndarray:
+    def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         return np.square(np.exp(raw / 2) - np.sqrt(y))
 
 

@@ -4,15 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from sklip._common.chunks import empty_response, is_empty_chunk
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_real_targets, check_sample_weight
-from sklip._common.params import check_option
 from sklip._common.state import transactional
 from sklip._common.tables import Schema
-from sklip.trees._base import BaseSGT
+from sklip._common.targets import SklipRegressorMixin, prepare_y
+from sklip.trees._base import BaseSGT, check_methods
 from sklip.trees._losses import Loss
 from sklip.trees._samples import Samples
 
@@ -21,7 +21,7 @@ _LARGEST_TARGET = 1e70
 
 
 @public("sklip")
-class SGTRegressor(RegressorMixin, BaseSGT):
+class SGTRegressor(SklipRegressorMixin, BaseSGT):
     """Stochastic gradient trees for one or many real targets, on streams or tables.
 
     A tree grows row by row from the derivatives of a loss, and splits a leaf once a
@@ -81,7 +81,11 @@ class SGTRegressor(RegressorMixin, BaseSGT):
     drift : bool, default=False
         Adapt to a stream that changes. When errors rise, new trees are grown beside
         the old and replace them if they prove better. Under the default loss, offsets
-        also follow the stream from row to row, whenever that has lately helped.
+        also follow the stream from row to row, as far as that has lately helped.
+    horizon : int, default=1000
+        With `drift`, about how many rows are predicted before their targets are
+        learned. `predict` distrusts offsets that go stale within so many rows. Pass 1
+        if every row is learned before the next is predicted.
     n_jobs : int, default=None
         The threads that share the trees. The model does not depend on it.
     random_state : int, NumPy generator or None, default=None
@@ -105,6 +109,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         The number of features.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had names that are all strings.
+    label_names_in_ : ndarray of str
+        The names of the columns of `y`, if it was a data frame.
 
     Examples
     --------
@@ -141,6 +147,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         max_memory_mb: float | None = 100,
         max_epochs: int | str = "auto",
         drift: bool = False,
+        horizon: int = 1000,
         n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: bool | int = False,
@@ -163,6 +170,7 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         self.max_memory_mb = max_memory_mb
         self.max_epochs = max_epochs
         self.drift = drift
+        self.horizon = horizon
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -216,7 +224,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         self : estimator
             This estimator.
         """
-        self._learn(*self._samples(X, y, sample_weight))
+        if not is_empty_chunk(self, X, y):
+            self._learn(*self._samples(X, y, sample_weight))
         return self
 
     @transactional
@@ -225,12 +234,13 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         X: Any,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
-        response_method: str = "predict",
-    ) -> np.ndarray:
+        response_method: str | tuple[str, ...] = "predict",
+    ) -> Any:
         """Learn as `partial_fit` does, and return each row's response from before it.
 
         The result is that of predicting and then learning one row at a time, at the
-        speed of a chunk.
+        speed of a chunk. With `drift`, it is that of ``horizon=1``, except that a row
+        without weight always gets what `predict` would give.
 
         Parameters
         ----------
@@ -240,17 +250,22 @@ class SGTRegressor(RegressorMixin, BaseSGT):
             The targets.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
-        response_method : "predict", default="predict"
-            The only response of a regressor.
+        response_method : str or tuple of str, default="predict"
+            "predict" is the only response of a regressor. A tuple gives a tuple.
 
         Returns
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions. Before any learning, the trees' output is zero.
         """
-        check_option("response_method", response_method, ["predict"])
-        raw = self._learn(*self._samples(X, y, sample_weight), respond=True)
-        return self._respond(raw)
+        methods = check_methods(response_method, ("predict",))
+        if is_empty_chunk(self, X, y):
+            found = empty_response(self, y, None, "predict")
+        else:
+            rows, schema = self._samples(X, y, sample_weight)
+            raw = self._next_row(self._learn(rows, schema, respond=True), rows)
+            found = self._respond(raw)
+        return (found,) * len(methods) if isinstance(response_method, tuple) else found
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the predicted targets.
@@ -274,8 +289,8 @@ class SGTRegressor(RegressorMixin, BaseSGT):
         self, X: Any, y: ArrayLike, sample_weight: Any, *, streaming: bool = True
     ) -> tuple[Samples, Schema]:
         reset = not (streaming and self.__sklearn_is_fitted__())
-        table, schema = self._read(X, reset=reset)
-        n_rows = table.shape[0]
+        table, schema = self._read(X, sample_weight, reset=reset)
+        y, n_rows = prepare_y(self, y, sample_weight, reset=reset), table.shape[0]
         targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
         if reset:
             self.n_outputs_ = targets.shape[1]

@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from sklip._common.formats import Axes, State, check_axes
 from sklip._common.tables import Table
+
+_AXES: Axes = {"X": ("rows", "features"), "y": ("rows",), "weight": ("rows",)}
 
 
 class Samples(NamedTuple):
@@ -53,3 +56,16 @@ def concatenate(parts: list[Samples]) -> Samples:
     else:
         X = sparse.vstack([sparse.csr_array(table) for table in tables], format="csr")
     return Samples(X, np.concatenate(y), np.concatenate(weight))
+
+
+def save_samples(parts: list[Samples]) -> State | None:
+    return concatenate(parts)._asdict() if parts else None
+
+
+def load_samples(state: State | None, n_features: int) -> list[Samples]:
+    """Undo `save_samples`."""
+    if state is None:
+        return []
+    rows = Samples(state["X"], state["y"], state["weight"]).copied()
+    check_axes(rows, _AXES, features=n_features)
+    return [rows]

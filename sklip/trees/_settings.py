@@ -23,7 +23,7 @@ REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "po
 # Parameters that shape the trees, and so cannot change in the middle of a stream.
 _FIXED = ("n_estimators", "max_features", "max_bins", "binning", "multi_class")
 
-_MIN_BLOCK, MAX_BLOCK = 32, 2048
+MIN_BLOCK, MAX_BLOCK = 32, 2048
 _FEWEST_BINS = 4
 _ENSEMBLE = 5  # members from which the defaults are those of an ensemble
 
@@ -60,6 +60,7 @@ class Settings:
     max_depth: int | None
     max_memory_mb: float
     drift: bool
+    horizon: int
 
     def updated(self, checked: dict[str, Any]) -> "Settings":
         """Return these settings with other parameters, if a stream can take them."""
@@ -97,6 +98,10 @@ class Settings:
     def n_outputs(self) -> int:
         return self.objective.n_outputs
 
+    @property
+    def has_offsets(self) -> bool:
+        return self.drift and self.loss in ("log_loss", "squared_error")
+
     @cached_property
     def _row_bytes(self) -> int:
         """The working memory of a row in a block: copies, leaves and derivatives."""
@@ -107,7 +112,7 @@ class Settings:
     def largest_block(self) -> int:
         """The length at which blocks stop growing; they get a fifth of the memory."""
         affordable = 0.2e6 * self.max_memory_mb / self._row_bytes
-        return int(max(min(affordable, MAX_BLOCK), _MIN_BLOCK))
+        return int(max(min(affordable, MAX_BLOCK), MIN_BLOCK))
 
     @cached_property
     def tree_bytes(self) -> float:
@@ -121,7 +126,7 @@ class Settings:
         It depends on nothing but the rows seen, so the model is the same however the
         stream is cut into chunks.
         """
-        return min(max(n_rows_seen // 16, _MIN_BLOCK), self.largest_block)
+        return min(max(n_rows_seen // 16, MIN_BLOCK), self.largest_block)
 
     def bins(self, X: Table, categorical: list[int], *, repeated: bool = False) -> Bins:
         """Return bins for a stream's first rows, or for `repeated` ones."""
@@ -220,6 +225,7 @@ def check_parameters(params: dict[str, Any], regression: bool) -> dict[str, Any]
         "max_depth": None if depth is None else check_int("max_depth", depth, 1),
         "max_memory_mb": real("max_memory_mb", math.inf, "right", [None]) or math.inf,
         "drift": check_bool("drift", params["drift"]),
+        "horizon": check_int("horizon", params["horizon"], 1, 2**62),
     }
 
 

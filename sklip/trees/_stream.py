@@ -1,21 +1,22 @@
 """The driver of a stream: it cuts chunks into blocks, and keeps the bins fresh."""
 
 import copy
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from sklip._common.formats import Axes, State, check_axes, load_fields, save_fields
+from sklip._common.formats import State, load_fields, save_fields
+from sklip._common.interrupts import InterruptGuard
 from sklip._common.tables import Schema, Table
 from sklip._forest import SERIAL, Forest, Threads
 from sklip.trees._booster import Booster
 from sklip.trees._drift import Drift
-from sklip.trees._interrupts import InterruptGuard
-from sklip.trees._samples import Samples, concatenate
-from sklip.trees._settings import Settings
+from sklip.trees._samples import Samples, concatenate, load_samples, save_samples
+from sklip.trees._settings import MIN_BLOCK, Settings
 
 _WARM_UP = 1000
 _PREDICTION_CELLS = 2**19  # pairs of a row and a tree that are routed at once
-_PENDING_AXES: Axes = {"X": ("rows", "features"), "y": ("rows",), "weight": ("rows",)}
 
 
 def _draft_sizes(n_rows: int) -> tuple[int, int]:
@@ -35,10 +36,11 @@ class Stream:
     """
 
     def __init__(self, settings: Settings, schema: Schema) -> None:
-        self.settings, self.schema, self.drift = settings, schema, Drift(settings)
+        self.settings, self.schema, self.drift = settings, schema, Drift()
         self.champion: Booster | None = None
         self.pending: list[Samples] = []
         self.n_pending = self.until_bin_check = 0
+        self._leaves: list[np.ndarray] = []  # of those waiting rows that were routed
         self._draft: tuple[int, Booster] | None = None
 
     @property
@@ -55,7 +57,7 @@ class Stream:
 
     @property
     def nbytes(self) -> int:
-        waiting = sum(rows.nbytes for rows in self.pending)
+        waiting = sum(rows.nbytes for rows in self.pending + self.drift.suspects)
         return waiting + sum(booster.forest.nbytes for booster in self._boosters)
 
     @property
@@ -64,27 +66,41 @@ class Stream:
 
     def adopt(self, booster: Booster) -> None:
         """Make `booster` the champion, and watch it for drift afresh."""
-        self.champion, self.drift = booster, Drift(self.settings)
+        self.champion, self.drift = booster, Drift()
         self._share_memory()
 
     def drop_statistics(self) -> None:
         """Keep only what predictions need."""
         self.champion, self.drift.challenger = self.booster, None
-        self.pending, self.n_pending, self._draft = [], 0, None
+        self.drift.suspects, self.drift.errors = [], []
+        self._clear_pending()
         self._share_memory()
         self.champion.forest.drop_histograms()
 
-    def predict(self, X: Table, threads: Threads) -> np.ndarray:
-        """Return raw outputs of shape (n_outputs, n_rows)."""
-        booster, parts = self.booster, []
+    def frozen(self) -> "Stream":
+        """Return a small copy that goes on predicting as this stream does now."""
+        twin, booster = Stream(self.settings, self.schema), self.booster
+        offsets = copy.deepcopy(booster.offsets)
+        twin.champion = replace(
+            booster, forest=booster.forest.frozen(), offsets=offsets
+        )
+        return twin
+
+    def predict(self, X: Table, threads: Threads, *, both: bool = False) -> np.ndarray:
+        """Return raw outputs of shape (n_outputs, n_rows).
+
+        With `both`, those that trust the offsets for the next row are stacked below.
+        """
+        booster, horizons = self.booster, [self.settings.horizon, 1][: 1 + both]
         step = max(_PREDICTION_CELLS // booster.forest.n_trees, 128)
-        for first in range(0, X.shape[0], step):
-            part = X if X.shape[0] <= step else X[first : first + step]
-            _, leaves, raw = booster.raw_predict(part, threads)
-            if self.drift.offsets is not None:
-                self.drift.offsets.add(booster.forest, leaves, raw)
-            parts.append(raw)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        if 0 < X.shape[0] <= step:
+            raw = booster.predict(X, horizons, threads)
+        else:
+            raw = np.empty((len(horizons), len(booster.baseline), X.shape[0]))
+            for first in range(0, X.shape[0], step):
+                rows = slice(first, first + step)
+                raw[..., rows] = booster.predict(X[rows], horizons, threads)
+        return raw if both else raw[0]
 
     def learn(
         self,
@@ -94,17 +110,23 @@ class Stream:
         threads: Threads,
         before: np.ndarray | None,
     ) -> None:
-        """Learn `rows`, and fill `before` with the raw outputs just before each."""
+        """Learn `rows`. Fill `before` with both raw outputs from just before each."""
         if isinstance(settings.loss, str):  # It cannot fail, so it needs no backup.
             self._configure(settings, schema)
-            return self._learn(rows, threads, before)
-        weighted, earlier, forests = rows.take(rows.weighted()), copy.copy(self), {}
+            with InterruptGuard() as guard:
+                return self._learn(rows, threads, before, guard.hold, guard.let_through)
+        weighted, earlier = rows.take(rows.weighted()), copy.copy(self)
         earlier.pending, earlier.drift = list(self.pending), self.drift.copy()
-        try:
+        earlier._leaves = []
+        forests: dict[Booster, State] = {}
+
+        def back_up() -> None:
+            if not forests:
+                forests.update(self._back_up(weighted, threads))
+
+        try:  # A user's loss may hang, so it is open to Ctrl-C, which undoes the chunk.
             self._configure(settings, schema)
-            if rows.size >= self._room():
-                forests = self._back_up(weighted, threads)
-            self._learn(rows, threads, before)
+            self._learn(rows, threads, before, back_up, lambda: None)
             if self.n_pending:  # A bad row must not wait, to fail every later chunk.
                 self._try_loss(weighted.take(slice(-self.n_pending, None)), threads)
         except BaseException:
@@ -138,7 +160,8 @@ class Stream:
         old, self.settings = self.settings, settings
         if settings is not old and settings != old:
             self._draft = None
-            self.drift.configure(settings)
+            if not settings.drift:
+                self.drift = Drift()
             self._share_memory()
         known, self.schema = self.schema, schema
         if known.blank and known.categorical != schema.categorical:
@@ -146,7 +169,10 @@ class Stream:
 
     def _share_memory(self) -> None:
         for booster in (boosters := self._boosters):
-            booster.forest.set_params(self.settings.tree_params(len(boosters)))
+            booster.configure(self.settings, self.settings.tree_params(len(boosters)))
+
+    def _clear_pending(self) -> None:
+        self.pending, self._leaves, self.n_pending, self._draft = [], [], 0, None
 
     def _retype_bins(self) -> None:
         self._draft = None
@@ -160,76 +186,107 @@ class Stream:
         if self.champion is None:
             size = min(_WARM_UP, 2 * self.settings.largest_block)
             size = min(size, _draft_sizes(self.n_pending)[1]) if drafts else size
+        elif challenger := self.drift.challenger:
+            # Two forests learn each block, so blocks are twice as long to cost as much.
+            size = 2 * self.settings.block_size(challenger.forest.clock)
+            size = min(size, self.settings.largest_block)
         else:
-            youngest = self.drift.challenger or self.champion
-            size = self.settings.block_size(youngest.forest.clock)
+            size = self.settings.block_size(self.champion.forest.clock)
         return max(size - self.n_pending, 1)
 
     def _learn(
-        self, rows: Samples, threads: Threads, before: np.ndarray | None
+        self,
+        rows: Samples,
+        threads: Threads,
+        before: np.ndarray | None,
+        prepare: Callable[[], None],
+        pause: Callable[[], None],
     ) -> None:
+        """Call `prepare` before the trees change, and `pause` where they are sound."""
         # Rows without weight get their response, and leave no other trace.
         weighted, first, n_done = rows.weighted(), 0, 0
-        with InterruptGuard() as guard:
-            while first < rows.size:
-                n = min(self._room(drafts=before is not None), len(weighted) - n_done)
-                stop = int(weighted[n_done + n - 1]) + 1 if n else rows.size
-                is_all = stop - first == rows.size
-                part = rows if is_all else rows.take(slice(first, stop))
-                out = None if before is None else before[:, first:stop]
-                self._respond(part, threads, out)
-                if n < part.size:
-                    part = part.take(weighted[n_done : n_done + n] - first)
-                if n:
-                    self._receive(part, threads, guard)
-                if guard.is_pressed:
-                    guard.release()
-                first, n_done = stop, n_done + n
+        while first < rows.size:
+            n = min(self._room(drafts=before is not None), len(weighted) - n_done)
+            stop = int(weighted[n_done + n - 1]) + 1 if n else rows.size
+            part = rows if stop - first == rows.size else rows.take(slice(first, stop))
+            kept = weighted[n_done : n_done + n] - first if n < part.size else None
+            out = None if before is None else before[..., first:stop]
+            if self.champion and (self.settings.drift or out is not None):
+                part, kept = self._respond(self.champion, part, kept, threads, out)
+            elif out is not None and self.pending:
+                out[:] = self.predict(part.X, threads)
+            first += part.size
+            part = part if kept is None else part.take(kept)
+            n_done += part.size
+            if part.size:
+                self._receive(part, threads, prepare)
+            pause()
 
-    def _respond(self, rows: Samples, threads: Threads, out: np.ndarray | None) -> None:
-        """Let the offsets learn `rows`, and write the raw outputs from before each."""
-        if self.champion is not None and self.drift.offsets is not None:
-            _, leaves, raw = self.champion.raw_predict(rows.X, threads)
-            y, weight = self.settings.objective.targets(rows.y), rows.weight.T.copy()
-            self.drift.offsets.add(self.champion.forest, leaves, raw, y, weight)
-            if out is not None:
-                out[:] = raw
-        elif out is not None and (self.champion or self.pending):
-            out[:] = self.predict(rows.X, threads)
+    def _respond(
+        self,
+        champion: Booster,
+        rows: Samples,
+        kept: np.ndarray | None,
+        threads: Threads,
+        out: np.ndarray | None,
+    ) -> tuple[Samples, np.ndarray | None]:
+        """Show `rows` to the detector and the offsets, and write the outputs to `out`.
 
-    def _receive(self, rows: Samples, threads: Threads, guard: InterruptGuard) -> None:
-        """Let `rows` wait, or learn the block that they fill."""
-        if rows.size < self._room():
+        Return the rows up to an alarm, if there is one, and the positions of those
+        that are `kept` for their weight; None stands for all.
+        """
+        loss, drift = self.settings.objective, self.drift
+        _, leaves, raw = champion.raw_predict(rows.X, threads)
+        at = slice(None) if kept is None else kept
+        has_weight = kept is None or len(kept) > 0
+        if drift.detector.is_settled and has_weight:
+            n = drift.detector.scan(champion.errors_of(rows, raw, loss, at))
+            if drift.detector.is_alarmed:
+                at, stop = (at, n) if kept is None else (kept[:n], kept[n - 1] + 1)
+                rows, kept = rows.take(slice(stop)), None if kept is None else kept[:n]
+                leaves, raw = leaves[:, :stop].copy(), raw[:, :stop].copy()
+        before = champion.follow(rows, self.settings, leaves, raw)
+        if out is not None:
+            out[..., : rows.size] = before
+        if has_weight:
+            self._leaves.append(leaves[:, at])
+            if drift.challenger:
+                drift.errors.append(champion.errors_of(rows, before[1], loss, at))
+        return rows, kept
+
+    def _receive(
+        self, rows: Samples, threads: Threads, prepare: Callable[[], None]
+    ) -> None:
+        """Let `rows` wait, or learn the block that they fill or an alarm cuts short."""
+        if rows.size < self._room() and not self.drift.detector.is_alarmed:
             self.pending.append(rows.copied())
             self.n_pending += rows.size
             return
         block, settings = concatenate([*self.pending, rows]), self.settings
-        champion = self.champion or self._warm_up(block, threads)
-        # A user's loss may hang, so it stays open to Ctrl-C, which undoes the chunk.
-        if isinstance(settings.loss, str):
-            guard.hold()
-        self.pending, self.n_pending, self._draft = [], 0, None
+        champion, leaves = self.champion or self._warm_up(block, threads), None
+        if sum(part.shape[1] for part in self._leaves) == block.size:
+            leaves = np.ascontiguousarray(np.concatenate(self._leaves, axis=1))
+        prepare()
+        self._clear_pending()
         if self.champion is None:
             self.champion = champion
             return
         self._refresh_bins(champion.forest, block)
-        seen = champion.learn(block, settings.objective, threads)
-        if winner := self.drift.watch(champion, block, seen, threads):
+        seen = champion.learn(block, settings.objective, threads, leaves)
+        if settings.drift and (
+            winner := self.drift.watch(champion, block, seen, settings, threads)
+        ):
             self.adopt(winner)
 
     def _warm_up(self, rows: Samples, threads: Threads) -> Booster:
         """Make the bins from the first rows, then learn those rows too."""
         settings = self.settings
         bins = settings.bins(rows.X, self.schema.categorical)
-        booster = Booster.start(settings, rows, bins, settings.tree_params())
-        while (done := booster.forest.clock) < rows.size:
-            block = rows.take(slice(done, done + settings.block_size(done)))
-            booster.learn(block, settings.objective, threads)
-        return booster
+        return Booster.grow(settings, rows, bins, settings.tree_params(), threads)
 
     def _refresh_bins(self, forest: Forest, block: Samples) -> None:
         self.until_bin_check -= block.size
-        if self.until_bin_check > 0:
+        if self.until_bin_check > 0 or block.size < MIN_BLOCK:
             return
         self.until_bin_check = 8 * block.size
         if (bins := forest.bins.refreshed(block.X)) is not forest.bins:
@@ -245,7 +302,7 @@ class Stream:
             "schema": self.schema.state(),
             "champion": self.champion and self.champion.state(),
             "drift": self.drift.state(),
-            "pending": concatenate(self.pending)._asdict() if self.pending else None,
+            "pending": save_samples(self.pending),
             "until_bin_check": self.until_bin_check,
         }
 
@@ -253,12 +310,12 @@ class Stream:
     def from_state(cls, state: State) -> "Stream":
         settings = load_fields(Settings, state["settings"])
         self = cls(settings, Schema.from_state(state["schema"]))
-        self.drift.load(state["drift"])
+        self.drift = Drift.from_state(state["drift"], settings)
         self.until_bin_check = state["until_bin_check"]
         if state["champion"]:
             self.champion = Booster.from_state(state["champion"], settings)
-        if (waiting := state["pending"] or {}) or not self.champion:
-            rows = Samples(waiting["X"], waiting["y"], waiting["weight"]).copied()
-            check_axes(rows, _PENDING_AXES, features=settings.n_features)
-            self.pending, self.n_pending = [rows], rows.size
+        self.pending = load_samples(state["pending"], settings.n_features)
+        self.n_pending = sum(rows.size for rows in self.pending)
+        if not (self.champion or self.pending):
+            raise KeyError("champion")
         return self

@@ -16,6 +16,13 @@ pytestmark = pytest.mark.filterwarnings(
 )
 # Training in float32 rounds differently from one processor to the next.
 AFTER_TRAINING = {"rtol": 1e-3, "atol": 1e-3}
+# These have drift=True, whose offsets and alarms follow better rules than in format 1.
+# Their trees must learn as they did: without drift, the release gave these last mean
+# probabilities. tests/trees/test_upgrades.py checks the rest of their state.
+WITHOUT_DRIFT = {
+    "format_1/later/SGTClassifier-stream.npy": [0.493894, 0.208203, 0.297903],
+    "format_1/later/SGTClassifier-challenger.npy": [0.454227, 0.208351, 0.337421],
+}
 
 
 def each(pattern):
@@ -43,7 +50,12 @@ def test_a_saved_model_opens_whole(file):
 def test_a_saved_model_goes_on_learning_as_it_would_have(file):
     folder = file.parent.parent
     model, saved = load(folder, file.stem), dict(np.load(folder / f"{file.stem}.npz"))
-    assert_allclose(after_more_training(model, saved), np.load(file), **AFTER_TRAINING)
+    if means := WITHOUT_DRIFT.get(file.relative_to(FOLDER).as_posix()):
+        last = after_more_training(model.set_params(drift=False), saved)[-1]
+        assert_allclose(last.mean(axis=0), means, atol=1e-6)
+    else:
+        found = after_more_training(model, saved)
+        assert_allclose(found, np.load(file), **AFTER_TRAINING)
 
 
 @each("format_*/parts/*.npz")

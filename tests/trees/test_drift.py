@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 from sklip import SGTClassifier, SGTRegressor
 from tests.trees import streams
@@ -47,3 +48,31 @@ def test_drift_takes_a_large_target_after_a_constant_one():
     y = np.where(np.arange(len(y)) < 3000, 0, 1e9 * y)
     model = SGTRegressor(drift=True).partial_fit(X, y)
     assert model.score(X[3000:], y[3000:]) > 0.8
+
+
+@pytest.mark.parametrize("n_estimators", [1, 10])
+def test_an_abrupt_drift_is_learned_within_a_block(n_estimators):
+    X, y = streams.classes(42_000)
+    y[40_000:] = X[40_000:, 2] > X[40_000:, 3]
+    model = SGTClassifier(n_estimators=n_estimators, drift=True, random_state=0)
+    model.partial_fit(X[:41_000], y[:41_000], [0, 1])
+    assert model.score(X[41_000:], y[41_000:]) > 0.8
+
+
+def test_a_shift_of_the_level_does_not_cost_the_trees():
+    X, y = streams.values(24_000)
+    y[20_000:20_500] += 3
+    model = SGTRegressor(drift=True).partial_fit(X, y)
+    assert model._stream.champion.forest.clock > 22_000
+
+
+def test_rows_without_weight_do_not_move_an_alarm():
+    X, y = streams.values(6000)
+    y[4000:] = 6 * X[4000:, 2]
+    weight = (np.random.default_rng(0).random(len(y)) < 0.7).astype(float)
+    kept, model = weight > 0, SGTRegressor(drift=True)
+    found = model.test_then_train(X, y, weight)
+    fewer = SGTRegressor(drift=True)
+    assert_array_equal(found[kept], fewer.test_then_train(X[kept], y[kept]))
+    assert_array_equal(model.predict(X), fewer.predict(X))
+    assert model._stream.champion.forest.clock < 2000

@@ -10,6 +10,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from sklip import SGTClassifier, SGTRegressor
+from sklip._forest import SERIAL
+from sklip.trees._stream import Stream
 from tests.trees import streams
 from tests.trees.streams import NotBelow, Squared
 
@@ -59,6 +61,7 @@ def test_chunks_and_checkpoints_do_not_change_the_model(model):
 @pytest.mark.parametrize("model", [MODELS[1], MODELS[3]])
 def test_test_then_train_equals_one_row_at_a_time(model):
     X, y = eventful_stream(1400)
+    model = clone(model).set_params(horizon=1)
     weight = np.random.default_rng(0).integers(4, size=len(y)).astype(float)
     weight[0], method = 1, response(model)
     extra = {"classes": [0, 1, 2]} if isinstance(model, SGTClassifier) else {}
@@ -140,6 +143,18 @@ def test_dropping_statistics_keeps_predictions_and_allows_more_learning():
     assert len(saved) < size / 10
     assert_array_equal(pickle.loads(saved).predict_proba(X), before)
     assert pickle.loads(saved).partial_fit(X[10_000:], y[10_000:]).n_nodes_ > n_nodes
+
+
+@pytest.mark.parametrize("n_rows", [500, 3000])
+def test_a_frozen_stream_predicts_as_before_and_leaves_no_trace(n_rows):
+    X, y = eventful_stream(5000)
+    model = configured(MODELS[3]).partial_fit(X[:n_rows], y[:n_rows])
+    frozen, before = model._stream.frozen(), model._stream.predict(X, SERIAL, both=True)
+    model.partial_fit(X[n_rows:], y[n_rows:])
+    for one in frozen, Stream.from_state(frozen.state()):
+        assert_array_equal(one.predict(X, SERIAL, both=True), before)
+    expected = configured(MODELS[3]).partial_fit(X, y).predict(X)
+    assert_array_equal(model.predict(X), expected)
 
 
 @pytest.mark.parametrize("n_rows", [500, 2000])

@@ -7,8 +7,10 @@ import pickle
 import numpy as np
 import pytest
 from numpy.lib.recfunctions import drop_fields
+from numpy.testing import assert_array_equal
 
 from sklip import SGTClassifier
+from tests.saved.cases import after_more_training
 from tests.saved.files import FOLDER, load
 
 pytestmark = pytest.mark.filterwarnings(
@@ -33,6 +35,22 @@ def saved_state(version):
         return load(FOLDER / "format_1", NAME).__getstate__()
     data = gzip.decompress((FOLDER / "format_1" / f"{NAME}.pkl.gz").read_bytes())
     return vars(PlainUnpickler(io.BytesIO(data)).load())
+
+
+def test_a_trial_of_format_1_goes_on():
+    old, model = saved_state(1)["_stream"], load(FOLDER / "format_1", NAME)
+    drift, champion = model._stream.drift, model._stream.champion
+    assert vars(drift.trial) == old["trial"]
+    assert vars(drift.detector) == old["alarm"] | {"n_suspects": 0}
+    assert model.horizon == model._stream.settings.horizon == 1
+    assert_array_equal(champion.offsets.shared[:, :3], old["tracker"]["shared"])
+    own = old["champion"]["forest"]["stats"]["offsets"]
+    assert_array_equal(champion.forest.offsets[: len(own), :3], own)
+    challenger = drift.challenger
+    assert_array_equal(challenger.baseline, old["challenger"]["base"])
+    after_more_training(model, np.load(FOLDER / "format_1" / f"{NAME}.npz"))
+    n_learned = old["n_pending"] + 1200 - model._stream.n_pending
+    assert challenger.forest.clock == old["challenger"]["forest"]["clock"] + n_learned
 
 
 def truncations(value, path=()):

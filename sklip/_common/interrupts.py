@@ -1,4 +1,4 @@
-"""Holding back Ctrl-C while trees are changed in place."""
+"""Holding back Ctrl-C while a model is changed in place."""
 
 import signal
 import threading
@@ -27,6 +27,11 @@ class InterruptGuard(AbstractContextManager):
 
     def _note(self, _: int, frame: FrameType | None) -> None:
         self.is_pressed, self._frame = True, frame
+
+    def let_through(self) -> None:
+        """Let a Ctrl-C that is waiting take effect here."""
+        if self.is_pressed:
+            self.release()
 
     def release(self, *_: object) -> None:
         if handler := self._handler:
