@@ -4,21 +4,39 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 
 import sklip
 
 NAMES = [name for name in sklip.__all__ if name != "IncrementalPipeline"]
-NEIGHBOURS = ["BRkNN", "ECCkNN", "IBLR", "MLkNN"]
-TREES = ["SGTClassifier", "SGTRegressor", "SGTNetwork", "SGTNetworkRegressor"]
-WEIGHTED = [
-    n for n in NAMES if n not in (*NEIGHBOURS, "JaccardEmbedding", "PACBayesSVC")
-]
-STREAMING = [name for name in WEIGHTED if not name.endswith("CV")]
-REGRESSORS = [name for name in NAMES if name.endswith("Regressor")]
-CLASSIFIERS = [n for n in NAMES if n not in (*REGRESSORS, "JaccardEmbedding")]
-MULTILABEL = [
-    name for name in (*CLASSIFIERS, "JaccardEmbedding") if name != "PACBayesSVC"
-]
+
+
+def having(test):
+    """Return the estimators for which `test` holds, with default parameters."""
+    return [name for name in NAMES if test(getattr(sklip, name)())]
+
+
+def taking(parameter):
+    return having(lambda model: parameter in model.get_params(deep=False))
+
+
+def _takes_label_sets(model):
+    tags = get_tags(model)
+    if tags.classifier_tags is None:  # A supervised transformer embeds label sets.
+        return tags.target_tags.required and not is_regressor(model)
+    return tags.classifier_tags.multi_label
+
+
+CLASSIFIERS, REGRESSORS = having(is_classifier), having(is_regressor)
+MULTILABEL = having(_takes_label_sets)
+MULTIOUTPUT = having(lambda model: get_tags(model).target_tags.multi_output)
+WEIGHTED = having(lambda model: has_fit_parameter(model, "sample_weight"))
+STREAMING = having(lambda model: hasattr(model, "partial_fit"))
+NEIGHBOURS = having(lambda model: hasattr(model, "kneighbors"))
+#: Those that take missing values, categories and times.
+RAW_TABLES = having(lambda model: get_tags(model).input_tags.allow_nan)
+NETS = taking("device")
 MODULES = [
     "sklip",
     "sklip.datasets",

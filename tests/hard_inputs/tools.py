@@ -1,0 +1,26 @@
+"""For inputs that break other libraries, on each estimator that they apply to."""
+
+import pytest
+
+from tests.discovery import quick, sample
+
+COLUMNS = list("abcde")
+# scikit-learn 1.6's logistic regression passes options that SciPy has deprecated.
+OLD_SOLVER_OPTIONS = "scipy.optimize: The `disp` and `iprint`"
+
+
+def each(names):
+    return pytest.mark.parametrize("name", names)
+
+
+def also(names, others):
+    return [name for name in names if name in others]
+
+
+def setup(name, n_samples=150, **params):
+    model = quick(name, **params)
+    return (model, *sample(model, n_samples))
+
+
+def label_matrix(X):
+    return (X[:, :3] > 0).astype(int)
