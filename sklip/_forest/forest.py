@@ -60,11 +60,7 @@ class Forest:
         self.subsets = np.packbits(subsets, axis=1)
         self.n_trees = self.n_nodes = len(subsets) * group_size
         self.clock = self.next_review = 0
-        self.nodes = np.zeros(self.n_trees, dtype=NODE)
-        self.nodes["child"], self.nodes["threshold"] = np.arange(self.n_trees), np.inf
-        self.stats = np.zeros(self.n_trees, dtype=STATS)
-        self.stats["tree"], self.stats["slot"] = np.arange(self.n_trees), -1
-        self.stats["due"] = params.grace_period
+        self.nodes, self.stats = records.bare_roots(self.n_trees, params.grace_period)
         self.offsets = np.zeros((self.n_trees, 0))
         self.n_leaves = np.ones(self.n_trees, dtype=np.int64)
         self.gains = np.zeros(bins.n_features)
@@ -172,14 +168,18 @@ class Forest:
     def node_weights(self) -> np.ndarray | None:
         """Return the weight of the rows at each node, or None for trees of format 1."""
         own = self.stats["weight"][: self.n_nodes]
-        return None if np.isnan(own[0]) else total_weights(self.nodes[: len(own)], own)
+        return (
+            None if np.isnan(own).any() else total_weights(self.nodes[: len(own)], own)
+        )
 
     def recount(self, blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
         """Weigh the nodes afresh, by blocks of `leaves` and `weight` as in `learn`."""
         self.stats["weight"] = 0
         for leaves, weight in blocks:
-            repeated = np.resize(weight, leaves.size)
-            np.add.at(self.stats["weight"], leaves.ravel(), repeated)
+            self.add_weights(leaves, weight)
+
+    def add_weights(self, leaves: np.ndarray, weight: np.ndarray) -> None:
+        np.add.at(self.stats["weight"], leaves.ravel(), np.resize(weight, leaves.size))
 
     def rebin(self, bins: Bins) -> None:
         """Move to `bins`, from `self.bins.refreshed`, and keep the statistics."""
@@ -239,6 +239,39 @@ class Forest:
         twin.pool, twin.next_review = HistogramPool(*self.pool.array.shape[1:]), 0
         twin.stats["slot"] = -1
         return twin
+
+    def with_more_trees(self, places: np.ndarray, group_size: int) -> "Forest":
+        """Return a copy with larger groups: these trees at `places`, and bare roots."""
+        twin, n_groups = self.frozen(), len(self.subsets)
+        twin.n_trees = n_groups * group_size
+        twin.n_nodes = self.n_nodes + twin.n_trees - self.n_trees
+        trees = (places + group_size * np.arange(n_groups)[:, None]).ravel()
+        moves = np.append(trees, np.arange(twin.n_trees, twin.n_nodes))
+        twin.nodes, twin.stats = records.bare_roots(
+            twin.n_nodes, self.params.grace_period
+        )
+        twin.stats["since"] = twin.stats["past_since"] = self.clock
+        twin.nodes[moves], twin.stats[moves] = (
+            self.nodes[: len(moves)],
+            self.stats[: len(moves)],
+        )
+        twin.nodes["child"][moves] = moves[twin.nodes["child"][moves]]
+        twin.stats["tree"][moves] = trees[twin.stats["tree"][moves]]
+        twin.offsets = np.zeros((twin.n_nodes, self.offsets.shape[1]))
+        twin.offsets[moves] = self.offsets[: len(moves)]
+        twin.n_leaves = np.ones(twin.n_trees, dtype=np.int64)
+        twin.n_leaves[trees] = self.n_leaves
+        twin.pool = self.pool.copy()
+        twin._review_histograms()
+        return twin
+
+    def negate(self) -> None:
+        """Turn the trees into those that the opposite gradients would have grown."""
+        self.nodes["value"] *= -1
+        self.offsets[:, : records.PERIOD] *= -1
+        for sums in self.stats["sums"], self.pool.array[: self.pool.n_touched]:
+            sums[..., records.G] *= -1
+            sums[..., records.GH] *= -1
 
     def state(self, *, histograms: bool = True) -> State:
         """Return a copy as plain data, stamped so that it may be part of any model."""

@@ -1,5 +1,7 @@
 """The pool of histograms that the leaves of a forest share."""
 
+import copy
+
 import numpy as np
 
 from sklip._common.jit import jit
@@ -82,6 +84,11 @@ class HistogramPool:
     def nbytes(self) -> int:
         """The memory of the slots in use."""
         return self.n_used * self.slot_bytes
+
+    def copy(self) -> "HistogramPool":
+        twin = copy.copy(self)
+        twin.array, twin.free = self.array[: self.n_touched].copy(), list(self.free)
+        return twin
 
     def take(self, n: int, limit: int) -> list[int]:
         """Return up to `n` slots, so that at most `limit` are in use."""

@@ -75,6 +75,14 @@ class Layout(NamedTuple):
     first_cells: np.ndarray
 
 
+def bare_roots(n_trees: int, grace_period: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the nodes and statistics of trees that have learned nothing."""
+    nodes, stats = np.zeros(n_trees, dtype=NODE), np.zeros(n_trees, dtype=STATS)
+    nodes["child"] = stats["tree"] = np.arange(n_trees)
+    nodes["threshold"], stats["slot"], stats["due"] = np.inf, -1, grace_period
+    return nodes, stats
+
+
 def find_leaves(nodes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(nodes["child"] == np.arange(len(nodes)))
 

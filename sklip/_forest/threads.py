@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import TypeVar
 
-from joblib import effective_n_jobs
+from joblib import cpu_count
 
 T = TypeVar("T")
 
@@ -23,6 +24,12 @@ class Threads(AbstractContextManager):
         self.n_jobs = n_jobs
         self._pool: ThreadPoolExecutor | None = None
 
+    @cached_property
+    def _n_threads(self) -> int:
+        """Read `n_jobs` as joblib does, but for this machine, whatever its backend."""
+        n_jobs = self.n_jobs or 1
+        return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+
     def __exit__(self, *_: object) -> None:
         if self._pool is not None:
             self._pool.shutdown()
@@ -34,11 +41,10 @@ class Threads(AbstractContextManager):
         `work` counts the pairs of a row and a tree in each item.
         """
         n = min(size, size * work // _MIN_WORK)
-        n_threads = effective_n_jobs(self.n_jobs) if n > 1 else 1
-        if (n := min(n, n_threads)) <= 1:
+        if n <= 1 or (n := min(n, self._n_threads)) == 1:
             return [task(0, size)]
         if self._pool is None:
-            self._pool = ThreadPoolExecutor(n_threads - 1)
+            self._pool = ThreadPoolExecutor(self._n_threads - 1)
         cuts = [size * k // n for k in range(n + 1)]
         others = [self._pool.submit(task, cuts[k], cuts[k + 1]) for k in range(1, n)]
         return [task(0, cuts[1]), *(future.result() for future in others)]

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.formats import State, Upgrade
 from sklip._common.inputs import Seed, draw_seed
+from sklip._common.locks import reads, writes
 from sklip._common.params import (
     check_int,
     check_n_jobs,
@@ -57,29 +58,34 @@ class BaseSGT(SklipEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_stream")
 
+    @reads
     def _pack(self, state: State) -> None:
         if "_stream" in state:
-            state["_stream"] = self._stream.state()
+            state["_stream"] = state["_stream"].state()
 
     def _unpack(self, state: State) -> None:
         self._stream = Stream.from_state(state["_stream"])
 
     @property
+    @reads
     def n_nodes_(self) -> int:
         """The number of nodes in all trees together."""
         return self._fitted().booster.forest.n_nodes
 
     @property
+    @reads
     def memory_mb_(self) -> float:
         """The megabytes that trees, their statistics and waiting rows now take."""
         return self._fitted().nbytes / 1e6
 
     @property
+    @reads
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the loss that splits have saved."""
         gains = self._fitted().booster.forest.gains
         return gains / (gains.sum() or 1.0)
 
+    @reads
     def apply(self, X: Any) -> np.ndarray:
         """Return the leaf that each row reaches in each tree.
 
@@ -100,6 +106,7 @@ class BaseSGT(SklipEstimator):
             return np.empty((0, forest.n_trees), np.intp)
         return forest.route(forest.bins.rank_categories(table)).T.astype(np.intp)
 
+    @writes
     def drop_statistics(self) -> Self:
         """Free what only learning needs, to deploy a small model.
 
@@ -149,6 +156,7 @@ class BaseSGT(SklipEstimator):
             )
         given = *self._task(), schema.n_features, sparse.issparse(rows.X)
         settings = Settings(*given, draw_seed(self.random_state), **checked)
+        settings.check_size()
         self._stream, self._checked = Stream(settings, schema), (params, settings)
         return self._stream
 
@@ -160,8 +168,7 @@ class BaseSGT(SklipEstimator):
         bar = progress_bar(self.verbose, None, type(self).__name__, "row")
         with bar, Threads(check_n_jobs(self.n_jobs)) as threads:
             plan = stream.settings, schema.categorical, self.n_iter_
-            stream.adopt(Epochs(*plan, threads, bar).fit(rows))
-        stream.drop_statistics()
+            stream.fit(rows, Epochs(*plan, threads, bar))
 
     def _learn(self, rows: Samples, schema: Schema, *, respond: bool = False) -> Any:
         """Learn a chunk; if `respond`, return the raw outputs from before each row.

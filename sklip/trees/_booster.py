@@ -189,6 +189,12 @@ class Booster:
         forest.move_leaves(moved, (shares - 1) * steps)
         return block
 
+    def replay(self, rows: Samples, loss: Objective, threads: Threads) -> None:
+        """Learn `rows` once more, without adding them to the weights of the nodes."""
+        leaves = self.raw_predict(rows.X, threads)[1]
+        self.learn(rows, loss, threads, leaves.copy())
+        self.forest.add_weights(leaves, -rows.weight.T)
+
     def _leaf_shares(
         self, block: Evaluation, change: np.ndarray, loss: Objective
     ) -> np.ndarray:

@@ -13,6 +13,7 @@ from sklip._common.chunks import empty_response, is_empty_chunk
 from sklip._common.decision import logits_to_codes
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight
+from sklip._common.locks import reads, writes
 from sklip._common.state import transactional
 from sklip._common.tables import Schema
 from sklip._common.targets import SklipClassifierMixin, prepare_y
@@ -71,7 +72,8 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
     categorical_features : "from_dtype", list or None, default="from_dtype"
         The categorical columns, as positions, names or a mask. By default, those that
         have a categorical dtype or hold strings. Categories are matched by value; up
-        to 255 a column are told apart, and rare or unseen ones count as missing.
+        to 255 a column are told apart, and rare or unseen ones count as missing. See
+        :doc:`/guides/tables`.
     categorical_split : {"subset", "multiway"}, default="subset"
         Split categories into two sets, or give each its own branch.
     max_depth : int, default=None
@@ -94,7 +96,8 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         The weight of each class; for a label matrix, of 0 and 1 in all labels or in
         each. "balanced" works in `fit` only.
     n_jobs : int, default=None
-        The threads that share the trees. The model does not depend on it.
+        The threads that share the trees; None is one, in any joblib context. The model
+        does not depend on it.
     random_state : int, NumPy generator or None, default=None
         Seeds the shuffling in `fit`, and the features of each member.
     verbose : bool, default=False
@@ -192,6 +195,7 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         tags.classifier_tags.multi_label = True
         return tags
 
+    @writes
     @transactional
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Grow new trees, in shuffled passes over the rows.
@@ -213,6 +217,7 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         self._fit(*self._samples(X, y, None, sample_weight, streaming=False))
         return self
 
+    @writes
     @transactional
     def partial_fit(
         self,
@@ -232,7 +237,8 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             Classes, or a 0/1 label matrix.
         classes : array-like, default=None
-            All classes of the stream. Needed on the first call, unless `y` is a matrix.
+            The classes of the stream. Needed on the first call, unless `y` is a matrix.
+            A later call may list more, which adds them.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
 
@@ -245,6 +251,7 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
             self._learn(*self._samples(X, y, classes, sample_weight))
         return self
 
+    @writes
     @transactional
     def test_then_train(
         self,
@@ -267,7 +274,8 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             Classes, or a 0/1 label matrix.
         classes : array-like, default=None
-            All classes of the stream. Needed on the first call, unless `y` is a matrix.
+            The classes of the stream. Needed on the first call, unless `y` is a matrix.
+            A later call may list more, which adds them.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
         response_method : str or tuple of str, default="predict"
@@ -287,6 +295,7 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
             responses = [self._respond(raw, one) for one in methods]
         return tuple(responses) if isinstance(response_method, tuple) else responses[0]
 
+    @reads
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class, or each label that is likelier than not.
 
@@ -302,6 +311,7 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         """
         return self._respond(self._raw_predict(X), "predict")
 
+    @reads
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class or label.
 
@@ -317,6 +327,7 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         """
         return self._respond(self._raw_predict(X), "predict_proba")
 
+    @reads
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits.
 
@@ -346,9 +357,9 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         table, schema = self._read(X, sample_weight, reset=is_first)
         y = prepare_y(self, y, sample_weight, reset=is_first, classes=named)
         y = labels.check_labels(y, n_rows := table.shape[0])
+        known = None if is_first else self.classes_
         if streaming:
-            known = None if is_first else self.classes_
-            self.classes_ = classes = labels.stream_classes(y, named, known)
+            self.classes_ = classes = labels.stream_classes(y, named, known, grow=True)
         else:
             self.classes_ = classes = labels.find_classes(y)
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=streaming)
@@ -358,6 +369,8 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
                 self.class_weight, classes, codes, weight, streaming=streaming
             )
             weight = labels.entry_weights(by_class, codes, weight)
+        if (places := labels.moved_classes(known, classes)) is not None:
+            self._stream = self._stream.with_classes(places, len(classes))
         codes = codes[:, None] if classes.shape == (2,) else codes
         return Samples(table, codes, weight.reshape(n_rows, -1)), schema
 

@@ -13,6 +13,7 @@ from sklip._common.formats import public
 _PRIOR_ROWS = 0.5
 # 1.345 standard deviations, Huber's usual threshold, in median absolute residuals.
 _HUBER_WIDTH = 2.0
+_WIDEST = 100.0  # the most that one residual adds to a mean, in spreads of the target
 
 Derivatives = tuple[np.ndarray, np.ndarray]
 
@@ -168,12 +169,20 @@ class Squared(Objective):
         return raw - y, np.ones((1, y.shape[1]))
 
 
-def _typical(size: np.ndarray) -> np.ndarray:
-    """Return each output's median absolute residual; the mean where that is zero."""
+def _typical(size: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return each output's median absolute residual; their mean where that is zero.
+
+    Zero is what is tiny beside the spread of the targets that differ. Beside the mean
+    residual, a few wild targets would make any median look tiny.
+    """
     middle = size.shape[1] // 2
-    median = np.partition(size, middle, axis=1)[:, middle : middle + 1]
-    mean = size.mean(axis=1, keepdims=True)
-    return np.where(median > 1e-7 * mean, median, mean) + 1e-300
+    typical = np.partition(size, middle, axis=1)[:, middle]
+    for k in np.flatnonzero(typical <= 1e-7 * size.mean(axis=1)):
+        distance = np.abs(y[k] - np.partition(y[k], middle)[middle])
+        spread = np.median(distance[distance > 0]) if distance.any() else np.inf
+        if typical[k] <= 1e-7 * spread:
+            typical[k] = np.minimum(size[k], _WIDEST * spread).mean()
+    return typical[:, None] + 1e-300
 
 
 class Quantile(Objective):
@@ -195,7 +204,7 @@ class Quantile(Objective):
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         residual, q = raw - y, self.quantile
         size = np.abs(residual)
-        scale = _typical(size)
+        scale = _typical(size, y)
         slope = (residual > 0) * (1 - q) - (residual < 0) * q
         return scale * slope / np.sqrt(q * (1 - q)), scale / np.maximum(size, scale / 2)
 
@@ -206,7 +215,7 @@ class Quantile(Objective):
 class Huber(Quantile):
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         size = np.abs(raw - y)
-        width = _HUBER_WIDTH * _typical(size)
+        width = _HUBER_WIDTH * _typical(size, y)
         h = width / np.maximum(size, width)
         return h * (raw - y), h
 

@@ -9,15 +9,14 @@ from sklearn.utils import Tags
 from sklip._common.chunks import empty_response, is_empty_chunk
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_real_targets, check_sample_weight
+from sklip._common.locks import reads, writes
 from sklip._common.state import transactional
 from sklip._common.tables import Schema
 from sklip._common.targets import SklipRegressorMixin, prepare_y
 from sklip.trees._base import BaseSGT, check_methods
+from sklip.trees._fence import LARGEST_TARGET, N_EXTREMES
 from sklip.trees._losses import Loss
 from sklip.trees._samples import Samples
-
-# The test of a split takes fourth powers of residuals.
-_LARGEST_TARGET = 1e70
 
 
 @public("sklip")
@@ -26,7 +25,8 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
 
     A tree grows row by row from the derivatives of a loss, and splits a leaf once a
     t-test says that this lowers the loss. Each target has its own trees. Neither
-    features nor targets need scaling; features may be categorical or missing.
+    features nor targets need scaling; features may be categorical or missing. Under the
+    built-in losses, a lone target that is far beyond all others does no harm.
 
     Parameters
     ----------
@@ -67,7 +67,8 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
     categorical_features : "from_dtype", list or None, default="from_dtype"
         The categorical columns, as positions, names or a mask. By default, those that
         have a categorical dtype or hold strings. Categories are matched by value; up
-        to 255 a column are told apart, and rare or unseen ones count as missing.
+        to 255 a column are told apart, and rare or unseen ones count as missing. See
+        :doc:`/guides/tables`.
     categorical_split : {"subset", "multiway"}, default="subset"
         Split categories into two sets, or give each its own branch.
     max_depth : int, default=None
@@ -87,7 +88,8 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
         learned. `predict` distrusts offsets that go stale within so many rows. Pass 1
         if every row is learned before the next is predicted.
     n_jobs : int, default=None
-        The threads that share the trees. The model does not depend on it.
+        The threads that share the trees; None is one, in any joblib context. The model
+        does not depend on it.
     random_state : int, NumPy generator or None, default=None
         Seeds the shuffling in `fit`, and the features of each member.
     verbose : bool, default=False
@@ -181,6 +183,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
 
+    @writes
     @transactional
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Grow new trees, in shuffled passes over the rows.
@@ -202,6 +205,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
         self._fit(*self._samples(X, y, sample_weight, streaming=False))
         return self
 
+    @writes
     @transactional
     def partial_fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -228,6 +232,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
             self._learn(*self._samples(X, y, sample_weight))
         return self
 
+    @writes
     @transactional
     def test_then_train(
         self,
@@ -267,6 +272,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
             found = self._respond(raw)
         return (found,) * len(methods) if isinstance(response_method, tuple) else found
 
+    @reads
     def predict(self, X: Any) -> np.ndarray:
         """Return the predicted targets.
 
@@ -304,11 +310,21 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
                 "loss='poisson' needs y that is not negative, but y holds "
                 f"{targets.min():g}."
             )
-        if (largest := np.abs(targets).max()) > _LARGEST_TARGET:
-            raise ValueError(
-                f"y holds {largest:g} in size; the limit is {_LARGEST_TARGET:g}."
-            )
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=not reset)
+        if (largest := np.abs(targets).max()) > LARGEST_TARGET:
+            # One such value is wild, and will be drawn in. More are the target's scale.
+            n_beyond = (np.abs(targets[weight > 0]) > LARGEST_TARGET).any(axis=1).sum()
+            n_beyond += (
+                n_beyond and not reset and self._stream.holds_target(LARGEST_TARGET)
+            )
+            has_fence = isinstance(self.loss, str) and (
+                streaming or n_rows >= N_EXTREMES
+            )
+            if n_beyond > has_fence:
+                raise ValueError(
+                    f"y holds {largest:g} in size; the limit is {LARGEST_TARGET:g}."
+                )
+            targets = targets.clip(-LARGEST_TARGET, LARGEST_TARGET)
         return Samples(table, targets, weight[:, None]), schema
 
     def _respond(self, raw: np.ndarray) -> np.ndarray:

@@ -40,6 +40,10 @@ class Samples(NamedTuple):
             return np.arange(self.size)
         return np.flatnonzero(self.weight.any(axis=1))
 
+    def with_classes(self, places: np.ndarray) -> "Samples":
+        """Return these rows with each class's code changed to its place among more."""
+        return self._replace(y=places[self.y.ravel()].astype(np.int32))
+
     def copied(self) -> "Samples":
         return Samples(self.X.copy(), np.array(self.y), np.array(self.weight))
 

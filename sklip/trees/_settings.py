@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from sklip._common.inputs import check_memory
 from sklip._common.params import (
     check_bool,
     check_int,
@@ -21,10 +23,21 @@ from sklip.trees._losses import Loss, Objective
 
 REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
 # Parameters that shape the trees, and so cannot change in the middle of a stream.
-_FIXED = ("n_estimators", "max_features", "max_bins", "binning", "multi_class")
+_FIXED = (
+    "n_estimators",
+    "max_features",
+    "max_bins",
+    "binning",
+    "multi_class",
+    "random_state",
+)
 
 MIN_BLOCK, MAX_BLOCK = 32, 2048
 _FEWEST_BINS = 4
+_FASTEST = 1e6  # A step is taken before it is cut back, and must not swamp the value.
+_MOST_TREES, _SURELY_FITS = 10**6, 10**8
+# A root's records, and its histogram for a feature of 32 bins.
+_ROOT_BYTES, _ROOT_FEATURE_BYTES = 160, 48 * 33
 _ENSEMBLE = 5  # members from which the defaults are those of an ensemble
 
 
@@ -42,6 +55,7 @@ class Settings:
     n_features: int
     is_sparse: bool
     seed: int
+    random_state: int | None  # the parameter, if it is an int
     loss: str | Loss
     quantile: float
     multi_class: str
@@ -61,6 +75,29 @@ class Settings:
     max_memory_mb: float
     drift: bool
     horizon: int
+
+    def check_size(self) -> None:
+        """Refuse more trees than the memory can hold even before they grow."""
+        n_trees = self.n_estimators * self.n_outputs
+        what = f"{n_trees:,} trees, n_estimators for each class or target,"
+        advice = "Lower n_estimators, or learn fewer classes or targets."
+        if n_trees > _MOST_TREES:
+            raise ValueError(
+                f"{what} are more than the limit of {_MOST_TREES:,}. {advice}"
+            )
+        n_bytes = n_trees * _ROOT_BYTES + self.n_estimators * self.n_features // 8
+        if n_trees > 1 and n_bytes > 1e6 * self.max_memory_mb:
+            raise MemoryError(
+                f"{what} need {n_bytes / 1e6:.3g} MB before they grow, which is more "
+                f"than max_memory_mb. Raise it, or lower n_estimators."
+            )
+        # Dealing out the features takes tables with a cell for each member and feature.
+        n_bytes += self.n_estimators * self.n_features * (2 if self.is_sparse else 32)
+        if self.max_memory_mb > _SURELY_FITS / 1e6:
+            roots = n_trees * self._feature_share * self._width * _ROOT_FEATURE_BYTES
+            n_bytes += int(min(roots, 1e6 * self.max_memory_mb))
+        if n_bytes > _SURELY_FITS:
+            check_memory(n_bytes, what, advice)
 
     def updated(self, checked: dict[str, Any]) -> "Settings":
         """Return these settings with other parameters, if a stream can take them."""
@@ -99,14 +136,29 @@ class Settings:
         return self.objective.n_outputs
 
     @property
+    def n_classes(self) -> int:
+        """The number of classes; 0 for label sets and for values."""
+        is_binary = self.task == "labels" and self.n_columns == 1
+        return 2 if is_binary else self.n_columns * (self.task == "classes")
+
+    @property
+    def has_fence(self) -> bool:
+        """Whether wild targets are drawn in. A user's loss gets them as they are."""
+        return self.task == "regression" and isinstance(self.loss, str)
+
+    @property
     def has_offsets(self) -> bool:
         return self.drift and self.loss in ("log_loss", "squared_error")
+
+    @property
+    def _width(self) -> int:
+        """The values in a row; for a sparse one, a guess."""
+        return min(self.n_features, 256) if self.is_sparse else self.n_features
 
     @cached_property
     def _row_bytes(self) -> int:
         """The working memory of a row in a block: copies, leaves and derivatives."""
-        width = min(self.n_features, 256) if self.is_sparse else self.n_features
-        return 21 * width + self.n_outputs * (4 * self.n_estimators + 56)
+        return 21 * self._width + self.n_outputs * (4 * self.n_estimators + 56)
 
     @cached_property
     def largest_block(self) -> int:
@@ -206,12 +258,14 @@ def check_parameters(params: dict[str, Any], regression: bool) -> dict[str, Any]
 
     depth, n_bins = params["max_depth"], params["max_bins"]
     is_auto = isinstance(n_bins, str) and n_bins == "auto"
+    seed = params["random_state"]
     return {
+        "random_state": int(seed) if isinstance(seed, Integral) else None,
         "loss": _check_loss(params["loss"], regression),
         "quantile": real("quantile", 1, "neither") if regression else 0.5,
         "multi_class": option("multi_class", "symmetric", "reference"),
         "n_estimators": check_int("n_estimators", params["n_estimators"], 1),
-        "learning_rate": real("learning_rate", math.inf, "neither", ["auto"]),
+        "learning_rate": real("learning_rate", _FASTEST, "right", ["auto"]),
         "max_features": real("max_features", 1, "right", ["auto"]),
         "splitter": option("splitter", "auto", "best", "random"),
         "grace_period": check_int("grace_period", params["grace_period"], 1, 2**62),

@@ -1,17 +1,23 @@
 """The driver of a stream: it cuts chunks into blocks, and keeps the bins fresh."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from sklip._common.formats import State, load_fields, save_fields
+from sklip._common.inputs import check_memory
 from sklip._common.interrupts import InterruptGuard
 from sklip._common.tables import Schema, Table
 from sklip._forest import SERIAL, Forest, Threads
 from sklip.trees._booster import Booster
+from sklip.trees._classes import with_classes
 from sklip.trees._drift import Drift
+from sklip.trees._epochs import Epochs
+from sklip.trees._fence import Fence
+from sklip.trees._newcomers import Newcomers
 from sklip.trees._samples import Samples, concatenate, load_samples, save_samples
 from sklip.trees._settings import MIN_BLOCK, Settings
 
@@ -38,6 +44,9 @@ class Stream:
     def __init__(self, settings: Settings, schema: Schema) -> None:
         self.settings, self.schema, self.drift = settings, schema, Drift()
         self.champion: Booster | None = None
+        self.fence = Fence.start(settings.n_outputs) if settings.has_fence else None
+        counts = np.zeros(settings.n_classes, dtype=np.int64)
+        self.newcomers = Newcomers(counts) if len(counts) else None
         self.pending: list[Samples] = []
         self.n_pending = self.until_bin_check = 0
         self._leaves: list[np.ndarray] = []  # of those waiting rows that were routed
@@ -51,18 +60,52 @@ class Stream:
         size, draft = _draft_sizes(self.n_pending)[0], self._draft
         if draft is None or draft[0] != size:
             rows = concatenate(self.pending).take(slice(size))
+            rows = self.fence.after(rows).clip(rows) if self.fence else rows
             draft = self._draft = size, self._warm_up(rows, SERIAL)
             draft[1].forest.drop_histograms()
         return draft[1]
 
     @property
     def nbytes(self) -> int:
-        waiting = sum(rows.nbytes for rows in self.pending + self.drift.suspects)
+        replayed = self.newcomers.rows if self.newcomers else []
+        waiting = sum(
+            one.nbytes for one in self.pending + self.drift.suspects + replayed
+        )
         return waiting + sum(booster.forest.nbytes for booster in self._boosters)
 
     @property
     def _boosters(self) -> list[Booster]:
         return [b for b in (self.champion, self.drift.challenger) if b is not None]
+
+    def fit(self, rows: Samples, epochs: Epochs) -> None:
+        """Learn a whole training set, in place of the warm-up."""
+        if self.fence:
+            self.fence = self.fence.after(rows)
+            rows = self.fence.clip(rows)
+        self.adopt(epochs.fit(rows))
+        self.drop_statistics()
+        if self.newcomers:
+            self.newcomers.end_block(rows, self.booster, self.settings, SERIAL)
+
+    def with_classes(self, places: np.ndarray, n_classes: int) -> "Stream":
+        """Return a copy in which the classes so far have `places` among more."""
+        old, drift = self.settings, self.drift
+        settings = replace(old, task="classes", n_columns=n_classes)
+        settings.check_size()
+        new = Stream(settings, self.schema)
+        new.champion, new.drift.challenger = (
+            one and with_classes(one, old, settings, places)
+            for one in (self.champion, drift.challenger)
+        )
+        new.drift.trial = copy.copy(
+            drift.trial
+        )  # Errors have a new scale: no detector.
+        new.pending = [rows.with_classes(places) for rows in self.pending]
+        new.n_pending, new.until_bin_check = self.n_pending, self.until_bin_check
+        if self.newcomers and self.champion:
+            new.newcomers = self.newcomers.with_classes(places, n_classes)
+        new._share_memory()
+        return new
 
     def adopt(self, booster: Booster) -> None:
         """Make `booster` the champion, and watch it for drift afresh."""
@@ -73,9 +116,18 @@ class Stream:
         """Keep only what predictions need."""
         self.champion, self.drift.challenger = self.booster, None
         self.drift.suspects, self.drift.errors = [], []
+        if self.newcomers:
+            self.newcomers.rows = []
         self._clear_pending()
         self._share_memory()
         self.champion.forest.drop_histograms()
+
+    def holds_target(self, size: float) -> bool:
+        """Tell whether a recent target was about `size` or more from the others."""
+        waiting = [np.abs(rows.y).max() for rows in self.pending]
+        return (
+            max(*waiting, 0, self.fence.extremes.max() if self.fence else 0) > size / 2
+        )
 
     def frozen(self) -> "Stream":
         """Return a small copy that goes on predicting as this stream does now."""
@@ -96,7 +148,10 @@ class Stream:
         if 0 < X.shape[0] <= step:
             raw = booster.predict(X, horizons, threads)
         else:
-            raw = np.empty((len(horizons), len(booster.baseline), X.shape[0]))
+            shape = len(horizons), len(booster.baseline), X.shape[0]
+            if (n_bytes := 24 * math.prod(shape)) > 2**28:  # with the response's copies
+                check_memory(n_bytes, "These predictions", "Pass fewer rows at a time.")
+            raw = np.empty(shape)
             for first in range(0, X.shape[0], step):
                 rows = slice(first, first + step)
                 raw[..., rows] = booster.predict(X[rows], horizons, threads)
@@ -117,7 +172,7 @@ class Stream:
                 return self._learn(rows, threads, before, guard.hold, guard.let_through)
         weighted, earlier = rows.take(rows.weighted()), copy.copy(self)
         earlier.pending, earlier.drift = list(self.pending), self.drift.copy()
-        earlier._leaves = []
+        earlier._leaves, earlier.newcomers = [], copy.copy(self.newcomers)
         forests: dict[Booster, State] = {}
 
         def back_up() -> None:
@@ -183,15 +238,18 @@ class Stream:
 
     def _room(self, *, drafts: bool = False) -> int:
         """Return the rows that may still arrive before the trees change."""
+        settings = self.settings
         if self.champion is None:
-            size = min(_WARM_UP, 2 * self.settings.largest_block)
+            size = min(_WARM_UP, 2 * settings.largest_block)
             size = min(size, _draft_sizes(self.n_pending)[1]) if drafts else size
+        elif self.newcomers and self.newcomers.rows:
+            size = settings.block_size(self.newcomers.rows[0].size)
         elif challenger := self.drift.challenger:
             # Two forests learn each block, so blocks are twice as long to cost as much.
-            size = 2 * self.settings.block_size(challenger.forest.clock)
-            size = min(size, self.settings.largest_block)
+            size = 2 * settings.block_size(challenger.forest.clock)
+            size = min(size, settings.largest_block)
         else:
-            size = self.settings.block_size(self.champion.forest.clock)
+            size = settings.block_size(self.champion.forest.clock)
         return max(size - self.n_pending, 1)
 
     def _learn(
@@ -207,6 +265,9 @@ class Stream:
         weighted, first, n_done = rows.weighted(), 0, 0
         while first < rows.size:
             n = min(self._room(drafts=before is not None), len(weighted) - n_done)
+            if self.newcomers and self.newcomers.lacking is not None:
+                codes = rows.y[weighted[n_done : n_done + n]].ravel()
+                n = self.newcomers.until_arrival(codes)
             stop = int(weighted[n_done + n - 1]) + 1 if n else rows.size
             part = rows if stop - first == rows.size else rows.take(slice(first, stop))
             kept = weighted[n_done : n_done + n] - first if n < part.size else None
@@ -237,46 +298,58 @@ class Stream:
         """
         loss, drift = self.settings.objective, self.drift
         _, leaves, raw = champion.raw_predict(rows.X, threads)
+        tame = self.fence.clip(rows) if self.fence else rows
         at = slice(None) if kept is None else kept
         has_weight = kept is None or len(kept) > 0
         if drift.detector.is_settled and has_weight:
-            n = drift.detector.scan(champion.errors_of(rows, raw, loss, at))
+            n = drift.detector.scan(champion.errors_of(tame, raw, loss, at))
             if drift.detector.is_alarmed:
                 at, stop = (at, n) if kept is None else (kept[:n], kept[n - 1] + 1)
                 rows, kept = rows.take(slice(stop)), None if kept is None else kept[:n]
                 leaves, raw = leaves[:, :stop].copy(), raw[:, :stop].copy()
-        before = champion.follow(rows, self.settings, leaves, raw)
+                tame = tame.take(slice(stop))
+        before = champion.follow(tame, self.settings, leaves, raw)
         if out is not None:
             out[..., : rows.size] = before
         if has_weight:
             self._leaves.append(leaves[:, at])
             if drift.challenger:
-                drift.errors.append(champion.errors_of(rows, before[1], loss, at))
+                drift.errors.append(champion.errors_of(tame, before[1], loss, at))
         return rows, kept
 
     def _receive(
         self, rows: Samples, threads: Threads, prepare: Callable[[], None]
     ) -> None:
-        """Let `rows` wait, or learn the block that they fill or an alarm cuts short."""
-        if rows.size < self._room() and not self.drift.detector.is_alarmed:
+        """Let `rows` wait, or learn the block that they fill or an event cuts short."""
+        has_arrived = self.newcomers and self.newcomers.note(rows)
+        if rows.size < self._room() and not (
+            has_arrived or self.drift.detector.is_alarmed
+        ):
             self.pending.append(rows.copied())
             self.n_pending += rows.size
             return
-        block, settings = concatenate([*self.pending, rows]), self.settings
-        champion, leaves = self.champion or self._warm_up(block, threads), None
+        block, settings, leaves = (
+            concatenate([*self.pending, rows]),
+            self.settings,
+            None,
+        )
+        fence = self.fence and self.fence.after(block)
+        block = fence.clip(block) if fence else block
+        champion = self.champion or self._warm_up(block, threads)
         if sum(part.shape[1] for part in self._leaves) == block.size:
             leaves = np.ascontiguousarray(np.concatenate(self._leaves, axis=1))
         prepare()
         self._clear_pending()
-        if self.champion is None:
-            self.champion = champion
-            return
-        self._refresh_bins(champion.forest, block)
-        seen = champion.learn(block, settings.objective, threads, leaves)
-        if settings.drift and (
-            winner := self.drift.watch(champion, block, seen, settings, threads)
-        ):
-            self.adopt(winner)
+        is_learned, self.champion, self.fence = self.champion is None, champion, fence
+        if not is_learned:
+            self._refresh_bins(champion.forest, block)
+            seen = champion.learn(block, settings.objective, threads, leaves)
+            if settings.drift and (
+                winner := self.drift.watch(champion, block, seen, settings, threads)
+            ):
+                self.adopt(winner)
+        if self.newcomers:
+            self.newcomers.end_block(block, self.champion, settings, threads)
 
     def _warm_up(self, rows: Samples, threads: Threads) -> Booster:
         """Make the bins from the first rows, then learn those rows too."""
@@ -302,6 +375,8 @@ class Stream:
             "schema": self.schema.state(),
             "champion": self.champion and self.champion.state(),
             "drift": self.drift.state(),
+            "fence": self.fence and save_fields(self.fence),
+            "newcomers": self.newcomers and self.newcomers.state(),
             "pending": save_samples(self.pending),
             "until_bin_check": self.until_bin_check,
         }
@@ -314,6 +389,10 @@ class Stream:
         self.until_bin_check = state["until_bin_check"]
         if state["champion"]:
             self.champion = Booster.from_state(state["champion"], settings)
+        if state["fence"] is not None:
+            self.fence = Fence.from_state(state["fence"], settings.n_outputs)
+        if state["newcomers"] is not None:
+            self.newcomers = Newcomers.from_state(state["newcomers"], settings)
         self.pending = load_samples(state["pending"], settings.n_features)
         self.n_pending = sum(rows.size for rows in self.pending)
         if not (self.champion or self.pending):

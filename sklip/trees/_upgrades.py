@@ -1,5 +1,7 @@
 """Bringing the saved state of a tree estimator up to date. A forest sees to its own."""
 
+from numbers import Integral
+
 import numpy as np
 
 from sklip._common.formats import State, damaged
@@ -15,9 +17,14 @@ def from_format_1(state: State) -> None:
     if (old := state.get("_stream")) is None:
         return
     given = {key: old[key] for key in ("n_features", "is_sparse", "seed")}
+    seed = state["random_state"]
+    given |= {
+        "horizon": 1,
+        "random_state": seed if isinstance(seed, Integral) else None,
+    }
     waiting = [{"X": X, "y": y, "weight": weight} for X, y, weight in old["pending"]]
     state["_stream"] = {
-        "settings": old["settings"] | given | {"horizon": 1},
+        "settings": old["settings"] | given,
         "schema": Schema.of(state, old["vocabulary"], old["blank"]).state(),
         "champion": _booster(old["champion"], old["tracker"]),
         "drift": {
@@ -27,6 +34,8 @@ def from_format_1(state: State) -> None:
             "suspects": None,
             "errors": [],
         },
+        "fence": None,
+        "newcomers": None,
         "pending": waiting[0] if waiting else None,
         "until_bin_check": old["until_bin_check"],
     }

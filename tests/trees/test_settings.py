@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
-from sklip import SGTClassifier
+from sklip import SGTClassifier, SGTRegressor
+from tests.limits import refused
 from tests.trees import streams
 
 
@@ -32,3 +35,53 @@ def test_a_limit_too_small_for_any_split_is_reported():
         model.fit(X, y)
     with pytest.warns(UserWarning, match=message):
         model.partial_fit(X, y, [0, 1])
+
+
+def test_a_changed_seed_is_refused_in_a_stream():
+    X, y = streams.classes(100)
+    model = SGTClassifier(random_state=0).partial_fit(X, y, [0, 1])
+    with pytest.raises(ValueError, match="random_state cannot change"):
+        model.set_params(random_state=1).partial_fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("params", "width"),
+    [
+        ({"n_estimators": 10**7}, 4),
+        ({"n_estimators": 10**30, "max_memory_mb": None}, 4),
+        ({"n_estimators": 10**6}, 4),
+        ({"n_estimators": 10**6, "max_memory_mb": None}, 4),
+        ({"n_estimators": 20_000}, 20_000),
+    ],
+)
+def test_too_many_trees_are_refused_at_once(params, width):
+    X, y = streams.classes(20, width=width)
+    with refused("n_estimators"):
+        SGTClassifier(**params).fit(X, y)
+    with refused("n_estimators"):
+        SGTClassifier(**params).partial_fit(X, y, [0, 1])
+
+
+def test_too_many_classes_and_predictions_are_refused():
+    X, y = streams.classes(20)
+    model = SGTClassifier().partial_fit(X, y, range(2000))
+    model.predict(X)
+    with refused("fewer rows"):
+        model.predict(np.zeros((200_000, 4)))
+    with refused("fewer classes"):
+        model.partial_fit(X, y, np.arange(10**6 + 1))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["learning_rate", "l2_regularization", "split_cost"])
+@pytest.mark.parametrize("estimator", [SGTClassifier, SGTRegressor])
+def test_a_huge_factor_is_refused_or_harmless(estimator, name):
+    X, y = streams.classes(1500)
+    with (
+        pytest.raises(ValueError, match=name)
+        if name == "learning_rate"
+        else nullcontext()
+    ):
+        model = estimator(n_estimators=2, max_epochs=1, **{name: 1e308}).fit(X, y)
+        assert model.n_nodes_ == 2
+        assert np.isfinite(model.predict(X)).all()

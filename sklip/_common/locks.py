@@ -1,0 +1,54 @@
+"""Letting threads predict with an estimator while another thread teaches it."""
+
+import functools
+import threading
+import weakref
+from typing import Any, cast
+
+from sklip._common.formats import Named
+
+# By the estimator's id, so that no lock is ever pickled, copied or rolled back. Each
+# entry has the lock that a writer holds, and a held lock for each reader at work.
+_LOCKS: dict[int, tuple[threading.RLock, set[threading.Lock]]] = {}
+
+
+def _locks_of(estimator: object) -> tuple[threading.RLock, set[threading.Lock]]:
+    if (key := id(estimator)) not in _LOCKS:
+        _LOCKS.setdefault(key, (threading.RLock(), set()))
+        weakref.finalize(estimator, _LOCKS.pop, key, None)
+    return _LOCKS[key]
+
+
+def reads(method: Named) -> Named:
+    """Let `method` run beside other readers, but never beside a method that `writes`.
+
+    A reader must not call another: a writer that came in between would wait for ever.
+    """
+
+    @functools.wraps(method)
+    def shared(self: Any, *args: Any, **kwargs: Any) -> Any:
+        gate, readers = _locks_of(self)
+        with (own := threading.Lock()):
+            try:
+                with gate:
+                    readers.add(own)
+                return method(self, *args, **kwargs)
+            finally:
+                readers.discard(own)
+
+    return cast(Named, shared)
+
+
+def writes(method: Named) -> Named:
+    """Let `method` wait for the readers at work, and keep all other threads out."""
+
+    @functools.wraps(method)
+    def exclusive(self: Any, *args: Any, **kwargs: Any) -> Any:
+        gate, readers = _locks_of(self)
+        with gate:
+            for reader in readers.copy():
+                with reader:
+                    pass
+            return method(self, *args, **kwargs)
+
+    return cast(Named, exclusive)
