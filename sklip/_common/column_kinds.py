@@ -68,6 +68,8 @@ def _may_be_number(value: Any) -> bool:
     """Tell whether a value is read as a number, or else refused as one."""
     if _is_gap(value) or isinstance(value, complex):
         return True
+    if isinstance(value, str) and "_" in value:  # Python would read the id 1_2 as 12.
+        return False
     try:
         float(value)
     except (TypeError, ValueError):

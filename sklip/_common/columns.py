@@ -113,7 +113,7 @@ def check_numbers(
     if not reset and has_no_rows(estimator, X):
         dtype = dtype[0] if isinstance(dtype, list) else dtype
         return np.empty((0, estimator.n_features_in_), dtype)
-    X = frames.whole_table(X)
+    X = frames.for_numpy(X)
     check_feature_names(estimator, X, reset=reset)
     options |= {"dtype": dtype, "estimator": estimator, "input_name": "X"}
     for name, kind in frames.time_columns(X):  # NumPy would cast some of them silently.

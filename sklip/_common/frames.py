@@ -20,6 +20,24 @@ def whole_table(X: Any) -> Any:
     return arrow.table(X) if arrow and isinstance(X, arrow.RecordBatch) else X
 
 
+def for_numpy(data: Any) -> Any:
+    """Return a table or a column in dtypes that `np.asarray` converts faithfully."""
+    if type(data) is np.ndarray:
+        return data
+    data, arrow = whole_table(data), get_pyarrow()
+    if arrow and isinstance(data, arrow.ChunkedArray | arrow.Array):
+        # Arrow would fill the gaps of a dictionary column with one of its values.
+        is_coded = arrow.types.is_dictionary(data.type)
+        return data.cast(data.type.value_type) if is_coded else data
+    if arrow and isinstance(data, arrow.Table):
+        return arrow.table(list(map(for_numpy, data.columns)), data.column_names)
+    if isinstance(frame := as_frame(data), nw.DataFrame):
+        wide = [name for name, d in frame.schema.items() if d in _WIDE_NUMBERS]
+        if wide:
+            return frame.with_columns(nw.col(*wide).cast(nw.Float64)).to_native()
+    return data
+
+
 def as_frame(X: Any) -> Any:
     """Return a pandas frame as it is, any other as narwhals', and None for no frame."""
     if isinstance(X, np.ndarray | list) or sparse.issparse(X):
@@ -45,7 +63,11 @@ def time_columns(X: Any) -> list[tuple[Any, Any]]:
         return [(name, d) for name, d in frame.schema.items() if d.is_temporal()]
     if frame is None:
         return []
-    return [(name, d) for name, d in frame.dtypes.items() if d.kind in "mM"]
+    held = (
+        (name, getattr(d, "categories", None), d) for name, d in frame.dtypes.items()
+    )
+    dtypes = ((name, d if values is None else values.dtype) for name, values, d in held)
+    return [(name, d) for name, d in dtypes if d.kind in "mM"]
 
 
 def is_series(y: Any) -> bool:
@@ -100,7 +122,10 @@ def column_values(column: Any) -> np.ndarray:
     """Return a column as an array, of objects unless NumPy has its dtype."""
     if isinstance(column, nw.Series):
         return column.to_numpy()
-    return column if isinstance(column, np.ndarray) else np.asarray(column.values)
+    if isinstance(column, np.ndarray):
+        return column
+    is_numpys = isinstance(column.dtype, np.dtype)
+    return column.values if is_numpys else np.asarray(column.array)
 
 
 def typed_values(column: Any) -> np.ndarray | None:

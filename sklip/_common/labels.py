@@ -202,11 +202,12 @@ def encode_labels(y: Labels, classes: np.ndarray) -> Labels:
         unknown = y[classes[codes] != y]
         if not unknown.size:
             return codes.astype(np.int32)
+        advice = ""
     else:
-        unknown = y
+        unknown, advice = y, " Give y one dtype, text or numbers, in every chunk."
     raise ValueError(
         f"y holds {np.unique(unknown)[:10].tolist()}, which is not in classes "
-        f"{classes.tolist()}."
+        f"{classes.tolist()}.{advice}"
     )
 
 

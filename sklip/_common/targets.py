@@ -28,6 +28,7 @@ def prepare_y(
     names, fitted = frames.column_names(y), getattr(estimator, "label_names_in_", ())
     if reset or names is not None or len(fitted) > 1:  # One target cannot be misplaced.
         check_names(estimator, "label", names, reset=reset)
+    y = frames.for_numpy(y)
     if sample_weight is None or y is None:
         return y
     if sparse.issparse(y):
@@ -103,6 +104,7 @@ class SklipRegressorMixin(RegressorMixin):
 
 
 def _scored(estimator: Any, y: Any, sample_weight: ArrayLike | None) -> Any:
-    filled = prepare_y(estimator, y, sample_weight, reset=False)
+    y = prepare_y(estimator, y, sample_weight, reset=False)
     # scikit-learn's metrics refuse numbers that are held as objects.
-    return y if filled is y or sparse.issparse(y) else np.array(filled.tolist())
+    is_objects = isinstance(y, np.ndarray) and y.dtype == object
+    return np.array(y.tolist()) if is_objects and sample_weight is not None else y

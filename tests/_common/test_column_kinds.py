@@ -153,6 +153,10 @@ def test_ordered_values_that_are_taken_as_categories_are_reported(texts, message
     assert stream(texts, listed=[0])[1].categorical == [0]
 
 
+def test_an_id_with_an_underscore_is_no_number():
+    assert stream(["1_23", "12_3"], listed=[])[0].tolist() == [0, 1]
+
+
 def test_ids_and_declared_categories_are_not_times():
     ids = [day.replace("-", "") for day in DAYS]
     for column in (ids, pd.Series(DAYS, dtype="category"), ["30 days", "never"]):

@@ -64,6 +64,22 @@ def test_a_refused_column_of_an_array_is_numbered(X, column):
         read(BaseEstimator(), X, True)
 
 
+def test_dtypes_that_numpy_would_misread():
+    coded = pa.table({"c": pa.array([5, None, 7]).dictionary_encode()})
+    days = pd.DataFrame({"c": pd.to_datetime(["2020-01-01"])})
+    periods, on_arrow = days["c"].dt.to_period("D"), {"types_mapper": pd.ArrowDtype}
+    for X in (
+        coded,
+        coded.to_pandas(**on_arrow),
+        days.astype("category"),
+        periods.to_frame(),
+    ):
+        with pytest.raises(ValueError, match="Column 'c' of X"):
+            read(BaseEstimator(), X, True)
+    wide = pl.DataFrame({"c": pl.Series([2**100], dtype=pl.Int128)})
+    assert read(BaseEstimator(), wide, True).tolist() == [[2.0**100]]
+
+
 @pytest.mark.parametrize("X", [[], np.empty((0, 2)), pd.DataFrame()])
 def test_only_a_fitted_estimator_takes_no_rows(X):
     estimator = BaseEstimator()

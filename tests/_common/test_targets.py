@@ -26,6 +26,13 @@ class First(SklipClassifierMixin, BaseEstimator):
         (pd.Series([2**60 + 1, pd.NA, 3], dtype="Int64"), [2**60 + 1, 3, 3]),
         (pl.Series([True, None, False]), [True, False, False]),
         (pa.chunked_array([[1, None, 2]]), [1, 2, 2]),
+        (pa.chunked_array([["a", None, "b"]]).dictionary_encode(), "abb"),
+        (
+            pa.table({"y": pa.array([*"a", None, *"b"]).dictionary_encode()}).to_pandas(
+                types_mapper=pd.ArrowDtype
+            )["y"],
+            "abb",
+        ),
         (np.array([1, np.nan, 2]), [1.0, 2.0, 2.0]),
         (
             pl.DataFrame({"a": [0.0, None, 1], "b": [1, 1, 0]}),
