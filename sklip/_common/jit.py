@@ -12,6 +12,11 @@ from sklip._common.kernel_cache import KernelCache
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
+# What `fastmath=True` means here: every liberty but to assume that values are finite.
+# Numba compiles helpers such as an integer power once a process, with the flags of the
+# first kernel that needs them, so that assumption would reach kernels that meet NaN.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+
 
 @overload
 def jit(function: Kernel, /) -> Kernel: ...
@@ -25,6 +30,8 @@ def jit(function: Any = None, /, **options: Any) -> Any:
     if function is None:
         return lambda function: jit(function, **options)
     options = {"nogil": True, "error_model": "numpy", **options}
+    if options.get("fastmath") is True:
+        options["fastmath"] = _FAST_MATH
     kernel: Any = numba.njit(**options)(function)
     with contextlib.suppress(RuntimeError):  # No cache folder is writable.
         kernel._cache = KernelCache(kernel, function)

@@ -182,7 +182,8 @@ def nan_euclidean(queries: np.ndarray, points: np.ndarray, out: np.ndarray) -> N
         for j in range(len(points)):
             total, n_shared = 0.0, 0
             for p in range(points.shape[1]):
-                square = (queries[i, p] - points[j, p]) ** 2
+                gap = queries[i, p] - points[j, p]
+                square = gap * gap  # Another library's fastmath can reach `**`.
                 total += square if square >= 0 else 0.0  # NaN fails the test.
                 n_shared += square >= 0
             out[i, j] = np.sqrt(total * points.shape[1] / n_shared)
