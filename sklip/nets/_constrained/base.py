@@ -1,4 +1,4 @@
-"""What the LCC and MaxGain estimators share: their parameters, module and bounds."""
+"""What the LCC and MaxGain estimators share: their parameters and module."""
 
 import copy
 import functools
@@ -18,7 +18,6 @@ from torch import nn
 from sklip._common.formats import State
 from sklip._common.inputs import check_memory
 from sklip._common.params import check_bool, check_option, check_real
-from sklip.lipschitz import lipschitz_bound
 from sklip.lipschitz._layers import (
     check_gain_norm,
     check_limits,
@@ -26,7 +25,7 @@ from sklip.lipschitz._layers import (
     layer_gains,
     placement,
 )
-from sklip.nets._analysis import certified_radius
+from sklip.nets._analysis import CertificateMixin
 from sklip.nets._architectures import CONVOLUTIONAL, MLP, ConvNet, check_sizes
 from sklip.nets._constrained.callbacks import (
     LipschitzConstraint,
@@ -101,30 +100,6 @@ class BaseConstrained(BaseNet):
         net, name = super()._fitted(), self._limit_name
         return replace(net, norm=self.norm, limit=(name, getattr(self, name)))
 
-    def lipschitz_bound(self, norm: float | None = None) -> float:
-        """Return an upper bound on the fitted net's Lipschitz constant.
-
-        It bounds a classifier's logits, and a regressor's predictions in the units of
-        `y`: they move by at most this many times as much as the input.
-
-        Parameters
-        ----------
-        norm : {1, 2, np.inf}, default=None
-            The norm of both input and output. None takes the estimator's `norm`.
-
-        Returns
-        -------
-        bound : float
-            See :func:`sklip.lipschitz.lipschitz_bound`.
-        """
-        net = self._fitted()
-        module: Any = net.module
-        if net.target_scale is not None:
-            module = copy.deepcopy(module).cpu().double()
-            module[-1].weight.detach().mul_(torch.tensor(net.target_scale)[:, None])
-        norm = net.norm if norm is None else norm
-        return lipschitz_bound(module, net.input_shape, norm)
-
     def gains(self, X: ArrayLike) -> dict[str, NDArray[np.float64]]:
         """Return each layer's gain ``|W x| / |x|`` on each row, in the `norm` in use.
 
@@ -143,29 +118,10 @@ class BaseConstrained(BaseNet):
         return layer_gains(net.module, net.batches(X), net.norm)
 
 
-class ConstrainedClassifier(NetClassifierMixin, BaseConstrained):
+class ConstrainedClassifier(CertificateMixin, NetClassifierMixin, BaseConstrained):
     """A constrained net for classes or labels, whose predictions can be certified."""
 
     _fitted_keys = (*NetClassifierMixin._fitted_keys, "temperature_")
-
-    def certified_radius(
-        self, X: ArrayLike, norm: float | None = None
-    ) -> NDArray[np.float64]:
-        """Return, for each row, a distance within which its prediction cannot change.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to certify.
-        norm : {1, 2, np.inf}, default=None
-            The norm of the perturbation. None takes the estimator's `norm`.
-
-        Returns
-        -------
-        radius : ndarray of shape (n_samples,)
-            See :func:`sklip.nets.certified_radius`, which also takes a pipeline.
-        """
-        return certified_radius(self, X, self.norm if norm is None else norm)
 
 
 def infer_input_shape(module: ModuleRecipe, found: tuple[int, ...]) -> tuple[int, ...]:

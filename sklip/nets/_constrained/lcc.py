@@ -9,6 +9,7 @@ from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
+from sklip.nets._analysis import BoundMixin
 from sklip.nets._constrained.base import BaseConstrained, ConstrainedClassifier
 from sklip.nets._constrained.trainer import Schedule
 from sklip.nets._core import NetRegressorMixin
@@ -150,7 +151,7 @@ class LCCMLPClassifier(ConstrainedClassifier):
 
 
 @public("sklip")
-class LCCMLPRegressor(NetRegressorMixin, BaseConstrained):
+class LCCMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
     """A multi-layer perceptron for one or many targets, with limited layer norms.
 
     The net learns standardised targets, so `max_norm` does not depend on their units.

@@ -9,6 +9,7 @@ from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
+from sklip.nets._analysis import BoundMixin
 from sklip.nets._constrained.base import BaseConstrained, ConstrainedClassifier
 from sklip.nets._constrained.trainer import Schedule
 from sklip.nets._core import NetRegressorMixin
@@ -152,7 +153,7 @@ class MaxGainMLPClassifier(ConstrainedClassifier):
 
 
 @public("sklip")
-class MaxGainMLPRegressor(NetRegressorMixin, BaseConstrained):
+class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
     """A multi-layer perceptron for one or many targets, with limited layer gains.
 
     The net learns standardised targets, so `max_gain` does not depend on their units.
