@@ -14,9 +14,11 @@ from sklearn.svm import SVC
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklip import PACBayesSVC
+from sklip.pacbayes import certify
 
 SETS = ["waveform", "pima", "ringnorm", "spambase"]
 MORE_SETS = ["twonorm", "segment", "vehicle", "satimage"]
+MANY_CLASSES = ["satimage", "segment", "waveform", "vehicle"]
 PLAIN = {"prior": "origin", "bias": 0}
 # Each method's parameters, and its bounds in Parrado-Hernandez et al. (2012).
 METHODS = {
@@ -110,6 +112,51 @@ def selection(options: Options) -> Table:
     )
 
 
+def run_many_classes(X, y, train, test, seed):
+    """Return the bounds and the accuracies of one split, ours first."""
+    model = PACBayesSVC(random_state=seed).fit(X[train], y[train])
+    # The SVC learns from the prior's rows, and is tested on the certified ones.
+    certified = train[model.certified_rows_]
+    first = np.setdiff1d(train, certified)
+    grid = {"C": [0.1, 1, 10, 100], "gamma": np.array([0.125, 0.5, 2]) / X.shape[1]}
+    bounds, models = [model.risk_bound_], [model]
+    for svc in SVC(), GridSearchCV(SVC(), grid, cv=3):
+        models.append(make_pipeline(StandardScaler(), svc).fit(X[first], y[first]))
+        held_out = certify(models[-1], X[certified], y[certified], bound="holdout")
+        bounds.append(held_out.risk_bound)
+    return [*bounds, *(one.score(X[test], y[test]) for one in models)]
+
+
+def many_classes(options: Options) -> list[Table]:
+    n_splits, bounds, accuracies = 20 if options.full else 6, [], []
+    for name in options.select(MANY_CLASSES):
+        X, y = options.load(name)
+        X, y = X.to_numpy(np.float64), np.unique(y, return_inverse=True)[1]
+        splits = ShuffleSplit(n_splits, test_size=0.25, random_state=0).split(X)
+        jobs = (delayed(run_many_classes)(X, y, *s, i) for i, s in enumerate(splits))
+        figures = np.transpose(Parallel(options.n_jobs)(jobs))
+        ours, plain, tuned = figures[:3]
+        cells = spread(ours, 3), spread(plain, 3), spread(ours / plain)
+        bounds.append([name, *cells, spread(tuned, 3), spread(ours / tuned)])
+        accuracies.append([name, *(spread(one, 1, 100) for one in figures[3:])])
+    return [
+        Table(
+            ["Data", "Risk bound", "SVC, held out", "Ratio", "Tuned SVC", "Ratio"],
+            bounds,
+            f"PACBayesSVC() on 75% of the rows, over {n_splits} random splits, with "
+            "delta = 0.01. Each SVC is fitted on a standardised half of those rows, "
+            "and gets the hold-out bound from the other half. The tuned one searches "
+            "the same C and gamma by three-fold cross-validation. The target for the "
+            "first ratio is 2.3, on the first three sets.",
+        ),
+        Table(
+            ["Data", "PACBayesSVC", "SVC", "Tuned SVC"],
+            accuracies,
+            "The accuracy of the same models on the other 25%, in percent.",
+        ),
+    ]
+
+
 def _fit_generated(n: int, params: dict) -> list[str]:
     shape = {"n_informative": 10, "flip_y": 0.05, "random_state": 0}
     X, y = make_classification(n + 10_000, **shape)
@@ -148,4 +195,4 @@ if __name__ == "__main__":
     # Imported here, so that torch is not in the processes whose memory is measured.
     from _pacbayes_updates import updates
 
-    main("pacbayes", [bounds, selection, size, updates])
+    main("pacbayes", [bounds, many_classes, selection, size, updates])

@@ -1,19 +1,19 @@
 """What a bound returns, and the checks and the search that the bounds share."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.special import ndtr
 
 from sklip._common.formats import public
 from sklip._common.labels import Labels, encode_labels
 from sklip._common.params import check_int, check_real, invalid_parameter
-from sklip.pacbayes._kernels import blocks
 from sklip.pacbayes._kl import gibbs_risk_bound
+from sklip.pacbayes._margins import Margins
 
 ROUNDING = 1e-6  # How far rounding may take a cosine beyond 1.
+LONGEST_LIST = 100_000
 
 
 @public("sklip.pacbayes")
@@ -69,10 +69,22 @@ def deterministic(bound: float, risk: float, n: int) -> Certificate:
     return Certificate(bound, bound, float(risk), 0.0, np.inf, n)
 
 
+def summed(parts: Sequence[Certificate]) -> Certificate:
+    """Bound the argmax by its one-vs-rest problems, in one of which each error lies."""
+    if len(parts) == 1:
+        return parts[0]
+    gibbs, risk, empirical, kl = np.sum(parts, axis=0)[:4].tolist()
+    n = parts[0].n_samples
+    return Certificate(min(gibbs, 1.0), min(risk, 1.0), empirical, kl, np.nan, n)
+
+
 def share_delta(delta: float, n_candidates: int) -> float:
     """Return the failure probability left to each of `n_candidates` bounds."""
     delta = check_real("delta", delta, 0, 1)
-    return delta / check_int("n_candidates", n_candidates, 1)
+    n_candidates = check_int("n_candidates", n_candidates, 1)
+    if math.log(delta) - math.log(n_candidates) < math.log(1e-280):
+        raise ValueError("delta, shared among the candidates, must be 1e-280 or more.")
+    return delta / n_candidates
 
 
 def one_vs_rest(labels: Labels, classes: np.ndarray) -> np.ndarray:
@@ -90,8 +102,11 @@ def check_grid(name: str, values: object, low: float | None = None) -> np.ndarra
     return np.unique([check_real(name, value, low, closed="left") for value in listed])
 
 
-def as_list(name: str, values: object) -> list[object]:
+def as_list(name: str, values: Any) -> list[object]:
     """Return the members of a list-like parameter, or the one value in a list."""
+    is_sequence = isinstance(values, list | tuple | range)
+    if values[LONGEST_LIST:] if is_sequence else np.size(values) > LONGEST_LIST:
+        raise ValueError(f"{name} may list at most {LONGEST_LIST:,} values.")
     if hasattr(values, "__array__"):
         values = np.asarray(values).tolist()
     listed = list(values) if isinstance(values, list | tuple | range) else [values]
@@ -100,8 +115,10 @@ def as_list(name: str, values: object) -> list[object]:
     return listed
 
 
-def check_margins(margins: ArrayLike, *, normalised: bool) -> np.ndarray:
+def check_margins(margins: Any, *, normalised: bool) -> Margins:
     """Return one finite margin a row; normalised ones are cosines."""
+    if isinstance(margins, Margins):  # from an estimator, which has checked them
+        return margins
     values = np.asarray(margins, dtype=np.float64)
     if values.ndim != 1 or not values.size:
         raise ValueError(
@@ -114,7 +131,7 @@ def check_margins(margins: ArrayLike, *, normalised: bool) -> np.ndarray:
             "margins must be normalised, y f(x) / (|w| sqrt(k(x, x))), and so lie "
             f"between -1 and 1; got {values[np.abs(values).argmax()]:g}."
         )
-    return values
+    return Margins(values)
 
 
 def check_cosine(name: str, value: float, low: float = -1.0) -> float:
@@ -123,30 +140,38 @@ def check_cosine(name: str, value: float, low: float = -1.0) -> float:
     return min(max(value, low), 1.0)
 
 
+def _best_scale(margins: Margins, mu: np.ndarray, kl: np.ndarray, delta: float) -> int:
+    return int(gibbs_risk_bound(margins.risks(mu), kl, len(margins), delta).argmin())
+
+
 def tightest(
-    margins: np.ndarray, mu: np.ndarray, kl: np.ndarray, delta: float
+    margins: Margins, mu: np.ndarray, kl: np.ndarray, delta: float
 ) -> Certificate:
     """Return the best certificate among Gaussian posteriors at the scales `mu`."""
-    parts = (np.outer(-mu[part], margins) for part in blocks(len(mu), len(margins)))
-    risk = np.hstack([ndtr(part).mean(axis=1) for part in parts])
-    bounds = gibbs_risk_bound(risk, kl, len(margins), delta)
-    best = bounds.argmin()
-    return randomised(bounds[best], risk[best], kl[best], mu[best], len(margins))
+    best, n = _best_scale(margins, mu, kl, delta), len(margins)
+    risk = margins.risk(mu[best])
+    (bound,) = gibbs_risk_bound(np.array([risk]), kl[[best]], n, delta)
+    return randomised(bound, risk, kl[best], mu[best], n)
 
 
 def search_scale(
-    margins: np.ndarray, kl: Callable[[np.ndarray], np.ndarray], delta: float
+    margins: Margins, kl: Callable[[np.ndarray], np.ndarray], delta: float
 ) -> Certificate:
     """Minimise a bound over mu, which is free since it moves only the posterior.
 
     `kl` maps a column of scales to their divergences, one column for each prior.
     """
-    if not margins.any():
-        return randomised(1.0, 0.5, 0.0, 0.0, len(margins))
-    # A grid over [0.1, 1000], then finer ones between the neighbours of the best point.
-    mu, step = 10.0, 10 ** (1 / 8)
-    for reach in (16, 3, 3):
+    if not margins.values.any():
+        return randomised(1.0, margins.risk(0.0), 0.0, 0.0, len(margins))
+
+    def around(mu: float, step: float, reach: int) -> tuple[np.ndarray, np.ndarray]:
         scales = mu * step ** np.arange(-reach, reach + 1)
-        best = tightest(margins, scales, kl(scales[:, None]).min(axis=1), delta)
-        mu, step = best.mu, step ** (1 / 4)
-    return best
+        return scales, kl(scales[:, None]).min(axis=1)
+
+    # A grid over [0.1, 1000] for each class's weights, then finer ones between the
+    # neighbours of the best point.
+    mu, step = 10 * math.sqrt(margins.n_problems), 10 ** (1 / 8)
+    for reach in (16, 3):
+        scales, kls = around(mu, step, reach)
+        mu, step = scales[_best_scale(margins, scales, kls, delta)], step ** (1 / 4)
+    return tightest(margins, *around(mu, step, 3), delta)

@@ -5,29 +5,32 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from scipy.linalg import issymmetric
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, LinearSVC, NuSVC
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.formats import public
 from sklip._common.labels import check_labels
-from sklip._common.params import check_option, check_real
-from sklip.pacbayes._certificate import ROUNDING, Certificate, one_vs_rest, share_delta
+from sklip._common.params import check_bool, check_option, check_real
+from sklip.pacbayes._assumptions import warn_of_dependence
+from sklip.pacbayes._certificate import (
+    ROUNDING,
+    Certificate,
+    one_vs_rest,
+    share_delta,
+    summed,
+)
 from sklip.pacbayes._finite_bounds import holdout_bound
 from sklip.pacbayes._gram import PrimalGram
+from sklip.pacbayes._held_rows import check_unseen, takes_kernel
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS, origin_bound
+from sklip.pacbayes._margins import margins_of
 from sklip.pacbayes._planning import LEARNED_BOUNDS
 from sklip.pacbayes._sklearn_svm import FittedSVM, read_svm
 from sklip.pacbayes._solver import Solver
 from sklip.pacbayes._stability_bounds import bousquet_elisseeff_bound, stability_bound
 
-_STABILITY_BOUNDS: dict[str, Any] = {
-    "stability": stability_bound,
-    "bousquet_elisseeff": bousquet_elisseeff_bound,
-}
+_STABILITY_BOUNDS = ("stability", "bousquet_elisseeff")
 _BOUNDS = ("origin", *EXPECTATION_BOUNDS, *_STABILITY_BOUNDS, "holdout")
 _N_POSITIVE_DOUBLES = 2**63
 
@@ -42,14 +45,16 @@ def certify(
     delta: float = 0.01,
     n_candidates: int = 1,
     bias: float = 1.0,
+    assume_unseen: bool = False,
 ) -> Certificate:
     """Bound the error rate of a fitted scikit-learn SVM, from its own training rows.
 
     The rows must be independent draws, and the feature space must have been fixed
-    without them: **a scaler fitted on these rows voids the guarantee**, and this
-    function cannot detect one that was applied beforehand. ``gamma="scale"`` is such an
-    estimate too, but a single number, so it is paid for as a choice among all doubles
-    (44 nats); a number fixed in advance gives a tighter bound.
+    without them: **a scaler fitted on these rows voids the guarantee**. Copied rows and
+    columns that look fitted to `X` give a warning, but not every such step shows.
+    ``gamma="scale"`` is such an estimate too, but a single number, so it is paid for as
+    a choice among all doubles (44 nats); a number fixed in advance gives a tighter
+    bound.
 
     Parameters
     ----------
@@ -58,8 +63,9 @@ def certify(
         ``bound="holdout"`` it may be any classifier or pipeline.
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         The training rows, or their square precomputed kernel matrix. With
-        ``bound="holdout"``, rows that no step of the training has seen; this cannot in
-        general be checked.
+        ``bound="holdout"``, rows that no step of the training has seen. They are
+        refused if the model holds some of them, as support vectors or neighbours; a
+        model that holds no rows cannot be checked.
     y : array-like of shape (n_samples,)
         Their classes.
     bound : str, default="origin"
@@ -74,12 +80,16 @@ def certify(
         rows. `C` counts only for the stability and hold-out bounds.
     bias : float, default=1
         An intercept is treated as the weight of a constant feature with this square.
+    assume_unseen : bool, default=False
+        With ``bound="holdout"``, skip the search for training rows in `X`. It is for
+        rows that were set aside at random, but equal training rows more often than the
+        repeats within each set explain.
 
     Returns
     -------
     Certificate
-        Its `risk_bound` covers ``svc.predict``. For more than two classes the bounds
-        and `kl` are sums over the one-vs-rest problems, and `mu` is NaN.
+        Its `risk_bound` covers ``svc.predict``. More than two classes are bounded
+        jointly, except by "bousquet_elisseeff", which sums the one-vs-rest problems.
 
     Raises
     ------
@@ -103,59 +113,42 @@ def certify(
         )
     bound = check_option("bound", bound, _BOUNDS)
     delta, bias = share_delta(delta, n_candidates), check_real("bias", bias, 0)
+    check_bool("assume_unseen", assume_unseen)
     if bound == "holdout":
-        return _certify_holdout(svc, X, y, delta)
+        predictions = np.asarray(svc.predict(X))
+        labels = _check_y(X, y, svc, len(predictions), predictions.ndim)
+        if not assume_unseen:
+            check_unseen(svc, X)
+        n_errors = int((predictions != labels).sum())
+        return holdout_bound(n_errors, len(labels), delta=delta)
     _check_model(svc)
     model = read_svm(svc, X, bias)
-    labels = check_labels(y, len(model.lengths))
+    labels = _check_y(X, y, svc, len(model.lengths))
     signs = one_vs_rest(labels, svc.classes_).astype(np.float64)
-    delta /= len(signs) * (_N_POSITIVE_DOUBLES if model.estimated_gamma else 1)
+    delta /= _N_POSITIVE_DOUBLES if model.estimated_gamma else 1
     if bound in _STABILITY_BOUNDS:
         _check_stable(svc, model)
-        parts = _stability_certificates(model, signs, svc.C, bound, delta)
-    else:
-        parts = _margin_certificates(model, signs, bound, delta)
-    if len(parts) == 1:
-        return parts[0]
-    gibbs, risk, empirical, kl = np.sum(parts, axis=0)[:4].tolist()
-    return Certificate(
-        min(gibbs, 1.0), min(risk, 1.0), empirical, kl, np.nan, len(labels)
-    )
+        return _stability_certificate(model, signs, svc.C, bound, delta)
+    return _margin_certificate(model, signs, bound, delta)
 
 
-def _certify_holdout(model: Any, X: Any, y: ArrayLike, delta: float) -> Certificate:
-    predictions = np.asarray(model.predict(X))
-    labels = check_labels(y, len(predictions))
-    if labels.ndim != 1 or predictions.ndim != 1:
+def _check_y(X: Any, y: ArrayLike, model: Any, n: int, ndim: int = 1) -> np.ndarray:
+    """Return the classes of the rows, with a warning if those look dependent."""
+    labels = check_labels(y, n)
+    if labels.ndim != 1 or ndim != 1:
         raise ValueError("certify takes one class a row, not a label matrix.")
-    if isinstance(model, SVC | NuSVC) and _is_training_set(model, X):
-        raise ValueError(
-            "X is the model's training set. The hold-out bound needs rows that the "
-            "model has not seen."
-        )
-    return holdout_bound(int((predictions != labels).sum()), len(labels), delta=delta)
-
-
-def _is_training_set(svc: Any, X: Any) -> bool:
-    """Recognise the support vectors in their places, or a symmetric kernel matrix."""
-    if callable(svc.kernel):
-        return False
-    rows = check_array(X, accept_sparse="csr")
-    if svc.kernel == "precomputed":
-        return rows.shape == svc.shape_fit_ and issymmetric(rows, rtol=1e-5, atol=0)
-    if not len(svc.support_) or rows.shape[0] <= svc.support_.max():
-        return False
-    found = sparse.csr_array(rows[svc.support_])
-    return not (found != sparse.csr_array(svc.support_vectors_)).nnz
+    advice = "Fit it on other rows, or pass it to PACBayesSVC as transformer."
+    warn_of_dependence(X, labels, advice, is_kernel=takes_kernel(model))
+    return labels
 
 
 def _check_model(svc: Any) -> None:
     if isinstance(svc, Pipeline):
         raise ValueError(
             "A pipeline is not covered: steps fitted on the certified rows, such as a "
-            "scaler, void the guarantee. Use PACBayesSVC, which scales safely, or "
-            "bound='holdout' on unseen rows. If no step learned from these rows, pass "
-            "the last step and the transformed X."
+            "scaler, void the guarantee. Use PACBayesSVC(transformer=...), which fits "
+            "them safely, or bound='holdout' on unseen rows. If no step learned from "
+            "these rows, pass the last step and the transformed X."
         )
     if not isinstance(svc, SVC | NuSVC | LinearSVC):
         raise TypeError(
@@ -191,38 +184,40 @@ def _check_stable(svc: Any, model: FittedSVM) -> None:
     )
 
 
-def _margin_certificates(
+def _margin_certificate(
     model: FittedSVM, signs: np.ndarray, bound: str, delta: float
-) -> list[Certificate]:
-    factors = signs / model.lengths
-    norms = np.where(model.norms > 0, model.norms, np.inf)
-    margins = np.clip(factors * model.outputs / norms[:, None], -1, 1)
+) -> Certificate:
+    norm = float(np.linalg.norm(model.norms)) or math.inf
+    scores = np.clip(model.outputs / model.lengths / norm, -1, 1)
+    margins: Any = margins_of(scores, signs)
     if bound == "origin":
-        return [origin_bound(one, delta=delta) for one in margins]
-    coef = factors.T / factors.shape[1]
+        return origin_bound(margins, delta=delta)
+    coef = (signs / model.lengths).T / signs.shape[1]
     products = model.kernel.dot(model.rows, model.rows, coef)
     squares = (coef * products).sum(axis=0) + model.bias * coef.sum(axis=0) ** 2
-    return [
-        EXPECTATION_BOUNDS[bound](one, math.sqrt(max(square, 0)), delta=delta)
-        for one, square in zip(margins, squares, strict=True)
-    ]
+    mean_norm = math.sqrt(np.maximum(squares, 0).mean())
+    return EXPECTATION_BOUNDS[bound](margins, mean_norm, delta=delta)
 
 
-def _stability_certificates(
+def _stability_certificate(
     model: FittedSVM, signs: np.ndarray, C: float, bound: str, delta: float
-) -> list[Certificate]:
-    """Certify each problem, paying for its distance from the exact, unweighted SVM."""
+) -> Certificate:
+    """Certify the model, paying for its distance from the exact, unweighted SVMs."""
     rows, n = model.rows, len(model.rows)
     gram, solver = PrimalGram(rows), Solver(tol=1e-6, max_iter=1000, seed=0)
-    certificates = []
+    gaps = []
     for y, outputs, norm in zip(signs, model.outputs, model.norms, strict=True):
         # liblinear keeps no dual solution, but any feasible one bounds the optimum.
         (alpha,) = solver.path(gram, y, np.empty((n, 0)), np.ones(n), np.array([C]))
         dual = alpha.sum() - (rows.combine(alpha * y) ** 2).sum() / 2
-        margins = y * outputs
-        gap = max(0.0, norm**2 / 2 + C * np.maximum(1 - margins, 0).sum() - dual)
-        if bound == "stability":
-            margins = margins / model.lengths
-        function = _STABILITY_BOUNDS[bound]
-        certificates.append(function(margins, C, duality_gap=gap, delta=delta))
-    return certificates
+        primal = norm**2 / 2 + C * np.maximum(1 - y * outputs, 0).sum()
+        gaps.append(max(0.0, primal - dual))
+    if bound == "stability":
+        margins: Any = margins_of(model.outputs / model.lengths, signs)
+        return stability_bound(margins, C, duality_gap=sum(gaps), delta=delta)
+    return summed(
+        [
+            bousquet_elisseeff_bound(one, C, duality_gap=gap, delta=delta / len(gaps))
+            for one, gap in zip(signs * model.outputs, gaps, strict=True)
+        ]
+    )

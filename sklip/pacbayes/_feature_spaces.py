@@ -8,10 +8,12 @@ from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from sklip.pacbayes._kernels import (
+    FAR_OFF,
     Features,
     Kernel,
     Precomputed,
     check_kernel_matrix,
+    gaussian_origin,
     make_kernel,
 )
 
@@ -33,6 +35,11 @@ class KernelGrid:
     def learns(self) -> bool:
         """Whether any rows must be set aside for the scaling or for gamma."""
         return bool(self.scale or self.relative_gammas)
+
+    @property
+    def size(self) -> int:
+        """The number of kernels."""
+        return len(self.settings(1.0))
 
     def settings(self, variance: float) -> list[dict[str, Any]]:
         """List the kernels, given the total variance of the scaled features."""
@@ -69,9 +76,8 @@ def learn_spaces(grid: KernelGrid, X: Any, order: np.ndarray, n_prior: int) -> S
         return Spaces(table.rows(order), [table], grid.settings(variance), mean, scale)
     if grid.learns:
         mean, scale, variance = _learn_scaling(X[order[:n_prior]], grid.scale)
-    if grid.names == ["rbf"] and not grid.scale and not sparse.issparse(X):
-        # A shift leaves this kernel as it is, and saves the digits of far-off rows.
-        mean = X[order[0]].astype(np.float64)
+    if grid.names == ["rbf"] and not grid.scale:
+        mean = gaussian_origin(X, order[0])
     settings = grid.settings(variance)
     kernels = [make_kernel(setting) for setting in settings]
     rows = Features.from_scaled(X[order], mean, scale)
@@ -89,6 +95,10 @@ def _learn_scaling(X: Any, scale: str | bool) -> tuple[np.ndarray, np.ndarray, f
     mean, scales = np.zeros(X.shape[1]), np.ones(X.shape[1])
     if scale == "auto" and n_nonzero < _MOSTLY_ZERO * X.shape[0] * X.shape[1]:
         scales = MaxAbsScaler().fit(X).scale_  # Standardising would inflate rare words.
+        # A column of times, say, would become a constant.
+        is_far = np.abs(moments.mean_) > FAR_OFF * np.sqrt(moments.var_)
+        is_far &= moments.var_ > (1e-12 * moments.mean_) ** 2
+        mean[is_far], scales[is_far] = moments.mean_[is_far], moments.scale_[is_far]
     elif scale:
         mean, scales = moments.mean_, moments.scale_
     variance = float((moments.var_ / scales**2).sum())

@@ -10,8 +10,13 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from sklip._common.arrays import row_blocks
+from sklip._common.params import check_int
 
 BLOCK_BYTES = 2**23  # Larger blocks leave the processor's cache and gain nothing.
+HIGHEST_DEGREE = 1000
+# A column whose mean is this many times its scale has hardly any zeros, and would lose
+# its digits if the mean were taken off only after multiplying rows.
+FAR_OFF = 100
 
 
 def blocks(n_rows: int, width: int, n_bytes: float = BLOCK_BYTES) -> Iterator[slice]:
@@ -35,6 +40,10 @@ class Features:
             if sparse.issparse(X):
                 matrix = sparse.csr_array(X, dtype=np.float64, copy=True)
                 matrix.sum_duplicates()
+                if (is_far := np.abs(mean) > FAR_OFF * scale).any():
+                    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
+                    matrix = matrix - ones @ sparse.csr_array(mean[None] * is_far)
+                    mean = mean * ~is_far
                 matrix.data /= scale[matrix.indices]
                 offset = mean / scale if mean.any() else None
             else:
@@ -76,6 +85,14 @@ class Features:
         if other.offset is not None:
             block -= self.times(other.offset)[:, None]
         return block
+
+
+def gaussian_origin(X: Any, row: int) -> np.ndarray:
+    """Return a point near the rows: a shift leaves the RBF kernel as it is."""
+    if not sparse.issparse(X):
+        return X[row].astype(np.float64)
+    is_full = np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0] / 2
+    return X[[row]].toarray()[0].astype(np.float64) * is_full
 
 
 class Kernel:
@@ -200,7 +217,8 @@ def make_kernel(setting: dict[str, Any]) -> Kernel:
     if setting["kernel"] == "rbf":
         return Gaussian(setting["gamma"])
     if setting["kernel"] == "poly":
-        return Polynomial(setting["gamma"], setting["degree"], setting["coef0"])
+        degree = check_int("degree", setting["degree"], 0, HIGHEST_DEGREE)
+        return Polynomial(setting["gamma"], degree, setting["coef0"])
     return Linear()
 
 

@@ -15,8 +15,10 @@ from sklip.pacbayes._certificate import (
     check_margins,
     search_scale,
     share_delta,
+    tightest,
 )
 from sklip.pacbayes._kl import expectation_prior_kl, learned_prior_kl
+from sklip.pacbayes._margins import Margins
 
 
 @public("sklip.pacbayes")
@@ -95,6 +97,18 @@ def prior_bound(
     return tau_prior_bound(
         margins, cosine, tau=1.0, eta=eta, delta=delta, n_candidates=n_candidates
     )
+
+
+def joint_prior_bound(margins: Margins, cosine: float, delta: float) -> Certificate:
+    """Apply PrPAC to the weights of all classes, end to end.
+
+    The priors lie from 5 to 320 from the origin for each class. A posterior is good
+    only within a few units of its nearest point to one, so only those are tried.
+    """
+    etas = math.sqrt(margins.n_problems) * 5 * 2.0 ** np.arange(7)[:, None]
+    mu = etas * max(cosine, 0) + [0, 1, 2, 4]
+    kl = learned_prior_kl(mu, cosine, etas, tau=1.0)
+    return tightest(margins, mu.ravel(), kl.ravel(), delta / len(etas))
 
 
 @public("sklip.pacbayes")
@@ -241,7 +255,7 @@ def tau_expectation_bound(
     """
     values = check_margins(margins, normalised=True)
     mean_norm = check_cosine("mean_norm", mean_norm, low=0.0)
-    mean_margin = float(values.mean())
+    mean_margin = values.mean
     if abs(mean_margin) > mean_norm + ROUNDING:
         raise ValueError(
             f"mean_norm={mean_norm:g} is below the mean margin, {mean_margin:g}, so "

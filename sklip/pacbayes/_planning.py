@@ -15,6 +15,7 @@ from sklip._common.params import (
 )
 from sklip.pacbayes._certificate import as_list, check_grid
 from sklip.pacbayes._feature_spaces import KernelGrid
+from sklip.pacbayes._kernels import HIGHEST_DEGREE
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
 
 LEARNED_BOUNDS = ("prior", "tau_prior")
@@ -22,7 +23,10 @@ _BOUNDS = ("origin", *LEARNED_BOUNDS, *EXPECTATION_BOUNDS, "stability")
 _DEFAULT_BOUND = {"eta": "tau_prior", "fixed": "prior", "origin": "origin"}
 # exp(-|x - z|^2 / (2 sigma^2)) for sigma = 2, 1 and 0.5 times the spread of the rows.
 _DEFAULT_GAMMAS = [0.125, 0.5, 2.0]
+# One class against many needs a more intricate boundary than one against another.
+_DEFAULT_COSTS = [(0.1, 1.0, 10.0), (0.1, 1.0, 10.0, 100.0)]
 _MOST_SCALING_ROWS = 500
+_LARGEST = 1e50  # Products of the settings, and their squares, must not overflow.
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,14 @@ class Plan:
         """
         c_moves_prior = self.bound in (*LEARNED_BOUNDS, "stability")
         n_costs = len(self.costs) if c_moves_prior else 1
-        n_kernels = len(self.kernels.settings(1.0))
-        return self.n_problems * n_kernels * len(self.biases) * n_costs
+        return self.kernels.size * len(self.biases) * n_costs
+
+    @property
+    def n_svms(self) -> int:
+        """Count the SVMs that are trained with each kernel."""
+        n_posteriors = {"origin": 0, "eta": 1, "fixed": 2}[self.prior]
+        n_stages = 1 + n_posteriors * len(self.posterior_costs)
+        return self.n_problems * len(self.biases) * len(self.costs) * n_stages
 
 
 def make_plan(params: dict[str, Any], shape: tuple[int, int], n_problems: int) -> Plan:
@@ -63,24 +73,28 @@ def make_plan(params: dict[str, Any], shape: tuple[int, int], n_problems: int) -
     grid = _kernel_grid(params, shape[1])
     prior = check_option("prior", params["prior"], _DEFAULT_BOUND)
     bound = check_option("bound", params["bound"], ("auto", *_BOUNDS))
-    bound = _DEFAULT_BOUND[prior] if bound == "auto" else bound
+    if bound == "auto":
+        # The joint weights stay at their prior, so a stretched one would be wasted.
+        bound = "prior" if prior == "eta" and n_problems > 1 else _DEFAULT_BOUND[prior]
     if prior != "origin" and bound not in LEARNED_BOUNDS:
         raise ValueError(
             f"bound={bound!r} is for the plain SVM, prior='origin'. With "
             f"prior={prior!r}, use bound='prior' or bound='tau_prior'."
         )
+    costs = _DEFAULT_COSTS[n_problems > 1] if params["C"] is None else params["C"]
+    learns_prior = bound in LEARNED_BOUNDS or params["transformer"] is not None
     return Plan(
         kernels=grid,
         prior=prior,
         bound=bound,
-        costs=check_grid("C", params["C"]),
-        posterior_costs=check_grid("posterior_C", params["posterior_C"]),
-        biases=check_grid("bias", params["bias"], 0),
-        tau=check_real("tau", params["tau"], 1),
-        delta=check_real("delta", params["delta"], 0, 1),
+        costs=_sizes("C", costs),
+        posterior_costs=_sizes("posterior_C", params["posterior_C"]),
+        biases=_sizes("bias", params["bias"], 0),
+        tau=check_real("tau", params["tau"], 1, _LARGEST, closed="right"),
+        delta=check_real("delta", params["delta"], 1e-250, 1),
         n_problems=n_problems,
-        n_prior=_n_prior(params["prior_size"], shape[0], bound, grid),
-        n_bytes=check_real("cache_size", params["cache_size"], 0) * 2**20,
+        n_prior=_n_prior(params["prior_size"], shape[0], learns_prior, grid),
+        n_bytes=min(check_real("cache_size", params["cache_size"], 0), 2**40) * 2**20,
         tol=check_real("tol", params["tol"], 0),
         max_iter=check_int("max_iter", params["max_iter"], 1),
         n_jobs=check_n_jobs(params["n_jobs"]),
@@ -88,13 +102,19 @@ def make_plan(params: dict[str, Any], shape: tuple[int, int], n_problems: int) -
     )
 
 
-def _n_prior(size: Any, n_samples: int, bound: str, grid: KernelGrid) -> int:
+def _sizes(name: str, values: object, low: float | None = None) -> np.ndarray:
+    grid = check_grid(name, values, low)
+    check_real(name, float(grid[-1]), 0, _LARGEST, closed="both")
+    return grid
+
+
+def _n_prior(size: Any, n_samples: int, halve: bool, grid: KernelGrid) -> int:
     """Return how many rows are set aside from certification."""
     if isinstance(size, Integral):
         return check_int("prior_size", size, 1, n_samples - 1)
     if size is not None:
         return max(1, int(check_real("prior_size", size, 0, 1) * n_samples))
-    if bound in LEARNED_BOUNDS:
+    if halve:
         return n_samples // 2
     if not grid.learns:
         return 0
@@ -110,10 +130,12 @@ def _kernel_grid(params: dict[str, Any], n_features: int) -> KernelGrid:
     if names == ["precomputed"]:
         if scale and scale != "auto":
             raise ValueError("scale=True cannot apply to a precomputed kernel.")
+        if params["transformer"] is not None:
+            raise ValueError("A transformer cannot apply to a precomputed kernel.")
         scale = False
     if not {"rbf", "poly"}.intersection(names):
         fixed, relative = [], []
-    degree = check_int("degree", params["degree"], 1)
+    degree = check_int("degree", params["degree"], 1, HIGHEST_DEGREE)
     coef0 = check_real("coef0", params["coef0"], 0, closed="left")
     return KernelGrid(names, fixed, relative, degree, coef0, scale)
 
@@ -138,7 +160,7 @@ def _gammas(gamma: object, n_features: int) -> tuple[list[float], list[float]]:
     fixed, relative = set(), []
     for value in as_list("gamma", gamma):
         if not isinstance(value, str):
-            fixed.add(check_real("gamma", value, 0))
+            fixed.add(check_real("gamma", value, 0, 1e300))
         elif check_option("gamma", value, ("scale", "auto")) == "auto":
             fixed.add(1 / n_features)
         else:

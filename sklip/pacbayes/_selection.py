@@ -7,21 +7,24 @@ the rest are certified, and shape only posteriors.
 import math
 import threading
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklip._common.inputs import check_memory
 from sklip._common.progress import progress_bar
 from sklip.pacbayes._certificate import Certificate
 from sklip.pacbayes._feature_spaces import Spaces
 from sklip.pacbayes._kernels import Kernel
 from sklip.pacbayes._margin_bounds import (
     EXPECTATION_BOUNDS,
+    joint_prior_bound,
     origin_bound,
     prior_bound,
     tau_prior_bound,
 )
+from sklip.pacbayes._margins import margins_of
 from sklip.pacbayes._planning import LEARNED_BOUNDS, Plan
 from sklip.pacbayes._solver import Solver
 from sklip.pacbayes._stability_bounds import stability_bound
@@ -33,19 +36,20 @@ class Outcome:
     """The search over one kernel."""
 
     settings: list[dict[str, float]]
-    totals: list[float]  # For each setting, the Gibbs bounds summed over problems.
-    certificates: list[Certificate]  # Those of the best setting, one a problem.
+    certificates: list[Certificate]  # One a setting.
+    by_problem: list[Certificate]  # Those of the best setting's problems, apart.
     coef: np.ndarray  # Its coefficients, of shape (n_problems, n_rows).
     n_iter: int
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.array([one.gibbs_bound for one in self.certificates])
 
 
 def search_kernels(
     spaces: Spaces, labels: np.ndarray, plan: Plan, seed: int
 ) -> list[Outcome]:
     """Search each kernel in a thread, and stop them all if one is interrupted."""
-    if any(setting["kernel"] != "linear" for setting in spaces.settings):
-        needed = min(plan.n_bytes, 4 * labels.shape[1] ** 2)
-        check_memory(needed, "The kernel cache", "Lower cache_size.")
     stopped = threading.Event()
 
     def poll() -> None:
@@ -58,7 +62,8 @@ def search_kernels(
         bar.update()
         return outcome
 
-    parallel = Parallel(n_jobs=plan.n_jobs, require="sharedmem")
+    n_jobs = min(effective_n_jobs(plan.n_jobs), len(spaces.kernels))
+    parallel = Parallel(n_jobs=n_jobs, require="sharedmem")
     with progress_bar(plan.verbose, len(spaces.kernels), "Search", "kernel") as bar:
         try:
             return parallel(delayed(run)(kernel) for kernel in spaces.kernels)
@@ -68,28 +73,25 @@ def search_kernels(
 
 def _search(trainer: Trainer, plan: Plan) -> Outcome:
     """Fit and certify every setting of one kernel, and keep the best."""
-    n_svms = plan.n_problems * len(plan.biases) * len(plan.costs)
-    n_svms *= 1 if plan.prior == "origin" else 1 + len(plan.posterior_costs)
-    # Each has coefficients and outputs, which are stacked once more to evaluate them.
-    what = f"The coefficients of {n_svms:,} SVMs"
-    check_memory(32 * n_svms * len(trainer.rows), what, "List fewer settings.")
     groups: dict[tuple, list[SVM]] = {}
     for svm in _train(trainer, plan):
         setting = {"bias": svm.bias, "C": svm.C, **svm.settings}
         groups.setdefault(tuple(setting.items()), []).append(svm)
     mean_norms = _mean_norms(trainer, plan) if plan.bound in EXPECTATION_BOUNDS else {}
+    delta = plan.delta / plan.n_candidates
     certificates = [
-        [_certify(svm, trainer, mean_norms) for svm in group]
-        for group in groups.values()
+        _certify(one, trainer, mean_norms, delta) for one in groups.values()
     ]
-    totals = [sum(one.gibbs_bound for one in group) for group in certificates]
-    best = int(np.argmin(totals))
-    svms = list(groups.values())[best]
+    best = int(np.argmin([one.gibbs_bound for one in certificates]))
+    svms, by_problem = list(groups.values())[best], [certificates[best]]
+    if len(svms) > 1:
+        share = delta / len(svms)
+        by_problem = [_certify([svm], trainer, mean_norms, share) for svm in svms]
     coef = np.array([svm.expansion(len(trainer.rows)) for svm in svms])
-    # A common positive factor keeps every sign, and puts the margins near -1 and 1.
+    # A common positive factor keeps every prediction, and puts margins near -1 and 1.
     coef /= trainer.lengths(svms[0].bias).mean()
     settings = [dict(key) for key in groups]
-    return Outcome(settings, totals, certificates[best], coef, trainer.solver.n_iter)
+    return Outcome(settings, certificates, by_problem, coef, trainer.solver.n_iter)
 
 
 def _train(trainer: Trainer, plan: Plan) -> list[SVM]:
@@ -111,6 +113,9 @@ def _train(trainer: Trainer, plan: Plan) -> list[SVM]:
         for svm, prior in zip(svms, priors, strict=False):
             svm.prior = prior
     trainer.evaluate(svms, svms[0].rows)
+    if plan.n_problems > 1 and plan.prior != "origin":
+        for svm in svms:
+            svm.keep_near_prior()
     return svms
 
 
@@ -127,23 +132,36 @@ def _mean_norms(trainer: Trainer, plan: Plan) -> dict[tuple[int, float], float]:
     return {(mean.problem, mean.bias): max(mean.norm, 1e-6) for mean in means}
 
 
-def _certify(svm: SVM, trainer: Trainer, mean_norms: dict) -> Certificate:
-    plan = trainer.plan
+def _certify(
+    svms: list[SVM], trainer: Trainer, mean_norms: dict, delta: float
+) -> Certificate:
+    """Bound one binary SVM, or the argmax of one for each class."""
+    plan, part = trainer.plan, slice(trainer.plan.n_prior, None)
     trainer.solver.poll()
-    signs = trainer.signs(svm.problem, svm.bias)[plan.n_prior :]
-    margins = signs * svm.outputs[plan.n_prior :]
-    delta = plan.delta / plan.n_candidates
+    bias, C = svms[0].bias, svms[0].C
+    labels = trainer.labels[[svm.problem for svm in svms], part]
+    lengths = trainer.lengths(bias)[part]
+    scores = np.array([svm.outputs[part] for svm in svms]) / lengths
+    norms = np.array([svm.norm for svm in svms])
+    norm = float(np.linalg.norm(norms))
     if plan.bound == "stability":
-        # The primal less the dual objective, whose variables are coef / signs.
-        hinge = np.maximum(1 - margins, 0).sum()
-        gap = max(0.0, svm.norm**2 + svm.C * hinge - (svm.coef / signs).sum())
-        return stability_bound(margins, svm.C, duality_gap=gap, delta=delta)
-    margins = np.clip(margins / (svm.norm or math.inf), -1, 1)
-    if plan.bound == "prior":
-        return prior_bound(margins, svm.cosine, delta=delta)
-    if plan.bound == "tau_prior":
-        return tau_prior_bound(margins, svm.cosine, tau=plan.tau, delta=delta)
+        # The primal less the dual objective, whose variables are coef * label * length.
+        hinge = np.maximum(1 - labels * scores, 0).sum()
+        alpha = np.array([svm.coef for svm in svms]) * labels * lengths
+        gap = max(0.0, norm**2 + C * hinge - alpha.sum())
+        margins: Any = margins_of(scores, labels)
+        return stability_bound(margins, C, duality_gap=gap, delta=delta)
+    margins = margins_of(np.clip(scores / (norm or math.inf), -1, 1), labels)
     if plan.bound == "origin":
         return origin_bound(margins, delta=delta)
-    mean_norm = mean_norms[svm.problem, svm.bias]
-    return EXPECTATION_BOUNDS[plan.bound](margins, mean_norm, delta=delta)
+    if plan.bound in EXPECTATION_BOUNDS:
+        square = np.mean([mean_norms[svm.problem, bias] ** 2 for svm in svms])
+        return EXPECTATION_BOUNDS[plan.bound](margins, math.sqrt(square), delta=delta)
+    prior_norms = np.array([svm.prior.norm for svm in svms if svm.prior])
+    inner = float((norms * prior_norms) @ [svm.cosine for svm in svms])
+    cosine = min(inner / (norm * float(np.linalg.norm(prior_norms)) or math.inf), 1.0)
+    if plan.bound == "tau_prior":
+        return tau_prior_bound(margins, cosine, tau=plan.tau, delta=delta)
+    if len(svms) > 1:
+        return joint_prior_bound(margins, cosine, delta)
+    return prior_bound(margins, cosine, delta=delta)

@@ -9,6 +9,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils import check_array
 
 from sklip._common.arrays import to_dense
+from sklip._common.frames import whole_table
 from sklip.pacbayes._kernels import (
     Features,
     Gaussian,
@@ -16,6 +17,7 @@ from sklip.pacbayes._kernels import (
     Linear,
     Precomputed,
     check_kernel_matrix,
+    gaussian_origin,
     make_kernel,
 )
 
@@ -36,7 +38,7 @@ class FittedSVM:
 def read_svm(svc: Any, X: Any, bias: float) -> FittedSVM:
     """Return the geometry of `svc` on the rows `X`, or say why it has none."""
     outputs = np.atleast_2d(svc.decision_function(X).T).astype(np.float64)
-    X = check_array(X, accept_sparse="csr", dtype=np.float64)
+    X = check_array(whole_table(X), accept_sparse="csr", dtype=np.float64)
     estimated = False
     if isinstance(svc, LinearSVC):
         kernel: Kernel = Linear()
@@ -78,8 +80,7 @@ def _kernel_space(svc: Any, X: Any) -> tuple[Kernel, Features, Features]:
         table = Precomputed(X)
         return table, table.rows(np.arange(len(X))), table.rows(svc.support_)
     kernel = make_kernel({**svc.get_params(), "gamma": _gamma(svc, X)})
-    # A shift leaves the RBF kernel as it is, and saves the digits of far-off rows.
-    origin = X[0] if svc.kernel == "rbf" and not sparse.issparse(X) else None
+    origin = gaussian_origin(X, 0) if svc.kernel == "rbf" else None
     return kernel, _rows(X, origin), _rows(svc.support_vectors_, origin)
 
 

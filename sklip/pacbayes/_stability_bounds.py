@@ -75,8 +75,9 @@ def stability_bound(
     noise = np.geomspace(1e-3, 100, 21) if noise is None else noise
     mu = 1 / check_grid("noise", noise)
     half = share_delta(delta, n_candidates) / 2
-    # Replacing a row moves the minimiser by at most 2C; McDiarmid does the rest.
-    radius = 2 * C * math.sqrt(len(values)) * (1 + math.sqrt(-math.log(half) / 2))
+    # Replacing a row moves each minimiser by at most 2C; McDiarmid does the rest.
+    change = 2 * C * math.sqrt(values.n_problems)
+    radius = change * math.sqrt(len(values)) * (1 + math.sqrt(-math.log(half) / 2))
     radius += _solver_error(duality_gap)
     return tightest(values, mu, (radius * mu) ** 2 / 2, half / len(mu))
 
@@ -120,7 +121,7 @@ def bousquet_elisseeff_bound(
     >>> round(bousquet_elisseeff_bound(margins, C=0.0005).risk_bound, 2)
     0.37
     """
-    values = check_margins(margins, normalised=False)
+    values = check_margins(margins, normalised=False).values
     C, n = check_real("C", C, 0), len(values)
     deviation = math.sqrt(-math.log(share_delta(delta, n_candidates)) / (2 * n))
     risk = np.clip(1 - values, 0, 1).mean()

@@ -4,17 +4,27 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags, check_array, get_tags
+from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.formats import Axes, State, check_axes, public
-from sklip._common.inputs import Seed, draw_seed
+from sklip._common.columns import (
+    check_feature_names,
+    check_numbers,
+    check_width,
+    has_no_rows,
+)
+from sklip._common.formats import Axes, State, Upgrade, check_axes, public
+from sklip._common.frames import whole_table
+from sklip._common.inputs import Seed, count_rows, draw_seed
 from sklip._common.labels import check_labels, find_classes
 from sklip._common.state import SklipEstimator, transactional
-from sklip.pacbayes._certificate import one_vs_rest
+from sklip._common.targets import SklipClassifierMixin, prepare_y
+from sklip.pacbayes._assumptions import warn_of_dependence
+from sklip.pacbayes._certificate import one_vs_rest, summed
+from sklip.pacbayes._cost import check_cost
 from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
 from sklip.pacbayes._kernels import Features, make_kernel
+from sklip.pacbayes._learned_steps import fit_transformer
 from sklip.pacbayes._planning import make_plan
 from sklip.pacbayes._selection import search_kernels
 
@@ -30,10 +40,18 @@ _KERNEL_AXES: Axes = {
     "coef_": ("problems", "features"),
     "support_vectors_": ("support vectors", "features"),
 }
+_FLOATS = [np.float64, np.float32]
+
+
+def _add_certificate(state: State) -> None:
+    """Format 1 bounded many classes by the sum of their one-vs-rest problems."""
+    if "certificates_" in state:
+        state["certificate_"] = summed(state["certificates_"])
+        state["transformer_"] = None
 
 
 @public("sklip")
-class PACBayesSVC(ClassifierMixin, SklipEstimator):
+class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     """Support vector classifier that proves a bound on its own error rate.
 
     One fit trains every combination of the listed settings, keeps the one with the
@@ -44,7 +62,9 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
 
     **Pass the features unscaled.** A scaler, a feature selection or a search fitted on
     the same rows beforehand, also within a pipeline, voids the guarantee. The estimator
-    scales by itself, from rows that it does not certify.
+    scales by itself, from rows that it does not certify, and fits `transformer` on
+    those too. It warns of copied rows and of columns that look fitted to `X`, but not
+    every such step shows.
 
     Parameters
     ----------
@@ -56,9 +76,9 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         The coefficient of the RBF and polynomial kernels, on the scaled features.
         "scale" is one over the summed variance of the features on the prior's rows, and
         "auto" is ``1 / n_features``. None selects among 1/8, 1/2 and 2 times "scale".
-    C : float or list, default=(0.1, 1, 10)
+    C : float or list, default=None
         The cost of the hinge loss in the plain SVM, and in the SVM that gives a learned
-        prior its direction.
+        prior its direction. None is 0.1, 1 and 10, and 100 too for over two classes.
     prior : {"eta", "fixed", "origin"}, default="eta"
         What the weights are drawn towards. "origin" is the plain SVM. The others first
         fit an SVM to the prior's rows, then train on the rest: around a fixed multiple
@@ -68,8 +88,9 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
     bound : str, default="auto"
         The theorem to apply: "origin", "prior", "tau_prior", "expectation",
         "tau_expectation" or "stability", named after the functions of
-        :mod:`sklip.pacbayes`. "auto" is "tau_prior" for ``prior="eta"``, "prior" for
-        "fixed" and "origin" for "origin". Only the plain SVM takes all six.
+        :mod:`sklip.pacbayes`. "auto" is "origin" for ``prior="origin"``, "tau_prior"
+        for "eta" with two classes, and otherwise "prior". Only the plain SVM takes all
+        six.
     posterior_C : float or list, default=(0.01, 0.1)
         The cost of the hinge loss in the second stage, for "eta" and "fixed".
     bias : float or list, default=(0, 1)
@@ -80,8 +101,13 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
     prior_size : float or int, default=None
         The share or number of rows, drawn at random, from which the prior, the scaling
         and `gamma` are learned. They train the classifier too, but are not certified.
-        None is half for a learned prior. Otherwise it is a tenth, at most 500, or no
-        row if there is nothing to learn.
+        None is half for a learned prior or a `transformer`. Otherwise it is a tenth, at
+        most 500, or no row if there is nothing to learn.
+    transformer : transformer, default=None
+        Steps that learn, such as an imputer, an encoder, TF-IDF, PCA or a pipeline of
+        them. A clone is fitted to the prior's rows and their classes, which keeps the
+        bounds true. `X` may then be whatever it takes. It must transform each row by
+        itself, and cope with values that it has not seen.
     scale : bool or "auto", default="auto"
         Whether to standardise the features, by the prior's rows. "auto" does, except
         that data with over 90% zeros is divided by each column's largest magnitude and
@@ -112,10 +138,13 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
     gibbs_bound_ : float
         The bound on the error rate of the *randomised* classifier, which adds fresh
         Gaussian noise to the weights for each prediction. It is the figure that papers
-        report, and it does not cover :meth:`predict`. For more than two classes it is
-        the sum over the one-vs-rest problems, at most 1.
+        report, and it does not cover :meth:`predict`. More than two classes are bounded
+        jointly: each class's weights get their own noise, and the highest score wins.
+    certificate_ : Certificate
+        These two bounds, with their terms.
     certificates_ : list of Certificate
-        The bound and its terms for each one-vs-rest problem; one for two classes.
+        A bound for each class against the rest; for two classes, just `certificate_`.
+        They hold together with probability ``1 - delta``, as a statement apart.
     best_params_ : dict
         The selected setting, with `gamma` as a number.
     results_ : dict
@@ -125,6 +154,8 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         The indices of the training rows on which the bounds were computed.
     classes_ : ndarray of shape (n_classes,)
         The class labels. The bounds assume that no other class exists.
+    transformer_ : transformer or None
+        The fitted `transformer`. The features of the next attributes are its output.
     support_ : ndarray of shape (n_support,)
         The indices of the support vectors.
     support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
@@ -145,6 +176,8 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         The number of features seen in :meth:`fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The feature names seen in :meth:`fit`, if they were all strings.
+    label_names_in_ : ndarray of shape (1,)
+        The name of the column of `y`, if that was a data frame.
 
     See Also
     --------
@@ -162,16 +195,18 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
 
     _fitted_keys = (
         *_AXES,
-        *("n_features_in_", "classes_", "n_iter_", "results_", "best_params_"),
-        *("certificates_", "gibbs_bound_", "risk_bound_", "certified_rows_"),
+        *("transformer_", "classes_", "n_iter_", "results_", "best_params_"),
+        *("certificate_", "certificates_", "gibbs_bound_", "risk_bound_"),
+        "certified_rows_",
     )
+    _upgrades = {1: Upgrade(added={"transformer": None}, step=_add_certificate)}
 
     def __init__(
         self,
         *,
         kernel: str | list[str] = "rbf",
         gamma: ArrayLike | None = None,
-        C: ArrayLike = (0.1, 1.0, 10.0),
+        C: ArrayLike | None = None,
         prior: str = "eta",
         delta: float = 0.01,
         bound: str = "auto",
@@ -179,6 +214,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         bias: ArrayLike = (0.0, 1.0),
         tau: float = 50.0,
         prior_size: float | None = None,
+        transformer: Any = None,
         scale: bool | str = "auto",
         degree: int = 3,
         coef0: float = 1.0,
@@ -199,6 +235,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         self.bias = bias
         self.tau = tau
         self.prior_size = prior_size
+        self.transformer = transformer
         self.scale = scale
         self.degree = degree
         self.coef0 = coef0
@@ -214,10 +251,12 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         precomputed = isinstance(self.kernel, str) and self.kernel == "precomputed"
         tags.input_tags.pairwise = precomputed
         tags.input_tags.sparse = not precomputed
+        if hasattr(self.transformer, "__sklearn_tags__"):
+            tags.input_tags = get_tags(self.transformer).input_tags
         return tags
 
     @transactional
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: ArrayLike) -> Self:
         """Train every setting, and keep the one with the lowest bound.
 
         Parameters
@@ -233,47 +272,69 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
             The fitted estimator.
         """
         self._forget_fit()
-        data = self._check_X(X, reset=True)
-        labels = self._check_y(y, data.shape[0])
-        plan = make_plan(self.get_params(), data.shape, len(labels))
+        self.transformer_ = None
+        rows = X if self.transformer is not None else self._check_X(X, reset=True)
+        labels = self._check_y(y, n_rows := count_rows(rows) or 0)
+        params = self.get_params(deep=False)
+        n_problems = len(self.classes_) if len(self.classes_) > 2 else 1
         rng = np.random.default_rng(draw_seed(self.random_state))
         # The split must not look at the labels, so it is not stratified.
-        order = rng.permutation(data.shape[0])
+        order, data = rng.permutation(n_rows), rows
+        if self.transformer is not None:
+            n_prior = make_plan(params, (n_rows, 1), n_problems).n_prior
+            prior_rows, seed = np.sort(order[:n_prior]), draw_seed(rng)
+            fitted = fit_transformer(self.transformer, X, labels, prior_rows, seed)
+            self.transformer_ = fitted
+            data = self._check_X(X, reset=True)
+        plan = make_plan(params, data.shape, n_problems)
+        check_cost(plan, data)
+        advice = "Pass the raw rows, and any step that learns as transformer."
+        is_kernel = plan.kernels.names == ["precomputed"]
+        warn_of_dependence(rows, labels, advice, is_kernel=is_kernel, features=data)
         spaces = learn_spaces(plan.kernels, data, order, plan.n_prior)
-        outcomes = search_kernels(spaces, labels[:, order], plan, draw_seed(rng))
+        signs = one_vs_rest(labels[order], self.classes_)
+        outcomes = search_kernels(spaces, signs, plan, draw_seed(rng))
 
         tried = [
             {**space, **setting}
             for space, outcome in zip(spaces.settings, outcomes, strict=True)
             for setting in outcome.settings
         ]
-        totals = np.concatenate([outcome.totals for outcome in outcomes])
-        best = min(outcomes, key=lambda outcome: min(outcome.totals))
-        self.results_ = {"params": tried, "gibbs_bound": np.minimum(totals, 1)}
-        self.best_params_ = dict(tried[totals.argmin()])
-        self.certificates_ = best.certificates
-        # An error of the argmax is an error in some one-vs-rest problem.
-        self.gibbs_bound_ = min(1.0, float(totals.min()))
-        self.risk_bound_ = min(1.0, 2 * self.gibbs_bound_)
+        bounds = np.concatenate([outcome.bounds for outcome in outcomes])
+        best = min(outcomes, key=lambda outcome: outcome.bounds.min())
+        self.results_ = {"params": tried, "gibbs_bound": bounds}
+        self.best_params_ = dict(tried[bounds.argmin()])
+        self.certificate_ = best.certificates[best.bounds.argmin()]
+        self.certificates_ = best.by_problem
+        self.gibbs_bound_, self.risk_bound_ = self.certificate_[:2]
         self.certified_rows_ = np.sort(order[plan.n_prior :])
         self.n_iter_ = max(outcome.n_iter for outcome in outcomes)
         self._keep_weights(data, spaces, order, best.coef)
         return self
 
-    def _check_X(self, X: ArrayLike, reset: bool) -> Any:
-        dtypes = [np.float64, np.float32]
-        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtypes)
+    def _check_X(self, X: Any, reset: bool) -> Any:
+        """Return the features of the rows, before scaling."""
+        options = {"accept_sparse": "csr", "dtype": _FLOATS}
+        if self.transformer_ is None:
+            return check_numbers(self, X, reset=reset, **options)
+        if not reset and has_no_rows(self, X):
+            return np.empty((0, len(self.mean_)))
+        check_feature_names(self, X, reset=reset)
+        if len(getattr(X, "shape", ())) == 2:
+            check_width(self, X.shape[1], reset=reset)
+        features = self.transformer_.transform(whole_table(X))
+        return check_array(features, input_name="X after transformer", **options)
 
     def _check_y(self, y: ArrayLike, n_samples: int) -> np.ndarray:
-        """Set `classes_`, and return a row of signs for each binary problem."""
-        labels = check_labels(y, n_samples)
+        """Set `classes_`, and return the class of each row."""
+        labels = check_labels(prepare_y(self, y, reset=True), n_samples)
         if labels.ndim == 2:
             raise ValueError(
                 f"y should be a 1d array, got shape {labels.shape}. For label sets, "
                 "use sklearn.multiclass.OneVsRestClassifier(PACBayesSVC())."
             )
         self.classes_ = find_classes(labels)
-        return one_vs_rest(labels, self.classes_)
+        return labels
 
     def _keep_weights(
         self, X: Any, spaces: Spaces, order: np.ndarray, coef: np.ndarray
@@ -339,5 +400,7 @@ class PACBayesSVC(ClassifierMixin, SklipEstimator):
         if kernel != "precomputed" and not _KERNEL_AXES.keys() & state.keys():
             raise KeyError("coef_" if kernel == "linear" else "support_vectors_")
         n_problems = len(self.classes_) if len(self.classes_) > 2 else 1
-        known = {"features": self.n_features_in_, "problems": n_problems}
+        known = {"problems": n_problems}
+        if self.transformer_ is None:
+            known["features"] = state["n_features_in_"]
         check_axes(self, _AXES | _KERNEL_AXES, **known)

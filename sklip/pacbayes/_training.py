@@ -46,6 +46,24 @@ class SVM:
         """Return an SVM that has this one as its prior."""
         return SVM(self.problem, self.bias, self.C, rows, coef, self, eta, settings)
 
+    def keep_near_prior(self) -> None:
+        """Keep what w adds across the prior's weights, and take those as they are.
+
+        Classes that are bounded jointly share one prior, so each class's own stretch
+        along its part of it would count as distance. What a stretched w adds shrinks in
+        proportion, so that it keeps its direction.
+        """
+        if (prior := self.prior) is None or not prior.norm:
+            return
+        stretch = self.cosine * self.norm / prior.norm
+        share = 1 / max(stretch, 1)
+        across = share * self.norm * math.sqrt(1 - self.cosine**2)
+        self.coef = share * self.coef
+        self.eta = share * (self.eta - stretch) + 1
+        self.outputs = share * (self.outputs - stretch * prior.outputs) + prior.outputs
+        self.norm = math.hypot(prior.norm, across)
+        self.cosine = prior.norm / self.norm
+
     def expansion(self, n_rows: int) -> np.ndarray:
         """Return the coefficient of every row in w."""
         total = np.zeros(n_rows)

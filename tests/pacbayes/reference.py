@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq, minimize
-from scipy.special import rel_entr
+from scipy.special import ndtr, rel_entr
 from scipy.stats import norm
 from sklearn.metrics.pairwise import linear_kernel, polynomial_kernel, rbf_kernel
 
@@ -34,6 +34,15 @@ def theorem(risk, kl, n, delta):
 
 def gibbs_risk(margins, mu):
     return norm.cdf(-mu * np.asarray(margins)).mean()
+
+
+def joint_gibbs_risk(scores, y):
+    """The error of the argmax when each score gets unit noise, by Gauss-Hermite."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    leads = scores[np.arange(len(y)), y, None] - scores
+    leads[np.arange(len(y)), y] = np.inf
+    right = ndtr(nodes[:, None, None] + leads).prod(axis=2)
+    return 1 - (weights @ right).mean() / weights.sum()
 
 
 def gaussian_kl(mean, prior_mean, direction, tau):
@@ -67,6 +76,13 @@ def two_gaussians(n, seed, n_features=3, distance=1.5):
     X = rng.normal(size=(n, n_features))
     X[:, 0] += distance * y
     return X, y
+
+
+def many_gaussians(n, seed, n_classes=3, distance=3.0):
+    """Rows whose classes are unit Gaussians `distance` along one axis each."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(n_classes, size=n)
+    return rng.normal(size=(n, n_classes)) + distance * np.eye(n_classes)[y], y
 
 
 def linear_risk(coef, intercept=0.0, distance=1.5):

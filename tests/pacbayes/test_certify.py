@@ -10,7 +10,15 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 
 from sklip import pacbayes
 from sklip.pacbayes import certify
-from tests.pacbayes.reference import box_qp, linear_risk, two_gaussians, unit
+from tests.pacbayes.reference import (
+    box_qp,
+    joint_gibbs_risk,
+    linear_risk,
+    many_gaussians,
+    theorem,
+    two_gaussians,
+    unit,
+)
 
 X, y = two_gaussians(300, 0)
 
@@ -98,20 +106,40 @@ def test_holdout_tells_a_training_kernel_matrix_from_one_of_new_rows():
     assert certify(svc, rbf_kernel(fresh, X), labels, bound="holdout").risk_bound < 0.2
 
 
-def test_one_vs_rest_sums_the_bounds():
-    rng = np.random.default_rng(0)
-    classes = rng.integers(3, size=1500)
-    rows = rng.normal(size=(1500, 3)) + 5 * np.eye(3)[classes]
+def test_many_classes_are_bounded_jointly():
+    rows, classes = many_gaussians(600, 0)
     svc = LinearSVC().fit(rows, classes)
-    features = unit(np.c_[rows, np.ones(1500)])
-    parts = [
-        pacbayes.origin_bound(
-            np.where(classes == k, 1, -1) * (features @ w), delta=0.01
-        )
-        for k, w in enumerate(unit(np.c_[svc.coef_, svc.intercept_]))
-    ]
+    w = np.c_[svc.coef_, svc.intercept_]
+    scores = unit(np.c_[rows, np.ones(600)]) @ w.T / np.linalg.norm(w)
     found = certify(svc, rows, classes, delta=0.03)
-    assert found.risk_bound == pytest.approx(sum(part.risk_bound for part in parts))
+    risk = joint_gibbs_risk(found.mu * scores, classes)
+    assert found.gibbs_bound == pytest.approx(theorem(risk, found.mu**2 / 2, 600, 0.03))
+    assert found.risk_bound == 2 * found.gibbs_bound < 0.5
+
+
+def test_many_classes_share_the_divergence_of_the_other_priors():
+    rows, classes = many_gaussians(600, 0)
+    rows, signs = unit(rows), 2 * np.eye(3)[classes] - 1
+    svc = hinge_svc().fit(rows, classes)
+    found = certify(svc, rows, classes, bound="stability")
+    radius = 2 * 0.01 * np.sqrt(3 * 600) * (1 + np.sqrt(np.log(2 / 0.01) / 2))
+    assert found.kl == pytest.approx((radius * found.mu) ** 2 / 2, rel=1e-2)
+
+    found = certify(svc, rows, classes, bound="expectation")
+    mean = (signs.T @ rows).ravel() / (600 * np.sqrt(3))
+    slack = (2 + np.sqrt(2 * np.log(2 / 0.01))) / np.sqrt(600)
+    distances = [
+        np.linalg.norm(found.mu * unit(svc.coef_.ravel()) - eta * mean) + eta * slack
+        for eta in np.geomspace(1, 1000, 10)
+    ]
+    assert found.kl == pytest.approx(min(distances) ** 2 / 2)
+
+
+def test_far_off_sparse_rows_keep_their_digits():
+    far = sparse.csr_array(X + np.array([1e6, 0, 0]))
+    found = certify(SVC(gamma=0.2).fit(far, y), far, y).gibbs_bound
+    expected = certify(SVC(gamma=0.2).fit(X, y), X, y).gibbs_bound
+    assert found == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["stability", "bousquet_elisseeff"])

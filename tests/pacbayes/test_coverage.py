@@ -7,7 +7,13 @@ from scipy.stats import binom, norm
 from sklearn.svm import SVC
 
 from sklip import PACBayesSVC, pacbayes
-from tests.pacbayes.reference import linear_risk, two_gaussians, unit
+from tests.pacbayes.reference import (
+    joint_gibbs_risk,
+    linear_risk,
+    many_gaussians,
+    two_gaussians,
+    unit,
+)
 
 METHODS = [
     {"prior": "eta"},
@@ -50,13 +56,37 @@ def test_bounds_cover_the_true_risks(method):
 
 
 @each_method
-@pytest.mark.parametrize("seed", range(2))
-def test_random_labels_are_never_certified(method, seed):
-    rng = np.random.default_rng(seed)
-    X, y = rng.normal(size=(200, 30)), rng.integers(2, size=200)
+def test_joint_bounds_cover_the_true_risks(method):
+    delta, n_draws = 0.1, 20
+    fresh, labels = many_gaussians(2000, 12345, n_classes=4)
+    failures, bounds = np.zeros(2), []
+    for seed in range(n_draws):
+        options = {"kernel": "linear", "C": [0.1, 1], "bias": 1, "posterior_C": 0.1}
+        model = PACBayesSVC(delta=delta, random_state=seed, **options | method)
+        model.fit(*many_gaussians(400, seed, n_classes=4))
+        features = np.c_[(fresh - model.mean_) / model.scale_, np.ones(len(fresh))]
+        coef = model.coef_
+        w = np.c_[coef * model.scale_, model.intercept_ + coef @ model.mean_]
+        if method.get("bound") == "stability":
+            w *= np.linalg.norm(features, axis=1).mean()  # Undoes the display scale.
+        else:
+            w /= np.linalg.norm(w)
+        gibbs = joint_gibbs_risk(model.certificate_.mu * unit(features) @ w.T, labels)
+        risk = 1 - model.score(fresh, labels)
+        failures += [gibbs > model.gibbs_bound_, risk > model.risk_bound_]
+        bounds.append(model.gibbs_bound_)
+    assert failures.max() <= delta * n_draws
+    assert np.mean(bounds) < 0.4  # Far from vacuous, so that it could have failed.
+
+
+@each_method
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_random_labels_are_never_certified(method, n_classes):
+    rng = np.random.default_rng(seed := n_classes)
+    X, y = rng.normal(size=(200, 30)), rng.integers(n_classes, size=200)
     options = {"gamma": [0.03, 3], "C": [1, 1000], "posterior_C": [0.1, 1000]}
     model = PACBayesSVC(random_state=seed, **options | method).fit(X, y)
-    assert model.results_["gibbs_bound"].min() >= 0.5
+    assert model.results_["gibbs_bound"].min() >= 1 - 1 / n_classes
     assert model.risk_bound_ == 1
 
 

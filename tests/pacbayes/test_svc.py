@@ -15,10 +15,13 @@ from tests.pacbayes.reference import (
     box_qp,
     gaussian_kl,
     gibbs_risk,
+    joint_gibbs_risk,
+    many_gaussians,
     theorem,
     two_gaussians,
     unit,
 )
+from tests.saved.files import FOLDER, load
 
 EXACT = {"tol": 1e-7, "max_iter": 100_000, "random_state": 0}
 
@@ -158,18 +161,69 @@ def test_prior_size(size, n_certified):
     assert len(model.certified_rows_) == model.certificates_[0].n_samples == n_certified
 
 
-def test_one_vs_rest_shares_delta_and_sums_the_bounds():
-    rng = np.random.default_rng(0)
-    y = rng.integers(3, size=600)
-    X = rng.normal(size=(600, 3)) + 5 * np.eye(3)[y]
-    options = {"gamma": 0.2, "C": 1, "bias": 1, "posterior_C": 0.1, **EXACT}
+@pytest.mark.parametrize(
+    ("prior", "bound"),
+    [("eta", "auto"), ("fixed", "auto"), ("eta", "tau_prior"), ("origin", "origin")],
+)
+def test_the_joint_bound_matches_an_explicit_construction(prior, bound):
+    X, y = many_gaussians(150, 0)
+    options = {"C": 0.5, "posterior_C": 0.2, "tau": 4, "bias": 1, "scale": False}
+    model = PACBayesSVC(kernel="linear", prior=prior, bound=bound, **options, **EXACT)
+    first, rest = split(model.fit(X, y), 150)
+    features = unit(np.c_[X, np.ones(150)])
+    w = unit(np.c_[model.coef_, model.intercept_].ravel())
+    assert np.array_equal(model.predict(X), (features @ w.reshape(3, 4).T).argmax(1))
+    u, priors = w, [(0, 1)]
+    if prior != "origin":
+        signs = 2 * np.eye(3)[y[first]].T - 1
+        u = unit(np.hstack([hinge_svm(features[first], one, 0.5) for one in signs]))
+        etas = np.sqrt(3) * 5 * 2 ** np.arange(7)
+        priors = [(0, 4)] if bound == "tau_prior" else [(eta, 1) for eta in etas]
+    mu = model.certificate_.mu
+    kl = min(gaussian_kl(mu * w, eta * u, u, tau) for eta, tau in priors)
+    risk = joint_gibbs_risk(mu * features[rest] @ w.reshape(3, 4).T, y[rest])
+    expected = theorem(risk, kl, len(rest), 0.01 / len(priors))
+    assert model.gibbs_bound_ == pytest.approx(expected, abs=1e-4)
+    assert model.risk_bound_ == 2 * model.gibbs_bound_ < 1
+
+
+def test_each_class_keeps_a_certificate_of_its_own():
+    X, y = many_gaussians(300, 0)
+    options = {"gamma": 0.2, "C": 1, "bias": 1, "prior": "origin", **EXACT}
     model = PACBayesSVC(**options).fit(X, np.array(["a", "b", "c"])[y])
     parts = [PACBayesSVC(delta=0.01 / 3, **options).fit(X, y == k) for k in range(3)]
-    total = sum(part.gibbs_bound_ for part in parts)
-    assert model.gibbs_bound_ == pytest.approx(total, abs=1e-6)
-    assert model.risk_bound_ == pytest.approx(2 * total, abs=1e-6)
+    expected = [part.gibbs_bound_ for part in parts]
+    found = [one.gibbs_bound for one in model.certificates_]
+    assert found == pytest.approx(expected, abs=1e-6)
+    assert model.gibbs_bound_ < 0.7 * sum(expected)
     outputs = np.column_stack([part.decision_function(X) for part in parts])
     np.testing.assert_allclose(model.decision_function(X), outputs, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_model_of_format_1_keeps_the_sum_of_its_certificates():
+    model = load(FOLDER / "format_1", "PACBayesSVC")
+    total = sum(one.gibbs_bound for one in model.certificates_)
+    assert len(model.certificates_) == 3
+    assert model.certificate_[:2] == (model.gibbs_bound_, model.risk_bound_)
+    assert (model.gibbs_bound_, model.transformer_) == (min(total, 1), None)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"kernel": "linear"}, {"kernel": "poly"}, {"scale": False}], ids=str
+)
+@pytest.mark.parametrize("n_empty", [0, 60])
+def test_a_sparse_column_of_times_keeps_its_digits(options, n_empty):
+    near, y = two_gaussians(200, 0, distance=3)
+    X = np.c_[near + np.array([1.7e9, 0, 0]), np.zeros((200, n_empty))]
+    options = {"gamma": "scale", "C": 1, "tol": 1e-5, "random_state": 0, **options}
+    dense = PACBayesSVC(**options).fit(X, y)
+    model = PACBayesSVC(**options).fit(rows := sparse.csr_array(X), y)
+    assert model.gibbs_bound_ == pytest.approx(dense.gibbs_bound_, abs=1e-4)
+    assert model.score(rows, y) > 0.98
+    expected = dense.decision_function(X)
+    for fitted, given in [(model, rows), (model, X), (dense, rows)]:
+        np.testing.assert_allclose(fitted.decision_function(given), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
@@ -221,6 +275,7 @@ def test_matrices_that_are_not_kernels_are_refused():
         PACBayesSVC(kernel="precomputed").fit(K[:, :30], y)
 
 
+@pytest.mark.filterwarnings("error")
 def test_defaults_need_no_scaling_and_ignore_an_earlier_scaler():
     X, y = load_breast_cancer(return_X_y=True)
     model = PACBayesSVC(random_state=0).fit(X[::2], y[::2])
@@ -289,6 +344,7 @@ def test_rows_that_say_nothing_prove_nothing(kernel, prior, X):
         ({"gamma": [0.1, "wide"]}, "gamma"),
         ({"prior_size": 20}, "prior_size"),
         ({"tau": 1}, "tau"),
+        ({"transformer": "pca"}, "transformer"),
     ],
 )
 def test_refusals_name_the_cause_and_keep_the_model(options, message):
@@ -327,10 +383,3 @@ def test_an_interrupt_stops_the_other_threads_too(monkeypatch):
         model.fit(*two_gaussians(20, 0))
     assert stopped.wait(30)
     assert not hasattr(model, "classes_")
-
-
-@pytest.mark.parametrize(("kernel", "what"), [("rbf", "cache"), ("linear", "SVMs")])
-def test_work_beyond_memory_is_refused(kernel, what, monkeypatch):
-    monkeypatch.setattr("sklip._common.inputs.memory_limit", lambda: 1000)
-    with pytest.raises(MemoryError, match=f"{what} would take"):
-        PACBayesSVC(kernel=kernel).fit(*two_gaussians(100, 0))

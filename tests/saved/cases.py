@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
 
 import sklip
 from sklip.nets import ConvNet
@@ -47,6 +48,8 @@ def cases():
     yield "ECCkNN-labels", quick("ECCkNN", threshold="f1"), labels
     yield "LCCMLPClassifier-l2", quick("LCCMLPClassifier", norm=2), labels
     yield "PACBayesSVC-linear", quick("PACBayesSVC", kernel="linear"), {}
+    scaled = quick("PACBayesSVC", transformer=StandardScaler())
+    yield "PACBayesSVC-transformer", scaled, {}
 
     stream = {"mixed": True, "n_streamed": 1500}
     tracking = quick("SGTClassifier", n_estimators=2, drift=True)

@@ -1,0 +1,143 @@
+"""Warnings for rows that visibly break what every bound assumes.
+
+Each test looks for a coincidence that independent rows of raw measurements would not
+show. Passing them proves nothing: feature selection, for one, leaves no mark.
+"""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from sklip._common.arrays import Matrix, to_dense
+from sklip.pacbayes._row_ids import as_matrix, column_agreement, row_ids, spread_rows
+
+_FEWEST_ROWS = 20
+_MOST_COLUMNS, _SAMPLE_ROWS = 32, 1000
+# Collected tables often hold a few records twice, which moves a bound but little.
+_REPEATED_SHARE = 0.2
+_TOLERANCE = 1e-6  # for what a transformer computed in single precision
+
+
+def warn_of_dependence(
+    X: Any, y: np.ndarray, advice: str, *, is_kernel: bool, features: Any = None
+) -> None:
+    """Warn of copied rows, and of columns that were fitted to these rows.
+
+    If `X` is no table of numbers, copies are sought among its `features`.
+    """
+    numbers = as_matrix(X)
+    rows = as_matrix(features) if numbers is None else numbers
+    if rows is None or rows.shape[0] < _FEWEST_ROWS:
+        return
+    if n_copies := _count_copies(rows, y):
+        warnings.warn(
+            f"{n_copies:,} of the {len(y):,} rows are copies of other rows, more than "
+            "their values can explain by chance. The bounds assume independent rows, "
+            "and may be far too low. Pass the rows as they were collected, without "
+            "oversampling or repeated records.",
+            UserWarning,
+            stacklevel=4,
+        )
+    if numbers is not None and not is_kernel and (step := fitted_step(rows)):
+        warnings.warn(
+            f"The columns of X look {step} on these very rows. A step that was fitted "
+            f"on the certified rows voids the bounds. {advice}",
+            UserWarning,
+            stacklevel=4,
+        )
+
+
+def _count_copies(X: Matrix, y: np.ndarray) -> int:
+    """Return how many rows repeat an earlier one, or 0 if few do or chance would."""
+    ids = row_ids(X)
+    _, first, group, counts = np.unique(ids, True, True, True)
+    n_copies = len(y) - len(first)
+    # One frequent row, such as an empty text, is no sign of copying.
+    is_common = n_copies - (counts.max() - 1) > _REPEATED_SHARE * len(y)
+    # Rows that merely coincide are free to differ in class, and copies are not.
+    if not is_common or np.count_nonzero(y != y[first][group]) > 0.02 * n_copies:
+        return 0
+    if len(first) >= _FEWEST_ROWS and np.gcd.reduce(counts) > 1:
+        return n_copies
+    # The pairs that would coincide if the columns were independent. A column that
+    # tells all rows apart may still have no more values than these.
+    shares = np.maximum(column_agreement(X[first]), 1 / len(first) ** 2)
+    expected = len(first) ** 2 / 2 * math.exp(np.log(shares).sum())
+    return n_copies if expected < 1e-3 and (counts > 1).sum() >= 5 else 0
+
+
+def fitted_step(X: Matrix) -> str | None:
+    """Name what was done to most computed columns with these rows' own statistics."""
+    Z = computed_columns(X)
+    if len(Z) < _FEWEST_ROWS or not Z.size:
+        return None
+    n, tol = len(Z), _TOLERANCE
+    with np.errstate(all="ignore"):
+        mean, deviation = Z.mean(axis=0), Z.std(axis=0)
+        # A designed grid is centred and has orthogonal columns too, but is symmetric.
+        is_skewed = np.abs((((Z - mean) / deviation) ** 3).mean(axis=0)) > tol
+        # Even where the true mean is 0, that of the rows is seldom this near it.
+        near = (5e-4 if Z.shape[1] == 1 else 3e-3) * deviation / math.sqrt(n)
+        is_centred = is_skewed & (np.abs(mean) < near)
+        is_unit = np.abs(deviation - [[1], [math.sqrt(1 - 1 / n)]]).min(axis=0) < tol
+        low, median, high = np.percentile(Z, [25, 50, 75], axis=0)
+        is_robust = (np.abs(median) < tol) & (np.abs(high - low - 1) < tol)
+        # One column is proof enough, unless it has few values, whose shares can recur.
+        n_values = [len(np.unique(column)) for column in Z.T[is_centred & is_unit]]
+        if max(n_values, default=0) >= 10 or is_unit.mean() > 0.5:
+            return "standardised"
+        if _are_orthogonal(Z[:, is_skewed]):
+            return "decorrelated"
+        if is_centred.mean() > 0.5:
+            return "centred"
+        if (is_skewed & is_robust).mean() > 0.5:
+            return "scaled by their quartiles"
+        return "scaled to their range" if _have_unit_range(Z) else None
+
+
+def computed_columns(X: Matrix) -> np.ndarray:
+    """Return some of the columns whose values are not short decimals, densely.
+
+    Counts, codes and readings hit a round mean or maximum by chance, or by design.
+    """
+    sample = X[spread_rows(X.shape[0], _SAMPLE_ROWS)]
+    values = sample if isinstance(sample, np.ndarray) else sample.data
+    with np.errstate(all="ignore"):
+        scaled = values.astype(np.float64) * 1000
+        is_long = np.abs(scaled - np.rint(scaled)) > 2e-7 * np.abs(scaled)
+    if isinstance(sample, np.ndarray):
+        columns = np.flatnonzero(is_long.any(axis=0))
+    else:
+        columns = np.unique(sample.indices[is_long])
+    if len(columns):
+        columns = columns[spread_rows(len(columns), _MOST_COLUMNS)]
+    Z = to_dense(X[:, columns]).astype(np.float64)
+    return Z[:, np.isfinite(Z).all(axis=0) & (Z.min(axis=0) < Z.max(axis=0))]
+
+
+def _are_orthogonal(Z: np.ndarray) -> bool:
+    """Tell whether most columns that share rows are orthogonal, centred or not."""
+    pairs = np.triu(np.abs(Z).T @ np.abs(Z) > 0, k=1)
+    for columns in Z, Z - Z.mean(axis=0):
+        products = np.abs(columns.T @ columns)
+        sizes = np.abs(columns).T @ np.abs(columns)
+        if pairs.any() and (products < _TOLERANCE * sizes)[pairs].mean() > 0.5:
+            return True
+    return False
+
+
+def _have_unit_range(Z: np.ndarray) -> bool:
+    """Tell whether most columns reach 1 in size, and do so in a single row."""
+    is_top, is_bottom = (np.abs(Z - end) < _TOLERANCE / 4 for end in (1, -1))
+    is_once = (is_top.sum(axis=0) == 1) | (is_bottom.sum(axis=0) == 1)
+    if (is_once & (np.abs(Z).max(axis=0) < 1 + _TOLERANCE)).mean() <= 0.5:
+        return False
+    # Levels over a fixed maximum, such as pixels over 255, are all multiples of a step.
+    levels = np.unique(np.abs(Z[spread_rows(len(Z), _SAMPLE_ROWS)]))
+    gaps = np.diff(levels)
+    if not (gaps > _TOLERANCE).any():
+        return False
+    steps = levels * round(1 / gaps[gaps > _TOLERANCE].min())
+    return bool(np.abs(steps - np.rint(steps)).max() > 0.01)

@@ -1,0 +1,206 @@
+"""Finding out whether rows that are offered as unseen were in a model's training set.
+
+A model may hold training rows, as support vectors or neighbours. New rows can equal
+those by chance. But chance makes rows equal within each of the two sets as well, and
+so the repeats within them tell how many matches between them to expect.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import issymmetric
+from scipy.stats import binom, poisson
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from sklip._common.arrays import Matrix, to_dense
+from sklip._common.frames import as_frame
+from sklip.pacbayes._assumptions import computed_columns, fitted_step
+from sklip.pacbayes._row_ids import as_matrix, column_agreement, row_ids, spread_rows
+
+_UNLIKELY = 1e-4
+_LONE_MATCHES = 4  # A table of short readings may hold this many, and no other repeat.
+_KERNEL_ENTRIES, _KERNEL_VOTES = 2**20, 8
+
+
+def check_unseen(model: Any, X: Any) -> None:
+    """Refuse `X` if `model`, or any part of it, visibly learned from some of it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Predicting has already given the steps' own.
+        evidence = next(_search(model, X, as_matrix(X), set()), None)
+    if evidence:
+        raise ValueError(
+            f"X overlaps the model's training set: {evidence}. The hold-out bound "
+            "needs rows that no step of the training has seen. If these rows were set "
+            "aside at random beforehand and only repeat values of training rows, pass "
+            "assume_unseen=True."
+        )
+
+
+def _search(part: Any, X: Any, rows: Any, visited: set[int]) -> Iterator[str]:
+    """Yield evidence from `part` and all within it. `rows` is its input as numbers."""
+    if id(part) in visited:
+        return
+    visited.add(id(part))
+    if (
+        isinstance(part, np.ndarray)
+        or sparse.issparse(part)
+        or as_frame(part) is not None
+    ):
+        if rows is not None and part.shape[1:] == rows.shape[1:]:
+            yield from _compare(rows, as_matrix(part))
+    elif isinstance(part, Pipeline):
+        yield from _search_steps([step for _, step in part.steps], X, rows, visited)
+    elif isinstance(part, BaseEstimator):
+        yield from _search_estimator(part, X, rows, visited)
+    else:
+        members = getattr(part, "__dict__", ()) if not callable(part) else ()
+        members = part if isinstance(part, list | tuple | dict) else members
+        for member in members.values() if isinstance(members, dict) else members:
+            yield from _search(member, X, rows, visited)
+
+
+def _search_estimator(
+    model: Any, X: Any, rows: Any, visited: set[int]
+) -> Iterator[str]:
+    if (first := vars(model).get("transformer_")) is not None and id(
+        first
+    ) not in visited:
+        visited.discard(id(model))
+        yield from _search_steps([first, model], X, rows, visited)
+        return
+    if isinstance(rows, np.ndarray) and takes_kernel(model):
+        yield from _inspect_kernel(rows)
+        return
+    support, held = vars(model).get("support_"), vars(model).get("support_vectors_")
+    if rows is not None and support is not None and _are_in_place(rows, support, held):
+        yield "its support vectors are in their places"
+    if rows is not None and "estimators_features_" in vars(model):  # as in bagging
+        pairs = zip(model.estimators_, model.estimators_features_, strict=True)
+        for member, columns in pairs:
+            yield from _search(member, rows[:, columns], rows[:, columns], visited)
+    yield from _search(vars(model), X, rows, visited)
+
+
+def takes_kernel(model: Any) -> bool:
+    """Tell whether the model's input is a matrix of kernel values or distances."""
+    with contextlib.suppress(AttributeError):  # Some wrappers have no tags.
+        return get_tags(model).input_tags.pairwise
+    return False
+
+
+def _search_steps(steps: list, X: Any, rows: Any, visited: set[int]) -> Iterator[str]:
+    """Search each step with the rows as they reach it."""
+    for i, step in enumerate(steps):
+        yield from _search(step, X, rows, visited)
+        if i == len(steps) - 1 or not hasattr(step, "transform"):
+            continue
+        try:
+            X = step.transform(X)
+        except (ValueError, TypeError, AttributeError, LookupError):
+            return  # It is an unfitted template, or takes other columns.
+        before, rows = rows, as_matrix(X)
+        # A range says little, since new rows may happen to hold the same extremes.
+        mark = rows is not None and fitted_step(rows)
+        is_exact = mark in ("standardised", "decorrelated", "centred")
+        if is_exact and (before is None or not fitted_step(before)):
+            yield f"its {type(step).__name__} leaves exactly these rows {mark}"
+
+
+def _are_in_place(rows: Matrix, support: np.ndarray, held: Any) -> bool:
+    if (held := as_matrix(held)) is None or held.shape[1] != rows.shape[1]:
+        return False
+    if rows.shape[0] <= support.max():
+        return False
+    return np.array_equal(row_ids(rows[support], np.float32), row_ids(held, np.float32))
+
+
+def _compare(rows: Matrix, held: Any) -> Iterator[str]:
+    """Yield evidence if `rows` match more of the rows `held` than chance explains."""
+    if held is None:
+        return
+    sizes = [to_dense(abs(X).max(axis=0)).ravel() for X in (rows, held)]
+    size = np.nan_to_num(np.fmax(*sizes), nan=1.0).astype(np.float64) + 1e-300
+    chance = column_agreement(rows).prod()
+    # The grids match rows that were rounded, or transformed in another precision.
+    for precision in np.float64, np.float32, size / 2**12, size / 2**6:
+        given, kept = _counts(row_ids(rows, precision), row_ids(held, precision))
+        if not (n_matches := int(given[kept > 0].sum())):
+            continue
+        # A solver may keep one of several equal rows, and so hide the repeats. Hence
+        # the matches must also exceed those that independent columns would give.
+        expected = given.sum() * np.count_nonzero(kept) * chance
+        is_many = n_matches > poisson.isf(_UNLIKELY, 1.5 * expected + 1e-300)
+        is_found = _pairs_lie_across(given, kept)
+        if kept.max() == 1 and not isinstance(precision, np.ndarray):
+            # The model's rows show no repeats, so two of these signs are enough.
+            signs = given.max() == 1, n_matches > _LONE_MATCHES
+            is_found |= sum([*signs, _is_continuous(held, precision)]) >= 2
+        if (is_many and is_found) or _holds_all(given, kept):
+            yield f"the model holds {n_matches:,} of its {rows.shape[0]:,} rows"
+
+
+def _counts(ids: np.ndarray, held_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Count each distinct row on both sides. Zeros could be any array of the model."""
+    values, codes = np.unique(np.r_[ids, held_ids], return_inverse=True)
+    sides = codes[: len(ids)], codes[len(ids) :]
+    given, kept = (np.bincount(side, minlength=len(values)) for side in sides)
+    return given[values != 0], kept[values != 0]
+
+
+def _holds_all(given: np.ndarray, kept: np.ndarray) -> bool:
+    """Tell whether all held rows are given, each as often as held, against the odds."""
+    if (given == kept).all():
+        log_chances = binom.logpmf(kept, 2 * kept, 0.5)
+    elif (given >= kept).all():
+        log_chances = binom.logsf(kept - 1, given + kept, 0.5)
+    else:
+        return False
+    return log_chances.sum() < np.log(_UNLIKELY)
+
+
+def _pairs_lie_across(given: np.ndarray, kept: np.ndarray) -> bool:
+    """Tell whether too many of the rows that occur twice do so once on each side."""
+    n, m, is_pair = given.sum(), kept.sum(), given + kept == 2
+    # The odds for two samples of one distribution, and half again, since the held rows
+    # are a selection.
+    odds = 1.5 * 2 * n * m / (n**2 + m**2)
+    n_across = np.count_nonzero(is_pair & (given == 1))
+    return binom.sf(n_across - 1, is_pair.sum(), odds / (1 + odds)) < _UNLIKELY
+
+
+def _is_continuous(rows: Matrix, precision: Any) -> bool:
+    """Tell whether the rows have so many digits that not even one can be a repeat."""
+    sample = rows[spread_rows(rows.shape[0], 200)]
+    columns = computed_columns(sample)
+    # In single precision, one column repeats within some thousands of rows.
+    needed = 1 if precision == rows.dtype == np.float64 else 2
+    is_unique = [len(set(c[c != 0])) == np.count_nonzero(c) > 4 for c in columns.T]
+    return is_unique.count(True) >= needed
+
+
+def _inspect_kernel(K: np.ndarray) -> Iterator[str]:
+    """Yield evidence if rows of a precomputed kernel belong to training rows.
+
+    If rows a and b are the training rows i and j, then K[a, j] equals K[b, i]. So each
+    value that occurs exactly twice is a vote that a is i, and that b is j.
+    """
+    if K.shape[0] == K.shape[1] and issymmetric(K, rtol=1e-5, atol=0):
+        yield "its kernel matrix is symmetric"
+    sample = K[spread_rows(len(K), max(_KERNEL_ENTRIES // K.shape[1], 32))]
+    with np.errstate(over="ignore"):
+        values = sample.astype(np.float32).ravel()
+    order = values.argsort()
+    _, starts, counts = np.unique(values[order], return_index=True, return_counts=True)
+    starts, width = starts[counts == 2], K.shape[1]
+    (a, j), (b, i) = (np.divmod(order[starts + k], width) for k in (0, 1))
+    is_crossed = (a != b) & (i != j)
+    votes = np.r_[(a * width + i)[is_crossed], (b * width + j)[is_crossed]]
+    n_found = np.count_nonzero(np.bincount(votes) >= _KERNEL_VOTES)
+    if n_found and len(np.unique(row_ids(sample))) == len(sample):
+        yield f"{n_found:,} of its rows have the kernel values of training rows"

@@ -1,0 +1,132 @@
+"""How often a classifier errs on the certified rows once its weights get unit noise.
+
+With many classes, each class's weights get their own noise, and the class with the
+highest score wins. Laid end to end, the weights are one vector with one unit Gaussian
+around it, so every theorem for two classes applies, with this error rate in its place.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from sklip._common.jit import jit, kernel_array
+from sklip.pacbayes._kernels import blocks
+
+# A rival that is this far behind wins with a probability below _NEGLIGIBLE.
+_FAR, _NEGLIGIBLE = 9.0, 1e-10
+_REACH = 7.0  # The quadrature's nodes, in standard deviations.
+
+
+@dataclass(frozen=True)
+class Margins:
+    """``y f(x)`` for each row, between two classes."""
+
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_problems(self) -> int:
+        return 1
+
+    @property
+    def mean(self) -> float:
+        """The weights' inner product with the mean of the signed, unit features."""
+        return float(self.values.mean())
+
+    def risks(self, mu: np.ndarray) -> np.ndarray:
+        """Return the error rate, or a bound on it, for the weights times each `mu`."""
+        parts = (
+            np.outer(-mu[part], self.values) for part in blocks(len(mu), len(self))
+        )
+        return np.hstack([ndtr(part).mean(axis=1) for part in parts])
+
+    def risk(self, mu: float) -> float:
+        """Return the error rate at one scale. Any rounding is upwards."""
+        return float(self.risks(np.array([mu]))[0])
+
+
+@dataclass(frozen=True)
+class JointMargins(Margins):
+    """For each row, the lead of its class's score over each other class's."""
+
+    signed_mean: float
+
+    @property
+    def n_problems(self) -> int:
+        return self.values.shape[1] + 1
+
+    @property
+    def mean(self) -> float:
+        return self.signed_mean
+
+    def risks(self, mu: np.ndarray) -> np.ndarray:
+        return np.array([_mean_error(self.values, scale, False) for scale in mu])
+
+    def risk(self, mu: float) -> float:
+        return _mean_error(self.values, mu, True)
+
+
+def margins_of(scores: np.ndarray, signs: np.ndarray) -> Margins:
+    """Return the margins of `scores`, given the signs of one class against the rest.
+
+    Both have a row for each class, or one row for two classes.
+    """
+    signed = signs * scores
+    if len(scores) == 1:
+        return Margins(signed[0])
+    is_true = signs.T > 0
+    leads = scores.T[is_true][:, None] - scores.T[~is_true].reshape(len(is_true), -1)
+    # The signed features of all classes, end to end, have length sqrt(n_classes).
+    mean = signed.sum(axis=0).mean() / math.sqrt(len(scores))
+    return JointMargins(kernel_array(leads, float), float(mean))
+
+
+@jit(inline="always")
+def _cdf(x: float) -> float:
+    return math.erfc(-x / math.sqrt(2)) / 2
+
+
+@jit
+def _mean_error(leads: np.ndarray, mu: float, integrate: bool) -> float:
+    """Bound from above the mean of 1 - E prod Phi(t + mu lead), for a normal t.
+
+    Every factor rises with t, so the expectation is at least the product of the
+    factors' own, Phi(mu lead / sqrt(2)). That is exact for one close rival, and quick.
+    """
+    total, close = 0.0, np.empty(leads.shape[1])
+    for row in leads:
+        n_close, right = 0, 1.0
+        for lead in row:
+            if mu * lead < _FAR:
+                close[n_close] = mu * lead
+                n_close += 1
+                right *= _cdf(mu * lead / math.sqrt(2))
+        if integrate and n_close > 1 and close[:n_close].min() > -_FAR:
+            right = max(right, _integral(close[:n_close]))
+        total += min(1 - right + _NEGLIGIBLE * (len(row) + 1), 1.0)
+    return total / len(leads)
+
+
+@jit
+def _integral(leads: np.ndarray) -> float:
+    """Return E prod Phi(t + lead), too high by no more than _NEGLIGIBLE.
+
+    At a distance a from the real line, each of the integrand's k factors grows by at
+    most exp(a^2 / 2). So the trapezoid rule with step h is off by at most about
+    2 exp(-2 pi^2 / (k h^2)), which is 6e-11 here. Leaving out the tails only lowers it.
+    """
+    step = 0.9 / math.sqrt(len(leads) + 1)
+    total = 0.0
+    for t in np.arange(-_REACH, _REACH, step):
+        term = math.exp(-t * t / 2)
+        for lead in leads:
+            term *= _cdf(t + lead)
+            if term < 1e-14:
+                term = 0.0
+                break
+        total += term
+    return total * step / math.sqrt(2 * math.pi)

@@ -1,0 +1,75 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.kernel_approximation import Nystroem
+from sklearn.preprocessing import OneHotEncoder
+
+from sklip import PACBayesSVC
+from tests.pacbayes.reference import two_gaussians
+
+pytestmark = pytest.mark.filterwarnings("error")
+X, y = two_gaussians(300, 0)
+
+
+@pytest.mark.parametrize("prior", ["eta", "origin"])
+@pytest.mark.parametrize("step", [LinearDiscriminantAnalysis(), SelectKBest(k=20)])
+def test_a_supervised_step_cannot_certify_noise(step, prior):
+    rng = np.random.default_rng(0)
+    noise, coins = rng.normal(size=(300, 250)), rng.integers(2, size=300)
+    model = PACBayesSVC(transformer=step, prior=prior, C=1, random_state=0)
+    assert model.fit(noise, coins).gibbs_bound_ >= 0.5
+
+
+def test_it_equals_a_step_fitted_to_the_uncertified_rows_by_hand():
+    step = LinearDiscriminantAnalysis()
+    model = PACBayesSVC(transformer=step, gamma="auto", tol=1e-7, random_state=0)
+    first = np.setdiff1d(np.arange(300), model.fit(X, y).certified_rows_)
+    assert not hasattr(step, "classes_")
+    features = step.fit(X[first], y[first]).transform(X)
+    plain = PACBayesSVC(gamma=1, tol=1e-7, random_state=0).fit(features, y)
+    assert model.risk_bound_ == pytest.approx(plain.risk_bound_, abs=1e-3)
+    assert np.array_equal(model.predict(X), plain.predict(features))
+    assert model.n_features_in_ == 3
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_raw_table(form):
+    word = np.where(X[:, 0] > 0, "up", "down")
+    table = form({"word": word, "value": np.where(X[:, 2] > 1, np.nan, X[:, 1])})
+    steps = (OneHotEncoder(), ["word"]), (SimpleImputer(), ["value"])
+    model = PACBayesSVC(transformer=make_column_transformer(*steps), random_state=0)
+    loaded = pickle.loads(pickle.dumps(model.fit(table, y)))
+    assert 1 - loaded.score(table, y) < 0.1 < loaded.risk_bound_ < 0.5
+    assert loaded.feature_names_in_.tolist() == ["word", "value"]
+    assert loaded.predict(table[:0]).shape == (0,)
+
+
+def test_text_and_its_copies():
+    rng = np.random.default_rng(0)
+    texts = [
+        f"mood{k + 1} " + " ".join(f"w{i}" for i in rng.integers(99, size=6)) for k in y
+    ]
+    model = PACBayesSVC(kernel="linear", transformer=TfidfVectorizer(), random_state=0)
+    assert pickle.loads(pickle.dumps(model.fit(texts, y))).score(texts, y) == 1
+    with pytest.warns(UserWarning, match="copies"):
+        model.fit(texts[:50] * 5, np.tile(y[:50], 5))
+
+
+def test_one_seed_gives_one_model_and_a_frozen_step_is_left_alone():
+    model = PACBayesSVC(kernel="linear", transformer=Nystroem(n_components=20))
+    bounds = {model.set_params(random_state=0).fit(X, y).risk_bound_ for _ in range(2)}
+    assert len(bounds) == 1
+    step = Nystroem(n_components=20).fit(two_gaussians(50, 1)[0])
+    before = step.components_
+    model.set_params(transformer=FrozenEstimator(step)).fit(X, y)
+    assert (step.random_state, step.components_ is before) == (None, True)
