@@ -56,6 +56,8 @@ def take_rows(X: Any, rows: slice | np.ndarray) -> Any:
     """Return rows, by position, of an array, list, CSR matrix or data frame."""
     if isinstance(X, list | tuple) and not isinstance(rows, slice):
         return [X[row] for row in rows]
+    if hasattr(X, "num_rows") and not isinstance(rows, slice):  # Arrow indexes columns.
+        return X.take(rows)
     return getattr(X, "iloc", X)[rows]
 
 

@@ -36,18 +36,13 @@ class Chunk:
         return len(self.y)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Chunk:
-        return Chunk(take(self.X, rows), self.y[rows], self.weight[rows], self.y_frame)
+        X = take_rows(self.X, rows)
+        return Chunk(X, self.y[rows], self.weight[rows], self.y_frame)
 
     def weighted(self) -> Chunk:
         """Return the rows that count."""
         rows = self if self.weight.all() else self[np.flatnonzero(self.weight)]
         return replace(rows, y=unboxed(rows.y)) if rows.y.dtype == object else rows
-
-
-def take(X: Any, rows: slice | np.ndarray) -> Any:
-    """As `take_rows`, and for Arrow too, which indexes columns."""
-    is_arrow = hasattr(X, "num_rows") and not isinstance(rows, slice)
-    return X.take(rows) if is_arrow else take_rows(X, rows)
 
 
 def unboxed(y: np.ndarray) -> np.ndarray:

@@ -82,6 +82,8 @@ class Learner:
         self.model, self.methods, self.classes = model, tuple(methods), classes
         self.is_fitted = is_fitted
         self._is_closed = is_closed or not is_classifier(model)
+        # A warm start may be given a longer list, and must then keep to it.
+        self._is_named = is_fitted and classes is not None
         self._takes_frames = isinstance(_last_step(model), SklipEstimator)
         # For each call: the classes that the model knew, and each method's answer.
         self._answers: list[tuple[Any, Sequence[Response]]] = []
@@ -144,8 +146,7 @@ class Learner:
         if self.is_fitted and not len(self._late_rows(chunk)):
             return {}
         known = self.model.classes_ if self.is_fitted else self.classes
-        is_named = self.is_fitted and self.classes is not None
-        new = list(self.classes) if is_named else _classes_in(chunk)
+        new = list(self.classes) if self._is_named else _classes_in(chunk)
         return {"classes": np.union1d(known, new)}
 
     def _named(self, chunk: Chunk, y: np.ndarray) -> Any:

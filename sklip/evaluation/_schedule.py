@@ -12,7 +12,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sklip.evaluation._chunks import Chunk, cut, join_targets, stack_rows, take
+from sklip._common.inputs import take_rows
+from sklip.evaluation._chunks import Chunk, cut, join_targets, stack_rows
 from sklip.evaluation._learner import Learner
 
 
@@ -60,7 +61,7 @@ def can_test_each_row(model: BaseEstimator, methods: Sequence[str], delay: int) 
         return getattr(method, "__module__", "").startswith("sklip.")
 
     if is_ours("test_then_train"):  # It would pass over what a subclass overrides.
-        return len(methods) == 1 and all(map(is_ours, ["partial_fit", *methods]))
+        return all(map(is_ours, ["partial_fit", *methods]))
     return hasattr(model, "test_then_train") and len(methods) == 1 and delay == 0
 
 
@@ -90,7 +91,7 @@ def _alternate(learner: Learner, tested: Chunk, due: list[Chunk]) -> None:
             learner.respond(row)
             learner.learn(arrived)
         return
-    X = take(table, np.arange(2 * n).reshape(2, n).T.ravel())
+    X = take_rows(table, np.arange(2 * n).reshape(2, n).T.ravel())
     y = join_targets([chunk.y for chunk in due]).repeat(2, axis=0)
     weight = np.zeros(2 * n)
     weight[1::2] = np.concatenate([chunk.weight for chunk in due])

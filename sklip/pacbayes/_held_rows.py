@@ -68,9 +68,8 @@ def _search(part: Any, X: Any, rows: Any, visited: set[int]) -> Iterator[str]:
 def _search_estimator(
     model: Any, X: Any, rows: Any, visited: set[int]
 ) -> Iterator[str]:
-    if (first := vars(model).get("transformer_")) is not None and id(
-        first
-    ) not in visited:
+    first = vars(model).get("transformer_")
+    if first is not None and id(first) not in visited:
         visited.discard(id(model))
         yield from _search_steps([first, model], X, rows, visited)
         return

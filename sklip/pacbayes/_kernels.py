@@ -186,7 +186,8 @@ class Polynomial(Kernel):
                 power *= base
         if not np.isfinite(power).all():
             raise ValueError(
-                "The polynomial kernel overflows. Scale X, or lower gamma or degree."
+                "The polynomial kernel overflows. Scale X, or lower gamma, coef0 or "
+                "degree."
             )
         return power
 

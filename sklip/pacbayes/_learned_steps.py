@@ -24,5 +24,4 @@ def fit_transformer(
     if unseeded:
         model.set_params(**dict.fromkeys(unseeded, seed))
     X = X.tocsr() if sparse.issparse(X) else whole_table(X)
-    part = X.take(rows) if hasattr(X, "num_rows") else take_rows(X, rows)  # for Arrow
-    return model.fit(part, y[rows])
+    return model.fit(take_rows(X, rows), y[rows])

@@ -83,7 +83,7 @@ def test_the_trees_are_not_called_for_each_row(delay, monkeypatch):
         return real(self, *args, **kwargs)
 
     monkeypatch.setattr(sklip.SGTClassifier, "_samples", counted)
-    scoring = ["accuracy"]
+    scoring = ["accuracy", "neg_log_loss"]
     options = {"chunk_size": 1, "delay": delay, "scoring": scoring}
     prequential_score(sklip.SGTClassifier(), X, CLASSES, **options)
     assert len(calls) <= 2
@@ -149,9 +149,9 @@ def test_sparse_rows_and_label_sets():
     _, answers = plain_loop(model, rows, Y, WEIGHT, 7, ["predict"])
     labels = pd.DataFrame(Y, columns=list("abc")).where(pd.Series(WEIGHT > 0), axis=0)
     options = {"chunk_size": 1, "delay": 7, "scoring": "f1_micro"}
-    assert_same(
-        prequential_score(model, in_chunks(rows, labels, WEIGHT), **options), answers
-    )
+    result = prequential_score(model, in_chunks(rows, labels, WEIGHT), **options)
+    assert_same(result, answers)
+    assert result.estimator.label_names_in_.tolist() == ["a", "b", "c"]
 
 
 def test_a_source_may_refill_one_buffer():
@@ -172,3 +172,34 @@ def test_what_a_subclass_overrides_is_called():
 
     result = prequential_score(Stubborn(), X[:30], CLASSES[:30], chunk_size=1, delay=2)
     assert set(result.predictions["predict"]) == {2}
+
+
+@pytest.mark.parametrize("delay", [0, 25])
+@pytest.mark.parametrize("name", [n for n in ROW_BY_ROW if n.endswith("Classifier")])
+def test_a_class_joins_with_its_first_learned_row(name, delay):
+    y = np.where((SIGNAL > 0) & (np.arange(N) > 45), "z", "m")
+    y[(CLASSES == 1) & (np.arange(N) > 120)] = "a"
+    first = np.flatnonzero((y == "a") & (WEIGHT > 0))[0]
+    model = eager(getattr(sklip, name))
+
+    def classes(i):
+        return ["m", "z"] if i < first else ["a", "m", "z"]
+
+    _, loop = plain_loop(model, X, y, WEIGHT, delay, ["predict_proba"], classes)
+    expected = [np.r_[np.zeros(3 - len(p)), p] for p in loop["predict_proba"]]
+    options = {"chunk_size": 1, "delay": delay, "scoring": ["neg_log_loss", "accuracy"]}
+    result = prequential_score(model, in_chunks(X, y, WEIGHT), **options)
+    assert_same(result, {"predict_proba": expected})
+
+
+@pytest.mark.parametrize("chunk_size", [1, 30])
+def test_a_fitted_model_meets_a_new_class(chunk_size):
+    known = CLASSES < 2
+    model = eager(sklip.SGTClassifier).fit(X[known], CLASSES[known])
+    options = {"chunk_size": chunk_size, "return_predictions": "decision_function"}
+    result = prequential_score(model, X, CLASSES, warm_start=True, **options)
+    best = result.predictions["decision_function"].argmax(axis=1)
+    np.testing.assert_array_equal(best, result.predictions["predict"])
+    assert (len(model.classes_), len(result.estimator.classes_)) == (2, 3)
+    with pytest.raises(ValueError, match="not in classes"):
+        prequential_score(model, X, CLASSES, warm_start=True, classes=[0, 1], **options)

@@ -11,7 +11,7 @@ from tests.saved.signatures import parameters
 
 # (callable, parameter): defaults that have improved. Each needs an upgrade step in
 # doc/guides/saving.rst.
-NEW_DEFAULTS = {("sklip.pacbayes:PACBayesSVC", "C")}
+NEW_DEFAULTS = {("sklip.pacbayes:PACBayesSVC", "C"), ("sklip:PACBayesSVC", "C")}
 
 
 def breaks(released, function):
