@@ -53,33 +53,15 @@ def fastest_layout(X: Matrix) -> Matrix:
     return X
 
 
-def label_matrix(y: Matrix) -> sparse.csr_array:
-    """Return checked labels as a 0/1 CSR matrix; a class is a set of one label."""
+def label_matrix(y: Matrix, n_classes: int | None = None) -> sparse.csr_array:
+    """Return checked labels as a 0/1 CSR matrix; a class is a set of one label.
+
+    With `n_classes`, a vector holds positions among that many, some perhaps absent.
+    """
     if y.ndim == 2:
         return sparse.csr_array(y, dtype=np.uint8)
-    columns = np.unique(y, return_inverse=True)[1]
+    if n_classes is None:
+        classes, y = np.unique(y, return_inverse=True)
+        n_classes = len(classes)
     ones = np.ones(len(y), dtype=np.uint8)
-    return sparse.csr_array((ones, columns, np.arange(len(y) + 1)))
-
-
-def find_scaling(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Return an offset and a factor that take each column into [-1, 1].
-
-    The offset is the point of the column's range nearest to 0, so a column that holds
-    zeros is not shifted. A column that varies by no more than rounding gets factor 0.
-    """
-    low, high = to_dense(X.min(axis=0)).ravel(), to_dense(X.max(axis=0)).ravel()
-    offset, width = np.clip(0.0, low, high), high - low
-    varies = width > np.maximum(1e-13 * np.abs(offset), 1e-250)
-    return offset, np.divide(1, width, out=np.zeros(len(width)), where=varies)
-
-
-def rescale(X: Matrix, offset: np.ndarray, factor: np.ndarray) -> Matrix:
-    """Return (X - offset) * factor, as a new matrix of the same kind."""
-    if isinstance(X, np.ndarray):
-        return (X - offset) * factor
-    # The offset is 0 in any column that holds a zero, so no entry is filled in.
-    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-    X = X - ones @ sparse.csr_array(offset[None])
-    X.data *= factor[X.indices]
-    return X
+    return sparse.csr_array((ones, y, np.arange(len(y) + 1)), (len(y), n_classes))

@@ -1,4 +1,4 @@
-"""The log loss of a label matrix."""
+"""Scores for a label matrix: the log loss, and the precision of the best labels."""
 
 from typing import Any
 
@@ -8,10 +8,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
+from sklip._common.columns import check_names
 from sklip._common.formats import public
+from sklip._common.frames import column_names
 from sklip._common.inputs import check_sample_weight
 from sklip._common.labels import check_labels
 from sklip._common.params import check_option
+from sklip._common.ranking import best_columns, inner_model, label_proba, label_scores
 
 
 @public("sklip.evaluation")
@@ -53,20 +56,14 @@ def label_log_loss(
     """
     check_option("multioutput", multioutput, ("sum", "uniform_average", "raw_values"))
     proba = check_array(y_proba, dtype=[np.float64, np.float32], input_name="y_proba")
-    labels = check_labels(y_true, len(proba))
-    if labels.shape != proba.shape:
-        raise ValueError(
-            "y_true must be a label matrix of the same shape as y_proba, but the "
-            f"shapes are {labels.shape} and {proba.shape}. For plain classes, use "
-            "sklearn.metrics.log_loss."
-        )
+    labels = _check_matrix(y_true, proba, "y_proba", "log_loss")
     if proba.min() < 0 or proba.max() > 1:
         raise ValueError(
             "y_proba must hold probabilities, but ranges from "
             f"{proba.min():g} to {proba.max():g}."
         )
     eps = float(np.finfo(proba.dtype).eps)
-    on = sparse.csr_array(labels).nonzero()
+    on = labels.nonzero()
     likelihood = 1 - proba.astype(np.float64)
     likelihood[on] = proba[on]
     weights = check_sample_weight(sample_weight, len(proba))
@@ -114,12 +111,114 @@ def label_log_loss_scorer(
     >>> cross_val_score(MLkNN(), X, y, scoring=label_log_loss_scorer).shape
     (5,)
     """
-    proba = estimator.predict_proba(X)
-    if isinstance(proba, list):
-        # A label that was constant in training has one column, for either class.
-        columns = [
-            p[:, 1] if p.shape[1] == 2 else p[:, 0] * estimator.classes_[label][0]
-            for label, p in enumerate(proba)
-        ]
-        proba = np.column_stack(columns)
+    _check_label_names(estimator, y)
+    proba = label_proba(estimator, X)
     return -float(label_log_loss(y, proba, sample_weight=sample_weight))
+
+
+@public("sklip.evaluation")
+def precision_at_k(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    k: int = 1,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """The share of each row's k best labels that are right, averaged over rows.
+
+    Of labels with equal scores, the earlier column ranks higher, as in
+    :func:`~sklip.multilabel.top_labels`. A row with fewer than k labels cannot reach 1.
+
+    Parameters
+    ----------
+    y_true : {array-like, sparse matrix} of shape (n_samples, n_labels)
+        The true labels, 0 or 1.
+    y_score : array-like of shape (n_samples, n_labels)
+        Probabilities or decision values.
+    k : int, default=1
+        How many labels to take from each row.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row.
+
+    Returns
+    -------
+    precision : float
+        Between 0 and 1; higher is better.
+
+    Examples
+    --------
+    >>> from sklip.evaluation import precision_at_k
+    >>> precision_at_k([[1, 0, 1], [0, 0, 1]], [[0.9, 0.2, 0.5], [0.6, 0.1, 0.3]], k=2)
+    0.75
+    """
+    scores = check_array(y_score, ensure_all_finite=False, input_name="y_score")
+    labels = _check_matrix(y_true, scores, "y_score", "top_k_accuracy_score")
+    best = best_columns(scores, k)
+    hits = labels[np.arange(len(best)).repeat(k), best.ravel()].reshape(best.shape)
+    weights = check_sample_weight(sample_weight, len(best))
+    return float(np.average(hits.mean(axis=1), weights=weights))
+
+
+@public("sklip.evaluation")
+def precision_at_k_scorer(
+    estimator: BaseEstimator,
+    X: Any,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    k: int = 1,
+) -> float:
+    """Score a multi-label classifier by :func:`precision_at_k`.
+
+    Pass this function itself as `scoring`, or ``partial(precision_at_k_scorer, k=3)``.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted classifier with `predict_proba` or, failing that, `decision_function`.
+    X : array-like of shape (n_samples, n_features)
+        The rows to predict.
+    y : {array-like, sparse matrix} of shape (n_samples, n_labels)
+        Their true labels.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row.
+    k : int, default=1
+        How many labels to take from each row.
+
+    Returns
+    -------
+    precision : float
+        Between 0 and 1; higher is better.
+
+    Examples
+    --------
+    >>> from functools import partial
+    >>> from sklearn.datasets import make_multilabel_classification
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sklip import MLkNN
+    >>> from sklip.evaluation import precision_at_k_scorer
+    >>> X, y = make_multilabel_classification(random_state=0)
+    >>> at_two = partial(precision_at_k_scorer, k=2)
+    >>> cross_val_score(MLkNN(), X, y, scoring=at_two).shape
+    (5,)
+    """
+    _check_label_names(estimator, y)
+    return precision_at_k(y, label_scores(estimator, X), k, sample_weight=sample_weight)
+
+
+def _check_label_names(estimator: BaseEstimator, y: ArrayLike) -> None:
+    if names := column_names(y):
+        check_names(inner_model(estimator), "label", names, reset=False)
+
+
+def _check_matrix(
+    y_true: ArrayLike, scores: np.ndarray, name: str, for_classes: str
+) -> sparse.csr_array:
+    labels = check_labels(y_true, len(scores))
+    if labels.shape != scores.shape:
+        raise ValueError(
+            f"y_true must be a label matrix of the same shape as {name}, but the "
+            f"shapes are {labels.shape} and {scores.shape}. For plain classes, use "
+            f"sklearn.metrics.{for_classes}."
+        )
+    return sparse.csr_array(labels, dtype=np.uint8)

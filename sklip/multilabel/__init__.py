@@ -1,10 +1,21 @@
-"""Multi-label neighbour classifiers, and embeddings that suit them."""
+"""Multi-label neighbour classifiers, embeddings that suit them, and tools for tags."""
 
 from sklip.multilabel._brknn import BRkNN
 from sklip.multilabel._ecc import ECCkNN
 from sklip.multilabel._embedding import JaccardEmbedding
+from sklip.multilabel._folds import MultilabelStratifiedKFold
 from sklip.multilabel._iblr import IBLR
 from sklip.multilabel._mlknn import MLkNN
 from sklip.multilabel._plot import plot_embedding
+from sklip.multilabel._top_labels import top_labels
 
-__all__ = ["IBLR", "BRkNN", "ECCkNN", "JaccardEmbedding", "MLkNN", "plot_embedding"]
+__all__ = [
+    "IBLR",
+    "BRkNN",
+    "ECCkNN",
+    "JaccardEmbedding",
+    "MLkNN",
+    "MultilabelStratifiedKFold",
+    "plot_embedding",
+    "top_labels",
+]

@@ -1,6 +1,5 @@
 """What the neighbour classifiers share: validation, the search and the decision."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
@@ -8,10 +7,11 @@ import numpy as np
 from joblib import Memory
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+from sklearn.utils.validation import check_is_fitted, check_non_negative
 from sklearn.utils.validation import check_memory as check_cache
 
 from sklip._common.arrays import (
@@ -21,34 +21,47 @@ from sklip._common.arrays import (
     row_blocks,
     to_csr,
 )
+from sklip._common.columns import check_numbers, has_no_rows
 from sklip._common.decision import best_f1_labels, cardinality_cut, check_threshold
 from sklip._common.formats import Axes, State, check_axes
-from sklip._common.inputs import check_memory, require_y
+from sklip._common.inputs import require_y
 from sklip._common.labels import (
     check_labels,
     decode_labels,
     encode_labels,
     find_classes,
     is_multilabel,
+    stream_classes,
 )
+from sklip._common.locks import reads, writes
 from sklip._common.params import check_bool, check_int, check_n_jobs, invalid_parameter
 from sklip._common.state import SklipEstimator, transactional
+from sklip._common.targets import SklipClassifierMixin, prepare_y
 from sklip.multilabel._held_out import (
     check_points,
+    check_raw_rows,
     cross_fit,
     fit_embedding,
     out_of_bag,
+    stack_rows,
+)
+from sklip.multilabel._limits import (
+    allocate_predictions,
+    check_search_memory,
+    warn_if_slow,
+    warn_if_too_few,
 )
 from sklip.multilabel._metrics import Metric, resolve_metric
 from sklip.multilabel._search import Neighbors, Queries, Search
 
-# What a search found out, as arrays with a row for each query.
-Evidence = tuple[np.ndarray, ...]
+# What a search found out, as dense or sparse arrays with a row for each query.
+Evidence = tuple[Any, ...]
 
 _MARGIN = 1e-15  # keeps probabilities off 0 and 1, where the log loss is infinite
+_FEW_NEIGHBORS = 10
 
 
-class NeighborClassifier(ClassifierMixin, SklipEstimator):
+class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     """Base of the classifiers that judge a row by its nearest training rows.
 
     A subclass checks its own parameters in `_prepare`, and turns the evidence of
@@ -56,7 +69,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     the evidence for every training row, held out.
     """
 
-    n_neighbors: int
+    n_neighbors: int | str
     metric: Metric
     metric_params: Mapping[str, Any] | None
     threshold: float | str
@@ -86,7 +99,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     def _learns(self) -> bool:
         return True
 
-    def _learn(self, evidence: Evidence) -> None:
+    def _learn(self, evidence: Evidence, labels: sparse.csr_array) -> None:
         raise NotImplementedError
 
     def _label_proba(self, evidence: Evidence) -> np.ndarray:
@@ -105,6 +118,14 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     def _embedding_to_fit(self) -> BaseEstimator:
         return self.embedding
 
+    def _wanted_neighbors(self) -> int:
+        return check_int("n_neighbors", self.n_neighbors, 1)
+
+    def _window(self, n_rows: int) -> int:
+        """Return how many of `n_rows` rows are kept."""
+        return n_rows
+
+    @writes
     @transactional
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Store the training rows, and learn what the classifier needs from them.
@@ -122,34 +143,9 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         self : object
             The fitted classifier.
         """
-        self._check_shared_params()
-        self._forget_fit()
-        memory = check_cache(self.memory)
-        if self.embedding is None:
-            points = self._check_points(X, reset=True)
-            codes = self._store_labels(y, points.shape[0])
-            embedding = self.embedding_ = None
-        else:
-            require_y(y)
-            validate_data(self, X, skip_check_array=True)
-            codes = self._store_labels(y, _check_raw_rows(X))
-            embedding = self._embedding_to_fit()
-            self.embedding_, points = memory.cache(fit_embedding)(embedding, X, codes)
-        self._store_points(points)
+        return self._start(X, y, classes=None, streaming=False)
 
-        needs_cut = self.threshold == "cardinality" and is_multilabel(self.classes_)
-        if self._learns() or needs_cut:
-            evidence = self._held_out_evidence(embedding, X, codes, memory)
-            if self._learns():
-                self._learn(evidence)
-            if needs_cut:
-                blocks = (
-                    self._proba(tuple(array[rows] for array in evidence))
-                    for rows in row_blocks(*self._labels.shape)
-                )
-                self.threshold_ = cardinality_cut(blocks, self._labels.nnz)
-        return self
-
+    @reads
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each label or class.
 
@@ -164,11 +160,12 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
             Strictly between 0 and 1. For classes, each row adds up to 1.
         """
         queries = self._queries(X)
-        result = self._allocate(queries.size, np.dtype(np.float64))
+        result = allocate_predictions(queries.size, len(self.classes_), np.dtype(float))
         for rows, proba, _ in self._in_blocks(queries):
             result[rows] = proba
         return result
 
+    @reads
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the label sets that `threshold` picks, or the likeliest classes.
 
@@ -185,12 +182,17 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         queries = self._queries(X)
         if not is_multilabel(self.classes_):
             codes = [proba.argmax(axis=1) for _, proba, _ in self._in_blocks(queries)]
-            return decode_labels(np.concatenate(codes), self.classes_)
-        result = self._allocate(queries.size, self.classes_.dtype)
+            return decode_labels(
+                np.concatenate([np.empty(0, int), *codes]), self.classes_
+            )
+        result = allocate_predictions(
+            queries.size, len(self.classes_), self.classes_.dtype
+        )
         for rows, proba, evidence in self._in_blocks(queries):
             result[rows] = self._choose_labels(proba, evidence)
         return result
 
+    @reads
     def kneighbors(
         self,
         X: ArrayLike | None = None,
@@ -213,26 +215,94 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         distances : ndarray of shape (n_samples, n_neighbors)
             In rising order. Only if `return_distance` is true.
         indices : ndarray of shape (n_samples, n_neighbors)
-            The training rows. Of equally near ones, the lower index comes first.
+            The training rows, counted from the oldest that is kept. Of equally near
+            ones, the lower index comes first.
         """
         check_is_fitted(self)
         if X is None:
             queries = Queries.leave_one_out(self._search, self._points)
         else:
             queries = self._queries(X)
-        wanted = self.n_neighbors_ if n_neighbors is None else n_neighbors
-        n_rows = self._search.n_points
-        k = _limit_neighbors(wanted, n_rows - 1 if X is None else n_rows)
-        check_memory(
-            32 * k * queries.size,
-            f"{k:,} neighbours for each of {queries.size:,} rows",
-            "Ask for fewer, or pass the rows in batches.",
-        )
+        k = self.n_neighbors_
+        if n_neighbors is not None:
+            k = check_int("n_neighbors", n_neighbors, 1)
+        available = self._search.n_points - (X is None)
+        warn_if_too_few(k, available)
+        k = min(k, available)
+        check_search_memory(queries.size, k)
         found = queries.require(k).nearest(k, self.n_jobs)
         return found if check_bool("return_distance", return_distance) else found[1]
 
-    def _check_shared_params(self) -> None:
-        check_int("n_neighbors", self.n_neighbors, 1)
+    def _start(self, X: Any, y: Any, classes: Any, streaming: bool) -> Self:
+        """Learn from the rows of `fit`, or of the first call to `partial_fit`."""
+        self._check_params()
+        self._forget_fit()
+        if self.embedding is None:
+            points = self._check_points(X, self.metric, reset=True)
+            n_rows = points.shape[0]
+        else:
+            require_y(y)
+            n_rows = check_raw_rows(self, X)
+        checked = check_labels(prepare_y(self, y, reset=True), n_rows)
+        if n_rows < 2 and (not streaming or self._trains_embedding()):
+            raise ValueError(f"Neighbours need 2 rows or more; got {n_rows} sample.")
+        self.classes_ = (
+            stream_classes(checked, classes, None)
+            if streaming
+            else find_classes(checked)
+        )
+        codes = encode_labels(checked, self.classes_)
+        self._store_labels(label_matrix(codes, len(self.classes_)))
+        self._check_size(n_rows, streaming)
+        self.embedding_ = self.embedding
+        if self._trains_embedding():
+            fit = check_cache(self.memory).cache(fit_embedding)
+            self.embedding_, points = fit(self._embedding_to_fit(), X, codes)
+        elif self.embedding is not None:
+            points = check_points(self.embedding.transform(X))
+        self._learn_rows(points, X, codes)
+        return self
+
+    def _trains_embedding(self) -> bool:
+        return not (
+            self.embedding is None or isinstance(self.embedding, FrozenEstimator)
+        )
+
+    def _learn_rows(self, points: Matrix, X: ArrayLike, y: Matrix) -> None:
+        self._store_points(points)
+        if self._needs_evidence():
+            self._learn_from(self._held_out_evidence(X, y), self._labels)
+
+    def _needs_cut(self) -> bool:
+        return self.threshold == "cardinality" and is_multilabel(self.classes_)
+
+    def _needs_evidence(self) -> bool:
+        return self._learns() or self._needs_cut()
+
+    def _learn_from(self, evidence: Evidence, labels: sparse.csr_array) -> None:
+        """Learn from the evidence for held-out rows, which have `labels`."""
+        if self._learns():
+            self._learn(evidence, labels)
+        if self._needs_cut():
+            blocks = (
+                self._proba(tuple(array[rows] for array in evidence))
+                for rows in row_blocks(*labels.shape)
+            )
+            self.threshold_ = cardinality_cut(blocks, labels.nnz)
+
+    def _check_size(self, n_rows: int, streaming: bool) -> None:
+        wanted, n_kept = self._wanted_neighbors(), self._window(n_rows)
+        # A stream will bring more rows, as far as the window lets it.
+        available = self._window(wanted + 1) if streaming else n_kept
+        enough = _FEW_NEIGHBORS if self.n_neighbors == "auto" else wanted
+        warn_if_too_few(enough, available - self._same_k_in_fit)
+        if self._needs_evidence():
+            check_search_memory(n_kept, self.n_neighbors_)
+            warn_if_slow(n_kept)
+
+    def _check_params(self) -> None:
+        self._wanted_neighbors()
+        check_cache(self.memory)
         check_threshold(self.threshold)
         check_n_jobs(self.n_jobs)
         if self.embedding is None:
@@ -243,9 +313,8 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         if self.metric == "precomputed":
             raise ValueError("metric='precomputed' cannot be used with an embedding.")
 
-    def _check_points(self, X: ArrayLike, reset: bool) -> Matrix:
-        metric = self.metric if reset else self._metric
-        points = validate_data(
+    def _check_points(self, X: ArrayLike, metric: Metric, reset: bool) -> Matrix:
+        points = check_numbers(
             self,
             X,
             reset=reset,
@@ -255,7 +324,7 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
             copy=reset,
             ensure_all_finite="allow-nan" if metric == "nan_euclidean" else True,
         )
-        if metric == "precomputed":
+        if metric == "precomputed" and points.shape[0]:
             check_non_negative(points, "precomputed distances")
             if reset and points.shape[0] != points.shape[1]:
                 raise ValueError(
@@ -264,17 +333,11 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
                 )
         return to_csr(points) if sparse.issparse(points) else points
 
-    def _store_labels(self, y: ArrayLike, n_samples: int) -> Matrix:
-        labels = check_labels(y, n_samples)
-        if n_samples < 2:
-            raise ValueError(f"Neighbours need 2 rows or more; got {n_samples} sample.")
-        self.classes_ = find_classes(labels)
-        codes = encode_labels(labels, self.classes_)
-        self._labels = label_matrix(codes)
-        available = n_samples - 1 if self._same_k_in_fit else n_samples
-        self.n_neighbors_ = _limit_neighbors(self.n_neighbors, available)
+    def _store_labels(self, labels: sparse.csr_array) -> None:
+        self._labels = labels
+        available = self._window(labels.shape[0]) - self._same_k_in_fit
+        self.n_neighbors_ = min(self._wanted_neighbors(), available)
         self._prepare()
-        return codes
 
     def _store_points(self, points: Matrix) -> None:
         self._metric, self._metric_params = resolve_metric(
@@ -286,25 +349,30 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
     def _build_search(self) -> None:
         self._search = Search(self._points, self._metric, self._metric_params)
 
-    def _held_out_evidence(
-        self, embedding: BaseEstimator, X: ArrayLike, y: Matrix, memory: Memory
-    ) -> Evidence:
+    def _held_out_evidence(self, X: ArrayLike, y: Matrix) -> Evidence:
         k = min(self.n_neighbors_, self._search.n_points - 1)
-        points = self._points if embedding is None else out_of_bag(self.embedding_)
+        points = (
+            out_of_bag(self.embedding_) if self._trains_embedding() else self._points
+        )
         if points is not None:
             return self._gather(Queries.leave_one_out(self._search, points), k)
+        embedding, memory = self._embedding_to_fit(), check_cache(self.memory)
         rows, parts = [], []
         for fold, queries in cross_fit(embedding, X, y, self._search, k, memory):
             rows.append(fold)
             parts.append(self._gather(queries, k))
         order = np.concatenate(rows).argsort()
-        return tuple(np.concatenate(part)[order] for part in zip(*parts, strict=True))
+        return tuple(stack_rows(part)[order] for part in zip(*parts, strict=True))
 
     def _queries(self, X: ArrayLike) -> Queries:
         check_is_fitted(self)
         if self.embedding_ is None:
-            return Queries.new(self._search, self._check_points(X, reset=False))
-        return Queries.new(self._search, check_points(self.embedding_.transform(X)))
+            points = self._check_points(X, self._metric, reset=False)
+        elif has_no_rows(self, X):
+            points = self._points[:0]
+        else:
+            points = check_points(self.embedding_.transform(X))
+        return Queries.new(self._search, points)
 
     def _in_blocks(
         self, queries: Queries
@@ -318,15 +386,6 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
         if not is_multilabel(self.classes_):
             proba /= proba.sum(axis=1, keepdims=True)
         return proba
-
-    def _allocate(self, n_rows: int, dtype: np.dtype) -> np.ndarray:
-        n_labels = len(self.classes_)
-        check_memory(
-            n_rows * n_labels * dtype.itemsize,
-            f"Predictions for {n_rows:,} rows and {n_labels:,} labels",
-            "Predict in batches of rows.",
-        )
-        return np.empty((n_rows, n_labels), dtype)
 
     def _unpack(self, state: State) -> None:
         known = {"features": state["n_features_in_"]} if self.embedding_ is None else {}
@@ -343,23 +402,3 @@ class NeighborClassifier(ClassifierMixin, SklipEstimator):
             taken = get_tags(self.embedding).input_tags
             inputs.sparse, inputs.allow_nan = taken.sparse, taken.allow_nan
         return tags
-
-
-def _check_raw_rows(X: Any) -> int:
-    """Return the number of rows of an embedding's input, which may be of any kind."""
-    if isinstance(X, np.ndarray) and np.iscomplexobj(X):
-        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
-    shape = X.shape if hasattr(X, "shape") else np.asarray(X, dtype=object).shape
-    if not shape:
-        raise ValueError(f"X must be a sequence of rows; got {type(X).__name__}.")
-    return shape[0]
-
-
-def _limit_neighbors(n_neighbors: int, available: int) -> int:
-    if check_int("n_neighbors", n_neighbors, 1) > available:
-        warnings.warn(
-            f"n_neighbors is {n_neighbors}, but a row can have only {available} "
-            f"neighbours here. Using {available}.",
-            stacklevel=3,
-        )
-    return min(int(n_neighbors), available)

@@ -12,12 +12,14 @@ from sklip._common.decision import top_labels
 from sklip._common.formats import public
 from sklip._common.params import check_option
 from sklip.multilabel._base import Evidence
+from sklip.multilabel._incremental import IncrementalNeighbors
 from sklip.multilabel._metrics import Metric
-from sklip.multilabel._votes import SmoothedVote, count_votes
+from sklip.multilabel._search import Neighbors
+from sklip.multilabel._votes import WEIGHTS, SmoothedVote, count_votes, vote_weights
 
 
 @public("sklip")
-class BRkNN(SmoothedVote):
+class BRkNN(SmoothedVote, IncrementalNeighbors):
     """The share of neighbours that have each label.
 
     This is one kNN vote for each label, from a single search, with the two variants of
@@ -37,9 +39,10 @@ class BRkNN(SmoothedVote):
         labels as they have. Plain classes ignore it.
     embedding : transformer, default=None
         Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
-    weights : {"uniform", "distance"}, default="uniform"
+    weights : {"uniform", "distance", "gaussian"}, default="uniform"
         "distance" weights a vote by 1 / distance. Neighbours at distance 0 then share
-        the whole vote.
+        the whole vote. "gaussian" weights it by exp(-8 distance²), which suits a
+        :class:`JaccardEmbedding` and other rows of about unit length.
     variant : {None, "a", "b"}, default=None
         "a" predicts the likeliest label where `threshold` picks none. "b" ignores
         `threshold`, and predicts as many of the likeliest labels as the neighbours have
@@ -48,6 +51,8 @@ class BRkNN(SmoothedVote):
         The weight, in neighbours, of one more vote that gives each label its overall
         frequency. "auto" is ``n_neighbors / 100`` or, with an `embedding`, the weight
         for each label that minimises the log loss of held-out training rows.
+    max_samples : int, default=None
+        Keep only this many of the latest rows. None keeps them all.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -65,12 +70,16 @@ class BRkNN(SmoothedVote):
         The fitted embedding.
     n_neighbors_ : int
         `n_neighbors`, or fewer if there are too few training rows.
+    n_samples_seen_ : int
+        The number of rows so far, with those that have left the window.
     threshold_ : float
         The cut that ``threshold="cardinality"`` found.
     n_features_in_ : int
         The number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had string column names.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The labels' names, if `y` had string column names.
 
     Examples
     --------
@@ -83,7 +92,7 @@ class BRkNN(SmoothedVote):
            [0, 1, 1]])
     """
 
-    _fitted_keys = SmoothedVote._fitted_keys | {"_weights": ()}
+    _fitted_keys = SmoothedVote._fitted_keys | IncrementalNeighbors._fitted_keys
 
     def __init__(
         self,
@@ -96,6 +105,7 @@ class BRkNN(SmoothedVote):
         weights: str = "uniform",
         variant: str | None = None,
         smoothing: float | str = "auto",
+        max_samples: int | None = None,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -107,23 +117,29 @@ class BRkNN(SmoothedVote):
         self.weights = weights
         self.variant = variant
         self.smoothing = smoothing
+        self.max_samples = max_samples
         self.memory = memory
         self.n_jobs = n_jobs
 
+    def _resolve_weights(self) -> str:
+        return check_option("weights", self.weights, WEIGHTS)
+
     def _prepare(self) -> None:
-        self._weights = check_option("weights", self.weights, ("uniform", "distance"))
         self._check_variant()
         self._prepare_smoothing(self.n_neighbors_)
 
     def _check_variant(self) -> str | None:
         return check_option("variant", self.variant, (None, "a", "b"))
 
-    def _shares(self, evidence: Evidence) -> sparse.csr_array:
-        distances, indices = evidence
-        weights = _inverse_distances(distances) if self._weights == "distance" else None
+    def _tally(self, found: list[Neighbors]) -> Evidence:
+        ((distances, indices),) = found
+        weights = vote_weights(self._weights, distances)
         votes = count_votes(self._labels, indices, weights).astype(np.float64)
         votes.data /= indices.shape[1]  # SciPy's `/` would multiply by a rounded 1 / k.
-        return votes
+        return votes, indices
+
+    def _shares(self, evidence: Evidence) -> sparse.csr_array:
+        return evidence[0]
 
     def _choose_labels(self, proba: np.ndarray, evidence: Evidence) -> np.ndarray:
         variant = self._check_variant()
@@ -134,11 +150,3 @@ class BRkNN(SmoothedVote):
         if variant == "a":
             chosen[np.arange(len(proba)), proba.argmax(axis=1)] = True
         return chosen
-
-
-def _inverse_distances(distances: np.ndarray) -> np.ndarray:
-    """Return weights in proportion to 1 / distance, with mean 1 in each row."""
-    nearest = distances[:, :1]
-    weights = np.ones(distances.shape)
-    np.divide(nearest, distances, out=weights, where=distances > nearest)
-    return weights / weights.mean(axis=1, keepdims=True)

@@ -8,12 +8,12 @@ from joblib import Memory
 from sklearn.base import BaseEstimator
 
 from sklip._common.formats import State, damaged, public
-from sklip._common.inputs import Seed, draw_seed
+from sklip._common.inputs import Seed, check_memory, draw_seed
 from sklip._common.params import check_int
 from sklip.multilabel._base import Evidence
 from sklip.multilabel._chains import are_chains, draw_chains, run_chains
 from sklip.multilabel._metrics import Metric
-from sklip.multilabel._regression import seeded
+from sklip.multilabel._regression import MAX_ESTIMATORS, seeded
 from sklip.multilabel._search import Queries
 from sklip.multilabel._votes import SmoothedVote
 
@@ -80,6 +80,8 @@ class ECCkNN(SmoothedVote):
         The number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had string column names.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The labels' names, if `y` had string column names.
 
     Examples
     --------
@@ -123,7 +125,13 @@ class ECCkNN(SmoothedVote):
         self.n_jobs = n_jobs
 
     def _prepare(self) -> None:
-        n_chains = check_int("n_estimators", self.n_estimators, 1)
+        n_chains = check_int("n_estimators", self.n_estimators, 1, MAX_ESTIMATORS)
+        n_rows, n_labels = self._labels.shape
+        check_memory(
+            n_chains * (n_rows + 8 * n_labels),
+            f"{n_chains:,} chains for {n_rows:,} rows and {n_labels:,} labels",
+            "Lower n_estimators.",
+        )
         rng = np.random.default_rng(draw_seed(self.random_state))
         self.orders_, self.sample_counts_ = draw_chains(n_chains, self._labels, rng)
         self._prepare_smoothing(n_chains)

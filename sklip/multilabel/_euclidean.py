@@ -8,11 +8,13 @@ from sklip._common.jit import kernel_array
 from sklip.multilabel._search_kernels import (
     CSRArrays,
     add_sparse_product,
+    insert_euclidean,
     nearest_euclidean,
 )
 
 # Sparse columns that are fuller than this are cheaper in the dense product.
 _COMMON_SHARE = 0.125
+_SAMPLE_ROWS = 16
 
 
 class EuclideanScreen:
@@ -25,24 +27,28 @@ class EuclideanScreen:
 
     def __init__(self, points: Matrix):
         self.is_dense = isinstance(points, np.ndarray)
-        self.points = _csr_arrays(points, np.float64)
+        self.points = csr_arrays(points, np.float64)
+        # Medians, since one wild cell in a mean would leave float32 nothing to tell the
+        # other rows apart by. Any centre and scale give the right neighbours.
+        sample = points[:: max(points.shape[0] // _SAMPLE_ROWS, 1)]
         if isinstance(points, np.ndarray):
-            self.centre, n_terms = points.mean(axis=0), points.shape[1]
-            extent = np.abs(points - self.centre).max()
+            self.centre, n_terms = np.median(sample, axis=0), points.shape[1]
+            sizes = np.abs(sample - self.centre)
             self.common = np.ones(points.shape[1], dtype=bool)
         else:
-            self.centre, n_terms = 0.0, np.diff(points.indptr).max()
-            extent = np.abs(points.data).max(initial=0)
+            self.centre, n_terms = np.zeros(1), np.diff(points.indptr).max()
+            sizes = np.abs(sample.data)
             counts = np.bincount(points.indices, minlength=points.shape[1])
             self.common = counts > _COMMON_SHARE * points.shape[0]
-        self.scale = 1 / max(float(extent), 1e-150)
+        size = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+        self.scale = 1 / float(np.clip(size, 1e-150, 1e150))
         self.shrink = 1 - 2 * (int(n_terms) + 8) * float(np.finfo(np.float32).eps)
         dense, rare = self._split(points)
         dense[:, :-2] *= -2
         dense[:, -2:] = dense[:, [-1, -2]]
         self.dense = dense.T
         if rare is not None:
-            self.rare = _csr_arrays((-2 * rare).T.tocsr(), np.float32)
+            self.rare = csr_arrays((-2 * rare).T.tocsr(), np.float32)
 
     def nearest(
         self,
@@ -52,22 +58,30 @@ class EuclideanScreen:
         indices: np.ndarray,
     ) -> None:
         """Write squared distances and positions, as `nearest_euclidean` does."""
+        nearest_euclidean(*self._screen(queries), skip, squares, indices)
+
+    def insert(
+        self, queries: Matrix, first: int, squares: np.ndarray, indices: np.ndarray
+    ) -> None:
+        """Add the points to sorted lists, as `insert_euclidean` does."""
+        insert_euclidean(*self._screen(queries), first, squares, indices)
+
+    def _screen(
+        self, queries: Matrix
+    ) -> tuple[CSRArrays, CSRArrays, np.ndarray, float]:
         queries = to_dense(queries) if self.is_dense else to_csr(queries)
         dense, rare = self._split(queries)
         bounds = dense @ self.dense
         if rare is not None:
-            add_sparse_product(_csr_arrays(rare, np.float32), self.rare, bounds)
-        rows = _csr_arrays(queries, np.float64)
-        nearest_euclidean(
-            rows, self.points, bounds, self.scale**2, skip, squares, indices
-        )
+            add_sparse_product(csr_arrays(rare, np.float32), self.rare, bounds)
+        return csr_arrays(queries, np.float64), self.points, bounds, self.scale**2
 
     def _split(self, X: Matrix) -> tuple[np.ndarray, sparse.csr_array | None]:
         """Return a scaled array [common columns, |x|^2, 1], and the rare columns."""
         values = (X if isinstance(X, np.ndarray) else X.data) - self.centre
         with np.errstate(over="ignore"):
             values *= self.scale
-        # Points lie in [-1, 1], so clipping a query only brings it nearer to them all.
+        # Clipping keeps float32 finite, and can only bring two rows closer.
         values.clip(-1e9, 1e9, out=values)
         if isinstance(X, np.ndarray):
             common, rare, norms = values, None, np.einsum("ij,ij->i", values, values)
@@ -82,7 +96,8 @@ class EuclideanScreen:
         return dense, rare
 
 
-def _csr_arrays(X: Matrix, dtype: type) -> CSRArrays:
+def csr_arrays(X: Matrix, dtype: type) -> CSRArrays:
+    """Return a matrix as the kernels take it."""
     if isinstance(X, np.ndarray):
         starts = np.arange(len(X) + 1, dtype=np.int64) * X.shape[1]
         return kernel_array(X, dtype).ravel(), np.empty(0, dtype=np.int32), starts

@@ -6,29 +6,62 @@ must come from a part of the embedding that did not see it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, indexable
 
 from sklip._common.arrays import Matrix, to_csr
+from sklip._common.columns import check_feature_names, check_width
 from sklip._common.inputs import take_rows
+from sklip.multilabel._cross_fit import N_FOLDS
 from sklip.multilabel._embedding import JaccardEmbedding
 from sklip.multilabel._search import Queries, Search
 
-_N_FOLDS = 5
-
 
 def out_of_bag(fitted: BaseEstimator | None) -> np.ndarray | None:
-    """Return the training rows as embedded by trees that did not see them, if any."""
+    """Return the training rows as embedded without their own labels, if known."""
     if isinstance(fitted, JaccardEmbedding):
         return getattr(fitted, "oob_embedding_", None)
     return None
+
+
+def is_kernel_embedding(embedding: object) -> bool:
+    """Tell whether a transformer's output comes from the kernel method."""
+    if isinstance(embedding, FrozenEstimator):
+        return is_kernel_embedding(embedding.estimator)
+    if isinstance(embedding, Pipeline):
+        return is_kernel_embedding(embedding[-1])
+    return isinstance(embedding, JaccardEmbedding) and embedding.method == "kernel"
+
+
+def check_raw_rows(estimator: BaseEstimator, X: Any) -> int:
+    """Record the columns of an embedding's input, if it has any, and count its rows."""
+    if isinstance(X, np.ndarray) and np.iscomplexobj(X):
+        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
+    shape = X.shape if hasattr(X, "shape") else np.asarray(X, dtype=object).shape
+    if not shape:
+        raise ValueError(f"X must be a sequence of rows; got {type(X).__name__}.")
+    check_feature_names(estimator, X, reset=True)
+    if len(shape) > 1:
+        check_width(estimator, shape[1], reset=True)
+    return shape[0]
+
+
+def stack_rows(parts: Sequence[Matrix]) -> Matrix:
+    """Return the rows of all `parts`, as CSR if any is sparse."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack([to_csr(part) for part in parts], format="csr")
+    return np.concatenate(parts)
 
 
 def check_points(embedded: object) -> Matrix:
@@ -43,7 +76,10 @@ def fit_embedding(
 ) -> tuple[BaseEstimator, Matrix]:
     """Return a fitted clone of `embedding`, and the embedded rows."""
     embedding = clone(embedding)
-    if hasattr(embedding, "fit_transform"):
+    # With `cross_fit`, fit_transform would give held-out rows, which are less sharp.
+    if hasattr(embedding, "fit_transform") and not isinstance(
+        embedding, JaccardEmbedding
+    ):
         return embedding, check_points(embedding.fit_transform(X, y))
     return embedding, check_points(embedding.fit(X, y).transform(X))
 
@@ -57,7 +93,7 @@ def cross_fit(
     """
     n_rows = like.n_points
     # With few rows, folds are made small enough to leave k neighbours.
-    n_folds = min(n_rows, max(_N_FOLDS, math.ceil(n_rows / (n_rows - k))))
+    n_folds = min(n_rows, max(N_FOLDS, math.ceil(n_rows / (n_rows - k))))
     X, y = indexable(X, y)
     # The folds are a fixed part of the method, and need no seed from the user.
     for train, test in KFold(n_folds, shuffle=True, random_state=0).split(y):

@@ -67,6 +67,8 @@ class IBLR(NeighborClassifier):
         The number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had string column names.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The labels' names, if `y` had string column names.
 
     Examples
     --------
@@ -118,9 +120,9 @@ class IBLR(NeighborClassifier):
     def _shares(self, evidence: Evidence) -> sparse.csr_array:
         return count_votes(self._labels, evidence[1]) / self.n_neighbors_
 
-    def _learn(self, evidence: Evidence) -> None:
-        shares, columns = self._shares(evidence), self._labels.tocsc()
-        prior = label_prior(self._labels)
+    def _learn(self, evidence: Evidence, labels: sparse.csr_array) -> None:
+        shares, columns = self._shares(evidence), labels.tocsc()
+        prior = label_prior(labels)
 
         def regress(label: int) -> tuple[np.ndarray, float]:
             target = columns[:, [label]].toarray().ravel()

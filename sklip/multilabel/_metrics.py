@@ -10,6 +10,7 @@ from sklip._common.arrays import Matrix, row_blocks, to_dense
 from sklip._common.inputs import check_memory
 from sklip._common.jit import kernel_array
 from sklip._common.params import invalid_parameter
+from sklip.multilabel._scaling import describe_columns, narrow_indices
 from sklip.multilabel._search_kernels import nan_euclidean
 
 Metric = str | Callable[..., float]
@@ -44,7 +45,7 @@ def resolve_metric(
     # SciPy would estimate these from the rows of each call, queries included.
     if metric == "seuclidean" and "V" not in params:
         variances = sum((block**2).sum(axis=0) for block in _centred(points))
-        variances = np.asarray(variances) / (points.shape[0] - 1)
+        variances = np.asarray(variances) / max(points.shape[0] - 1, 1)
         params["V"] = np.where(variances > 0, variances, np.inf)
     if metric == "mahalanobis" and "VI" not in params:
         params["VI"] = _precision(points)
@@ -53,10 +54,18 @@ def resolve_metric(
 
 
 def _centred(points: Matrix) -> Iterator[np.ndarray]:
-    """Yield dense blocks of centred rows, in which a constant column is exactly 0."""
-    first, blocks = to_dense(points[:1]), list(row_blocks(*points.shape))
-    shift = sum((to_dense(points[rows]) - first).sum(axis=0) for rows in blocks)
-    return (to_dense(points[rows]) - first - shift / points.shape[0] for rows in blocks)
+    """Yield dense blocks of centred rows, in which a constant column is exactly 0.
+
+    Wild cells are clipped, or one of them would take all weight from its column.
+    """
+    median, below, above, *_ = describe_columns(points)
+
+    def blocks() -> Iterator[np.ndarray]:
+        for rows in row_blocks(*points.shape):
+            yield (to_dense(points[rows]) - median).clip(below, above)
+
+    mean = sum(block.sum(axis=0) for block in blocks()) / points.shape[0]
+    return (block - mean for block in blocks())
 
 
 def _precision(points: Matrix) -> np.ndarray:
@@ -80,7 +89,8 @@ def distance_block(
 ) -> np.ndarray:
     """Return scikit-learn's distances; one that is not defined is infinite."""
     if isinstance(metric, str) and metric in _SPARSE_METRICS:
-        block = pairwise_distances(queries, points, metric=metric, **params)
+        pair = narrow_indices(queries), narrow_indices(points)
+        block = pairwise_distances(*pair, metric=metric, **params)
     else:
         is_boolean = isinstance(metric, str) and metric in _BOOLEAN_METRICS
         dtype = bool if is_boolean else float

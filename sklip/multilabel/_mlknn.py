@@ -1,44 +1,48 @@
 """Multi-label k nearest neighbours."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklip._common.formats import State, damaged, public
-from sklip.multilabel._base import Evidence, NeighborClassifier
-from sklip.multilabel._held_out import out_of_bag
+from sklip._common.arrays import row_blocks, to_dense
+from sklip._common.formats import State, Upgrade, Upgrades, damaged, public
+from sklip._common.params import check_option
+from sklip.multilabel._base import Evidence
+from sklip.multilabel._held_out import is_kernel_embedding, out_of_bag
+from sklip.multilabel._incremental import IncrementalNeighbors
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._mlknn_tables import smooth_tables
-from sklip.multilabel._search import Queries, Search
+from sklip.multilabel._search import Neighbors, Search
 from sklip.multilabel._votes import (
+    WEIGHTS,
     check_smoothing,
     count_votes,
     label_prior,
     label_totals,
+    vote_weights,
 )
 
 
 @public("sklip")
-class MLkNN(NeighborClassifier):
+class MLkNN(IncrementalNeighbors):
     """Bayes' rule on the number of neighbours that have each label.
 
     For each label, MLkNN (Zhang and Zhou, 2007) learns how often rows with and without
     it have 0, 1, ..., k neighbours with it. A training row is never its own neighbour.
-    With an `embedding`, these counts come from out-of-bag or cross-fitted embeddings,
-    which gives better probabilities than the same two steps in a `Pipeline`.
+    With an `embedding`, these counts come from held-out embeddings of the rows.
 
     Forests embed the training rows almost on their targets, where k neighbours are
-    nearly always unanimous. So if the embedding has an `oob_embedding_`, the k nearest
-    rows in that vote too, which makes 2k votes.
+    nearly always unanimous. So if the embedding has an `oob_embedding_` and the weights
+    are uniform, the k nearest rows in that vote too, which makes 2k votes.
 
     Parameters
     ----------
-    n_neighbors : int, default=10
-        The number of neighbours.
+    n_neighbors : int or "auto", default="auto"
+        The number of neighbours. "auto" is the published 10, or 50 for Gaussian votes.
     metric : str or callable, default="euclidean"
         Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
     metric_params : dict, default=None
@@ -49,10 +53,16 @@ class MLkNN(NeighborClassifier):
         labels as they have. Plain classes ignore it.
     embedding : transformer, default=None
         Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    weights : {"auto", "uniform", "distance", "gaussian"}, default="auto"
+        The weights of the votes, as in :class:`BRkNN`. They are scaled to add up to k,
+        and the tables are interpolated between whole numbers of votes. "auto" is
+        "gaussian" with a kernel embedding, and otherwise the published "uniform".
     smoothing : float or "auto", default="auto"
         The count added to each cell of the tables. It must be positive. "auto" is the
         published 1 or, with an `embedding`, draws each label's table towards a logistic
         curve that is fitted on all labels.
+    max_samples : int, default=None
+        Keep only this many of the latest rows. None keeps them all.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -72,12 +82,16 @@ class MLkNN(NeighborClassifier):
         The fitted embedding.
     n_neighbors_ : int
         `n_neighbors`, or fewer if there are too few training rows.
+    n_samples_seen_ : int
+        The number of rows so far, with those that have left the window.
     threshold_ : float
         The cut that ``threshold="cardinality"`` found.
     n_features_in_ : int
         The number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had string column names.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The labels' names, if `y` had string column names.
 
     Examples
     --------
@@ -92,22 +106,25 @@ class MLkNN(NeighborClassifier):
     array([[0.83, 0.17, 0.96]])
     """
 
-    _fitted_keys = NeighborClassifier._fitted_keys | {
+    _fitted_keys = IncrementalNeighbors._fitted_keys | {
         "prior_": ("labels",),
         "likelihood_": ("labels",),
     }
     _unsaved_keys = ("_search", "_oob_search")
+    _upgrades: ClassVar[Upgrades] = {1: Upgrade({"weights": "uniform"})}
     _same_k_in_fit = True
 
     def __init__(
         self,
-        n_neighbors: int = 10,
+        n_neighbors: int | str = "auto",
         *,
         metric: Metric = "euclidean",
         metric_params: Mapping[str, Any] | None = None,
         threshold: float | str = 0.5,
         embedding: BaseEstimator | None = None,
+        weights: str = "auto",
         smoothing: float | str = "auto",
+        max_samples: int | None = None,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -116,9 +133,22 @@ class MLkNN(NeighborClassifier):
         self.metric_params = metric_params
         self.threshold = threshold
         self.embedding = embedding
+        self.weights = weights
         self.smoothing = smoothing
+        self.max_samples = max_samples
         self.memory = memory
         self.n_jobs = n_jobs
+
+    def _resolve_weights(self) -> str:
+        weights = check_option("weights", self.weights, ("auto", *WEIGHTS))
+        if weights != "auto":
+            return weights
+        return "gaussian" if is_kernel_embedding(self.embedding) else "uniform"
+
+    def _wanted_neighbors(self) -> int:
+        if self.n_neighbors != "auto":
+            return super()._wanted_neighbors()
+        return 50 if self._resolve_weights() == "gaussian" else 10
 
     def _prepare(self) -> None:
         self._pseudo_count()
@@ -129,22 +159,34 @@ class MLkNN(NeighborClassifier):
     def _build_search(self) -> None:
         super()._build_search()
         self._oob_search = None
-        if (points := out_of_bag(self.embedding_)) is not None:
-            self._oob_search = Search(points, self._metric, self._metric_params)
+        held_out = out_of_bag(self.embedding_)
+        if held_out is None or self._weights != "uniform":
+            return
+        if len(held_out) != self._n_first:
+            raise damaged(type(self).__name__, "its embedding has other rows")
+        # The embedding has not seen the rows of later calls.
+        first = self._n_first_kept()
+        points = np.vstack(
+            [held_out[len(held_out) - first :], to_dense(self._points[first:])]
+        )
+        self._oob_search = Search(points, self._metric, self._metric_params)
 
-    def _gather(self, queries: Queries, k: int) -> Evidence:
-        voters = super()._gather(queries, k)[1]
-        if self._oob_search is not None:
-            others = super()._gather(queries._replace(search=self._oob_search), k)[1]
-            voters = np.hstack([voters, others])
-        return (voters,)
+    def _searches(self, main: Search) -> list[Search]:
+        return [main] if self._oob_search is None else [main, self._oob_search]
 
-    def _learn(self, evidence: Evidence) -> None:
-        votes = count_votes(self._labels, evidence[0])
-        n_rows, k = evidence[0].shape
-        of_all = _histograms(votes, n_rows, k)
-        of_on = _histograms(votes * self._labels, label_totals(self._labels), k)
-        counts = np.stack([of_all - of_on, of_on], axis=1)
+    def _n_votes(self) -> int:
+        return self.n_neighbors_ * len(self._searches(self._search))
+
+    def _tally(self, found: list[Neighbors]) -> Evidence:
+        distances, voters = map(np.hstack, zip(*found, strict=True))
+        weights = vote_weights(self._weights, distances)
+        return (count_votes(self._labels, voters, weights),)
+
+    def _learn(self, evidence: Evidence, labels: sparse.csr_array) -> None:
+        k = self._n_votes()
+        counts = np.zeros((labels.shape[1], 2, k + 1))
+        for rows in row_blocks(labels.shape[0], 8 * k):
+            counts += _count_cells(evidence[0][rows], labels[rows], k)
         self.prior_ = label_prior(self._labels, self._pseudo_count())
         if self.smoothing == "auto" and self.embedding is not None:
             table = smooth_tables(counts, self.prior_)
@@ -157,27 +199,47 @@ class MLkNN(NeighborClassifier):
         off = (1 - self.prior_[:, None]) * self.likelihood_[:, 0]
         on = self.prior_[:, None] * self.likelihood_[:, 1]
         posterior = on / (on + off)
-        votes = count_votes(self._labels, evidence[0]).tocoo()
+        votes = evidence[0].tocoo()
         proba = np.tile(posterior[:, 0], (votes.shape[0], 1))
-        proba[votes.row, votes.col] = posterior[votes.col, votes.data]
+        whole, rest = _split(votes.data, self._n_votes())
+        below, above = posterior[votes.col, whole], posterior[votes.col, whole + 1]
+        proba[votes.row, votes.col] = (1 - rest) * below + rest * above
         return proba
 
     def _unpack(self, state: State) -> None:
         super()._unpack(state)
-        oob, name = self._oob_search, type(self).__name__
-        if oob is not None and oob.points.shape != self._points.shape:
-            raise damaged(name, "its embedding has other rows")
-        n_votes = self.n_neighbors_ * (1 if oob is None else 2)
+        n_votes = self._n_votes()
         if self.likelihood_.shape[1:] != (2, n_votes + 1):
-            raise damaged(name, f"likelihood_ is no table for {n_votes} votes")
+            cause = f"likelihood_ is no table for {n_votes} votes"
+            raise damaged(type(self).__name__, cause)
 
 
-def _histograms(
-    votes: sparse.csr_array, n_rows: int | np.ndarray, k: int
+def _split(votes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a whole number of votes below k, and the rest, which is at most 1."""
+    whole = np.minimum(votes.astype(np.int64), k - 1)
+    return whole, np.minimum(votes - whole, 1)
+
+
+def _count_cells(
+    votes: sparse.csr_array, labels: sparse.csr_array, k: int
 ) -> np.ndarray:
-    """Return how many of each label's `n_rows` rows have 0, 1, ..., k votes for it."""
-    n_labels = votes.shape[1]
-    cells = votes.indices.astype(np.int64) * (k + 1) + votes.data
-    counts = np.bincount(cells, minlength=n_labels * (k + 1)).reshape(n_labels, k + 1)
-    counts[:, 0] = n_rows - counts[:, 1:].sum(axis=1)
-    return counts
+    """Return how many rows without and with each label have 0, 1, ..., k votes for it.
+
+    A weighted vote is shared between the whole numbers on either side.
+    """
+    n_rows, n_labels = labels.shape
+
+    def histograms(votes: sparse.csr_array, n_rows: int | np.ndarray) -> np.ndarray:
+        whole, rest = _split(votes.data, k)
+        cells, size = (
+            votes.indices.astype(np.int64) * (k + 1) + whole,
+            n_labels * (k + 1),
+        )
+        counts = np.bincount(cells, 1 - rest, size) + np.bincount(cells + 1, rest, size)
+        counts = counts.reshape(n_labels, k + 1)
+        counts[:, 0] = n_rows - counts[:, 1:].sum(axis=1)
+        return counts
+
+    of_all = histograms(votes, n_rows)
+    of_on = histograms(votes * labels, label_totals(labels))
+    return np.stack([of_all - of_on, of_on], axis=1).clip(0)

@@ -5,19 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from sklip._common.arrays import (
-    Matrix,
-    fastest_layout,
-    find_scaling,
-    rescale,
-    row_blocks,
-)
+from sklip._common.arrays import Matrix, fastest_layout, row_blocks, to_csr
 from sklip._common.progress import progress_bar
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._loss import adam_step, pair_loss
+from sklip.multilabel._scaling import linear_input
 
-BATCH_ROWS = 128
 _PARTNERS = 256
 
 LossAndGradient = tuple[float, np.ndarray]
@@ -29,6 +24,11 @@ class Schedule(NamedTuple):
     verbose: bool | int
 
 
+def batch_rows(n_components: int) -> int:
+    """Return a batch's size. Of many labels, few would meet twice in a small one."""
+    return min(max(128, 4 * n_components), 512)
+
+
 def fit_linear(
     X: Matrix,
     sets: LabelSets,
@@ -37,14 +37,15 @@ def fit_linear(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the map, of shape (n_components, n_features), and the loss curve."""
-    offset, factor = find_scaling(X)
+    X, factor = linear_input(fastest_layout(X))
     used = np.flatnonzero(factor)
-    X = rescale(fastest_layout(X), offset, factor)[:, used]
+    X = X[:, used]
     variance = ((X * X).mean(axis=0) - X.mean(axis=0) ** 2).sum() if len(used) else 1.0
     X = X / math.sqrt(variance)
+    n_batch = min(batch_rows(n_components), X.shape[0])
 
     def objective(weights: np.ndarray) -> LossAndGradient:
-        rows = rng.choice(X.shape[0], min(BATCH_ROWS, X.shape[0]), replace=False)
+        rows = rng.choice(X.shape[0], n_batch, replace=False)
         codes = sets.codes[rows]
         return linear_loss(weights, X[rows], sets.distances(codes, codes))
 
@@ -53,6 +54,18 @@ def fit_linear(
     components = np.zeros((n_components, len(factor)))
     components[:, used] = weights.T * (factor[used] / math.sqrt(variance))
     return components, curve
+
+
+def project(X: Matrix, components: np.ndarray) -> np.ndarray:
+    """Return X @ components.T, summed in column order.
+
+    BLAS rounds a row differently according to its place in the batch. That would
+    part duplicate rows, and so decide their ties in a neighbour search.
+    """
+    weights = np.ascontiguousarray(components.T)
+    if sparse.issparse(X):
+        return X @ weights
+    return np.vstack([to_csr(X[block]) @ weights for block in row_blocks(*X.shape)])
 
 
 def linear_loss(weights: np.ndarray, X: Matrix, targets: np.ndarray) -> LossAndGradient:

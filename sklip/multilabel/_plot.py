@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
 from sklearn.utils import check_array
 
 from sklip._common.arrays import Matrix, label_matrix
 from sklip._common.formats import public
+from sklip._common.frames import column_names
 from sklip._common.labels import check_labels
-from sklip._common.params import check_int, check_real
+from sklip._common.params import check_int, check_option, check_real
 from sklip._common.plotting import get_axes, literal
 from sklip.multilabel._votes import label_totals
 
@@ -24,7 +27,8 @@ if TYPE_CHECKING:
 
 _HUES = ("blue", "orange", "green", "red", "purple", "brown", "pink", "olive", "cyan")
 _COLOURS = [*(f"tab:{hue}" for hue in _HUES), "gold"]
-_OTHER, _NONE = "0.75", "0.15"
+_OTHER, _NONE = "0.8", "0.15"
+_TSNE_ROWS = range(50, 10_001)  # Fewer mean nothing to it, and more take minutes.
 
 
 @public("sklip.multilabel")
@@ -34,7 +38,9 @@ def plot_embedding(
     *,
     label_names: Sequence[object] | None = None,
     max_labels: int = 10,
-    marker_size: float = 50.0,
+    highlight: Sequence[object] | None = None,
+    projection: str = "auto",
+    marker_size: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw embedded rows in the plane, each as a pie with a slice for each label.
@@ -42,8 +48,7 @@ def plot_embedding(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_components)
-        Embedded rows, as `transform` returns them. More than two components are
-        projected on their first two principal axes.
+        Embedded rows, as `transform` returns them.
     y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
         A 0/1 label matrix, or classes.
     label_names : sequence, default=None
@@ -51,8 +56,17 @@ def plot_embedding(
         classes, or the labels' positions.
     max_labels : int, default=10
         How many of the commonest labels get a colour, up to 10. The rest share a grey.
-    marker_size : float, default=50.0
-        The area of a pie, in square points.
+        Rows that have only those are drawn small, and behind the others. If most labels
+        are grey, the other rows get no grey slice, since nearly all would have one.
+    highlight : sequence, default=None
+        The names of the labels to colour, up to 10, in place of the commonest.
+    projection : {"auto", "pca", "tsne"}, default="auto"
+        How more than two components are brought into the plane. Two principal axes can
+        part only a few labels. :class:`~sklearn.manifold.TSNE` parts hundreds, but
+        keeps only near neighbours, and takes seconds. "auto" uses it for more than 10
+        labels and 50 to 10,000 rows.
+    marker_size : float, default=None
+        The area of a pie, in square points. None means 50, or less beyond 500 rows.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None means a new figure.
 
@@ -73,29 +87,30 @@ def plot_embedding(
     checked = check_labels(y, len(points))
     labels = label_matrix(checked)
     names = _names(y, checked, label_names, labels.shape[1])
-    n_shown = check_int("max_labels", max_labels, 1, len(_COLOURS))
-    size = check_real("marker_size", marker_size, 0)
-    axis_name = "Component" if points.shape[1] == 2 else "Principal axis"
-    if points.shape[1] > 2:
-        points = PCA(2, random_state=0).fit_transform(points)
+    shown = _choose(labels, names, max_labels, highlight)
+    size = max(50 * min(500 / len(points), 1) ** 0.7, 4)
+    if marker_size is not None:
+        size = check_real("marker_size", marker_size, 0)
+    points, axis_name = _project(points, projection, labels.shape[1])
 
-    shown = np.sort(np.argsort(-label_totals(labels), kind="stable")[:n_shown])
-    colour_of = dict(zip(shown.tolist(), _COLOURS, strict=False))
+    colour_of = dict(zip(shown, _COLOURS, strict=False))
+    is_mostly_grey = 2 * len(shown) < labels.shape[1]
     pies = defaultdict(list)
     for row, own in enumerate(np.split(labels.indices, labels.indptr[1:-1])):
         colours = [colour_of[label] for label in own if label in colour_of]
-        if len(colours) < len(own):
+        if len(colours) < len(own) and not (colours and is_mostly_grey):
             colours.append(_OTHER)
         pies[tuple(colours or [_NONE])].append(row)
 
-    ax = get_axes(ax)
+    ax = get_axes(ax, figsize=(8, 5.5))
     # Rare sets go on top, where they stay visible.
-    for pie, rows in sorted(pies.items(), key=lambda item: -len(item[1])):
+    for pie in sorted(pies, key=lambda pie: (pie != (_OTHER,), -len(pies[pie]))):
+        across, up = points[pies[pie]].T
+        area = size / 3 if pie == (_OTHER,) else size
         for place, colour in enumerate(pie):
             marker = _slice(place, len(pie))
-            across, up = points[rows].T
-            ax.scatter(across, up, s=size, color=colour, marker=marker, lw=0)
-    legend = {colour: names[label] for label, colour in colour_of.items()}
+            ax.scatter(across, up, s=area, color=colour, marker=marker, lw=0)
+    legend = {colour: literal(names[label]) for label, colour in colour_of.items()}
     for colour, name in ((_OTHER, "other labels"), (_NONE, "no label")):
         if any(colour in pie for pie in pies):
             legend[colour] = name
@@ -107,16 +122,52 @@ def plot_embedding(
 
 def _names(
     y: object, checked: Matrix, given: Sequence[object] | None, n_labels: int
-) -> list[str]:
+) -> list[object]:
     if given is not None:
         names = list(given)
     elif checked.ndim == 1:
         names = np.unique(checked).tolist()
     else:
-        names = list(getattr(y, "columns", range(n_labels)))
+        names = column_names(y) or list(range(n_labels))
     if len(names) != n_labels:
         raise ValueError(f"label_names has {len(names)} names for {n_labels} labels.")
-    return [literal(name) for name in names]
+    return names
+
+
+def _choose(
+    labels: sparse.csr_array,
+    names: list[object],
+    max_labels: int,
+    highlight: Sequence[object] | None,
+) -> list[int]:
+    """Return the labels that get a colour."""
+    n_shown = check_int("max_labels", max_labels, 1, len(_COLOURS))
+    if highlight is None:
+        return sorted(
+            np.argsort(-label_totals(labels), kind="stable")[:n_shown].tolist()
+        )
+    wanted = (
+        [highlight] if isinstance(highlight, str) else list(dict.fromkeys(highlight))
+    )
+    if unknown := [name for name in wanted if name not in names]:
+        raise ValueError(f"highlight names {unknown}, which are not among the labels.")
+    if len(wanted) > len(_COLOURS):
+        raise ValueError(f"highlight names {len(wanted)} labels; 10 can be told apart.")
+    return [names.index(name) for name in wanted]
+
+
+def _project(points: np.ndarray, method: str, n_labels: int) -> tuple[np.ndarray, str]:
+    """Return the rows in the plane, and what its axes are."""
+    method = check_option("projection", method, ("auto", "pca", "tsne"))
+    if points.shape[1] == 2:
+        return points, "Component"
+    suits_tsne = n_labels > len(_COLOURS) and len(points) in _TSNE_ROWS
+    if not np.ptp(points, axis=0).any():  # Both would divide by a spread of 0.
+        return points[:, :2], "Component"
+    if method == "pca" or (method == "auto" and not suits_tsne):
+        return PCA(2, random_state=0).fit_transform(points), "Principal axis"
+    tsne = TSNE(perplexity=min(30, len(points) / 4), max_iter=500, random_state=0)
+    return tsne.fit_transform(points), "t-SNE"
 
 
 def _slice(place: int, n_slices: int) -> Path:

@@ -1,6 +1,8 @@
 """The nonlinear embedding's second stage: regressing the targets on the features."""
 
 import math
+import time
+import warnings
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -8,59 +10,86 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
-from sklip._common.arrays import Matrix, in_threads, rescale
-from sklip._common.inputs import check_memory, memory_limit
+from sklip._common.arrays import Matrix, in_threads
+from sklip._common.inputs import check_memory, format_bytes, memory_limit
 from sklip._common.progress import progress_bar
+from sklip.multilabel._scaling import entries, narrow_indices, rescale
+
+MAX_ESTIMATORS = 100_000
 
 # Trees round to float32, and take values within 1e-7 of each other as equal.
 _TREE_UNIT = 2.0**60
 _TARGET_GRID = 2.0**14
 _NODE_BYTES = 64
+_TREE_BYTES = 1000
+_SLOW_TREE_ROWS = 1600 * 10_000  # trees times rows, from which a fit takes minutes
+_CHEAPER = "Use method='kernel', lower n_estimators, or set per_component=False."
 
 
 def tree_input(X: Matrix, offset: np.ndarray, factor: np.ndarray) -> Matrix:
     """Return `X` in units in which trees can tell its values apart."""
-    X = rescale(X, offset, factor)
-    values = X if isinstance(X, np.ndarray) else X.data
-    values.clip(-2, 2, out=values)  # No split lies beyond 1.
+    X = rescale(X, offset, factor, limit=2.0**40)  # so that float32 cannot overflow
+    values = entries(X)[0]
     values *= _TREE_UNIT
     return _as_float32(X)
 
 
 def _as_float32(X: Matrix) -> Matrix:
-    if isinstance(X, np.ndarray):
-        return X.astype(np.float32, copy=False)
-    indices, indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-    return sparse.csr_array((X.data.astype(np.float32), indices, indptr), shape=X.shape)
+    return narrow_indices(X.astype(np.float32, copy=False))
 
 
-def default_forest(X: Matrix, n_estimators: int) -> RandomForestRegressor:
+def default_forest(
+    X: Matrix, n_estimators: int, max_leaves: int | None = None
+) -> RandomForestRegressor:
     """Return a forest that tries sqrt(n_features) features a split, or more if sparse.
 
     On short texts that many are all zero in most rows. So a split gets enough features
     for the average row to have two that are not, up to a third of them all.
     """
     n_rows, n_features = X.shape
-    n_nonzero = np.count_nonzero(X if isinstance(X, np.ndarray) else X.data)
+    n_nonzero = np.count_nonzero(entries(X)[0])
     enough = min(2 * n_rows * n_features // max(n_nonzero, 1), n_features // 3)
     max_features = int(enough) if enough > math.isqrt(n_features) else "sqrt"
-    return RandomForestRegressor(n_estimators, max_features=max_features, n_jobs=1)
+    if max_leaves is not None and max_leaves >= n_rows:
+        max_leaves = None  # It cannot bind, and growing depth first is quicker.
+    return RandomForestRegressor(
+        n_estimators, max_features=max_features, max_leaf_nodes=max_leaves, n_jobs=1
+    )
 
 
-def check_forest_memory(
-    forest: RandomForestRegressor, X: Matrix, targets: np.ndarray, per_component: bool
+def check_forest_cost(
+    forest: RandomForestRegressor,
+    X: Matrix,
+    labels: sparse.csr_array,
+    n_components: int,
+    per_component: bool,
 ) -> None:
-    """Refuse forests that cannot fit in memory, judging by the size of one tree."""
-    n_outputs = 1 if per_component else targets.shape[1]
-    n_trees = forest.n_estimators * targets.shape[1] // n_outputs
-    bytes_per_node = n_trees * (_NODE_BYTES + 8 * n_outputs)
-    if 2 * len(targets) * bytes_per_node > memory_limit():
-        probe = clone(forest).set_params(n_estimators=1, random_state=0)
-        probe.fit(X, _squeeze(targets[:, :n_outputs]))
-        check_memory(
-            probe.estimators_[0].tree_.node_count * bytes_per_node,
-            f"{n_trees:,} trees on {len(targets):,} rows",
-            "Lower n_estimators, set per_component=False, or use method='linear'.",
+    """Refuse forests that cannot fit in memory, and warn of slow ones, by one tree."""
+    n_rows, n_outputs = X.shape[0], 1 if per_component else n_components
+    n_trees = forest.n_estimators * n_components // n_outputs
+    what = f"{n_trees:,} trees on {n_rows:,} rows"
+
+    def n_bytes(n_nodes: int) -> int:
+        return n_trees * (_TREE_BYTES + n_nodes * (_NODE_BYTES + 8 * n_outputs))
+
+    check_memory(n_bytes(1), what, _CHEAPER)
+    is_slow = n_trees * n_rows >= _SLOW_TREE_ROWS
+    if not is_slow and n_bytes(2 * n_rows) <= memory_limit():
+        return
+    # Like the real targets, these have a value for each label set.
+    targets = labels @ np.random.default_rng(0).normal(
+        size=(labels.shape[1], n_outputs)
+    )
+    probe = clone(forest).set_params(n_estimators=1, random_state=0)
+    start = time.thread_time()
+    size = n_bytes(probe.fit(X, _squeeze(targets)).estimators_[0].tree_.node_count)
+    minutes = math.ceil(n_trees * (time.thread_time() - start) / 60)
+    check_memory(size, what, _CHEAPER)
+    if is_slow:
+        warnings.warn(
+            f"{what} will take about {minutes:,} min on one core, and "
+            f"{format_bytes(size)}. {_CHEAPER}",
+            stacklevel=2,
         )
 
 
@@ -132,9 +161,20 @@ def _out_of_bag(forest: BaseEstimator, X: Matrix, targets: np.ndarray) -> np.nda
 
 
 def predict_targets(
-    regressors: list[BaseEstimator], X: Matrix, n_jobs: int | None
+    regressors: list[BaseEstimator], X: Matrix, n_jobs: int | None, is_default: bool
 ) -> np.ndarray:
-    """Return the regressors' predictions side by side."""
+    """Return the regressors' predictions side by side.
+
+    The default forests must be given what `tree_input` returned.
+    """
+
+    def predict(regressor: BaseEstimator) -> np.ndarray:
+        if not is_default:
+            return regressor.predict(X)
+        # For a few rows, `predict` spends nearly all its time checking each tree.
+        total = sum(tree.tree_.predict(X) for tree in regressor.estimators_)
+        return np.reshape(total, (X.shape[0], -1)) / len(regressor.estimators_)
+
     # Threads only: sending the forests to a worker costs more than predicting.
-    columns = in_threads(lambda regressor: regressor.predict(X), regressors, n_jobs)
+    columns = in_threads(predict, regressors, n_jobs)
     return np.column_stack(columns).astype(np.float64, copy=False)

@@ -5,7 +5,7 @@ with the layout of the data and with the other rows in a call. Here a tie always
 to the lower row index.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from sklip._common.arrays import BLOCK_ENTRIES, Matrix, in_threads, row_blocks
 from sklip._common.jit import kernel_array
 from sklip.multilabel._euclidean import EuclideanScreen
 from sklip.multilabel._metrics import Metric, distance_block
-from sklip.multilabel._search_kernels import nearest_in_block
+from sklip.multilabel._search_kernels import insert_from_block, nearest_in_block
 
 Neighbors = tuple[np.ndarray, np.ndarray]
 
@@ -38,7 +38,9 @@ class Search:
     ):
         self.points, self.metric, self.params, self.rows = points, metric, params, rows
         self.n_points = points.shape[0]
-        self._screen = EuclideanScreen(points) if metric == "euclidean" else None
+        # Two squares can differ and still have one root, so lists are ranked by them.
+        self.ranks_squares = metric == "euclidean"
+        self._screen = EuclideanScreen(points) if self.ranks_squares else None
 
     def nearest(
         self, queries: Matrix, k: int, skip: np.ndarray, squared: bool
@@ -55,6 +57,18 @@ class Search:
             block = distance_block(queries, self.points, self.metric, self.params)
         nearest_in_block(kernel_array(block, np.float64), skip, found, indices)
         return found**2 if squared else found, indices
+
+    def insert(
+        self, queries: Matrix, first: int, distances: np.ndarray, indices: np.ndarray
+    ) -> None:
+        """Add the points, numbered from `first`, to the sorted lists of one block."""
+        if self._screen is not None:
+            self._screen.insert(queries, first, distances, indices)
+        else:
+            block = distance_block(queries, self.points, self.metric, self.params)
+            insert_from_block(
+                kernel_array(block, np.float64), first, distances, indices
+            )
 
 
 class Queries(NamedTuple):
@@ -88,7 +102,7 @@ class Queries(NamedTuple):
 
     def require(self, k: int) -> "Queries":
         """Return the queries, if each has k neighbours; a sparse graph may not."""
-        fewest = self.count_candidates().min()
+        fewest = self.count_candidates().min(initial=k)
         if k > fewest:
             raise ValueError(
                 f"{k} neighbours are needed, but the sparse matrix of distances has a "
@@ -103,18 +117,37 @@ class Queries(NamedTuple):
         self, k: int, n_jobs: int | None = None, *, squared: bool = False
     ) -> Neighbors:
         """Return the distances and training rows of k neighbours, nearest first."""
-        search, width = self.search, self.search.n_points
-        if not (sparse.issparse(self.points) and sparse.issparse(search.points)):
-            width = max(width, self.points.shape[1])
-        # A block should stay in the cache, yet be tall enough for a fast product.
-        entries = min(max(_CACHED_ENTRIES, _MIN_BLOCK_ROWS * width), 4 * BLOCK_ENTRIES)
+        if not (k and self.size):
+            return np.empty((self.size, k)), np.empty((self.size, k), np.int64)
+        search = self.search
         found = in_threads(
             lambda rows: search.nearest(self.points[rows], k, self.skip[rows], squared),
-            row_blocks(self.size, width, entries),
+            self._blocks(),
             n_jobs,
         )
         distances, indices = map(np.concatenate, zip(*found, strict=True))
         return distances, indices if search.rows is None else search.rows[indices]
+
+    def insert(
+        self, first: int, distances: np.ndarray, indices: np.ndarray, n_jobs: int | None
+    ) -> None:
+        """Add the search's points to each query's list, if they beat its last entry."""
+        search = self.search
+        in_threads(
+            lambda rows: search.insert(
+                self.points[rows], first, distances[rows], indices[rows]
+            ),
+            self._blocks(),
+            n_jobs,
+        )
+
+    def _blocks(self) -> Iterator[slice]:
+        width = self.search.n_points
+        if not (sparse.issparse(self.points) and sparse.issparse(self.search.points)):
+            width = max(width, self.points.shape[1])
+        # A block should stay in the cache, yet be tall enough for a fast product.
+        entries = min(max(_CACHED_ENTRIES, _MIN_BLOCK_ROWS * width), 4 * BLOCK_ENTRIES)
+        return row_blocks(self.size, width, entries)
 
 
 def _fill_graph(graph: sparse.csr_array) -> np.ndarray:

@@ -176,6 +176,48 @@ def nearest_euclidean(
 
 
 @jit
+def _insert(distances: np.ndarray, rows: np.ndarray, distance: float, row: int) -> None:
+    """Put a row in a sorted list, after its ties, and let the last entry go."""
+    slot = len(rows) - 1
+    while slot > 0 and distances[slot - 1] > distance:
+        distances[slot], rows[slot] = distances[slot - 1], rows[slot - 1]
+        slot -= 1
+    distances[slot], rows[slot] = distance, row
+
+
+@jit
+def insert_from_block(
+    block: np.ndarray, first: int, distances: np.ndarray, rows: np.ndarray
+) -> None:
+    """Insert in each sorted list the entries below its last, numbered from `first`."""
+    for i in range(len(block)):
+        for j in range(block.shape[1]):
+            if block[i, j] < distances[i, -1]:
+                _insert(distances[i], rows[i], block[i, j], first + j)
+
+
+@jit
+def insert_euclidean(
+    queries: CSRArrays,
+    points: CSRArrays,
+    lower_bounds: np.ndarray,
+    scale: float,
+    first: int,
+    distances: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    """Do as `insert_from_block`, given lower bounds as `nearest_euclidean` is."""
+    for i in range(len(lower_bounds)):
+        last = distances[i, -1]
+        for j in range(lower_bounds.shape[1]):
+            if lower_bounds[i, j] <= last * scale and last > 0:
+                distance = _squared_distance(queries, i, points, j)
+                if distance < last:
+                    _insert(distances[i], rows[i], distance, first + j)
+                    last = distances[i, -1]
+
+
+@jit
 def nan_euclidean(queries: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
     """Write scikit-learn's "nan_euclidean" distances, from exact differences."""
     for i in range(len(queries)):

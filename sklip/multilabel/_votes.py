@@ -7,9 +7,29 @@ from sklip._common.arrays import Matrix, to_dense
 from sklip._common.params import check_real, invalid_parameter
 from sklip.multilabel._base import Evidence, NeighborClassifier
 
+WEIGHTS = ("uniform", "distance", "gaussian")
+
+_SHARPNESS = 8.0  # For unit vectors, a vote's weight is then exp(16 x cosine).
 _LEAST = 0.01  # The smoothing where none is learnt, as a share of the voters.
+_MOST = 1e100  # Beyond it or its inverse, products of counts leave the range of floats.
 _CANDIDATES = np.geomspace(_LEAST, 100, 41)
 _POOLED_POSITIVES = 10
+
+
+def vote_weights(kind: str, distances: np.ndarray) -> np.ndarray | None:
+    """Return the weights of sorted neighbours, with mean 1 in each row, or None."""
+    if kind == "uniform" or not distances.size:
+        return None
+    # Relative to the nearest, which may be at distance 0 or infinity.
+    nearest, weights = distances[:, :1], np.ones(distances.shape)
+    is_further = distances > nearest
+    if kind == "distance":
+        np.divide(nearest, distances, out=weights, where=is_further)
+    else:
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = (nearest - distances) * (nearest + distances)
+        np.exp(_SHARPNESS * gaps, out=weights, where=is_further)
+    return weights / weights.mean(axis=1, keepdims=True)
 
 
 def count_votes(
@@ -38,9 +58,8 @@ def label_prior(labels: sparse.csr_array, smoothing: float = 1.0) -> np.ndarray:
 def check_smoothing(smoothing: object, auto: float, *, allow_zero: bool) -> float:
     """Return the parameter as a number, which is `auto` for "auto"."""
     if not isinstance(smoothing, str):
-        if allow_zero:
-            return check_real("smoothing", smoothing, 0, closed="left")
-        return check_real("smoothing", smoothing, 0)
+        least = 0 if allow_zero else 1 / _MOST
+        return check_real("smoothing", smoothing, least, _MOST, closed="both")
     if smoothing != "auto":
         raise invalid_parameter("smoothing", "'auto' or a number", smoothing)
     return auto
@@ -74,9 +93,9 @@ class SmoothedVote(NeighborClassifier):
     def _learns(self) -> bool:
         return self.smoothing == "auto" and self.embedding is not None
 
-    def _learn(self, evidence: Evidence) -> None:
+    def _learn(self, evidence: Evidence, labels: sparse.csr_array) -> None:
         shares = sparse.csr_array(self._shares(evidence))
-        ratios = choose_smoothing(shares, self._labels, self.prior_)
+        ratios = choose_smoothing(shares, labels, self.prior_)
         self.smoothing_ = self._n_voters * ratios
 
     def _label_proba(self, evidence: Evidence) -> np.ndarray:

@@ -8,6 +8,7 @@ from sklip import JaccardEmbedding
 
 FORESTS = JaccardEmbedding(n_components=4, n_estimators=15, max_iter=60, random_state=0)
 LINEAR = JaccardEmbedding("linear", 4, max_iter=60, learning_rate=0.1, random_state=0)
+KERNEL = JaccardEmbedding("kernel", random_state=0)
 
 
 def make_data(n_rows=60, n_features=6, n_labels=4, seed=0, binary=False):
@@ -60,13 +61,15 @@ def bayes(y, held_out, votes, k, s=1.0):
     return proba
 
 
-def vote_shares(X, y, queries, k, weighted=False):
+def vote_shares(X, y, queries, k, kind="uniform", leave_out=False):
     shares = []
-    for query in queries:
-        near = neighbors(X, query, k)
+    for row, query in enumerate(queries):
+        near = neighbors(X, query, k, row if leave_out else None)
         distances = [math.sqrt(squared_distance(query, X[i])) for i in near]
         weights = [1.0] * k
-        if weighted:
+        if kind == "gaussian":
+            weights = [math.exp(-8 * d * d) for d in distances]
+        if kind == "distance":
             weights = [d == 0 if 0 in distances else 1 / d for d in distances]
         shares.append(np.average(y[near], axis=0, weights=weights))
     return np.array(shares)

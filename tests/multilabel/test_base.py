@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from sklearn.model_selection import cross_val_predict, cross_validate
 
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
 from sklip._common import inputs
+from tests.limits import refused
 from tests.multilabel.reference import make_data
 
 
@@ -114,6 +116,12 @@ def test_a_bad_parameter_leaves_the_model_as_it_was(model, params, message):
     ("model", "name"),
     [
         (MLkNN(smoothing=0), "smoothing"),
+        (MLkNN(smoothing=1e308), "smoothing"),
+        (MLkNN(smoothing=1e-320), "smoothing"),
+        (BRkNN(smoothing=1e308), "smoothing"),
+        (MLkNN(weights="far"), "weights"),
+        (MLkNN(max_samples=1), "max_samples"),
+        (ECCkNN(n_estimators=10**7), "n_estimators"),
         (MLkNN(smoothing="light"), "smoothing"),
         (BRkNN(smoothing=-1), "smoothing"),
         (ECCkNN(smoothing="light"), "smoothing"),
@@ -144,6 +152,24 @@ def test_the_model_keeps_its_own_copy_of_the_data(model):
     assert_array_equal(
         pickle.loads(pickle.dumps(model)).predict_proba(queries), expected
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [(MLkNN(20_000), "n_neighbors"), (ECCkNN(n_estimators=10**5), "n_estimators")],
+)
+def test_fits_that_cannot_fit_are_refused(model, cause):
+    X, y = make_data(30_000, 1, 2)
+    with refused(cause):
+        model.fit(X, y)
+
+
+def test_a_slow_search_is_announced():
+    X, y = make_data(300_000, 1, 2)
+    BRkNN().fit(X, y)
+    cost = "300,000 rows takes 9e.10 .*max_samples"
+    with warnings.catch_warnings(action="error"), pytest.raises(Warning, match=cost):
+        MLkNN().fit(X, y)
 
 
 def test_output_that_cannot_fit_is_refused(monkeypatch):

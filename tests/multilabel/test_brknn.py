@@ -10,10 +10,10 @@ from tests.multilabel import reference
 from tests.multilabel.reference import smoothed
 
 
-@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("weights", ["uniform", "distance", "gaussian"])
 def test_brknn(data, weights):
     X, y, queries = data
-    shares = reference.vote_shares(X, y, queries, 6, weights == "distance")
+    shares = reference.vote_shares(X, y, queries, 6, weights)
     proba = BRkNN(6, weights=weights).fit(X, y).predict_proba(queries)
     assert_allclose(proba, smoothed(shares, 6, y, 0.06))
 

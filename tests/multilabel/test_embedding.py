@@ -1,3 +1,5 @@
+import warnings
+
 import joblib
 import numpy as np
 import pytest
@@ -11,9 +13,10 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklip import JaccardEmbedding
+from sklip import BRkNN, JaccardEmbedding
 from sklip._common import inputs
 from sklip.multilabel import _regression
+from tests.limits import refused
 from tests.multilabel.reference import jaccard, make_data, mean_loss
 
 
@@ -22,18 +25,59 @@ def small(method="nonlinear", **params):
     return JaccardEmbedding(method, 3, **defaults | params)
 
 
-@pytest.fixture(params=["linear", "nonlinear"])
+@pytest.fixture(params=["linear", "nonlinear", "kernel"])
 def embedding(request):
     return small(request.param)
 
 
 def test_default_shapes_and_one_forest_a_component():
     X, y = make_data()
-    assert JaccardEmbedding("linear").fit_transform(X, y).shape == (60, 32)
     model = JaccardEmbedding(n_estimators=2).fit(X, y)
     assert [type(r) for r in model.regressors_] == [RandomForestRegressor] * 16
     assert len({r.random_state for r in model.regressors_}) == 16
     assert model.loss_curve_.shape == (model.n_iter_,) == (300,)
+
+
+@pytest.mark.parametrize(
+    ("method", "n_components", "sizes"),
+    [
+        ("linear", "auto", [32, 40, 256]),
+        ("linear", None, [32, 32, 32]),
+        ("kernel", "auto", [5, 41, 512]),
+    ],
+)
+def test_the_default_size_follows_the_labels(method, n_components, sizes):
+    model = JaccardEmbedding(method, n_components, max_iter=1)
+    for n_labels, size in zip([4, 40, 520], sizes, strict=True):
+        assert model.fit_transform(*make_data(9, n_labels=n_labels)).shape == (9, size)
+
+
+@pytest.mark.parametrize("per_component", [True, False])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_default_forests_are_bounded_and_predict_as_scikit_learn(per_component, layout):
+    X, y = make_data(200)
+    model = small(max_leaf_nodes=9, per_component=per_component).fit(layout(X), y)
+    assert {t.get_n_leaves() for f in model.regressors_ for t in f} == {9}
+    rows = _regression.tree_input(X, *model._scaling)
+    expected = np.column_stack([forest.predict(rows) for forest in model.regressors_])
+    assert_array_equal(model.transform(layout(X)), expected)
+    model.set_params(max_leaf_nodes=None).fit(X, y)
+    assert min(t.get_n_leaves() for f in model.regressors_ for t in f) > 20
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("origin", "wild"), [(0, 999_999), (0, -1e300), (1.7e9, 0), (1.7e9, 1e30)]
+)
+def test_one_wild_cell_does_no_harm(embedding, layout, origin, wild):
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    y = np.c_[X[:, 0] > 0, X[:, 0] > 1]
+    X[:, 0] += origin
+    model = BRkNN(embedding=embedding.set_params(learning_rate=0.05), smoothing=1)
+    clean = model.fit(layout(X[:250]), y[:250]).score(X[250:], y[250:])
+    X[7, 0] = wild
+    harmed = model.fit(layout(X[:250]), y[:250]).score(X[250:], y[250:])
+    assert harmed > clean - 0.02 > 0.8
 
 
 def test_linear_map_lowers_the_true_loss():
@@ -142,9 +186,33 @@ def test_short_texts_get_more_features_a_split(n_words, expected):
     assert _regression.default_forest(X, 1).max_features == expected
 
 
+def test_slow_forests_are_announced_before_the_work(monkeypatch):
+    monkeypatch.setattr(_regression, "_SLOW_TREE_ROWS", 1600 * 60)
+    cost = r"1,600 trees on 60 rows will take about \d+ min.* MiB.*method='kernel'"
+    with warnings.catch_warnings(action="error"), pytest.raises(Warning, match=cost):
+        JaccardEmbedding(max_iter=10**6).fit(*make_data())
+
+
+@pytest.mark.parametrize(
+    ("params", "shape", "cause"),
+    [
+        ({"n_components": 10**6}, (60, 6), "n_components"),
+        ({"n_estimators": 10**7}, (60, 6), "n_estimators"),
+        ({"n_estimators": 10**5}, (60, 6), "n_estimators"),
+        ({"max_iter": 10**12}, (60, 6), "max_iter"),
+        ({"method": "linear", "n_components": 4000}, (60, 10**5), "n_components"),
+        ({"method": "kernel", "n_centers": 10**6}, (30_000, 6), "n_centers"),
+    ],
+)
+def test_huge_sizes_are_refused(params, shape, cause):
+    X, y = sparse.eye_array(*shape, format="csr"), np.arange(shape[0]) % 2
+    with refused(cause):
+        JaccardEmbedding(**params).fit(X, y)
+
+
 def test_forests_that_cannot_fit_are_refused(monkeypatch):
     for module in inputs, _regression:
-        monkeypatch.setattr(module, "memory_limit", lambda: 10**6)
+        monkeypatch.setattr(module, "memory_limit", lambda: 3 * 10**6)
     with pytest.raises(MemoryError, match="1,600 trees on 60 rows.*per_component"):
         JaccardEmbedding(max_iter=5, random_state=0).fit(*make_data())
 
@@ -162,7 +230,9 @@ def test_forests_that_cannot_fit_are_refused(monkeypatch):
         {"label_metric": lambda a, b: -1.0},
         {"max_iter": 0},
         {"learning_rate": 0},
-        {"learning_rate": 1e200},
+        {"cross_fit": "yes"},
+        {"n_centers": 0},
+        {"max_leaf_nodes": 1},
     ],
 )
 def test_a_bad_parameter_leaves_the_model_as_it_was(embedding, params):
@@ -171,6 +241,18 @@ def test_a_bad_parameter_leaves_the_model_as_it_was(embedding, params):
     with pytest.raises(ValueError, match=next(iter(params))):
         embedding.set_params(**params).fit(X[:, :2], y)
     assert_array_equal(embedding.transform(X), expected)
+
+
+@pytest.mark.parametrize("method", ["linear", "nonlinear"])
+def test_a_rate_that_diverges_is_named(method):
+    with pytest.raises(ValueError, match="Lower learning_rate"):
+        small(method, learning_rate=1e200).fit(*make_data())
+
+
+def test_a_new_method_leaves_nothing_of_the_last():
+    X, y = make_data()
+    model = small("kernel").fit(X, y).set_params(method="linear").fit(X, y)
+    assert_array_equal(model.transform(X), small("linear").fit_transform(X, y))
 
 
 def test_a_saved_scaling_loads_if_it_is_whole():

@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import check_complex_data
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
 from sklip.evaluation import label_log_loss
 from tests.multilabel import reference
-from tests.multilabel.reference import FORESTS, LINEAR, make_data
+from tests.multilabel.reference import FORESTS, KERNEL, LINEAR, make_data
 
 MEMORISER = clone(FORESTS).set_params(regressor=KNeighborsRegressor(1))
 
@@ -88,7 +88,7 @@ def test_noise_gives_probabilities_near_the_prior(classifier, embedding):
     assert naive > 1.3 * of_prior
 
 
-@pytest.mark.parametrize("embedding", [FORESTS, LINEAR])
+@pytest.mark.parametrize("embedding", [FORESTS, LINEAR, KERNEL])
 @pytest.mark.parametrize("model", [MLkNN(), BRkNN(), IBLR(), ECCkNN(random_state=0)])
 def test_an_embedding_overcomes_useless_features(model, embedding):
     rng = np.random.default_rng(0)

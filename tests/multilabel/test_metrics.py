@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
+from sklearn.metrics.pairwise import distance_metrics
 
 from sklip import BRkNN
 from tests.multilabel.reference import make_data, ranked
@@ -75,3 +76,28 @@ def test_undefined_distances_come_last():
     assert indices.tolist() == [[1, 2, 0]]
     assert distances[0, 2] == np.inf
     assert np.isfinite(model.predict_proba([[1, np.nan], [np.nan, np.nan]])).all()
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [*sorted(distance_metrics().keys() - {"precomputed"}), "chebyshev", "seuclidean"],
+)
+def test_sparse_rows_may_have_int64_indices(metric):
+    X, y = make_data(n_features=2)
+    wide = sparse.csr_array(X)
+    wide.indices, wide.indptr = (
+        wide.indices.astype(np.int64),
+        wide.indptr.astype(np.int64),
+    )
+    expected = BRkNN(metric=metric).fit(X, y).predict_proba(X)
+    assert_array_equal(BRkNN(metric=metric).fit(wide, y).predict_proba(wide), expected)
+    assert wide.indices.dtype == np.int64
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "seuclidean", "mahalanobis"])
+def test_a_wild_cell_costs_only_its_own_row(metric):
+    X, y = make_data(200)
+    model = BRkNN(1, metric=metric)
+    clean = model.fit(X[:150], y[:150]).kneighbors(X[150:])[1]
+    X[0, 0] = 1e12
+    assert np.mean(model.fit(X[:150], y[:150]).kneighbors(X[150:])[1] == clean) > 0.85

@@ -5,6 +5,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from scipy import sparse
 from scipy.spatial.distance import pdist
+from sklearn.metrics import silhouette_score
 
 from sklip.multilabel import plot_embedding
 
@@ -56,3 +57,21 @@ def test_more_components_are_projected(ax):
 def test_a_wrong_number_of_names(ax):
     with pytest.raises(ValueError, match="2 names for 3 labels"):
         plot_embedding(POINTS, LABELS, label_names=["a", "b"], ax=ax)
+
+
+def test_highlighted_labels_stand_out_from_the_rest(ax):
+    plot_embedding(POINTS, LABELS, label_names="abc", highlight=["b"], ax=ax)
+    assert rows_by_name(ax) == {"b": [1, 3], "other labels": [0], "no label": [2]}
+    grey, *others = ax.collections
+    assert all(grey.get_sizes() < dots.get_sizes() for dots in others)
+    with pytest.raises(ValueError, match=r"\['z'\], which are not among"):
+        plot_embedding(POINTS, LABELS, highlight=["z"], ax=ax)
+
+
+def test_many_labels_stay_apart_in_the_plane(ax):
+    classes = np.arange(120) % 15
+    points = np.eye(15)[classes] + np.random.default_rng(0).normal(0, 0.1, (120, 15))
+    plot_embedding(points, classes, ax=ax)
+    drawn = [dots.get_offsets() for dots in ax.collections[1:]]
+    assert len(drawn) == 10
+    assert silhouette_score(np.vstack(drawn), np.arange(10).repeat(8)) > 0.6

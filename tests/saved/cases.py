@@ -45,6 +45,11 @@ def cases():
     labels = {"labels": True}
     yield "JaccardEmbedding-linear", linear, labels
     yield "MLkNN-embedding", quick("MLkNN", embedding=linear), labels
+    kernel = quick("JaccardEmbedding", method="kernel", regressor=None)
+    yield "JaccardEmbedding-kernel", kernel, labels
+    yield "MLkNN-kernel", quick("MLkNN", embedding=kernel), labels | {"n_streamed": 80}
+    window = quick("BRkNN", threshold="cardinality", max_samples=50)
+    yield "BRkNN-window", window, labels | {"n_streamed": 80}
     yield "ECCkNN-labels", quick("ECCkNN", threshold="f1"), labels
     yield "LCCMLPClassifier-l2", quick("LCCMLPClassifier", norm=2), labels
     yield "PACBayesSVC-linear", quick("PACBayesSVC", kernel="linear"), {}

@@ -11,7 +11,15 @@ from tests.saved.signatures import parameters
 
 # (callable, parameter): defaults that have improved. Each needs an upgrade step in
 # doc/guides/saving.rst.
-NEW_DEFAULTS = {("sklip.pacbayes:PACBayesSVC", "C"), ("sklip:PACBayesSVC", "C")}
+NEW_DEFAULTS = {
+    ("sklip:JaccardEmbedding", "n_components"),
+    ("sklip.multilabel:JaccardEmbedding", "n_components"),
+    ("sklip.multilabel:plot_embedding", "marker_size"),
+    ("sklip:PACBayesSVC", "C"),
+    ("sklip.pacbayes:PACBayesSVC", "C"),
+    ("sklip:MLkNN", "n_neighbors"),
+    ("sklip.multilabel:MLkNN", "n_neighbors"),
+}
 
 
 def breaks(released, function):
