@@ -49,7 +49,7 @@ from sklip.multilabel._optimize import (
     fit_targets,
     project,
 )
-from sklip.multilabel._scaling import find_scaling
+from sklip.multilabel._scaling import find_scaling, narrow_indices
 
 _MIN_STEPS = 300
 _MIN_EPOCHS = 10
@@ -268,7 +268,7 @@ class JaccardEmbedding(
         rows = check_numbers(
             self, X, reset=reset, dtype=np.float64, accept_sparse="csr"
         )
-        return to_csr(rows) if sparse.issparse(rows) else rows
+        return narrow_indices(to_csr(rows)) if sparse.issparse(rows) else rows
 
     def _fit(self, X: ArrayLike, y: Any, hold_out: bool) -> np.ndarray | None:
         """Fit. With `hold_out`, cross-fit the rows if there is no `oob_embedding_`."""

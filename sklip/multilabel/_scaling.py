@@ -137,6 +137,11 @@ def narrow_indices(X: Matrix) -> Matrix:
     """Return `X` with int32 indices, the only ones that scikit-learn's loops take."""
     if isinstance(X, np.ndarray) or X.indices.dtype == X.indptr.dtype == np.int32:
         return X
+    if max(*X.shape, X.nnz) > np.iinfo(np.int32).max:
+        raise ValueError(
+            f"A sparse X is limited to 2**31 - 1 rows, columns and values, but has "
+            f"shape {X.shape} and {X.nnz:,} values."
+        )
     indices, indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return sparse.csr_array((X.data, indices, indptr), shape=X.shape)
 

@@ -266,3 +266,14 @@ def test_a_saved_scaling_loads_if_it_is_whole():
     for short in (offset[:-1], factor), (offset, factor[:-1]), (offset,):
         with pytest.raises(ValueError, match="truncated or damaged: its scaling"):
             small().__setstate__(state | {"_scaling": short})
+
+
+@pytest.mark.parametrize("regressor", [None, RandomForestRegressor(3)])
+def test_sparse_rows_may_have_wide_indices(regressor):
+    X, y = make_data()
+    wide = sparse.csr_array(X)
+    wide.indices, wide.indptr = wide.indices.astype("i8"), wide.indptr.astype("i8")
+    model = small(regressor=regressor)
+    assert_array_equal(model.fit_transform(wide, y), model.fit_transform(X, y))
+    with refused("limited to"):
+        model.fit(sparse.csr_array((60, 2**32)), y)
