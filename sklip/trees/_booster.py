@@ -13,6 +13,8 @@ from sklip.trees._offsets import Offsets
 from sklip.trees._samples import Samples
 from sklip.trees._settings import Settings
 
+_LONG_STEP = 4.0  # of a logit; over more than this, its loss is far from a parabola
+
 
 class Evaluation(NamedTuple):
     """The loss on a block, under the current trees. Arrays have a column a row."""
@@ -181,7 +183,7 @@ class Booster:
         change -= raw - self.baseline[:, None]
         shares = np.ones(len(moved))
         if may_overshoot:
-            by_output = _line_search(block, change)
+            by_output = _line_search(block, change, loss)
             shares = by_output[forest.stats["tree"][moved] % n_outputs]
             change *= by_output[:, None]
         if loss.may_flatten:
@@ -231,7 +233,7 @@ class Booster:
         return self
 
 
-def _line_search(block: Evaluation, change: np.ndarray) -> np.ndarray:
+def _line_search(block: Evaluation, change: np.ndarray, loss: Objective) -> np.ndarray:
     """Return the share of the members' joint step that lowers each output's loss most.
 
     Members that correct the same error at once would otherwise overshoot, and diverge.
@@ -239,4 +241,17 @@ def _line_search(block: Evaluation, change: np.ndarray) -> np.ndarray:
     weighted, ones = change * block.weight, np.ones(len(change))
     descent = -(weighted * block.g).sum(axis=1)
     curvature = (weighted * change * block.h).sum(axis=1)
-    return np.divide(descent, curvature, out=ones, where=curvature > 0).clip(0, 1)
+    shares = np.divide(descent, curvature, out=ones, where=curvature > 0).clip(0, 1)
+    if not loss.has_logits or (np.abs(change).max(axis=1) * shares).max() < _LONG_STEP:
+        return shares
+
+    # A confident logit has no curvature, so it would be sent from one end to the other.
+    def is_too_far(shares: np.ndarray) -> np.ndarray:
+        g = loss.derivatives(block.y, block.raw + shares[:, None] * change)[0]
+        return (weighted * g).sum(axis=1) > 0
+
+    if (step := shares * is_too_far(shares)).any():
+        shares = shares - step / 2
+        for part in 4, 8, 16:  # bisection
+            shares += np.where(is_too_far(shares), -step, step) / part
+    return shares

@@ -90,6 +90,8 @@ class Objective(abc.ABC):
 
     #: Whether h may be far below the curvature that a step meets.
     may_flatten = False
+    #: Whether the outputs are logits, of classes or labels.
+    has_logits = False
 
     def __init__(self, n_outputs: int) -> None:
         self.n_outputs = n_outputs
@@ -138,6 +140,8 @@ def softmax(raw: np.ndarray, *, reference: bool = False) -> np.ndarray:
 
 
 class Logistic(Objective):
+    has_logits = True
+
     def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return np.log(_class_counts(y, weight) / _class_counts(1 - y, weight))
 
@@ -147,6 +151,8 @@ class Logistic(Objective):
 
 
 class Softmax(Objective):
+    has_logits = True
+
     def __init__(self, n_classes: int, *, reference: bool) -> None:
         super().__init__(n_classes - reference)
         self.reference = reference

@@ -17,8 +17,9 @@ pytestmark = pytest.mark.filterwarnings(
 # Training in float32 rounds differently from one processor to the next.
 AFTER_TRAINING = {"rtol": 1e-3, "atol": 1e-3}
 # These have drift=True, whose offsets and alarms follow better rules than in format 1.
-# Their trees must learn as they did: without drift, the release gave these last mean
-# probabilities. tests/trees/test_upgrades.py checks the rest of their state.
+# Their trees must learn as they did, but for the cut of a long step that overshoots:
+# without drift, the release gave these last mean probabilities.
+# tests/trees/test_upgrades.py checks the rest of their state.
 WITHOUT_DRIFT = {
     "format_1/later/SGTClassifier-stream.npy": [0.493894, 0.208203, 0.297903],
     "format_1/later/SGTClassifier-challenger.npy": [0.454227, 0.208351, 0.337421],
@@ -47,10 +48,11 @@ def test_a_saved_model_opens_whole(file):
 
 
 @each("format_*/later/*.npy")
-def test_a_saved_model_goes_on_learning_as_it_would_have(file):
+def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
     folder = file.parent.parent
     model, saved = load(folder, file.stem), dict(np.load(folder / f"{file.stem}.npz"))
     if means := WITHOUT_DRIFT.get(file.relative_to(FOLDER).as_posix()):
+        monkeypatch.setattr("sklip.trees._booster._LONG_STEP", np.inf)
         last = after_more_training(model.set_params(drift=False), saved)[-1]
         assert_allclose(last.mean(axis=0), means, atol=1e-6)
     else:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sklip import SGTRegressor
+from sklip import SGTClassifier, SGTRegressor
 from tests.trees import streams
 
 
@@ -35,3 +35,13 @@ def test_a_users_loss_with_flat_tails_does_not_overshoot(scale, n_estimators):
 def test_one_tree_is_stable_at_a_rate_above_one():
     X, y = streams.values(5000)
     assert SGTRegressor(learning_rate=5).partial_fit(X, y).score(X, y) > 0.8
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_confident_members_do_not_swing_when_the_classes_turn_to_noise(n_classes):
+    rng = np.random.default_rng(0)
+    X = rng.integers(n_classes, size=(26_000, 1))
+    y = np.append(X[:20_000], rng.integers(n_classes, size=6000))
+    model = SGTClassifier(n_estimators=30, random_state=0)
+    p = model.test_then_train(X, y, range(n_classes), None, "predict_proba")
+    assert np.abs(p[-2000:] - 1 / n_classes).max() < 0.25
