@@ -5,22 +5,29 @@ and as 7.0 beside a gap. Hence text matches the number, boolean or time that it 
 Two texts match only if they are equal: "1.1" and "1.10" may well be different codes.
 """
 
+import copy
 import math
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
-from itertools import islice, repeat
+from itertools import compress, islice, repeat
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from sklip._common import frames
+from sklip._common.formats import State, damaged
 from sklip._common.times import read_time
 
-# Later values count as missing, so that an identifier column cannot fill the memory.
+#: With this many values, so that ids cannot fill the memory, the rarer half is dropped.
 MAX_CATEGORIES = 2**14
+#: Codes are below this, and so exact in float32.
+N_CODES = 2**24
+# The first values are never dropped, which spares most columns the counting.
+_PERMANENT = 256
 BOOLEANS = {"true": True, "false": False}
 
 _NUMBER = re.compile(r"[+-]?(?:(\d{1,400})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)")
@@ -29,24 +36,134 @@ _FEWEST_UNKNOWN = 20  # rows; a few unknown values say nothing about their colum
 
 
 class Categories:
-    """Values coded in order of appearance. It is replaced, and never changed."""
+    """Values coded in order of appearance. It is replaced, and never changed.
 
-    def __init__(self, values: Iterable[Any] = (), arrivals: int = 0) -> None:
+    A value's code, modulo MAX_CATEGORIES, is its slot. A dropped value's slot comes
+    back under a larger code, so that what a model has learned of the old one does not
+    pass to the new value. Values come and go at the same rows in any chunks.
+    """
+
+    def __init__(self, values: Iterable[Any] = ()) -> None:
         self.codes = {value: code for code, value in enumerate(values)}
         #: The sum of the numbers of the rows that brought a new value.
-        self.arrivals = arrivals
+        self.arrivals = 0
+        #: The codes to give out next, once values have been dropped.
+        self.free: np.ndarray | None = None
+        #: For each slot, the rows that held its value, less the first and fading.
+        self.repeats: np.ndarray | None = None
         self._types = set(map(type, self.codes))
         self._by_meaning: dict[Any, tuple[Any, ...]] | None = None  # built on demand
+
+    def state(self) -> State:
+        """Return plain data for `from_state`, apart from the values."""
+        codes = None if self.free is None else list(self.codes.values())
+        saved = {"arrivals": self.arrivals, "free": self.free, "repeats": self.repeats}
+        return saved | {"codes": codes}
+
+    @classmethod
+    def from_state(cls, values: list[Any], state: State) -> "Categories":
+        self, codes = cls(values), state["codes"]
+        self.arrivals, self.free = state["arrivals"], state["free"]
+        self.repeats = state["repeats"]
+        sizes = [(self.free, MAX_CATEGORIES // 2), (self.repeats, MAX_CATEGORIES)]
+        if any(one is not None and len(one) != size for one, size in sizes):
+            raise damaged("Categories", "its counts are incomplete")
+        if codes is not None:
+            self.codes = dict(zip(values, codes, strict=True))
+        return self
+
+    @classmethod
+    def most_frequent(cls, column: Any, name: Any, taught: np.ndarray) -> "Categories":
+        """Return the categories of a whole training set: the most frequent, if many."""
+        values, positions = frames.factorize(column)
+        counts = np.bincount(positions[taught] + 1, minlength=len(values) + 1)[1:]
+        totals: Counter[Any] = Counter()
+        for value, count in zip(values, counts.tolist(), strict=True):
+            if count and not is_blank(value):
+                totals[value] += count
+        if len(totals) > MAX_CATEGORIES:
+            kept = dict(totals.most_common(MAX_CATEGORIES))
+            taught = taught & np.array([*(v in kept for v in values), False])[positions]
+        return cls()._learn(values, positions, name, 0, taught, False)[1]
 
     def encode(
         self, column: Any, name: Any, n_seen: int, taught: np.ndarray | None, warn: bool
     ) -> tuple[np.ndarray, "Categories"]:
-        """Return each row's code or NaN, and these categories or longer ones.
+        """Return each row's code or NaN, and these categories or later ones.
 
         New values are taken from the rows that `taught` marks, which follow `n_seen`.
         With `warn`, it is a surprise if most values are unknown.
         """
-        values, positions = frames.factorize(column)
+        return self._learn(*frames.factorize(column), name, n_seen, taught, warn)
+
+    def _learn(
+        self,
+        values: list[Any],
+        positions: np.ndarray,
+        name: Any,
+        n_seen: int,
+        taught: np.ndarray | None,
+        warn: bool,
+    ) -> tuple[np.ndarray, "Categories"]:
+        """Code the rows of a factorized column, dropping values to make room."""
+        if taught is None:
+            return self._encode(values, positions, name, n_seen, None, warn)
+        if len(self.codes) + len(values) <= MAX_CATEGORIES:
+            codes, known = self._encode(values, positions, name, n_seen, taught, warn)
+            return codes, known._counted(codes, taught)
+        codes, known, first = np.empty(len(positions)), self, 0
+        while first < len(codes):  # Each turn ends at a value that finds no room.
+            marks = taught[rows := slice(first, first + MAX_CATEGORIES)]
+            used, at = np.unique(np.append(positions[rows], -1), return_inverse=True)
+            own, at = [values[k] for k in used[1:].tolist()], at[:-1] - 1
+            codes[rows], known = known._encode(own, at, name, n_seen, marks, warn)
+            is_full = len(known.codes) == MAX_CATEGORIES
+            lacking = np.isnan(codes[rows]) & marks & (at >= 0) & is_full
+            left_out = (i for i in np.flatnonzero(lacking) if not is_blank(own[at[i]]))
+            n = int(next(left_out, len(at)))
+            known = known._counted(codes[first : first + n], marks[:n])
+            known = known if n == len(at) else known._halved()
+            first, n_seen, warn = first + n, n_seen + int(marks[:n].sum()), False
+        return codes, known
+
+    def _counted(self, codes: np.ndarray, taught: np.ndarray) -> "Categories":
+        """Return these categories with the `taught` rows added to `repeats`."""
+        if len(self.codes) <= _PERMANENT:
+            return self
+        new = copy.copy(self)
+        new.repeats = self._repeats().copy()
+        slots = codes[taught & (codes >= _PERMANENT)].astype(np.intp) % MAX_CATEGORIES
+        np.add.at(new.repeats, slots, 1)
+        return new
+
+    def _repeats(self) -> np.ndarray:
+        return np.full(MAX_CATEGORIES, -1) if self.repeats is None else self.repeats
+
+    def _halved(self) -> "Categories":
+        """Return the values that came most often; of equals, those that came first."""
+        codes = np.fromiter(self.codes.values(), np.int64, len(self.codes))
+        repeats = self._repeats()
+        rank = np.where(codes < _PERMANENT, np.inf, repeats[codes % MAX_CATEGORIES])
+        is_kept = np.ones(len(codes), dtype=bool)
+        is_kept[np.argsort(-rank, kind="stable")[MAX_CATEGORIES // 2 :]] = False
+        repeats = (repeats + 1) // 2  # Old counts fade, but one repeat counts for ever.
+        repeats[codes[~is_kept] % MAX_CATEGORIES] = -1
+        new = copy.copy(self)
+        new.codes = dict(compress(self.codes.items(), is_kept.tolist()))
+        new.free = (codes[~is_kept] + MAX_CATEGORIES) % N_CODES
+        new.repeats, new._by_meaning = repeats, None
+        return new
+
+    def _encode(
+        self,
+        values: list[Any],
+        positions: np.ndarray,
+        name: Any,
+        n_seen: int,
+        taught: np.ndarray | None,
+        warn: bool,
+    ) -> tuple[np.ndarray, "Categories"]:
+        """Code the rows of a factorized column, adding values while there is room."""
         codes = _look_up(self.codes, [*values, None])  # None serves position -1.
         rows = (np.isnan(codes[positions]) & (positions >= 0)).nonzero()[0]
         if not len(rows):
@@ -63,10 +180,12 @@ class Categories:
         codes[odd] = _look_up(known._match({*strangers} - {None}, name), strangers)
         found = codes[positions]
         if warn and len(rows) >= _FEWEST_UNKNOWN:
-            size = len(self.codes)
-            is_new = ~(codes[odd] < size) & [v is not None for v in strangers]
+            added = list(islice(known.codes.values(), len(self.codes), None))
+            is_new = np.isnan(codes[odd]) | np.isin(codes[odd], added)
+            is_new &= [v is not None for v in strangers]
             n_new = counts[odd[is_new]].sum()
-            if n_new >= _FEWEST_UNKNOWN and n_new > np.count_nonzero(found < size):
+            n_known = np.count_nonzero(~np.isnan(found) & ~np.isin(found, added))
+            if n_new >= _FEWEST_UNKNOWN and n_new > n_known:
                 example = next(iter(self.codes))
                 _warn_of_unknown(name, strangers[is_new.argmax()], example)
         return found, known
@@ -101,17 +220,22 @@ class Categories:
         is_simple = self._is_of_one_type(values)
         if not values or (not is_simple and all(map(self._twins, values))):
             return self
-        new = Categories()
+        new, room = copy.copy(self), MAX_CATEGORIES - len(self.codes)
         new.codes, new._types = self.codes.copy(), self._types.union(map(type, values))
+        codes = iter(
+            range(len(self.codes), MAX_CATEGORIES)
+            if self.free is None
+            else map(int, self.free[len(self.free) - room :])
+        )
         if is_simple:
             added = [v for v in values if v not in self.codes]
-            codes = range(len(self.codes), MAX_CATEGORIES)
             new.codes.update(zip(added, codes, strict=False))
+            new._by_meaning = None
         else:
             index = new._by_meaning = self._meanings().copy()
             for value in values:
                 if len(new.codes) < MAX_CATEGORIES and not new._twins(value):
-                    new.codes[value], key = len(new.codes), meaning(value)
+                    new.codes[value], key = next(codes), meaning(value)
                     index[key] = (*index.get(key, ()), value)
         latest = islice(reversed(new.codes), len(new.codes) - len(self.codes))
         new.arrivals = self.arrivals + int(sum(map(first_row.__getitem__, latest)))

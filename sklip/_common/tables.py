@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 
 from sklip._common import column_kinds as kinds
 from sklip._common import frames
-from sklip._common.categories import Categories, infinity_error
+from sklip._common.categories import MAX_CATEGORIES, Categories, infinity_error
 from sklip._common.columns import (
     InvalidColumnError,
     check_feature_names,
@@ -59,13 +59,13 @@ class Schema:
         columns = self.categories.items()
         return vars(self) | {
             "categories": {j: list(one.codes) for j, one in columns},
-            "arrivals": {j: one.arrivals for j, one in columns},
+            "history": {j: one.state() for j, one in columns},
         }
 
     @classmethod
     def from_state(cls, state: State) -> "Schema":
-        columns, arrivals = state["categories"].items(), state["arrivals"]
-        categories = {j: Categories(values, arrivals[j]) for j, values in columns}
+        columns, history = state["categories"].items(), state["history"]
+        categories = {j: Categories.from_state(seen, history[j]) for j, seen in columns}
         return load_fields(cls, state | {"categories": categories})
 
     @classmethod
@@ -79,13 +79,20 @@ class Schema:
 
 
 def read_table(
-    estimator: Any, X: Any, schema: Schema | None, *, learn: bool, weights: Any = None
+    estimator: Any,
+    X: Any,
+    schema: Schema | None,
+    *,
+    learn: bool,
+    weights: Any = None,
+    is_whole: bool = False,
 ) -> tuple[Table, Schema]:
     """Return `X` encoded, and the schema that includes it if `learn`.
 
     Otherwise a new category is missing. With no `schema` these are the first rows: the
     estimator's `categorical_features` is read, and its width and names are recorded.
     `weights` is the user's `sample_weight`: the schema learns nothing at weight 0.
+    If the first rows are a whole training set, a column keeps its most frequent values.
     """
     is_filled = type(X) is np.ndarray and X.size  # The test would show in one row.
     if schema is not None and not is_filled and has_no_rows(estimator, X):
@@ -98,6 +105,8 @@ def read_table(
     if learn and (schema.blank or schema.categories):
         taught = _taught_rows(weights, rows.shape[0])
         schema = _with_kinds(schema, rows, taught) if schema.blank else schema
+        if is_whole and rows.shape[0] > MAX_CATEGORIES:
+            return _encode(rows, _with_frequent(schema, rows, taught), None, schema)
     return _encode(rows, schema, taught, schema)
 
 
@@ -107,14 +116,19 @@ def read_large_table(
     """As `read_table`, but a large dense `X` gets no float64 copy if that is avoidable.
 
     It is encoded in blocks, and comes back as float32 if that loses nothing, or as `X`
-    itself if there was nothing to encode.
+    itself if there was nothing to encode. The first rows count as a whole training set.
     """
+    is_whole = schema is None
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) != 2 or shape[0] * shape[1] <= BLOCK_VALUES or sparse.issparse(X):
-        return read_table(estimator, X, schema, learn=learn, weights=weights)
+        return read_table(
+            estimator, X, schema, learn=learn, weights=weights, is_whole=is_whole
+        )
     X, schema = _check_columns(estimator, X, schema, learn)
     taught = _taught_rows(weights, shape[0]) if learn else None
     before = schema = schema if taught is None else _with_kinds(schema, X, taught)
+    if is_whole and taught is not None and shape[0] > MAX_CATEGORIES:
+        schema, taught = _with_frequent(schema, X, taught), None
     is_plain = not (schema.categories or schema.times)
     is_floats = isinstance(X, np.ndarray) and X.dtype in (np.float32, np.float64)
     table: np.ndarray = np.empty(shape, np.float32)  # It takes no memory until written.
@@ -232,6 +246,20 @@ def _with_kinds(schema: Schema, X: Any, taught: np.ndarray) -> Schema:
                 times[j] = kind
     categories = dict(sorted(categories.items()))
     return replace(schema, categories=categories, times=times, blank=blank)
+
+
+def _with_frequent(schema: Schema, X: Any, taught: np.ndarray) -> Schema:
+    """Give each categorical column its most frequent values in the `taught` rows."""
+    if not schema.categories or sparse.issparse(X):
+        return schema
+    categories = {}
+    for j in schema.categories:
+        column, name = frames.get_column(X, j), _name(schema, j)
+        try:
+            categories[j] = Categories.most_frequent(column, name, taught)
+        except (TypeError, OverflowError) as error:
+            raise _unreadable(name, error) from error
+    return replace(schema, categories=categories, n_rows=int(taught.sum()))
 
 
 def _encode(

@@ -13,6 +13,7 @@ from sklip._forest.records import (
     SUBSET,
     THRESHOLD,
 )
+from sklip._forest.sharpening import HardRows
 from sklip._forest.threads import SERIAL, Threads
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Bins",
     "Forest",
     "Growth",
+    "HardRows",
     "LayerForest",
     "Routed",
     "Threads",

@@ -8,12 +8,11 @@ import numpy as np
 from sklip._common.formats import Axes, State, check_axes, load_fields
 from sklip._common.jit import jit, kernel_array
 from sklip._common.tables import Table
-from sklip._forest import quantiles
+from sklip._forest import category_bins, quantiles
 from sklip._forest.quantiles import Sample, merge, run_starts
 from sklip._forest.records import MAX_BINS, table_parts
 
 _STALE_SHARE = 0.1
-_MIN_CATEGORY_COUNT = 3
 # Cutting takes a dozen copies of its values, so many columns are cut in slabs.
 _SLAB_VALUES, _MAX_SLABS = 2**17, 16
 _AXES: Axes = dict.fromkeys(["features", "n_bins", "low", "high", "common"], ("items",))
@@ -27,8 +26,7 @@ class Bins:
     Listed feature j has the bins `start[j]` to `start[j + 1]` and, after them, one for
     missing values. Histograms skip the bin of its most `common` value, as LightGBM's
     do, and recover it by subtraction; for sparse rows that is zero. A categorical
-    feature has a bin for each code in `categories`, which only grows, and other codes
-    count as missing.
+    feature has a bin for each code in `categories`, and other codes count as missing.
     """
 
     n_features: int
@@ -95,20 +93,36 @@ class Bins:
         return listed + self.position.nbytes
 
     @cached_property
-    def _ranks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """One table from codes to bins, with each column's start and last code."""
-        sizes = np.array([c.max(initial=-1) + 2 for c in self.categories.values()])
-        starts, table = np.cumsum(sizes) - sizes, np.full(sizes.sum(), np.nan)
-        for start, codes in zip(starts, self.categories.values(), strict=True):
-            table[start + codes] = np.arange(len(codes))
-        return table, starts, sizes - 1
+    def _index(self) -> tuple[np.ndarray, ...]:
+        return category_bins.index(self.categories)
 
     def rank_categories(self, X: Table) -> Table:
         """Return `X` with each category's code replaced by its bin."""
         if not self.categories:
             return X
-        columns = np.array(list(self.categories))
-        return _rank_rows(kernel_array(X, np.float64), columns, self._ranks)
+        return category_bins.rank_rows(kernel_array(X, np.float64), self._index)
+
+    def lack_categories(self, X: Table) -> bool:
+        """Tell whether `refreshed` should not wait, for categories that have no bin."""
+        if not self.categories:
+            return False
+        return category_bins.are_many_waiting(kernel_array(X, np.float64), self._index)
+
+    def given_away(self, new: "Bins") -> dict[int, np.ndarray]:
+        """Return the bins that `new` has given to other categories, by feature."""
+        changed = {
+            j: np.flatnonzero(codes != new.categories[j][: len(codes)])
+            for j, codes in self.categories.items()
+        }
+        return {j: bins for j, bins in changed.items() if len(bins)}
+
+    def with_edges(self, j: int, upper: np.ndarray, centre: np.ndarray) -> "Bins":
+        """Return these bins with others for the listed feature `j`."""
+        first, stop = self.start[j : j + 2]
+        growth = (len(upper) - stop + first) * (np.arange(len(self.start)) > j)
+        upper = np.r_[self.upper[:first], upper, self.upper[stop:]]
+        centre = np.r_[self.centre[:first], centre, self.centre[stop:]]
+        return replace(self, start=self.start + growth, upper=upper, centre=centre)
 
     def codes(self, X: Table) -> np.ndarray:
         """Return the bin of each stored value of ranked rows, as flat uint8."""
@@ -128,13 +142,15 @@ class Bins:
 
     def refreshed(self, X: Table, *, first: bool = False) -> "Bins":
         """Return bins that also suit the recent rows `X`: these, if they still do."""
-        categories = {j: _extend(c, X[:, j]) for j, c in self.categories.items()}
-        stale = self._outgrown(X)
-        for j, codes in categories.items():
-            stale[j] = first or len(codes) > len(self.categories[j])
-        if not stale.any():
-            return self
-        bins, columns = replace(self, categories=categories), np.flatnonzero(stale)
+        stale, categories, is_same = self._outgrown(X), {}, True
+        for j, old in self.categories.items():
+            # The skipped bin is not stored, so its rows could not be taken out of it.
+            kept = self.skipped[self.position[j]] if len(old) else -1
+            categories[j] = codes = category_bins.renewed(old, X[:, j], kept)
+            stale[j], is_same = first or len(codes) > len(old), is_same and codes is old
+        bins = self if is_same else replace(self, categories=categories)
+        if not len(columns := np.flatnonzero(stale)):
+            return bins
         X, n_values = bins.rank_categories(X), X.size * len(columns) // X.shape[1]
         n_slabs = min(n_values // _SLAB_VALUES + 1, _MAX_SLABS, len(columns))
         for slab in np.array_split(columns, n_slabs):
@@ -144,6 +160,8 @@ class Bins:
     def _recut(self, X: Table, columns: np.ndarray, first: bool) -> "Bins":
         """Return these bins with new ones for `columns`, from ranked rows."""
         recent = quantiles.sample_columns(X, columns)
+        is_category = np.isin(recent.column, list(self.categories))
+        recent = recent.where(is_category | ~quantiles.find_wild(recent))
         anchors = self._anchors(columns, recent, X.shape[0], first)
         sample = merge(recent, anchors) if len(anchors.column) else recent
         common, stale = np.zeros(self.n_features), np.zeros(self.n_features, dtype=bool)
@@ -215,31 +233,6 @@ class Bins:
             high=high[features],
             common=common[features],
         )
-
-
-def _extend(codes: np.ndarray, column: np.ndarray) -> np.ndarray:
-    """Add the categories of `column` that deserve a bin, the most frequent first."""
-    counts = np.bincount(column[~np.isnan(column)].astype(np.intp))
-    counts[codes[codes < len(counts)]] = 0
-    room, least = MAX_BINS - len(codes), 1
-    if len(counts) > MAX_BINS:  # Leave room for those that turn frequent later.
-        room, least = (3 * room + 3) // 4, _MIN_CATEGORY_COUNT
-    new = np.flatnonzero(counts >= least)
-    return np.append(codes, new[np.argsort(-counts[new], kind="stable")][:room])
-
-
-@jit
-def _rank_rows(X: np.ndarray, columns: np.ndarray, ranks: tuple) -> np.ndarray:
-    """Look codes up; a column's last entry serves all larger ones, and NaN."""
-    (table, starts, last), ranked = ranks, np.empty(X.shape)
-    for i in range(len(X)):
-        for f in range(X.shape[1]):
-            ranked[i, f] = X[i, f]
-        for j in range(len(columns)):
-            x = X[i, columns[j]]
-            code = int(x) if 0 <= x < last[j] else last[j]
-            ranked[i, columns[j]] = table[starts[j] + code]
-    return ranked
 
 
 @jit

@@ -14,7 +14,7 @@ from sklip._common.tables import Table
 from sklip._forest import records, saving
 from sklip._forest.accumulating import accumulate
 from sklip._forest.binning import Bins
-from sklip._forest.growing import apply_changes, total_weights
+from sklip._forest.growing import apply_changes, forget_categories, total_weights
 from sklip._forest.histograms import HistogramPool, cell_moves, first_cells
 from sklip._forest.params import UNLIMITED, TreeParams
 from sklip._forest.records import CHANGE, CHILD, GG, NODE, STATS, Layout, table_parts
@@ -182,11 +182,15 @@ class Forest:
         np.add.at(self.stats["weight"], leaves.ravel(), np.resize(weight, leaves.size))
 
     def rebin(self, bins: Bins) -> None:
-        """Move to `bins`, from `self.bins.refreshed`, and keep the statistics."""
+        """Move to `bins`, made from the present ones, and keep the statistics."""
+        if bins is self.bins:
+            return
         cells, width = first_cells(bins, self.subsets)
         old_width = self.pool.array.shape[1]
         width = max(width, old_width)
         moves = cell_moves(self.bins, self.first_cells, bins, cells, old_width)
+        for feature, given in self.bins.given_away(bins).items():
+            forget_categories(self.nodes[: self.n_nodes], feature, given)
         self.bins, self.first_cells = bins, cells
         limit = self._slot_limit(8 * width * self.pool.array.shape[2])
         holders = self._keep_best(limit)

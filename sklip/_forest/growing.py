@@ -3,7 +3,7 @@
 import numpy as np
 
 from sklip._common.jit import jit
-from sklip._forest.records import count_children
+from sklip._forest.records import MULTIWAY, count_children
 
 
 @jit
@@ -63,6 +63,20 @@ def apply_changes(
             for p in range(offsets.shape[1]):
                 offsets[first + c, p] = offsets[change["node"], p]
     return n_nodes, freed[:n_freed], moved[:n_moved], steps[:n_moved]
+
+
+def forget_categories(nodes: np.ndarray, feature: int, bins: np.ndarray) -> None:
+    """Undo what the splits on `feature` have learned of the categories in `bins`."""
+    n_children = count_children(nodes)
+    splits = np.flatnonzero((nodes["feature"] == feature) & (n_children > 0))
+    lost = np.packbits(np.isin(np.arange(256), bins), bitorder="little")
+    nodes["members"][splits] &= ~lost
+    # A category's own branch has to stay, so all of it gets the value of the split.
+    for split in splits[nodes["kind"][splits] == MULTIWAY]:
+        below = (nodes["child"][split] + bins[bins < nodes["missing"][split]]).tolist()
+        for node in below:
+            below += range(first := nodes["child"][node], first + n_children[node])
+        nodes["value"][below] = nodes["value"][split]
 
 
 def total_weights(nodes: np.ndarray, own: np.ndarray) -> np.ndarray:

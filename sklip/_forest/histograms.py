@@ -29,6 +29,8 @@ def cell_moves(
     """
     owner = np.repeat(np.arange(len(old.features)), old.n_bins + 1)
     values = np.insert(old.centre, old.start[1:], np.nan)
+    for feature, bins in old.given_away(new).items():  # Their rows count as missing.
+        values[np.flatnonzero(owner == old.position[feature])[bins]] = np.nan
     source = np.arange(len(owner)) - old.start[owner] - owner
     target = new.locate(old.features[owner], values)
     new_owner = new.position[old.features[owner]]

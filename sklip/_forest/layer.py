@@ -13,6 +13,7 @@ from sklip._forest.binning import Bins
 from sklip._forest.forest import Forest
 from sklip._forest.params import TreeParams, deal_features
 from sklip._forest.records import CHANGE, SUBSET, THRESHOLD
+from sklip._forest.sharpening import HardRows
 
 _FIRST_VALUE = 0.1
 _MIN_LEAF_ROWS = 10
@@ -27,6 +28,7 @@ _FULL_BATCH = 128
 _SCALE_ROWS = 5000
 # Bins are checked against at most this many recent rows, and values.
 _RECENT_ROWS, _RECENT_VALUES = 4096, 2**20
+_CATEGORY_ROWS = 512  # between two looks for categories that lack a bin
 # Bins come from a sample of this many values, or of this many rows if that is more.
 _SAMPLE_VALUES, _SAMPLE_ROWS = 2**19, 256
 _COUNTERS = ("n_batches", "n_rows", "square_sum", "square_count")
@@ -94,6 +96,7 @@ class LayerForest:
         self.middle = _middle_bins(bins, X)
         self.n_batches = self.n_rows = 0
         self.square_sum = self.square_count = 0.0
+        self.hard_rows = HardRows()
         self.recent: list[np.ndarray] = []
         self._split_at_random(subsets, rng)
 
@@ -136,6 +139,8 @@ class LayerForest:
         if (may_split or not rate) and self.n_batches % growth.stride == 0:
             g = g if growth.second_order else g / scale
             forest.learn(batch.ranked, batch.leaves, g, h)
+            block = batch.ranked, g, np.ones((1, n_rows))
+            forest.rebin(self.hard_rows.sharpened(forest.bins, *block))
         self.n_batches += 1
         self.n_rows += n_rows
         if math.isinf(growth.horizon):
@@ -145,6 +150,7 @@ class LayerForest:
         """Return plain data for `from_state`."""
         return {name: getattr(self, name) for name in _COUNTERS} | {
             "middle": self.middle,
+            "hard_rows": self.hard_rows.state(),
             "forest": self.forest.state(histograms=histograms),
             "recent": [np.concatenate(self.recent)] if self.recent else [],
         }
@@ -155,6 +161,7 @@ class LayerForest:
         vars(self).update({name: state[name] for name in _COUNTERS})
         self.forest = Forest.from_state(state["forest"])
         self.middle = np.array(state["middle"])
+        self.hard_rows = HardRows.from_state(state.get("hard_rows"))
         self.recent = [np.array(rows) for rows in state["recent"]]
         return self
 
@@ -169,17 +176,39 @@ class LayerForest:
         return math.sqrt(self.square_sum / self.square_count)
 
     def _mend_bins(self, X: np.ndarray) -> None:
-        """Check the bins whenever the rows seen have doubled, and then at intervals."""
+        """Check the bins whenever the rows seen have doubled, and then at intervals.
+
+        Many rows of categories without a bin bring the check forward.
+        """
         self.recent.append(X.copy())
-        n_recent = sum(map(len, self.recent))
+        old, n_recent = self.forest.bins, sum(map(len, self.recent))
         limit = min(_RECENT_ROWS, _RECENT_VALUES // X.shape[1])
-        if n_recent < min(self.n_rows - n_recent, limit):
+        is_due = n_recent >= min(self.n_rows - n_recent, limit)
+        if not (is_due or (old.categories and n_recent % _CATEGORY_ROWS < len(X))):
             return
-        X, self.recent = np.concatenate(self.recent), []
-        bins = self.forest.bins.refreshed(X)
-        if bins is not self.forest.bins:
+        X = np.concatenate(self.recent)
+        if not (has_turned := old.lack_categories(X)) and not is_due:
+            return
+        bins, self.recent = old.refreshed(X), []
+        if bins is not old:
             self.forest.rebin(bins)
             self.middle = _middle_bins(bins, X)
+            if has_turned:
+                self._scatter_categories(old)
+
+    def _scatter_categories(self, old: Bins) -> None:
+        """Send the categories that had no bin in `old` to random sides of the splits.
+
+        They would all share one leaf of each tree, and a full tree cannot part them.
+        """
+        forest, rng = self.forest, np.random.default_rng(self.n_rows)
+        nodes = forest.nodes[: forest.n_nodes]
+        for feature, codes in forest.bins.categories.items():
+            is_own = (nodes["kind"] == SUBSET) & (nodes["feature"] == feature)
+            splits, is_new = np.flatnonzero(is_own), np.zeros(256, dtype=bool)
+            is_new[: len(codes)] = ~np.isin(codes, old.categories[feature])
+            sides = rng.integers(256, size=(len(splits), 32), dtype=np.uint8)
+            nodes["members"][splits] |= sides & np.packbits(is_new, bitorder="little")
 
     def _split_at_random(self, subsets: np.ndarray, rng: np.random.Generator) -> None:
         """Give each tree two random leaves, since equal outputs may get no gradient."""

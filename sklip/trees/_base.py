@@ -132,13 +132,15 @@ class BaseSGT(SklipEstimator):
         raise NotImplementedError
 
     def _read(
-        self, X: Any, weights: Any = None, *, reset: bool
+        self, X: Any, weights: Any = None, *, reset: bool, is_whole: bool = False
     ) -> tuple[Table, Schema]:
-        """Encode rows to learn from."""
+        """Encode rows to learn from: a chunk, or a whole training set."""
         if reset:
             self._forget_fit()
         schema = None if reset else self._stream.schema
-        return read_table(self, X, schema, learn=True, weights=weights)
+        return read_table(
+            self, X, schema, learn=True, weights=weights, is_whole=is_whole
+        )
 
     def _check_parameters(self, params: dict[str, Any]) -> dict[str, Any]:
         checked = check_parameters(params, self._task()[0] == "regression")

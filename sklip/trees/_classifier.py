@@ -354,7 +354,9 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
     ) -> tuple[Samples, Schema]:
         """Check and encode a chunk, or the rows of `fit`, and set `classes_`."""
         is_first = not (streaming and self.__sklearn_is_fitted__())
-        table, schema = self._read(X, sample_weight, reset=is_first)
+        table, schema = self._read(
+            X, sample_weight, reset=is_first, is_whole=not streaming
+        )
         y = prepare_y(self, y, sample_weight, reset=is_first, classes=named)
         y = labels.check_labels(y, n_rows := table.shape[0])
         known = None if is_first else self.classes_

@@ -11,6 +11,8 @@ from sklip._common.times import format_time
 from sklip._forest import SUBSET, THRESHOLD
 from sklip.trees._base import BaseSGT
 
+_DROPPED = "<forgotten>"
+
 
 class Branch(NamedTuple):
     """A node, and the test on its parent's `feature` that leads to it."""
@@ -47,6 +49,7 @@ class TreeView:
                 f"feature_names has {len(feature_names)} names, for {width} features."
             )
         self.names = None if feature_names is None else list(feature_names)
+        self._categories: dict[int, list[str]] = {}
 
     def title(self, tree: int) -> str:
         """Say what the values of `tree` are."""
@@ -102,14 +105,22 @@ class TreeView:
             texts = [f"<= {threshold}", f"> {threshold}"]
             texts[missing] += " or missing"
             return texts
-        values = list(self.estimator._stream.schema.categories[j].codes)
-        names = [str(values[code]) for code in self.forest.bins.categories[j]]
+        names = self._category_names(j)
         if node["kind"] != SUBSET:
             return [f"= {name}" for name in names[:missing]] + ["is other or missing"]
         members = np.flatnonzero(np.unpackbits(node["members"], bitorder="little"))
         listed = "{" + ", ".join(sorted(names[b] for b in members)) + "}"
         texts = [f"in {listed}", f"not in {listed}"]
         return texts if missing else texts[::-1]
+
+    def _category_names(self, feature: int) -> list[str]:
+        """Return the category of each bin."""
+        if feature not in self._categories:
+            codes = self.estimator._stream.schema.categories[feature].codes
+            values = dict(zip(codes.values(), codes, strict=True))
+            in_bins = self.forest.bins.categories[feature].tolist()
+            self._categories[feature] = [str(values.get(c, _DROPPED)) for c in in_bins]
+        return self._categories[feature]
 
     def _threshold(self, feature: int, threshold: float) -> str:
         """Round a threshold, less so in a narrow range or between whole numbers."""

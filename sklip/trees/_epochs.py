@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm import tqdm
 
-from sklip._forest import Threads
+from sklip._forest import HardRows, Threads
 from sklip.trees._booster import Booster
 from sklip.trees._samples import Samples
 from sklip.trees._settings import MAX_BLOCK, Settings
@@ -68,6 +68,7 @@ class Epochs:
         settings, rng = self.settings, np.random.default_rng(self.settings.seed)
         booster, first = self._start(rows, rng)
         forest, loss, left = booster.forest, settings.objective, 1.0
+        hard = HardRows()
         self.bar.reset(self.n_epochs * rows.size)
         for _ in range(self.n_epochs):
             if discount_repeats:
@@ -79,6 +80,7 @@ class Epochs:
                     order[done : done + settings.block_size(forest.clock)]
                 )
                 seen = booster.learn(block, loss, self.threads)
+                forest.rebin(hard.sharpened(forest.bins, seen.X, seen.g, seen.weight))
                 error += booster.errors(seen, loss).sum()
                 done += block.size
                 self.bar.update(block.size)

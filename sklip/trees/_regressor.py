@@ -295,7 +295,9 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
         self, X: Any, y: ArrayLike, sample_weight: Any, *, streaming: bool = True
     ) -> tuple[Samples, Schema]:
         reset = not (streaming and self.__sklearn_is_fitted__())
-        table, schema = self._read(X, sample_weight, reset=reset)
+        table, schema = self._read(
+            X, sample_weight, reset=reset, is_whole=not streaming
+        )
         y, n_rows = prepare_y(self, y, sample_weight, reset=reset), table.shape[0]
         targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
         if reset:

@@ -11,7 +11,7 @@ from sklip._common.formats import State, load_fields, save_fields
 from sklip._common.inputs import check_memory
 from sklip._common.interrupts import InterruptGuard
 from sklip._common.tables import Schema, Table
-from sklip._forest import SERIAL, Forest, Threads
+from sklip._forest import SERIAL, Bins, Forest, HardRows, Threads
 from sklip.trees._booster import Booster
 from sklip.trees._classes import with_classes
 from sklip.trees._drift import Drift
@@ -44,6 +44,7 @@ class Stream:
     def __init__(self, settings: Settings, schema: Schema) -> None:
         self.settings, self.schema, self.drift = settings, schema, Drift()
         self.champion: Booster | None = None
+        self.hard_rows = HardRows()
         self.fence = Fence.start(settings.n_outputs) if settings.has_fence else None
         counts = np.zeros(settings.n_classes, dtype=np.int64)
         self.newcomers = Newcomers(counts) if len(counts) else None
@@ -102,6 +103,7 @@ class Stream:
         )  # Errors have a new scale: no detector.
         new.pending = [rows.with_classes(places) for rows in self.pending]
         new.n_pending, new.until_bin_check = self.n_pending, self.until_bin_check
+        new.hard_rows = copy.copy(self.hard_rows)
         if self.newcomers and self.champion:
             new.newcomers = self.newcomers.with_classes(places, n_classes)
         new._share_memory()
@@ -118,6 +120,7 @@ class Stream:
         self.drift.suspects, self.drift.errors = [], []
         if self.newcomers:
             self.newcomers.rows = []
+        self.hard_rows = HardRows()
         self._clear_pending()
         self._share_memory()
         self.champion.forest.drop_histograms()
@@ -172,6 +175,7 @@ class Stream:
                 return self._learn(rows, threads, before, guard.hold, guard.let_through)
         weighted, earlier = rows.take(rows.weighted()), copy.copy(self)
         earlier.pending, earlier.drift = list(self.pending), self.drift.copy()
+        earlier.hard_rows = copy.copy(self.hard_rows)
         earlier._leaves, earlier.newcomers = [], copy.copy(self.newcomers)
         forests: dict[Booster, State] = {}
 
@@ -342,8 +346,10 @@ class Stream:
         self._clear_pending()
         is_learned, self.champion, self.fence = self.champion is None, champion, fence
         if not is_learned:
-            self._refresh_bins(champion.forest, block)
+            leaves = None if self._refresh_bins(champion.forest, block) else leaves
             seen = champion.learn(block, settings.objective, threads, leaves)
+            bins = champion.forest.bins
+            self._rebin(self.hard_rows.sharpened(bins, seen.X, seen.g, seen.weight))
             if settings.drift and (
                 winner := self.drift.watch(champion, block, seen, settings, threads)
             ):
@@ -357,16 +363,24 @@ class Stream:
         bins = settings.bins(rows.X, self.schema.categorical)
         return Booster.grow(settings, rows, bins, settings.tree_params(), threads)
 
-    def _refresh_bins(self, forest: Forest, block: Samples) -> None:
+    def _refresh_bins(self, forest: Forest, block: Samples) -> bool:
+        """Check the bins now and then, or for new categories; tell if they changed."""
+        bins, X = forest.bins, block.X
         self.until_bin_check -= block.size
-        if self.until_bin_check > 0 or block.size < MIN_BLOCK:
-            return
-        self.until_bin_check = 8 * block.size
-        if (bins := forest.bins.refreshed(block.X)) is not forest.bins:
+        is_due = self.until_bin_check <= 0
+        if block.size < MIN_BLOCK or not (is_due or bins.lack_categories(X)):
+            return False
+        has_changed = self._rebin(bins.refreshed(X))
+        if is_due:  # Rebinning rewrites every histogram: the more there are, the rarer.
+            delay = has_changed * forest.pool.nbytes // 1000
+            self.until_bin_check = 8 * block.size + delay
+        return has_changed
+
+    def _rebin(self, bins: Bins) -> bool:
+        if has_changed := bins is not self.booster.forest.bins:
             for booster in self._boosters:
                 booster.forest.rebin(bins)
-            # Rebinning rewrites every histogram, so the more there are, the rarer.
-            self.until_bin_check += forest.pool.nbytes // 1000
+        return has_changed
 
     def state(self) -> State:
         """Return plain data for `from_state`."""
@@ -375,6 +389,7 @@ class Stream:
             "schema": self.schema.state(),
             "champion": self.champion and self.champion.state(),
             "drift": self.drift.state(),
+            "hard_rows": self.hard_rows.state(),
             "fence": self.fence and save_fields(self.fence),
             "newcomers": self.newcomers and self.newcomers.state(),
             "pending": save_samples(self.pending),
@@ -389,6 +404,7 @@ class Stream:
         self.until_bin_check = state["until_bin_check"]
         if state["champion"]:
             self.champion = Booster.from_state(state["champion"], settings)
+        self.hard_rows = HardRows.from_state(state["hard_rows"])
         if state["fence"] is not None:
             self.fence = Fence.from_state(state["fence"], settings.n_outputs)
         if state["newcomers"] is not None:

@@ -34,6 +34,7 @@ def from_format_1(state: State) -> None:
             "suspects": None,
             "errors": [],
         },
+        "hard_rows": None,
         "fence": None,
         "newcomers": None,
         "pending": waiting[0] if waiting else None,

@@ -1,5 +1,6 @@
 import datetime as dt
 import io
+import pickle
 import uuid
 from decimal import Decimal
 from itertools import permutations
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from sklip._common import categories
 from sklip._common.tables import Schema, read_table
 from tests._common.reader import Reader, stream
 
@@ -117,3 +119,42 @@ def test_a_column_that_is_mostly_unknown_is_reported(learn):
 def test_a_healthy_stream_of_ids_is_quiet(ids):
     values, _ = stream(*np.split(ids, 30), listed=[0])
     assert_array_equal(values, pd.factorize(ids)[0])
+
+
+def codes_row_by_row(values, weights, limit, n_permanent):
+    codes, repeats, free, found = {}, {}, list(range(limit)), []
+    for value, weight in zip(values, weights, strict=True):
+        if weight and value and value not in codes:
+            if not free:
+                repeats |= {v: np.inf for v in codes if codes[v] < n_permanent}
+                rarer = sorted(codes, key=lambda v: -repeats[v])[limit // 2 :]
+                free = [codes.pop(v) + limit for v in list(codes) if v in rarer]
+                repeats = {v: np.ceil(repeats[v] / 2) for v in codes}
+            codes[value], repeats[value] = free.pop(0), -1
+        if weight and value:
+            repeats[value] += 1
+        found.append(codes.get(value, np.nan))
+    return np.array(found), codes
+
+
+@pytest.mark.filterwarnings("ignore:Most values in column")
+@pytest.mark.parametrize("size", [1, 13, 600])
+def test_a_full_column_drops_its_rarer_values_in_any_chunks(size, monkeypatch):
+    monkeypatch.setattr(categories, "MAX_CATEGORIES", 16)
+    monkeypatch.setattr(categories, "_PERMANENT", 2)
+    rng = np.random.default_rng(size)
+    ids, weights = rng.zipf(1.3, 600) + np.arange(600) // 100, rng.random(600) < 0.8
+    X = np.array([[f"id{k}" if k != 7 else ""] for k in ids], dtype=object)
+    reader, schema, found, weights[0] = Reader([0]), None, [], True
+    for first in range(0, len(X), size):
+        rows = slice(first, first + size)
+        table, schema = read_table(
+            reader, X[rows], schema, learn=True, weights=weights[rows]
+        )
+        schema = Schema.from_state(pickle.loads(pickle.dumps(schema.state())))
+        found += table[:, 0].tolist()
+    expected, codes = codes_row_by_row(X[:, 0], weights, 16, 2)
+    assert schema.categories[0].codes == codes
+    assert max(codes.values()) > 5 * 16
+    known = weights | ~np.isnan(expected)  # A later row may give the others a code.
+    assert_array_equal(np.array(found)[known], expected[known])

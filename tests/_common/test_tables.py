@@ -114,10 +114,14 @@ def test_rows_of_no_weight_leave_no_trace(read, monkeypatch):
     assert schema.state() == expected.state()
 
 
-def test_values_beyond_the_limit_are_missing(monkeypatch):
-    monkeypatch.setattr(categories, "MAX_CATEGORIES", 2)
-    table, _ = read_table(Reader(), [["c"], ["b"], ["a"], ["b"]], None, learn=True)
-    assert_array_equal(table[:, 0], [0, 1, np.nan, 1])
+@pytest.mark.parametrize("block_values", [7, 1000])
+def test_a_whole_training_set_keeps_its_most_frequent_values(block_values, monkeypatch):
+    monkeypatch.setattr(tables, "BLOCK_VALUES", block_values)
+    for module in categories, tables:
+        monkeypatch.setattr(module, "MAX_CATEGORIES", 2)
+    X, weights = pd.DataFrame({"c": [*"abcdcdddaaa"]}), [1] * 8 + [0] * 3
+    table, _ = read_large_table(Reader(), X, None, learn=True, weights=weights)
+    assert_array_equal(table[:, 0], X["c"].map({"c": 0, "d": 1}))
 
 
 @pytest.mark.parametrize("container", ["pandas", "polars", "Arrow"])

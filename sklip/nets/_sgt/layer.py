@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.autograd.function import once_differentiable
 
-from sklip._common.categories import MAX_CATEGORIES
+from sklip._common.categories import N_CODES
 from sklip._common.formats import public, reading, stamp_format
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.jit import kernel_array
@@ -272,11 +272,11 @@ class SGTLayer(nn.Module):
                 "The input contains infinity. Use NaN for a missing value."
             )
         codes = rows[:, self.categorical_features]
-        wrong = (codes < 0) | (codes >= MAX_CATEGORIES) | (codes > np.floor(codes))
+        wrong = (codes < 0) | (codes >= N_CODES) | (codes > np.floor(codes))
         if wrong.any():
             raise ValueError(
                 f"A categorical feature holds {codes[wrong][0]:g}, but codes must be "
-                f"whole numbers from 0 to {MAX_CATEGORIES - 1}, or NaN."
+                f"whole numbers from 0 to {N_CODES - 1}, or NaN."
             )
         return rows
 

@@ -1,0 +1,102 @@
+"""Which categories of a column have a bin. An array lists their codes, bin by bin."""
+
+import numpy as np
+
+from sklip._common.jit import jit
+from sklip._forest.records import MAX_BINS
+
+_MIN_COUNT = 3
+# Bins change hands if the categories that wait for one hold this share of the rows, and
+# are this many times as frequent as those that would lose theirs.
+_WAITING_SHARE, _ADVANTAGE = 0.05, 4.0
+_N_COUNTERS = 4096
+
+
+def renewed(codes: np.ndarray, column: np.ndarray, kept: int) -> np.ndarray:
+    """Return `codes` with the frequent categories of `column`, or as they are.
+
+    When no bin is left, those of absent categories are given away, except bin `kept`.
+    """
+    column = column[~np.isnan(column)].astype(np.int64)
+    new, counts = np.unique(column[~np.isin(column, codes)], return_counts=True)
+    room, least = MAX_BINS - len(codes), 1
+    if column.max(initial=0) >= MAX_BINS:  # Leave room for those that turn frequent.
+        room, least = (3 * room + 3) // 4, _MIN_COUNT
+    new = new[np.argsort(-counts, kind="stable")][: np.count_nonzero(counts >= least)]
+    if not len(new):
+        return codes
+    absent = np.flatnonzero(~np.isin(codes, column))
+    if len(new) > room and _have_moved_on(codes, column, new[:room]):
+        # Small codes are mostly those that came first.
+        given = absent[absent != kept]
+        given = given[np.argsort(codes[given], kind="stable")][: len(new) - room]
+        codes = codes.copy() if len(given) else codes
+        codes[given] = new[room : room + len(given)]
+    return np.append(codes, new[:room]) if room else codes
+
+
+def _have_moved_on(codes: np.ndarray, column: np.ndarray, placed: np.ndarray) -> bool:
+    """Tell whether categories without a bin have taken the place of some that have one.
+
+    Among many categories of one frequency, some are always absent by chance. So both
+    kinds are picked on the first half of the rows, and counted on the second.
+    """
+    first, second = np.split(column, [len(column) // 2])
+    waiting = np.setdiff1d(first, np.append(codes, placed))
+    absent = np.setdiff1d(codes, first)
+    won, lost = (np.count_nonzero(np.isin(second, kind)) for kind in (waiting, absent))
+    is_many = won >= max(_WAITING_SHARE * len(second), 2 * _MIN_COUNT)
+    return bool(is_many and won * len(absent) > _ADVANTAGE * (lost + 1) * len(waiting))
+
+
+def index(categories: dict[int, np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Return the columns, where the codes of each start, and sorted codes and bins."""
+    bins = [np.argsort(codes) for codes in categories.values()]
+    codes = [own[order] for own, order in zip(categories.values(), bins, strict=True)]
+    start = np.cumsum([0, *map(len, codes)])
+    flat = (np.concatenate(parts).astype(np.float64) for parts in (codes, bins))
+    return np.array(list(categories)), start, *flat
+
+
+@jit(forceinline=True)
+def _bin_of(code: float, j: int, index: tuple[np.ndarray, ...]) -> float:
+    _, start, codes, bins = index
+    at, size = np.uint64(start[j]), np.uint64(start[j + 1] - start[j])
+    if not size:
+        return np.nan
+    while size > 1:
+        half = size >> np.uint64(1)
+        at += half * np.uint64(code >= codes[at + half])
+        size -= half
+    return bins[at] if codes[at] == code else np.nan
+
+
+@jit
+def rank_rows(X: np.ndarray, index: tuple[np.ndarray, ...]) -> np.ndarray:
+    """Return `X` with each code replaced by its bin, or by NaN if it has none."""
+    ranked, columns = np.empty(X.shape), index[0]
+    for i in range(len(X)):
+        for f in range(X.shape[1]):
+            ranked[i, f] = X[i, f]
+        for j in range(len(columns)):
+            ranked[i, columns[j]] = _bin_of(X[i, columns[j]], j, index)
+    return ranked
+
+
+@jit
+def are_many_waiting(X: np.ndarray, index: tuple[np.ndarray, ...]) -> bool:
+    """Tell, roughly and quickly, whether frequent categories of a column lack a bin."""
+    least = _MIN_COUNT + 1 + len(X) // 1000
+    counts = np.empty(_N_COUNTERS, dtype=np.int32)
+    for j, f in enumerate(index[0]):
+        n_waiting = n_frequent = 0
+        for i in range(len(X)):
+            if np.isnan(_bin_of(X[i, f], j, index)) and not np.isnan(X[i, f]):
+                if not n_waiting:
+                    counts.fill(0)
+                at, n_waiting = int(X[i, f]) % _N_COUNTERS, n_waiting + 1
+                counts[at] += 1
+                n_frequent += counts[at] >= least
+        if n_frequent >= _WAITING_SHARE * len(X):
+            return True
+    return False
