@@ -8,33 +8,32 @@ from typing import Any, cast
 from sklip._common.formats import Named
 
 # By the estimator's id, so that no lock is ever pickled, copied or rolled back. Each
-# entry has the lock that a writer holds, and a held lock for each reader at work.
-_LOCKS: dict[int, tuple[threading.RLock, set[threading.Lock]]] = {}
+# entry has the lock that a writer holds, and a held lock for each reading thread.
+_LOCKS: dict[int, tuple[threading.RLock, dict[int, threading.Lock]]] = {}
 
 
-def _locks_of(estimator: object) -> tuple[threading.RLock, set[threading.Lock]]:
+def _locks_of(estimator: object) -> tuple[threading.RLock, dict[int, threading.Lock]]:
     if (key := id(estimator)) not in _LOCKS:
-        _LOCKS.setdefault(key, (threading.RLock(), set()))
+        _LOCKS.setdefault(key, (threading.RLock(), {}))
         weakref.finalize(estimator, _LOCKS.pop, key, None)
     return _LOCKS[key]
 
 
 def reads(method: Named) -> Named:
-    """Let `method` run beside other readers, but never beside a method that `writes`.
-
-    A reader must not call another: a writer that came in between would wait for ever.
-    """
+    """Let `method` run beside other readers, but never beside one that `writes`."""
 
     @functools.wraps(method)
     def shared(self: Any, *args: Any, **kwargs: Any) -> Any:
         gate, readers = _locks_of(self)
+        if (thread := threading.get_ident()) in readers:
+            return method(self, *args, **kwargs)  # A writer may be waiting at the gate.
         with (own := threading.Lock()):
             try:
                 with gate:
-                    readers.add(own)
+                    readers[thread] = own
                 return method(self, *args, **kwargs)
             finally:
-                readers.discard(own)
+                readers.pop(thread, None)
 
     return cast(Named, shared)
 
@@ -46,7 +45,7 @@ def writes(method: Named) -> Named:
     def exclusive(self: Any, *args: Any, **kwargs: Any) -> Any:
         gate, readers = _locks_of(self)
         with gate:
-            for reader in readers.copy():
+            for reader in readers.copy().values():
                 with reader:
                     pass
             return method(self, *args, **kwargs)

@@ -50,7 +50,8 @@ class Constraint:
 
         Steps rely on an estimate in norm 2, and on the module's own precision in the
         others. Call this before you save or use the model; training may go on after
-        it. It does nothing under `max_gain`.
+        it. Under either limit, it warns of a frozen layer that exceeds it; under
+        `max_gain` it does nothing else.
         """
         self._projection.finish()
 
@@ -103,8 +104,9 @@ def constrain(
 ) -> Constraint:
     """Rescale a module's layers after every step of an optimiser.
 
-    It covers dense, convolutional (transposed too) and batch-norm layers, frozen ones
-    included. Biases and other parameters are free. Give one of the two limits.
+    It covers dense, convolutional (transposed too) and batch-norm layers. Biases and
+    other parameters are free, and a frozen weight stays as it is. Give one of the two
+    limits.
 
     Parameters
     ----------

@@ -1,5 +1,6 @@
 """The published networks, built from torch's own layers so that they can be traced."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from numbers import Integral
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from sklip._common.formats import public
+from sklip._common.inputs import check_memory
 from sklip._common.params import check_bool, check_int, check_real, invalid_parameter
 
 _CONVOLUTION = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -16,16 +18,35 @@ _BATCH_NORM = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _MAX_POOL = (nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
 _GLOBAL_POOL = (nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool3d)
 _VGG19 = ((64,) * 2, (128,) * 2, (256,) * 4, (512,) * 4, (512,) * 4)
+MAX_LAYERS = 1000
+# A float32 weight, its gradient and Adam's two moments.
+_BYTES_PER_WEIGHT = 16
 
 
 def check_sizes(name: str, sizes: Any) -> tuple[int, ...]:
     """Return an int, or a sequence of ints, as a tuple of positive ints."""
     listed = [sizes] if isinstance(sizes, Integral) else sizes
     try:
-        return tuple(check_int(name, size, 1) for size in listed)
+        first = itertools.islice(listed, MAX_LAYERS + 1)
+        checked = tuple(check_int(name, size, 1) for size in first)
     except TypeError:
         expected = "a positive int or a sequence of positive ints"
         raise invalid_parameter(name, expected, sizes) from None
+    if len(checked) > MAX_LAYERS:
+        raise ValueError(f"{name} lists more than the limit of {MAX_LAYERS:,} layers.")
+    return checked
+
+
+def check_size(
+    n_weights: int, advice: str = "Use smaller hidden_layer_sizes or fewer features."
+) -> None:
+    """Raise, before allocating, if a net cannot be trained in this machine's memory."""
+    what = f"Training a net of {n_weights:,} weights"
+    check_memory(_BYTES_PER_WEIGHT * n_weights, what, advice)
+
+
+def _count_connections(*widths: int) -> int:
+    return sum(map(math.prod, itertools.pairwise(widths)))
 
 
 def _check_map_shape(input_shape: Sequence[int]) -> tuple[int, ...]:
@@ -56,14 +77,17 @@ def _dense_layers(
     batch_norm: bool,
     dropout: float,
 ) -> list[nn.Module]:
+    sizes = check_sizes("hidden_layer_sizes", sizes)
+    n_outputs = check_int("n_outputs", n_outputs, 1)
+    check_size(_count_connections(n_inputs, *sizes, n_outputs))
     layers: list[nn.Module] = []
-    for size in check_sizes("hidden_layer_sizes", sizes):
+    for size in sizes:
         # Batch norm would subtract a bias again.
         layers.append(nn.Linear(n_inputs, size, bias=not batch_norm))
         layers += [nn.BatchNorm1d(size)] if batch_norm else []
         layers += [nn.ReLU(), *_dropout(dropout)]
         n_inputs = size
-    return [*layers, nn.Linear(n_inputs, check_int("n_outputs", n_outputs, 1))]
+    return [*layers, nn.Linear(n_inputs, n_outputs)]
 
 
 def _pooled_blocks(
@@ -75,9 +99,15 @@ def _pooled_blocks(
     """Return blocks of convolutions, each then pooled, and their flattened width."""
     channels, *size = _check_map_shape(input_shape)
     axis = len(size) - 1
+    blocks = [
+        check_sizes("channels", b) for b in itertools.islice(blocks, MAX_LAYERS + 1)
+    ]
+    widths = check_sizes("channels", itertools.chain(*blocks))
+    n_weights = kernel_size ** len(size) * _count_connections(channels, *widths)
+    check_size(n_weights, "Use fewer channels.")
     layers: list[nn.Module] = []
     for block in blocks:
-        for width in check_sizes("channels", block):
+        for width in block:
             options: Any = {"padding": kernel_size // 2, "bias": not batch_norm}
             layers.append(_CONVOLUTION[axis](channels, width, kernel_size, **options))
             layers += [_BATCH_NORM[axis](width)] if batch_norm else []
@@ -285,9 +315,15 @@ class WideResNet(nn.Module):
         super().__init__()
         self.input_shape = _check_map_shape(input_shape)
         n_inputs, *size = self.input_shape
-        if check_int("depth", depth, 10) % 6 != 4:
+        if check_int("depth", depth, 10, MAX_LAYERS) % 6 != 4:
             raise invalid_parameter("depth", "one of 10, 16, 22, ...", depth)
-        check_int("width", width, 1)
+        width, n_outputs = (
+            check_int("width", width, 1),
+            check_int("n_outputs", n_outputs, 1),
+        )
+        widths = [n * width for n in (16, 32, 64) for _ in range((depth - 4) // 3)]
+        n_weights = 3 ** len(size) * _count_connections(n_inputs, 16, *widths)
+        check_size(n_weights + widths[-1] * n_outputs, "Use a smaller width or depth.")
         check_bool("batch_norm", batch_norm)
         axis = len(size) - 1
 
@@ -315,7 +351,7 @@ class WideResNet(nn.Module):
                     else convolution(n_in, n_out, 1, stride)
                 )
                 n_in = n_out
-        output = nn.Linear(n_in, check_int("n_outputs", n_outputs, 1))
+        output = nn.Linear(n_in, n_outputs)
         pool = _GLOBAL_POOL[axis](1)
         self.head = nn.Sequential(*activation(n_in), pool, nn.Flatten(), output)
         self.apply(_glorot)

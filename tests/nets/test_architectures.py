@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from sklip.nets import MLP, VGG, WideResNet
+from sklip.nets import MLP, VGG, ConvNet, WideResNet
+from tests.limits import refused
 from tests.nets.architectures import TINY
 
 
@@ -30,3 +31,20 @@ def test_default_architectures_have_the_published_sizes():
 
 def test_a_slice_of_an_mlp_gives_its_hidden_units():
     assert MLP(4, 2, (7,))[:-1](torch.ones(3, 4)).shape == (3, 7)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [
+        (MLP, "hidden_layer_sizes", (10**6, 10**6)),
+        (ConvNet, "channels", (10**5, 10**5)),
+        (ConvNet, "hidden_layer_sizes", (10**9,)),
+        (VGG, "channels", [(10**5, 10**5)]),
+        (VGG, "channels", [(1,)] * 10**5),
+        (WideResNet, "width", 10**4),
+        (WideResNet, "depth", 6 * 10**8 + 4),
+    ],
+)
+def test_an_absurd_architecture_is_refused_at_once(kind, key, value):
+    with refused(key):
+        kind((3, 8, 8), 10, **{key: value})

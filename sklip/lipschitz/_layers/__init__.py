@@ -1,7 +1,9 @@
 """Single layers: their operator norms, gains and projections."""
 
 from sklip.lipschitz._layers.convolution import Convolution, Size, per_axis
+from sklip.lipschitz._layers.devices import fetch, upload, without_tf32
 from sklip.lipschitz._layers.gains import layer_gains
+from sklip.lipschitz._layers.limits import start_vector
 from sklip.lipschitz._layers.modules import (
     Limit,
     check_limits,
@@ -26,9 +28,7 @@ from sklip.lipschitz._layers.projections import (
     GainProjection,
     NormProjection,
     Projection,
-    start_vector,
 )
-from sklip.lipschitz._layers.tf32 import without_tf32
 
 __all__ = [
     "ROUND_UP",
@@ -46,6 +46,7 @@ __all__ = [
     "dense_norm",
     "describe",
     "dual_norm",
+    "fetch",
     "frozen_copy",
     "layer_gains",
     "per_axis",
@@ -54,6 +55,7 @@ __all__ = [
     "random_directions",
     "start_vector",
     "steepest_direction",
+    "upload",
     "weighted_layers",
     "without_tf32",
 ]

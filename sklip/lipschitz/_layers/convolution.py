@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sklip.lipschitz._layers.devices import upload
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,
     VECTOR_MEMORY,
@@ -157,7 +158,7 @@ class Convolution:
 def _phases(convolution: Convolution, device: torch.device) -> Tensor:
     """Return which phase of the input each tap reads, as a (phases, taps) mask."""
     remainders = convolution._offsets() % _on_cpu(convolution.stride)
-    return (remainders.unique(dim=0)[:, None] == remainders).all(-1).to(device)
+    return upload((remainders.unique(dim=0)[:, None] == remainders).all(-1), device)
 
 
 def _largest_over_frequencies(weight: Tensor, factors: Tensor) -> float:
@@ -193,11 +194,11 @@ class FrequencyIteration:
         self.convolution, self.size = convolution, size
         forward, size = convolution._forward(size)
         dtype = working_precision(weight).dtype.to_complex()
-        self.factors = forward._fourier_factors(size).to(weight.device, dtype)
+        self.factors = upload(forward._fourier_factors(size), weight.device, dtype)
         n_frequencies, n_phases, _ = self.factors.shape
         shape = (convolution.groups, n_frequencies, weight.shape[1], n_phases)
         start = random_directions(*shape[:2], shape[2] * n_phases * 2)
-        self.vector = start.view(*shape, 2).to(weight.device, dtype.to_real())
+        self.vector = upload(start.view(*shape, 2), weight.device, dtype.to_real())
 
     def __call__(self, weight: Tensor, n_iter: int = 1) -> Tensor:
         """Estimate the bound from below, and advance the vectors."""

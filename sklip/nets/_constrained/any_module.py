@@ -1,90 +1,32 @@
 """Classifiers around any torch module, for inputs of any shape."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike
-from scipy import sparse
 
-from sklip._common.formats import State, public
-from sklip._common.frames import as_frame
+from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
-from sklip._common.params import invalid_parameter
 from sklip.lipschitz._layers import Limit
-from sklip.nets._architectures import check_sizes
-from sklip.nets._constrained.base import (
-    ConstrainedClassifier,
-    ModuleRecipe,
-    infer_input_shape,
+from sklip.nets._constrained.any_module_base import (
+    AnyModuleClassifier,
+    Criterion,
+    takes_nested_parameters,
 )
-from sklip.nets._constrained.trainer import ConstrainedSettings, Schedule
-
-Shape = tuple[int, ...]
-
-
-class _AnyModuleClassifier(ConstrainedClassifier):
-    """Takes rows of any shape, and a module or a callable that makes one."""
-
-    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "_row_shape")
-
-    @property
-    def _input_shape(self) -> Shape:
-        return self._row_shape
-
-    def _check_X(self, X: ArrayLike, reset: bool = False, learn: bool = False) -> Any:
-        """Flatten each row, after checking its shape against the module's."""
-        rows: Any = X.detach().cpu().numpy() if isinstance(X, torch.Tensor) else X
-        if not sparse.issparse(rows) and as_frame(rows) is None:
-            rows = np.asarray(rows)
-        found = tuple(rows.shape[1:])
-        if len(found) > 1:
-            rows = rows.reshape(len(rows), math.prod(found))
-        rows = super()._check_X(rows, reset)
-        if reset and self.input_shape is not None:
-            self._row_shape = check_sizes("input_shape", self.input_shape)
-        elif reset:
-            self._row_shape = infer_input_shape(self.module, found)
-        if not _fits(found, self._row_shape):
-            raise ValueError(
-                f"The rows of X have shape {found}, which does not fit input_shape="
-                f"{self._row_shape}. Pass that shape, channels first, or flat rows."
-            )
-        return rows
-
-    def _settings(self, streaming: bool) -> ConstrainedSettings:
-        settings = super()._settings(streaming)
-        if (settings.crop_padding or settings.flip) and len(self._row_shape) < 2:
-            raise ValueError(
-                "crop_padding and flip need inputs of shape (channels, *size), but the "
-                f"rows have shape {self._row_shape}. Pass input_shape."
-            )
-        return settings
-
-    def _describe(self) -> State:
-        if self.module is not None and not callable(self.module):
-            expected = "a torch module, a callable that returns one, or None"
-            raise invalid_parameter("module", expected, self.module)
-        return super()._describe() | {"module": self.module}
-
-
-def _fits(found: Shape, wanted: Shape) -> bool:
-    """Tell whether reshaping only flattens, unflattens or adds axes of length 1."""
-    if len(found) == 1 or len(wanted) == 1:
-        return math.prod(found) == math.prod(wanted)
-    return [n for n in found if n != 1] == [n for n in wanted if n != 1]
+from sklip.nets._constrained.base import (
+    ModuleRecipe,
+)
+from sklip.nets._constrained.trainer import Schedule
 
 
 @public("sklip")
-class LCCNetClassifier(_AnyModuleClassifier):
+class LCCNetClassifier(AnyModuleClassifier):
     """A classifier around any torch module, with limited layer norms.
 
     Its dense, convolutional and batch-norm layers are kept within `max_norm`. `X` holds
     flat rows, or signals, images or volumes with their channels first.
-    Scale the features first. Read more in the :doc:`guide </guides/nets>`.
+    Scale the features first. Read more in the :doc:`guide </guides/torch>`.
 
     Parameters
     ----------
@@ -93,7 +35,12 @@ class LCCNetClassifier(_AnyModuleClassifier):
         from its present weights; or a class or function that makes one. A callable is
         passed those of `input_shape`, `n_outputs`, `hidden_layer_sizes`, `batch_norm`
         and `dropout` that it names. None takes :class:`~sklip.nets.ConvNet`, or
-        :class:`~sklip.nets.MLP` for flat inputs.
+        :class:`~sklip.nets.MLP` for flat inputs. As in skorch, ``module__width=8`` in
+        the constructor or in `set_params` passes ``width=8`` to the callable.
+    criterion : torch loss, its class, function or None, default=None
+        Takes the logits and the targets: class positions, or a float matrix of labels.
+        None is the log loss. ``criterion__x`` passes it an argument. For weights, it
+        must return a loss for each row, or have a `reduction`.
     input_shape : tuple of int, default=None
         The shape of one input, channels first; flat rows are reshaped to it. None takes
         it from `X`, where sklip's networks read ``(n_samples, height, width)`` as
@@ -144,7 +91,7 @@ class LCCNetClassifier(_AnyModuleClassifier):
     callbacks : list of skorch callbacks, default=None
         Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     random_state : int, generator or None, default=None
         Seeds the weights, the batches and dropout.
     verbose : bool, default=False
@@ -166,6 +113,8 @@ class LCCNetClassifier(_AnyModuleClassifier):
         The number of values in a row.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The column names of `y`, if it was a frame.
 
     Examples
     --------
@@ -182,10 +131,12 @@ class LCCNetClassifier(_AnyModuleClassifier):
     True
     """
 
+    @takes_nested_parameters
     def __init__(
         self,
         module: ModuleRecipe = None,
         *,
+        criterion: Criterion = None,
         input_shape: Sequence[int] | None = None,
         hidden_layer_sizes: Sequence[int] | int | None = None,
         norm: float = 2,
@@ -212,6 +163,7 @@ class LCCNetClassifier(_AnyModuleClassifier):
         verbose: bool | int = False,
     ) -> None:
         self.module = module
+        self.criterion = criterion
         self.input_shape = input_shape
         self.hidden_layer_sizes = hidden_layer_sizes
         self.norm = norm
@@ -239,12 +191,12 @@ class LCCNetClassifier(_AnyModuleClassifier):
 
 
 @public("sklip")
-class MaxGainNetClassifier(_AnyModuleClassifier):
+class MaxGainNetClassifier(AnyModuleClassifier):
     """A classifier around any torch module, with limited layer gains.
 
     Its dense, convolutional and batch-norm layers are kept near or below `max_gain`.
     `X` holds flat rows, or signals, images or volumes with their channels first.
-    Scale the features first. Read more in the :doc:`guide </guides/nets>`.
+    Scale the features first. Read more in the :doc:`guide </guides/torch>`.
 
     Parameters
     ----------
@@ -253,7 +205,12 @@ class MaxGainNetClassifier(_AnyModuleClassifier):
         from its present weights; or a class or function that makes one. A callable is
         passed those of `input_shape`, `n_outputs`, `hidden_layer_sizes`, `batch_norm`
         and `dropout` that it names. None takes :class:`~sklip.nets.ConvNet`, or
-        :class:`~sklip.nets.MLP` for flat inputs.
+        :class:`~sklip.nets.MLP` for flat inputs. As in skorch, ``module__width=8`` in
+        the constructor or in `set_params` passes ``width=8`` to the callable.
+    criterion : torch loss, its class, function or None, default=None
+        Takes the logits and the targets: class positions, or a float matrix of labels.
+        None is the log loss. ``criterion__x`` passes it an argument. For weights, it
+        must return a loss for each row, or have a `reduction`.
     input_shape : tuple of int, default=None
         The shape of one input, channels first; flat rows are reshaped to it. None takes
         it from `X`, where sklip's networks read ``(n_samples, height, width)`` as
@@ -304,7 +261,7 @@ class MaxGainNetClassifier(_AnyModuleClassifier):
     callbacks : list of skorch callbacks, default=None
         Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     random_state : int, generator or None, default=None
         Seeds the weights, the batches and dropout.
     verbose : bool, default=False
@@ -326,6 +283,8 @@ class MaxGainNetClassifier(_AnyModuleClassifier):
         The number of values in a row.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The column names of `y`, if it was a frame.
 
     Examples
     --------
@@ -344,10 +303,12 @@ class MaxGainNetClassifier(_AnyModuleClassifier):
 
     _limit_name = "max_gain"
 
+    @takes_nested_parameters
     def __init__(
         self,
         module: ModuleRecipe = None,
         *,
+        criterion: Criterion = None,
         input_shape: Sequence[int] | None = None,
         hidden_layer_sizes: Sequence[int] | int | None = None,
         norm: float = 2,
@@ -374,6 +335,7 @@ class MaxGainNetClassifier(_AnyModuleClassifier):
         verbose: bool | int = False,
     ) -> None:
         self.module = module
+        self.criterion = criterion
         self.input_shape = input_shape
         self.hidden_layer_sizes = hidden_layer_sizes
         self.norm = norm

@@ -10,6 +10,7 @@ from skorch.callbacks import Callback, Checkpoint, EarlyStopping
 from torch import nn
 
 from sklip._common.formats import State, Versioned, public
+from sklip._common.params import check_real
 from sklip.lipschitz._layers import (
     GainProjection,
     Limit,
@@ -17,6 +18,7 @@ from sklip.lipschitz._layers import (
     Projection,
     power_iteration,
     start_vector,
+    upload,
     weighted_layers,
 )
 from sklip.nets._pickle_names import stable_name
@@ -110,7 +112,8 @@ class LipschitzConstraint(_ProjectionCallback):
 
     After every step it rescales the dense, convolutional and batch-norm layers that
     exceed the limit. When training ends it projects once more, exactly, so that the
-    limit holds on the finished module.
+    limit holds on the finished module. A frozen layer stays as it is, with a warning if
+    it exceeds the limit.
 
     Parameters
     ----------
@@ -149,6 +152,7 @@ class MaxGain(_ProjectionCallback):
     A layer's gain on an input x is ``|W x| / |x|``. After every step, the dense,
     convolutional and batch-norm layers whose largest gain in the minibatch exceeded
     the limit are rescaled. The limit holds only approximately, and certifies nothing.
+    A frozen layer stays as it is, with a warning if it exceeds the limit.
 
     Parameters
     ----------
@@ -188,7 +192,8 @@ class SpectralDecay(Callback):
     """
 
     def __init__(self, coefficient: float) -> None:
-        self.coefficient = coefficient
+        largest = torch.finfo(torch.float32).max
+        self.coefficient = check_real("spectral_decay", coefficient, 0, largest)
 
     def initialize(self) -> Self:
         self.vectors_: dict[str, torch.Tensor] = {}
@@ -200,7 +205,7 @@ class SpectralDecay(Callback):
         for name, weight in self.weights_.items():
             if name not in self.vectors_:
                 self.vectors_[name] = start_vector(weight.flatten(1))
-            self.vectors_[name] = self.vectors_[name].to(weight.device)
+            self.vectors_[name] = upload(self.vectors_[name], weight.device)
 
     def on_grad_computed(self, net: NeuralNet, *args: Any, **kwargs: Any) -> None:
         for name, weight in self.weights_.items():

@@ -2,16 +2,21 @@
 
 from sklip.nets._core.base import BaseNet
 from sklip.nets._core.batches import ArrayDataset, Batch, to_device
+from sklip.nets._core.classifier import NetClassifierMixin
+from sklip.nets._core.datasets import DatasetRows, is_dataset, read_dataset, read_inputs
+from sklip.nets._core.devices import to_host
 from sklip.nets._core.fitted import FittedNet
-from sklip.nets._core.losses import WeightedLoss, fit_temperature
+from sklip.nets._core.losses import UserLoss, WeightedLoss, fit_temperature
 from sklip.nets._core.net import Net, non_finite_error
+from sklip.nets._core.outliers import find_wild_rows
+from sklip.nets._core.regressor import NetRegressorMixin
 from sklip.nets._core.settings import KeepBest, Patience, Settings, parameter
-from sklip.nets._core.targets import NetClassifierMixin, NetRegressorMixin
 
 __all__ = [
     "ArrayDataset",
     "BaseNet",
     "Batch",
+    "DatasetRows",
     "FittedNet",
     "KeepBest",
     "Net",
@@ -19,9 +24,15 @@ __all__ = [
     "NetRegressorMixin",
     "Patience",
     "Settings",
+    "UserLoss",
     "WeightedLoss",
+    "find_wild_rows",
     "fit_temperature",
+    "is_dataset",
     "non_finite_error",
     "parameter",
+    "read_dataset",
+    "read_inputs",
     "to_device",
+    "to_host",
 ]

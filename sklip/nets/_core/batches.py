@@ -3,13 +3,15 @@
 import copy
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from skorch.dataset import Dataset
+
+from sklip.nets._core.datasets import DatasetRows
+from sklip.nets._core.devices import CPU
+from sklip.nets._core.runtime import seeded
 
 
 class Batch(tuple[torch.Tensor, torch.Tensor]):
@@ -33,6 +35,13 @@ def to_device(array: Any, device: torch.device) -> torch.Tensor:
     return tensor.pin_memory().to(device, non_blocking=True)
 
 
+def _upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    # Not pinned, since torch would keep as much locked memory for good. And writable,
+    # or torch warns.
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    return tensor.to(device, non_blocking=True)
+
+
 def _gather(array: Any, positions: Any, device: torch.device) -> torch.Tensor:
     # `take` is faster than indexing, but would copy a strided array whole.
     if isinstance(array, np.ndarray) and array.flags.c_contiguous:
@@ -46,8 +55,8 @@ class ArrayDataset(Dataset):
 
     Parameters
     ----------
-    X : ndarray or CSR matrix of shape (n_samples, ...)
-        Never copied on a CPU, and densified only a batch at a time.
+    X : ndarray, CSR matrix or DatasetRows of shape (n_samples, ...)
+        Never copied on a CPU, and densified or read only a batch at a time.
     y : ndarray of shape (n_samples,) or (n_samples, n_outputs), or None
         int64 class positions, a uint8 label matrix or float32 targets.
     weights : float32 ndarray that broadcasts against `y`, or None
@@ -79,7 +88,9 @@ class ArrayDataset(Dataset):
 
     def subset(self, positions: np.ndarray) -> Self:
         """Return a copy of some of the rows, on the same device."""
-        X, y, weights = (None if a is None else a[positions] for a in self._arrays())
+        y, weights = (None if a is None else a[positions] for a in self._arrays()[1:])
+        is_lazy = isinstance(self.X, DatasetRows)
+        X = self.X.subset(positions) if is_lazy else self.X[positions]
         return type(self)(X, y, weights, self.shape).to(self.device)
 
     def split(self, fraction: float, rng: np.random.Generator) -> tuple[Self, Self]:
@@ -105,14 +116,12 @@ class ArrayDataset(Dataset):
 
     def preload(self) -> Self:
         """Copy dense rows to their GPU once, if they leave half its free memory."""
-        if self._preloaded or self.device.type == "cpu" or sparse.issparse(self.X):
+        if self._preloaded or self.device == CPU or not isinstance(self.X, np.ndarray):
             return self
         n_bytes = sum(a.nbytes for a in self._arrays() if a is not None)
         if 2 * n_bytes < torch.cuda.mem_get_info(self.device)[0]:
-            upload = partial(torch.tensor, device=self.device)
             self._preloaded = [
-                None if a is None else upload(np.ascontiguousarray(a))
-                for a in self._arrays()
+                None if a is None else _upload(a, self.device) for a in self._arrays()
             ]
         return self
 
@@ -127,7 +136,7 @@ class ArrayDataset(Dataset):
         assert inputs is not None
         if inputs.shape[1:] != self.shape:
             inputs = inputs.reshape(len(inputs), *self.shape)
-        targets = torch.zeros(len(inputs)) if targets is None else targets
+        targets = torch.zeros(len(inputs), device="cpu") if targets is None else targets
         return Batch.of(inputs, targets, weights)
 
     def batches(
@@ -144,6 +153,13 @@ class ArrayDataset(Dataset):
             order = to_device(order, self.device)
         n_batches = math.ceil(n_rows / batch_size)
         for i in range(n_batches):
-            yield self.take(
-                order[i * n_rows // n_batches : (i + 1) * n_rows // n_batches]
-            )
+            rows = order[i * n_rows // n_batches : (i + 1) * n_rows // n_batches]
+            is_lazy = isinstance(self.X, DatasetRows)
+            yield self._read(rows, rng) if is_lazy else self.take(rows)
+
+    def _read(self, positions: np.ndarray, rng: np.random.Generator | None) -> Batch:
+        """Take rows of a user's dataset, whose augmentation needs a seed."""
+        # A copy draws the seed, so that arrays of these rows get the same batches.
+        seed = 0 if rng is None else int(copy.deepcopy(rng).integers(2**62))
+        with seeded(seed + int(positions[0]), CPU):
+            return self.take(positions)

@@ -1,8 +1,16 @@
 """Which device a net runs on."""
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import torch
+from torch import nn
 
 from sklip._common.params import invalid_parameter
+
+CPU = torch.device("cpu")
+# Each weight of these is used once for each row.
+_DENSE = (nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.PReLU)
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -25,3 +33,29 @@ def resolve_device(device: str | torch.device) -> torch.device:
         )
     index = torch.cuda.current_device() if chosen.index is None else chosen.index
     return torch.device("cuda", index)
+
+
+def is_worth_a_gpu(module: nn.Module, fewest_weights: int) -> bool:
+    """Tell whether a step has enough arithmetic to outweigh starting GPU kernels.
+
+    Convolutional, recurrent and attention layers use each weight many times.
+    """
+    layers = [m for m in module.modules() if list(m.parameters(recurse=False))]
+    n_weights = sum(p.numel() for p in module.parameters())
+    return n_weights >= fewest_weights or not all(isinstance(m, _DENSE) for m in layers)
+
+
+def default_device(device: torch.device) -> AbstractContextManager[object]:
+    """If the user has changed torch's default device, make it `device` for a block.
+
+    Otherwise do nothing, since the override slows every torch call.
+    """
+    return nullcontext() if torch.get_default_device() in (CPU, device) else device
+
+
+def to_host(value: Any) -> Any:
+    """Return a tensor, from any device, as an array; and anything else as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    is_unknown_to_numpy = value.dtype == torch.bfloat16
+    return (value.float() if is_unknown_to_numpy else value).detach().cpu().numpy()

@@ -1,5 +1,6 @@
 """What predictions, bounds, attacks and plots see of a fitted estimator."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,11 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from torch.utils.data import Dataset, IterableDataset, Subset
 
 from sklip.lipschitz._layers import without_tf32
 from sklip.nets._core.batches import ArrayDataset
+from sklip.nets._core.devices import default_device
 
-_VALUES_PER_BATCH = 2**18
+# The most inputs in a batch, and the most outputs of one dense layer.
+_VALUES_PER_BATCH, _UNITS_PER_BATCH = 2**18, 2**23
 
 
 class DoublePrecision(TorchFunctionMode):
@@ -56,10 +60,14 @@ def _widen(value: object) -> object:
 
 @dataclass(frozen=True, kw_only=True)
 class FittedNet:
-    """A module, the way from a user's rows to its inputs, and what its outputs mean."""
+    """A module, the way from a user's rows to its inputs, and what its outputs mean.
+
+    The module trains in place, so a method that uses it is marked `reads`.
+    """
 
     module: nn.Module
     input_shape: tuple[int, ...]
+    n_outputs: int
     device: torch.device
     #: Checks a user's `X`, and returns it as a matrix of flat rows.
     check_X: Callable[[ArrayLike], Any]
@@ -77,24 +85,39 @@ class FittedNet:
     norm: float = 2
     limit: tuple[str, Any] = ("", None)
 
-    def batches(self, X: ArrayLike) -> Iterator[torch.Tensor]:
-        """Check `X` at once, and yield it in order as inputs of the module."""
+    def batches(self, X: Any) -> Iterator[torch.Tensor]:
+        """Yield `X` in order as inputs of the module. An array is checked at once."""
+        size = min(max(_VALUES_PER_BATCH // math.prod(self.input_shape), 16), 4096)
+        is_indexed = isinstance(X, Dataset) and not isinstance(X, IterableDataset)
+        if is_indexed and len(X) > size:  # It may not fit in memory.
+            rows = range(len(X))
+            parts = (Subset(X, rows[first : first + size]) for first in rows[::size])
+            return itertools.chain.from_iterable(map(self.batches, parts))
         data = ArrayDataset(self.check_X(X), shape=self.input_shape).to(self.device)
-        size = _VALUES_PER_BATCH // math.prod(self.input_shape)
-        return (batch[0] for batch in data.batches(min(max(size, 16), 4096)))
+        if len(data) > 16:
+            layers = (m for m in self.module.modules() if isinstance(m, nn.Linear))
+            width = max((layer.out_features for layer in layers), default=1)
+            size = min(size, max(_UNITS_PER_BATCH // width, 1))
+        return (batch[0] for batch in data.batches(size))
 
     @contextmanager
     def precision(self) -> Iterator[None]:
         """Have the module compute as it does for predictions."""
-        with without_tf32(self.device), DoublePrecision(narrow=self.is_foreign):
+        with (
+            without_tf32(self.device),
+            default_device(self.device),
+            DoublePrecision(narrow=self.is_foreign),
+        ):
             yield
 
     def outputs(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the module's outputs for a user's rows."""
-        if self.module.training:
+        if self.module.training:  # A callback is predicting, in the middle of a run.
             self.module.eval()
         outputs = []
         for inputs in self.batches(X):
             with torch.no_grad(), self.precision():
                 outputs.append(self.module(inputs))
+        if not outputs:
+            return np.empty((0, self.n_outputs))
         return torch.cat(outputs).double().cpu().numpy()

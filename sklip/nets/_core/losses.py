@@ -1,7 +1,10 @@
 """The loss that goes with each kind of target, and the temperature that lowers it."""
 
+import copy
+import inspect
 import math
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -49,6 +52,68 @@ class WeightedLoss(nn.Module):
         return 0.5 * (outputs - targets).square()
 
 
+@stable_name()
+class UserLoss(WeightedLoss):
+    """A loss that a user gave as a class, an instance or a function, with weights."""
+
+    def __init__(self, kind: TargetKind, loss: Any, arguments: dict[str, Any]) -> None:
+        super().__init__(kind)
+        is_module = isinstance(loss, nn.Module)
+        if is_module and arguments:
+            raise ValueError(
+                f"criterion__{next(iter(arguments))} cannot reach a loss that has been "
+                f"made. Pass its class, {type(loss).__name__}, as criterion."
+            )
+        if is_module:
+            loss = copy.deepcopy(loss)
+        elif isinstance(getattr(loss, "func", loss), type):
+            loss = loss(**arguments)
+        elif arguments:
+            loss = partial(loss, **arguments)
+        self.loss = loss
+        if any(one.requires_grad for one in self.parameters()):
+            raise ValueError("criterion must have no parameters to learn.")
+        self.float()
+
+    def forward(
+        self,
+        outputs: torch.Tensor,
+        targets: torch.Tensor,
+        weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        if self.kind == "labels":
+            targets = targets.to(outputs.dtype)
+        function = getattr(self.loss, "func", self.loss)
+        if isinstance(function, nn.NLLLoss) or function is F.nll_loss:
+            outputs = outputs.log_softmax(dim=1)  # It changes no log-probabilities.
+        if weights is None:
+            losses = self.loss(outputs, targets)
+            return losses.mean() if losses.ndim else losses
+        loss, reduction = self._unreduced()
+        losses = loss(outputs, targets)
+        n_rows, weights = len(outputs), weights.reshape(len(outputs), -1)
+        # Class weights for labels differ within a row.
+        is_enough = weights.shape[1] == 1 or losses.shape == weights.shape
+        if losses.shape[:1] != (n_rows,) or not is_enough:
+            raise ValueError(
+                "sample_weight and class_weight need a criterion that has a reduction, "
+                f"or returns a loss for each target, of shape {tuple(targets.shape)}. "
+                f"This one returned shape {tuple(losses.shape)}."
+            )
+        weighted = losses.reshape(n_rows, -1) * weights
+        return weighted.sum() if reduction == "sum" else weighted.mean()
+
+    def _unreduced(self) -> tuple[Any, str]:
+        """Return the loss with its reduction turned off if it has one, and that."""
+        if hasattr(self.loss, "reduction"):
+            loss = copy.copy(self.loss)
+            loss.reduction = "none"
+            return loss, self.loss.reduction
+        if option := inspect.signature(self.loss).parameters.get("reduction"):
+            return partial(self.loss, reduction="none"), option.default
+        return self.loss, "mean"
+
+
 def fit_temperature(
     logits: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
 ) -> float:
@@ -58,9 +123,11 @@ def fit_temperature(
     smoothing = 1 / (len(codes) + 2)
     targets = codes if is_matrix else np.eye(logits.shape[1])[codes]
     n_others = 1 if is_matrix else logits.shape[1] - 1
-    smoothed = torch.tensor(np.where(targets, 1 - smoothing, smoothing / n_others))
-    outputs = torch.tensor(logits, dtype=torch.float64)
-    row_weights = None if weights is None else torch.tensor(weights)
+    smoothed = torch.tensor(
+        np.where(targets, 1 - smoothing, smoothing / n_others), device="cpu"
+    )
+    outputs = torch.tensor(logits, dtype=torch.float64, device="cpu")
+    row_weights = None if weights is None else torch.tensor(weights, device="cpu")
     criterion = WeightedLoss("labels" if is_matrix else "classes")
 
     def loss(log_temperature: float) -> float:

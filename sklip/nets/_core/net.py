@@ -1,9 +1,8 @@
 """The base of every trainer: skorch's hooks around a lean training loop."""
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -14,22 +13,24 @@ from scipy import sparse
 from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
-from skorch.history import History
 from torch import Tensor, nn
 
 from sklip._common.decision import logits_to_codes, logits_to_proba
 from sklip._common.formats import State, Upgrade, reading, stamp_format
+from sklip._common.inputs import check_memory
 from sklip._common.progress import progress_bar
 from sklip.nets._core.batches import ArrayDataset, Batch
-from sklip.nets._core.runtime import bare_adam_step, seeded, suitable_threads
-from sklip.nets._core.settings import (
+from sklip.nets._core.callbacks import (
     NamedCallbacks,
-    Settings,
-    copy_callbacks,
+    in_running_order,
+    renew_callbacks,
     suited_to_a_stream,
     watching_held_out_rows,
 )
-from sklip.nets._core.state import copy_state, load_optimizer
+from sklip.nets._core.devices import default_device, to_host
+from sklip.nets._core.runtime import bare_adam_step, seeded, suitable_threads
+from sklip.nets._core.settings import Settings
+from sklip.nets._core.state import RestorableNet
 
 #: The training rows of one epoch, and its held-out rows.
 Epoch = tuple[ArrayDataset, ArrayDataset | None]
@@ -38,6 +39,9 @@ _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _LOSSES = ("train_loss", "valid_loss")
 _FEWEST_ROWS_FOR_STATISTICS = 8
 _EPOCHS_KEPT_OF_A_STREAM = 100
+# A unit's float32 output before and after its activation, and a gradient.
+_BYTES_PER_UNIT = 12
+_SURELY_AVAILABLE = 2**26
 
 
 @dataclass
@@ -57,7 +61,7 @@ def _upgrade_net(state: State) -> None:
         state.pop(name, None)
 
 
-class Net(NeuralNet):
+class Net(RestorableNet):
     """A `NeuralNet` that is seeded and silent, and whose steps never wait for a GPU.
 
     An estimator calls `configure`, and then `learn`. A trainer is a subclass whose
@@ -68,9 +72,9 @@ class Net(NeuralNet):
     torch at each step. The history keeps batch records for the last epoch only.
     """
 
-    callbacks_: NamedCallbacks
-    optimizer_: Any
     settings_: Any = Settings()
+    # The net's copies of `settings_.callbacks`, in their order.
+    copies_: NamedCallbacks = []
     # During a run, what `callbacks_` is outside it.
     lasting_callbacks_: NamedCallbacks | None = None
     skips_optimizer_hooks_ = False
@@ -107,12 +111,22 @@ class Net(NeuralNet):
         return []
 
     def configure(self, settings: Settings) -> None:
-        """Take up `settings`. Callbacks start afresh only if they have changed."""
+        """Take up `settings`. A callback starts afresh only if it has changed."""
         old, own = self.settings_, settings.own_callbacks
         if (own, settings.callbacks) != (old.own_callbacks, old.callbacks):
-            made = [(name, kind(*arguments)) for name, kind, arguments in own]
-            self.callbacks = made + copy_callbacks(settings.callbacks)
-            self.initialize_callbacks()
+            epoch = self.history[-1]["epoch"] + 1 if self.history else 1
+            copies = renew_callbacks(
+                settings.callbacks, old.callbacks, self.copies_, epoch
+            )
+            running = dict(self.callbacks_)
+            made = [
+                (name, running[name])
+                if (name, kind, arguments) in old.own_callbacks
+                else (name, kind(*arguments).initialize())
+                for name, kind, arguments in own
+            ]
+            self.copies_, self.callbacks = copies, made + copies
+            self.callbacks_ = in_running_order(self.callbacks)
         self.settings_, self.batch_size = settings, settings.batch_size
         for group in self.optimizer_.param_groups if self.optimizer_ else ():
             group["weight_decay"] = settings.weight_decay
@@ -121,6 +135,12 @@ class Net(NeuralNet):
         # Only a user's callback could have put a hook on the optimiser.
         is_adam = isinstance(self.optimizer_, torch.optim.Adam | torch.optim.AdamW)
         self.skips_optimizer_hooks_ = is_adam and not settings.callbacks
+
+    def take_over(self, other: Self) -> None:
+        """Go on with the settings and the very callbacks of `other`."""
+        for name in ("settings_", "copies_", "callbacks", "callbacks_"):
+            setattr(self, name, getattr(other, name))
+        self.configure(other.settings_)
 
     def learn(self, data: ArrayDataset) -> ArrayDataset | None:
         """Make a whole fit, or one pass of a stream. Return the rows held out."""
@@ -144,12 +164,13 @@ class Net(NeuralNet):
                 f"The callback {watching[0]} watches held-out rows, and this fit has "
                 "none. Set early_stopping=True, or have it watch the training rows."
             )
+        _check_batch_memory(self.module_, min(self.batch_size, len(first)))
         bar = progress_bar(settings.verbose, len(epochs), settings.label, "epoch")
         threads = suitable_threads(self.module_, self.batch_size)
         self.callbacks_ = [(type(c).__name__, c.initialize()) for c in callbacks] + own
         self.lasting_callbacks_, self.stopping_ = lasting, False
         try:
-            with bar, threads, torch.enable_grad():
+            with bar, threads, default_device(self.device), torch.enable_grad():
                 self.notify("on_train_begin", X=first.X, y=first.y)
                 for train, valid in epochs:
                     bar.set_postfix(self._run_epoch(train, valid), refresh=False)
@@ -197,14 +218,17 @@ class Net(NeuralNet):
     def get_dataset(self, X: Any, y: Any = None) -> ArrayDataset:
         if isinstance(X, ArrayDataset):
             return X
-        X = X.cpu().numpy() if torch.is_tensor(X) else X
+        X, y = to_host(X), to_host(y)
         X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
         y = None if y is None else np.asarray(y)
         return ArrayDataset(X.astype(np.float32, copy=False), y, shape=self.input_shape)
 
     def get_iterator(self, dataset: ArrayDataset, training: bool = False) -> Any:
-        data = dataset.to(self.device).preload()
-        return _Reiterable(partial(self.batches, data, training))
+        return _Reiterable(partial(self.batches, self.place(dataset), training))
+
+    def place(self, data: ArrayDataset) -> ArrayDataset:
+        """Return `data` where its batches are cut."""
+        return data.to(self.device).preload()
 
     def batches(self, data: ArrayDataset, training: bool) -> Iterator[Batch]:
         """Yield the batches of one pass."""
@@ -262,7 +286,8 @@ class Net(NeuralNet):
                 parameter.grad = None
         outputs = self.training_outputs(batch)
         loss = self.criterion_(outputs, batch[1], batch.weights)
-        loss.backward()
+        if loss.requires_grad:  # Every layer may be frozen.
+            loss.backward()
         named = _Reiterable(self.module_.named_parameters)
         self.notify(
             "on_grad_computed", named_parameters=named, batch=batch, training=True
@@ -314,56 +339,6 @@ class Net(NeuralNet):
         y, kind = self.forward(X).numpy(), self.criterion_.kind
         return y if kind == "values" else logits_to_codes(y, kind == "labels")
 
-    @contextmanager
-    def undo_on_failure(self) -> Iterator[None]:
-        """Put the net, which trains in place, back as it was if the block raises."""
-        state = self.get_state(caches=False)
-        try:
-            yield
-        except BaseException:
-            self.set_state(state)
-            raise
-
-    def module_state(self, *, caches: bool) -> State:
-        """Return the `state_dict`. `caches` are statistics that are slow to copy."""
-        return self.module_.state_dict()
-
-    def get_state(self, *, caches: bool = True) -> State:
-        """Return a copy, as plain data, of all that training goes on from."""
-        state = {
-            "module": self.module_state(caches=caches),
-            "seed": self.seed,
-            "rng": self.rng_.bit_generator.state,
-            "callbacks": {
-                name: callback.state_dict()
-                for name, callback in self.callbacks_
-                if hasattr(callback, "state_dict")
-            },
-        }
-        if self.optimizer_ is not None:
-            names = [name for name, _ in self.get_all_learnable_params()]
-            saved = self.optimizer_.state_dict()
-            state["optimizer"] = {names[i]: one for i, one in saved["state"].items()}
-            state["rates"] = [
-                {key: float(group[key]) for key in ("lr", "initial_lr") if key in group}
-                for group in saved["param_groups"]
-            ]
-        history = [{**epoch, "batches": []} for epoch in self.history]
-        return copy_state(state, tensors=False) | {"history": history}
-
-    def set_state(self, state: State) -> None:
-        """Go back to what `get_state` returned, copying it."""
-        self.history = History(copy.deepcopy(state["history"]))
-        state = copy_state(state, tensors=True)
-        self.module_.load_state_dict(state["module"])
-        self.rng_.bit_generator.state = state["rng"]
-        for name, callback in self.callbacks_:
-            if name in state["callbacks"]:
-                callback.load_state_dict(state["callbacks"][name])
-        if self.optimizer_ is not None:
-            names = [name for name, _ in self.get_all_learnable_params()]
-            load_optimizer(self.optimizer_, names, state["optimizer"], state["rates"])
-
     def __getstate__(self) -> State:
         # Checkpoint may pickle the net during a run, whose own callbacks stay behind.
         state = super().__getstate__()
@@ -374,6 +349,13 @@ class Net(NeuralNet):
     def __setstate__(self, state: State) -> None:
         with reading(type(self), state, unstamped=1) as state:
             super().__setstate__(state)
+
+
+def _check_batch_memory(module: nn.Module, n_rows: int) -> None:
+    width = sum(m.out_features for m in module.modules() if isinstance(m, nn.Linear))
+    if (n_bytes := _BYTES_PER_UNIT * n_rows * width) > _SURELY_AVAILABLE:
+        what = f"A batch of {n_rows:,} rows in a net of {width:,} units"
+        check_memory(n_bytes, what, "Lower batch_size or hidden_layer_sizes.")
 
 
 def _check_finite(module: nn.Module) -> None:

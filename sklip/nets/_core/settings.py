@@ -1,4 +1,4 @@
-"""What steers a run: its settings, the user's callbacks, and early stopping."""
+"""What steers a run: its settings, and early stopping."""
 
 import copy
 import math
@@ -7,64 +7,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from skorch import NeuralNet
-from skorch.callbacks import (
-    BatchScoring,
-    Callback,
-    EarlyStopping,
-    EpochScoring,
-    LRScheduler,
-)
+from skorch.callbacks import Callback
 
 from sklip._common.params import check_bool, check_int, check_real, invalid_parameter
+from sklip.nets._core.callbacks import check_callbacks
 
-NamedCallbacks = list[tuple[str, Callback]]
-
-
-def _is_named(item: object) -> bool:
-    return isinstance(item, list | tuple) and len(item) == 2
-
-
-def _check_callbacks(name: str, callbacks: object) -> tuple[Any, ...]:
-    """Return the items of the `callbacks` parameter, if skorch can take them."""
-    items = () if callbacks is None else callbacks
-    if isinstance(items, list | tuple):
-        bare = [item[1] if _is_named(item) else item for item in items]
-        kinds = [one if isinstance(one, type) else type(one) for one in bare]
-        if all(issubclass(kind, Callback) for kind in kinds):
-            return tuple(items)
-    expected = "None or a list of skorch callbacks or (name, callback) pairs"
-    raise invalid_parameter(name, expected, callbacks)
-
-
-def copy_callbacks(items: Sequence[Any]) -> list[Any]:
-    """Return copies for a net to keep state in.
-
-    They are shallow: a callback may hold a logger or a list that the user reads.
-    """
-    return [(i[0], copy.copy(i[1])) if _is_named(i) else copy.copy(i) for i in items]
-
-
-def watching_held_out_rows(callbacks: NamedCallbacks) -> list[str]:
-    """Return the names of the callbacks that score held-out rows or read that score."""
-    scorers = {
-        name: one.name_
-        for name, one in callbacks
-        if isinstance(one, EpochScoring | BatchScoring) and not one.on_train
-    }
-    scores = ["valid_loss", *scorers.values()]
-    keys = [*scores, *(f"{score}_best" for score in scores)]
-    readers = [name for name, one in callbacks if getattr(one, "monitor", None) in keys]
-    return [*scorers, *readers]
-
-
-def suited_to_a_stream(callbacks: NamedCallbacks) -> NamedCallbacks:
-    """Return those that suit one pass at a constant rate, with no rows held out."""
-    watching = watching_held_out_rows(callbacks)
-    return [
-        (name, one)
-        for name, one in callbacks
-        if name not in watching and not isinstance(one, EarlyStopping | LRScheduler)
-    ]
+# A fit lists its epochs beforehand.
+MAX_EPOCHS = 10**7
 
 
 def parameter(default: Any, check: Callable[..., Any], *args: Any, **kw: Any) -> Any:
@@ -82,13 +31,13 @@ class Settings:
     #: Whether the run is one chunk of a stream: one epoch, with no rows held out.
     streaming: bool = False
     batch_size: int = parameter(128, check_int, 1)
-    max_epochs: int = parameter(1, check_int, 1)
+    max_epochs: int = parameter(1, check_int, 1, MAX_EPOCHS)
     learning_rate: float = parameter(0.01, check_real, 0)
     weight_decay: float = parameter(0.0, check_real, 0, closed="left")
     early_stopping: bool | str = parameter(False, check_bool)
     validation_fraction: float = parameter(0.1, check_real, 0, 1)
     n_iter_no_change: int = parameter(10, check_int, 1)
-    callbacks: Sequence[Any] = parameter((), _check_callbacks)
+    callbacks: Sequence[Any] = parameter((), check_callbacks)
     #: sklip's callbacks as (name, class, arguments), which can be compared.
     own_callbacks: Sequence[tuple[str, type, tuple[Any, ...]]] = ()
     #: Whether to show a progress bar, and its label.

@@ -3,13 +3,86 @@
 import copy
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from skorch import NeuralNet
+from skorch.history import History
 
 from sklip._common.formats import State
+from sklip.nets._core.callbacks import NamedCallbacks
+
+_NEW_OUTPUT_GAP = 2
+
+
+class RestorableNet(NeuralNet):
+    """A `NeuralNet` that can go back to an earlier state, or go on from a saved one."""
+
+    callbacks_: NamedCallbacks
+    optimizer_: Any
+
+    @contextmanager
+    def undo_on_failure(self) -> Iterator[None]:
+        """Put the net, which trains in place, back as it was if the block raises."""
+        state = self.get_state(caches=False)
+        attributes = [(one, dict(vars(one))) for _, one in self.copies_]
+        try:
+            yield
+        except BaseException:
+            for callback, before in attributes:
+                callback.__dict__ = before
+            self.set_state(state)
+            raise
+
+    def module_state(self, *, caches: bool) -> State:
+        """Return the `state_dict`. `caches` are statistics that are slow to copy."""
+        return self.module_.state_dict()
+
+    def get_state(self, *, caches: bool = True) -> State:
+        """Return a copy, as plain data, of all that training goes on from.
+
+        Without `caches` it is a quick snapshot, whose tensors stay on their device.
+        """
+        parameters = self.module_.named_parameters()
+        state = {
+            "module": self.module_state(caches=caches),
+            "trainable": {name: one.requires_grad for name, one in parameters},
+            "seed": self.seed,
+            "rng": self.rng_.bit_generator.state,
+            "callbacks": {
+                name: callback.state_dict()
+                for name, callback in self.callbacks_
+                if hasattr(callback, "state_dict")
+            },
+        }
+        if self.optimizer_ is not None:
+            names = [name for name, _ in self.get_all_learnable_params()]
+            saved = self.optimizer_.state_dict()
+            state["optimizer"] = {names[i]: one for i, one in saved["state"].items()}
+            state["rates"] = [
+                {key: float(group[key]) for key in ("lr", "initial_lr") if key in group}
+                for group in saved["param_groups"]
+            ]
+        history = [{**epoch, "batches": []} for epoch in self.history]
+        return copy_state(state, tensors=not caches) | {"history": history}
+
+    def set_state(self, state: State) -> None:
+        """Go back to what `get_state` returned, copying it."""
+        self.history = History(copy.deepcopy(state["history"]))
+        state = copy_state(state, tensors=True)
+        self.module_.load_state_dict(state["module"])
+        for name, one in self.module_.named_parameters():
+            one.requires_grad_(state["trainable"].get(name, one.requires_grad))
+        self.rng_.bit_generator.state = state["rng"]
+        for name, callback in self.callbacks_:
+            if name in state["callbacks"]:
+                callback.load_state_dict(state["callbacks"][name])
+        if self.optimizer_ is not None:
+            names = [name for name, _ in self.get_all_learnable_params()]
+            _load_optimizer(self.optimizer_, names, state["optimizer"], state["rates"])
 
 
 def copy_state(state: Any, *, tensors: bool) -> Any:
@@ -20,12 +93,13 @@ def copy_state(state: Any, *, tensors: bool) -> Any:
         return [copy_state(value, tensors=tensors) for value in state]
     if tensors and isinstance(state, np.ndarray):
         return torch.from_numpy(np.array(state))
-    if not tensors and isinstance(state, torch.Tensor):
-        return state.detach().cpu().numpy().copy()
+    if isinstance(state, torch.Tensor):
+        tensor = state.detach()
+        return tensor.clone() if tensors else tensor.cpu().numpy().copy()
     return copy.deepcopy(state)
 
 
-def load_optimizer(
+def _load_optimizer(
     optimizer: torch.optim.Optimizer,
     names: list[str],
     moments: State,
@@ -44,6 +118,36 @@ def load_optimizer(
         for name, moment in loaded.items():
             if not weight.is_contiguous() and moment.shape == weight.shape:
                 loaded[name] = torch.empty_like(weight).copy_(moment)
+
+
+def add_outputs(state: State, wider: Mapping[str, Any], moved: np.ndarray) -> None:
+    """Fit a net's `state` to the `wider` `state_dict`, with its outputs now at `moved`.
+
+    A new output starts constant and low, so that it changes the predictions little.
+    """
+    for name, saved in state["module"].items():
+        shape = tuple(getattr(wider.get(name), "shape", ()))
+        if not shape or saved.shape == shape:
+            continue
+        if saved.shape != (len(moved), *shape[1:]):
+            raise ValueError(
+                f"Classes cannot be added to this module: {name} would change its "
+                f"shape from {saved.shape} to {shape}, and not only by rows."
+            )
+        start = saved.min() - _NEW_OUTPUT_GAP if saved.ndim == 1 else 0
+        state["module"][name] = _spread(saved, shape, moved, start)
+        moments = state.get("optimizer", {}).get(name, {})
+        for key, moment in moments.items():
+            if np.shape(moment) == saved.shape:
+                # With no second moment, Adam's first steps would be 3 times too long.
+                start = moment.mean(axis=0) if key == "exp_avg_sq" else 0
+                moments[key] = _spread(moment, shape, moved, start)
+
+
+def _spread(rows: np.ndarray, shape: Any, moved: np.ndarray, others: Any) -> np.ndarray:
+    spread = np.full(shape, others, rows.dtype)
+    spread[moved] = rows
+    return spread
 
 
 def layer_names(weights: Mapping[str, Any]) -> dict[str, str]:

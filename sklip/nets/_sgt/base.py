@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,11 +12,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.formats import State, Upgrade
+from sklip._common.locks import reads, writes
 from sklip._common.params import check_bool
 from sklip._common.tables import Schema, read_large_table
 from sklip.nets._architectures import check_sizes
-from sklip.nets._core import BaseNet
+from sklip.nets._core import BaseNet, to_host
 from sklip.nets._sgt.trainer import TreeNet, TreeNetwork, TreeSettings
+
+_LAYER_PARAMETERS = ("n_features", "n_estimators", "max_features", "max_bins")
+_AUTO_SIZES = ((64, 64), (128, 128))
 
 
 def _upgrade_columns(state: State) -> None:
@@ -25,6 +29,9 @@ def _upgrade_columns(state: State) -> None:
         schema = Schema.of(state, state.pop("_vocabulary"), state.pop("_blank"))
         state["_schema"] = schema.state()
         del state["_learns_categories"]
+        blueprint = state["_blueprint"]
+        layer = {k: v for k, v in blueprint["layer"].items() if k in _LAYER_PARAMETERS}
+        state["_blueprint"] = blueprint | {"layer": layer}
 
 
 class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet):
@@ -32,6 +39,8 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
 
     _schema: Schema
     _is_continuous = False
+    # Each step waits for the trees, which run on the CPU.
+    _fewest_weights_for_gpu = 1_000_000
     _upgrades = {1: Upgrade(step=_upgrade_columns)}
 
     def __sklearn_tags__(self) -> Tags:
@@ -40,11 +49,13 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         return tags
 
     @property
+    @reads
     def feature_importances_(self) -> NDArray[np.float64]:
         """Each feature's share of the loss that the trees' splits have saved."""
         check_is_fitted(self, "net_")
         return self.net_.module_.trees.feature_importances_
 
+    @reads
     def transform(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the learned representation: the output of each tree.
 
@@ -58,17 +69,37 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         outputs : ndarray of shape (n_samples, n_estimators)
             The value of the leaf that each row reaches in each tree.
         """
-        return replace(self._fitted(), module=self.net_.module_.trees).outputs(X)
+        net, trees = self._fitted(), self.net_.module_.trees
+        return replace(net, module=trees, n_outputs=trees.n_estimators).outputs(X)
+
+    @writes
+    def drop_statistics(self) -> Self:
+        """Drop what the trees have gathered for future splits, to save less.
+
+        The predictions stay as they are. `partial_fit` can go on, and gathers anew.
+        `fit` ends with this.
+
+        Returns
+        -------
+        self : object
+            The smaller estimator.
+        """
+        check_is_fitted(self, "net_")
+        self.net_.drop_statistics()
+        return self
 
     @property
     def _n_features_out(self) -> int:
         return self.net_.module_.trees.n_estimators
 
-    def _check_X(self, X: ArrayLike, reset: bool = False, learn: bool = False) -> Any:
+    def _check_X(self, X: ArrayLike, reset: bool = False) -> Any:
+        return read_large_table(self, to_host(X), self._schema, learn=False)[0]
+
+    def _check_training_X(self, X: Any, reset: bool, sample_weight: Any) -> Any:
         known = None if reset else self._schema
-        table, schema = read_large_table(self, X, known, learn=learn)
-        if learn:
-            self._schema = schema
+        table, self._schema = read_large_table(
+            self, to_host(X), known, learn=True, weights=sample_weight
+        )
         return table
 
     def _settings(self, streaming: bool) -> TreeSettings:
@@ -80,7 +111,10 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     def _describe(self) -> State:
         sizes = self.hidden_layer_sizes
         if isinstance(sizes, str) and sizes == "auto":
-            sizes = (64, 64) if self._n_outputs <= 4 else (128, 128)
+            sizes = _AUTO_SIZES[self._n_outputs > 4]
+            built = hasattr(self, "net_") and self._blueprint["hidden_layer_sizes"]
+            if built in _AUTO_SIZES:  # Classes may have been added since.
+                sizes = built
         return {
             "layer": {  # The layer checks these itself.
                 "n_features": self.n_features_in_,

@@ -11,6 +11,7 @@ from sklip._common.decision import best_f1_labels
 from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight, decode_labels, is_multilabel
+from sklip._common.locks import reads
 from sklip._common.params import check_option, check_real
 from sklip.nets._core import NetClassifierMixin, NetRegressorMixin
 from sklip.nets._sgt.base import BaseSGTNetwork
@@ -36,7 +37,7 @@ class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The columns that hold unordered categories, as a mask, positions or names.
         "from_dtype" takes category and string columns. Categories are matched by value,
-        and an unseen one is missing.
+        and an unseen one is missing. Times are ordered; see :doc:`/guides/tables`.
     passthrough : bool, default=True
         Whether the head sees, beside the trees' outputs, the quantile of each numeric
         feature and the code of each feature with at most four categories.
@@ -95,7 +96,8 @@ class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
         Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
         and one that watches held-out rows turns "auto" `early_stopping` into True.
     device : str or torch.device, default="auto"
-        Where the head runs; "auto" takes a GPU if there is one. Trees run on the CPU.
+        Where the head runs; "auto" takes a GPU from a million weights up. Trees run on
+        the CPU.
     random_state : int, NumPy generator or None, default=None
         Seeds the trees, the weights, dropout and the order of rows.
     verbose : bool or int, default=False
@@ -119,6 +121,8 @@ class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
         The number of features seen in training.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` was a frame with string column names.
+    label_names_in_ : ndarray of shape (n_outputs,)
+        The column names of `y`, if it was a frame.
 
     See Also
     --------
@@ -206,6 +210,7 @@ class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
             return None
         return check_real("threshold", self.threshold, 0, 1, closed="both")
 
+    @reads
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the likeliest class, or the labels that `threshold` chooses.
 
@@ -244,7 +249,7 @@ class SGTNetworkRegressor(NetRegressorMixin, BaseSGTNetwork):
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The columns that hold unordered categories, as a mask, positions or names.
         "from_dtype" takes category and string columns. Categories are matched by value,
-        and an unseen one is missing.
+        and an unseen one is missing. Times are ordered; see :doc:`/guides/tables`.
     passthrough : bool, default=True
         Whether the head sees, beside the trees' outputs, the quantile of each numeric
         feature and the code of each feature with at most four categories.
@@ -295,7 +300,8 @@ class SGTNetworkRegressor(NetRegressorMixin, BaseSGTNetwork):
         Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
         and one that watches held-out rows turns "auto" `early_stopping` into True.
     device : str or torch.device, default="auto"
-        Where the head runs; "auto" takes a GPU if there is one. Trees run on the CPU.
+        Where the head runs; "auto" takes a GPU from a million weights up. Trees run on
+        the CPU.
     random_state : int, NumPy generator or None, default=None
         Seeds the trees, the weights, dropout and the order of rows.
     verbose : bool or int, default=False
@@ -321,6 +327,8 @@ class SGTNetworkRegressor(NetRegressorMixin, BaseSGTNetwork):
         The number of features seen in training.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` was a frame with string column names.
+    label_names_in_ : ndarray of shape (n_outputs,)
+        The column names of `y`, if it was a frame.
 
     See Also
     --------

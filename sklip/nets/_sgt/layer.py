@@ -18,10 +18,12 @@ from sklip._common.inputs import Seed, draw_seed
 from sklip._common.jit import kernel_array
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
 from sklip._forest import MAX_BINS, Growth, LayerForest, Routed, sample_for_bins
+from sklip.lipschitz._layers import upload
+from sklip.nets._sgt.saving import to_arrays, to_tensors
 
 # The layer that was called, the rows of that call, and the gradient of its outputs.
 _Call = tuple["SGTLayer", Routed, torch.Tensor]
-_RECORDS = "_records"
+_MOST_TREES = 100_000
 
 
 @public("sklip.nets")
@@ -43,7 +45,7 @@ class SGTLayer(nn.Module):
     n_features : int
         The width of the input.
     n_estimators : int, default=64
-        The number of trees, which is the width of the output.
+        The number of trees, up to 100,000, which is the width of the output.
     categorical_features : sequence of int, default=None
         Columns that hold the codes 0, 1, ... of unordered categories.
     learning_rate : float, default=0.3
@@ -125,7 +127,7 @@ class SGTLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.n_features = check_int("n_features", n_features, 1)
-        self.n_estimators = check_int("n_estimators", n_estimators, 1)
+        self.n_estimators = check_int("n_estimators", n_estimators, 1, _MOST_TREES)
         self.categorical_features = _check_columns(categorical_features, n_features)
         self.max_features = _count_features(max_features, self.n_features)
         self.max_bins = check_int("max_bins", max_bins, 2, MAX_BINS)
@@ -193,7 +195,9 @@ class SGTLayer(nn.Module):
     def get_extra_state(self) -> dict[str, Any]:
         trees = self._trees and self._trees.state(histograms=self._saves_histograms)
         shape = [self.n_features, self.n_estimators, list(self.categorical_features)]
-        return stamp_format({"shape": shape, "seed": self._seed, "trees": _pack(trees)})
+        return stamp_format(
+            {"shape": shape, "seed": self._seed, "trees": to_tensors(trees)}
+        )
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         with reading(type(self), state) as state:
@@ -204,7 +208,7 @@ class SGTLayer(nn.Module):
                     f"categorical_features {state['shape']}, but this one has {shape}."
                 )
             self._seed, trees = state["seed"], state["trees"]
-            self._trees = trees and LayerForest.from_state(_unpack(trees))
+            self._trees = trees and LayerForest.from_state(to_arrays(trees))
         # What an interrupted backward pass has left belongs to the old trees.
         self._collector = self._curvature = None
 
@@ -284,7 +288,7 @@ class SGTLayer(nn.Module):
         assert self._trees is not None
         dtype = np.float64 if self._like.dtype == torch.float64 else np.float32
         values = np.array(self._trees.outputs(batch).T, dtype=dtype, order="C")
-        return torch.from_numpy(values.reshape(shape)).to(self._like)
+        return upload(torch.from_numpy(values.reshape(shape)), self._like)
 
     def _learn(self, calls: list[_Call]) -> None:
         """Take one step, as if all `calls` of a backward pass had been one batch."""
@@ -359,37 +363,3 @@ def _count_features(max_features: object, n_features: int) -> int:
         share = check_real("max_features", max_features, 0, 1, closed="right")
         count = max(1, round(share * n_features))
     return min(count, n_features)
-
-
-def _pack(state: Any) -> Any:
-    """Turn arrays into tensors, which is all that `torch.load` accepts by default.
-
-    They may share their memory. Records go by field.
-    """
-    if isinstance(state, np.ndarray):
-        if state.dtype.names:
-            fields = {name: _pack(state[name].copy()) for name in state.dtype.names}
-            return {_RECORDS: fields}
-        if state.dtype.kind == "u" and state.itemsize > 1:
-            state = state.astype(np.int64)  # torch cannot unpickle such tensors.
-        return torch.from_numpy(np.ascontiguousarray(state))
-    if isinstance(state, dict):
-        return {_pack(key): _pack(value) for key, value in state.items()}
-    if isinstance(state, list):
-        return [_pack(value) for value in state]
-    return state.item() if isinstance(state, np.generic) else state
-
-
-def _unpack(state: Any) -> Any:
-    """Undo `_pack`, whichever device the tensors were loaded to."""
-    if isinstance(state, torch.Tensor):
-        return state.cpu().numpy()
-    if isinstance(state, list):
-        return [_unpack(value) for value in state]
-    if not isinstance(state, dict):
-        return state
-    if _RECORDS not in state:
-        return {key: _unpack(value) for key, value in state.items()}
-    fields = _unpack(state[_RECORDS])
-    dtype = [(name, field.dtype, field.shape[1:]) for name, field in fields.items()]
-    return np.rec.fromarrays(list(fields.values()), dtype=dtype).view(np.ndarray)

@@ -14,6 +14,7 @@ from torch import nn
 
 from sklip._common.formats import State, Upgrade
 from sklip._common.params import check_bool, check_int, check_option, check_real
+from sklip.lipschitz._layers import upload
 from sklip.nets._architectures import MLP
 from sklip.nets._core import (
     ArrayDataset,
@@ -71,7 +72,7 @@ class TreeNetwork(nn.Module):
             return outputs
         ranks = self.trees._ranks(x)
         ranks *= _RANK_SCALE
-        return torch.cat([outputs, torch.from_numpy(ranks).to(outputs)], dim=1)
+        return torch.cat([outputs, upload(torch.from_numpy(ranks), outputs)], dim=1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.head(self.features(x)) + self.offset
@@ -134,8 +135,13 @@ class TreeNet(Net):
         elif n_validated:
             callbacks.append(_StopIfOverfitting(n_validated))
         self.run(epochs, callbacks)
-        module.trees._trees.forest.drop_histograms()  # Only growth would use them.
+        self.drop_statistics()
         return valid
+
+    def drop_statistics(self) -> None:
+        """Drop the histograms, which only growth would use."""
+        if trees := self.module_.trees._trees:
+            trees.forest.drop_histograms()
 
     def _prepare_layer(self, data: ArrayDataset) -> None:
         settings, layer = self.settings_, self.module_.trees
@@ -150,6 +156,16 @@ class TreeNet(Net):
             horizon=math.inf if settings.streaming else _FRESH_PASSES * len(data),
             stride=stride if settings.leaf_learning_rate else 1,
         )
+
+    def place(self, data: ArrayDataset) -> ArrayDataset:
+        return data.to(torch.device("cpu"))  # Only the trees read the inputs.
+
+    def batches(self, data: ArrayDataset, training: bool) -> Iterator[Batch]:
+        for batch in super().batches(data, training):
+            weights = (
+                None if batch.weights is None else upload(batch.weights, self.device)
+            )
+            yield Batch.of(batch[0], upload(batch[1], self.device), weights)
 
     def training_outputs(self, batch: Batch) -> torch.Tensor:
         module, layer = self.module_, self.module_.trees
@@ -173,7 +189,7 @@ class TreeNet(Net):
         kept = (draws[:size] >= level) * np.float32(256 / (256 - level))
         kept = kept.reshape(features.shape)
         kept[:, self.module_.trees.n_estimators :] = 1
-        return torch.from_numpy(kept).to(features.device)
+        return upload(torch.from_numpy(kept), features.device)
 
     def module_state(self, *, caches: bool) -> State:
         self.module_.trees._saves_histograms = caches

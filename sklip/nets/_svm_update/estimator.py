@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.formats import State, public
+from sklip._common.formats import State, Upgrade, public
 from sklip._common.inputs import Seed, check_memory
 from sklip._common.labels import ClassWeight, is_multilabel
 from sklip._common.params import check_option
@@ -21,6 +21,12 @@ _MOST_MARGINS = 3000  # In one step, whose time and memory grow with their squar
 _BYTES_PER_PAIR = 24
 _LOSSES = ("train_loss", "valid_loss")
 _HISTORY = (*_LOSSES, "bound_term", "shortfall_bound", "batch_size", "C")
+
+
+def _name_the_sizes(state: State) -> None:
+    if "_blueprint" in state:
+        blueprint = state["_blueprint"] = dict(state["_blueprint"])
+        blueprint["hidden_layer_sizes"] = blueprint.pop("sizes")
 
 
 @public("sklip")
@@ -80,8 +86,8 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
     callbacks : list of skorch callbacks, default=None
         Run during training. There is no optimiser and no gradient for them to change.
     device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one. The small SVM
-        is always solved on the CPU.
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU from a million weights up. The
+        small SVM is always solved on the CPU.
     random_state : int, generator or None, default=None
         Seeds the weights, the batches and the solver.
     verbose : bool, default=False
@@ -105,6 +111,8 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
         The number of values in a row.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The column names of `y`, if it was a frame.
 
     Examples
     --------
@@ -117,6 +125,10 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
     >>> model.history_["batch_size"].shape
     (3,)
     """
+
+    # Each step waits for its SVM, which is solved on the CPU.
+    _fewest_weights_for_gpu = 1_000_000
+    _upgrades = {1: Upgrade(step=_name_the_sizes)}
 
     def __init__(
         self,
@@ -190,9 +202,11 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
         return replace(settings, max_batch_size=largest)
 
     def _describe(self) -> State:
-        return {"sizes": check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)}
+        sizes = check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)
+        return {"hidden_layer_sizes": sizes}
 
     def _make_net(self, blueprint: State, **options: Any) -> SVMUpdateNet:
         shape, n_outputs = blueprint["input_shape"], blueprint["n_outputs"]
-        module = MLP(shape, n_outputs, blueprint["sizes"], batch_norm=False).float()
+        sizes = blueprint["hidden_layer_sizes"]
+        module = MLP(shape, n_outputs, sizes, batch_norm=False).float()
         return SVMUpdateNet(module, **options)

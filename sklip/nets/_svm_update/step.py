@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sklip.lipschitz._layers import fetch, upload
 from sklip.nets._core import non_finite_error
 from sklip.pacbayes._solver import solve_matrix
 
@@ -68,7 +69,8 @@ class Gradients:
     """The gradients of many margins, which are never formed.
 
     In a dense layer a gradient is the outer product of the layer's input and the
-    derivative in its output, so inner products factor into those of the two.
+    derivative in its output, so inner products factor into those of the two. Frozen
+    parameters are left out, so the others take the whole step.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class Gradients:
         examples: Tensor,
         directions: Tensor,
     ) -> None:
+        self.layers = layers
         # An example with several margins enters the inputs' products only once.
         distinct, self.owner = examples.unique_consecutive(return_inverse=True)
         self.inputs = [one[distinct] for one in inputs]
@@ -91,8 +94,12 @@ class Gradients:
     def gram(self) -> Tensor:
         """Return the inner products of all pairs of gradients."""
         total = self.derivatives[0].new_zeros(len(self.owner), len(self.owner))
-        for A, D in zip(self.inputs, self.derivatives, strict=True):
-            products = (A @ A.T).add_(1)  # The bias is a weight on a constant input.
+        for layer, A, D in zip(self.layers, self.inputs, self.derivatives, strict=True):
+            products = (
+                A @ A.T if layer.weight.requires_grad else A.new_zeros(len(A), len(A))
+            )
+            if layer.bias.requires_grad:
+                products.add_(1)  # The bias is a weight on a constant input.
             if len(A) < len(D):
                 products = products.index_select(1, self.owner)[self.owner]
             total.addcmul_(products, D @ D.T)
@@ -103,8 +110,10 @@ class Gradients:
         for layer, A, D in zip(layers, self.inputs, self.derivatives, strict=True):
             summed = D.new_zeros(len(A), D.shape[1])
             summed.index_add_(0, self.owner, coef[:, None] * D)
-            layer.weight.addmm_(summed.T, A)
-            layer.bias.add_(summed.sum(dim=0))
+            if layer.weight.requires_grad:
+                layer.weight.addmm_(summed.T, A)
+            if layer.bias.requires_grad:
+                layer.bias.add_(summed.sum(dim=0))
 
 
 @dataclass(frozen=True)
@@ -140,14 +149,10 @@ def solve_update(
         return None
     directions = margins.directions(examples, columns)
     gradients = Gradients(layers, inputs, examples, directions)
-    G, b, upper = (
-        one.cpu().numpy().astype(np.float64)
-        for one in (
-            gradients.gram(),
-            wanted[examples, columns],
-            costs[examples, columns],
-        )
-    )
+    parts = gradients.gram(), wanted[examples, columns], costs[examples, columns]
+    G, b, upper = (one.numpy().astype(np.float64) for one in fetch(parts))
+    if not G.trace():  # Every layer is frozen.
+        return None
     if not math.isfinite(G.trace()):
         raise non_finite_error("The gradients overflowed")
     alpha = solve_matrix(G, b, upper, 0.01 * epsilon, _UPDATES_PER_MARGIN, seed)
@@ -160,7 +165,7 @@ def solve_update(
         epsilon,
         *wanted.shape,
     )
-    return Update(gradients, torch.from_numpy(alpha).to(wanted), term, bound)
+    return Update(gradients, upload(torch.from_numpy(alpha), wanted), term, bound)
 
 
 def shortfall_bound(

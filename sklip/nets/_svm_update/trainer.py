@@ -25,6 +25,8 @@ from sklip.nets._core import (
 from sklip.nets._pickle_names import stable_name
 from sklip.nets._svm_update.step import Margins, Update, forward, solve_update
 
+_LARGEST = float(torch.finfo(torch.float32).max)
+
 
 def _check_threshold(name: str, value: object) -> float:
     return math.inf if value is None else check_real(name, value, 0)
@@ -33,9 +35,9 @@ def _check_threshold(name: str, value: object) -> float:
 @stable_name("Rule")
 @dataclass(frozen=True, kw_only=True)
 class SVMUpdateSettings(Settings):
-    C: float = parameter(1.0, check_real, 0)
+    C: float = parameter(1.0, check_real, 0, _LARGEST)
     targets: str = "residual"
-    epsilon: float = parameter(1.0, check_real, 0)
+    epsilon: float = parameter(1.0, check_real, 0, _LARGEST)
     multi_class: str = parameter("ovr", check_option, ("ovr", "crammer_singer"))
     doubling_threshold: float = parameter(1.0, _check_threshold)
     shrink: float = parameter(0.1, check_real, 0, 1, closed="right")
@@ -132,7 +134,8 @@ class SVMUpdateNet(Net):
         update.gradients.add_to(layers, settings.learning_rate * update.alpha)
         if settings.weight_decay:
             for layer in layers:
-                layer.weight.mul_(1 - settings.weight_decay)
+                if layer.weight.requires_grad:
+                    layer.weight.mul_(1 - settings.weight_decay)
         return True
 
     @torch.no_grad()
@@ -151,7 +154,7 @@ class SVMUpdateNet(Net):
             epoch[name] = statistics.fmean([step[name] for step in steps] or [0.0])
 
     def get_state(self, *, caches: bool = True) -> State:
-        return super().get_state() | {"n_doublings": self.n_doublings_}
+        return super().get_state(caches=caches) | {"n_doublings": self.n_doublings_}
 
     def set_state(self, state: State) -> None:
         super().set_state(state)

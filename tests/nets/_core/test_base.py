@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.nets._core.models import X, small, y
+from tests.discovery import sample
+from tests.limits import refused
+from tests.nets._core.models import NETS, X, fixed, small, y
 
 
 def test_rows_of_zero_weight_do_not_reach_batch_norm():
@@ -25,6 +27,18 @@ def test_unscaled_features_warn(scale):
         small().fit(X * scale, y)
 
 
-def test_a_net_too_large_for_memory_is_refused_at_once():
-    with pytest.raises(MemoryError, match="GiB.*hidden_layer_sizes"):
-        small(hidden_layer_sizes=(10**7, 10**7)).fit(X, y)
+@pytest.mark.parametrize("name", NETS)
+def test_absurd_sizes_are_refused_at_once(name):
+    X, y = sample(fixed(name))
+    fixed(name).fit(X, y)  # Loads the kernels.
+    for key, value in [
+        ("hidden_layer_sizes", (10**6, 10**6)),
+        ("hidden_layer_sizes", 10**30),
+        ("hidden_layer_sizes", range(1, 10**9)),
+        ("hidden_layer_sizes", 2 * 10**6),  # The weights fit, but a batch does not.
+        ("n_estimators", 10**7),
+        ("max_epochs", 10**12),
+    ]:
+        if hasattr(model := fixed(name, batch_size=150, **{key: value}), key):
+            with refused(key):
+                model.fit(X, y)

@@ -1,6 +1,8 @@
 """Early stopping, and users' skorch callbacks."""
 
 import pickle
+import threading
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from skorch.callbacks import (
     EarlyStopping,
     EpochScoring,
     GradientNormClipping,
+    LoadInitState,
     LRScheduler,
 )
 
@@ -19,7 +22,7 @@ from sklip import (
 )
 from sklip.nets._core import Patience
 from tests.discovery import feed, quick
-from tests.nets._core.models import X, small, y
+from tests.nets._core.models import TRAINERS, X, fixed, small, y
 
 
 def test_a_callback_that_does_nothing_changes_nothing():
@@ -127,3 +130,48 @@ def test_callbacks_start_afresh_only_when_the_parameter_changes(name):
         for _ in range(2):
             counts.append(dict(feed(model, X, y).net_.callbacks_)["counter"].count_)
     assert counts == [1, 2, 1, 2]
+
+
+class Decay(Callback):
+    """Keeps state of several kinds, some of which cannot be saved."""
+
+    def __init__(self):
+        self.steps = 0
+
+    def initialize(self):
+        self.rng_, self.seen_ = np.random.default_rng(0), Counter()
+        self.lock_ = threading.Lock()
+        return self
+
+    def on_epoch_end(self, net, **kwargs):
+        with self.lock_:
+            self.steps += 1
+            self.seen_["epochs"] += 1
+        factor = 1 - self.rng_.random() / (self.steps + self.seen_["epochs"])
+        next(net.module_.parameters()).detach().mul_(factor)
+
+
+@pytest.mark.parametrize("name", TRAINERS)
+def test_stateful_callbacks_go_on_across_a_pickle_and_a_change(name, tmp_path):
+    saver = Checkpoint(None, dirname=tmp_path, f_optimizer=None)
+    feed(fixed(name, callbacks=[saver]), X, y)
+    model = fixed(name, callbacks=[LoadInitState(saver), ("decay", Decay())])
+    loaded = pickle.loads(pickle.dumps(feed(feed(model, X, y), X, y)))
+    for one in model, loaded:
+        one.set_params(callbacks=[Callback(), *one.callbacks])
+        if hasattr(one, "max_norm"):
+            one.set_params(max_norm=2)
+        assert feed(one, X, y).n_iter_ == 4
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+
+
+def test_a_chunk_that_fails_is_not_counted_by_a_callback():
+    class Fail(Callback):
+        def on_train_end(self, net, **kwargs):
+            raise OSError("The disk is full.")
+
+    counter = CountEpochs()
+    model = small(callbacks=[counter]).fit(X, y).set_params(callbacks=[counter, Fail()])
+    with pytest.raises(OSError, match="disk"):
+        model.partial_fit(X, y)
+    assert dict(model.net_.callbacks_)["CountEpochs"].count_ == 3

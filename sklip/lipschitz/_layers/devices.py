@@ -1,7 +1,7 @@
-"""Keeping a GPU from rounding float32 to TF32."""
+"""Moving tensors to and from a GPU with few waits, and keeping it from using TF32."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,21 @@ import torch
 _TF32_LOCK = threading.Lock()
 # One entry for each open `without_tf32` block; the first has what undoes them all.
 _tf32_blocks: list[ExitStack] = []
+
+
+def upload(tensor: torch.Tensor, *target: Any) -> torch.Tensor:
+    """Return `tensor.to(*target)`, and do not wait if that goes up to a GPU."""
+    # From memory that is not pinned, CUDA has taken its copy when the call returns.
+    options: Any = {"non_blocking": tensor.is_cpu}
+    return tensor.to(*target, **options)
+
+
+def fetch(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Return `tensors` on the CPU after one wait. Those there keep their memory."""
+    copies = [one.detach().to("cpu", non_blocking=one.is_cuda) for one in tensors]
+    for device in {one.device for one in tensors if one.is_cuda}:
+        torch.cuda.synchronize(device)
+    return copies
 
 
 @contextmanager

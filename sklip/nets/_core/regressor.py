@@ -1,0 +1,178 @@
+"""The public methods of a `BaseNet` for real values."""
+
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import Tags
+from torch import nn
+
+from sklip._common.chunks import is_empty_chunk
+from sklip._common.inputs import check_real_targets, check_sample_weight
+from sklip._common.locks import reads, writes
+from sklip._common.state import transactional
+from sklip._common.targets import SklipRegressorMixin
+from sklip.nets._core.base import BaseNet
+from sklip.nets._core.batches import to_device
+from sklip.nets._core.devices import to_host
+
+
+class NetRegressorMixin(SklipRegressorMixin):
+    """A net that learns standardised targets, one output for each."""
+
+    target_mean_: np.ndarray
+    target_scale_: np.ndarray
+    _target_kind = "values"
+    _target_keys = ("target_mean_", "target_scale_", "_target_ndim")
+    _fitted_keys: ClassVar[Any] = (*BaseNet._fitted_keys, *_target_keys)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def _n_outputs(self) -> int:
+        return len(self.target_mean_)
+
+    @writes
+    @transactional
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Train a new net.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Training rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Targets, on any scale.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight in the loss. Rows of weight zero are left out.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        return self._learn_values(X, y, sample_weight, streaming=False)
+
+    @writes
+    @transactional
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Make one pass over a chunk, at a constant learning rate.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The chunk's rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Targets, on any scale.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight in the loss. Rows of weight zero are left out.
+
+        Returns
+        -------
+        self : object
+            The updated estimator. If an error is raised, it is unchanged.
+        """
+        if is_empty_chunk(self, X, y):
+            return self
+        return self._learn_values(X, y, sample_weight, streaming=True)
+
+    def _learn_values(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, streaming: bool
+    ) -> Self:
+        X, y = self._check_training_data(X, y, sample_weight, streaming)
+        values = check_real_targets(y, X.shape[0])
+        is_first = not hasattr(self, "net_")
+        weights = check_sample_weight(
+            to_host(sample_weight), len(values), allow_all_zero=not is_first
+        )
+        table = values.reshape(len(values), -1)
+        if is_first:
+            self._target_ndim = values.ndim
+        elif table.shape[1] != len(self.target_mean_):
+            raise ValueError(
+                f"y has {table.shape[1]} targets, but the model was fitted with "
+                f"{len(self.target_mean_)}."
+            )
+        weights = self._zero_wild_rows(X, weights, table)
+        if not self._n_rows_seen:
+            # Any target will do as the first mean; one of their size loses no digits.
+            self.target_mean_ = table[weights.argmax()]
+            self.target_scale_ = np.zeros(table.shape[1])
+        # The square of a target that is left out could overflow.
+        table = np.where(weights[:, None] > 0, table, self.target_mean_)
+        old_mean, old_scale = self.target_mean_, self.target_scale_
+        # New moments would have to rescale the output layer.
+        if weights.any() and not (hasattr(self, "net_") and _is_frozen(self.module_)):
+            self._update_target_moments(table, weights)
+        divisor = np.where(self.target_scale_ > 0, self.target_scale_, 1)
+        targets = ((table - self.target_mean_) / divisor).astype(np.float32)
+        has_varied = old_scale > 0  # Until then, the net has learned nothing to keep.
+        factor = np.where(has_varied, old_scale / divisor, 1)
+        shift = np.where(has_varied, (old_mean - self.target_mean_) / divisor, 0)
+        data = self._weighted_rows(X, targets, weights[:, None])
+        self._learn(data, streaming, prepare=partial(_rescale_outputs, factor, shift))
+        return self
+
+    def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
+        """Pool a chunk with all rows so far. A constant target keeps a scale of 0."""
+        total = self._weight_seen + weights.sum()
+        with np.errstate(over="ignore", invalid="ignore"):
+            shift = weights @ (table - self.target_mean_) / total
+            mean = self.target_mean_ + shift
+            before = self._weight_seen * (self.target_scale_**2 + shift**2)
+            variance = (before + weights @ (table - mean) ** 2) / total
+        if not np.isfinite(variance).all():
+            raise ValueError(
+                f"y is too large to standardise: it reaches {np.abs(table).max():.3g}, "
+                "and its variance overflows. Divide it by a constant."
+            )
+        self.target_mean_, self.target_scale_ = mean, np.sqrt(variance)
+
+    @reads
+    def predict(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Predict the targets.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to predict for.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            Predictions, in the units of `y`.
+        """
+        net = self._fitted()
+        values = net.outputs(X) * net.target_scale + net.target_mean
+        return values[:, 0] if self._target_ndim == 1 else values
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        return super().score(X, to_host(y), to_host(sample_weight))
+
+
+def _output_layer(module: nn.Module) -> nn.Linear:
+    return [m for m in module.modules() if isinstance(m, nn.Linear)][-1]
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    return not all(one.requires_grad for one in _output_layer(module).parameters())
+
+
+def _rescale_outputs(factor: np.ndarray, shift: np.ndarray, module: nn.Module) -> None:
+    """Make `module` return `factor * outputs + shift`, through its last dense layer.
+
+    Otherwise a change of the targets' moments would move every prediction.
+    """
+    last = _output_layer(module)
+    weight, bias = last.weight.detach(), last.bias.detach()
+    factors, shifts = to_device(np.array([factor, shift], np.float32), bias.device)
+    weight.mul_(factors[:, None])
+    bias.mul_(factors).add_(shifts)
