@@ -36,6 +36,9 @@ from sklip.multilabel._scaling import inverse, squared_lengths
 _EXACT_ROWS = 6000
 _CENTRES = 4000
 _PILOT_ROWS = 1500
+# Some twenty settings are tried, each at a cost that is cubic in its rows. A fifth of
+# the rows keeps that below the cost of the final fit.
+_TRIAL_ROWS, _TRIAL_SHARE = 750, 0.2
 _PENALTIES = np.geomspace(1e-3, 10, 9)
 _SLOPE_ROWS = 400
 _NULL_FITS = 8
@@ -129,7 +132,9 @@ def fit_kernel(
     order = rng.permutation(n_rows)
     with progress_bar(verbose, 2, "Kernel ridge", "stage") as bar:
         sample = order[:_PILOT_ROWS]
-        pilot = _run_pilot(candidate_features(X), X[sample], targets[sample], rng)
+        n_trial = max(_TRIAL_ROWS, int(_TRIAL_SHARE * n_rows))
+        candidates = candidate_features(X)
+        pilot = _run_pilot(candidates, X[sample], targets[sample], n_trial, rng)
         features, penalty = pilot.features, _PENALTIES[pilot.step]
         bar.update()
 
@@ -182,17 +187,24 @@ def label_targets(
 
 
 def _run_pilot(
-    candidates: list[Features], X: Matrix, targets: np.ndarray, rng: np.random.Generator
+    candidates: list[Features],
+    X: Matrix,
+    targets: np.ndarray,
+    n_trial: int,
+    rng: np.random.Generator,
 ) -> Pilot:
-    start = len(_PENALTIES) // 2
-    pilots = [_tune(_normalised(one, X), X, targets, start) for one in candidates]
+    """Weight the features on all these rows, and try settings on the first few."""
+
+    def tune(features: Features, step: int) -> Pilot:
+        return _tune(features, X[:n_trial], targets[:n_trial], step)
+
+    pilots = [tune(_normalised(one, X), len(_PENALTIES) // 2) for one in candidates]
     pilot = min(pilots, key=lambda one: one.error)
     relevance = _relevance(pilot, X, targets, rng)
     features = _normalised(pilot.features.weighted(relevance), X)
-    pilot = _tune(features, X, targets, pilot.step)
-    last = pilot
+    last = pilot = tune(features, pilot.step)
     for _ in range(_MAX_HALVINGS):
-        narrower = _tune(last.features.weighted(2.0), X, targets, last.step)
+        narrower = tune(last.features.weighted(2.0), last.step)
         if narrower.error >= last.error:
             break
         last = narrower

@@ -59,8 +59,8 @@ class MLkNN(IncrementalNeighbors):
         "gaussian" with a kernel embedding, and otherwise the published "uniform".
     smoothing : float or "auto", default="auto"
         The count added to each cell of the tables. It must be positive. "auto" is the
-        published 1 or, with an `embedding`, draws each label's table towards a logistic
-        curve that is fitted on all labels.
+        published 1 or, with an `embedding` or weighted votes, draws each label's table
+        towards a logistic curve that is fitted on all labels.
     max_samples : int, default=None
         Keep only this many of the latest rows. None keeps them all.
     memory : str or joblib.Memory, default=None
@@ -188,7 +188,8 @@ class MLkNN(IncrementalNeighbors):
         for rows in row_blocks(labels.shape[0], 8 * k):
             counts += _count_cells(evidence[0][rows], labels[rows], k)
         self.prior_ = label_prior(self._labels, self._pseudo_count())
-        if self.smoothing == "auto" and self.embedding is not None:
+        is_published = self.embedding is None and self._weights == "uniform"
+        if self.smoothing == "auto" and not is_published:
             table = smooth_tables(counts, self.prior_)
             self.prior_ = table[:, 1].sum(axis=1) / table.sum(axis=(1, 2))
         else:

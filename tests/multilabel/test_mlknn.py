@@ -26,7 +26,7 @@ def test_weighted_votes_are_shared_between_whole_numbers(data, weights):
     k, cells = 6, np.arange(7)
     held_out = k * reference.vote_shares(X, y, X, k, weights, leave_out=True)
     votes = k * reference.vote_shares(X, y, queries, k, weights)
-    proba = MLkNN(k, weights=weights).fit(X, y).predict_proba(queries)
+    proba = MLkNN(k, weights=weights, smoothing=1).fit(X, y).predict_proba(queries)
     for label, on in enumerate(y.T == 1):
         parts = (1 - abs(held_out[:, [label]] - cells)).clip(0)
         joint = [
