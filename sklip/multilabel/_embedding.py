@@ -1,6 +1,5 @@
 """The Jaccard embedding."""
 
-import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -44,15 +43,13 @@ from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._optimize import (
     Schedule,
-    batch_rows,
+    default_effort,
     fit_linear,
     fit_targets,
     project,
 )
 from sklip.multilabel._scaling import find_scaling, narrow_indices
 
-_MIN_STEPS = 300
-_MIN_EPOCHS = 10
 _MAX_STEPS = 10**7
 _MAX_COMPONENTS = 4096
 
@@ -292,7 +289,9 @@ class JaccardEmbedding(
             )
             self.loss_curve_, self.n_iter_ = np.array([error]), 1
             return None
-        schedule = self._schedule(rows.shape[0])
+        n_steps, rate = default_effort(method, rows.shape[0], size)
+        n_steps, rate = self.max_iter or n_steps, self.learning_rate or rate
+        schedule = Schedule(int(n_steps), float(rate), self.verbose)
         self.n_iter_ = schedule.n_steps
         fit = self._fit_linear if method == "linear" else self._fit_nonlinear
         return fit(rows, labels, schedule, rng, hold_out)
@@ -332,14 +331,6 @@ class JaccardEmbedding(
             return 32 if self.n_components is None else min(max(n_labels, 32), 256)
         return 16
 
-    def _schedule(self, n_rows: int) -> Schedule:
-        n_steps, rate = _MIN_STEPS, 0.05
-        if self.method == "linear":
-            n_batches = n_rows / batch_rows(self._n_features_out)
-            n_steps, rate = max(n_steps, math.ceil(_MIN_EPOCHS * n_batches)), 0.01
-        n_steps, rate = self.max_iter or n_steps, self.learning_rate or rate
-        return Schedule(int(n_steps), float(rate), self.verbose)
-
     def _fit_linear(
         self,
         X: Matrix,
@@ -348,10 +339,8 @@ class JaccardEmbedding(
         rng: np.random.Generator,
         hold_out: bool,
     ) -> np.ndarray | None:
-        def fit_on(
-            X: Matrix, labels: sparse.csr_array
-        ) -> tuple[np.ndarray, np.ndarray]:
-            sets = LabelSets(labels, self.label_metric)
+        def fit_on(X: Matrix, y: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+            sets = LabelSets(y, self.label_metric)
             return fit_linear(X, sets, self._n_features_out, schedule, rng)
 
         def embed(train: np.ndarray, test: np.ndarray) -> np.ndarray:

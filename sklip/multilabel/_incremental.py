@@ -157,7 +157,7 @@ class IncrementalNeighbors(NeighborClassifier):
                 f"{name} cannot change between calls to partial_fit, because an "
                 "embedding learns from the first call only. Set it back, or call fit."
             )
-        if self._metric == "nan_euclidean" != self.metric:
+        if self._metric == "nan_euclidean" and self.metric != "nan_euclidean":
             assert_all_finite(self._points, input_name="X of an earlier call")
 
     def _has_metric(self, metric: object, params: Mapping[str, Any]) -> bool:
@@ -257,11 +257,8 @@ class IncrementalNeighbors(NeighborClassifier):
 
     def _unpack(self, state: State) -> None:
         super()._unpack(state)
-        name, n_rows, first = (
-            type(self).__name__,
-            self._search.n_points,
-            self._n_first_kept(),
-        )
+        name = type(self).__name__
+        n_rows, first = self._search.n_points, self._n_first_kept()
         if self._first_votes is not None and self._first_votes.shape[0] != first:
             raise damaged(name, "its votes do not fit its rows")
         if self._indices is not None and (
@@ -296,4 +293,5 @@ def _is_same(one: Any, other: Any) -> bool:
         return len(one) == len(other) and all(map(_is_same, one, other))
     if type(one).__eq__ is object.__eq__:
         return True  # A clone holds a copy of a generator, say, which never equals it.
-    return np.array_equal(one, other) or (one != one) is (other != other) is True
+    are_both_nan = isinstance(one, float) and np.isnan([one, other]).all()
+    return bool(are_both_nan or np.array_equal(one, other))

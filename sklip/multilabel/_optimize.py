@@ -14,6 +14,8 @@ from sklip.multilabel._loss import adam_step, pair_loss
 from sklip.multilabel._scaling import linear_input
 
 _PARTNERS = 256
+_MIN_STEPS = 300
+_MIN_EPOCHS = 10
 
 LossAndGradient = tuple[float, np.ndarray]
 
@@ -27,6 +29,14 @@ class Schedule(NamedTuple):
 def batch_rows(n_components: int) -> int:
     """Return a batch's size. Of many labels, few would meet twice in a small one."""
     return min(max(128, 4 * n_components), 512)
+
+
+def default_effort(method: str, n_rows: int, n_components: int) -> tuple[int, float]:
+    """Return a method's number of steps, and its first learning rate."""
+    if method != "linear":
+        return _MIN_STEPS, 0.05
+    n_batches = n_rows / batch_rows(n_components)
+    return max(_MIN_STEPS, math.ceil(_MIN_EPOCHS * n_batches)), 0.01
 
 
 def fit_linear(

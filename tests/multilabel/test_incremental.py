@@ -39,7 +39,7 @@ def assert_same_model(found, expected, queries):
 
 
 @pytest.mark.filterwarnings("ignore:n_neighbors is")
-@pytest.mark.parametrize("seed", range(44))
+@pytest.mark.parametrize("seed", range(2 * len(METRICS)))
 def test_chunks_give_exactly_the_model_of_one_fit(seed):
     rng = np.random.default_rng(seed)
 

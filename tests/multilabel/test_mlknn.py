@@ -47,3 +47,11 @@ def test_only_a_kernel_embedding_gets_fifty_gaussian_votes():
         assert_array_equal(auto.likelihood_, explicit.likelihood_)
     assert MLkNN(embedding=reference.KERNEL).fit(X[:20], y[:20]).n_neighbors_ == 19
     assert MLkNN(embedding=reference.LINEAR).fit(X, y).n_neighbors_ == 10
+
+
+def test_rare_labels_are_not_smoothed_away_by_many_weighted_votes():
+    y = np.eye(30, dtype=int).repeat(6, axis=0)
+    model = MLkNN(weights="gaussian").fit(y, y)
+    assert_array_equal(model.predict(y), y)
+    sure = model.predict_proba(y).max()
+    assert sure > model.set_params(smoothing=1).fit(y, y).predict_proba(y).max()
