@@ -2,7 +2,7 @@
 Tagging texts, and finding similar ones
 =======================================
 
-TF-IDF, a linear :class:`~sklip.JaccardEmbedding` and :class:`~sklip.MLkNN`, tuned by a
+TF-IDF, a kernel :class:`~sklip.JaccardEmbedding` and :class:`~sklip.MLkNN`, tuned by a
 grid search. The same model then retrieves the texts that are most like a new one.
 
 The corpus is generated: each note has one to three topics, and most of its words come
@@ -18,6 +18,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from sklip import JaccardEmbedding, MLkNN
+from sklip.multilabel import top_labels
 
 TOPICS = {
     "cooking": "oven recipe flour garlic simmer sauce dough pepper roast knife",
@@ -58,9 +59,9 @@ train, test, y_train, y_test = train_test_split(
 # -------------
 # The embedding is a parameter of the classifier, and not a step before it, so that
 # MLkNN can learn its probabilities from notes that the embedding has not seen.
-linear = JaccardEmbedding("linear", n_components=8, random_state=0)
+kernel = JaccardEmbedding("kernel", random_state=0)
 pipeline = Pipeline([("tfidf", TfidfVectorizer()), ("knn", MLkNN(threshold="f1"))])
-grid = {"knn__embedding": [None, linear], "knn__n_neighbors": [5, 15]}
+grid = {"knn__embedding": [None, kernel], "knn__n_neighbors": [10, 50]}
 search = GridSearchCV(pipeline, grid, scoring="f1_samples", cv=3).fit(train, y_train)
 
 print("Best:", search.best_params_)
@@ -69,17 +70,16 @@ print(f"Test F1: {f1_score(y_test, search.predict(test), average='samples'):.3f}
 # %%
 # Retrieve similar notes
 # ----------------------
-# ``kneighbors`` searches in the embedding, where a squared distance estimates the
-# Jaccard distance between two notes' tags.
+# ``kneighbors`` searches in the embedding, where two notes are close if the tags
+# that are predicted for them are alike.
 query = "ugh the flight refund is broken again and the hotel invoice is awful"
 print(query, "->", binarizer.inverse_transform(search.predict([query]))[0])
+print("Best three:", top_labels(search, [query], 3, label_names=binarizer.classes_)[0])
 
 tfidf, knn = search.best_estimator_
 distances, indices = knn.kneighbors(tfidf.transform([query]), n_neighbors=3)
 for distance, row in zip(distances[0], indices[0], strict=True):
-    print(
-        f"{distance**2:.2f}", binarizer.inverse_transform(y_train[[row]])[0], train[row]
-    )
+    print(f"{distance:.2f}", binarizer.inverse_transform(y_train[[row]])[0], train[row])
 
 # %%
 # Over all test notes, the retrieved ones share far more of their tags.
