@@ -25,19 +25,29 @@ def capped_memory(megabytes=1000):
 
 
 @contextlib.contextmanager
-def refused(match, megabytes=1000):
-    """Expect sklip's own refusal under the cap: no allocator's error, no long run."""
+def time_limit(seconds=10):
+    """Fail a call that runs on. Processor time does not depend on other jobs."""
 
     def give_up(*_):
-        pytest.fail("It ran on for 10 seconds of processor time.")
+        pytest.fail(f"It ran on for {seconds} seconds of processor time.")
 
-    with capped_memory(megabytes):
-        handler = signal.signal(signal.SIGVTALRM, give_up)
-        signal.setitimer(signal.ITIMER_VIRTUAL, 10)
-        try:
-            with pytest.raises((ValueError, MemoryError), match=match) as caught:
-                yield
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            signal.signal(signal.SIGVTALRM, handler)
-    assert "Unable to allocate" not in str(caught.value)
+    handler = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
+
+
+@contextlib.contextmanager
+def refused(match, megabytes=1000):
+    """Expect sklip's own refusal under the cap: no allocator's error, no long run."""
+    errors = ValueError, MemoryError
+    with (
+        capped_memory(megabytes),
+        time_limit(),
+        pytest.raises(errors, match=match) as e,
+    ):
+        yield
+    assert "Unable to allocate" not in str(e.value)

@@ -1,5 +1,8 @@
 """`X` in every container, dtype and layout."""
 
+import datetime as dt
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,8 +11,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 
-from tests.discovery import NAMES, RAW_TABLES, response, sample
-from tests.hard_inputs.tools import COLUMNS, each, setup
+from tests.discovery import (
+    MULTILABEL,
+    NAMES,
+    RAW_TABLES,
+    STREAMING,
+    feed,
+    response,
+    sample,
+)
+from tests.hard_inputs.tools import COLUMNS, FRAMES, each, label_matrix, setup
+
+DTYPES = ["int8", "int64", "float32", "float64", "Int16", "Float64", "double[pyarrow]"]
 
 
 @each(NAMES)
@@ -80,3 +93,85 @@ def test_missing_values(name):
     else:
         with pytest.raises(ValueError, match="Input X contains NaN"):
             model.fit(X, y)
+
+
+@each(NAMES)
+@pytest.mark.parametrize("seed", range(2))
+def test_any_frame_of_any_dtypes_gives_the_same_model(name, seed):
+    rng = np.random.default_rng([seed, *name.encode()])
+    model, X, y = setup(name)
+    frame = pd.DataFrame(X, columns=COLUMNS)
+    expected = response(clone(model).fit(frame, y), frame)
+
+    def recast():
+        cast = frame.astype(dict(zip(COLUMNS, rng.choice(DTYPES, 5), strict=True)))
+        cast["e"] = [Decimal(int(value)) for value in X[:, 4]]
+        return FRAMES[rng.choice(list(FRAMES))](cast)
+
+    assert_allclose(response(model.fit(recast(), y), recast()), expected, atol=1e-6)
+
+
+@each(NAMES)
+def test_swapped_columns_are_refused_in_any_frame(name):
+    model, X, y = setup(name)
+    frame = pd.DataFrame(X, columns=COLUMNS)
+    model.fit(FRAMES["record batch"](frame), y)
+    assert model.feature_names_in_.tolist() == COLUMNS
+    for form in FRAMES.values():
+        swapped = form(frame[[*"bacde"]])
+        with pytest.raises(ValueError, match="must be in the same order"):
+            response(model, swapped)
+        if name in STREAMING:
+            with pytest.raises(ValueError, match="must be in the same order"):
+                feed(model, swapped, y)
+
+
+@each(NAMES)
+def test_a_refused_column_is_named(name):
+    model, X, y = setup(name)
+    values = [np.inf, [1, 2]]
+    if name not in RAW_TABLES:
+        values += [
+            "text",
+            np.nan,
+            dt.date(2013, 1, 1),
+            dt.timedelta(1),
+            pd.Timestamp(0),
+        ]
+    for value in values:
+        frame = pd.DataFrame(X, columns=COLUMNS).assign(c=[value] * len(X))
+        for form in ("pandas", "polars", "Arrow"):
+            with pytest.raises(ValueError, match="olumn 'c'"):
+                model.fit(FRAMES[form](frame), y)
+
+
+@each(NAMES)
+@pytest.mark.filterwarnings("ignore:.*scal")
+def test_sparse_x_with_wide_indices_and_a_timestamp_gives_the_dense_model(name):
+    model, X, y = setup(name, metric="manhattan")
+    X = np.c_[X, 1.7e9 + np.arange(len(X)) % 3]
+    wide = sparse.csr_array(X)
+    wide.indices, wide.indptr = (
+        wide.indices.astype(np.int64),
+        wide.indptr.astype(np.int64),
+    )
+    expected = response(clone(model).fit(X, y), X)
+    assert_allclose(response(model.fit(wide, y), wide), expected, rtol=1e-4, atol=1e-4)
+
+
+@each(NAMES)
+def test_no_rows_give_empty_outputs_but_no_model(name):
+    model, X, y = setup(name)
+    with pytest.raises(ValueError, match="0 sample"):
+        model.fit(X[:0], y[:0])
+    frame = pd.DataFrame(X, columns=COLUMNS)
+    methods = "predict predict_proba decision_function transform apply certified_radius"
+    for target in [y, label_matrix(X)][: 1 + (name in MULTILABEL)]:
+        model.fit(frame, target)
+        for method in filter(None, (getattr(model, m, None) for m in methods.split())):
+            full = method(frame[:2])
+            for form in ("pandas", "polars", "Arrow"):
+                empty = method(FRAMES[form](frame[:0]))
+                assert (empty.shape, empty.dtype) == (full[:0].shape, full.dtype), (
+                    method
+                )

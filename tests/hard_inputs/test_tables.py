@@ -1,12 +1,50 @@
 """Raw tables, with categories, times and types that change between chunks."""
 
+import io
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow.csv
+import pytest
 from numpy.testing import assert_array_equal
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 
-from tests.discovery import RAW_TABLES, feed, response
-from tests.hard_inputs.tools import each, setup
+from tests.discovery import RAW_TABLES, WEIGHTED, feed, quick, response
+from tests.hard_inputs.tools import FRAMES, also, each, setup
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def trips(model, rng, n_rows=1500):
+    """Return times, ids and gaps, whose chunks a CSV reader types unevenly."""
+    X = pd.DataFrame(
+        {
+            "left": pd.Timestamp("2013-01-01")
+            + pd.to_timedelta(rng.integers(10**7, size=n_rows), "s"),
+            "gate": rng.choice(["007", "101", "102"], n_rows),
+            "flight": rng.integers(30, size=n_rows),
+            "plane": rng.choice([*"ABC", None], n_rows),
+            "delay": rng.integers(60, size=n_rows).astype(float),
+        }
+    )
+    X.loc[::499, "gate"], X.loc[::487, "delay"] = "X9", np.nan
+    X.loc[: rng.integers(500), "plane"] = None
+    y = (X["left"].dt.month > 2) * 1 + (X["gate"] == "007") + X["flight"] % 2
+    return X, y.to_numpy() * 1.0 if is_regressor(model) else y.to_numpy().clip(0, 2)
+
+
+def csv_chunks(X, edges):
+    with pd.read_csv(io.StringIO(X.to_csv(index=False)), iterator=True) as reader:
+        yield from (reader.get_chunk(n) if n else X[:0] for n in np.diff(edges))
+
+
+def learn(model, chunks, y):
+    model, first = clone(model), 0
+    for chunk in chunks:
+        feed(model, chunk, y[first : (first := first + len(chunk))])
+    return model
 
 
 @each(RAW_TABLES)
@@ -22,3 +60,57 @@ def test_categories_are_matched_by_value(name):
     assert_array_equal(response(recoded, frame), response(plain, frame))
     new = pd.DataFrame({"word": ["unseen", None], "number": 1.0})
     assert_array_equal(*response(plain, new))
+
+
+@each(RAW_TABLES)
+@pytest.mark.parametrize("seed", range(2))
+def test_any_container_and_a_csv_copy_give_the_same_model(name, seed):
+    rng = np.random.default_rng(seed)
+    model = quick(name, categorical_features=["flight", "gate"][: 1 + seed])
+    X, y = trips(model, rng)
+    edges = np.sort([0, 0, 700, 700, len(X), *rng.integers(len(X), size=4)])
+    chunks = [X[a:b] for a, b in pairwise(edges)]
+    expected = response(learn(model, chunks, y), X)
+    assert np.ptp(expected, axis=0).max() > 0.05
+    text = io.BytesIO(X.to_csv(index=False).encode())
+    whole = pyarrow.csv.read_csv(text)
+    streams = {
+        "CSV": csv_chunks(X, edges),
+        "CSV by Arrow": [
+            whole.slice(a, n) for a, n in zip(edges, np.diff(edges), strict=False)
+        ],
+        "each in turn": [FRAMES[rng.choice(list(FRAMES))](chunk) for chunk in chunks],
+    }
+    if hasattr(model, "test_then_train"):  # These learn row by row.
+        streams["other chunks"] = csv_chunks(X, [0, 1, 2, 600, len(X)])
+    for source, stream in streams.items():
+        assert_array_equal(response(learn(model, stream, y), X), expected, source)
+
+
+@each(RAW_TABLES)
+def test_times_a_second_apart_are_told_apart(name):
+    model, X, _ = setup(name, 400, max_epochs=10)
+    frame = pd.DataFrame(
+        {"at": pd.Timestamp("2024-01-01") + pd.to_timedelta(X[:, 0], "s")}
+    )
+    y = (X[:, 0] > 0).astype(int)
+    assert model.fit(frame, y).score(pl.from_pandas(frame), y) > 0.9
+
+
+@each(RAW_TABLES)
+def test_a_column_of_unknown_categories_is_reported(name):
+    model, X, y = setup(name)
+    frame = pd.DataFrame({"town": np.array([*"abcde"])[X[:, 0].astype(int)]})
+    with pytest.warns(UserWarning, match="column 'town' of X are unknown"):
+        response(model.fit(frame, y), frame.map(str.upper))
+
+
+@each(also(RAW_TABLES, WEIGHTED))
+def test_rows_of_no_weight_teach_no_category(name):
+    model = quick(name)
+    X, y = trips(model, np.random.default_rng(0))
+    kept = np.arange(len(X)) % 3 > 0
+    X.loc[~kept, "gate"] = [f"G{row}" for row in range(500)]
+    expected = feed(clone(model), X[kept], y[kept])
+    feed(model, X, y, sample_weight=kept)
+    assert_array_equal(response(model, X[kept]), response(expected, X[kept]))

@@ -1,7 +1,10 @@
 """Classes, labels, values and weights in every form."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -12,6 +15,7 @@ from sklearn.model_selection import cross_val_predict
 from tests.discovery import (
     CLASSIFIERS,
     MULTILABEL,
+    MULTIOUTPUT,
     REGRESSORS,
     STREAMING,
     WEIGHTED,
@@ -19,7 +23,7 @@ from tests.discovery import (
     quick,
     response,
 )
-from tests.hard_inputs.tools import also, each, label_matrix, setup
+from tests.hard_inputs.tools import FRAMES, also, each, label_matrix, setup
 
 
 @each(CLASSIFIERS)
@@ -82,3 +86,52 @@ def test_class_weights(name):
     if name in STREAMING:
         with pytest.raises(ValueError, match="balanced"):
             feed(quick(name, class_weight="balanced"), X, y)
+
+
+@each(WEIGHTED)
+def test_a_row_of_no_weight_may_lack_its_target(name):
+    model, X, y = setup(name)
+    kept = np.arange(len(X)) % 4 > 0
+    targets = [pd.Series(y), pd.Series(y).convert_dtypes()]
+    if name in CLASSIFIERS:
+        targets[0] = pd.Series(y).map(dict(enumerate("abc")))
+    if name in MULTILABEL + MULTIOUTPUT:
+        targets.append(pd.DataFrame(label_matrix(X)))
+    for target in targets:
+        gaps = target[kept].reindex(target.index)
+        expected = clone(model).fit(X[kept], target[kept])
+        model.fit(X, gaps, sample_weight=kept)
+        assert_allclose(response(model, X), response(expected, X), atol=1e-6)
+        score = expected.score(X[kept], target[kept])
+        assert model.score(X, gaps, sample_weight=kept) == pytest.approx(score)
+        if name in STREAMING:
+            model.partial_fit(X[~kept], gaps[~kept], sample_weight=kept[~kept])
+            model.partial_fit(X, gaps, sample_weight=kept)
+            expected.partial_fit(X[kept], target[kept])
+            assert_allclose(response(model, X), response(expected, X), atol=1e-6)
+        with pytest.raises(ValueError, match="give them weight 0"):
+            model.fit(X, gaps, sample_weight=~kept + 1.0)
+
+
+@each(MULTILABEL + MULTIOUTPUT)
+def test_label_names_are_kept_and_checked(name):
+    model, X, _ = setup(name)
+    y = pd.DataFrame(label_matrix(X), columns=["u", "v", "w"])
+    model = pickle.loads(pickle.dumps(model.fit(X, pl.from_pandas(y))))
+    assert model.label_names_in_.tolist() == ["u", "v", "w"]
+    for method in ("score", "partial_fit", "test_then_train"):
+        for form in FRAMES.values() if hasattr(model, method) else ():
+            with pytest.raises(
+                ValueError, match="Label names must be in the same order"
+            ):
+                getattr(model, method)(X, form(y[["w", "v", "u"]]))
+    assert not hasattr(model.fit(X, y.to_numpy()), "label_names_in_")
+
+
+@each(MULTILABEL)
+def test_tag_lists_and_many_classes_get_a_hint(name):
+    model, X, y = setup(name)
+    with pytest.raises(ValueError, match="MultiLabelBinarizer"):
+        model.fit(X, pd.Series([["a", "b"][:n] for n in y]))
+    with pytest.raises(ValueError, match="many classes"):
+        model.fit(X, pd.DataFrame({"u": y, "v": y}).astype(str))
