@@ -5,7 +5,7 @@ INSTALL := "$(BIN)/python" -m pip install --quiet --constraint .ci/constraints.t
 OLDEST_SKLEARN := 1.6.0
 FAMILIES := trees sgt_networks multilabel lipschitz pacbayes evaluation
 
-.PHONY: demo test test-oldest test-install lint doc bench
+.PHONY: demo test test-oldest test-install lint doc bench gpu
 .PRECIOUS: .venv/installed-%
 
 demo: .venv/installed
@@ -36,6 +36,11 @@ bench: .venv/installed-bench
 		"$(BIN)/python" examples/benchmarks/bench_$$family.py \
 			$(if $(DATA),--data "$(DATA)") $(ARGS) || exit; \
 	done
+
+# Without a GPU, the tests use a stand-in and only the CPU is timed; both say so.
+gpu: .venv/installed-test
+	"$(BIN)/python" -m pytest -q -m gpu
+	"$(BIN)/python" examples/benchmarks/bench_gpu.py $(ARGS)
 
 .venv/installed: pyproject.toml .ci/constraints.txt
 	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv

@@ -24,6 +24,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker("gpu")
 
 
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("markexpr") == "gpu":
+        import torch
+
+        is_real = torch.cuda.is_available()
+        found = torch.cuda.get_device_name() if is_real else "none, so a stand-in ran"
+        terminalreporter.write_line(f"GPU: {found}")
+
+
 def _some_gpu():
     import torch
 

@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from _harness import Table, compile_seconds, seconds, spread
+from _harness import Table, compile_seconds, spread
 from sklearn.preprocessing import scale
 from skorch import NeuralNetClassifier
+from threadpoolctl import threadpool_limits
 
 from sklip import LCCMLPClassifier, LCCNetClassifier, MaxGainMLPClassifier
 from sklip.lipschitz import lipschitz_lower_bound
@@ -21,35 +22,46 @@ def load_scaled(options, name):
     return scale(X.to_numpy(np.float64)).astype(np.float32), y
 
 
-def interleaved_seconds(fits, repeats):
+def interleaved_seconds(fits, repeats, clock=time.perf_counter):
     """Time each fit in turn, `repeats` times, so that drift hits all of them alike."""
-    return np.array([[seconds(fit)[0] for fit in fits] for _ in range(repeats)]).T
+    times = np.empty((len(fits), repeats))
+    for repeat in range(repeats):
+        for i, fit in enumerate(fits):
+            start = clock()
+            fit()
+            times[i, repeat] = clock() - start
+    return times
 
 
+def stock_skorch(module, **options):
+    return NeuralNetClassifier(
+        module,
+        criterion=torch.nn.CrossEntropyLoss,
+        optimizer=torch.optim.Adam,
+        lr=0.001,
+        iterator_train__shuffle=True,
+        train_split=None,
+        verbose=0,
+        **options,
+    )
+
+
+@threadpool_limits.wrap(1)
 def speed(options):
     X, y = load_scaled(options, "letter")
     epochs, repeats = (5, 7) if options.full else (2, 5)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    recipe = {"batch_size": 100, "max_epochs": epochs, "device": device}
+    recipe = {"batch_size": 100, "max_epochs": epochs, "device": "cpu"}
+    lcc = partial(LCCMLPClassifier, batch_norm=True, **recipe)
     models = {
-        "skorch, no projection": NeuralNetClassifier(
-            MLP(X.shape[1], y.max() + 1),
-            criterion=torch.nn.CrossEntropyLoss,
-            optimizer=torch.optim.Adam,
-            iterator_train__shuffle=True,
-            train_split=None,
-            verbose=0,
-            **recipe,
-        ),
-        "sklip, no projection": LCCMLPClassifier(max_norm=None, **recipe),
-        **{f"LCC, norm {p}": LCCMLPClassifier(norm=p, **recipe) for p in NORMS},
-        "MaxGain, norm 2": MaxGainMLPClassifier(**recipe),
+        "skorch, no projection": stock_skorch(MLP(X.shape[1], y.max() + 1), **recipe),
+        "sklip, no projection": lcc(max_norm=None),
+        **{f"LCC, norm {p}": lcc(max_norm=4.0, norm=p) for p in NORMS},
+        "MaxGain, norm 2": MaxGainMLPClassifier(max_gain=3.0, batch_norm=True, **recipe),
     }
     for model in models.values():
         model.fit(X[:1000], y[:1000])
-    times = interleaved_seconds(
-        [partial(m.fit, X, y) for m in models.values()], repeats
-    )
+    fits = [partial(model.fit, X, y) for model in models.values()]
+    times = interleaved_seconds(fits, repeats, time.process_time)
     steps = epochs * len(X) / 100
     rows = [
         [name, spread(own / steps, scale=1000), spread(times[0] / own)]
@@ -58,11 +70,12 @@ def speed(options):
     cold, warm = compile_seconds(
         "from sklip import LCCMLPClassifier as Net\n"
         "X, y = [[0], [1]], [0, 1]\nNet(max_norm=None, max_epochs=1).fit(X, y)",
-        "Net(max_epochs=1).fit(X, y)",
+        "Net(max_norm=4.0, max_epochs=1).fit(X, y)",
     )
     method = (
-        f"Whole fits on letter, on {device}: the same 2 x 100 net with batch norm, "
-        f"Adam and batches of 100; {epochs} epochs, {repeats} repeats. Apart from "
+        "CPU time of whole fits on letter, on one thread: the same 2 x 100 net with "
+        f"batch norm, Adam and batches of 100; {epochs} epochs, {repeats} repeats, "
+        "fixed limits. Apart from "
         f"that, compiling the projection takes {cold:.1f} s once, and loading it "
         f"{warm:.1f} s in each later process."
     )
