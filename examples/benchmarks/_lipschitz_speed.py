@@ -56,7 +56,9 @@ def speed(options):
         "skorch, no projection": stock_skorch(MLP(X.shape[1], y.max() + 1), **recipe),
         "sklip, no projection": lcc(max_norm=None),
         **{f"LCC, norm {p}": lcc(max_norm=4.0, norm=p) for p in NORMS},
-        "MaxGain, norm 2": MaxGainMLPClassifier(max_gain=3.0, batch_norm=True, **recipe),
+        "MaxGain, norm 2": MaxGainMLPClassifier(
+            max_gain=3.0, batch_norm=True, **recipe
+        ),
     }
     for model in models.values():
         model.fit(X[:1000], y[:1000])

@@ -28,7 +28,7 @@ def suit(tensor: torch.Tensor, ndim: int) -> bool:
 
 def view(tensor: torch.Tensor) -> Floats:
     """Return the array that shares a CPU tensor's memory."""
-    return tensor.detach().numpy()
+    return tensor.numpy(force=True)
 
 
 @jit(fastmath=_REORDER)

@@ -215,8 +215,8 @@ class GainProjection(Projection):
         self._limits = {layer: (name, limit) for name, layer, _, limit in layers}
         batch_norms = [layer for _, layer, kind, _ in layers if kind == "batch_norm"]
         self._joint = JointGains(batch_norms, self._norm)
-        # Keyed by weight, so that a shared one is rescaled once.
-        self._gains: dict[Tensor, tuple[Tensor | float, Any]] = {}
+        # By the weight's id, so that a shared one is rescaled once.
+        self._gains: dict[int, tuple[Tensor, Tensor | float, Any]] = {}
         self._frozen_gains: dict[Any, Tensor | float] = {}
         self._hooks = [
             watch(layer, functools.partial(self._observe, layer, kind))
@@ -232,10 +232,10 @@ class GainProjection(Projection):
 
     def _note(self, layer: Any, gain: Tensor | float) -> None:
         weight = layer.weight
-        if earlier := self._gains.get(weight):
+        if earlier := self._gains.get(id(weight)):
             as_tensor = functools.partial(torch.as_tensor, device=weight.device)
-            gain = torch.maximum(as_tensor(gain), as_tensor(earlier[0]))
-        self._gains[weight] = gain, layer
+            gain = torch.maximum(as_tensor(gain), as_tensor(earlier[1]))
+        self._gains[id(weight)] = weight, gain, layer
 
     @torch.no_grad()
     def step(self) -> None:
@@ -243,7 +243,7 @@ class GainProjection(Projection):
             for layer, largest in self._joint.largest_gains().items():
                 self._note(layer, largest)
         remote: dict[torch.device, list[Any]] = {}
-        for weight, (gain, layer) in self._gains.items():
+        for weight, gain, layer in self._gains.values():
             if not weight.requires_grad:
                 self._frozen_gains[layer] = gain
             elif weight.is_cpu:

@@ -358,11 +358,13 @@ def _check_batch_memory(module: nn.Module, n_rows: int) -> None:
         check_memory(n_bytes, what, "Lower batch_size or hidden_layer_sizes.")
 
 
+@torch.no_grad()
 def _check_finite(module: nn.Module) -> None:
     """Catch an overflow in the last step or a running variance, which no loss shows."""
     variances = [b for key, b in module.named_buffers() if key.endswith("running_var")]
-    values = [one.detach().flatten() for one in (*module.parameters(), *variances)]
-    if not torch.cat(values).isfinite().all():
+    values = [one.flatten() for one in (*module.parameters(), *variances)]
+    # The largest magnitude is NaN if any value is, and is quicker than `isfinite`.
+    if not math.isfinite(torch.cat(values).abs_().max()):
         raise non_finite_error("The weights overflowed")
 
 

@@ -46,10 +46,10 @@ class RestorableNet(NeuralNet):
 
         Without `caches` it is a quick snapshot, whose tensors stay on their device.
         """
-        parameters = self.module_.named_parameters()
+        parameters = dict(self.module_.named_parameters())
         state = {
             "module": self.module_state(caches=caches),
-            "trainable": {name: one.requires_grad for name, one in parameters},
+            "trainable": {name: one.requires_grad for name, one in parameters.items()},
             "seed": self.seed,
             "rng": self.rng_.bit_generator.state,
             "callbacks": {
@@ -59,12 +59,13 @@ class RestorableNet(NeuralNet):
             },
         }
         if self.optimizer_ is not None:
-            names = [name for name, _ in self.get_all_learnable_params()]
-            saved = self.optimizer_.state_dict()
-            state["optimizer"] = {names[i]: one for i, one in saved["state"].items()}
+            moments = self.optimizer_.state
+            state["optimizer"] = {
+                name: moments[one] for name, one in parameters.items() if one in moments
+            }
             state["rates"] = [
                 {key: float(group[key]) for key in ("lr", "initial_lr") if key in group}
-                for group in saved["param_groups"]
+                for group in self.optimizer_.param_groups
             ]
         history = [{**epoch, "batches": []} for epoch in self.history]
         return copy_state(state, tensors=not caches) | {"history": history}
@@ -87,16 +88,16 @@ class RestorableNet(NeuralNet):
 
 def copy_state(state: Any, *, tensors: bool) -> Any:
     """Copy nested dicts and lists, turning arrays into `tensors`, or the reverse."""
+    if isinstance(state, torch.Tensor):
+        tensor = state.detach() if state.requires_grad else state
+        return tensor.clone() if tensors else tensor.cpu().numpy().copy()
     if isinstance(state, dict):
         return {key: copy_state(value, tensors=tensors) for key, value in state.items()}
     if isinstance(state, list):
         return [copy_state(value, tensors=tensors) for value in state]
     if tensors and isinstance(state, np.ndarray):
         return torch.from_numpy(np.array(state))
-    if isinstance(state, torch.Tensor):
-        tensor = state.detach()
-        return tensor.clone() if tensors else tensor.cpu().numpy().copy()
-    return copy.deepcopy(state)
+    return state if isinstance(state, int | float | str) else copy.deepcopy(state)
 
 
 def _load_optimizer(

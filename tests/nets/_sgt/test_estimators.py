@@ -10,6 +10,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_iris, make_multilabel_classification
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
@@ -79,6 +80,7 @@ def test_transform_feeds_a_pipeline_with_named_features():
     assert list(pipeline[-1].feature_names_in_) == [f"sgtnetwork{k}" for k in range(3)]
 
 
+@pytest.mark.filterwarnings("ignore:Most values in column")
 @pytest.mark.parametrize("passthrough", [True, False])
 def test_a_stream_takes_up_late_columns_and_categories(passthrough):
     model = small(passthrough=passthrough)
@@ -99,6 +101,22 @@ def test_a_stream_of_frames_continues_exactly_after_saving(second_order):
         saved = pickle.loads(pickle.dumps(saved))
     X = frame(200, seed=9)[0]
     assert_array_equal(saved.predict_proba(X), steady.predict_proba(X))
+
+
+def test_dropping_statistics_saves_less_predicts_the_same_and_goes_on_learning():
+    model, (X, y) = small(), frame(500, seed=99)
+    with pytest.raises(NotFittedError):
+        model.drop_statistics()
+    model.partial_fit(*frame(1000), classes=[False, True])
+    expected, size = model.predict_proba(X), len(pickle.dumps(model))
+    saved = pickle.dumps(model.drop_statistics())
+    assert len(saved) < size / 2
+    loaded = pickle.loads(saved)
+    assert_array_equal(loaded.predict_proba(X), expected)
+    for one in model, loaded:
+        one.partial_fit(*frame(10_000, seed=1))
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert loaded.score(X, y) > 0.95
 
 
 @pytest.mark.parametrize("blank", [None, np.nan])
