@@ -22,14 +22,14 @@ def load_scaled(options, name):
     return scale(X.to_numpy(np.float64)).astype(np.float32), y
 
 
-def interleaved_seconds(fits, repeats, clock=time.perf_counter):
+def interleaved_seconds(fits, repeats, timer=time.perf_counter):
     """Time each fit in turn, `repeats` times, so that drift hits all of them alike."""
     times = np.empty((len(fits), repeats))
     for repeat in range(repeats):
         for i, fit in enumerate(fits):
-            start = clock()
+            start = timer()
             fit()
-            times[i, repeat] = clock() - start
+            times[i, repeat] = timer() - start
     return times
 
 
@@ -84,9 +84,10 @@ def speed(options):
     return Table(["Net", "ms a step", "Times as fast as skorch"], rows, method)
 
 
-def clock(net):
-    if net.device.type == "cuda":
-        torch.cuda.synchronize(net.device)
+def clock(device):
+    """Return the time, once `device` has done all that it was asked to."""
+    if torch.device(device).type == "cuda":
+        torch.cuda.synchronize(device)
     return time.perf_counter()
 
 
@@ -98,18 +99,18 @@ class TimedConstraint(LipschitzConstraint):
         self.records_ = []
 
     def on_batch_begin(self, net, **kwargs):
-        self.start_ = clock(net)
+        self.start_ = clock(net.device)
 
     def on_batch_end(self, net, **kwargs):
-        stepped = clock(net)
+        stepped = clock(net.device)
         super().on_batch_end(net, **kwargs)
-        end = clock(net)
+        end = clock(net.device)
         self.records_.append((end - stepped, end - self.start_))
 
     def on_train_end(self, net, **kwargs):
-        start = clock(net)
+        start = clock(net.device)
         super().on_train_end(net)
-        self.final_seconds_ = clock(net) - start
+        self.final_seconds_ = clock(net.device) - start
 
 
 def projection(options):

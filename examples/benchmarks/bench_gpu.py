@@ -3,6 +3,7 @@
 `make gpu` runs this after the tests that take a GPU. It needs no data.
 """
 
+import itertools
 import sys
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from _harness import Table, main, spread
-from _lipschitz_speed import interleaved_seconds, stock_skorch
+from _lipschitz_speed import clock, stock_skorch
 from skorch.callbacks import Callback
 
 from sklip import (
@@ -27,12 +28,12 @@ sys.path.append(str(Path(__file__).resolve().parents[2]))
 from tests.pretend_gpu import PretendGPU
 
 N_CLASSES = 10
-#: A net's recipe, and the shape of its inputs.
+#: A net's recipe, the shape of its inputs, and the steps to time on a CPU and a GPU.
 NETS = {
-    "MLP, 2 x 100": (MLP, (16,)),
-    "MLP, 3 x 1024": (partial(MLP, hidden_layer_sizes=(1024,) * 3), (784,)),
-    "ConvNet": (ConvNet, (1, 28, 28)),
-    "VGG-19": (VGG, (3, 32, 32)),
+    "MLP, 2 x 100": (MLP, (16,), 500, 1000),
+    "MLP, 3 x 1024": (partial(MLP, hidden_layer_sizes=(1024,) * 3), (784,), 13, 1000),
+    "ConvNet": (ConvNet, (1, 28, 28), 5, 500),
+    "VGG-19": (VGG, (3, 32, 32), 10, 500),
 }
 LIMITS = {
     "No limit": partial(LCCNetClassifier, max_norm=None),
@@ -75,7 +76,7 @@ def operations(options):
     limits = LIMITS | {"LCC, norm 1": partial(LIMITS["LCC"], norm=1)}
     rows = []
     for name in "MLP, 2 x 100", "ConvNet", "VGG-19":
-        module, shape = NETS[name]
+        module, shape, *_ = NETS[name]
         free, *others = (count_step(make(module), shape) for make in limits.values())
         rows.append([name, free, *(f"{n} ({n / free:.2f} x)" for n in others)])
     method = (
@@ -107,40 +108,49 @@ def waits(options):
     return Table(["Net", "partial_fit, 10 steps", "predict"], rows, method)
 
 
-def fit_and_wait(model, X, y):
-    model.fit(X, y)
-    if model.device == "cuda":
-        torch.cuda.synchronize()
+def time_fit(make, recipe, shape, device, n_steps):
+    """Return the seconds of a step after the first two, and of what follows the last.
+
+    A hook on the module reads the clock, since a callback would slow sklip's loop.
+    """
+    passes, stamps = itertools.count(1), []
+
+    def stamp(module, inputs):
+        if module.training and next(passes) in (3, n_steps):
+            stamps.append(clock(device))
+
+    def build():
+        module = recipe(shape, N_CLASSES)
+        module.register_forward_pre_hook(stamp)
+        return module
+
+    model = make(build, batch_size=100, max_epochs=-(-n_steps // 100), device=device)
+    model.fit(*random_rows(100 * min(n_steps, 100), shape))
+    return (stamps[1] - stamps[0]) / (n_steps - 3), clock(device) - stamps[1]
 
 
 def speed(options):
-    has_gpu = torch.cuda.is_available()
-    # The steps in a fit of each of NETS, on each device.
-    plans = {"cpu": (200, 20, 3, 0)}
-    if has_gpu:
-        plans = {"cpu": (1000, 100, 30, 10), "cuda": (1000, 1000, 500, 500)}
-    rows = []
-    for i, (name, (module, shape)) in enumerate(NETS.items()):
-        for device, plan in plans.items():
-            if not (n_steps := plan[i]):
-                continue
-            X, y = random_rows(100 * min(n_steps, 100), shape)
-            n_epochs = max(n_steps // 100, 1)
-            recipe = {"batch_size": 100, "max_epochs": n_epochs, "device": device}
-            models = [stock_skorch(module(shape, N_CLASSES), **recipe)]
-            models += [make(module, **recipe) for make in LIMITS.values()]
-            for model in models:
-                fit_and_wait(model, X[:100], y[:100])
-            fits = [partial(fit_and_wait, model, X, y) for model in models]
-            times = interleaved_seconds(fits, 5 if options.full else 2) / n_steps
-            cells = [spread(own, scale=1000) for own in times]
-            rows.append([name, device, n_steps, *cells])
-    found = torch.cuda.get_device_name() if has_gpu else "none was found"
+    has_gpu, rows = torch.cuda.is_available(), []
+    makers = {"Stock skorch": stock_skorch} | LIMITS
+    for name, (recipe, shape, *steps) in NETS.items():
+        if name == "VGG-19" and not has_gpu:
+            continue
+        for device, n_steps in zip(["cpu", "cuda"][: 1 + has_gpu], steps, strict=False):
+            times = {label: [] for label in makers}
+            for _ in range(5 if options.full else 2):
+                for label, make in makers.items():
+                    times[label].append(time_fit(make, recipe, shape, device, n_steps))
+            cells = [spread([t for t, _ in own], scale=1000) for own in times.values()]
+            rows.append([name, device, *cells, spread([t for _, t in times["LCC"]])])
+    header = ["Net", "Device", *makers, "LCC's ending, s"]
     method = (
-        "Milliseconds a step, from whole fits with Adam on batches of 100 random rows, "
-        f"LCC's exact projection included. GPU: {found}."
+        "Milliseconds a step, with Adam on batches of 100 random rows. LCC's ending is "
+        "its last step and the exact projection, which runs on the CPU. "
     )
-    return Table(["Net", "Device", "Steps", "Stock skorch", *LIMITS], rows, method)
+    if not has_gpu:
+        print(Table(header, rows, method + "No GPU was found, so no table is written."))
+        return []
+    return Table(header, rows, f"{method}GPU: {torch.cuda.get_device_name()}.")
 
 
 if __name__ == "__main__":

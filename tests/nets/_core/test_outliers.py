@@ -49,6 +49,7 @@ def test_a_wild_value_counts_as_little_as_a_row_of_weight_zero(name, where):
     assert_array_equal(response(model, X[100:]), response(twin, X[100:]))
 
 
+@pytest.mark.filterwarnings("ignore:The largest value in X")
 @pytest.mark.parametrize("where", ["X", "y"])
 @pytest.mark.parametrize("row", [0, 1, 5])
 def test_a_stream_starts_again_if_one_of_its_first_single_rows_was_wild(where, row):
