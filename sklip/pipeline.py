@@ -3,14 +3,17 @@
 import contextlib
 import copy
 import functools
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn import get_config
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import (
     MetadataRequest,
@@ -23,6 +26,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklip._common.chunks import is_empty_chunk
 from sklip._common.columns import has_no_rows
 from sklip._common.formats import public
+from sklip._common.inputs import count_rows, take_rows
 from sklip._common.params import check_bool
 from sklip._common.state import SklipEstimator
 from sklip._common.steps import (
@@ -31,6 +35,7 @@ from sklip._common.steps import (
     update,
     warn_of_hidden_parts,
 )
+from sklip._common.wild_rows import FRAGILE_SCALERS, find_wild_rows
 
 __all__ = ["IncrementalPipeline"]
 
@@ -70,6 +75,9 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
     that kept moving would invalidate the thresholds and weights learned after it. So
     make the first chunk large enough to stand for the stream, or wrap a transformer
     that is already fitted in :class:`~sklearn.frozen.FrozenEstimator`.
+
+    While a `StandardScaler`, `MinMaxScaler` or `MaxAbsScaler` learns, a row is left
+    out, with a warning, if a cell is 100 times as far out as the rest of its column.
 
     Parameters
     ----------
@@ -115,6 +123,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
     """
 
     steps: list[tuple[str, Any]]
+    _recent_rows: Any = None  # by which a short chunk is judged, if scalers are updated
 
     def __init__(
         self,
@@ -150,13 +159,18 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
             The fitted pipeline.
         """
         check_bool("update_transformers", self.update_transformers)
-        steps = list(self.steps)
+        steps, recent = list(self.steps), None
+        if self._has_fragile_scaler() and count_rows(X):
+            wild, recent = find_wild_rows(X, None)
+            X, y, params = _without_rows(wild, X, y, params)
         try:
             with _restored_on_error([step for _, step in self._transformers()]):
-                return super().fit(X, y, **params)
+                super().fit(X, y, **params)
         except BaseException:
             self.steps = steps  # With `memory`, Pipeline swaps in fitted clones.
             raise
+        self._recent_rows = recent if self.update_transformers else None
+        return self
 
     @available_if(_last_step_streams)
     def partial_fit(
@@ -196,10 +210,19 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         if is_empty_chunk(self, X, y):
             return self
         last_name, last = self.steps[-1]
+        is_first, recent = not _is_fitted(last), None
+        if (is_first or updates) and self._has_fragile_scaler():
+            wild, recent = find_wild_rows(X, None if is_first else self._recent_rows)
+            if len(wild) == count_rows(X):
+                self._recent_rows = recent
+                return self
+            params["sample_weight"] = sample_weight
+            X, y, params = _without_rows(wild, X, y, params)
+            sample_weight = params.pop("sample_weight")
         fitting, transforming = self._route(sample_weight, params)
         if classes is not None:
             fitting[last_name]["classes"] = classes
-        is_first, transformers = not _is_fitted(last), self._transformers()
+        transformers = self._transformers()
         # Copying a trained last step for each chunk would cost more than training it.
         changed = [*(step for _, step in transformers), last] if is_first else []
         if updates and not is_first:
@@ -217,6 +240,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
                     step = update(step, X, y, fitting[name])
                 X = step.transform(X, **transforming[name])
             last.partial_fit(X, y, **fitting[last_name])
+        self._recent_rows = recent if updates else None
         return self
 
     predict = _also_for_no_rows("predict")
@@ -268,6 +292,14 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
             if step is not None and step != "passthrough"
         ]
 
+    def _has_fragile_scaler(self) -> bool:
+        steps = [step for _, step in self._transformers()]
+        inner = (s.get_params().values() for s in steps if hasattr(s, "get_params"))
+        parts = list(itertools.chain(steps, *inner))
+        frozen = [part.estimator for part in parts if isinstance(part, FrozenEstimator)]
+        scalers = [part for part in parts if isinstance(part, FRAGILE_SCALERS)]
+        return bool({*map(id, scalers)} - {*map(id, frozen)})
+
     def _route(
         self, sample_weight: Any, params: dict[str, Any]
     ) -> tuple[ByStep, ByStep]:
@@ -297,6 +329,23 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
             for callee, given in calls.items():
                 (transforming if callee == "transform" else fitting)[name] |= given
         return fitting, transforming
+
+
+def _without_rows(
+    rows: np.ndarray, X: Any, y: Any, params: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Remove `rows` from `X`, and from all else that has an entry for each row."""
+    if not len(rows):
+        return X, y, params
+    n_rows = count_rows(X) or 0
+    kept = np.delete(np.arange(n_rows), rows)
+
+    def rest(data: Any) -> Any:
+        if isinstance(data, str | dict) or count_rows(data) != n_rows:
+            return data
+        return take_rows(data.tocsr() if sparse.issparse(data) else data, kept)
+
+    return rest(X), rest(y), {key: rest(value) for key, value in params.items()}
 
 
 def _is_fitted(step: Any) -> bool:

@@ -53,6 +53,21 @@ def fastest_layout(X: Matrix) -> Matrix:
     return X
 
 
+def entries(X: Matrix) -> tuple[np.ndarray, np.ndarray | slice]:
+    """Return the stored values, and what picks theirs from an array over columns."""
+    return (X, slice(None)) if isinstance(X, np.ndarray) else (X.data, X.indices)
+
+
+def shift(X: Matrix, offset: np.ndarray) -> Matrix:
+    """Return X - offset, as a new matrix of the same kind."""
+    if isinstance(X, np.ndarray):
+        return X - offset
+    if not offset.any():
+        return X.copy()
+    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
+    return X - ones @ sparse.csr_array(offset[None])
+
+
 def label_matrix(y: Matrix, n_classes: int | None = None) -> sparse.csr_array:
     """Return checked labels as a 0/1 CSR matrix; a class is a set of one label.
 

@@ -80,17 +80,6 @@ def series_objects(series: Any) -> np.ndarray:
     return np.fromiter(nw.from_native(series, series_only=True).to_list(), object)
 
 
-def float64_copy(X: Any) -> Any:
-    """Return a frame or array of floats as a copy in float64, and other input as is."""
-    if as_frame(X) is None:
-        is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
-        return X.astype(np.float64) if is_array and X.dtype.kind == "f" else X
-    frame = nw.from_native(whole_table(X), eager_only=True).clone()
-    narrow = np.float16, np.float32
-    columns = [one for one in frame.iter_columns() if one.to_numpy().dtype in narrow]
-    return frame.with_columns(one.cast(nw.Float64) for one in columns).to_native()
-
-
 def split_columns(X: Any) -> list[Any]:
     """Return the columns of an array, or of what `as_frame` returned."""
     if isinstance(X, np.ndarray):

@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import Matrix, row_blocks, to_csr, to_dense
+from sklip._common.arrays import Matrix, entries, row_blocks, shift, to_csr, to_dense
+from sklip._common.spread import describe_columns
 from sklip.multilabel._scaling import (
     SPARSE_SHARE,
     common_length,
-    describe_columns,
-    entries,
     inverse,
-    shift,
     squared_lengths,
 )
 

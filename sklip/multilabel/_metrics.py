@@ -10,7 +10,8 @@ from sklip._common.arrays import Matrix, row_blocks, to_dense
 from sklip._common.inputs import check_memory
 from sklip._common.jit import kernel_array
 from sklip._common.params import invalid_parameter
-from sklip.multilabel._scaling import describe_columns, narrow_indices
+from sklip._common.spread import describe_columns
+from sklip.multilabel._scaling import narrow_indices
 from sklip.multilabel._search_kernels import nan_euclidean
 
 Metric = str | Callable[..., float]

@@ -1,67 +1,12 @@
-"""The place and spread of each feature, unmoved by a few wild cells."""
-
-from typing import NamedTuple
+"""Bringing features to one scale, unmoved by a few wild cells."""
 
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import Matrix, row_blocks
+from sklip._common.arrays import Matrix, entries, shift
+from sklip._common.spread import Columns, describe_columns
 
 SPARSE_SHARE = 0.1  # Rows with fewer nonzeros than this are treated as text.
-
-# A cell is wild if it lies this many times further from its column's median than 99% of
-# the others that differ from it. Normal data would have to stray 25 deviations.
-_FENCE = 10
-_BULK = 0.99
-_ROUNDING = 1e-13
-
-
-class Columns(NamedTuple):
-    """For each column: its median, and the deviations from it that are not zero.
-
-    `below` and `above` are the extreme deviations but for wild ones, and `spread` is
-    their median size. All three are 0 if a column varies by no more than rounding.
-    """
-
-    median: np.ndarray
-    below: np.ndarray
-    above: np.ndarray
-    spread: np.ndarray
-    count: np.ndarray  # type: ignore[assignment]
-
-
-def describe_columns(X: Matrix) -> Columns:
-    """Describe the columns, with the same result for dense and sparse `X`."""
-    if sparse.issparse(X):
-        return _describe(X)
-    blocks = row_blocks(X.shape[1], X.shape[0])
-    parts = [_describe(sparse.csr_array(X[:, block])) for block in blocks]
-    return Columns(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _describe(X: sparse.csr_array) -> Columns:
-    n_rows, n_columns = X.shape
-    median = np.zeros(n_columns)
-    # The median of any other column is 0, so shifting by it keeps X sparse.
-    full = np.bincount(X.indices[X.data != 0], minlength=n_columns) > n_rows / 2
-    median[full] = np.sort(X[:, full].toarray(), axis=0)[(n_rows - 1) // 2]
-    deviations = sparse.csc_array(shift(X, median))
-    noise = np.maximum(_ROUNDING * np.abs(median), 1e-250)
-    is_noise = np.abs(deviations.data) <= noise.repeat(np.diff(deviations.indptr))
-    deviations.data[is_noise] = 0
-    deviations.eliminate_zeros()
-
-    counts = np.diff(deviations.indptr).astype(np.int64)
-    below, above, spread = np.zeros((3, n_columns))
-    for count in np.unique(counts[counts > 0]):  # Columns of one length sort together.
-        alike = np.flatnonzero(counts == count)
-        values = deviations.data[deviations.indptr[alike, None] + np.arange(count)]
-        sizes = np.sort(np.abs(values), axis=1)
-        spread[alike] = sizes[:, (count - 1) // 2]
-        values[np.abs(values) / _FENCE > sizes[:, [int(_BULK * (count - 1))]]] = 0
-        below[alike] = values.min(axis=1, initial=0)
-        above[alike] = values.max(axis=1, initial=0)
-    return Columns(median, below, above, spread, counts)
 
 
 def common_length(X: Matrix, median: np.ndarray) -> float | None:
@@ -128,11 +73,6 @@ def squared_lengths(X: Matrix) -> np.ndarray:
         )
 
 
-def entries(X: Matrix) -> tuple[np.ndarray, np.ndarray | slice]:
-    """Return the stored values, and what picks theirs from an array over columns."""
-    return (X, slice(None)) if isinstance(X, np.ndarray) else (X.data, X.indices)
-
-
 def narrow_indices(X: Matrix) -> Matrix:
     """Return `X` with int32 indices, the only ones that scikit-learn's loops take."""
     if isinstance(X, np.ndarray) or X.indices.dtype == X.indptr.dtype == np.int32:
@@ -144,16 +84,6 @@ def narrow_indices(X: Matrix) -> Matrix:
         )
     indices, indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return sparse.csr_array((X.data, indices, indptr), shape=X.shape)
-
-
-def shift(X: Matrix, offset: np.ndarray) -> Matrix:
-    """Return X - offset, as a new matrix of the same kind."""
-    if isinstance(X, np.ndarray):
-        return X - offset
-    if not offset.any():
-        return X.copy()
-    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-    return X - ones @ sparse.csr_array(offset[None])
 
 
 def rescale(X: Matrix, offset: np.ndarray, factor: np.ndarray, limit: float) -> Matrix:
