@@ -29,6 +29,8 @@ __all__ = [
     "SGTNetworkRegressor",
     "SGTRegressor",
     "SVMUpdateMLPClassifier",
+    "StreamStackingClassifier",
+    "StreamStackingRegressor",
 ]
 
 # Any estimator that is not listed here is a net.
@@ -36,6 +38,7 @@ _TORCH_FREE = {
     "multilabel": ("BRkNN", "ECCkNN", "IBLR", "JaccardEmbedding", "MLkNN"),
     "pacbayes": ("PACBayesSVC",),
     "pipeline": ("IncrementalPipeline",),
+    "streams": ("StreamStackingClassifier", "StreamStackingRegressor"),
     "trees": ("SGTClassifier", "SGTRegressor"),
 }
 _SUBMODULES = ("datasets", "evaluation", "lipschitz", "nets", *_TORCH_FREE)
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
     )
     from sklip.pacbayes import PACBayesSVC
     from sklip.pipeline import IncrementalPipeline
+    from sklip.streams import StreamStackingClassifier, StreamStackingRegressor
     from sklip.trees import SGTClassifier, SGTRegressor
 else:
 

@@ -46,6 +46,7 @@ MODULES = [
     "sklip.nets",
     "sklip.pacbayes",
     "sklip.pipeline",
+    "sklip.streams",
     "sklip.trees",
 ]
 
@@ -74,6 +75,9 @@ def quick(name, **params):
         small |= {"n_components": 2, "regressor": RandomForestRegressor(3, max_depth=4)}
     if name.startswith("SGTNetwork"):
         small["n_estimators"] = 6
+    if name.startswith("StreamStacking"):
+        kind = getattr(sklip, name.replace("StreamStacking", "SGT"))
+        small["trees"] = kind(n_estimators=2, max_epochs=3, drift=True)
     known = model.get_params(deep=False)
     return model.set_params(**{k: v for k, v in (small | params).items() if k in known})
 

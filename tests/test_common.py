@@ -37,6 +37,8 @@ ORDER_MATTERS = dict.fromkeys(
 LIGHTER = {
     "JaccardEmbedding": {"n_components": 2, "n_estimators": 3, "max_iter": 20},
     "LCCMLPClassifierCV": {"max_norms": [4.0, 16.0], "max_epochs": 20, "cv": 2},
+    "StreamStackingClassifier": {"trees": sklip.SGTClassifier(max_epochs=3)},
+    "StreamStackingRegressor": {"trees": sklip.SGTRegressor(max_epochs=3)},
 }
 
 

@@ -16,6 +16,7 @@ MAY_IMPORT = {
     "_common": set(),
     "_forest": set(),
     "trees": {"_forest"},
+    "streams": {"trees", "_forest"},
     "multilabel": set(),
     "pacbayes._solver": set(),
     "pacbayes": {"pacbayes._solver"},

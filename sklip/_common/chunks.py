@@ -8,6 +8,7 @@ from sklearn.base import is_classifier
 from sklip._common import labels
 from sklip._common.columns import has_no_rows
 from sklip._common.inputs import check_n_rows, count_rows
+from sklip._common.params import check_option
 
 
 def is_empty_chunk(estimator: Any, X: Any, y: Any) -> bool:
@@ -33,3 +34,9 @@ def empty_response(estimator: Any, y: Any, classes: Any, method: str) -> np.ndar
         return listed[:0]
     is_one_logit = method == "decision_function" and len(listed) == 2
     return np.empty(0 if is_one_logit else (0, len(listed)))
+
+
+def check_methods(methods: object, options: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the `response_method` of `test_then_train` as a tuple."""
+    listed = methods if isinstance(methods, tuple) and methods else (methods,)
+    return tuple(check_option("response_method", one, options) for one in listed)

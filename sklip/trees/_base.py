@@ -15,7 +15,6 @@ from sklip._common.locks import reads, writes
 from sklip._common.params import (
     check_int,
     check_n_jobs,
-    check_option,
     invalid_parameter,
 )
 from sklip._common.progress import progress_bar
@@ -27,12 +26,6 @@ from sklip.trees._samples import Samples
 from sklip.trees._settings import Settings, check_parameters
 from sklip.trees._stream import Stream
 from sklip.trees._upgrades import from_format_1
-
-
-def check_methods(methods: object, options: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the `response_method` of `test_then_train` as a tuple."""
-    listed = methods if isinstance(methods, tuple) and methods else (methods,)
-    return tuple(check_option("response_method", one, options) for one in listed)
 
 
 class BaseSGT(SklipEstimator):

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from sklip._common import labels
 from sklip._common.arrays import to_dense
-from sklip._common.chunks import empty_response, is_empty_chunk
+from sklip._common.chunks import check_methods, empty_response, is_empty_chunk
 from sklip._common.decision import logits_to_codes
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight
@@ -17,7 +17,7 @@ from sklip._common.locks import reads, writes
 from sklip._common.state import transactional
 from sklip._common.tables import Schema
 from sklip._common.targets import SklipClassifierMixin, prepare_y
-from sklip.trees._base import BaseSGT, check_methods
+from sklip.trees._base import BaseSGT
 from sklip.trees._losses import Loss, softmax
 from sklip.trees._samples import Samples
 

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._common.chunks import empty_response, is_empty_chunk
+from sklip._common.chunks import check_methods, empty_response, is_empty_chunk
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_real_targets, check_sample_weight
 from sklip._common.locks import reads, writes
 from sklip._common.state import transactional
 from sklip._common.tables import Schema
 from sklip._common.targets import SklipRegressorMixin, prepare_y
-from sklip.trees._base import BaseSGT, check_methods
+from sklip.trees._base import BaseSGT
 from sklip.trees._fence import LARGEST_TARGET, N_EXTREMES
 from sklip.trees._losses import Loss
 from sklip.trees._samples import Samples

@@ -66,6 +66,8 @@ def cases():
     drifting = quick("SGTClassifier", drift=True)
     options = stream | {"n_streamed": 3700, "drifts_at": 3000}
     yield "SGTClassifier-challenger", drifting, options
+    for name in ("StreamStackingClassifier", "StreamStackingRegressor"):
+        yield f"{name}-stream", quick(name), stream
     curved = quick("SGTNetwork", hidden_layer_sizes=(6,), second_order=True)
     yield "SGTNetwork-labels", curved, labels
 

@@ -1,0 +1,278 @@
+"""A weighted sum of the experts' raw outputs, learned by Newton steps.
+
+With the loss's gradient g and Hessian H in the weights a, each row does
+A = (1 - 1 / memory) A + H, and a -= inv(A + damping I) g. In regression the experts
+enter as differences from the first, so that the weights sum to 1, and g and H are in
+units of the running variance of the residuals.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklip._common.formats import Axes
+from sklip._common.jit import jit
+from sklip.streams._losses import (
+    LOGISTIC,
+    POISSON,
+    SOFTMAX,
+    SQUARED,
+    Loss,
+    Targets,
+    derivatives,
+    weight_of,
+)
+
+_DAMPING = 20.0
+_MAX_RESIDUAL = 5.0  # standard deviations, so that one row cannot swing the weights
+# The entries of a row of `Combiner.moments`.
+_N_ROWS, _SPREAD, _VARIANCE = range(3)
+
+AXES: Axes = {
+    "coef": ("groups", "experts"),
+    "hessian": ("groups", "experts", "experts"),
+    "moments": ("groups", "moments"),
+}
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """Each real target is a group with weights of its own. Classes or labels are one.
+
+    `shrinkage` penalises each weight by that share of its own curvature. That keeps
+    similar experts from taking large weights of opposite signs.
+    """
+
+    memory: float
+    shrinkage: float
+    coef: np.ndarray
+    hessian: np.ndarray
+    moments: np.ndarray
+
+    @classmethod
+    def start(
+        cls, loss: Loss, n_outputs: int, n_experts: int, memory: float, shrinkage: float
+    ) -> "Combiner":
+        """Return a combiner that trusts the first expert alone."""
+        n_groups = n_outputs if loss.is_regression else 1
+        coef = np.zeros((n_groups, n_experts))
+        coef[:, 0] = not loss.is_regression
+        hessian = np.zeros((n_groups, n_experts, n_experts))
+        return cls(memory, shrinkage, coef, hessian, np.zeros((n_groups, 3)))
+
+    def weights(self, loss: Loss) -> np.ndarray:
+        """Return each expert's weight, averaged over the groups."""
+        weights = self.coef.mean(axis=0)
+        if loss.is_regression:
+            weights[0] = 1 - weights[1:].sum()
+        return weights
+
+    def respond(
+        self, outputs: np.ndarray, examples: np.ndarray, targets: Targets, loss: Loss
+    ) -> np.ndarray:
+        """Combine a row's `outputs`, and then learn from its `examples`, if it has any.
+
+        Both have shape (n_experts, n_rows, n_outputs), the latter for learned rows.
+        """
+        own = self.memory, self.shrinkage, self.coef, self.hessian, self.moments
+        return _respond(*own, *loss, outputs, examples, *targets)
+
+
+@jit
+def _respond(
+    memory: float,
+    shrinkage: float,
+    coef: np.ndarray,
+    hessian: np.ndarray,
+    moments: np.ndarray,
+    kind: int,
+    quantile: float,
+    outputs: np.ndarray,
+    examples: np.ndarray,
+    is_learned: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+) -> np.ndarray:
+    n_experts, n_rows, n_outputs = outputs.shape
+    size, decay, row = n_outputs // len(coef), 1 - 1 / memory, 0
+    combined, f = np.empty((n_rows, n_outputs)), np.empty((n_outputs, n_experts))
+    raw, scale = np.empty(n_outputs), np.ones(n_outputs)
+    g, h, step = np.empty(n_outputs), np.empty(n_outputs), np.empty(n_experts)
+    factor = np.empty((n_experts, n_experts))
+    for i in range(n_rows):
+        _combine(coef, kind, outputs, i, f, combined[i])
+        if not is_learned[i]:
+            continue
+        _combine(coef, kind, examples, row, f, raw)
+        if kind >= SQUARED:
+            _track_spread(moments, memory, kind, raw, y[row], scale)
+        derivatives(kind, quantile, scale, raw, y[row], g, h)
+        if kind >= SQUARED:
+            _standardise(moments, memory, g, h)
+        elif kind == SOFTMAX:
+            _center(f, y[row], g, h)
+        for k in range(n_outputs):
+            g[k] *= weight_of(weight, row, k)
+            h[k] *= weight_of(weight, row, k)
+        for group in range(len(coef)):
+            ks = group * size, (group + 1) * size
+            _add_row(coef[group], hessian[group], decay, shrinkage, f, g, h, *ks, step)
+            _solve(hessian[group], factor, step)
+            for e in range(n_experts):
+                coef[group, e] -= step[e]
+        row += 1
+    return combined
+
+
+@jit(forceinline=True)
+def _combine(
+    coef: np.ndarray,
+    kind: int,
+    outputs: np.ndarray,
+    row: int,
+    f: np.ndarray,
+    raw: np.ndarray,
+) -> None:
+    """Write a row's inputs to `f`, and their weighted sums to `raw`."""
+    for k in range(len(raw)):
+        group = min(k, len(coef) - 1)
+        base, total = outputs[0, row, k] if kind >= SQUARED else 0.0, 0.0
+        for e in range(len(outputs)):
+            f[k, e] = outputs[e, row, k] - base
+            total += coef[group, e] * f[k, e]
+        raw[k] = base + total
+
+
+@jit
+def _track_spread(
+    moments: np.ndarray,
+    memory: float,
+    kind: int,
+    raw: np.ndarray,
+    y: np.ndarray,
+    scale: np.ndarray,
+) -> None:
+    """Follow the typical residual of each target, and write it to `scale`."""
+    for k in range(len(raw)):
+        moments[k, _N_ROWS] += 1
+        if kind != POISSON:  # Its scale would cancel in `_standardise`.
+            spread, size = moments[k, _SPREAD], abs(raw[k] - y[k])
+            size = min(size, 3 * spread) if spread > 0 else size
+            rate = 1 / min(1 + moments[k, _N_ROWS] // 4, memory)
+            scale[k] = moments[k, _SPREAD] = spread + rate * (size - spread)
+
+
+@jit
+def _standardise(
+    moments: np.ndarray, memory: float, g: np.ndarray, h: np.ndarray
+) -> None:
+    """Divide by the running mean of g^2 / h, which is the variance if h is 1."""
+    for k in range(len(g)):
+        variance, squared = moments[k, _VARIANCE], g[k] * (g[k] / (h[k] + 1e-300))
+        limit = _MAX_RESIDUAL**2 * variance
+        if 0 < limit < squared:
+            g[k], squared = g[k] * np.sqrt(limit / squared), limit
+        variance += (squared - variance) / min(1 + moments[k, _N_ROWS] // 4, memory)
+        moments[k, _VARIANCE] = variance
+        inverse = 1 / variance if variance > 1e-200 else 0.0
+        g[k], h[k] = g[k] * inverse, h[k] * inverse
+
+
+@jit
+def _center(f: np.ndarray, y: np.ndarray, g: np.ndarray, h: np.ndarray) -> None:
+    """Centre `f` under the probabilities, which makes the softmax's Hessian f' p f."""
+    for k in range(len(h)):
+        h[k] = g[k] + y[k]
+    for e in range(f.shape[1]):
+        mean = 0.0
+        for k in range(len(h)):
+            mean += h[k] * f[k, e]
+        for k in range(len(h)):
+            f[k, e] -= mean
+
+
+@jit
+def _add_row(
+    coef: np.ndarray,
+    hessian: np.ndarray,
+    decay: float,
+    shrinkage: float,
+    f: np.ndarray,
+    g: np.ndarray,
+    h: np.ndarray,
+    first: int,
+    stop: int,
+    gradient: np.ndarray,
+) -> None:
+    """Add outputs `first` to `stop` to the lower triangle, and write their gradient."""
+    for e in range(len(coef)):
+        slope = curvature = 0.0
+        for c in range(e + 1):
+            hessian[e, c] *= decay
+        for k in range(first, stop):
+            weighted = h[k] * f[k, e]
+            slope, curvature = slope + g[k] * f[k, e], curvature + weighted * f[k, e]
+            for c in range(e + 1):
+                hessian[e, c] += weighted * f[k, c]
+        hessian[e, e] += shrinkage * curvature
+        gradient[e] = slope + shrinkage * curvature * coef[e]
+
+
+@jit
+def _solve(hessian: np.ndarray, factor: np.ndarray, x: np.ndarray) -> None:
+    """Multiply `x` by the inverse of the damped Hessian, through Cholesky's factor.
+
+    The factor's diagonal is kept inverted. LAPACK's overhead would dwarf ten experts.
+    """
+    n = len(x)
+    for e in range(n):
+        pivot = hessian[e, e] * (1 + 1e-9) + _DAMPING  # 1e-9 outweighs rounding.
+        for c in range(e):
+            entry = hessian[e, c]
+            for j in range(c):
+                entry -= factor[e, j] * factor[c, j]
+            factor[e, c] = entry = entry * factor[c, c]
+            pivot -= entry * entry
+            x[e] -= entry * x[c]
+        factor[e, e] = 1 / np.sqrt(pivot)
+        x[e] *= factor[e, e]
+    for e in range(n - 1, -1, -1):
+        for c in range(e + 1, n):
+            x[e] -= factor[c, e] * x[c]
+        x[e] *= factor[e, e]
+
+
+@jit
+def mix(kind: int, logits: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+    """Mix two raw predictions into `first`, whose log-odds are `logits`.
+
+    Classifiers mix probabilities, so that neither side can be sure against the other.
+    """
+    for i in range(len(first)):
+        a, b = _log_sigmoid(logits[i]), _log_sigmoid(-logits[i])
+        if kind == SOFTMAX:
+            a, b = a - _log_sum_exp(first[i]), b - _log_sum_exp(second[i])
+        for k in range(first.shape[1]):
+            u, v = first[i, k], second[i, k]
+            if kind == SOFTMAX:
+                first[i, k] = np.logaddexp(a + u, b + v)
+            elif kind == LOGISTIC:
+                on_u, on_v = a + _log_sigmoid(u), b + _log_sigmoid(v)
+                first[i, k] = np.logaddexp(on_u, on_v) - np.logaddexp(
+                    on_u - u, on_v - v
+                )
+            else:
+                first[i, k] = v + np.exp(a) * (u - v)
+
+
+@jit(forceinline=True)
+def _log_sigmoid(x: float) -> float:
+    return -np.logaddexp(0.0, -x)
+
+
+@jit
+def _log_sum_exp(x: np.ndarray) -> float:
+    top, total = x.max(), 0.0
+    for value in x:
+        total += np.exp(value - top)
+    return top + np.log(total)

@@ -1,0 +1,116 @@
+"""The columns that the linear filters and the neighbours see, and their scaling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklip._common.arrays import to_dense
+from sklip._common.formats import Axes
+from sklip._common.tables import Table
+
+#: The filters cost the square of their width a row, so a wider table is cut to this.
+MAX_TRACKED = 64
+_SAMPLE_SIZE = 1000
+_LARGEST = 1e300  # leaves room to widen a range
+_INCUMBENT_BONUS = 2.0  # A column that is swapped in has no past, so swaps are rare.
+
+
+def sample_rows(rows: np.ndarray) -> np.ndarray:
+    """Return evenly spaced rows. An odd step is out of step with most cycles."""
+    return rows[:: len(rows) // _SAMPLE_SIZE | 1]
+
+
+def choose_columns(relevance: np.ndarray, tracked: np.ndarray) -> np.ndarray:
+    """Return the positions of all columns, or of the most relevant of a wide table."""
+    if len(relevance) <= MAX_TRACKED:
+        return np.arange(len(relevance))
+    score = relevance.copy()
+    score[tracked] *= _INCUMBENT_BONUS
+    useful = np.flatnonzero(score)
+    return np.sort(useful[np.argsort(-score[useful], kind="stable")[:MAX_TRACKED]])
+
+
+def carry_over(
+    values: np.ndarray, old: np.ndarray, new: np.ndarray, fill: float
+) -> np.ndarray:
+    """Return `values`, whose last axis follows the keys `old`, for the keys `new`."""
+    if np.array_equal(old, new):
+        return values.copy()
+    _, before, after = np.intersect1d(old, new, return_indices=True)
+    carried = np.full((*values.shape[:-1], len(new)), fill)
+    carried[..., after] = values[..., before]
+    return carried
+
+
+@dataclass(frozen=True)
+class Features:
+    """Takes the tracked `columns`, clips their wild values, and standardises them.
+
+    Category codes and NaN pass unchanged. A column that has not varied has factor 0.
+    `is_clock` marks the numbers that only rise or only fall, such as dates.
+    """
+
+    columns: np.ndarray
+    is_categorical: np.ndarray
+    is_clock: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    center: np.ndarray
+    factor: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, columns: np.ndarray, recent: np.ndarray, categorical: list[int]
+    ) -> "Features":
+        """Describe `columns` by their `recent` rows, of which there is at least one."""
+        sample = sample_rows(recent)
+        low, high = _usual_range(sample, recent)
+        # A blank column gets its kind from a chunk's later rows, which must not show.
+        is_categorical = np.isin(columns, categorical) & ~np.isnan(low)
+        low, high = np.nan_to_num([low, high]).clip(-_LARGEST, _LARGEST)
+        varies = (width := high - low) > 1 / _LARGEST
+        unit = np.where(varies, width, 1.0)
+        shares = (sample.clip(low - width, high + width) - low) / unit
+        is_known = ~np.isnan(shares)
+        n_known = np.maximum(is_known.sum(axis=0), 1)
+        mean = shares.sum(axis=0, where=is_known) / n_known
+        variance = np.square(shares - mean).sum(axis=0, where=is_known) / n_known
+        # The floor keeps a rare indicator from dwarfing the other columns.
+        factor = varies / (unit * np.maximum(np.sqrt(variance), 1 / 8))
+        steps = np.diff(shares, axis=0)
+        n_up, n_down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+        return cls(
+            columns,
+            is_categorical,
+            np.abs(n_up - n_down) > 0.9 * (n_up + n_down) + 1,
+            np.where(is_categorical, -np.inf, low - width),
+            np.where(is_categorical, np.inf, high + width),
+            np.where(is_categorical, 0.0, low + mean * width),
+            np.where(is_categorical, 1.0, factor),
+        )
+
+    def take(self, X: Table) -> np.ndarray:
+        """Return the tracked columns of `X` as they are."""
+        return to_dense(X if len(self.columns) == X.shape[1] else X[:, self.columns])
+
+    def scale(self, rows: np.ndarray) -> np.ndarray:
+        scaled = np.maximum(rows, self.low, order="C")
+        np.minimum(scaled, self.high, out=scaled)
+        scaled -= self.center
+        scaled *= self.factor
+        return scaled
+
+
+AXES: Axes = dict.fromkeys(Features.__annotations__, ("tracked",))
+
+
+def _usual_range(sample: np.ndarray, recent: np.ndarray) -> np.ndarray:
+    """Return each column's 1% and 99% points, or its extremes where those are equal."""
+    ordered = np.sort(sample, axis=0)  # NaN goes last.
+    n_known = (~np.isnan(ordered)).sum(axis=0)
+    n_cut = np.maximum(n_known // 100, n_known >= 5)
+    ends = np.take_along_axis(ordered, np.array([n_cut, n_known - 1 - n_cut]), axis=0)
+    if (is_flat := ~(ends[0] < ends[1])).any():
+        flat = recent[:, is_flat]
+        ends[:, is_flat] = np.fmin.reduce(flat, axis=0), np.fmax.reduce(flat, axis=0)
+    return ends

@@ -1,0 +1,35 @@
+"""The combiners' weights over a whole stream, in bounded memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklip._common.formats import Axes
+
+_MAX_POINTS = 512
+
+AXES: Axes = {"n_rows": ("points",), "weights": ("points", "combiners", "experts")}
+
+
+@dataclass(frozen=True)
+class History:
+    """The `weights` after each of `n_rows`. Once full, it keeps every other point."""
+
+    spacing: int
+    n_rows: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def start(cls, n_experts: int) -> "History":
+        return cls(1, np.zeros(0, np.int64), np.zeros((0, 2, n_experts)))
+
+    def extended(self, n_rows: int, weights: np.ndarray) -> "History":
+        if len(self.n_rows) and n_rows < self.n_rows[-1] + self.spacing:
+            return self
+        rows, kept = (
+            np.append(self.n_rows, n_rows),
+            np.vstack([self.weights, [weights]]),
+        )
+        if len(rows) <= _MAX_POINTS:
+            return History(self.spacing, rows, kept)
+        return History(int(rows[-1] - rows[-3]), rows[::2].copy(), kept[::2].copy())

@@ -1,0 +1,286 @@
+"""Votes of the nearest among the latest rows, under a metric that is learned.
+
+One scan from the newest row to the oldest serves every span. A column gains weight in
+the metric where, among a row's neighbours, those that differ more in that column also
+differ more in their target, as in ReliefF (Kononenko, 1994).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sklip._common.formats import Axes
+from sklip._common.jit import jit
+from sklip.streams import _losses
+from sklip.streams._features import Features, carry_over
+from sklip.streams._losses import Loss, Targets, link, weight_of
+
+SPANS = np.array([50, 400, 2**62])  # The last is cut to the window.
+_N_NEIGHBORS = 8
+_FLOOR = 0.05  # added to a share of the votes before its logarithm is taken
+_METRIC_RATE, _METRIC_DECAY = 0.2, 0.98
+_IMPORTANCE_POWER, _IMPORTANCE_FLOOR = 0.5, 0.1
+_MISMATCH = 2.0  # the mean squared difference of two standardised numbers
+_NEGLIGIBLE = 1e-3  # of the largest weight; such columns are not scanned
+_TILE = 32
+
+AXES: Axes = {
+    "points": ("tracked", "rows"),
+    "y": ("rows", "outputs"),
+    "weight": ("rows", "weights"),
+    "log_weights": ("tracked",),
+    "metric": ("tracked",),
+    "evidence": ("sums", "tracked"),
+}
+
+
+@dataclass
+class Neighbors:
+    """The first `size` rows, oldest first, and room for those until the next refresh.
+
+    `evidence` holds the sum of each column's signal, and of its square, since then.
+    """
+
+    size: int
+    points: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    log_weights: np.ndarray
+    metric: np.ndarray
+    evidence: np.ndarray
+
+    @classmethod
+    def start(
+        cls,
+        features: Features,
+        Z: np.ndarray,
+        targets: Targets,
+        room: int,
+        log_weights: np.ndarray,
+        importances: np.ndarray,
+    ) -> "Neighbors":
+        """Hold the scaled rows `Z`. The metric leans on the trees' `importances`."""
+        n_rows, width = len(Z) + room, Z.shape[1]
+        prior = importances[features.columns] + _IMPORTANCE_FLOOR / len(importances)
+        metric = np.exp(log_weights) * prior**_IMPORTANCE_POWER * (features.factor > 0)
+        metric[features.is_categorical] *= _MISMATCH
+        metric /= metric.max(initial=1e-300)
+        metric[metric < _NEGLIGIBLE] = 0
+        self = cls(
+            0,
+            np.zeros((width, n_rows), np.float32),
+            np.zeros((n_rows, targets.y.shape[1])),
+            np.zeros((n_rows, targets.weight.shape[1])),
+            log_weights,
+            metric.astype(np.float32),
+            np.zeros((2, width)),
+        )
+        self._append(as_points(Z, features), targets)
+        return self
+
+    def learned_log_weights(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Step along each column's t-statistic, and return it for the `new` columns."""
+        score = self.evidence[0] / np.sqrt(self.evidence[1] + 1e-12)
+        score -= score @ self.metric / (self.metric.sum() or 1.0)  # Only ratios count.
+        moved = _METRIC_DECAY * self.log_weights + _METRIC_RATE * score
+        return carry_over(moved, old, new, 0.0)
+
+    def with_classes(self, moved: np.ndarray, n_classes: int) -> "Neighbors":
+        return replace(self, y=_losses.split_shares(self.y, moved, n_classes))
+
+    def respond(
+        self,
+        queries: np.ndarray,
+        features: Features,
+        window: int,
+        targets: Targets,
+        loss: Loss,
+        scale: np.ndarray,
+        out: np.ndarray,
+    ) -> None:
+        """Write each span's vote on a row to `out`, and then add the row."""
+        size, is_learned = self.size, targets.is_learned
+        if len(targets.y):
+            self._append(queries[is_learned], targets)
+        own = self.points, self.y, self.weight, self.metric, self.evidence
+        rows = queries, features.is_categorical, is_learned
+        _respond(*own, size, window, loss.kind, scale, *rows, out)
+
+    def _append(self, points: np.ndarray, targets: Targets) -> None:
+        rows = slice(self.size, self.size + len(points))
+        self.points[:, rows], self.y[rows] = points.T, targets.y
+        self.weight[rows], self.size = targets.weight, rows.stop
+
+
+def as_points(Z: np.ndarray, features: Features) -> np.ndarray:
+    """Put missing numbers at their mean. A missing category matches no other."""
+    points = Z.astype(np.float32)
+    points[np.isnan(points) & ~features.is_categorical] = 0
+    return points
+
+
+@jit
+def _respond(
+    points: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    metric: np.ndarray,
+    evidence: np.ndarray,
+    size: int,
+    window: int,
+    kind: int,
+    scale: np.ndarray,
+    queries: np.ndarray,
+    is_categorical: np.ndarray,
+    is_learned: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    distances = np.empty(points.shape[1], np.float32)
+    nearest, best = np.empty(_N_NEIGHBORS, np.int64), np.empty(_N_NEIGHBORS, np.float32)
+    work, scanned = np.empty(_N_NEIGHBORS), _group_columns(metric, is_categorical)
+    for i in range(len(queries)):
+        oldest, stop = max(size - window, 0), size
+        _measure(points, queries[i], metric, scanned, oldest, size, distances)
+        best[:] = np.inf
+        for span in range(len(SPANS)):
+            first = max(size - SPANS[span], oldest)
+            _select(distances, first, stop, nearest, best)
+            n_found, stop = min(size - first, _N_NEIGHBORS), first
+            _vote(y, weight, nearest, best, n_found, kind, scale, work, out[span, i])
+        if is_learned[i]:
+            if size - oldest >= _N_NEIGHBORS:
+                rows = points, y, weight, size, nearest
+                _weigh(*rows, is_categorical, scale, work, evidence)
+            size += 1
+
+
+@jit(fastmath={"contract"})
+def _measure(
+    points: np.ndarray,
+    x: np.ndarray,
+    metric: np.ndarray,
+    scanned: np.ndarray,
+    first: int,
+    stop: int,
+    distances: np.ndarray,
+) -> None:
+    """Write the squared distances from `x` of rows `first` to `stop`.
+
+    Memory sets the pace, so each pass takes four columns. Unsigned positions spare
+    Numba its test for negative ones, which would keep it from vectorising.
+    """
+    distances[first:stop] = 0
+    for group in range(len(scanned)):
+        a, b = scanned[group, 1], scanned[group, 2]
+        c, d = scanned[group, 3], scanned[group, 4]
+        xa, xb, xc, xd = x[a], x[b], x[c], x[d]
+        # A group is filled up by repeating its first column.
+        wa, wb = metric[a], metric[b] * (b != a)
+        wc, wd = metric[c] * (c != a), metric[d] * (d != a)
+        if scanned[group, 0]:
+            for p in range(np.uint64(first), np.uint64(stop)):
+                distances[p] += (
+                    wa * (points[a, p] != xa)
+                    + wb * (points[b, p] != xb)
+                    + wc * (points[c, p] != xc)
+                    + wd * (points[d, p] != xd)
+                )
+        else:
+            for p in range(np.uint64(first), np.uint64(stop)):
+                da, db = points[a, p] - xa, points[b, p] - xb
+                dc, dd = points[c, p] - xc, points[d, p] - xd
+                distances[p] += (
+                    wa * da * da + wb * db * db + wc * dc * dc + wd * dd * dd
+                )
+
+
+@jit
+def _select(
+    distances: np.ndarray, first: int, stop: int, nearest: np.ndarray, best: np.ndarray
+) -> None:
+    """Merge rows `first` to `stop` into the sorted `nearest`. Ties go to the newest."""
+    worst = best[-1]
+    while stop > first:
+        # Most tiles hold nothing nearer, which a vectorised count shows.
+        start, n_nearer = max(stop - _TILE, first), np.int32(0)
+        for at in range(np.uint64(start), np.uint64(stop)):
+            n_nearer = np.int32(n_nearer + np.int32(distances[at] < worst))
+        p = stop
+        while n_nearer and p > start:
+            p -= 1
+            if distances[p] < worst:
+                rank = _N_NEIGHBORS - 1
+                while rank > 0 and best[rank - 1] > distances[p]:
+                    best[rank], nearest[rank] = best[rank - 1], nearest[rank - 1]
+                    rank -= 1
+                best[rank], nearest[rank] = distances[p], p
+                worst, n_nearer = best[-1], np.int32(n_nearer - 1)
+        stop = start
+
+
+@jit
+def _group_columns(metric: np.ndarray, is_categorical: np.ndarray) -> np.ndarray:
+    """Return the columns that have weight in fours of one kind, led by that kind."""
+    groups, n_groups = np.empty((len(metric), 5), np.int64), 0
+    for kind in range(2):
+        n = 0
+        for j in range(len(metric)):
+            if metric[j] > 0 and is_categorical[j] == kind:
+                n_groups += n % 4 == 0
+                groups[n_groups - 1, 0] = kind
+                for place in range(1 + n % 4, 5 if n % 4 == 0 else 2 + n % 4):
+                    groups[n_groups - 1, place] = j
+                n += 1
+    return groups[:n_groups]
+
+
+@jit
+def _vote(
+    y: np.ndarray,
+    weight: np.ndarray,
+    nearest: np.ndarray,
+    best: np.ndarray,
+    n_found: int,
+    kind: int,
+    scale: np.ndarray,
+    closeness: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write the raw output of a vote in which a row counts by distance ** -4."""
+    for r in range(n_found):
+        closeness[r] = ((best[0] + 1e-4) / (best[r] + 1e-4)) ** 2
+    for k in range(len(out)):
+        total, votes = 0.0, 1e-300
+        for r in range(n_found):
+            w = closeness[r] * weight_of(weight, nearest[r], k)
+            total, votes = total + w * y[nearest[r], k], votes + w
+        out[k] = link(kind, total / votes, _FLOOR * scale[k])
+
+
+@jit
+def _weigh(
+    points: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    row: int,
+    nearest: np.ndarray,
+    is_categorical: np.ndarray,
+    scale: np.ndarray,
+    errors: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    """Add each column's covariance of difference and error over the neighbours."""
+    for r in range(_N_NEIGHBORS):
+        error = 0.0
+        for k in range(y.shape[1]):
+            error += ((y[nearest[r], k] - y[row, k]) / scale[k]) ** 2
+        errors[r] = np.sqrt(error)
+    mean, w = errors.mean(), weight[row].mean()
+    for j in range(len(points)):
+        signal, x = 0.0, points[j, row]
+        for r in range(_N_NEIGHBORS):
+            other = points[j, nearest[r]]
+            difference = 1.0 * (other != x) if is_categorical[j] else abs(other - x)
+            signal += (errors[r] - mean) * difference
+        evidence[0, j] += w * signal
+        evidence[1, j] += (w * signal) ** 2

@@ -1,0 +1,199 @@
+"""What the stack learns, from clean and from hard input."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.datasets import load_iris
+from sklearn.metrics import log_loss, r2_score
+
+from sklip import SGTClassifier, StreamStackingClassifier, StreamStackingRegressor
+from tests.limits import capped_memory
+from tests.streams.tools import TASKS, messy, plane, respond, run, stack
+
+
+def late_score(model, X, y, truth=None):
+    """Return accuracy or R^2 on the last quarter of a stream."""
+    found, n = run(model, X, y), len(y) // 4
+    found, y = found[-n:], (y if truth is None else truth)[-n:]
+    if not hasattr(model, "predict_proba"):
+        return r2_score(y, found)
+    return np.mean((found.argmax(axis=1) if y.ndim == 1 else found > 0.5) == y)
+
+
+def most_trusted(model):
+    kinds = [name.partition(",")[0] for name in model.expert_names_]
+    return pd.Series(model.expert_weights_).groupby(kinds).sum().idxmax()
+
+
+def test_each_kind_of_concept_goes_to_its_expert():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, size=(4000, 6))
+    concepts = {
+        "linear": X.sum(axis=1),
+        "neighbours": np.sin(6 * X[:, 0] + 6 * X[:, 1]),
+        "trees": 1.0 * (X[:, :4] > 0) @ [1, -1, 1, -1],
+    }
+    for kind, signal in concepts.items():
+        model = StreamStackingRegressor(random_state=0)
+        assert late_score(model, X, signal + 0.05 * rng.normal(size=4000)) > 0.9
+        assert most_trusted(model) == kind
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_raw_drifting_frame_is_learned_better_than_by_the_trees(task):
+    X, y, _ = messy(task, 2400)
+    model = stack(task)
+    assert late_score(model, X, y) > late_score(stack(task).trees, X, y) + 0.02
+    assert list(model.feature_names_in_) == list(X)
+
+
+@pytest.mark.parametrize("task", ["classes", "labels", "regression"])
+def test_fit_ignores_the_order_of_the_rows_and_partial_fit_goes_on(task):
+    X, y = plane(task, 1600)
+    order = np.argsort((X[:, 0] - X[:, 1])[:600])
+    model = stack(task).fit(X[order], y[order])
+    assert model.score(X[600:], y[600:]) > 0.85
+    flipped = X * [-1, -1, 1, 1]
+    assert model.partial_fit(flipped[600:], y[600:]).score(flipped, y) > 0.8
+
+
+def test_the_defaults_suit_a_small_table():
+    X, y = load_iris(return_X_y=True)
+    model = StreamStackingClassifier(random_state=0).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) > 0.92
+
+
+def test_the_responses_agree():
+    X, y = plane("classes", 300)
+    y, methods = (
+        np.array(["b", "a", "c"])[y],
+        ("predict", "predict_proba", "decision_function"),
+    )
+    found = stack("classes").test_then_train(X, y, list("abc"), response_method=methods)
+    assert_allclose(found[1], softmax(found[2], axis=1))
+    assert_array_equal(found[0], np.array(list("abc"))[found[1].argmax(axis=1)])
+    assert_allclose(found[1][0], 1 / 3)
+
+
+def test_runs_of_labels_are_used_for_the_next_row_and_not_for_later_ones():
+    rng = np.random.default_rng(0)
+    y = np.repeat(rng.integers(2, size=300), 30)
+    X = np.c_[np.cumsum(rng.normal(size=(9000, 2)), axis=0) % 20, rng.normal(size=9000)]
+    model = stack("binary")
+    assert late_score(model, X[:5000], y[:5000]) > 0.9
+    ahead = []
+    for rows in np.split(np.arange(5000, 9000), 4):
+        ahead.append(model.predict_proba(X[rows]))
+        model.partial_fit(X[rows], y[rows])
+    assert log_loss(y[5000:], np.concatenate(ahead)) < 0.8  # A coin scores 0.69.
+
+
+@pytest.mark.parametrize("declared", [[0, 1, 2], [0, 2]], ids=["early", "late"])
+def test_a_late_class_is_soon_learned(declared):
+    X, y = plane("classes", 3000)
+    early = (y != 1) & (np.arange(3000) < 2400)
+    model = stack("classes").partial_fit(X[early], y[early], classes=declared)
+    model.partial_fit(X[2400:2700], y[2400:2700], classes=[0, 1, 2])
+    assert model.classes_.tolist() == [0, 1, 2]
+    found = model.predict(X[2700:])
+    assert min(np.mean(found[y[2700:] == k] == k) for k in range(3)) > 0.7
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_the_units_of_columns_targets_and_weights_hardly_matter(task):
+    X, y = plane(task)
+    expected = late_score(stack(task), X, y)
+    y = y if task == "binary" else 1e-12 * y + 1e-6
+    found = late_score(stack(task), X * [1e-30, 1e30, 1, 1] + [0, 0, 1e9, 0], y)
+    assert found == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize(("task", "width"), [("binary", 4), ("regression", 80)])
+def test_wild_or_missing_cells_do_not_harm_other_rows(task, width):
+    X, y = plane(task, n_features=width)
+    expected = late_score(stack(task), X, y)
+    for value in 999_999, -1e308, np.nan:
+        X[[0, 7, 300, 900, 1400], [0, 1, 0, 2, 1]] = value
+        assert late_score(stack(task), X, y) > expected - 0.02
+
+
+@pytest.mark.parametrize("row", [0, 15, 16, 700, 1400])
+def test_a_wild_target_does_not_harm_other_rows(row):
+    X, y = plane("regression")
+    spoiled = np.where(np.arange(len(y)) == row, 1e9, y)
+    assert late_score(stack("regression"), X, spoiled, y) > 0.98
+    cut, whole = (
+        run(stack("regression"), X[:99], spoiled[:99], cuts=c) for c in ([9, 16], [])
+    )
+    assert_array_equal(cut, whole)
+
+
+def test_that_a_value_is_missing_can_be_the_signal():
+    X, y = plane("binary", 1000)
+    X[:, :2], X[y == 1, 2] = 0, np.nan
+    assert late_score(stack("binary"), X, y) > 0.99
+
+
+def test_a_few_useful_columns_are_found_among_many():
+    X, _ = plane("binary", 4000, 200)
+    y = (np.hypot(X[:, 120], X[:, 190]) > 1.2).astype(int)
+    assert late_score(model := stack("binary", n_estimators=10), X, y) > 0.9
+    assert {120, 190} <= set(model._stack.experts.features.columns)
+
+
+def test_sparse_text_is_learned_without_being_made_dense():
+    rng, n_rows = np.random.default_rng(0), 2000
+    y = rng.integers(2, size=n_rows)
+    topic = rng.integers(300, size=(n_rows, 4)) + 300 * y[:, None]
+    words = 97 * np.c_[topic, rng.integers(1000, size=(n_rows, 8))]
+    cells = np.repeat(np.arange(n_rows), 12), words.ravel()
+    X = sparse.csr_array((np.ones(words.size), cells), shape=(n_rows, 10**5))
+    run(stack("binary"), X[:40, :5000], y[:40])  # Compile before the cap.
+    with capped_memory():
+        assert late_score(stack("binary"), X, y) > 0.9
+
+
+@pytest.mark.parametrize("width", [5, 100])
+def test_sparse_and_dense_rows_are_predicted_alike(width):
+    X, y = plane("classes", 700, width)
+    X *= np.abs(X) > 0.5
+    run(model := stack("classes"), X, y)
+    assert_allclose(respond(model, sparse.csc_array(X)), respond(model, X))
+
+
+@pytest.mark.parametrize("on_trees", [False, True])
+def test_a_class_weight_is_a_weight_on_its_rows(on_trees):
+    X, y = plane("classes", 400)
+    model = stack("classes").set_params(
+        **{"trees__" * on_trees + "class_weight": {1: 9}}
+    )
+    found = run(model, X, y)
+    assert_array_equal(found, run(stack("classes"), X, y, np.where(y == 1, 9.0, 1)))
+    assert found[:, 1].mean() > run(stack("classes"), X, y)[:, 1].mean() + 0.05
+
+
+def test_a_shared_parameter_is_set_in_one_place():
+    model = StreamStackingClassifier(
+        SGTClassifier(class_weight={0: 2}), class_weight={0: 3}
+    )
+    with pytest.raises(ValueError, match="class_weight on the stack or on its trees"):
+        model.fit(*plane("binary", 50))
+    assert not hasattr(model.trees, "classes_")
+
+
+def test_the_stack_aims_at_the_quantile_of_its_trees():
+    X, y = plane("regression", 5000)
+    y += np.random.default_rng(1).exponential(size=len(y))
+    found = run(stack("regression", loss="quantile", quantile=0.9), X, y)
+    assert np.mean((y < found)[2000:]) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "huber", "absolute_error"])
+def test_other_losses_find_the_centre(loss):
+    X, signal = plane("regression", 3000)
+    rng, mean = np.random.default_rng(1), np.exp(1 + signal / 3)
+    y = 1.0 * rng.poisson(mean) if loss == "poisson" else mean + rng.standard_t(2, 3000)
+    assert late_score(stack("regression", loss=loss), X, y, mean) > 0.85
