@@ -197,6 +197,10 @@ def encode_labels(y: Labels, classes: np.ndarray) -> Labels:
         raise ValueError(f"y has {found}, but the model was fitted with {expected}.")
     if y.ndim == 2:
         return y.astype(np.uint8)
+    if y.dtype.kind == classes.dtype.kind == "i" and y.size:
+        is_range = classes[0] == 0 and classes[-1] == len(classes) - 1
+        if is_range and y.min() >= 0 and y.max() < len(classes):  # No search is needed.
+            return y.astype(np.int32)
     if (y.dtype.kind in "biuf") == (classes.dtype.kind in "biuf"):
         codes = np.minimum(classes.searchsorted(y), len(classes) - 1)
         unknown = y[classes[codes] != y]

@@ -15,7 +15,8 @@ _LOOK_AHEAD = 3
 @jit
 def _dense_cells(
     codes: np.ndarray,
-    layout: Layout,
+    features: np.ndarray,
+    skipped: np.ndarray,
     first_cells: np.ndarray,
     cells: np.ndarray,
     cell_start: np.ndarray,
@@ -25,8 +26,8 @@ def _dense_cells(
     n_used = 0
     for j in range(len(first_cells)):
         if first_cells[j] >= 0:
-            used[n_used, 0], used[n_used, 1] = layout.features[j], first_cells[j]
-            used[n_used, 2] = layout.skipped[j]
+            used[n_used, 0], used[n_used, 1] = features[j], first_cells[j]
+            used[n_used, 2] = skipped[j]
             n_used += 1
     n_rows = len(cell_start) - 1
     width, n = len(codes) // n_rows, np.uint64(0)
@@ -95,8 +96,9 @@ def accumulate(
     the row starts. `derivatives` holds g, h and the weights, as `Forest.learn` says.
     """
     (codes, _, row_start), (g, h, weight) = binned, derivatives
+    features, _, _, skipped, _, first_cells = layout
     n_trees, n_rows = leaves.shape
-    group_size, n_sums = n_trees // len(layout.first_cells), histograms.shape[2]
+    group_size, n_sums = n_trees // len(first_cells), histograms.shape[2]
     pool, slot_size = histograms.reshape(-1), histograms.shape[1] * n_sums
     cells = np.empty(len(codes) + 1, dtype=np.uint32)
     cell_start = np.zeros(n_rows + 1, dtype=np.uint64)
@@ -105,11 +107,11 @@ def accumulate(
     n_due = 0
     for t in range(first_tree, stop_tree):
         if t == first_tree or t % group_size == 0:
-            own = layout.first_cells[t // group_size]
+            own = first_cells[t // group_size]
             if len(row_start):
-                _sparse_cells(binned, layout.skipped, own, cells, cell_start)
+                _sparse_cells(binned, skipped, own, cells, cell_start)
             else:
-                _dense_cells(codes, layout, own, cells, cell_start)
+                _dense_cells(codes, features, skipped, own, cells, cell_start)
         gs, hs, ws = g[t % len(g)], h[t % len(h)], weight[t % len(weight)]
         at = leaves[t]
         n_chosen = _choose_rows(stats, (at, gs, ws), min_gradient, clock + t, rows)

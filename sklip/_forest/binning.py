@@ -15,6 +15,7 @@ from sklip._forest.records import MAX_BINS, table_parts
 _STALE_SHARE = 0.1
 # Cutting takes a dozen copies of its values, so many columns are cut in slabs.
 _SLAB_VALUES, _MAX_SLABS = 2**17, 16
+_NO_POSITIONS = np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int64)
 _AXES: Axes = dict.fromkeys(["features", "n_bins", "low", "high", "common"], ("items",))
 _AXES |= {"upper": ("bins",), "centre": ("bins",)}
 
@@ -80,12 +81,24 @@ class Bins:
 
     @cached_property
     def is_categorical(self) -> np.ndarray:
-        return np.isin(self.features, list(self.categories))
+        return self._has_categories[self.features]
+
+    @property
+    def _has_categories(self) -> np.ndarray:
+        """For every feature, whether it is categorical."""
+        marks = np.zeros(self.n_features, dtype=bool)
+        marks[list(self.categories)] = True
+        return marks
 
     @cached_property
     def skipped(self) -> np.ndarray:
         """The bin of each listed feature's common value."""
         return self.locate(self.features, self.common)
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """What the kernels that fill and test histograms read."""
+        return self.features, self.start, self.upper, self.skipped, self.is_categorical
 
     @cached_property
     def nbytes(self) -> int:
@@ -130,6 +143,12 @@ class Bins:
             return _bin_rows(X, self.features, self.start, self.upper)
         return self.locate(X.indices, X.data)
 
+    def binned(self, X: Table) -> tuple[np.ndarray, ...]:
+        """Return `codes`, and for sparse rows the listed features and row starts."""
+        if isinstance(X, np.ndarray):
+            return self.codes(X), *_NO_POSITIONS
+        return self.codes(X), self.position[X.indices], X.indptr.astype(np.int64)
+
     def locate(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Return the bin of each pair of a feature and a value."""
         return _bin_pairs(self.position[features], values, self.start, self.upper)
@@ -160,8 +179,8 @@ class Bins:
     def _recut(self, X: Table, columns: np.ndarray, first: bool) -> "Bins":
         """Return these bins with new ones for `columns`, from ranked rows."""
         recent = quantiles.sample_columns(X, columns)
-        is_category = np.isin(recent.column, list(self.categories))
-        recent = recent.where(is_category | ~quantiles.find_wild(recent))
+        if (is_wild := quantiles.find_wild(recent)).any():
+            recent = recent.where(self._has_categories[recent.column] | ~is_wild)
         anchors = self._anchors(columns, recent, X.shape[0], first)
         sample = merge(recent, anchors) if len(anchors.column) else recent
         common, stale = np.zeros(self.n_features), np.zeros(self.n_features, dtype=bool)
@@ -191,7 +210,8 @@ class Bins:
         past = Sample(np.repeat(self.features, self.n_bins), self.centre, weight)
         past = past.where(np.isin(past.column, columns))
         unlisted = columns[self.position[columns] < 0]
-        zero = np.setdiff1d(unlisted, recent.column) if first else unlisted
+        filled = recent.column[run_starts(recent.column)]
+        zero = np.setdiff1d(unlisted, filled, assume_unique=True) if first else unlisted
         parts = [past, Sample(zero, np.zeros(len(zero)), np.ones(len(zero)))]
         if not first:
             j = np.flatnonzero(np.isin(self.features, columns))
@@ -209,7 +229,7 @@ class Bins:
         old = Sample(np.repeat(self.features, self.n_bins), self.centre, self.centre)
         kept = ~stale[old.column]
         parts = [(old.where(kept), self.upper[kept])]
-        is_category = np.isin(sample.column, list(self.categories))
+        is_category = self._has_categories[sample.column]
         if is_category.any():
             parts.append(quantiles.quantile_bins(sample.where(is_category), MAX_BINS))
         if not is_category.all():
@@ -235,16 +255,24 @@ class Bins:
         )
 
 
+@jit(inline="always")
+def _is_outside(x: float, low: float, high: float, listed: int) -> bool:
+    return (x < low) | (x > high) | (np.isnan(x) & (listed < 0))
+
+
 @jit
 def _count_outside(
     values: np.ndarray, columns: np.ndarray, ranges: tuple[np.ndarray, ...]
 ) -> np.ndarray:
     """Count each feature's values out of range; NaN is one if it is not listed."""
     low, high, listed = ranges
-    counts, j = np.zeros(len(low), dtype=np.int64), -1
-    for k, x in enumerate(values):
-        j = columns[k] if len(columns) else (j + 1 if j + 1 < len(low) else 0)
-        counts[j] += (x < low[j]) | (x > high[j]) | (np.isnan(x) & (listed[j] < 0))
+    counts, width = np.zeros(len(low), dtype=np.int64), len(low)
+    for k, j in enumerate(columns):
+        counts[j] += _is_outside(values[k], low[j], high[j], listed[j])
+    for first in range(0, 0 if len(columns) else len(values), width):
+        row = values[first : first + width]
+        for j in range(width):
+            counts[j] += _is_outside(row[j], low[j], high[j], listed[j])
     return counts
 
 

@@ -10,6 +10,7 @@ _MIN_COUNT = 3
 # are this many times as frequent as those that would lose theirs.
 _WAITING_SHARE, _ADVANTAGE = 0.05, 4.0
 _N_COUNTERS = 4096
+_LISTED = 2**14  # A larger code is found by bisection, which is slower than a table.
 
 
 def renewed(codes: np.ndarray, column: np.ndarray, kept: int) -> np.ndarray:
@@ -50,25 +51,36 @@ def _have_moved_on(codes: np.ndarray, column: np.ndarray, placed: np.ndarray) ->
 
 
 def index(categories: dict[int, np.ndarray]) -> tuple[np.ndarray, ...]:
-    """Return the columns, where the codes of each start, and sorted codes and bins."""
-    bins = [np.argsort(codes) for codes in categories.values()]
-    codes = [own[order] for own, order in zip(categories.values(), bins, strict=True)]
-    start = np.cumsum([0, *map(len, codes)])
-    flat = (np.concatenate(parts).astype(np.float64) for parts in (codes, bins))
-    return np.array(list(categories)), start, *flat
+    """Return the columns, tables of the bins of their small codes, and ordered codes.
+
+    The tables are joined, and each ends in NaN. The ordered codes, and after them their
+    bins, have a padded row for each column.
+    """
+    sizes = np.array([c[c < _LISTED].max(initial=-1) + 2 for c in categories.values()])
+    start = np.append(0, np.cumsum(sizes))
+    table = np.full(start[-1], np.nan, dtype=np.float32)
+    ordered = np.full((len(categories), MAX_BINS + 1), np.inf)
+    bins = np.zeros(ordered.shape, dtype=np.uint8)
+    for j, codes in enumerate(categories.values()):
+        small, order = np.flatnonzero(codes < _LISTED), np.argsort(codes)
+        table[start[j] + codes[small]] = small
+        ordered[j, : len(codes)], bins[j, : len(codes)] = codes[order], order
+    return np.array(list(categories)), start, table, ordered, bins
 
 
 @jit(forceinline=True)
 def _bin_of(code: float, j: int, index: tuple[np.ndarray, ...]) -> float:
-    _, start, codes, bins = index
-    at, size = np.uint64(start[j]), np.uint64(start[j + 1] - start[j])
-    if not size:
-        return np.nan
-    while size > 1:
-        half = size >> np.uint64(1)
-        at += half * np.uint64(code >= codes[at + half])
-        size -= half
-    return bins[at] if codes[at] == code else np.nan
+    _, start, table, codes, bins = index
+    if not code >= _LISTED:
+        last = start[j + 1] - 1
+        return table[
+            np.uint64(start[j] + int(code) if start[j] + code < last else last)
+        ]
+    at, half = 0, (MAX_BINS + 1) // 2
+    while half:
+        at += half * (code >= codes[j, at + half])
+        half //= 2
+    return bins[j, at] if codes[j, at] == code else np.nan
 
 
 @jit

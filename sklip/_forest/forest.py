@@ -24,6 +24,7 @@ from sklip._forest.threads import SERIAL, Threads
 
 # A leaf gives up its histogram only to one that is this many times as promising.
 _INCUMBENCY = 2.0
+_NO_CONSTANTS, _NO_MOVES = np.zeros(0), (np.zeros(0, np.intp), np.zeros(0))
 
 
 @functools.lru_cache(maxsize=16)
@@ -92,18 +93,23 @@ class Forest:
 
         Given their earlier `leaves`, rows move on from those, in place.
         """
-        resume, given = leaves is not None, (self.nodes, *table_parts(X))
+        resume = leaves is not None
         if leaves is None:
             leaves = np.empty((self.n_trees, X.shape[0]), np.uint32)
-        threads.map(lambda a, b: route(*given, a, b, leaves, resume), *leaves.shape)
+        task = functools.partial(route, self.nodes, *table_parts(X), leaves, resume)
+        threads.map(task, *leaves.shape)
         return leaves
 
     def outputs(
-        self, leaves: np.ndarray, n_outputs: int, threads: Threads = SERIAL
+        self,
+        leaves: np.ndarray,
+        n_outputs: int,
+        threads: Threads = SERIAL,
+        constants: np.ndarray = _NO_CONSTANTS,
     ) -> np.ndarray:
-        """Return, in row k, the sum of the trees numbered k modulo `n_outputs`."""
+        """Return, in row k, a constant and the trees numbered k modulo `n_outputs`."""
         outputs = np.zeros((n_outputs, leaves.shape[1]))
-        add = functools.partial(add_values, self.nodes, leaves, outputs)
+        add = functools.partial(add_values, self.nodes, leaves, constants, outputs)
         threads.map(add, leaves.shape[1], self.n_trees // 16)  # A sum is light work.
         return outputs
 
@@ -126,11 +132,8 @@ class Forest:
             X = X.toarray()
         h = np.zeros((1, n_rows)) if h is None else h
         weight = np.ones((1, n_rows)) if weight is None else weight
-        _, columns, row_start = table_parts(X)
-        binned = bins.codes(X), bins.position[columns], row_start
-        arrays = bins.features, bins.start, bins.upper, bins.skipped
-        layout = Layout(*arrays, bins.is_categorical, self.first_cells)
-        block = binned, leaves, (g, h, weight), self.params.min_gradient, clock
+        layout = (*bins.arrays, self.first_cells)
+        block = bins.binned(X), leaves, (g, h, weight), self.params.min_gradient, clock
         self.clock += n_rows
 
         def gather_and_test(first: int, stop: int) -> tuple[np.ndarray, ...]:
@@ -138,8 +141,9 @@ class Forest:
             return self._test(due, layout)
 
         parts = threads.map(gather_and_test, self.n_trees, n_rows)
-        joined = map(np.concatenate, zip(*parts, strict=True))
-        moved = self._apply(*(joined if len(parts) > 1 else parts[0]))
+        if len(parts) > 1:
+            parts = [tuple(map(np.concatenate, zip(*parts, strict=True)))]
+        moved = self._apply(*parts[0])
         if self.clock >= self.next_review:
             self._review_histograms()
         return moved
@@ -342,7 +346,7 @@ class Forest:
         self, changes: np.ndarray, children: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         if not len(changes):
-            return changes["node"], changes["gain"]  # both empty
+            return _NO_MOVES
         first = self.n_nodes
         self._reserve(first + sum(changes["n_children"].tolist()))
         trees = self.nodes, self.stats, self.offsets, first, self.n_leaves, self.gains

@@ -20,6 +20,8 @@ class Sample(NamedTuple):
     weight: np.ndarray
 
     def where(self, keep: np.ndarray) -> "Sample":
+        if keep.dtype == bool and keep.all():
+            return self
         return Sample(self.column[keep], self.value[keep], self.weight[keep])
 
 
@@ -33,8 +35,9 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
 
 
 def _distinct(sample: Sample) -> Sample:
-    starts = run_starts(sample.column, sample.value)
-    counts = np.add.reduceat(sample.weight, starts) if len(starts) else sample.weight
+    if len(starts := run_starts(sample.column, sample.value)) == len(sample.column):
+        return sample
+    counts = np.add.reduceat(sample.weight, starts)
     return Sample(sample.column[starts], sample.value[starts], counts)
 
 
@@ -96,6 +99,8 @@ def quantile_bins(sample: Sample, limit: int) -> tuple[Sample, np.ndarray]:
     weight = np.where(np.repeat(sizes <= limit, sizes), 1.0, sample.weight)
     for _ in range(6):  # Each cap lowers the total, and so the next cap.
         cap = np.ceil(2 * np.add.reduceat(weight, starts) / limit)
+        if (np.maximum.reduceat(weight, starts) <= cap).all():
+            break
         weight = np.minimum(weight, np.repeat(cap, sizes))
     middle = np.cumsum(weight) - weight / 2
     middle -= np.repeat(middle[starts] - weight[starts] / 2, sizes)
@@ -105,7 +110,7 @@ def quantile_bins(sample: Sample, limit: int) -> tuple[Sample, np.ndarray]:
     below, above = sample.value[last], sample.value[np.append(first[1:], 0)]
     upper = below * (1 - _EDGE_POSITION) + above * _EDGE_POSITION
     upper = np.where((below <= upper) & (upper < above), upper, below)
-    upper[np.isin(last, starts + sizes - 1)] = np.inf
+    upper[last.searchsorted(starts + sizes - 1)] = np.inf
     return sample.where((first + last) // 2), upper
 
 

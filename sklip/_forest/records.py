@@ -8,8 +8,6 @@ derivatives of the loss times the row's weight. A first-order forest keeps three
 Kernels cast indices to unsigned types, which spares Numba's test for a negative one.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sklip._common.tables import Table
@@ -63,16 +61,9 @@ CHILD = np.dtype([("step", "f8"), ("gg", "f8"), ("weight", "f8")])
 _NO_INDEX = np.zeros(0, dtype=np.int64)
 
 
-class Layout(NamedTuple):
-    """What kernels need to find a histogram's cells: arrays of `Bins`, and one more."""
-
-    features: np.ndarray
-    start: np.ndarray
-    upper: np.ndarray
-    skipped: np.ndarray
-    is_categorical: np.ndarray
-    #: For each equal run of trees, the first cell of each listed feature, or -1.
-    first_cells: np.ndarray
+#: What kernels need to find a histogram's cells: `Bins.arrays` and, for each equal run
+#: of trees, the first cell of each listed feature or -1. Named tuples are slow to pass.
+Layout = tuple[np.ndarray, ...]
 
 
 def bare_roots(n_trees: int, grace_period: int) -> tuple[np.ndarray, np.ndarray]:

@@ -44,10 +44,10 @@ def route(
     values: np.ndarray,
     columns: np.ndarray,
     row_start: np.ndarray,
-    first_tree: int,
-    stop_tree: int,
     leaves: np.ndarray,
     resume: bool,
+    first_tree: int,
+    stop_tree: int,
 ) -> None:
     """Fill `leaves[t, i]` with the leaf of row i in tree t; `resume` goes on from it.
 
@@ -87,10 +87,18 @@ def route(
 
 @jit
 def add_values(
-    nodes: np.ndarray, leaves: np.ndarray, outputs: np.ndarray, first: int, stop: int
+    nodes: np.ndarray,
+    leaves: np.ndarray,
+    constants: np.ndarray,
+    outputs: np.ndarray,
+    first: int,
+    stop: int,
 ) -> None:
     """For a range of columns, add tree t's values to row t modulo K of `outputs`."""
     for tree in range(len(leaves)):
         total, at = outputs[tree % len(outputs)], leaves[tree]
         for i in range(np.uint64(first), np.uint64(stop)):
             total[i] += nodes[at[i]]["value"]
+    for k in range(len(constants)):
+        for i in range(np.uint64(first), np.uint64(stop)):
+            outputs[k, i] += constants[k]

@@ -57,8 +57,8 @@ class HardRows:
         pairs = _pairs(*table_parts(X), len(errors), hard)
         self.pairs = np.concatenate([self.pairs, pairs])
         is_full = self.n_rows >= _MOST or len(self.pairs) > _MOST_VALUES
-        stages = ((n // _FEWEST).bit_length() for n in (n_before, self.n_rows))
-        if not is_full and next(stages) == next(stages):
+        stage = (n_before // _FEWEST).bit_length()
+        if not is_full and stage == (self.n_rows // _FEWEST).bit_length():
             return bins
         finer = bins
         for feature, values in self._crowds(bins):
@@ -74,16 +74,16 @@ class HardRows:
     def _crowds(self, bins: Bins) -> list[tuple[int, np.ndarray]]:
         """Return each feature with a crowded bin, and the sorted values in that."""
         features, values = self.pairs[:, 0].astype(np.intp), self.pairs[:, 1].copy()
+        listed, codes = bins.position[features], bins.locate(features, values)
         # A feature with few bins has one for each of its values.
-        numeric_bins = np.append(bins.n_bins * ~bins.is_categorical, 0)
-        n_bins = numeric_bins[bins.position[features]]
-        coarse = np.flatnonzero(2 * n_bins > bins.max_bins)
-        features, values, n_bins = features[coarse], values[coarse], n_bins[coarse]
-        cells = 256 * features + bins.locate(features, values)
-        found, first, counts = np.unique(cells, return_index=True, return_counts=True)
-        is_crowded = counts >= _CROWD + _EXCESS * self.n_rows / n_bins[first]
-        crowds = (np.sort(values[cells == cell]) for cell in found[is_crowded])
-        return list(zip((found[is_crowded] // 256).tolist(), crowds, strict=True))
+        n_bins = bins.n_bins * (
+            ~bins.is_categorical & (2 * bins.n_bins > bins.max_bins)
+        )
+        crowds = []
+        for i in _find_crowds(listed, codes, bins.start, n_bins, self.n_rows):
+            own = values[(listed == listed[i]) & (codes == codes[i])]
+            crowds.append((int(features[i]), np.sort(own)))
+        return sorted(crowds, key=lambda crowd: (crowd[0], crowd[1][0]))
 
 
 def _cut(
@@ -159,3 +159,23 @@ def _pairs(
                 pairs[n, 1] = values[k]
                 n += 1
     return pairs[:n]
+
+
+@jit
+def _find_crowds(
+    listed: np.ndarray,
+    codes: np.ndarray,
+    start: np.ndarray,
+    n_bins: np.ndarray,
+    n_rows: int,
+) -> np.ndarray:
+    """Return the position of a value in each crowded bin; `n_bins` of 0 bars one."""
+    counts, found, n = np.zeros(start[-1]), np.empty(len(codes), dtype=np.int64), 0
+    for i, j in enumerate(listed):
+        if j >= 0 and n_bins[j]:
+            cell = start[j] + codes[i]
+            counts[cell] += 1
+            if counts[cell] == np.ceil(_CROWD + _EXCESS * n_rows / n_bins[j]):
+                found[n] = i
+                n += 1
+    return found[:n]

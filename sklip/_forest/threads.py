@@ -21,13 +21,13 @@ class Threads(AbstractContextManager):
     """
 
     def __init__(self, n_jobs: int | None = 1) -> None:
-        self.n_jobs = n_jobs
+        self.n_jobs = n_jobs or 1
         self._pool: ThreadPoolExecutor | None = None
 
     @cached_property
     def _n_threads(self) -> int:
         """Read `n_jobs` as joblib does, but for this machine, whatever its backend."""
-        n_jobs = self.n_jobs or 1
+        n_jobs = self.n_jobs
         return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
 
     def __exit__(self, *_: object) -> None:
@@ -40,8 +40,9 @@ class Threads(AbstractContextManager):
 
         `work` counts the pairs of a row and a tree in each item.
         """
-        n = min(size, size * work // _MIN_WORK)
-        if n <= 1 or (n := min(n, self._n_threads)) == 1:
+        if self.n_jobs == 1 or (n := min(size, size * work // _MIN_WORK)) <= 1:
+            return [task(0, size)]
+        if (n := min(n, self._n_threads)) == 1:
             return [task(0, size)]
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self._n_threads - 1)

@@ -122,8 +122,7 @@ class Booster:
         X = self.forest.bins.rank_categories(X)
         if leaves is None:
             leaves = self.forest.route(X, threads)
-        raw = self.forest.outputs(leaves, len(self.baseline), threads)
-        raw += self.baseline[:, None]
+        raw = self.forest.outputs(leaves, len(self.baseline), threads, self.baseline)
         return X, leaves, raw
 
     def evaluate(

@@ -13,6 +13,7 @@ from sklip._common.chunks import check_methods, empty_response, is_empty_chunk
 from sklip._common.decision import logits_to_codes
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight
+from sklip._common.jit import kernel_array
 from sklip._common.locks import reads, writes
 from sklip._common.state import transactional
 from sklip._common.tables import Schema
@@ -380,12 +381,12 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         classes, multilabel = self.classes_, labels.is_multilabel(self.classes_)
         if classes.shape == (2,):  # The one output is the logit of the second class.
             if method == "predict":
-                return classes[(raw[0] > 0).astype(np.intp)]
+                return classes.take(raw[0] > 0)
             return expit(raw.T * [-1, 1]) if method == "predict_proba" else raw[0]
         if len(raw) < len(classes):  # The reference class has a logit of zero.
             raw = np.vstack([raw, np.zeros(raw.shape[1])])
         if method == "predict":
             return labels.decode_labels(logits_to_codes(raw.T, multilabel), classes)
         if method == "predict_proba":  # `logits_to_proba` is slow on a single row.
-            raw = expit(raw) if multilabel else softmax(raw)
+            raw = expit(raw) if multilabel else softmax(kernel_array(raw, float), False)
         return raw.T.copy()

@@ -5,9 +5,9 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
 
 from sklip._common.formats import public
+from sklip._common.jit import jit, kernel_array
 
 # Half of a row's worth of each class keeps the starting probabilities inside (0, 1).
 _PRIOR_ROWS = 0.5
@@ -100,7 +100,7 @@ class Objective(abc.ABC):
         """Turn class codes, or a column for each output, into rows of floats."""
         if y.ndim == 2:
             return np.ascontiguousarray(y.T, dtype=np.float64)
-        return (y == np.arange(self.n_outputs)[:, None]).astype(np.float64)
+        return _one_hot(kernel_array(y, np.int32), self.n_outputs)
 
     @abc.abstractmethod
     def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -130,13 +130,51 @@ def _class_counts(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return y.shape[1] * _mean(y, weight) + _PRIOR_ROWS
 
 
-def softmax(raw: np.ndarray, *, reference: bool = False) -> np.ndarray:
-    """Return the softmax down the columns; with a `reference`, a last logit is zero."""
-    p = np.vstack([raw, np.zeros(raw.shape[1])]) if reference else raw.copy()
-    p -= p.max(axis=0)
-    np.exp(p, out=p)
-    p /= p.sum(axis=0)
+@jit
+def softmax(raw: np.ndarray, reference: bool) -> np.ndarray:
+    """Return the softmax down the columns; a `reference` is one more logit, of zero."""
+    p = np.empty(raw.shape)
+    for i in range(raw.shape[1]):
+        top = 0.0 if reference else -np.inf
+        for k in range(len(raw)):
+            top = max(top, raw[k, i])
+        total = np.exp(-top) if reference else 0.0
+        for k in range(len(raw)):
+            p[k, i] = np.exp(raw[k, i] - top)
+            total += p[k, i]
+        for k in range(len(raw)):
+            p[k, i] /= total
     return p
+
+
+@jit
+def _softmax_derivatives(
+    y: np.ndarray, raw: np.ndarray, reference: bool
+) -> Derivatives:
+    g, h = softmax(raw, reference), np.empty(raw.shape)
+    for k in range(len(raw)):
+        for i in range(raw.shape[1]):
+            g[k, i], h[k, i] = g[k, i] - y[k, i], g[k, i] * (1 - g[k, i])
+    return g, h
+
+
+@jit
+def _logistic_derivatives(y: np.ndarray, raw: np.ndarray) -> Derivatives:
+    g, h = np.empty(raw.shape), np.empty(raw.shape)
+    for k in range(len(raw)):
+        for i in range(raw.shape[1]):
+            p = 1 / (1 + np.exp(-raw[k, i]))
+            g[k, i], h[k, i] = p - y[k, i], p * (1 - p)
+    return g, h
+
+
+@jit
+def _one_hot(codes: np.ndarray, n_outputs: int) -> np.ndarray:
+    y = np.zeros((n_outputs, len(codes)))
+    for i, code in enumerate(codes):
+        if code < n_outputs:
+            y[code, i] = 1.0
+    return y
 
 
 class Logistic(Objective):
@@ -146,8 +184,7 @@ class Logistic(Objective):
         return np.log(_class_counts(y, weight) / _class_counts(1 - y, weight))
 
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        p = expit(raw)
-        return p - y, p * (1 - p)
+        return _logistic_derivatives(y, kernel_array(raw, np.float64))
 
 
 class Softmax(Objective):
@@ -163,8 +200,7 @@ class Softmax(Objective):
         return logits - (rest if self.reference else logits.mean())
 
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        p = softmax(raw, reference=self.reference)[: self.n_outputs]
-        return p - y, p * (1 - p)
+        return _softmax_derivatives(y, kernel_array(raw, np.float64), self.reference)
 
 
 class Squared(Objective):

@@ -8,6 +8,7 @@ each is followed by a replay of rows drawn from all those since the arrival.
 import numpy as np
 
 from sklip._common.formats import Axes, State, check_axes
+from sklip._common.jit import jit, kernel_array
 from sklip._forest import Threads
 from sklip.trees._booster import Booster
 from sklip.trees._samples import Samples, concatenate, load_samples, save_samples
@@ -34,10 +35,7 @@ class Newcomers:
     def until_arrival(self, codes: np.ndarray) -> int:
         """Return how many of `codes` complete an arrival, or all if they do not."""
         assert self.lacking is not None
-        lacking = self.lacking.clip(min=1)
-        arrived = np.flatnonzero(self._count(codes) >= lacking)
-        ends = (np.flatnonzero(codes == k)[int(lacking[k]) - 1] + 1 for k in arrived)
-        return int(min(ends, default=len(codes)))
+        return _until_arrival(kernel_array(codes, np.int32), self.lacking.copy())
 
     def note(self, rows: Samples) -> bool:
         """Take in rows for the present block, and tell whether a class has arrived."""
@@ -98,3 +96,12 @@ class Newcomers:
         axes: Axes = dict.fromkeys(["counts", "lacking"], ("classes",))
         check_axes(self, axes, classes=settings.n_classes)
         return self
+
+
+@jit
+def _until_arrival(codes: np.ndarray, lacking: np.ndarray) -> int:
+    for i, code in enumerate(codes):
+        lacking[code] -= 1
+        if lacking[code] <= 0:
+            return i + 1
+    return len(codes)

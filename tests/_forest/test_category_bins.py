@@ -72,8 +72,8 @@ def test_a_steady_crowd_of_categories_keeps_its_bins(exponent):
 
 def test_codes_are_ranked_as_a_dict_would():
     rng = np.random.default_rng(0)
-    listed = {j: rng.permutation(300)[:n] for j, n in [(0, 0), (1, 1), (3, 255)]}
-    X = rng.integers(310, size=(2000, 4)).astype(float)
+    listed = {j: 99 * rng.permutation(300)[:n] for j, n in [(0, 0), (1, 1), (3, 255)]}
+    X = 99.0 * rng.integers(310, size=(2000, 4))
     X[::7], expected = np.nan, X.copy()
     for j, codes in listed.items():
         bins = {code: b for b, code in enumerate(codes)}
