@@ -20,7 +20,7 @@ _CLIP = 4.0  # standard deviations, so that no single outlier raises the alarm
 _SETTLING, _MEMORY = 500, 20_000  # rows behind the usual level, at least and at most
 # A challenger must save this share of the error, and so many standard errors more.
 # With less, a passing episode would cost the trees all that they have learned.
-_MARGIN, _LEAD = 0.05, 4.0
+_MARGIN, _LEAD = 0.06, 4.0
 _SHORTEST_TRIAL, _LONGEST_TRIAL = 5000, 200_000
 
 
