@@ -12,6 +12,7 @@ from narwhals.dependencies import get_pyarrow, is_into_series, is_pandas_datafra
 from scipy import sparse
 
 _WIDE_NUMBERS = (nw.Decimal, nw.Int128, nw.UInt128)  # NumPy has no dtype for these.
+_FEW_ROWS = 200  # Up to here, looking up every row beats finding the distinct values.
 
 
 def whole_table(X: Any) -> Any:
@@ -156,11 +157,14 @@ def factorize(column: Any) -> tuple[list[Any], np.ndarray]:
         array = column.array
         if array.dtype.name == "category" and len(array.categories) <= len(array):
             return array.categories.to_numpy(object).tolist(), array.codes
-        if len(array) > 200:
+        if len(array) > _FEW_ROWS:
             positions, distinct = array.factorize()
-            return distinct.tolist(), positions
+            return distinct.to_numpy(object).tolist(), positions
     elif column.dtype.kind in "mM":  # `tolist` would give nanoseconds as ints.
         return list(column), np.arange(len(column))
+    elif column.dtype.kind in "iuf" and len(column) > _FEW_ROWS:
+        distinct, positions = np.unique(column, return_inverse=True)
+        return distinct.tolist(), positions
     return column.tolist(), np.arange(len(column))
 
 

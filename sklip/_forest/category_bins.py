@@ -68,30 +68,23 @@ def index(categories: dict[int, np.ndarray]) -> tuple[np.ndarray, ...]:
     return np.array(list(categories)), start, table, ordered, bins
 
 
-@jit(forceinline=True)
-def _bin_of(code: float, j: int, index: tuple[np.ndarray, ...]) -> float:
-    _, start, table, codes, bins = index
-    if not code >= _LISTED:
-        last = start[j + 1] - 1
-        return table[
-            np.uint64(start[j] + int(code) if start[j] + code < last else last)
-        ]
-    at, half = 0, (MAX_BINS + 1) // 2
-    while half:
-        at += half * (code >= codes[j, at + half])
-        half //= 2
-    return bins[j, at] if codes[j, at] == code else np.nan
-
-
 @jit
 def rank_rows(X: np.ndarray, index: tuple[np.ndarray, ...]) -> np.ndarray:
     """Return `X` with each code replaced by its bin, or by NaN if it has none."""
-    ranked, columns = np.empty(X.shape), index[0]
-    for i in range(len(X)):
-        for f in range(X.shape[1]):
-            ranked[i, f] = X[i, f]
-        for j in range(len(columns)):
-            ranked[i, columns[j]] = _bin_of(X[i, columns[j]], j, index)
+    (columns, start, table, codes, bins), ranked = index, X.copy()
+    for j, f in enumerate(columns):
+        first, last = start[j], start[j + 1] - 1
+        for i in range(len(X)):
+            code = X[i, f]
+            if not code >= _LISTED:
+                at = first + int(code) if first + code < last else last
+                ranked[i, f] = table[np.uint64(at)]
+                continue
+            at, half = 0, (MAX_BINS + 1) // 2
+            while half:
+                at += half * (code >= codes[j, at + half])
+                half //= 2
+            ranked[i, f] = bins[j, at] if codes[j, at] == code else np.nan
     return ranked
 
 
@@ -99,11 +92,11 @@ def rank_rows(X: np.ndarray, index: tuple[np.ndarray, ...]) -> np.ndarray:
 def are_many_waiting(X: np.ndarray, index: tuple[np.ndarray, ...]) -> bool:
     """Tell, roughly and quickly, whether frequent categories of a column lack a bin."""
     least = _MIN_COUNT + 1 + len(X) // 1000
-    counts = np.empty(_N_COUNTERS, dtype=np.int32)
-    for j, f in enumerate(index[0]):
+    counts, ranked = np.empty(_N_COUNTERS, dtype=np.int32), rank_rows(X, index)
+    for f in index[0]:
         n_waiting = n_frequent = 0
         for i in range(len(X)):
-            if np.isnan(_bin_of(X[i, f], j, index)) and not np.isnan(X[i, f]):
+            if np.isnan(ranked[i, f]) and not np.isnan(X[i, f]):
                 if not n_waiting:
                     counts.fill(0)
                 at, n_waiting = int(X[i, f]) % _N_COUNTERS, n_waiting + 1
