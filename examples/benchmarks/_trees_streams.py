@@ -51,25 +51,41 @@ def run_chunks(model, X, y):
     X, predictions = as_chunk_source(X), []
     chunks = [(X[i : i + CHUNK], y[i : i + CHUNK]) for i in range(0, len(y), CHUNK)]
     first = {"classes": np.unique(y)} if is_classifier(model) else {}
-    start = time.perf_counter()
+    start = time.process_time()
     model.partial_fit(*chunks[0], **first)
     for rows, targets in chunks[1:]:
         predictions.append(model.predict(rows))
         model.partial_fit(rows, targets)
-    return Run(np.concatenate(predictions), len(y) / (time.perf_counter() - start))
+    return Run(np.concatenate(predictions), len(y) / (time.process_time() - start))
+
+
+def nominal_positions(X):
+    """Return the keys that `run_river` gives to the categorical columns of a frame."""
+    return np.flatnonzero(X.dtypes == "category").tolist()
+
+
+def _as_dicts(X):
+    if isinstance(X, pd.DataFrame):
+        X = X.astype(dict.fromkeys(X.select_dtypes("number"), float)).to_numpy(object)
+    else:
+        X = X.astype(float)
+    return [dict(enumerate(row)) for row in X.tolist()]
 
 
 def run_river(model, X, y):
-    """Call `predict_one`, then `learn_one`, on each row. Making dicts is not timed."""
-    frame, predictions, elapsed = pd.DataFrame(X), [], 0.0
+    """Call `predict_one`, then `learn_one`, on each row. Making dicts is not timed.
+
+    They have river's fastest form: positions as keys, and floats for all numbers.
+    """
+    X, predictions, elapsed = as_chunk_source(X), [], 0.0
     for i in range(0, len(y), CHUNK):
-        rows = frame.iloc[i : i + CHUNK].to_dict("records")
+        rows = _as_dicts(X[i : i + CHUNK])
         targets = y[i : i + CHUNK].tolist()
-        start = time.perf_counter()
+        start = time.process_time()
         for row, target in zip(rows, targets, strict=True):
             predictions.append(model.predict_one(row))
             model.learn_one(row, target)
-        elapsed += time.perf_counter() - start
+        elapsed += time.process_time() - start
     return Run(np.array(predictions[CHUNK:], dtype=float), len(y) / elapsed)
 
 

@@ -5,12 +5,15 @@ import time
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from _harness import Table, compile_seconds, main, seconds, spread
+from _trees_events import flights, late_class, rare_events
 from _trees_streams import (
     CHUNK,
     as_chunk_source,
     errors,
     hyperplane,
+    nominal_positions,
     run_chunks,
     run_river,
     shuffled,
@@ -38,6 +41,7 @@ PUBLISHED = {
     "max_bins": 64,
 }
 GENERATED = {"synthetic": synthetic, "hyperplane": hyperplane}
+TEN_COLUMNS = {"covertype, ten columns": "covertype", "fried, two classes": "fried"}
 #: The tables whose scores were in view when the defaults were chosen.
 SEEN = {
     *("letter", "satimage", "spambase", "twonorm", "vehicle", "vowel", "waveform"),
@@ -45,8 +49,8 @@ SEEN = {
 }
 CHUNKED = (
     "sklip predicts and then learns chunks of 1,000 rows on one thread, validation "
-    "included; river does so row by row, from ready-made dicts. The first 1,000 rows "
-    "are not scored."
+    "included; river does so row by row, from ready-made dicts of floats with integer "
+    "keys. Speeds are in CPU time. The first 1,000 rows are not scored."
 )
 
 
@@ -54,6 +58,10 @@ def _compile():
     X, y = synthetic(4000, 0)
     X[:2000, 0] = 0
     run_chunks(SGTClassifier(n_estimators=2, drift=True), X, y)
+    run_chunks(SGTRegressor(n_estimators=2), X, X[:, 1] ** 5)
+    y[3000:] += X[3000:, 1] > 2  # a late class, and a rare event
+    frame = pd.DataFrame(X).assign(c=pd.Categorical(y)).rename(columns=str)
+    run_chunks(SGTClassifier(), frame, y)
 
 
 def _seeds(options):
@@ -69,14 +77,16 @@ def _rows(options, default, full):
 def _streams(options, name, n_rows):
     if name in GENERATED:
         return [GENERATED[name](n_rows, seed) for seed in _seeds(options)]
-    X, y = options.load(name)
+    X, y = options.load(TEN_COLUMNS.get(name, name))
+    if name in TEN_COLUMNS:  # covertype's measurements, or fried's features
+        X, y = X.iloc[:, :10], y if y.dtype.kind == "i" else (y > np.median(y)) * 1
     return [shuffled(X, y, seed, n_rows) for seed in _seeds(options)]
 
 
 def _race(name, streams, ours, peer, peer_name):
     targets = [y for _, y in streams]
-    our_runs = [run_chunks(clone(ours), X, y) for X, y in streams]
-    peer_runs = [run_river(peer(), X, y) for X, y in streams]
+    pairs = [(run_chunks(clone(ours), *s), run_river(peer(), *s)) for s in streams]
+    our_runs, peer_runs = zip(*pairs, strict=True)
     cells = [f"{name}, {len(targets[0]):,} rows", peer_name]
     cells += [
         spread(errors(runs, targets), scale=100) for runs in (our_runs, peer_runs)
@@ -90,18 +100,18 @@ def streams(options):
     _compile()
     one, many = SGTClassifier(), SGTClassifier(n_estimators=30, random_state=0)
     arf = partial(forest.ARFClassifier, seed=0)
+    hoeffding, usual = tree.HoeffdingTreeClassifier, ["covertype", *GENERATED]
     races = [
-        ("1", one, tree.HoeffdingTreeClassifier, "Hoeffding tree", 200_000, 581_012),
-        ("30", many, arf, "Adaptive random forest, 10 trees", 30_000, 100_000),
-        ("1", one, tree.SGTClassifier, "SGT", 10_000, 30_000),
+        (one, hoeffding, "Hoeffding tree", usual, 200_000, 581_012),
+        (one, hoeffding, "Hoeffding tree", [*TEN_COLUMNS], 20_000, 20_000),
+        (many, arf, "Adaptive random forest, 10 trees", usual, 30_000, 100_000),
+        (one, tree.SGTClassifier, "SGT", ["synthetic"], 10_000, 30_000),  # two classes
     ]
     rows = []
-    for size, ours, peer, peer_name, *lengths in races:
-        # river's SGT takes two classes only.
-        names = ["synthetic"] if peer_name == "SGT" else ["covertype", *GENERATED]
+    for ours, peer, peer_name, names, *lengths in races:
         for name in options.select(names):
             data = _streams(options, name, _rows(options, *lengths))
-            rows.append([size, *_race(name, data, ours, peer, peer_name)])
+            rows.append([ours.n_estimators, *_race(name, data, ours, peer, peer_name)])
     header = [
         "sklip members",
         "Stream",
@@ -114,7 +124,8 @@ def streams(options):
         f"{CHUNKED} Mean and deviation over {len(_seeds(options))} orders of the rows. "
         "The synthetic stream has 20 dense features and two classes of 12 Gaussian "
         "clusters each. The hyperplane stream is the hardest kind for constant leaves, "
-        "and suits river's naive Bayes leaves."
+        "and suits river's naive Bayes leaves. The short tables have covertype's ten "
+        "measurements, and fried's ten features with its target cut at the median."
     )
     return Table(header, rows, method)
 
@@ -166,14 +177,14 @@ def electricity(options):
     last = spread(np.mean(y[CHUNK:] != y[CHUNK - 1 : -1]), scale=100)
     rows = [["Repeat the last label", last, "", ""]]
     for params in {}, {"drift": True}, {"drift": True, "n_estimators": 10}:
-        model, start = SGTClassifier(**params), time.perf_counter()
+        model, start = SGTClassifier(**params), time.process_time()
         name = repr(model)
         found = clone(model.set_params(random_state=0)).test_then_train(X, y, [0, 1])
-        speed = spread(len(y) / (time.perf_counter() - start), 0)
+        speed = spread(len(y) / (time.process_time() - start), 0)
         error = spread(np.mean((found != y)[CHUNK:]), scale=100)
         chunked = spread(errors([run_chunks(model, X, y)], [y]), scale=100)
         rows.append([name, error, speed, chunked])
-    nominal = X.select_dtypes("category").columns.tolist()
+    nominal = nominal_positions(X)
     for peer in tree.HoeffdingTreeClassifier, partial(forest.ARFClassifier, seed=0):
         run = run_river(model := peer(nominal_attributes=nominal), X, y)
         cells = spread(errors([run], [y]), scale=100), spread(speeds([run]), 0)
@@ -187,7 +198,7 @@ def electricity(options):
 
 
 def _scaled_hoeffding(X):
-    nominal = X.select_dtypes("category").columns.tolist()
+    nominal = nominal_positions(X)
     scale = preprocessing.StandardScaler()
     if not nominal:
         return scale | tree.HoeffdingTreeRegressor()
@@ -338,5 +349,6 @@ def _add_arguments(parser):
 
 
 if __name__ == "__main__":
-    sections = [streams, covertype, electricity, regression, batch, scaling]
+    sections = [streams, covertype, electricity, flights, rare_events, late_class]
+    sections += [regression, batch, scaling]
     main("trees", sections, _add_arguments)
