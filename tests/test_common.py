@@ -36,6 +36,11 @@ ORDER_MATTERS = dict.fromkeys(
 # Defaults that take seconds a fit are checked on less of the same work.
 LIGHTER = {
     "JaccardEmbedding": {"n_components": 2, "n_estimators": 3, "max_iter": 20},
+    **{
+        f"{method}MLP{kind}": {"max_epochs": 10}
+        for method in ("LCC", "MaxGain")
+        for kind in ("Classifier", "Regressor")
+    },
     "LCCMLPClassifierCV": {"max_norms": [4.0, 16.0], "max_epochs": 20, "cv": 2},
     "StreamStackingClassifier": {"trees": sklip.SGTClassifier(max_epochs=3)},
     "StreamStackingRegressor": {"trees": sklip.SGTRegressor(max_epochs=3)},

@@ -1,17 +1,13 @@
-"""Cross-validated accuracy of the Lipschitz MLPs, on clean and on wrong labels."""
-
-import warnings
+"""Cross-validated accuracy of LCC with a tuned limit, on clean and on wrong labels."""
 
 import numpy as np
 from _harness import Table, spread
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedShuffleSplit
-from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklip import LCCMLPClassifier, LCCMLPClassifierCV, MaxGainMLPClassifier
+from sklip import LCCMLPClassifier, LCCMLPClassifierCV
 
 # Gouk, Frank, Pfahringer and Cree: batch norm alone, and with tuned LCC in norm inf.
 PUBLISHED = {
@@ -52,9 +48,7 @@ def fold_scores(options, models, names):
     scaled = {name: make_pipeline(StandardScaler(), m) for name, m in models.items()}
     scores = []
     for name in names:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            table = options.compare(scaled, *options.load(name))
+        table = options.compare(scaled, *options.load(name))
         scores.append(np.stack(table["scores"]))
     return 100 * np.array(scores)
 
@@ -66,23 +60,6 @@ def score_rows(names, scores):
         [name, *map(spread, table)]
         for name, table in zip([*names, "mean"], tables, strict=True)
     ]
-
-
-def accuracy(options):
-    models = {
-        "MLPClassifier": MLPClassifier((100, 100), random_state=0),
-        "LCCMLPClassifier": LCCMLPClassifier(random_state=0),
-        "MaxGainMLPClassifier": MaxGainMLPClassifier(random_state=0),
-    }
-    names = options.names("numeric")
-    if not names:
-        return []
-    method = (
-        "Accuracy in percent over 5 folds, on standardised features. Every net has two "
-        "hidden layers of 100 units, and otherwise its default parameters."
-    )
-    rows = score_rows(names, fold_scores(options, models, names))
-    return Table(["Set", *models], rows, method)
 
 
 def tuned_models(options):

@@ -1,11 +1,12 @@
 """Accuracy and speed of the LCC and MaxGain nets, and the tightness of their bounds."""
 
 from _harness import main
-from _lipschitz_accuracy import accuracy, published, wrong_labels
+from _lipschitz_accuracy import published, wrong_labels
+from _lipschitz_defaults import accuracy, noisy, regression, text
 from _lipschitz_growth import growth
 from _lipschitz_search import search
 from _lipschitz_speed import bound, projection, speed
 
 if __name__ == "__main__":
-    sections = [accuracy, published, wrong_labels, speed, projection, search, bound]
-    main("lipschitz", [*sections, growth])
+    scores = [noisy, accuracy, regression, text, published, wrong_labels]
+    main("lipschitz", [*scores, speed, projection, search, bound, growth])

@@ -19,6 +19,7 @@ from sklip.nets._constrained import (
     MaxGainMLPClassifier,
     MaxGainMLPRegressor,
     MaxGainNetClassifier,
+    plot_limit_search,
 )
 from sklip.nets._sgt import SGTLayer, SGTNetwork, SGTNetworkRegressor
 from sklip.nets._svm_update import SVMUpdateMLPClassifier
@@ -47,4 +48,5 @@ __all__ = [
     "minimum_adversarial_noise",
     "plot_certified_accuracy",
     "plot_gains",
+    "plot_limit_search",
 ]

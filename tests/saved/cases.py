@@ -52,6 +52,7 @@ def cases():
     yield "BRkNN-window", window, labels | {"n_streamed": 80}
     yield "ECCkNN-labels", quick("ECCkNN", threshold="f1"), labels
     yield "LCCMLPClassifier-l2", quick("LCCMLPClassifier", norm=2), labels
+    yield "LCCMLPClassifierCV-auto", quick("LCCMLPClassifierCV", max_norms="auto"), {}
     yield "PACBayesSVC-linear", quick("PACBayesSVC", kernel="linear"), {}
     scaled = quick("PACBayesSVC", transformer=StandardScaler())
     yield "PACBayesSVC-transformer", scaled, {}

@@ -53,7 +53,8 @@ def use_layer_state(state):
 
 
 def fitted(name, **params):
-    model = quick(name, hidden_layer_sizes=(6,), **params)
+    # With "auto", the search would decide which layers the saved weights must fit.
+    model = quick(name, hidden_layer_sizes=(6,), max_norm=4.0, max_gain=3.0, **params)
     X, signal = fixed_rows(200)
     return model.fit(X, as_target(model, signal))
 

@@ -20,6 +20,18 @@ NEW_DEFAULTS = {
     ("sklip:MLkNN", "n_neighbors"),
     ("sklip.multilabel:MLkNN", "n_neighbors"),
 }
+NEW_DEFAULTS |= {
+    (f"{module}:{name}", parameter)
+    for module in ("sklip", "sklip.nets")
+    for name, names in {
+        "LCCMLPClassifier": ["max_norm", "batch_norm", "dropout"],
+        "LCCMLPClassifierCV": ["max_norms", "scoring", "batch_norm", "dropout"],
+        "LCCMLPRegressor": ["max_norm"],
+        "MaxGainMLPClassifier": ["max_gain", "batch_norm", "dropout"],
+        "MaxGainMLPRegressor": ["max_gain"],
+    }.items()
+    for parameter in names
+}
 
 
 def breaks(released, function):

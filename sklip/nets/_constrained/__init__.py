@@ -5,6 +5,7 @@ from sklip.nets._constrained.callbacks import LipschitzConstraint, MaxGain
 from sklip.nets._constrained.lcc import LCCMLPClassifier, LCCMLPRegressor
 from sklip.nets._constrained.lcc_cv import LCCMLPClassifierCV
 from sklip.nets._constrained.maxgain import MaxGainMLPClassifier, MaxGainMLPRegressor
+from sklip.nets._constrained.plots import plot_limit_search
 
 __all__ = [
     "LCCMLPClassifier",
@@ -16,4 +17,5 @@ __all__ = [
     "MaxGainMLPClassifier",
     "MaxGainMLPRegressor",
     "MaxGainNetClassifier",
+    "plot_limit_search",
 ]

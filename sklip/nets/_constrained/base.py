@@ -27,6 +27,7 @@ from sklip.lipschitz._layers import (
 )
 from sklip.nets._analysis import CertificateMixin
 from sklip.nets._architectures import CONVOLUTIONAL, MLP, ConvNet, check_sizes
+from sklip.nets._constrained.binding import warn_if_one_class
 from sklip.nets._constrained.callbacks import (
     LipschitzConstraint,
     MaxGain,
@@ -38,7 +39,7 @@ from sklip.nets._constrained.trainer import (
     ConstrainedNet,
     ConstrainedSettings,
 )
-from sklip.nets._core import BaseNet, FittedNet, NetClassifierMixin
+from sklip.nets._core import ArrayDataset, BaseNet, FittedNet, NetClassifierMixin
 
 ModuleRecipe = nn.Module | Callable[..., nn.Module] | None
 
@@ -49,9 +50,23 @@ _BYTES_PER_WEIGHT = 16
 class BaseConstrained(BaseNet):
     """A net, an MLP unless a subclass says otherwise, trained under a projection."""
 
-    #: The attribute that holds the limit, which is on gains or else on norms.
+    #: The parameter that holds the limit, which is on gains or else on norms.
     _limit_name = "max_norm"
     spectral_decay = 0.0
+
+    @property
+    def _is_on_gains(self) -> bool:
+        return self._limit_name == "max_gain"
+
+    def _limit(self) -> Any:
+        """Return the limit to train under, with "auto" resolved."""
+        return getattr(self, self._limit_name)
+
+    def _batch_norm(self) -> Any:
+        return self.batch_norm
+
+    def _dropout(self) -> Any:
+        return self.dropout
 
     def _settings(self, streaming: bool) -> ConstrainedSettings:
         is_flat = len(self._input_shape) == 1
@@ -65,9 +80,9 @@ class BaseConstrained(BaseNet):
         return ConstrainedSettings.of(self, streaming, auto, own_callbacks=own)
 
     def _regularisers(self) -> list[Any]:
-        name, on_gains = self._limit_name, self._limit_name.startswith("max_gain")
+        name, on_gains = self._limit_name, self._is_on_gains
         callback = MaxGain if on_gains else LipschitzConstraint
-        limit = copy.copy(getattr(self, name))  # The user may edit a dict in place.
+        limit = copy.copy(self._limit())  # The user may edit a dict in place.
         (check_gain_norm if on_gains else check_norm)(self.norm)
         check_limits(name, limit)
         found: list[Any] = [(CONSTRAINT, callback, (limit, self.norm))]
@@ -77,8 +92,8 @@ class BaseConstrained(BaseNet):
 
     def _describe(self) -> State:
         options: State = {
-            "batch_norm": check_bool("batch_norm", self.batch_norm),
-            "dropout": check_real("dropout", self.dropout, 0, 1, closed="left"),
+            "batch_norm": check_bool("batch_norm", self._batch_norm()),
+            "dropout": check_real("dropout", self._dropout(), 0, 1, closed="left"),
         }
         # A user's module may keep the sizes that it has.
         if self.hidden_layer_sizes is not None or not hasattr(self, "module"):
@@ -97,8 +112,8 @@ class BaseConstrained(BaseNet):
         )
 
     def _fitted(self) -> FittedNet:
-        net, name = super()._fitted(), self._limit_name
-        return replace(net, norm=self.norm, limit=(name, getattr(self, name)))
+        limit = self._limit_name, self._limit()
+        return replace(super()._fitted(), norm=self.norm, limit=limit)
 
     def gains(self, X: ArrayLike) -> dict[str, NDArray[np.float64]]:
         """Return each layer's gain ``|W x| / |x|`` on each row, in the `norm` in use.
@@ -122,6 +137,20 @@ class ConstrainedClassifier(CertificateMixin, NetClassifierMixin, BaseConstraine
     """A constrained net for classes or labels, whose predictions can be certified."""
 
     _fitted_keys = (*NetClassifierMixin._fitted_keys, "temperature_")
+
+    def _learn(
+        self, data: ArrayDataset, streaming: bool, *args: Any, **kwargs: Any
+    ) -> ArrayDataset | None:
+        held_out = super()._learn(data, streaming, *args, **kwargs)
+        if not streaming:
+            warn_if_one_class(
+                self._fitted(),
+                data,
+                self.net_.batch_size,
+                on_gains=self._is_on_gains,
+                was_chosen=hasattr(self, "limit_search_"),
+            )
+        return held_out
 
 
 def infer_input_shape(module: ModuleRecipe, found: tuple[int, ...]) -> tuple[int, ...]:

@@ -10,13 +10,14 @@ from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
 from sklip.nets._analysis import BoundMixin
-from sklip.nets._constrained.base import BaseConstrained, ConstrainedClassifier
+from sklip.nets._constrained.auto import CHOICES, AutoLimitMLP
+from sklip.nets._constrained.base import ConstrainedClassifier
 from sklip.nets._constrained.trainer import Schedule
 from sklip.nets._core import NetRegressorMixin
 
 
 @public("sklip")
-class LCCMLPClassifier(ConstrainedClassifier):
+class LCCMLPClassifier(AutoLimitMLP, ConstrainedClassifier):
     """A multi-layer perceptron for classes or label sets, with limited layer norms.
 
     After every step, each layer whose operator norm exceeds `max_norm` is scaled back
@@ -29,13 +30,17 @@ class LCCMLPClassifier(ConstrainedClassifier):
         The width of each hidden layer.
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
-    max_norm : float, dict or None, default=4.0
-        The limit on each layer's norm. A dict gives limits to some of ``"linear"``,
-        ``"conv"`` and ``"batch_norm"``. None leaves the net free.
-    batch_norm : bool, default=True
-        Whether batch norm follows each hidden layer.
-    dropout : float, default=0.0
-        The share of hidden units dropped in training.
+    max_norm : "auto", float, dict or None, default="auto"
+        The limit on each layer's norm. With "auto", `fit` finds it on a held-out fifth
+        of the rows, and `partial_fit` keeps it; a new stream, or a fit of fewer than 30
+        rows, takes 4. A dict gives limits to some of ``"linear"``, ``"conv"`` and
+        ``"batch_norm"``. None leaves the net free.
+    batch_norm : bool or "auto", default="auto"
+        Whether batch norm follows each hidden layer. "auto" leaves that to the search
+        for the limit, and is True without one.
+    dropout : float or "auto", default="auto"
+        The share of hidden units dropped in training. "auto" is 0, unless the search
+        for the limit meets wide sparse rows with many labels, such as text: then 0.3.
     spectral_decay : float, default=0.0
         Adds half this times each weight matrix's squared spectral norm to the loss.
     weight_decay : float, default=0.0
@@ -64,16 +69,25 @@ class LCCMLPClassifier(ConstrainedClassifier):
     class_weight : dict, list of dict or "balanced", default=None
         Class weights; a list has a dict for each label. "balanced" is for `fit` only.
     callbacks : list of skorch callbacks, default=None
-        Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
+        Run in training, not in the search, as shallow copies in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     random_state : int, generator or None, default=None
-        Seeds the weights, the batches and dropout.
+        Seeds the search, the weights, the batches and dropout.
     verbose : bool, default=False
         Show a progress bar.
 
     Attributes
     ----------
+    max_norm_ : float, dict or None
+        The limit in use.
+    batch_norm_ : bool
+        Whether the net has batch norm.
+    dropout_ : float
+        The dropout in use.
+    limit_search_ : dict of ndarray of shape (n_trials,)
+        If there was a search, the ``"limit"``, ``"batch_norm"``, ``"train_loss"`` and
+        ``"held_out_loss"`` of each trial. See :func:`sklip.nets.plot_limit_search`.
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
     temperature_ : float
@@ -88,6 +102,8 @@ class LCCMLPClassifier(ConstrainedClassifier):
         The number of values in a row.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_outputs,)
+        The column names of `y`, if it was a frame.
 
     Examples
     --------
@@ -102,14 +118,16 @@ class LCCMLPClassifier(ConstrainedClassifier):
     (150,)
     """
 
+    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "max_norm_", *CHOICES)
+
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int = (100, 100),
         *,
         norm: float = 2,
-        max_norm: Limit = 4.0,
-        batch_norm: bool = True,
-        dropout: float = 0.0,
+        max_norm: Limit | str = "auto",
+        batch_norm: bool | str = "auto",
+        dropout: float | str = "auto",
         spectral_decay: float = 0.0,
         weight_decay: float = 0.0,
         solver: str = "adam",
@@ -151,7 +169,7 @@ class LCCMLPClassifier(ConstrainedClassifier):
 
 
 @public("sklip")
-class LCCMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
+class LCCMLPRegressor(BoundMixin, NetRegressorMixin, AutoLimitMLP):
     """A multi-layer perceptron for one or many targets, with limited layer norms.
 
     The net learns standardised targets, so `max_norm` does not depend on their units.
@@ -163,9 +181,11 @@ class LCCMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
         The width of each hidden layer.
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
-    max_norm : float, dict or None, default=4.0
-        The limit on each layer's norm. A dict gives limits to some of ``"linear"``,
-        ``"conv"`` and ``"batch_norm"``. None leaves the net free.
+    max_norm : "auto", float, dict or None, default="auto"
+        The limit on each layer's norm. With "auto", `fit` finds it on a held-out fifth
+        of the rows, and `partial_fit` keeps it; a new stream, or a fit of fewer than 30
+        rows, takes 4. A dict gives limits to some of ``"linear"``, ``"conv"`` and
+        ``"batch_norm"``. None leaves the net free.
     batch_norm : bool, default=False
         Whether batch norm follows each hidden layer.
     dropout : float, default=0.0
@@ -193,16 +213,25 @@ class LCCMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
     n_iter_no_change : int, default=10
         The epochs without improvement that early stopping waits for.
     callbacks : list of skorch callbacks, default=None
-        Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
+        Run in training, not in the search, as shallow copies in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     random_state : int, generator or None, default=None
-        Seeds the weights, the batches and dropout.
+        Seeds the search, the weights, the batches and dropout.
     verbose : bool, default=False
         Show a progress bar.
 
     Attributes
     ----------
+    max_norm_ : float, dict or None
+        The limit in use.
+    batch_norm_ : bool
+        Whether the net has batch norm.
+    dropout_ : float
+        The dropout in use.
+    limit_search_ : dict of ndarray of shape (n_trials,)
+        If there was a search, the ``"limit"``, ``"batch_norm"``, ``"train_loss"`` and
+        ``"held_out_loss"`` of each trial. See :func:`sklip.nets.plot_limit_search`.
     target_mean_ : ndarray of shape (n_targets,)
         The mean of each target over all rows seen.
     target_scale_ : ndarray of shape (n_targets,)
@@ -217,6 +246,8 @@ class LCCMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
         The number of values in a row.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_outputs,)
+        The column names of `y`, if it was a frame.
 
     Examples
     --------
@@ -229,12 +260,14 @@ class LCCMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
     True
     """
 
+    _fitted_keys = (*NetRegressorMixin._fitted_keys, "max_norm_", *CHOICES)
+
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int = (100, 100),
         *,
         norm: float = 2,
-        max_norm: Limit = 4.0,
+        max_norm: Limit | str = "auto",
         batch_norm: bool = False,
         dropout: float = 0.0,
         spectral_decay: float = 0.0,

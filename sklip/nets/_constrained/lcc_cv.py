@@ -12,12 +12,15 @@ from scipy import sparse
 from sklearn.metrics import check_scoring
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklip._common.formats import public
+from sklip._common.chunks import is_empty_chunk
+from sklip._common.formats import State, Upgrade, public
 from sklip._common.inputs import Seed, check_sample_weight, draw_seed
 from sklip._common.labels import ClassWeight
+from sklip._common.locks import writes
 from sklip._common.params import check_int, check_n_jobs, check_real, invalid_parameter
 from sklip._common.progress import progress_bar
 from sklip._common.state import transactional
+from sklip.nets._constrained.auto import CHOICES, FEWEST_ROWS, AutoLimitMLP, is_auto
 from sklip.nets._constrained.base import ConstrainedClassifier
 from sklip.nets._constrained.lcc import LCCMLPClassifier
 from sklip.nets._constrained.search import (
@@ -25,15 +28,24 @@ from sklip.nets._constrained.search import (
     Labelled,
     limit_grid,
     make_folds,
+    negative_loss,
     score_fold,
+    search_fold,
 )
 from sklip.nets._constrained.trainer import ConstrainedSettings, Schedule
+from sklip.nets._core import ArrayDataset, to_host
 
-_LIMIT_BEFORE_CHOOSING = 4.0
+# Multiples of the limit that the search finds, from 0.76 to 1.52.
+_AROUND_THE_BEST = 2 ** (np.arange(-2, 4) / 5)
+
+
+def _upgrade(state: State) -> None:
+    if "net_" in state:
+        state["_scores_are_losses"] = False
 
 
 @public("sklip")
-class LCCMLPClassifierCV(ConstrainedClassifier):
+class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
     """An :class:`LCCMLPClassifier` that chooses `max_norm` by cross-validation.
 
     In each fold all the candidates train at once, as one batched net. The best limit is
@@ -45,19 +57,24 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
     ----------
     hidden_layer_sizes : sequence of int, default=(100, 100)
         The width of each hidden layer.
-    max_norms : int or sequence of float, default=6
-        The limits to try, or how many to spread over a range that is measured on the
-        data. ``np.inf`` stands for no limit.
+    max_norms : "auto", int or sequence of float, default="auto"
+        The limits to try; ``np.inf`` stands for no limit. An int spreads that many from
+        the tightest that can work to the loosest that binds. "auto" is six around the
+        one that :class:`LCCMLPClassifier` finds on the first fold; in a new stream, or
+        with fewer than 30 rows, it is 6.
     cv : int, splitter or iterable of splits, default=3
         A number gives shuffled folds, stratified for plain classes.
-    scoring : str or callable, default=None
-        The score to maximise; None is accuracy. Ties go to the smallest limit.
+    scoring : str, callable or None, default="auto"
+        The score to maximise; None is accuracy. "auto" is minus the log loss after the
+        search behind ``max_norms="auto"``, else accuracy. Ties go to the least limit.
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
-    batch_norm : bool, default=True
-        Whether batch norm follows each hidden layer.
-    dropout : float, default=0.0
-        The share of hidden units dropped in training.
+    batch_norm : bool or "auto", default="auto"
+        Whether batch norm follows each hidden layer. "auto" leaves that to the search
+        behind ``max_norms="auto"``, and is True without one.
+    dropout : float or "auto", default="auto"
+        The share of hidden units dropped in training. "auto" is 0, unless the search
+        for the limit meets wide sparse rows with many labels, such as text: then 0.3.
     weight_decay : float, default=0.0
         Adds half this times the sum of squared parameters to the loss.
     solver : {"adam", "sgd"}, default="adam"
@@ -85,7 +102,7 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
     callbacks : list of skorch callbacks, default=None
         Run during the final fit only, as shallow copies.
     device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     n_jobs : int, default=None
         The number of folds to train at once.
     random_state : int, generator or None, default=None
@@ -101,6 +118,12 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
         The limits that were tried.
     scores_ : ndarray of shape (n_folds, n_limits)
         The score of each limit on each fold.
+    batch_norm_ : bool
+        Whether the net has batch norm.
+    dropout_ : float
+        The dropout in use.
+    limit_search_ : dict of ndarray of shape (n_trials,)
+        With ``max_norms="auto"``, the search on the first fold.
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
     temperature_ : float
@@ -115,6 +138,8 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
         The number of values in a row.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_outputs,)
+        The column names of `y`, if it was a frame.
 
     Examples
     --------
@@ -129,19 +154,24 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
     (3, 6)
     """
 
-    _limit_name = "max_norm_"
-    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "max_norm_")
+    _fitted_keys = (
+        *ConstrainedClassifier._fitted_keys,
+        "max_norm_",
+        "_scores_are_losses",
+        *CHOICES,
+    )
+    _upgrades = {1: Upgrade(step=_upgrade)}
 
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int = (100, 100),
         *,
-        max_norms: int | Sequence[float] = 6,
+        max_norms: str | int | Sequence[float] = "auto",
         cv: Any = 3,
-        scoring: Any = None,
+        scoring: Any = "auto",
         norm: float = 2,
-        batch_norm: bool = True,
-        dropout: float = 0.0,
+        batch_norm: bool | str = "auto",
+        dropout: float | str = "auto",
         weight_decay: float = 0.0,
         solver: str = "adam",
         learning_rate: float | str = "auto",
@@ -183,6 +213,7 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
+    @writes
     @transactional
     def fit(
         self,
@@ -210,12 +241,13 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
         self : object
             The fitted estimator.
         """
-        X, y = self._check_data(X, y, streaming=False)
-        self._search(X, y, sample_weight, groups)
+        X, y = self._check_data(X, y, sample_weight=sample_weight, streaming=False)
+        self._search(X, y, sample_weight, groups, streaming=False)
         data = self._make_dataset(X, *self._encode(y, sample_weight, streaming=False))
         self._learn(data, streaming=False)
         return self
 
+    @writes
     @transactional
     def partial_fit(  # The docstring is inherited.
         self,
@@ -224,19 +256,39 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        X, y = self._check_data(X, y, classes, streaming=True)
+        if is_empty_chunk(self, X, y):
+            return self
+        X, y = self._check_data(X, y, classes, sample_weight, streaming=True)
         codes, weights = self._encode(y, sample_weight, streaming=True)
         limits = self._listed_limits()
         if not hasattr(self, "scores_"):
-            self.max_norm_ = max(limits, default=_LIMIT_BEFORE_CHOOSING)
+            self.max_norm_ = max(limits, default=self._loose_limit)
             if self._can_search(codes[weights.reshape(len(codes), -1).any(axis=1)]):
-                self._search(X, y, sample_weight, None)
+                self._search(X, y, sample_weight, None, streaming=True)
         self._learn(self._make_dataset(X, codes, weights), streaming=True)
         return self
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._scores_are_losses = False
+
+    @property
+    def _finds_limit(self) -> bool:
+        return is_auto("max_norms", self.max_norms, ", an int or a sequence of limits")
+
+    def _limit(self) -> Any:
+        return getattr(self, "max_norm_", self._loose_limit)
+
+    def _choose(self, data: ArrayDataset, streaming: bool) -> None:
+        # The folds have chosen the limit.
+        self.batch_norm_, self.dropout_ = self._batch_norm(), self._dropout()
 
     def _settings(self, streaming: bool) -> ConstrainedSettings:
         # The folds give the temperature, so no rows are held out for it.
         return replace(super()._settings(streaming), calibrate=False)
+
+    def _scorer(self, model: Any) -> Any:
+        return check_scoring(model, None if self.scoring == "auto" else self.scoring)
 
     def _listed_limits(self) -> list[float]:
         """Check the search's parameters, and return `max_norms` if it is a list."""
@@ -244,8 +296,10 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
             raise invalid_parameter(
                 "scoring", "a str, a callable or None", self.scoring
             )
-        check_scoring(self, self.scoring)
+        self._scorer(self)
         check_n_jobs(self.n_jobs)
+        if self._finds_limit:
+            return []
         limits: Any = self.max_norms
         if isinstance(limits, Integral) and check_int("max_norms", limits, 1):
             return []
@@ -260,20 +314,32 @@ class LCCMLPClassifierCV(ConstrainedClassifier):
         counts = np.bincount(codes) if codes.ndim == 1 else codes.sum(axis=0)
         return bool(((counts >= fewest) & (len(codes) - counts >= fewest)).any())
 
-    def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
+    def _search(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, *, streaming: bool
+    ) -> None:
         """Set `max_norms_`, `scores_`, `max_norm_` and `temperature_`."""
-        limits, self.max_norm_ = self._listed_limits(), _LIMIT_BEFORE_CHOOSING
+        limits = self._listed_limits()
         self._settings(streaming=False)  # A bad parameter must not wait for the refit.
         y = y.toarray() if sparse.issparse(y) else y
-        data = Labelled(X, y, check_sample_weight(sample_weight, len(y)), self.classes_)
+        weights = check_sample_weight(to_host(sample_weight), len(y))
+        data = Labelled(X, y, weights, self.classes_)
         seed = draw_seed(self.random_state)
         folds = make_folds(self.cv, data, groups, seed)
         shared = LCCMLPClassifier().get_params().keys() & vars(self)
         shared -= {"callbacks", "verbose"}  # These serve the final fit only.
         template = LCCMLPClassifier(**{name: getattr(self, name) for name in shared})
         template.set_params(random_state=seed, calibrate=False)
-        limits = limits or limit_grid(template, data, self.max_norms)
-        scorer, results = check_scoring(template, self.scoring), []
+        # What suits a few rows, such as a first chunk, is too tight for a long stream.
+        if self._finds_limit and not streaming and len(y) >= FEWEST_ROWS:
+            best, attributes = search_fold(template, data, folds[0], seed)
+            limits = [float(f"{best * each:.3g}") for each in _AROUND_THE_BEST]
+            self.__dict__.update(attributes)
+            template.set_params(batch_norm=self.batch_norm_, dropout=self.dropout_)
+            self._scores_are_losses = self.scoring == "auto"
+        size = len(_AROUND_THE_BEST) if self._finds_limit else self.max_norms
+        limits = limits or limit_grid(template, data, size)
+        scorer = negative_loss if self._scores_are_losses else self._scorer(template)
+        results = []
         tasks = (delayed(score_fold)(template, limits, scorer, data, f) for f in folds)
         with progress_bar(self.verbose, len(folds), "max_norm", "fold") as bar:
             for result in Parallel(n_jobs=self.n_jobs, return_as="generator")(tasks):

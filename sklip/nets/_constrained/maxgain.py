@@ -10,13 +10,14 @@ from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
 from sklip.nets._analysis import BoundMixin
-from sklip.nets._constrained.base import BaseConstrained, ConstrainedClassifier
+from sklip.nets._constrained.auto import CHOICES, AutoLimitMLP
+from sklip.nets._constrained.base import ConstrainedClassifier
 from sklip.nets._constrained.trainer import Schedule
 from sklip.nets._core import NetRegressorMixin
 
 
 @public("sklip")
-class MaxGainMLPClassifier(ConstrainedClassifier):
+class MaxGainMLPClassifier(AutoLimitMLP, ConstrainedClassifier):
     """A multi-layer perceptron for classes or label sets, with limited layer gains.
 
     After every step, each layer whose largest gain ``|W x| / |x|`` in the minibatch
@@ -29,13 +30,17 @@ class MaxGainMLPClassifier(ConstrainedClassifier):
         The width of each hidden layer.
     norm : float, default=2
         The vector norm in which gains are measured, from 1 to ``np.inf``.
-    max_gain : float, dict or None, default=3.0
-        The limit on each layer's gain. A dict gives limits to some of ``"linear"``,
-        ``"conv"`` and ``"batch_norm"``. None leaves the net free.
-    batch_norm : bool, default=True
-        Whether batch norm follows each hidden layer.
-    dropout : float, default=0.0
-        The share of hidden units dropped in training.
+    max_gain : "auto", float, dict or None, default="auto"
+        The limit on each layer's gain. With "auto", `fit` finds it on a held-out fifth
+        of the rows, and `partial_fit` keeps it; a new stream, or a fit of fewer than 30
+        rows, takes 3. A dict gives limits to some of ``"linear"``, ``"conv"`` and
+        ``"batch_norm"``. None leaves the net free.
+    batch_norm : bool or "auto", default="auto"
+        Whether batch norm follows each hidden layer. "auto" leaves that to the search
+        for the limit, and is True without one.
+    dropout : float or "auto", default="auto"
+        The share of hidden units dropped in training. "auto" is 0, unless the search
+        for the limit meets wide sparse rows with many labels, such as text: then 0.3.
     spectral_decay : float, default=0.0
         Adds half this times each weight matrix's squared spectral norm to the loss.
     weight_decay : float, default=0.0
@@ -64,16 +69,25 @@ class MaxGainMLPClassifier(ConstrainedClassifier):
     class_weight : dict, list of dict or "balanced", default=None
         Class weights; a list has a dict for each label. "balanced" is for `fit` only.
     callbacks : list of skorch callbacks, default=None
-        Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
+        Run in training, not in the search, as shallow copies in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     random_state : int, generator or None, default=None
-        Seeds the weights, the batches and dropout.
+        Seeds the search, the weights, the batches and dropout.
     verbose : bool, default=False
         Show a progress bar.
 
     Attributes
     ----------
+    max_gain_ : float, dict or None
+        The limit in use.
+    batch_norm_ : bool
+        Whether the net has batch norm.
+    dropout_ : float
+        The dropout in use.
+    limit_search_ : dict of ndarray of shape (n_trials,)
+        If there was a search, the ``"limit"``, ``"batch_norm"``, ``"train_loss"`` and
+        ``"held_out_loss"`` of each trial. See :func:`sklip.nets.plot_limit_search`.
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
     temperature_ : float
@@ -88,6 +102,8 @@ class MaxGainMLPClassifier(ConstrainedClassifier):
         The number of values in a row.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_outputs,)
+        The column names of `y`, if it was a frame.
 
     Examples
     --------
@@ -98,20 +114,21 @@ class MaxGainMLPClassifier(ConstrainedClassifier):
     >>> model = MaxGainMLPClassifier(max_epochs=10, random_state=0).fit(scale(X), y)
     >>> model.score(scale(X), y) > 0.9
     True
-    >>> list(model.gains(scale(X)))
-    ['0', '1', '3', '4', '6']
+    >>> model.gains(scale(X))["0"].shape
+    (150,)
     """
 
     _limit_name = "max_gain"
+    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "max_gain_", *CHOICES)
 
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int = (100, 100),
         *,
         norm: float = 2,
-        max_gain: Limit = 3.0,
-        batch_norm: bool = True,
-        dropout: float = 0.0,
+        max_gain: Limit | str = "auto",
+        batch_norm: bool | str = "auto",
+        dropout: float | str = "auto",
         spectral_decay: float = 0.0,
         weight_decay: float = 0.0,
         solver: str = "adam",
@@ -153,7 +170,7 @@ class MaxGainMLPClassifier(ConstrainedClassifier):
 
 
 @public("sklip")
-class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
+class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, AutoLimitMLP):
     """A multi-layer perceptron for one or many targets, with limited layer gains.
 
     The net learns standardised targets, so `max_gain` does not depend on their units.
@@ -165,9 +182,11 @@ class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
         The width of each hidden layer.
     norm : float, default=2
         The vector norm in which gains are measured, from 1 to ``np.inf``.
-    max_gain : float, dict or None, default=3.0
-        The limit on each layer's gain. A dict gives limits to some of ``"linear"``,
-        ``"conv"`` and ``"batch_norm"``. None leaves the net free.
+    max_gain : "auto", float, dict or None, default="auto"
+        The limit on each layer's gain. With "auto", `fit` finds it on a held-out fifth
+        of the rows, and `partial_fit` keeps it; a new stream, or a fit of fewer than 30
+        rows, takes 3. A dict gives limits to some of ``"linear"``, ``"conv"`` and
+        ``"batch_norm"``. None leaves the net free.
     batch_norm : bool, default=False
         Whether batch norm follows each hidden layer.
     dropout : float, default=0.0
@@ -195,16 +214,25 @@ class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
     n_iter_no_change : int, default=10
         The epochs without improvement that early stopping waits for.
     callbacks : list of skorch callbacks, default=None
-        Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
+        Run in training, not in the search, as shallow copies in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where there is one.
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     random_state : int, generator or None, default=None
-        Seeds the weights, the batches and dropout.
+        Seeds the search, the weights, the batches and dropout.
     verbose : bool, default=False
         Show a progress bar.
 
     Attributes
     ----------
+    max_gain_ : float, dict or None
+        The limit in use.
+    batch_norm_ : bool
+        Whether the net has batch norm.
+    dropout_ : float
+        The dropout in use.
+    limit_search_ : dict of ndarray of shape (n_trials,)
+        If there was a search, the ``"limit"``, ``"batch_norm"``, ``"train_loss"`` and
+        ``"held_out_loss"`` of each trial. See :func:`sklip.nets.plot_limit_search`.
     target_mean_ : ndarray of shape (n_targets,)
         The mean of each target over all rows seen.
     target_scale_ : ndarray of shape (n_targets,)
@@ -219,6 +247,8 @@ class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
         The number of values in a row.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_outputs,)
+        The column names of `y`, if it was a frame.
 
     Examples
     --------
@@ -232,13 +262,14 @@ class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, BaseConstrained):
     """
 
     _limit_name = "max_gain"
+    _fitted_keys = (*NetRegressorMixin._fitted_keys, "max_gain_", *CHOICES)
 
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int = (100, 100),
         *,
         norm: float = 2,
-        max_gain: Limit = 3.0,
+        max_gain: Limit | str = "auto",
         batch_norm: bool = False,
         dropout: float = 0.0,
         spectral_decay: float = 0.0,

@@ -1,4 +1,4 @@
-"""The search for a limit: which ones to try, and their scores on each fold."""
+"""Cross-validating limits: which ones to try, and their scores on each fold."""
 
 import copy
 import math
@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from scipy import sparse
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
@@ -15,8 +16,10 @@ from sklip._common.labels import encode_labels
 from sklip._common.params import check_int
 from sklip.lipschitz import layer_bounds
 from sklip.lipschitz._layers import weighted_layers
+from sklip.nets._constrained.auto import CHOICES
 from sklip.nets._constrained.lcc import LCCMLPClassifier
 from sklip.nets._constrained.stack import train_stack
+from sklip.nets._core import ArrayDataset, WeightedLoss
 
 Fold = tuple[np.ndarray, np.ndarray]
 
@@ -75,15 +78,46 @@ def score_fold(
     return scores, logits
 
 
+def negative_loss(
+    model: LCCMLPClassifier, X: Any, y: np.ndarray, sample_weight: Any = None
+) -> float:
+    """Score by the loss of training, which also takes folds that lack a class."""
+    codes, weights = model._encode(y, sample_weight, streaming=False)
+    arrays = model._fitted().outputs(X), codes, weights / (weights.mean() or 1)
+    tensors = (torch.tensor(array, device="cpu") for array in arrays)
+    return -WeightedLoss(model._target_kind)(*tensors).item()
+
+
+def search_fold(
+    template: LCCMLPClassifier, data: Labelled, fold: Fold, seed: int
+) -> tuple[float, dict[str, Any]]:
+    """Run the search behind ``max_norm="auto"``; return its limit and attributes."""
+    model, train = _begin_fit(template, data.take(fold[0]))
+    held_out = _as_dataset(model, data.take(fold[1]))
+    limit = model._search_limit(train, held_out, seed)
+    return limit, {key: getattr(model, key) for key in ("limit_search_", *CHOICES)}
+
+
+def _begin_fit(
+    template: LCCMLPClassifier, data: Labelled
+) -> tuple[LCCMLPClassifier, ArrayDataset]:
+    """Return a copy of `template` that has read the rows, and has no net yet."""
+    model = copy.copy(template)
+    model._reset()
+    model.n_features_in_, model.classes_ = data.X.shape[1], data.classes
+    return model, _as_dataset(model, data)
+
+
+def _as_dataset(model: LCCMLPClassifier, data: Labelled) -> ArrayDataset:
+    codes, weights = model._encode(data.y, data.weights, streaming=False)
+    return model._make_dataset(data.X, codes, weights)
+
+
 def _fit_together(
     template: LCCMLPClassifier, limits: list[float], data: Labelled
 ) -> Iterator[LCCMLPClassifier]:
     """Yield what `template` would be if it were fitted with each limit."""
-    start = copy.copy(template)
-    start._reset()
-    start.n_features_in_, start.classes_ = data.X.shape[1], data.classes
-    codes, weights = start._encode(data.y, data.weights, streaming=False)
-    rows = start._make_dataset(data.X, codes, weights)
+    start, rows = _begin_fit(template, data)
     attributes = dict(vars(start))
     start._provide_net(rows.device)
     start.net_.configure(start._settings(streaming=False))
@@ -91,6 +125,7 @@ def _fit_together(
     for index, limit in enumerate(limits):
         model = LCCMLPClassifier()  # Quicker than a deep copy of `start`.
         model.__dict__.update(attributes, max_norm=limit, n_iter_=len(stack.history))
+        model._choose(rows, streaming=False)
         model._provide_net(rows.device)
         model.module_.load_state_dict(stack.module_.state_of(index))
         yield model

@@ -179,7 +179,7 @@ def check_no_attack_gets_inside(model, rows, norm):
 @pytest.mark.parametrize(
     ("net", "norm"),
     [
-        (LCCMLPClassifier((12, 12), **QUICK), 2),
+        (LCCMLPClassifier((12, 12), max_norm=4, **QUICK), 2),
         (MaxGainMLPClassifier((12,), dropout=0.3, **QUICK), np.inf),
         (SVMUpdateMLPClassifier((12,), **QUICK), 1),
     ],
