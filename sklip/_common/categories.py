@@ -117,7 +117,9 @@ class Categories:
             used, at = np.unique(np.append(positions[rows], -1), return_inverse=True)
             own, at = [values[k] for k in used[1:].tolist()], at[:-1] - 1
             codes[rows], known = known._encode(own, at, name, n_seen, marks, warn)
-            is_full = len(known.codes) == MAX_CATEGORIES
+            # Format 1 has no counts, and gathers some before it drops a value.
+            is_counted = n_seen + marks.cumsum() > MAX_CATEGORIES
+            is_full = is_counted & (len(known.codes) == MAX_CATEGORIES)
             lacking = np.isnan(codes[rows]) & marks & (at >= 0) & is_full
             left_out = (i for i in np.flatnonzero(lacking) if not is_blank(own[at[i]]))
             n = int(next(left_out, len(at)))

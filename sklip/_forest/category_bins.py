@@ -77,7 +77,7 @@ def rank_rows(X: np.ndarray, index: tuple[np.ndarray, ...]) -> np.ndarray:
         for i in range(len(X)):
             code = X[i, f]
             if not code >= _LISTED:
-                at = first + int(code) if first + code < last else last
+                at = first + int(code) if 0 <= code < last - first else last
                 ranked[i, f] = table[np.uint64(at)]
                 continue
             at, half = 0, (MAX_BINS + 1) // 2

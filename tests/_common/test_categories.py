@@ -158,3 +158,14 @@ def test_a_full_column_drops_its_rarer_values_in_any_chunks(size, monkeypatch):
     assert max(codes.values()) > 5 * 16
     known = weights | ~np.isnan(expected)  # A later row may give the others a code.
     assert_array_equal(np.array(found)[known], expected[known])
+
+
+def test_a_full_format_1_column_keeps_the_values_that_still_come():
+    fitted = {"n_features_in_": 1, "categorical_features": [0]}
+    last = categories.MAX_CATEGORIES - 1
+    schema = Schema.of(fitted, {0: {k: k for k in range(last + 1)}}, [])
+    X = np.arange(40_000)[:, None] + 10**6
+    X[1::2] = last
+    table, schema = read_table(Reader([0]), X, schema, learn=True)
+    assert_array_equal(table[1::2], last)
+    assert X[-2, 0] in schema.categories[0].codes
