@@ -146,7 +146,7 @@ def bound(options):
         X, y = load_scaled(options, name)
         results = []
         for seed in range(3 if options.full else 2):
-            model = LCCMLPClassifier(random_state=seed).fit(X, y)
+            model = LCCMLPClassifier(max_norm=4.0, random_state=seed).fit(X, y)
             start = time.perf_counter()
             upper = model.lipschitz_bound(2)
             elapsed = time.perf_counter() - start
@@ -155,7 +155,7 @@ def bound(options):
         rows.append([name, *map(spread, np.transpose(results))])
     header = ["Set", "Upper bound", "Lower bound", "Ratio", "Upper bound's seconds"]
     method = (
-        "The l2 Lipschitz constant of a default LCCMLPClassifier (2 x 100, with batch "
-        "norm), over seeds. The lower bound is the steepest Jacobian found."
+        "The l2 Lipschitz constant of LCCMLPClassifier(max_norm=4) (2 x 100, with "
+        "batch norm), over seeds. The lower bound is the steepest Jacobian found."
     )
     return Table(header, rows, method)

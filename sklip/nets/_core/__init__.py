@@ -8,7 +8,6 @@ from sklip.nets._core.devices import to_host
 from sklip.nets._core.fitted import FittedNet
 from sklip.nets._core.losses import UserLoss, WeightedLoss, fit_temperature
 from sklip.nets._core.net import Net, non_finite_error
-from sklip.nets._core.outliers import find_wild_rows
 from sklip.nets._core.regressor import NetRegressorMixin
 from sklip.nets._core.settings import KeepBest, Patience, Settings, parameter
 
@@ -26,7 +25,6 @@ __all__ = [
     "Settings",
     "UserLoss",
     "WeightedLoss",
-    "find_wild_rows",
     "fit_temperature",
     "is_dataset",
     "non_finite_error",

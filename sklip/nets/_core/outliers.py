@@ -25,6 +25,9 @@ _GAP = 10
 _WILD_SHARE = 0.05
 # Nothing is judged by fewer rows, and a short chunk is judged with this many before it.
 _FEWEST_ROWS, _RECENT_ROWS = 8, 128
+# Standardising takes wild cells in 2% of the rows or fewer at least this far out, and
+# leaves the rest of their column with less than this deviation.
+_FAR_Z_SCORE, _SQUASHED = 7, 0.05
 _BLOCK_VALUES = 2**20
 
 
@@ -63,8 +66,8 @@ class Fence:
 
     def judge(self, sizes: np.ndarray, columns: np.ndarray) -> tuple[Self, Verdict]:
         """Judge rows by the magnitude and the column of their largest cell."""
-        pool, excess = np.r_[self.recent, sizes[sizes > 0]], np.zeros(len(sizes))
-        recent = pool[-_RECENT_ROWS:].copy()
+        pool = np.concatenate([self.recent, sizes[sizes > 0]])
+        recent, excess = pool[-_RECENT_ROWS:].copy(), np.zeros(len(sizes))
         if len(pool) < _FEWEST_ROWS:
             return replace(self, recent=recent), Verdict(excess)
         n_doubted = max(int(_WILD_SHARE * len(pool)), min(len(pool) // 4, 4))
@@ -72,10 +75,10 @@ class Fence:
         usual = np.partition(pool, -n_doubted - 1)[-n_doubted - 1]
         largest, n_wild = self.largest.copy(), self.n_wild.copy()
         is_far = sizes / _GAP > np.maximum(largest[columns], usual)
-        np.maximum.at(largest, columns[~is_far], sizes[~is_far])
-        far = np.flatnonzero(is_far)
-        n_left = Counter(columns[far].tolist())
-        for i in far[np.argsort(sizes[far], kind="stable")]:
+        np.maximum.at(largest, columns, np.where(is_far, 0, sizes))
+        far = sorted(is_far.nonzero()[0], key=sizes.__getitem__)
+        n_left = Counter(columns[i] for i in far)
+        for i in far:
             j = columns[i]
             times = sizes[i] / _GAP / max(largest[j], usual)
             # Far values vouch for each other: two reach 4 times as far, ten 100 times.
@@ -85,15 +88,16 @@ class Fence:
             else:
                 largest[j], n_wild[j] = sizes[i], 0
             n_left[j] -= 1
-        unjudged = self.recent if len(self.recent) < _FEWEST_ROWS else _empty()
-        was_misled = bool(unjudged.max(initial=0) / _GAP**2 > usual)
-        fence = replace(self, largest=largest, n_wild=n_wild, recent=recent)
+        was_unjudged = 0 < len(self.recent) < _FEWEST_ROWS
+        was_misled = was_unjudged and bool(self.recent.max() / _GAP**2 > usual)
+        fence = type(self)(largest, n_wild, recent, self.values)
         return fence, Verdict(excess, was_misled)
 
     def judge_target(self, values: np.ndarray) -> tuple[Self, Verdict]:
         """Judge one target by its distance from the median, since it has no origin."""
-        pool = np.r_[self.values, values]
-        sizes = np.abs(values - np.median(pool))
+        pool = np.concatenate([self.values, values])
+        ordered, middle = np.sort(pool), len(pool) // 2  # Quicker than np.median.
+        sizes = np.abs(values - (ordered[middle] + ordered[~middle]) / 2)
         fence, verdict = self.judge(sizes, np.zeros(len(sizes), dtype=np.intp))
         return replace(fence, values=pool[-_RECENT_ROWS:].copy()), verdict
 
@@ -120,11 +124,6 @@ def largest_cells(X: Any) -> tuple[np.ndarray, np.ndarray]:
     return sizes, columns
 
 
-def find_wild_rows(X: Any) -> np.ndarray:
-    """Return a mask of the rows of a checked `X` that `fit` would leave out."""
-    return Fence.around(X.shape[1]).judge(*largest_cells(X))[1].excess > 0
-
-
 @dataclass(frozen=True)
 class Screen:
     """The fences around an estimator's cells and around each of its targets."""
@@ -145,6 +144,8 @@ class Screen:
             sizes, columns = (one[rows] for one in largest_cells(X))
             cells, verdict = (cells or Fence.around(X.shape[1])).judge(sizes, columns)
             verdicts.append(verdict)
+            if not self.n_rows and isinstance(X, np.ndarray):
+                _warn_if_squashed(X, np.unique(columns[sizes > _FAR_Z_SCORE]), names)
             if (i := _worth_a_warning(verdict)) is not None:
                 name = int(columns[i]) if names is None else names[columns[i]]
                 _warn(f"Column {name!r} of X", X[rows[i], columns[i]], verdict)
@@ -191,3 +192,26 @@ def _warn(where: str, value: float, verdict: Verdict) -> None:
         UserWarning,
         stacklevel=2,
     )
+
+
+def _warn_if_squashed(X: np.ndarray, columns: np.ndarray, names: Any) -> None:
+    """Warn if a scaler has standardised one of `columns` together with a wild cell.
+
+    The cell is then within the fence, but the other values have next to no spread. A
+    rare indicator looks the same, except that its other values are all equal.
+    """
+    for j in columns:
+        values = X[:, j].astype(np.float64)
+        rest = values[np.abs(values) <= _FAR_Z_SCORE]
+        is_standard = abs(values.mean()) < 0.01 and abs(values.std() - 1) < 0.02
+        if is_standard and rest.std() < _SQUASHED and len(np.unique(rest)) > 2:
+            name = int(j) if names is None else names[j]
+            warnings.warn(
+                f"Column {name!r} of X seems to have been standardised together with "
+                f"{len(values) - len(rest)} wild value(s): its other values have a "
+                f"deviation of only {rest.std():.1g}, so the net will hardly see them. "
+                "Use RobustScaler, or remove those values before scaling.",
+                UserWarning,
+                stacklevel=2,
+            )
+            return

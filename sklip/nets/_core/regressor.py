@@ -163,7 +163,8 @@ def _output_layer(module: nn.Module) -> nn.Linear:
 
 
 def _is_frozen(module: nn.Module) -> bool:
-    return not all(one.requires_grad for one in _output_layer(module).parameters())
+    last = _output_layer(module)
+    return not (last.weight.requires_grad and last.bias.requires_grad)
 
 
 def _rescale_outputs(factor: np.ndarray, shift: np.ndarray, module: nn.Module) -> None:

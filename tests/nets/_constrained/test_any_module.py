@@ -39,7 +39,7 @@ def test_each_convolutions_explicit_matrix_is_within_the_limit(shape, norm):
     module = partial(ConvNet, channels=(2, 2), hidden_layer_sizes=())
     model = fit(module, X, input_shape=shape, max_norm={"conv": 0.5}, norm=norm)
     inputs, found = torch.zeros(1, *shape, dtype=torch.float64), []
-    for layer in model.module_.double():
+    for layer in model.module_.cpu().double():
         if hasattr(layer, "in_channels"):
             basis = torch.eye(inputs.numel()).double().view(-1, *inputs.shape[1:])
             found.append(
@@ -111,7 +111,7 @@ class Awkward(nn.Module):
 
 def test_a_users_module_predicts_what_it_computes_and_resumes_exactly():
     rows = IMAGES[:, 0].astype(np.float32)
-    model = fit(Awkward, rows, max_norm=1)
+    model = fit(Awkward, rows, max_norm=1, device="cpu")
     expected = model.module_(torch.tensor(rows)).detach()
     assert_allclose(model.decision_function(rows), expected, atol=1e-6)
     loaded = pickle.loads(pickle.dumps(model))

@@ -1,12 +1,15 @@
 """A wild value leaves no trace, and what is only rare or new is learned."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import RobustScaler, StandardScaler
 
 from sklip import LCCMLPRegressor
 from sklip.nets._core.outliers import Screen, largest_cells
@@ -116,6 +119,23 @@ def test_real_tails_are_kept_and_wild_values_among_them_are_not(kind, size, as_t
 def test_a_new_level_is_taken_up_at_once(size, most, as_target):
     values = np.random.default_rng(0).normal(size=600) + 1e6 * (np.arange(600) >= 350)
     assert len(left_out(values, size, as_target)) <= most
+
+
+@pytest.mark.parametrize("n_wild", [1, 5])
+def test_a_column_that_a_scaler_has_squashed_gets_a_warning(n_wild):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"rare": np.arange(500) == 9, "price": rng.lognormal(0, 1, 500)})
+    X["age"] = y = rng.normal(40, 10, 500)
+    net = small(LCCMLPRegressor, max_epochs=1)
+    model = make_pipeline(StandardScaler().set_output(transform="pandas"), net)
+    with warnings.catch_warnings(action="error"):
+        model.fit(X, y)
+    X["age"] = np.where(np.arange(500) < n_wild, 999999, y)
+    with pytest.warns(UserWarning, match=f"'age'.* {n_wild} wild .*RobustScaler"):
+        model.fit(X, y)
+    with pytest.warns(UserWarning, match="leaves out") as caught:
+        make_pipeline(RobustScaler(), net).fit(X, y)
+    assert len(caught) == 1
 
 
 def test_a_rare_large_effect_is_learned():
