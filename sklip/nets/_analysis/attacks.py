@@ -124,6 +124,8 @@ def minimum_adversarial_noise(
     return_noise = check_bool("return_noise", return_noise)
     view = View.of(model, X, norm, features, scales)
     shape = (len(view.logits), len(view.movement.names))
+    if not len(view.logits):
+        return (np.zeros(0), np.zeros(np.shape(X))) if return_noise else np.zeros(0)
     if return_noise:
         check_memory(16 * math.prod(shape), "The noise", "Pass fewer rows.")
     sizes, moves = [], []

@@ -89,6 +89,8 @@ def certified_radius(
 
 def radii(view: View, norm: float) -> NDArray[np.float64]:
     """Return the certified radius of each row of `view`."""
+    if not len(view.logits):
+        return np.zeros(0)
     net, logits = view.net, torch.from_numpy(view.logits)
     # Which bounds a row needs: those of its class against each other, or of each label.
     classes = view.scores(logits).argmax(1)

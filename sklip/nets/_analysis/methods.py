@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from torch import nn
 
+from sklip._common.locks import reads
 from sklip._common.params import check_option
 from sklip.lipschitz import lipschitz_bound
 from sklip.nets._analysis.certificates import certified_radius
@@ -29,6 +30,7 @@ class BoundMixin:
 
     _fitted: Any
 
+    @reads
     def lipschitz_bound(self, norm: float | None = None) -> float:
         """Return an upper bound on the Lipschitz constant of `predict`.
 
@@ -55,6 +57,7 @@ class CertificateMixin:
 
     _fitted: Any
 
+    @reads
     def lipschitz_bound(
         self, norm: float | None = None, *, output: str = "logits"
     ) -> float:

@@ -135,6 +135,8 @@ def radii_where_right(
     norm = check_norm(norm)
     view = View.of(model, X, norm, features, scales)
     predicted = view.predictions
+    if not len(predicted):
+        raise ValueError("X has no rows, so it has no certified accuracy.")
     truth = dense_labels(y, len(predicted))
     if truth.shape != predicted.shape:
         raise ValueError(

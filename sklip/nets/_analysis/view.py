@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from sklip._common import frames, labels
 from sklip._common.decision import logits_to_codes
 from sklip._common.inputs import check_memory
+from sklip._common.locks import reads
 from sklip.lipschitz._layers import describe, frozen_copy
 from sklip.nets._analysis.columns import Features, Movement, n_columns, roundoff
 from sklip.nets._analysis.parts import Parts
@@ -95,6 +96,14 @@ class View:
         cls, model: Any, X: Any, norm: float, features: Features, scales: Any
     ) -> Self:
         """Look through `model`, or refuse it."""
+        # Weights, temperature and predictions must all be from between the same chunks.
+        look = reads(lambda estimator: cls._of(model, X, norm, features, scales))
+        return look(Parts.of(model).estimators[-1])
+
+    @classmethod
+    def _of(
+        cls, model: Any, X: Any, norm: float, features: Features, scales: Any
+    ) -> Self:
         parts = Parts.of(model)
         net, steps = parts.net, parts.transformers
         if net.classes is None:
@@ -123,6 +132,7 @@ class View:
         # The net rounds its inputs to float32, perhaps after the user's own dtype has.
         unit = _FLOAT32_EPS + (0 if steps else _coarse_roundoff(X))
         lengths = [x.flatten(1).double().norm(norm, dim=1) for x in net.batches(inputs)]
+        length = torch.cat(lengths).cpu().numpy() if lengths else np.zeros(0)
         view = cls(
             net=net,
             movement=movement,
@@ -130,7 +140,7 @@ class View:
             is_direct=not steps,
             slopes=slopes,
             # Both the row and its neighbour are rounded.
-            error=2 * (error + unit * torch.cat(lengths).cpu().numpy()),
+            error=2 * (error + unit * length),
             error_slope=error_slope + unit * _norm_bound(slopes),
             logits=logits,
             predictions=model.predict(copy.deepcopy(X) if steps else X),
