@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 __all__ = [
     "IBLR",
     "BRkNN",
+    "CertifiedMLPClassifier",
     "ECCkNN",
     "IncrementalPipeline",
     "JaccardEmbedding",
@@ -46,6 +47,7 @@ _SUBMODULES = ("datasets", "evaluation", "lipschitz", "nets", *_TORCH_FREE)
 if TYPE_CHECKING:
     from sklip.multilabel import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
     from sklip.nets import (
+        CertifiedMLPClassifier,
         LCCMLPClassifier,
         LCCMLPClassifierCV,
         LCCMLPRegressor,

@@ -35,6 +35,7 @@ ORDER_MATTERS = dict.fromkeys(
 )
 # Defaults that take seconds a fit are checked on less of the same work.
 LIGHTER = {
+    "CertifiedMLPClassifier": {"hidden_layer_sizes": (8,), "max_epochs": 4},
     "JaccardEmbedding": {"n_components": 2, "n_estimators": 3, "max_iter": 20},
     **{
         f"{method}MLP{kind}": {"max_epochs": 10}

@@ -28,6 +28,7 @@ MAY_IMPORT = {
     "nets._core": {"nets._pickle_names", "lipschitz._layers", "torch", "skorch"},
     "nets._analysis": {"nets._core", *LIPSCHITZ},
     "nets._constrained": {"nets._analysis", *NET, *LIPSCHITZ},
+    "nets._certified": {"nets._analysis", *NET},
     "nets._sgt": {"_forest", "lipschitz._layers", *NET},
     "nets._svm_update": {"pacbayes._solver", "lipschitz._layers", *NET},
     "evaluation": set(),

@@ -9,6 +9,7 @@ from sklip.nets._analysis import (
     plot_gains,
 )
 from sklip.nets._architectures import MLP, VGG, ConvNet, WideResNet
+from sklip.nets._certified import CertifiedMLPClassifier
 from sklip.nets._constrained import (
     LCCMLPClassifier,
     LCCMLPClassifierCV,
@@ -27,6 +28,7 @@ from sklip.nets._svm_update import SVMUpdateMLPClassifier
 __all__ = [
     "MLP",
     "VGG",
+    "CertifiedMLPClassifier",
     "ConvNet",
     "LCCMLPClassifier",
     "LCCMLPClassifierCV",

@@ -72,6 +72,10 @@ def cases():
     curved = quick("SGTNetwork", hidden_layer_sizes=(6,), second_order=True)
     yield "SGTNetwork-labels", curved, labels
 
+    # Saved before its first rows are enough to settle their geometry.
+    young = quick("CertifiedMLPClassifier", hidden_layer_sizes=(6,))
+    yield "CertifiedMLPClassifier-stream", young, {"n_streamed": 100}
+
     # Limits that bind, so that a lost projection shows.
     tight = {"norm": 2, "max_norm": 1.0, "max_gain": 1.0}
     yield "LCCMLPClassifier-tight", quick("LCCMLPClassifier", **tight), {}

@@ -1,0 +1,188 @@
+"""The multi-layer perceptron that is trained for a certified radius."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from sklip._common.formats import State, public
+from sklip._common.inputs import Seed
+from sklip._common.labels import ClassWeight
+from sklip._common.params import check_real, invalid_parameter
+from sklip.nets._analysis import CertificateMixin
+from sklip.nets._architectures import check_size, check_sizes
+from sklip.nets._certified.layers import orthogonal_mlp
+from sklip.nets._certified.loss import MarginLoss
+from sklip.nets._certified.trainer import OPTIONS, CertifiedNet, CertifiedSettings
+from sklip.nets._core import ArrayDataset, BaseNet, NetClassifierMixin
+
+
+@public("sklip")
+class CertifiedMLPClassifier(CertificateMixin, NetClassifierMixin, BaseNet):
+    """Multi-layer perceptron that is trained to be provably right within a radius.
+
+    Its hidden layers keep distances, so a row's margin says how far the nearest
+    boundary is, and its loss asks each row to be `radius` away. It certifies far more
+    rows than a net whose slopes are only limited, and its radii come close to what an
+    attack finds. Probabilities are calibrated on held-out rows.
+
+    Distances are Euclidean, so put the features in comparable units, for example with
+    :class:`~sklearn.preprocessing.StandardScaler`. Read more in the
+    :ref:`guide <certificates_guide>`.
+
+    Parameters
+    ----------
+    radius : float or "auto", default="auto"
+        The length of the perturbations to withstand, in the units of the rows that this
+        estimator gets. A longer one costs accuracy. "auto" is a tenth of the usual
+        distance from a row to the nearest row of another class, which costs little; no
+        shorter radius is trained for.
+    hidden_layer_sizes : sequence of int, default=(128, 128, 128)
+        The width of each hidden layer.
+    max_epochs : int or "auto", default="auto"
+        The passes that `fit` makes. "auto" compares three short runs on held-out rows,
+        since noisy data is best learned briefly.
+    batch_size : int or "auto", default="auto"
+        The rows in a step. "auto" is a quarter of the rows, from 32 to 256, and 32 in
+        `partial_fit`.
+    learning_rate : float or "auto", default="auto"
+        Adam's highest rate, which `fit` reaches after a tenth of its steps and then
+        lowers to 0. "auto" is 0.02, and a constant 0.003 in `partial_fit`.
+    validation_fraction : float, default=0.25
+        The share of rows that is held out to choose the epochs and the temperature. The
+        final run learns these rows too, unless a callback watches them.
+    class_weight : dict, list of dict or "balanced", default=None
+        Weights in the loss; a list has a dict for each label. "balanced" is for `fit`.
+    callbacks : list of skorch callbacks, default=None
+        Run during the final run of `fit`, and during `partial_fit`.
+    device : str or torch.device, default="auto"
+        "cpu", "cuda" or "cuda:N". "auto" takes a GPU where that can be faster.
+    random_state : int, generator or None, default=None
+        Seeds the weights, the held-out rows and the batches.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
+        The classes, or a row ``[0, 1]`` for each label.
+    radius_ : float
+        The radius in force.
+    temperature_ : float
+        What the logits are divided by to give probabilities. In `partial_fit` it suits
+        the latest rows as they were predicted just before they were learned.
+    module_ : torch.nn.Module
+        Maps a batch of inputs to logits.
+    net_ : skorch.NeuralNet
+        The net that trains `module_`.
+    n_iter_ : int
+        The epochs of the final run, and one for each call of `partial_fit`.
+    n_features_in_ : int
+        The number of values in a row.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        The column names, if `X` had any.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The column names, if `y` was a frame of labels.
+
+    See Also
+    --------
+    sklip.nets.certified_radius : Radii through a pipeline, in the original units.
+    sklip.nets.certified_accuracy_scorer : Certified accuracy, for a search.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklip import CertifiedMLPClassifier
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = CertifiedMLPClassifier(5, hidden_layer_sizes=32, max_epochs=10)
+    >>> model = model.set_params(random_state=0).fit(X[::2], y[::2])
+    >>> is_right = model.predict(X[1::2]) == y[1::2]
+    >>> bool((is_right & (model.certified_radius(X[1::2]) >= 5)).mean() > 0.6)
+    True
+    """
+
+    net_: CertifiedNet
+    _fitted_keys = (*NetClassifierMixin._fitted_keys, "radius_", "temperature_")
+
+    def __init__(
+        self,
+        radius: float | str = "auto",
+        *,
+        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float | str = "auto",
+        validation_fraction: float = 0.25,
+        class_weight: ClassWeight = None,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        self.radius = radius
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.validation_fraction = validation_fraction
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _settings(self, streaming: bool) -> CertifiedSettings:
+        radius = None
+        if not isinstance(self.radius, str):
+            radius = check_real("radius", self.radius, 0, closed="left")
+        elif self.radius != "auto":
+            raise invalid_parameter("radius", "'auto' or a number", self.radius)
+        auto = {
+            "max_epochs": 1,
+            "batch_size": 32
+            if streaming
+            else min(max(self._n_rows_seen // 4, 32), 256),
+            "learning_rate": 0.003 if streaming else 0.02,
+        }
+        searches = isinstance(self.max_epochs, str)
+        return CertifiedSettings.of(
+            self, streaming, auto, radius=radius, searches_epochs=searches
+        )
+
+    def _describe(self) -> State:
+        sizes = check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)
+        return {"hidden_layer_sizes": sizes}
+
+    def _make_criterion(self) -> MarginLoss:
+        return MarginLoss(self._target_kind)
+
+    def _make_net(self, blueprint: State, **options: Any) -> CertifiedNet:
+        (n_inputs,), n_outputs = blueprint["input_shape"], blueprint["n_outputs"]
+        sizes = blueprint["hidden_layer_sizes"]
+        widths = itertools.pairwise([n_inputs, *sizes, n_outputs])
+        # The trial runs have copies of their own.
+        check_size(4 * sum(map(math.prod, widths)))
+        return CertifiedNet(
+            orthogonal_mlp(n_inputs, sizes, n_outputs), **OPTIONS, **options
+        )
+
+    def _learn(
+        self, data: ArrayDataset, streaming: bool, *args: Any
+    ) -> ArrayDataset | None:
+        held_out = super()._learn(data, streaming, *args)
+        net = self.net_
+        self.radius_ = net.radius_
+        if len(data):
+            self.temperature_ = net.temperature_
+        if not streaming and net.radius_ > 2 * net.gap_:
+            warnings.warn(
+                f"radius={net.radius_:g} is too long for these rows, which usually lie "
+                f"{net.gap_:.3g} from a row of another class. It is measured in the "
+                "units that this estimator gets, so after any scaler.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return held_out
