@@ -84,7 +84,7 @@ def use_net(net, *, trains=True):
 
 
 def seeded(make):
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         return make()
 

@@ -45,7 +45,7 @@ QUICK = {"max_epochs": 4, "random_state": 0}
 
 
 def linear_net():
-    return LCCMLPClassifier((), max_epochs=1, random_state=0)
+    return LCCMLPClassifier((), max_norm=4, max_epochs=1, random_state=0)
 
 
 def exact_distance(model, rows, norm, wrap=np.asarray):

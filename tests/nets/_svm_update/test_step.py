@@ -19,7 +19,7 @@ KINDS = {
 
 def small_problem(kind):
     n_logits, multi_class, targets = KINDS[kind]
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         module = MLP(5, n_logits, (7, 6), batch_norm=False).double()
         X = 4 * torch.randn(6, 5, dtype=torch.float64)
