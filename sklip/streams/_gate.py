@@ -3,8 +3,10 @@
 Where labels come in runs, the latest rows say much about the next and little about
 tomorrow's. Columns such as a time or a price then run on too, and give a row away.
 A logistic regression on the columns' differences learns this. Each row is a positive
-example beside the one before it, and a negative one beside a much older row. If rows
-are independent, it answers one half.
+example beside the one before it, and a negative one beside a much older row.
+
+If rows are independent, it has no evidence. The answer then leans to the next row,
+whose combiner follows drift forty times as fast as the other.
 """
 
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from sklip.streams._features import carry_over
 _SHORTEST_LAG, _LONGEST_LAG = 10, 1000
 _FEWEST_ROWS = 30
 _HALF_WAY = 0.1  # the difference, in standard deviations, that counts as half of any
+_PRIOR, _SHARPNESS = 2.0, 1.5  # the log-odds without evidence, and the weight of that
 _RATE, _DECAY = 0.3, 0.9999  # of AdaGrad
 
 AXES: Axes = {"intercept": ("sums",), "coef": ("sums", "tracked")}
@@ -50,7 +53,8 @@ class Gate:
         `points` holds `size` earlier rows as columns, and then those that are learned.
         """
         rows = queries, is_categorical, is_learned
-        return _respond(self.intercept, self.coef, points, size, *rows)
+        evidence = _respond(self.intercept, self.coef, points, size, *rows)
+        return _PRIOR + _SHARPNESS * evidence
 
 
 @jit

@@ -22,7 +22,7 @@ _METRIC_RATE, _METRIC_DECAY = 0.2, 0.98
 _IMPORTANCE_POWER, _IMPORTANCE_FLOOR = 0.5, 0.1
 _MISMATCH = 2.0  # the mean squared difference of two standardised numbers
 _NEGLIGIBLE = 1e-3  # of the largest weight; such columns are not scanned
-_TILE = 32
+_TILE, _FAR = 64, np.int32(2**31 - 1)
 
 AXES: Axes = {
     "points": ("tracked", "rows"),
@@ -138,13 +138,15 @@ def _respond(
     distances = np.empty(points.shape[1], np.float32)
     nearest, best = np.empty(_N_NEIGHBORS, np.int64), np.empty(_N_NEIGHBORS, np.float32)
     work, scanned = np.empty(_N_NEIGHBORS), _group_columns(metric, is_categorical)
+    bits, best_bits = distances.view(np.int32), best.view(np.int32)
+    tiles = np.empty(len(distances) // _TILE + 1, np.int32)
     for i in range(len(queries)):
         oldest, stop = max(size - window, 0), size
         _measure(points, queries[i], metric, scanned, oldest, size, distances)
-        best[:] = np.inf
+        best_bits[:] = _FAR
         for span in range(len(SPANS)):
             first = max(size - SPANS[span], oldest)
-            _select(distances, first, stop, nearest, best)
+            _select(bits, first, stop, tiles, nearest, best_bits)
             n_found, stop = min(size - first, _N_NEIGHBORS), first
             _vote(y, weight, nearest, best, n_found, kind, scale, work, out[span, i])
         if is_learned[i]:
@@ -169,7 +171,8 @@ def _measure(
     Memory sets the pace, so each pass takes four columns. Unsigned positions spare
     Numba its test for negative ones, which would keep it from vectorising.
     """
-    distances[first:stop] = 0
+    for p in range(np.uint64(first), np.uint64(stop)):
+        distances[p] = 0
     for group in range(len(scanned)):
         a, b = scanned[group, 1], scanned[group, 2]
         c, d = scanned[group, 3], scanned[group, 4]
@@ -196,26 +199,47 @@ def _measure(
 
 @jit
 def _select(
-    distances: np.ndarray, first: int, stop: int, nearest: np.ndarray, best: np.ndarray
+    distances: np.ndarray,
+    first: int,
+    stop: int,
+    tiles: np.ndarray,
+    nearest: np.ndarray,
+    best: np.ndarray,
 ) -> None:
-    """Merge rows `first` to `stop` into the sorted `nearest`. Ties go to the newest."""
-    worst = best[-1]
-    while stop > first:
-        # Most tiles hold nothing nearer, which a vectorised count shows.
-        start, n_nearer = max(stop - _TILE, first), np.int32(0)
-        for at in range(np.uint64(start), np.uint64(stop)):
-            n_nearer = np.int32(n_nearer + np.int32(distances[at] < worst))
-        p = stop
-        while n_nearer and p > start:
-            p -= 1
-            if distances[p] < worst:
-                rank = _N_NEIGHBORS - 1
-                while rank > 0 and best[rank - 1] > distances[p]:
-                    best[rank], nearest[rank] = best[rank - 1], nearest[rank - 1]
-                    rank -= 1
-                best[rank], nearest[rank] = distances[p], p
-                worst, n_nearer = best[-1], np.int32(n_nearer - 1)
-        stop = start
+    """Merge rows `first` to `stop` into the sorted `nearest`. Ties go to the newest.
+
+    Each tile of rows offers its least distance, and the least offer is taken until it
+    is too far. That needs few branches, whose mispredictions would set the pace.
+    `distances` and `best` are the bits of floats that are not negative. Those sort as
+    integers do, and the least of some integers is found by vector instructions.
+    """
+    n_tiles = (stop - first + _TILE - 1) // _TILE
+    for tile in range(n_tiles):
+        end = stop - tile * _TILE
+        tiles[tile] = _least(distances, max(end - _TILE, first), end)
+    for _ in range(_N_NEIGHBORS):
+        least = _least(tiles, np.int64(0), n_tiles)
+        if least >= best[-1]:
+            break
+        tile, rank = 0, _N_NEIGHBORS - 1
+        while tiles[tile] != least:
+            tile += 1
+        end = row = stop - tile * _TILE
+        while distances[row - 1] != least:
+            row -= 1
+        while rank > 0 and best[rank - 1] > least:
+            best[rank], nearest[rank] = best[rank - 1], nearest[rank - 1]
+            rank -= 1
+        best[rank], nearest[rank], distances[row - 1] = least, row - 1, _FAR
+        tiles[tile] = _least(distances, max(end - _TILE, first), end)
+
+
+@jit
+def _least(values: np.ndarray, first: int, stop: int) -> np.int32:
+    least = _FAR
+    for at in range(np.uint64(first), np.uint64(stop)):
+        least = min(least, values[at])
+    return least
 
 
 @jit

@@ -42,6 +42,13 @@ def test_each_kind_of_concept_goes_to_its_expert():
         assert most_trusted(model) == kind
 
 
+def test_trust_that_was_earned_before_a_drift_does_not_linger():
+    X = np.random.default_rng(0).uniform(-1, 1, size=(10_000, 3))
+    y = np.where(np.arange(10_000) < 5000, X.sum(axis=1), np.sign(X[:, 0] * X[:, 1]))
+    y += 0.1 * np.random.default_rng(1).normal(size=10_000)
+    assert late_score(stack("regression"), X, y) > 0.88
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_a_raw_drifting_frame_is_learned_better_than_by_the_trees(task):
     X, y, _ = messy(task, 2400)
@@ -81,7 +88,7 @@ def test_the_responses_agree():
 def test_runs_of_labels_are_used_for_the_next_row_and_not_for_later_ones():
     rng = np.random.default_rng(0)
     y = np.repeat(rng.integers(2, size=300), 30)
-    X = np.c_[np.cumsum(rng.normal(size=(9000, 2)), axis=0) % 20, rng.normal(size=9000)]
+    X = np.c_[np.arange(9000), np.cumsum(rng.normal(size=(9000, 2)), axis=0) % 20]
     model = stack("binary")
     assert late_score(model, X[:5000], y[:5000]) > 0.9
     ahead = []
