@@ -40,7 +40,10 @@ def cases():
     """Yield a name, an estimator, and how its data is given."""
     for name in sklip.__all__:
         # A scikit-learn forest would tie the file to one version of that library.
-        yield name, quick(name, regressor=Ridge(), hidden_layer_sizes=(6,)), {}
+        model = quick(name, regressor=Ridge(), hidden_layer_sizes=(6,))
+        if getattr(model, "batch_norm", None) == "auto":
+            model.batch_norm = True  # The layers must not hang on a search's rounding.
+        yield name, model, {}
     linear = quick("JaccardEmbedding", method="linear", regressor=None)
     labels = {"labels": True}
     yield "JaccardEmbedding-linear", linear, labels
@@ -51,8 +54,9 @@ def cases():
     window = quick("BRkNN", threshold="cardinality", max_samples=50)
     yield "BRkNN-window", window, labels | {"n_streamed": 80}
     yield "ECCkNN-labels", quick("ECCkNN", threshold="f1"), labels
-    yield "LCCMLPClassifier-l2", quick("LCCMLPClassifier", norm=2), labels
-    yield "LCCMLPClassifierCV-auto", quick("LCCMLPClassifierCV", max_norms="auto"), {}
+    yield "LCCMLPClassifier-l2", quick("LCCMLPClassifier", batch_norm=True), labels
+    searching = quick("LCCMLPClassifierCV", max_norms="auto", batch_norm=False)
+    yield "LCCMLPClassifierCV-auto", searching, {}
     yield "PACBayesSVC-linear", quick("PACBayesSVC", kernel="linear"), {}
     scaled = quick("PACBayesSVC", transformer=StandardScaler())
     yield "PACBayesSVC-transformer", scaled, {}

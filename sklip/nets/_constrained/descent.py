@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from skorch.callbacks import Callback
 
 from sklip.lipschitz._layers import GainProjection, NormProjection, Projection
@@ -47,7 +48,7 @@ def best_of(trials: Sequence[Trial]) -> Trial:
     return min(trials, key=expected_loss)
 
 
-def _may_gain_from_batch_norm(trials: Sequence[Trial]) -> bool:
+def _look_clean(trials: Sequence[Trial]) -> bool:
     """Tell whether the data look clean. Batch norm speeds up the learning of noise too.
 
     They do if a limit gains little, or if the best one still fits the training rows.
@@ -55,6 +56,12 @@ def _may_gain_from_batch_norm(trials: Sequence[Trial]) -> bool:
     best = best_of(trials)
     gains_little = trials[0].held_out_loss < 1.2 * best.held_out_loss
     return gains_little or best.train_loss < 0.3 * best.held_out_loss
+
+
+def _is_unscaled(X: Any) -> bool:
+    """Tell whether the features are too large to learn well without batch norm."""
+    values = X.data if sparse.issparse(X) else X
+    return bool(np.linalg.norm(values) > 3 * math.sqrt(math.prod(X.shape)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +81,7 @@ class Descent:
         for trial in self._descend(bool(batch_norm)):
             made.append(trial)
             yield trial
-        if batch_norm is None and _may_gain_from_batch_norm(made):
+        if batch_norm is None and (_look_clean(made) or _is_unscaled(self.train.X)):
             # Under a tight limit, batch norm cannot normalise.
             limit = max(best_of(made).limit, 0.75 * loose)
             losses = self._train(self.make_net(True), limit, _BATCH_NORM_SHARE)
@@ -105,7 +112,8 @@ class Descent:
         kind = GainProjection if self.on_gains else NormProjection
         projection = kind(net.module_, limit, self.norm)
         stage = _Stage(projection, n_steps if decays else math.inf)
-        net.run([(_Steps.of(self.train, n_steps), self.held_out)], [stage])
+        steps = _Steps.of(net.place(self.train), n_steps)  # One upload for all stages.
+        net.run([(steps, self.held_out)], [stage])
         projection.detach()
         return net.history[-1]["train_loss"], net.history[-1]["valid_loss"]
 

@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 from sklearn.metrics import log_loss
 from skorch.callbacks import Callback
 
@@ -107,6 +107,20 @@ def test_text_with_many_labels_gets_dropout_however_it_is_stored():
     assert model.fit(words, tags[:, :3]).dropout_ == 0
     for given in ({"dropout": 0}, {"max_norm": 4}):
         assert LCCMLPClassifier(**SMALL | given).fit(words, tags).dropout_ == 0
+
+
+def test_unscaled_features_get_batch_norm():
+    rows, wines = load_wine(return_X_y=True)
+    model = LCCMLPClassifier(random_state=0).fit(rows[::2], wines[::2])
+    assert model.batch_norm_
+    assert model.score(rows[1::2], wines[1::2]) > 0.9
+
+
+@pytest.mark.parametrize("kind", [LCCMLPClassifier, MaxGainMLPRegressor])
+def test_a_gpu_makes_the_same_search(kind, cuda):
+    here, there = (kind(device=d, **SMALL).fit(X, y) for d in ("cpu", "cuda"))
+    first_losses = [m.limit_search_["held_out_loss"][:3] for m in (here, there)]
+    assert_allclose(*first_losses, rtol=0.05)
 
 
 def test_the_limit_follows_the_scale_of_the_rows():
