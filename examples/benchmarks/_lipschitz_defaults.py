@@ -97,6 +97,14 @@ def table(results, models, metric, digits, method, times=False):
     return Table(header, cells, method + TIMES * times)
 
 
+class EnoughFolds(StratifiedKFold):
+    """Stops after the first fold if that has 1,500 test rows."""
+
+    def split(self, X, y):
+        splits = list(super().split(X, y))
+        return splits[:1] if len(splits[0][1]) >= 1500 else splits
+
+
 def folds(options):
     return StratifiedKFold(5 if options.full else 3, shuffle=True, random_state=0)
 
@@ -123,13 +131,17 @@ def noisy(options):
 def accuracy(options):
     peer = MLPClassifier((100, 100), random_state=0)
     models = {**nets("Classifier"), "MLPClassifier": peer}
-    names, splits = options.names("numeric"), folds(options)
+    names, quick = (
+        options.names("numeric"),
+        EnoughFolds(3, shuffle=True, random_state=0),
+    )
+    splits = folds(options) if options.full else quick
     if not names:
         return []
     method = (
         f"Accuracy in percent over {splits.n_splits} folds, on standardised features. "
         "Every net has two hidden layers of 100 units."
-    )
+    ) + " Sets of 4,500 rows or more run only their first fold." * (splits is quick)
     results = measure_sets(options, names, models, splits)
     return [
         table(results, models, "accuracy", 2, method),
@@ -151,13 +163,14 @@ def regression(options):
     names, repeats = options.names("regression"), 3 if options.full else 1
     if not names:
         return []
-    whole = ShuffleSplit(repeats, test_size=0.25, random_state=0)
+    n_rows = 0.75 if options.full else 10_000
+    whole = ShuffleSplit(repeats, train_size=n_rows, test_size=0.25, random_state=0)
     small = ShuffleSplit(3 * repeats, train_size=500, test_size=4000, random_state=0)
     clean = measure_sets(options, names, models, whole)
     spoiled = measure_sets(options, names, models, small, spoil=with_noise)
     methods = (
-        f"R² on a held-out quarter, in {repeats} split(s). Numbers are standardised, "
-        "and so is the target of MLPRegressor.",
+        f"R² on a held-out quarter, in {repeats} split(s) with train_size={n_rows}. "
+        "Numbers are standardised, and so is the target of MLPRegressor.",
         f"R² on 4,000 clean rows, over {small.n_splits} samples of 500 training rows "
         "whose targets get Gaussian noise of their own standard deviation.",
     )
