@@ -122,12 +122,23 @@ def check_numbers(
             "takes only numbers. Turn it into numbers, or leave it out."
         )
     try:
-        matrix = check_array(X, **options)
+        matrix = _plain_matrix(X, options)
+        matrix = check_array(X, **options) if matrix is None else matrix
     except (TypeError, ValueError):
         _name_the_refused_column(X, options)
         raise
     check_width(estimator, matrix.shape[1], reset=reset)
     return matrix
+
+
+def _plain_matrix(X: Any, options: dict[str, Any]) -> np.ndarray | None:
+    """Cast an array that has nothing wrong. `check_array` shows in a small chunk."""
+    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size
+    if not is_plain or isinstance(options["dtype"], list) or options.get("copy"):
+        return None
+    matrix = np.asarray(X, options["dtype"], options.get("order"))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return matrix if np.isfinite(matrix.sum()) else None
 
 
 def _name_the_refused_column(X: Any, options: dict[str, Any]) -> None:

@@ -48,6 +48,8 @@ class _ProjectionCallback(Versioned, Callback, metaclass=ABCMeta):
         # set_params may have replaced the module without initialising the callbacks.
         if self.state_.get("n_weights") == _count_weights(net.module_):
             self.projection_.load_state_dict(self.state_["projection"])
+        else:
+            self.state_ = {}
         self._follow_restorers(net)
 
     def _follow_restorers(self, net: NeuralNet) -> None:
@@ -71,10 +73,9 @@ class _ProjectionCallback(Versioned, Callback, metaclass=ABCMeta):
     def on_train_end(self, net: NeuralNet, **kwargs: Any) -> None:
         if self.projection_ is not None:
             self.projection_.finish()
-            self.state_ = {
-                "n_weights": _count_weights(net.module_),
-                "projection": self.projection_.state_dict(),
-            }
+            sizes = self.state_.get("n_weights") or _count_weights(net.module_)
+            projection = self.projection_.state_dict()
+            self.state_ = {"n_weights": sizes, "projection": projection}
         self._release()
 
     def state_dict(self) -> dict[str, Any]:
