@@ -1,5 +1,7 @@
 """Rare events, labels that come a day late and a late class, for `bench_trees.py`."""
 
+from copy import deepcopy
+
 import _data
 import numpy as np
 import pandas as pd
@@ -122,13 +124,12 @@ def late_class(options):
     X, y = options.load("pendigits")
     order = np.random.default_rng(0).permutation(len(y))
     X, y, rows = X.to_numpy(float)[order], y[order], []
-    learners = {
-        "SGTClassifier()": SGTClassifier,
-        "SGTClassifier(n_estimators=10)": lambda: _model({"n_estimators": 10})[1],
-        "river HoeffdingTreeClassifier": _HoeffdingTree,
-    }
-    for name, make in learners.items():
-        scores = np.array([_late_scores(make(), X, y, late) for late in np.unique(y)])
+    learners = dict(map(_model, [{}, {"n_estimators": 10}]))
+    learners["river HoeffdingTreeClassifier"] = _HoeffdingTree()
+    for name, model in learners.items():
+        scores = np.array(
+            [_late_scores(deepcopy(model), X, y, k) for k in np.unique(y)]
+        )
         *recalls, others = map(spread, scores.T)
         rows.append([name, *recalls, spread(scores[:, -2].min()), others])
     header = ["Learner", *(f"Recall after {n}" for n in EXAMPLES)]
