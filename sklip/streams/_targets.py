@@ -9,41 +9,55 @@ from sklip._common.jit import jit
 
 _MARGIN = 4.0  # widths of the range so far, by which a target may lie outside it
 _SHRINKAGE = 1e-5  # of the range, a row
+# Targets this many widths out are wild, unless there are more than a few in the memory.
+_WILD, _MOST_WILD, _MEMORY = 10.0, 4, 50_000
 _WEIGHT_ROWS = 1000
 
-AXES: Axes = {"low": ("outputs",), "high": ("outputs",)}
+AXES: Axes = dict.fromkeys(("low", "high", "n_wild"), ("outputs",))
 
 
 @dataclass(frozen=True)
 class TargetRange:
     """Clips a target that is far outside the range so far, and then takes it in.
 
-    So one wild value does little, while extremes that recur, or a new level, widen the
-    range fivefold each time and soon pass unchanged.
+    Extremes that recur, or a new level, widen the range fivefold each time and soon
+    pass unchanged. Sentinels would do so too, by steps that hide them from the trees'
+    own guard. So the first few wild targets count as the range's end, and leave it as
+    it is. `n_wild` is their fading count.
     """
 
     low: np.ndarray
     high: np.ndarray
+    n_wild: np.ndarray
 
     @classmethod
     def of(cls, y: np.ndarray) -> "TargetRange":
-        """Return the range of `y` without its least and its greatest value."""
+        """Return the range of `y` without its least, greatest and wild values."""
         ordered, n_cut = np.sort(y, axis=0), int(len(y) >= 10)
-        return cls(ordered[n_cut].copy(), ordered[-1 - n_cut].copy())
+        kept = ordered[n_cut : len(y) - n_cut]
+        if len(y) >= 4 * _MOST_WILD:
+            low, high = ordered[_MOST_WILD], ordered[-1 - _MOST_WILD]
+            reach = np.where(high > low, _WILD * (high - low), np.inf)
+            kept = np.where((kept < low - reach) | (kept > high + reach), low, kept)
+        return cls(kept.min(axis=0), kept.max(axis=0), np.zeros(y.shape[1]))
 
     def clip(self, y: np.ndarray) -> np.ndarray:
         """Return `y` clipped, and follow it."""
         clipped = np.array(y, order="C")
-        _clip(self.low, self.high, clipped)
+        _clip(self.low, self.high, self.n_wild, clipped)
         return clipped
 
 
 @jit
-def _clip(low: np.ndarray, high: np.ndarray, y: np.ndarray) -> None:
+def _clip(low: np.ndarray, high: np.ndarray, n_wild: np.ndarray, y: np.ndarray) -> None:
     for i in range(len(y)):
         for k in range(len(low)):
-            margin = _MARGIN * (high[k] - low[k])
-            if margin > 0:
+            n_wild[k] *= 1 - 1 / _MEMORY
+            width, end = high[k] - low[k], min(max(y[i, k], low[k]), high[k])
+            if 0 < _WILD * width < abs(y[i, k] - end) and n_wild[k] <= _MOST_WILD - 1:
+                y[i, k], n_wild[k] = end, n_wild[k] + 1
+            elif width > 0:
+                margin = _MARGIN * width
                 y[i, k] = min(max(y[i, k], low[k] - margin), high[k] + margin)
             # The range creeps back, so that rare wild values do not add up.
             low[k] = min(y[i, k], low[k] + _SHRINKAGE * (y[i, k] - low[k]))

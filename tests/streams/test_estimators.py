@@ -138,6 +138,14 @@ def test_a_wild_target_does_not_harm_other_rows(row):
     assert_array_equal(cut, whole)
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_few_sentinels_do_not_harm_other_rows(method):
+    X, y = plane("regression", 900)
+    spoiled = np.where(np.isin(np.arange(700), [3, 9, 300, 600]), 999_999, y[:700])
+    model = getattr(stack("regression"), method)(X[:700], spoiled)
+    assert model.score(X[700:], y[700:]) > 0.95
+
+
 def test_that_a_value_is_missing_can_be_the_signal():
     X, y = plane("binary", 1000)
     X[:, :2], X[y == 1, 2] = 0, np.nan

@@ -11,8 +11,19 @@ def test_one_wild_target_is_clipped_and_a_new_level_soon_passes():
     y[100], y[200:] = 1e9, y[200:] + 1e4
     clipped = TargetRange.of(y[:16]).clip(y)
     assert clipped[100] < 6
-    unchanged = np.r_[:100, 101:200, 206:300]
+    unchanged = np.r_[:100, 101:200, 210:300]
     assert_array_equal(clipped[unchanged], y[unchanged])
+
+
+def test_a_few_sentinels_leave_the_range_as_it_is_wherever_they_come():
+    y = np.random.default_rng(0).uniform(size=(300, 4))
+    y[[1, 5, 6, 9], 0], y[[20, 90, 91, 250], 1] = 999_999, -9999
+    y[:, 2] = 1000 * (np.arange(300) % 150 == 30)  # A rare event has no range to leave.
+    is_sentinel = np.abs(y) > 1000
+    for first in y[:16], y:
+        clipped = TargetRange.of(first).clip(y)
+        assert_array_equal(clipped[~is_sentinel], y[~is_sentinel])
+        assert 0 <= clipped[is_sentinel].min() <= clipped[is_sentinel].max() <= 1
 
 
 def test_weights_are_divided_by_their_mean_so_far():
