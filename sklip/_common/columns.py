@@ -22,15 +22,31 @@ class InvalidColumnError(ValueError, TypeError):
     """A column that cannot be read. scikit-learn raises either error for one."""
 
 
+def are_names(kind: str, names: list[Any] | None) -> bool:
+    """Tell whether a frame's columns are named: by strings, as in scikit-learn.
+
+    Labels may have integer ids too, unless those are just their positions.
+    """
+    if kind == "label" and names and _are_ids(names):
+        return names != list(range(len(names)))
+    return bool(names and all(isinstance(name, str) for name in names))
+
+
+def _are_ids(names: list[Any] | None) -> bool:
+    return bool(names and all(type(name) is int for name in names))
+
+
 def check_names(
     estimator: Any, kind: str, names: list[Any] | None, *, reset: bool
 ) -> None:
     """Record or check `<kind>_names_in_`, for the kind "feature" or "label".
 
-    As in scikit-learn, whose wording this keeps, only strings count as names.
+    The wording is scikit-learn's.
     """
     key = f"{kind}_names_in_"
-    if not (names and all(isinstance(name, str) for name in names)):
+    # Ids that were recorded may come back sorted, and then look like positions.
+    had_ids = not reset and _are_ids(list(getattr(estimator, key, ())[:1]))
+    if not (are_names(kind, names) or (had_ids and _are_ids(names))):
         names = None
     if reset:
         vars(estimator).pop(key, None)
@@ -55,7 +71,7 @@ def check_names(
         )
 
 
-def _describe_mismatch(kind: str, fitted: list[str], names: list[str]) -> str:
+def _describe_mismatch(kind: str, fitted: list[Any], names: list[Any]) -> str:
     lines, title = [], f"{kind.title()} names"
     for heading, odd in [
         ("unseen at fit time", sorted({*names} - {*fitted})),

@@ -35,6 +35,13 @@ def label_scores(model: Any, X: Any) -> np.ndarray:
     if hasattr(model, "predict_proba"):
         return label_proba(model, X)
     if hasattr(model, "decision_function"):
+        inner = inner_model(model)
+        is_paired = getattr(inner, "decision_function_shape", None) == "ovo"
+        if is_paired and len(inner.classes_) > 2:
+            raise ValueError(
+                "decision_function_shape='ovo' scores pairs of classes, so the classes "
+                "cannot be ranked. Set it to 'ovr'."
+            )
         scores = to_dense(model.decision_function(X))
         return scores if scores.ndim == 2 else np.column_stack([-scores, scores])
     # MultiOutputClassifier hides the decision values of its members.

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from sklip._common import frames
 from sklip._common.arrays import to_dense
+from sklip._common.columns import are_names
 from sklip._common.inputs import (
     check_n_rows,
     check_sample_weight,
@@ -67,7 +68,7 @@ def weight_params(weight: np.ndarray) -> dict[str, np.ndarray]:
 def read_chunk(X: Any, y: Any, sample_weight: Any = None) -> Chunk:
     """Check that the parts of a chunk belong together."""
     names = frames.column_names(y) or []
-    is_named = len(names) > 1 and all(isinstance(name, str) for name in names)
+    is_named = len(names) > 1 and are_names("label", names)
     try:
         targets = to_dense(y)
     except ValueError as error:

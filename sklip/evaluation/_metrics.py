@@ -54,6 +54,7 @@ def label_log_loss(
     >>> round(label_log_loss([[1, 0], [0, 0]], [[0.9, 0.2], [0.1, 0.2]]), 3)
     0.329
     """
+    _check_order(y_true, y_proba)
     check_option("multioutput", multioutput, ("sum", "uniform_average", "raw_values"))
     proba = check_array(y_proba, dtype=[np.float64, np.float32], input_name="y_proba")
     labels = _check_matrix(y_true, proba, "y_proba", "log_loss")
@@ -151,6 +152,9 @@ def precision_at_k(
     >>> precision_at_k([[1, 0, 1], [0, 0, 1]], [[0.9, 0.2, 0.5], [0.6, 0.1, 0.3]], k=2)
     0.75
     """
+    if isinstance(y_true, BaseEstimator):  # A scorer's three arguments fit here too.
+        raise TypeError("This takes no estimator. Pass scoring=precision_at_k_scorer.")
+    _check_order(y_true, y_score)
     scores = check_array(y_score, ensure_all_finite=False, input_name="y_score")
     labels = _check_matrix(y_true, scores, "y_score", "top_k_accuracy_score")
     best = best_columns(scores, k)
@@ -204,6 +208,12 @@ def precision_at_k_scorer(
     """
     _check_label_names(estimator, y)
     return precision_at_k(y, label_scores(estimator, X), k, sample_weight=sample_weight)
+
+
+def _check_order(y_true: ArrayLike, scores: ArrayLike) -> None:
+    true, scored = column_names(y_true), column_names(scores)
+    if true and scored and true != scored and set(true) == set(scored):
+        raise ValueError("y_true and the scores have their labels in different orders.")
 
 
 def _check_label_names(estimator: BaseEstimator, y: ArrayLike) -> None:

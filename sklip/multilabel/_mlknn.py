@@ -91,7 +91,7 @@ class MLkNN(IncrementalNeighbors):
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had string column names.
     label_names_in_ : ndarray of shape (n_labels,)
-        The labels' names, if `y` had string column names.
+        The labels' names, if `y` was a frame with text or ids for column names.
 
     Examples
     --------

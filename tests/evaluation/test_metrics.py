@@ -87,3 +87,16 @@ def test_scorers_notice_labels_in_another_order(scorer):
     assert scorer(model, P, y) == scorer(model, P, Y)
     with pytest.raises(ValueError, match="same order"):
         scorer(model, P, y[list("cba")])
+
+
+@pytest.mark.parametrize("metric", [label_log_loss, precision_at_k])
+def test_a_metric_refuses_labels_in_another_order(metric):
+    y, proba = (pd.DataFrame(one, columns=[*"abc"]) for one in (Y, P))
+    assert metric(y, proba) == pytest.approx(metric(Y, P))
+    with pytest.raises(ValueError, match="different orders"):
+        metric(y, proba[[*"cab"]])
+
+
+def test_precision_at_k_as_a_scorer_points_to_the_real_one():
+    with pytest.raises(TypeError, match="scoring=precision_at_k_scorer"):
+        precision_at_k(MLkNN(), P, Y)

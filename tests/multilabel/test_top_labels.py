@@ -10,7 +10,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 
 from sklip import BRkNN, MLkNN
 from sklip.multilabel import top_labels
@@ -73,3 +73,20 @@ def test_mistakes_are_named():
         top_labels(MLkNN(), X, 1)
     with pytest.raises(TypeError, match="Ridge has neither"):
         top_labels(Ridge().fit(X, Y), X, 1)
+
+
+def test_integer_ids_name_labels_and_positions_do_not():
+    ids = np.array([3, 40, 0, 1])
+    frame = pd.DataFrame(Y, columns=ids)
+    model = MLkNN().fit(X, frame)
+    assert_array_equal(top_labels(model, X, 2), ids[ranked(model.predict_proba(X), 2)])
+    for other in frame.iloc[:, ::-1], pd.DataFrame(Y):
+        with pytest.raises(ValueError, match="label names should match"):
+            model.partial_fit(X, other)
+    assert not hasattr(model.fit(X, pd.DataFrame(Y)), "label_names_in_")
+
+
+def test_scores_of_pairs_of_classes_are_refused():
+    model = SVC(decision_function_shape="ovo").fit(X, np.arange(len(X)) % 3)
+    with pytest.raises(ValueError, match="pairs of classes"):
+        top_labels(model, X, 1)
