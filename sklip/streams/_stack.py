@@ -23,7 +23,7 @@ from sklip.streams._experts import KINDS, PERIOD, TREES, Experts
 from sklip.streams._features import MAX_TRACKED
 from sklip.streams._history import History
 from sklip.streams._losses import SOFTMAX, Loss, Targets
-from sklip.streams._targets import TargetRange, relative_weights
+from sklip.streams._targets import TargetRange, has_new_level, relative_weights
 from sklip.streams._trees import Estimator, Samples
 
 N_EXPERTS = len(KINDS)
@@ -57,6 +57,12 @@ def expert_outputs(
     return outputs, experts.respond(X, schema.categorical, targets, loss, outputs)
 
 
+def _new_combiners(loss: Loss, n_outputs: int) -> list[Combiner]:
+    return [
+        Combiner.start(loss, n_outputs, N_EXPERTS, *one) for one in (NEXT_ROW, LATER)
+    ]
+
+
 @dataclass
 class Stack:
     """`target_range` is None for a classifier, and until the first rows have come."""
@@ -78,10 +84,7 @@ class Stack:
         # Under class_weight, each label of a row has a weight of its own.
         n_weights = 1 if loss.is_regression or loss.kind == SOFTMAX else n_outputs
         experts = Experts.start(window, trees.n_features_in_, n_outputs, n_weights)
-        next_row, later = (
-            Combiner.start(loss, n_outputs, N_EXPERTS, *one)
-            for one in (NEXT_ROW, LATER)
-        )
+        next_row, later = _new_combiners(loss, n_outputs)
         history = History.start(N_EXPERTS)
         return cls(trees, experts, None, next_row, later, None, 0.0, history)
 
@@ -198,6 +201,10 @@ class Stack:
             self.target_range = TargetRange.of(y)
             if (self.target_range.clip(y) != y).any():
                 return self._restart(block.take(block.weighted()[-1:]), schema)
+        if loss.is_regression and has_new_level(self.experts.neighbors.y, PERIOD):
+            # The experts' disagreement at the jump would outweigh thousands of rows.
+            self.next_row, self.later = _new_combiners(loss, len(self.experts.scale))
+            self.snapshot = None
         importances = self.trees.feature_importances_
         self.experts = self.experts.refreshed(importances, schema.categorical, loss)
         if _FIRST_ROWS <= n_rows <= PERIOD or n_rows % _SNAPSHOT_PERIOD == 0:

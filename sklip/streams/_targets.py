@@ -11,6 +11,7 @@ _MARGIN = 4.0  # widths of the range so far, by which a target may lie outside i
 _SHRINKAGE = 1e-5  # of the range, a row
 # Targets this many widths out are wild, unless there are more than a few in the memory.
 _WILD, _MOST_WILD, _MEMORY = 10.0, 4, 50_000
+_LEVEL_ROWS, _LEVEL_GAP = 32, 0.25  # the latter in widths of the earlier range
 _WEIGHT_ROWS = 1000
 
 AXES: Axes = dict.fromkeys(("low", "high", "n_wild"), ("outputs",))
@@ -62,6 +63,16 @@ def _clip(low: np.ndarray, high: np.ndarray, n_wild: np.ndarray, y: np.ndarray) 
             # The range creeps back, so that rare wild values do not add up.
             low[k] = min(y[i, k], low[k] + _SHRINKAGE * (y[i, k] - low[k]))
             high[k] = max(y[i, k], high[k] + _SHRINKAGE * (y[i, k] - high[k]))
+
+
+def has_new_level(y: np.ndarray, n_fresh: int) -> bool:
+    """Tell whether a target has left its range for good in the last `n_fresh` rows."""
+    before, latest = y[: -n_fresh - _LEVEL_ROWS], y[-_LEVEL_ROWS:]
+    if len(before) < 4 * _LEVEL_ROWS:
+        return False
+    low, high = before.min(axis=0), before.max(axis=0)
+    gap = np.maximum(latest.min(axis=0) - high, low - latest.max(axis=0))
+    return bool((gap > _LEVEL_GAP * (high - low)).any())
 
 
 @jit

@@ -146,6 +146,14 @@ def test_a_few_sentinels_do_not_harm_other_rows(method):
     assert model.score(X[700:], y[700:]) > 0.95
 
 
+@pytest.mark.parametrize("jump", [100, -1e4])
+def test_a_new_level_of_the_target_is_soon_learned(jump):
+    X, y = plane("regression", 2600)
+    y = y + jump * y.std() * (np.arange(len(y)) >= 900)
+    model = stack("regression").partial_fit(X[:2400], y[:2400])
+    assert model.score(X[2400:], y[2400:]) > 0.5
+
+
 def test_that_a_value_is_missing_can_be_the_signal():
     X, y = plane("binary", 1000)
     X[:, :2], X[y == 1, 2] = 0, np.nan
