@@ -95,7 +95,7 @@ def _double(matrix: Any) -> Any:
 
 def _scaler_form(step: Any, kind: type) -> Affine | None:
     if kind is preprocessing.MinMaxScaler:
-        return Affine(sparse.diags_array(_double(step.scale_)).tocsr(), shift=step.min_)
+        return Affine(_diagonal(step.scale_), shift=step.min_)
     if kind is preprocessing.StandardScaler:
         divides, centre = step.with_std, step.mean_ if step.with_mean else None
     elif kind is preprocessing.RobustScaler:
@@ -108,8 +108,12 @@ def _scaler_form(step: Any, kind: type) -> Affine | None:
     else:
         return None
     scale = _double(step.scale_) if divides else np.ones(step.n_features_in_)
+    return Affine(_diagonal(1 / scale), centre)
+
+
+def _diagonal(factors: np.ndarray) -> Any:
     # A column that was missing throughout the fit comes out missing, whatever it holds.
-    return Affine(sparse.diags_array(np.nan_to_num(1 / scale)).tocsr(), centre)
+    return sparse.diags_array(np.nan_to_num(_double(factors))).tocsr()
 
 
 def _imputer_matrix(step: Any) -> Any:

@@ -24,7 +24,7 @@ from sklip.lipschitz._layers import (
     without_tf32,
 )
 from sklip.nets._analysis.columns import Features
-from sklip.nets._analysis.view import LinearPart, View
+from sklip.nets._analysis.view import LinearPart, View, as_rows
 from sklip.nets._core import FittedNet
 
 Array = NDArray[np.float64]
@@ -122,6 +122,7 @@ def minimum_adversarial_noise(
     """
     norm, max_iter = check_norm(norm), check_int("max_iter", max_iter, 1)
     return_noise = check_bool("return_noise", return_noise)
+    X = as_rows(X)
     view = View.of(model, X, norm, features, scales)
     shape = (len(view.logits), len(view.movement.names))
     if not len(view.logits):

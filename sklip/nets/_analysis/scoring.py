@@ -12,10 +12,13 @@ from sklip._common import labels
 from sklip._common.formats import public
 from sklip._common.inputs import check_sample_weight
 from sklip._common.params import check_real
+from sklip._common.targets import prepare_y
 from sklip.lipschitz._layers import check_norm
 from sklip.nets._analysis.certificates import radii
 from sklip.nets._analysis.columns import Features
+from sklip.nets._analysis.parts import Parts
 from sklip.nets._analysis.view import View
+from sklip.nets._core import to_host
 
 
 @public("sklip.nets")
@@ -75,7 +78,7 @@ def certified_accuracy(
     True
     """
     radius = check_real("radius", radius, 0, closed="left")
-    found = radii_where_right(model, X, y, norm, features, scales)
+    found = radii_where_right(model, X, y, norm, features, scales, sample_weight)
     weights = check_sample_weight(sample_weight, len(found))
     return float(np.average(found >= radius, weights=weights))
 
@@ -129,7 +132,13 @@ def dense_labels(y: ArrayLike, n_rows: int) -> np.ndarray:
 
 
 def radii_where_right(
-    model: Any, X: ArrayLike, y: ArrayLike, norm: float, features: Features, scales: Any
+    model: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    norm: float,
+    features: Features,
+    scales: Any,
+    sample_weight: ArrayLike | None = None,
 ) -> np.ndarray:
     """Return the certified radius of each row, or NaN where its prediction is wrong."""
     norm = check_norm(norm)
@@ -137,10 +146,18 @@ def radii_where_right(
     predicted = view.predictions
     if not len(predicted):
         raise ValueError("X has no rows, so it has no certified accuracy.")
+    y = prepare_y(
+        Parts.of(model).estimators[-1], to_host(y), sample_weight, reset=False
+    )
     truth = dense_labels(y, len(predicted))
     if truth.shape != predicted.shape:
         raise ValueError(
             f"y has shape {truth.shape}, but the predictions have {predicted.shape}."
+        )
+    if isinstance(truth.flat[0], str) != isinstance(predicted.flat[0], str):
+        raise ValueError(
+            "y and the model's classes must both be text, or both be numbers. Got "
+            f"{truth.item(0)!r} in y, and the class {predicted.item(0)!r}."
         )
     is_right = (predicted == truth).reshape(len(truth), -1).all(axis=1)
     return np.where(is_right, radii(view, norm), np.nan)

@@ -19,7 +19,7 @@ from sklip.lipschitz._layers import describe, frozen_copy
 from sklip.nets._analysis.columns import Features, Movement, n_columns, roundoff
 from sklip.nets._analysis.parts import Parts
 from sklip.nets._analysis.propagation import ADVICE, Propagation, row_norms
-from sklip.nets._core import FittedNet
+from sklip.nets._core import FittedNet, is_dataset, read_inputs
 
 _FLOAT32_EPS = float(np.finfo(np.float32).eps)
 
@@ -96,6 +96,7 @@ class View:
         cls, model: Any, X: Any, norm: float, features: Features, scales: Any
     ) -> Self:
         """Look through `model`, or refuse it."""
+        X = as_rows(X)
         # Weights, temperature and predictions must all be from between the same chunks.
         look = reads(lambda estimator: cls._of(model, X, norm, features, scales))
         return look(Parts.of(model).estimators[-1])
@@ -198,6 +199,11 @@ class View:
             self.scores(original).argmax(1, keepdim=True),
         )
         return (scores.gather(1, predicted) - scores).scatter(1, predicted, math.inf)
+
+
+def as_rows(X: Any) -> Any:
+    """Return `X`, or a dataset's inputs. They are read once, as they may be random."""
+    return read_inputs(X) if is_dataset(X) else X
 
 
 def _frozen(net: FittedNet) -> FittedNet:

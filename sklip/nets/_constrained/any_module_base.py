@@ -1,6 +1,7 @@
 """How the classifiers around any module take it, its loss and its inputs."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Self, cast
@@ -215,6 +216,11 @@ class AnyModuleClassifier(ConstrainedClassifier):
                     f"module__{next(iter(arguments))} cannot reach a module that has "
                     f"been made. Pass its class, {type(recipe).__name__}, as module."
                 )
+            try:
+                inspect.signature(recipe).bind_partial(**arguments)
+            except TypeError as error:
+                name = getattr(recipe, "__name__", "The module")
+                raise ValueError(f"{name} {error}. Check each module__x.") from error
             blueprint = blueprint | {"module": functools.partial(recipe, **arguments)}
         return super()._make_net(blueprint, **options)
 

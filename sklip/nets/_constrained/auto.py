@@ -1,6 +1,7 @@
 """What "auto" means for the limit, the batch norm and the dropout of an MLP."""
 
 import copy
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from sklip._common.progress import progress_bar
 from sklip.nets._constrained.base import BaseConstrained
 from sklip.nets._constrained.descent import Descent, Trial, best_of
 from sklip.nets._constrained.trainer import CONSTRAINT
-from sklip.nets._core import ArrayDataset, Net
+from sklip.nets._core import ArrayDataset, DivergedError, Net
 
 _HELD_OUT_SHARE = 0.2
 #: With fewer rows, the held-out ones cannot tell limits apart.
@@ -117,12 +118,27 @@ class AutoLimitMLP(BaseConstrained):
         batch_norm = None if is_open else bool(self._batch_norm())
         trials = []
         with progress_bar(self.verbose, None, self._limit_name, "limit") as bar:
-            for trial in descent.trials(batch_norm, self._loose_limit):
-                trials.append(trial)
-                bar.update()
+            try:
+                for trial in descent.trials(batch_norm, self._loose_limit):
+                    trials.append(trial)
+                    bar.update()
+            except DivergedError:  # A net may diverge freely, and not under a limit.
+                if not trials:
+                    return self._give_up_search()
         self.limit_search_ = _as_columns(trials, self._target_kind == "values")
         limit, self.batch_norm_, *_ = best_of(trials)
         return limit
+
+    def _give_up_search(self) -> float:
+        """Return the loose limit, with the `CHOICES` that go with it."""
+        warnings.warn(
+            f"The search for {self._limit_name} diverged, so the net is trained with "
+            f"{self._loose_limit:g}. Scale the features, or lower learning_rate.",
+            UserWarning,
+            stacklevel=2,
+        )
+        self.batch_norm_ = self._batch_norm()
+        return self._loose_limit
 
 
 def _is_like_tagged_text(X: Any, n_outputs: int) -> bool:

@@ -15,7 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklip._common.chunks import is_empty_chunk
 from sklip._common.formats import State, Upgrade, public
 from sklip._common.inputs import Seed, check_sample_weight, draw_seed
-from sklip._common.labels import ClassWeight
+from sklip._common.labels import ClassWeight, encode_labels
 from sklip._common.locks import writes
 from sklip._common.params import check_int, check_n_jobs, check_real, invalid_parameter
 from sklip._common.progress import progress_bar
@@ -33,7 +33,7 @@ from sklip.nets._constrained.search import (
     search_fold,
 )
 from sklip.nets._constrained.trainer import ConstrainedSettings, Schedule
-from sklip.nets._core import ArrayDataset, to_host
+from sklip.nets._core import ArrayDataset, is_sole_example, to_host
 
 # Multiples of the limit that the search finds, from 0.76 to 1.52.
 _AROUND_THE_BEST = 2 ** (np.arange(-2, 4) / 5)
@@ -42,6 +42,10 @@ _AROUND_THE_BEST = 2 ** (np.arange(-2, 4) / 5)
 def _upgrade(state: State) -> None:
     if "net_" in state:
         state["_scores_are_losses"] = False
+
+
+def _has_weight(weights: np.ndarray) -> np.ndarray:
+    return weights.reshape(len(weights), -1).any(axis=1)
 
 
 @public("sklip")
@@ -242,9 +246,11 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
             The fitted estimator.
         """
         X, y = self._check_data(X, y, sample_weight=sample_weight, streaming=False)
-        self._search(X, y, sample_weight, groups, streaming=False)
-        data = self._make_dataset(X, *self._encode(y, sample_weight, streaming=False))
-        self._learn(data, streaming=False)
+        codes, weights = self._encode(y, sample_weight, streaming=False)
+        tamed = self._zero_wild_rows(X, weights)
+        is_wild = _has_weight(weights) & ~_has_weight(tamed)
+        self._search(X, y, sample_weight, groups, is_wild, streaming=False)
+        self._learn(self._weighted_rows(X, codes, tamed), streaming=False)
         return self
 
     @writes
@@ -260,12 +266,13 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
             return self
         X, y = self._check_data(X, y, classes, sample_weight, streaming=True)
         codes, weights = self._encode(y, sample_weight, streaming=True)
-        limits = self._listed_limits()
+        limits, tamed = self._listed_limits(), self._zero_wild_rows(X, weights)
         if not hasattr(self, "scores_"):
             self.max_norm_ = max(limits, default=self._loose_limit)
-            if self._can_search(codes[weights.reshape(len(codes), -1).any(axis=1)]):
-                self._search(X, y, sample_weight, None, streaming=True)
-        self._learn(self._make_dataset(X, codes, weights), streaming=True)
+            if self._can_search(codes[_has_weight(tamed)]):
+                is_wild = _has_weight(weights) & ~_has_weight(tamed)
+                self._search(X, y, sample_weight, None, is_wild, streaming=True)
+        self._learn(self._weighted_rows(X, codes, tamed), streaming=True)
         return self
 
     def _reset(self) -> None:
@@ -315,7 +322,14 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
         return bool(((counts >= fewest) & (len(codes) - counts >= fewest)).any())
 
     def _search(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, *, streaming: bool
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        is_wild: np.ndarray,
+        *,
+        streaming: bool,
     ) -> None:
         """Set `max_norms_`, `scores_`, `max_norm_` and `temperature_`."""
         limits = self._listed_limits()
@@ -324,13 +338,22 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
         weights = check_sample_weight(to_host(sample_weight), len(y))
         data = Labelled(X, y, weights, self.classes_)
         seed = draw_seed(self.random_state)
-        folds = make_folds(self.cv, data, groups, seed)
+        counted = np.flatnonzero(weights * ~is_wild)
+        # What suits a few rows, such as a first chunk, is too tight for a long stream.
+        descends = self._finds_limit and not streaming and len(counted) >= FEWEST_ROWS
+        is_untested = np.zeros(len(y), dtype=bool)
+        if descends:
+            codes: Any = encode_labels(y[counted], self.classes_)
+            is_sole = is_sole_example(codes)
+            is_untested[counted] = is_sole & ~is_sole.all()
+        folds = make_folds(
+            self.cv, data, groups, seed, is_wild=is_wild, is_untested=is_untested
+        )
         shared = LCCMLPClassifier().get_params().keys() & vars(self)
         shared -= {"callbacks", "verbose"}  # These serve the final fit only.
         template = LCCMLPClassifier(**{name: getattr(self, name) for name in shared})
         template.set_params(random_state=seed, calibrate=False)
-        # What suits a few rows, such as a first chunk, is too tight for a long stream.
-        if self._finds_limit and not streaming and len(y) >= FEWEST_ROWS:
+        if descends:
             best, attributes = search_fold(template, data, folds[0], seed)
             limits = [float(f"{best * each:.3g}") for each in _AROUND_THE_BEST]
             self.__dict__.update(attributes)

@@ -45,8 +45,19 @@ class Labelled(NamedTuple):
         return Labelled(self.X[rows], self.y[rows], self.weights[rows], self.classes)
 
 
-def make_folds(cv: Any, data: Labelled, groups: Any, seed: int) -> list[Fold]:
-    """Return the splits of `cv` that have rows of some weight on both sides."""
+def make_folds(
+    cv: Any,
+    data: Labelled,
+    groups: Any,
+    seed: int,
+    *,
+    is_wild: np.ndarray,
+    is_untested: np.ndarray,
+) -> list[Fold]:
+    """Return the splits of `cv` that have rows of some weight on both sides.
+
+    A wild row is on neither side, since its logits would decide every mean.
+    """
     if cv is None or isinstance(cv, Integral):
         if groups is not None:
             raise ValueError("groups needs a splitter for cv, such as GroupKFold(3).")
@@ -54,7 +65,11 @@ def make_folds(cv: Any, data: Labelled, groups: Any, seed: int) -> list[Fold]:
         kind = KFold if data.y.ndim == 2 else StratifiedKFold
         cv = kind(n_folds, shuffle=True, random_state=seed)
     splits = check_cv(cv).split(data.X, data.y, groups)
-    folds = [(np.asarray(train), np.asarray(test)) for train, test in splits]
+    rows, is_tested = np.arange(len(data.y)), ~(is_wild | is_untested)
+    folds = [
+        (rows[train][~is_wild[train]], rows[test][is_tested[test]])
+        for train, test in splits
+    ]
     folds = [fold for fold in folds if all(data.weights[part].any() for part in fold)]
     if not folds:
         raise ValueError("cv gave no split with weighted rows on both of its sides.")
@@ -95,7 +110,8 @@ def search_fold(
     model, train = _begin_fit(template, data.take(fold[0]))
     held_out = _as_dataset(model, data.take(fold[1]))
     limit = model._search_limit(train, held_out, seed)
-    return limit, {key: getattr(model, key) for key in ("limit_search_", *CHOICES)}
+    found = {"limit_search_", *CHOICES}.intersection(vars(model))
+    return limit, {key: getattr(model, key) for key in sorted(found)}
 
 
 def _begin_fit(

@@ -50,6 +50,17 @@ def _gather(array: Any, positions: Any, device: torch.device) -> torch.Tensor:
     return rows if torch.is_tensor(rows) else to_device(rows, device)
 
 
+def is_sole_example(codes: np.ndarray) -> np.ndarray:
+    """Mark each row that is the only one of its class, or the only one with a label.
+
+    Held out, such a row can only be got wrong, and least badly by the flattest net. A
+    balanced weight lets it outvote all the others.
+    """
+    if codes.ndim == 1:
+        return np.bincount(codes)[codes] == 1
+    return codes[:, codes.sum(axis=0) == 1].any(axis=1)
+
+
 class ArrayDataset(Dataset):
     """Inputs, targets and weights, gathered a whole minibatch at a time.
 
@@ -104,6 +115,9 @@ class ArrayDataset(Dataset):
         held = np.zeros(len(self), dtype=bool)
         # Evenly spaced rows of the sorted order give each class its share.
         held[order[((np.arange(n_held) + 0.5) * len(self) / n_held).astype(int)]] = True
+        if self.y is not None and self.y.dtype.kind != "f":
+            learnable = held & ~is_sole_example(self.y)
+            held = learnable if learnable.any() else held
         return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 
     def to(self, device: torch.device) -> Self:

@@ -5,7 +5,7 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from torch.utils.data import Dataset, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from sklip.nets._core.devices import CPU, to_host
 from sklip.nets._core.runtime import seeded
@@ -13,6 +13,10 @@ from sklip.nets._core.runtime import seeded
 
 def is_dataset(X: Any) -> bool:
     """Tell a `Dataset`, or the list of its pairs that a search cuts from one."""
+    if isinstance(X, DataLoader):
+        raise TypeError(
+            "X is a DataLoader. Pass its .dataset, and set batch_size on the estimator."
+        )
     if isinstance(X, list) and X and isinstance(X[0], tuple) and len(X[0]) == 2:
         inputs, target = (getattr(one, "shape", ()) for one in X[0])
         return inputs != target
@@ -32,14 +36,14 @@ def read_dataset(dataset: Any) -> tuple[Any, np.ndarray | None]:
 
 
 def read_inputs(dataset: Any) -> np.ndarray:
-    """Return all inputs of a dataset as one array."""
+    """Return all inputs of a dataset as one array, in their own dtype."""
     if type(dataset) is TensorDataset:
         return to_host(dataset.tensors[0])
     items = list(dataset) if isinstance(dataset, IterableDataset) else dataset
     if not len(items):
         return np.empty((0, 0))
     rows = DatasetRows(items)
-    return np.asarray(rows).reshape(len(rows), *rows.row_shape)
+    return np.stack([rows.item(i)[0] for i in range(len(rows))])
 
 
 def _as_pair(item: Any) -> tuple[np.ndarray, Any]:
@@ -103,13 +107,18 @@ class DatasetRows:
         """Return the magnitude and column of each row's largest cell in the survey."""
         return self._sizes[self.positions], self._columns[self.positions]
 
-    def _read(self, position: int) -> tuple[np.ndarray, Any]:
+    def item(self, position: int) -> tuple[np.ndarray, Any]:
+        """Return the input and the target at a position in the dataset."""
         inputs, target = _as_pair(self.dataset[position])
         if inputs.shape != self.row_shape:
             raise ValueError(
                 f"Item {position} of the Dataset has shape {inputs.shape}, but item 0 "
                 f"has shape {self.row_shape}. All inputs must have one shape."
             )
+        return inputs, target
+
+    def _read(self, position: int) -> tuple[np.ndarray, Any]:
+        inputs, target = self.item(position)
         with np.errstate(over="ignore"):
             row = inputs.astype(np.float32, copy=False).ravel()
         if not np.isfinite(row).all():

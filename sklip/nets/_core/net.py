@@ -368,9 +368,13 @@ def _check_finite(module: nn.Module) -> None:
         raise non_finite_error("The weights overflowed")
 
 
-def non_finite_error(what: str) -> ValueError:
+class DivergedError(ValueError):
+    """Training has reached NaN or infinity."""
+
+
+def non_finite_error(what: str) -> DivergedError:
     """Return the error for training that has diverged."""
-    return ValueError(
+    return DivergedError(
         f"{what} during training (NaN or infinite). Scale the features, for example "
         "with StandardScaler, or lower learning_rate."
     )

@@ -281,3 +281,12 @@ def test_the_radius_allows_for_the_rounding_of_the_dtype(steps, dtype, offset):
         inside = (rows + noise * (radius / size)[:, None]).astype(kept)
         assert (model.predict(inside) == predicted)[radius > 0].all()
         assert (model.predict((rows + noise).astype(kept)) != predicted).all()
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN slice")
+def test_a_column_that_was_empty_in_the_fit_changes_nothing():
+    rows = np.random.default_rng(0).normal(size=(40, 3))
+    net = LCCMLPClassifier((4,), max_norm=None, max_epochs=1, random_state=0)
+    model = make_pipeline(MinMaxScaler(), SimpleImputer(keep_empty_features=True), net)
+    model.fit(rows * [1, 1, np.nan], rows[:, 0] > 0)
+    assert np.isinf(certified_radius(model, rows, features=2)).all()

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
@@ -47,3 +48,17 @@ def test_the_scorer_in_a_search_around_a_pipeline():
 def test_the_scorer_checks_its_arguments_at_once(arguments):
     with pytest.raises(ValueError, match="'radius'|'norm'"):
         certified_accuracy_scorer(*arguments)
+
+
+def test_y_is_read_as_score_reads_it():
+    model = pipeline().fit(X, y)
+    gappy, weights = np.r_[np.nan, y[1:]], np.r_[0, np.ones(149)]
+    found = certified_accuracy(model, X, gappy, radius=0, sample_weight=weights)
+    assert found == pytest.approx(model.score(X[1:], y[1:]))
+    with pytest.raises(ValueError, match="both be text"):
+        certified_accuracy(model, X, y.astype(str), radius=0)
+    tags = pd.DataFrame({"first": y == 0, "last": y == 2})
+    model.fit(X, tags)
+    assert certified_accuracy(model, X, tags, radius=0) == model.score(X, tags)
+    with pytest.raises(ValueError, match="same order"):
+        certified_accuracy(model, X, tags[["last", "first"]], radius=0)

@@ -202,3 +202,8 @@ def test_a_wild_item_is_left_out():
 def test_a_dataset_that_cannot_be_used_says_why(dataset, message):
     with pytest.raises(ValueError, match=message):
         net().fit(dataset)
+
+
+def test_a_misspelt_module_argument_is_named():
+    with pytest.raises(ValueError, match="MLP got an unexpected .* 'width'"):
+        LCCNetClassifier(module__width=3).fit(np.eye(4), [0, 1, 0, 1])

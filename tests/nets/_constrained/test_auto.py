@@ -194,3 +194,14 @@ def test_callbacks_see_only_the_final_fit():
 def test_other_words_are_refused(model):
     with pytest.raises(ValueError, match="must be 'auto'"):
         model.fit(X, y)
+
+
+def test_a_search_that_diverges_leaves_the_loose_limit():
+    rows, values, _ = noisy_rows(200, seed=0)
+    model = LCCMLPRegressor((16, 16), solver="sgd", max_epochs=10, random_state=0)
+    given = clone(model).set_params(max_norm=4).fit(1000 * rows, values)
+    with pytest.warns(UserWarning, match="search for max_norm diverged"):
+        model.fit(1000 * rows, values)
+    assert model.max_norm_ == 4
+    assert not hasattr(model, "limit_search_")
+    assert_array_equal(model.predict(rows), given.predict(rows))

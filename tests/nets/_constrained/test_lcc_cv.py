@@ -125,3 +125,25 @@ def test_a_chunk_checks_the_searchs_parameters_after_the_choice_too(bad):
     model = LCCMLPClassifierCV(max_norms=[2], cv=2, **SMALL).fit(X, y)
     with pytest.raises(ValueError, match=next(iter(bad))):
         model.set_params(**bad).partial_fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore:Column 0 of X holds")
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_wild_row_decides_neither_scores_nor_temperature(method):
+    wild, extra = X.copy(), {} if method == "fit" else {"classes": [0, 1, 2]}
+    wild[:2, 0] = 999999, -999999
+    clean, model = (
+        getattr(LCCMLPClassifierCV(max_norms=[3], scoring=brier, **SMALL), method)(
+            rows, y, **extra
+        )
+        for rows in (X, wild)
+    )
+    assert model.temperature_ == pytest.approx(clean.temperature_, rel=0.3)
+    assert_allclose(model.scores_, clean.scores_, rtol=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+def test_the_only_row_of_a_class_is_not_scored():
+    model = LCCMLPClassifierCV(class_weight="balanced", **SMALL | {"max_epochs": 10})
+    model.fit(X, np.r_[3, y[1:]])
+    assert -model.scores_.max(axis=1).min() < np.log(4)  # Better than a flat net.

@@ -39,3 +39,13 @@ def test_sparse_rows_are_densified_a_batch_at_a_time(monkeypatch):
     monkeypatch.setattr(sparse.csr_array, "toarray", spy)
     small(batch_size=20).fit(sparse.csr_array(X), y)
     assert max(heights) == 20
+
+
+@pytest.mark.parametrize("is_matrix", [False, True])
+def test_the_only_row_of_a_class_or_label_is_not_held_out(is_matrix):
+    codes = np.r_[np.arange(8), np.full(32, 8)]
+    y = np.eye(9, dtype=np.uint8)[codes] if is_matrix else codes
+    rows = ArrayDataset(codes[:, None].astype(np.float32), y)
+    train, held = rows.split(0.5, np.random.default_rng(0))
+    assert set(held.X[:, 0]) == {8}
+    assert len(train) + len(held) == 40
