@@ -1,5 +1,6 @@
 """The accuracy section of the multi-label benchmark."""
 
+import itertools
 import time
 from dataclasses import replace
 
@@ -7,23 +8,33 @@ import joblib
 import numpy as np
 import pandas as pd
 from _harness import Options, Table, spread
-from sklearn.base import BaseEstimator
-from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.metrics import f1_score, hamming_loss, jaccard_score
-from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import MinMaxScaler
+from _multilabel_models import (
+    FITS,
+    N_FOLDS,
+    OUTPUTS,
+    PEERS,
+    SVC,
+    TREES,
+    example_f1,
+    folds,
+    models,
+)
+from sklearn.base import clone
+from sklearn.metrics import hamming_loss, jaccard_score
 
-from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
 from sklip._common.decision import best_f1_labels
-from sklip.evaluation import corrected_ttest, label_log_loss
+from sklip.evaluation import label_log_loss, precision_at_k
 
 SIX = ["yeast", "enron", "medical", "emotions", "genbase", "scene"]
-TUNED_ON = ["yeast", "medical", "emotions", "birds", "cal500"]
-REDUCED = ["cal500", "bibtex"]  # smaller forests and fewer chains, without --full
-N_FOLDS = 3
-PEER = "Extra trees on the labels"
-DEFAULT, JOINED = "Nonlinear + BRkNN", "Joined + weighted BRkNN"
-CONTENDERS = [DEFAULT, "Nonlinear + MLkNN", JOINED]
+NINE = [*SIX, "birds", "cal500", "bibtex"]
+GROUPS = {
+    "Nine sets": NINE,
+    "Untouched sets": ["enron", "genbase", "scene"],
+    "Six published sets": SIX,
+}
+LARGE = ["yeast", "enron", "scene", "bibtex"]  # over 1,000 rows
+KERNEL, FORESTS, LINEAR = "Kernel + MLkNN", "Nonlinear + MLkNN", "Linear + MLkNN"
+AVERAGE = "Kernel + MLkNN, averaged with extra trees"
 # Gouk (2019), Learning Discrete and Lipschitz Representations, for SIX.
 PUBLISHED = {
     "f1": {
@@ -32,213 +43,188 @@ PUBLISHED = {
         "ECCkNN": [0.656, 0.339, 0.583, 0.657, 0.914, 0.634],
         "Linear + BRkNN": [0.641, 0.507, 0.686, 0.611, 0.919, 0.652],
         "Linear + MLkNN": [0.640, 0.533, 0.689, 0.608, 0.890, 0.647],
-        DEFAULT: [0.667, 0.534, 0.736, 0.673, 0.914, 0.727],
+        "Nonlinear + BRkNN": [0.667, 0.534, 0.736, 0.673, 0.914, 0.727],
         "Nonlinear + MLkNN": [0.663, 0.540, 0.693, 0.668, 0.849, 0.689],
         "Nonlinear + ECCkNN": [0.664, 0.535, 0.728, 0.656, 0.960, 0.721],
     },
-    "jaccard": {DEFAULT: [0.565, 0.409, 0.698, 0.593, 0.898, 0.708]},
-    "hamming": {DEFAULT: [0.196, 0.060, 0.015, 0.188, 0.065, 0.102]},
+    "jaccard": {"Nonlinear + BRkNN": [0.565, 0.409, 0.698, 0.593, 0.898, 0.708]},
+    "hamming": {"Nonlinear + BRkNN": [0.196, 0.060, 0.015, 0.188, 0.065, 0.102]},
 }
 METHODS = {
-    "f1": 'Example F1 with ``threshold="f1"``, for the extra trees too.',
+    "f1": 'Example F1 with ``threshold="f1"``, for the peers too.',
+    "precision": "Precision at 1.",
     "jaccard": 'Example Jaccard index with ``threshold="f1"``.',
     "hamming": "Hamming loss with ``threshold=0.5``.",
     "log_loss": "Log loss, summed over a row's labels. Extra trees give probabilities "
     "of exactly 0 and 1, so theirs are kept 0.001 away from both.",
 }
 
-FITS: dict[str, dict] = {}
-OUTPUTS: dict[str, np.ndarray] = {}
+#: For each set, a row for each (model, fold) and a column for each measure.
+Scores = dict[str, pd.DataFrame]
 
 
-class SharedEmbedding(JaccardEmbedding):
-    """Is fitted and applied once a fold, however many classifiers use it."""
-
-    def fit(self, X, y):
-        key = joblib.hash((self.get_params(), X.sum(axis=1)))
-        if key not in FITS:
-            start = time.process_time()
-            super().fit(X, y)
-            self.key_, self.seconds_ = key, time.process_time() - start
-            forests = getattr(self, "regressors_", [])
-            states = (tree.tree_.__getstate__() for f in forests for tree in f)
-            self.bytes_ = sum(s["nodes"].nbytes + s["values"].nbytes for s in states)
-            FITS[key] = vars(self).copy()
-        vars(self).update(FITS[key])
-        return self
-
-    def transform(self, X):
-        key = joblib.hash((self.key_, X.sum(axis=1)))
-        if key not in OUTPUTS:
-            OUTPUTS[key] = super().transform(X)
-        return OUTPUTS[key]
-
-
-class ForestOnLabels(BaseEstimator):
-    """Extra trees whose predictions of the 0/1 labels serve as probabilities."""
-
-    def __init__(self, n_estimators):
-        self.n_estimators = n_estimators
-
-    def fit(self, X, y):
-        forest = ExtraTreesRegressor(self.n_estimators, max_features=1 / 3)
-        self.forest_ = forest.set_params(random_state=0).fit(X, y)
-        return self
-
-    def predict_proba(self, X):
-        return self.forest_.predict(X)
-
-
-def _models(reduced: bool = False) -> dict[str, BaseEstimator]:
-    n_trees, n_chains = (10, 10) if reduced else (100, 50)
-    linear = SharedEmbedding("linear", random_state=0)
-    nonlinear = SharedEmbedding(n_estimators=n_trees, random_state=0)
-    forest = ExtraTreesRegressor(n_trees, max_features=1 / 3, bootstrap=True)
-    one_forest = SharedEmbedding(regressor=forest, per_component=False, random_state=0)
-    models = {PEER: ForestOnLabels(2 * n_trees)}
-    for prefix, embedding in (
-        ("", None),
-        ("Linear + ", linear),
-        ("Nonlinear + ", nonlinear),
-    ):
-        for model in BRkNN(), MLkNN(), ECCkNN(n_estimators=n_chains, random_state=0):
-            models[prefix + type(model).__name__] = model.set_params(
-                embedding=embedding
-            )
-    models["IBLR"], models["Nonlinear + IBLR"] = IBLR(), IBLR(embedding=nonlinear)
-    models["Nonlinear, then MLkNN in a Pipeline"] = make_pipeline(nonlinear, MLkNN())
-    models["One forest + BRkNN"] = BRkNN(embedding=one_forest)
-    models[JOINED] = BRkNN(
-        embedding=make_union(nonlinear, linear), weights="distance", smoothing=0.1
-    )
-    return {name: make_pipeline(MinMaxScaler(), m) for name, m in models.items()}
-
-
-def _score(pipeline, X, y) -> dict[str, float]:
-    """Apply both decision rules to one call of `predict_proba`."""
-    proba = pipeline.predict_proba(X)
+def _score(y: np.ndarray, proba: np.ndarray, margin: float = 0) -> dict[str, float]:
     chosen = best_f1_labels(proba)
-    margin = 1e-3 if isinstance(pipeline[-1], ForestOnLabels) else 0
-    embedding = getattr(pipeline[-1], "embedding_", None)
     return {
-        "f1": f1_score(y, chosen, average="samples", zero_division=1),
+        "f1": example_f1(y, proba),
+        "precision": precision_at_k(y, proba),
         "jaccard": jaccard_score(y, chosen, average="samples", zero_division=1),
         "hamming": hamming_loss(y, proba >= 0.5),
         "log_loss": label_log_loss(y, proba.clip(margin, 1 - margin)),
-        "seconds": getattr(embedding, "seconds_", 0),
-        "megabytes": getattr(embedding, "bytes_", 0) / 1e6,
     }
 
 
-def load(options: Options, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return a set with its nominal features one-hot encoded."""
-    X, y = options.load(name)
-    return np.ascontiguousarray(pd.get_dummies(X), dtype=float), y
-
-
-def _run_set(options: Options, name: str) -> pd.Series:
-    X, y = load(options, name)
-    reduced = name in REDUCED and not options.full
-    table = replace(options, n_jobs=1).compare(
-        _models(reduced), X, y, cv=N_FOLDS, scoring=_score
-    )
+def _run_fold(split: tuple, reduced: bool) -> dict[str, dict[str, float]]:
+    X, y, X_test, y_test = split
+    scores, probas, contenders = {}, {}, models(reduced)
+    for name in KERNEL, LINEAR:  # Loading the compiled kernels is not timed.
+        clone(contenders[name]).set_params(embedding__max_iter=1).fit(X[:60], y[:60])
+    for name in list(contenders):
+        model, start = contenders.pop(name), time.process_time()
+        model.fit(X, y)
+        cost = {"seconds": time.process_time() - start}
+        if embedding := getattr(model, "embedding_", None):
+            share = embedding.n_estimators / 100  # of the default forests
+            cost["embedding_seconds"] = embedding.seconds_ / share
+            cost["megabytes"] = embedding.size_ / share
+        probas[name] = model.predict_proba(X_test)
+        scores[name] = _score(y_test, probas[name], 1e-3 * (name == TREES)) | cost
+    scores[AVERAGE] = _score(y_test, (probas[KERNEL] + probas[TREES]) / 2)
     FITS.clear()
     OUTPUTS.clear()
-    return table["scores"]
+    return scores
 
 
-def _groups(options: Options) -> dict[str, list[str]]:
-    """Return the sets behind each mean; none of them has a reduced peer."""
-    names = [*SIX, "birds", *(REDUCED if options.full else [])]
-    return {
-        "Six published sets": SIX,
-        "Tuning sets": [name for name in names if name in TUNED_ON],
-        "Untouched sets": [name for name in names if name not in TUNED_ON],
+def _run_set(options: Options, name: str) -> pd.DataFrame:
+    reduced = name == "bibtex" and not options.full
+    splits = itertools.islice(folds(options, name), 1 if reduced else None)
+    rows = {
+        (model, fold): scores
+        for fold, split in enumerate(splits)
+        for model, scores in _run_fold(split, reduced).items()
     }
+    print(f"{name} is done.", flush=True)
+    return pd.DataFrame.from_dict(rows, orient="index")
 
 
-def _metric_table(
-    scores: dict[str, pd.Series], metric: str, groups: dict[str, list[str]]
-) -> Table:
-    means = ["Six published sets", "Untouched sets"]
+def _by_set(scores: Scores, model: str, measure: str) -> dict[str, np.ndarray]:
+    return {name: table[measure][model].to_numpy() for name, table in scores.items()}
+
+
+def _metric_table(scores: Scores, metric: str) -> Table:
     digits = 2 if metric == "log_loss" else 3
 
     def mean(by_set: dict[str, np.ndarray], names: list[str]) -> str:
         if not set(names) <= set(by_set):
             return ""
-        return spread(np.mean([by_set[s] for s in names], axis=0), 3)
+        return spread(np.mean([np.mean(by_set[name]) for name in names]), 3)
 
     def row(label: str, by_set: dict[str, np.ndarray]) -> list[str]:
         cells = [spread(by_set[s], digits) if s in by_set else "" for s in scores]
-        return [label, *(mean(by_set, groups[g]) for g in means), *cells]
+        return [label, *(mean(by_set, names) for names in GROUPS.values()), *cells]
 
-    rows = [
-        row(model, {name: table[model, metric] for name, table in scores.items()})
-        for model in _models()
-    ]
+    names = [*models(reduced=False), AVERAGE]
+    rows = [row(model, _by_set(scores, model, metric)) for model in names]
     for model, figures in PUBLISHED.get(metric, {}).items():
         rows.append(row(f"Published: {model}", dict(zip(SIX, figures, strict=True))))
-    return Table(["", *means, *scores], rows, METHODS[metric])
+    return Table(["", *GROUPS, *scores], rows, METHODS[metric])
 
 
-def _forest_table(scores: dict[str, pd.Series], groups: dict[str, list[str]]) -> Table:
-    rows = []
-    for group, names in groups.items():
-        if set(names) <= set(scores):
-            peer, *ours = (
-                np.mean([scores[name][model, "f1"] for name in names], axis=0)
-                for model in (PEER, *CONTENDERS)
-            )
-            gaps = [
-                f"{np.mean(f1 - peer):+.4f} "
-                f"(p = {corrected_ttest(f1, peer, N_FOLDS - 1, 1)[1]:.2f})"
-                for f1 in ours
-            ]
-            rows.append([f"{group}: {', '.join(names)}", spread(peer, 3), *gaps])
+def _target_table(scores: Scores) -> Table:
+    def mean(model: str, measure: str, names: list[str] = NINE) -> float:
+        by_set = _by_set(scores, model, measure)
+        return np.mean([by_set[name].mean() for name in names])
+
+    def bibtex(model: str, measure: str) -> float:
+        return mean(model, measure, ["bibtex"])
+
+    def ratios(one: str, other: str, measure: str, names: list[str]) -> list[float]:
+        return [mean(one, measure, [s]) / mean(other, measure, [s]) for s in names]
+
+    at_least = {
+        f"Mean F1 above that of {peer}": (
+            mean(KERNEL, "f1") - mean(peer, "f1"),
+            0.01 * (peer == TREES),
+        )
+        for peer in PEERS
+    }
+    at_least["bibtex: F1"] = bibtex(KERNEL, "f1"), 0.48
+    at_least[f"bibtex: precision at 1, against {SVC}'s"] = (
+        bibtex(KERNEL, "precision"),
+        bibtex(SVC, "precision"),
+    )
+    at_least[f"bibtex: F1 of {LINEAR}, against plain MLkNN's"] = (
+        bibtex(LINEAR, "f1"),
+        bibtex("MLkNN", "f1"),
+    )
+    at_most = {"bibtex: fit, CPU seconds": (bibtex(KERNEL, "seconds"), 10.0)}
+    for name, measure in ("Fit time", "embedding_seconds"), ("Size", "megabytes"):
+        worst = max(ratios(KERNEL, FORESTS, measure, LARGE))
+        at_most[f"{name} over the default forests', at worst"] = worst, 0.1
+    for name in "Kernel", "Nonlinear":
+        pair = f"{name} with cross_fit, then MLkNN", f"{name} + MLkNN"
+        ratio = np.mean(ratios(*pair, "log_loss", NINE))
+        at_most[f"{pair[0]}: log loss over that of ``embedding=``"] = ratio, 1.15
+    rows = [
+        [
+            name,
+            f"{value:.3f}",
+            f"{sign} {goal:.3f}",
+            "yes" if meets(value, goal) else "no",
+        ]
+        for sign, meets, targets in (
+            ("≥", np.greater_equal, at_least),
+            ("≤", np.less_equal, at_most),
+        )
+        for name, (value, goal) in targets.items()
+    ]
     return Table(
-        ["", PEER, *CONTENDERS],
+        ["", "Measured", "Target", "Met"],
         rows,
-        "Mean example F1 of the extra trees, and the gain over them, with the "
-        "corrected t-test.",
+        f"A row that names no model is about {KERNEL}. Means are over the nine sets. "
+        "Fit time and size are the embedding's, on the sets of over 1,000 rows.",
     )
 
 
-def _cost_table(scores: dict[str, pd.Series]) -> Table:
+def _cost_table(scores: Scores) -> Table:
     columns = {
-        "Default forests, s": (DEFAULT, "seconds", 1),
-        "Default forests, MB": (DEFAULT, "megabytes", 0),
-        "One forest, s": ("One forest + BRkNN", "seconds", 1),
-        "One forest, MB": ("One forest + BRkNN", "megabytes", 0),
-        "Linear, s": ("Linear + BRkNN", "seconds", 2),
-    }
+        "Kernel, s": (KERNEL, "embedding_seconds", 2),
+        "Kernel, MB": (KERNEL, "megabytes", 1),
+        "Nonlinear, s": (FORESTS, "embedding_seconds", 1),
+        "Nonlinear, MB": (FORESTS, "megabytes", 0),
+        "Linear, s": (LINEAR, "embedding_seconds", 2),
+    } | {f"{peer}, s": (peer, "seconds", 1) for peer in PEERS}
     rows = [
-        [name, *(spread(table[m, key], digits) for m, key, digits in columns.values())]
+        [name, *(spread(table[key][m], digits) for m, key, digits in columns.values())]
         for name, table in scores.items()
     ]
-    method = "An embedding's fit on two thirds of the rows: CPU seconds, and tree size."
+    method = (
+        "CPU seconds of one fit of each embedding, and its size as a pickle. The "
+        "linear peers' times include their search."
+    )
     return Table(["", *columns], rows, method)
 
 
 def accuracy(options: Options) -> list[Table]:
-    """Every classifier with every embedding, on the nine sets."""
-    names = options.select([*SIX, "birds", *REDUCED])
-    longest_first = names[-1:] + names[:-1]
+    """The classifiers with each embedding, beside their peers on the nine sets."""
+    names = options.select(NINE)
     results = joblib.Parallel(options.n_jobs)(
-        joblib.delayed(_run_set)(options, name) for name in longest_first
+        joblib.delayed(_run_set)(options, name) for name in reversed(names)
     )
-    scores = {name: results[longest_first.index(name)] for name in names}
-    groups = _groups(options)
-    f1, *others = (_metric_table(scores, metric, groups) for metric in METHODS)
+    scores = dict(zip(names, reversed(results), strict=True))
+    f1, *others = (_metric_table(scores, metric) for metric in METHODS)
     setting = (
-        f" Mean and standard deviation over {N_FOLDS} shuffled folds, with features "
-        "scaled to [0, 1]. The peer has 200 trees that try a third of the features. "
-        f"The untouched sets are {', '.join(groups['Untouched sets'])}."
+        f" Mean and standard deviation over {N_FOLDS} shuffled folds. Every model gets "
+        "enron, medical and bibtex as TF-IDF, and the other sets scaled to [0, 1]. The "
+        "200 extra trees try a third of the features. The linear peers choose ``C`` "
+        "among three values, and a sigmoid, on a quarter of the training rows."
     )
     if not options.full:
         setting += (
-            " On cal500 and bibtex, here and below, each forest has a tenth of its "
-            "trees and ECCkNN has 10 chains, so no mean includes them; "
-            "``--full`` uses the defaults."
+            " bibtex has only its first fold, with 100 extra trees, 10 chains, and 10 "
+            "trees in each of the embedding's forests, whose time and size are "
+            "multiplied by 10. ``--full`` uses the defaults."
         )
+    targets = [_target_table(scores)] if names == NINE else []
     f1 = replace(f1, method=f1.method + setting)
-    return [f1, _forest_table(scores, groups), *others, _cost_table(scores)]
+    return [*targets, f1, *others, _cost_table(scores)]

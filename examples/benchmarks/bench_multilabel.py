@@ -2,16 +2,16 @@
 
 import numpy as np
 from _harness import Options, Table, compile_seconds, main, seconds, spread
-from _memory import cost, in_new_process
-from _multilabel_accuracy import accuracy, load
+from _multilabel_accuracy import accuracy
+from _multilabel_models import load
+from _multilabel_scale import chunks, forests, scale
 from scipy import sparse
-from sklearn.metrics import f1_score
 from sklearn.model_selection import train_test_split
 from sklearn.multioutput import ClassifierChain
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import MinMaxScaler
 
-from sklip import BRkNN, ECCkNN, JaccardEmbedding, MLkNN
+from sklip import ECCkNN, MLkNN
 
 MULAN_CUT = 0.37959970269175203
 
@@ -109,62 +109,6 @@ def chains(options: Options) -> Table:
     )
 
 
-def _generate(n_rows: int, n_labels: int) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Return texts of 40 words out of 5,000, half of them from their labels' topics."""
-    rng = np.random.default_rng(0)
-    topics = rng.integers(5000, size=(n_labels, 10))
-    popularity = 1 / (np.arange(n_labels) + 10)
-    labels = rng.choice(n_labels, (n_rows, 3), p=popularity / popularity.sum())
-    about = np.take_along_axis(labels, rng.integers(3, size=(n_rows, 20)), axis=1)
-    on_topic = topics[about, rng.integers(10, size=about.shape)]
-    words = np.hstack([on_topic, rng.integers(5000, size=about.shape)])
-
-    def indicators(columns: np.ndarray, width: int) -> sparse.csr_array:
-        rows = np.arange(columns.size) // columns.shape[1]
-        ones = np.ones(columns.size, dtype=bool)
-        return sparse.csr_array((ones, (rows, columns.ravel())), (n_rows, width))
-
-    return indicators(words, 5000), indicators(labels, n_labels)
-
-
-def _measure(model, n_rows: int, n_labels: int) -> list[str]:
-    X, y = _generate(n_rows + 1000, n_labels)
-    model.fit(X[:300], y[:300])
-    fit = cost(model.fit, X[:n_rows], y[:n_rows])
-    peak, f1 = fit.peak, ""
-    if hasattr(model, "predict"):
-        peak = max(peak, cost(model.predict, X[n_rows:]).peak)
-        predicted = sparse.csr_array(model.predict(X[n_rows:]))
-        f1 = f"{f1_score(y[n_rows:], predicted, average='samples'):.3f}"
-    return [f"{fit.seconds:.1f}", f"{peak / 1e9:.2f}", f1]
-
-
-def scale(options: Options) -> Table:
-    """Time and memory on generated sparse data."""
-    linear = JaccardEmbedding("linear", random_state=0)
-    threads = {"threshold": "f1", "n_jobs": options.n_jobs}
-    cases = [
-        ("Linear embedding", linear, 10_000, 1000),
-        ("Linear embedding", linear, 100_000, 1000),
-        ("Linear + MLkNN", MLkNN(embedding=linear, **threads), 100_000, 1000),
-        ("MLkNN", MLkNN(**threads), 100_000, 10_000),
-        ("BRkNN", BRkNN(**threads), 100_000, 10_000),
-    ]
-    if options.full:
-        cases.append(("Linear embedding", linear, 100_000, 10_000))
-    rows = []
-    for name, model, n_rows, n_labels in cases:
-        figures = in_new_process(_measure, model, n_rows, n_labels)
-        rows.append([name, f"{n_rows:,}", f"{n_labels:,}", *figures])
-    return Table(
-        ["", "Rows", "Labels", "Fit, s", "Peak memory, GB", "F1"],
-        rows,
-        "Generated texts of 40 words out of 5,000, with up to 3 labels; both matrices "
-        "are sparse. One run each. Memory is the whole process's, and includes "
-        'predicting 1,000 new rows with ``threshold="f1"``.',
-    )
-
-
 def compilation(options: Options) -> Table:
     """The first fit and prediction of a process."""
     setup = (
@@ -185,4 +129,7 @@ def compilation(options: Options) -> Table:
 
 
 if __name__ == "__main__":
-    main("multilabel", [mulan, accuracy, speed, chains, scale, compilation])
+    main(
+        "multilabel",
+        [mulan, accuracy, forests, speed, chains, chunks, scale, compilation],
+    )

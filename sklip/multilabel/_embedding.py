@@ -92,7 +92,7 @@ class JaccardEmbedding(
         Fit one regressor for each component, or one on all components at once.
     n_estimators : int, default=100
         The number of trees in each forest, if `regressor` is None.
-    max_leaf_nodes : int or None, default=1500
+    max_leaf_nodes : int or None, default=2000
         The most leaves of each of those trees, which bounds the model's size. None
         grows them fully.
     label_metric : str or callable, default="jaccard"
@@ -169,7 +169,7 @@ class JaccardEmbedding(
         regressor: BaseEstimator | None = None,
         per_component: bool = True,
         n_estimators: int = 100,
-        max_leaf_nodes: int | None = 1500,
+        max_leaf_nodes: int | None = 2000,
         label_metric: Metric = "jaccard",
         max_iter: int | None = None,
         learning_rate: float | None = None,
