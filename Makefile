@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --constraint .ci/constraints.txt
 OLDEST_SKLEARN := 1.6.0
-FAMILIES := trees sgt_networks multilabel lipschitz pacbayes evaluation
+FAMILIES := trees sgt_networks multilabel lipschitz certified pacbayes evaluation
 
 .PHONY: demo test test-oldest test-install lint doc bench gpu
 .PRECIOUS: .venv/installed-%
