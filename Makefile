@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --constraint .ci/constraints.txt
 OLDEST_SKLEARN := 1.6.0
-FAMILIES := trees sgt_networks multilabel lipschitz certified pacbayes evaluation
+FAMILIES := trees streams sgt_networks multilabel lipschitz certified pacbayes evaluation
 
 .PHONY: demo test test-oldest test-install lint doc bench gpu
 .PRECIOUS: .venv/installed-%
@@ -31,7 +31,9 @@ doc: .venv/installed-doc
 	"$(BIN)/python" -m sphinx -W --keep-going -q doc doc/_build/html
 
 # make bench DATA=folder ARGS=--full
+# CapyMOA asks for an older pandas than it needs, so it comes without its dependencies.
 bench: .venv/installed-bench
+	$(INSTALL) --no-deps capymoa
 	for family in $(FAMILIES); do \
 		"$(BIN)/python" examples/benchmarks/bench_$$family.py \
 			$(if $(DATA),--data "$(DATA)") $(ARGS) || exit; \
