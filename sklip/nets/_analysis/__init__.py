@@ -2,6 +2,7 @@
 
 from sklip.nets._analysis.attacks import minimum_adversarial_noise
 from sklip.nets._analysis.certificates import certified_radius
+from sklip.nets._analysis.export import export_module
 from sklip.nets._analysis.methods import BoundMixin, CertificateMixin
 from sklip.nets._analysis.parts import Parts
 from sklip.nets._analysis.plots import plot_certified_accuracy, plot_gains
@@ -14,6 +15,7 @@ __all__ = [
     "certified_accuracy",
     "certified_accuracy_scorer",
     "certified_radius",
+    "export_module",
     "minimum_adversarial_noise",
     "plot_certified_accuracy",
     "plot_gains",

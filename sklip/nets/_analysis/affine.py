@@ -53,6 +53,13 @@ def selection(positions: Any, n_columns: int) -> Any:
     return sparse.eye_array(n_columns, format="csr")[np.asarray(positions, dtype=int)]
 
 
+def is_diagonal(matrix: Any) -> bool:
+    """Tell whether `matrix` is sparse, and only scales each column."""
+    if not sparse.issparse(matrix) or matrix.shape[0] != matrix.shape[1]:
+        return False
+    return bool(matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()))
+
+
 def is_imputer(step: Any) -> bool:
     """Tell whether `step` fills in missing values, or marks them."""
     return library_class(step).__name__ in _IMPUTERS

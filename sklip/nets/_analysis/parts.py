@@ -23,6 +23,7 @@ from sklip.nets._core import BaseNet, FittedNet
 
 _SEARCHES = GridSearchCV.__bases__
 _THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
+_NO_BOUND = "It is not differentiable, and has no Lipschitz bound."
 _EPS = sys.float_info.epsilon
 
 
@@ -52,7 +53,7 @@ class Parts:
     estimators: list[Any]
 
     @classmethod
-    def of(cls, model: Any) -> "Parts":
+    def of(cls, model: Any, if_trees: str = _NO_BOUND) -> "Parts":
         """Take `model` apart, provided that it ends in a continuous net."""
         transformers, estimators = [], [model]
         while not isinstance(model, BaseNet):
@@ -64,8 +65,8 @@ class Parts:
         net = model._fitted()
         if not net.is_continuous:
             raise ValueError(
-                f"{type(model).__name__} starts with trees, whose outputs jump. It is "
-                "not differentiable, and has no Lipschitz bound."
+                f"{type(model).__name__} starts with trees, whose outputs jump. "
+                + if_trees
             )
         return cls(transformers, net, estimators)
 

@@ -16,6 +16,7 @@ from sklip._common.decision import logits_to_codes
 from sklip._common.inputs import check_memory
 from sklip._common.locks import reads
 from sklip.lipschitz._layers import describe, frozen_copy
+from sklip.nets._analysis.affine import is_diagonal
 from sklip.nets._analysis.columns import Features, Movement, n_columns, roundoff
 from sklip.nets._analysis.parts import Parts
 from sklip.nets._analysis.propagation import ADVICE, Propagation, row_norms
@@ -32,7 +33,7 @@ class LinearPart(nn.Module):
     ) -> None:
         super().__init__()
         self.n_features, self.output_shape = matrix.shape[1], output_shape
-        if _is_diagonal(matrix):
+        if is_diagonal(matrix):
             weight = matrix.diagonal()
         else:
             what = "The matrix of the pipeline's steps"
@@ -56,12 +57,6 @@ class LinearPart(nn.Module):
         wide, weight = move.double(), self.weight
         image = wide * weight if weight.ndim == 1 else F.linear(wide, weight)
         return image.to(move.dtype).reshape(-1, *self.output_shape)
-
-
-def _is_diagonal(matrix: Any) -> bool:
-    if not sparse.issparse(matrix) or matrix.shape[0] != matrix.shape[1]:
-        return False
-    return bool(matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()))
 
 
 @dataclass(frozen=True, kw_only=True)

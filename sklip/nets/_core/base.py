@@ -273,6 +273,7 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
             temperature=getattr(self, "temperature_", 1.0),
             target_mean=getattr(self, "target_mean_", None),
             target_scale=getattr(self, "target_scale_", None),
+            target_ndim=getattr(self, "_target_ndim", None),
         )
 
     @reads

@@ -81,6 +81,7 @@ class FittedNet:
     #: For a regressor, the moments of the targets that the outputs standardise.
     target_mean: Any
     target_scale: Any
+    target_ndim: int | None
     #: The norm of training, and the name and value of its limit on each layer.
     norm: float = 2
     limit: tuple[str, Any] = ("", None)

@@ -152,7 +152,7 @@ class NetRegressorMixin(SklipRegressorMixin):
         """
         net = self._fitted()
         values = net.outputs(X) * net.target_scale + net.target_mean
-        return values[:, 0] if self._target_ndim == 1 else values
+        return values[:, 0] if net.target_ndim == 1 else values
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         return super().score(X, to_host(y), to_host(sample_weight))
