@@ -41,6 +41,19 @@ def test_a_pickle_names_only_public_parts_of_sklip_and_nothing_of_torch(name):
 
 
 @pytest.mark.parametrize("name", sklip.__all__)
+def test_skops_saves_a_model_without_pickle(name):
+    import skops.io
+
+    model = quick(name)
+    X, y = sample(model)
+    saved = skops.io.dumps(model.fit(X, y))
+    trusted = skops.io.get_untrusted_types(data=saved)
+    assert {one.partition(".")[0] for one in trusted} <= {"scipy", "sklearn", "sklip"}
+    loaded = skops.io.loads(saved, trusted=trusted)
+    assert_array_equal(response(loaded, X), response(model, X))
+
+
+@pytest.mark.parametrize("name", sklip.__all__)
 def test_a_model_loads_from_a_read_only_map(name, tmp_path):
     model = quick(name)
     X, y = sample(model)

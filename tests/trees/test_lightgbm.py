@@ -9,7 +9,7 @@ import sys
 import lightgbm
 import numpy as np
 import pandas as pd
-import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -81,7 +81,7 @@ LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson"]
 def test_the_same_frames_give_the_same_answers(model, y, tmp_path):
     booster = assert_same(model.set_params(**IDS).fit(X, y), NEW)
     expected = answer(model, NEW)
-    assert_allclose(booster.predict(pl.from_pandas(NEW)), expected, atol=1e-9)
+    assert_allclose(booster.predict(pa.table(NEW)), expected, atol=1e-9)
     assert_allclose(booster.predict(booster.encode(NEW)), expected, atol=1e-9)
     booster.save_model(tmp_path / "model.txt")
     plain = lightgbm.Booster(model_file=tmp_path / "model.txt")
@@ -93,6 +93,7 @@ def test_the_same_frames_give_the_same_answers(model, y, tmp_path):
     assert_allclose(parts.sum(axis=2), raw, rtol=1e-9, atol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:Most values")
 @pytest.mark.parametrize("horizon", [1, 1000])
 def test_a_stream_is_exported_at_any_moment_and_left_as_it_is(horizon):
     model = SGTClassifier(n_estimators=2, drift=True, horizon=horizon, **IDS)
@@ -100,9 +101,7 @@ def test_a_stream_is_exported_at_any_moment_and_left_as_it_is(horizon):
     for rows in np.split(np.arange(1500), [1, 40, 700, 1013, 1100]):
         for each in model, twin:
             each.partial_fit(X.iloc[rows], y[rows], classes=[0, 1, 2])
-        with np.testing.suppress_warnings() as quiet:
-            quiet.filter(UserWarning, "Most values")
-            assert_same(model, NEW)
+        assert_same(model, NEW)
     assert_array_equal(model.predict_proba(NEW), twin.predict_proba(NEW))
 
 
