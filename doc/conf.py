@@ -1,12 +1,18 @@
 """Sphinx configuration. The build needs no network."""
 
+import sys
+from pathlib import Path
+
 import sklip
+
+sys.path.append(str(Path(__file__).parent / "_ext"))
 
 project = "sklip"
 release = sklip.__version__
 extensions = [
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
+    "charts",
     "numpydoc",
     "sphinx_gallery.gen_gallery",
 ]
@@ -28,6 +34,9 @@ html_theme = "pydata_sphinx_theme"
 html_title = "sklip"
 html_show_copyright = False
 html_show_sourcelink = False
+html_static_path, html_css_files = ["_static"], ["tables.css"]
+# The benchmarks' tables need the whole width.
+html_theme_options = {"secondary_sidebar_items": {"**": ["page-toc"], "benchmarks/*": []}}
 html_sidebars = {"index": [], "architecture": []}
 
 
