@@ -36,7 +36,9 @@ html_show_copyright = False
 html_show_sourcelink = False
 html_static_path, html_css_files = ["_static"], ["tables.css"]
 # The benchmarks' tables need the whole width.
-html_theme_options = {"secondary_sidebar_items": {"**": ["page-toc"], "benchmarks/*": []}}
+html_theme_options = {
+    "secondary_sidebar_items": {"**": ["page-toc"], "benchmarks/*": []}
+}
 html_sidebars = {"index": [], "architecture": []}
 
 

@@ -10,11 +10,12 @@ from sklearn.metrics import f1_score
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from sklip import (
+    CertifiedMLPClassifier,
     IncrementalPipeline,
     JaccardEmbedding,
     LCCMLPClassifier,
@@ -23,7 +24,10 @@ from sklip import (
     PACBayesSVC,
     SGTClassifier,
     SGTNetwork,
+    StreamStackingClassifier,
 )
+from sklip.evaluation import prequential_score
+from sklip.nets import certified_accuracy_scorer
 
 X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
@@ -33,22 +37,29 @@ def show(name, score, note=""):
     print(f"  {name:<46}{score:.3f}  {note}".rstrip(), flush=True)
 
 
-def search_over_pipelines():
-    print("\nA grid search over a pipeline (test accuracy)")
-    for model, parameter, values in [
-        (LCCMLPClassifier(random_state=0), "max_norm", [5, 20]),
-        (MaxGainMLPClassifier(random_state=0), "max_gain", [2, 4]),
-        (
-            MLPClassifier((100, 100), max_iter=500, random_state=0),
-            "alpha",
-            [1e-4, 0.01],
-        ),
+def resist_wrong_labels():
+    print("\nNets that find their own limit, with 30% wrong labels (test accuracy)")
+    rng = np.random.default_rng(0)
+    guesses = rng.integers(10, size=len(y_train))
+    noisy = np.where(rng.random(len(y_train)) < 1 / 3, guesses, y_train)
+    for model, limit in [
+        (LCCMLPClassifier(random_state=0), "max_norm_"),
+        (MaxGainMLPClassifier(random_state=0), "max_gain_"),
+        (MLPClassifier(early_stopping=True, random_state=0), None),
     ]:
-        pipeline = Pipeline([("scale", MinMaxScaler()), ("net", model)])
-        search = GridSearchCV(pipeline, {f"net__{parameter}": values}, cv=2, n_jobs=2)
-        search.fit(X_train, y_train)
-        best = f"{parameter}={search.best_params_[f'net__{parameter}']}"
-        show(name_of(model), search.score(X_test, y_test), best)
+        pipeline = make_pipeline(StandardScaler(), model).fit(X_train, noisy)
+        note = f"{limit}={getattr(model, limit):.2f}" if limit else "stopped early"
+        show(name_of(model), pipeline.score(X_test, y_test), note)
+
+
+def train_for_a_radius():
+    print("\nTest digits provably right under any noise of length 5, pixels 0 to 16")
+    scorer = certified_accuracy_scorer(5)
+    net = CertifiedMLPClassifier(hidden_layer_sizes=64, max_epochs=15, random_state=0)
+    search = GridSearchCV(net, {"radius": [2, 5]}, scoring=scorer, cv=2)
+    search.fit(X_train, y_train)
+    note = f"radius={search.best_params_['radius']}, by GridSearchCV"
+    show(name_of(net), search.score(X_test, y_test), note)
 
 
 def trees_inside_a_net():
@@ -68,9 +79,9 @@ def embed_label_sets():
     noise = np.random.default_rng(0).normal(0, 8, size=(len(X), 64))
     train = np.hstack([X_train, noise[: len(X_train)]])
     test = np.hstack([X_test, noise[len(X_train) :]])
-    embedding = JaccardEmbedding(n_components=4, n_jobs=2, random_state=0)
+    kernel = JaccardEmbedding("kernel", random_state=0)
     for name, model in [
-        ("JaccardEmbedding + MLkNN", make_pipeline(embedding, MLkNN(threshold="f1"))),
+        ("MLkNN in a JaccardEmbedding", MLkNN(embedding=kernel, threshold="f1")),
         ("MLkNN", MLkNN(threshold="f1")),
         ("scikit-learn's KNeighborsClassifier", KNeighborsClassifier(10)),
     ]:
@@ -81,39 +92,35 @@ def embed_label_sets():
         )
 
 
-def shifted_digits(n_chunks, size):
-    """Yield chunks of training digits, each image moved by up to a pixel each way."""
+def drifting_digits(n_chunks, size):
+    """Yield digits moved by up to a pixel each way. Half-way, the classes change."""
     rng = np.random.default_rng(0)
-    padded = np.pad(X_train.reshape(-1, 8, 8), ((0, 0), (1, 1), (1, 1)))
+    padded = np.pad(X.reshape(-1, 8, 8), ((0, 0), (1, 1), (1, 1)))
     views = np.lib.stride_tricks.sliding_window_view(padded, (8, 8), axis=(1, 2))
-    for _ in range(n_chunks):
-        rows = rng.integers(len(X_train), size=size)
+    for chunk in range(n_chunks):
+        rows = rng.integers(len(X), size=size)
         down, right = rng.integers(3, size=(2, size))
-        yield views[rows, down, right].reshape(size, 64), y_train[rows]
+        classes = y[rows] % 2 if 2 * chunk < n_chunks else y[rows] // 5
+        yield views[rows, down, right].reshape(size, 64), classes
 
 
 def learn_from_a_stream():
-    print("\nA stream of 60 chunks of 1,000 shifted digits (test accuracy)")
+    print("\nA stream of 30,000 digits: first 'odd?', then 'over 4?' (accuracy)")
+    steps = [("scale", StandardScaler()), ("sgd", SGDClassifier(random_state=0))]
     for model in (
-        SGTClassifier(random_state=0),
-        SGTClassifier(n_estimators=10, random_state=0),
-        SGDClassifier(random_state=0),
+        StreamStackingClassifier(random_state=0),
+        SGTClassifier(n_estimators=10, drift=True, random_state=0),
+        IncrementalPipeline(steps),
     ):
-        pipeline = IncrementalPipeline([("scale", MinMaxScaler()), ("learn", model)])
-        for X_chunk, y_chunk in shifted_digits(60, 1000):
-            pipeline.partial_fit(X_chunk, y_chunk, classes=np.arange(10))
-        note = (
-            f"n_estimators={model.n_estimators}"
-            if hasattr(model, "n_estimators")
-            else ""
-        )
-        show(name_of(model), pipeline.score(X_test, y_test), note)
+        result = prequential_score(model, drifting_digits(150, 200), classes=[0, 1])
+        last = model[-1] if isinstance(model, IncrementalPipeline) else model
+        show(name_of(last), result.score)
 
 
 def certify_an_svm():
-    print("\nAn SVM that bounds its own error: is the digit even? (test error)")
-    for model in (PACBayesSVC(random_state=0), SVC()):
-        error = 1 - model.fit(X_train, y_train % 2).score(X_test, y_test % 2)
+    print("\nAn SVM that bounds its own error, on all ten digits (test error)")
+    for model in (PACBayesSVC(gamma="scale", random_state=0), SVC()):
+        error = 1 - model.fit(X_train, y_train).score(X_test, y_test)
         proof = ""
         if isinstance(model, PACBayesSVC):
             proof = f"true error <= {model.risk_bound_:.3f}, with 99% confidence"
@@ -128,7 +135,8 @@ def name_of(model):
 if __name__ == "__main__":
     start = time.perf_counter()
     print("The first run also compiles sklip's kernels, which are then cached.")
-    search_over_pipelines()
+    resist_wrong_labels()
+    train_for_a_radius()
     trees_inside_a_net()
     embed_label_sets()
     learn_from_a_stream()
