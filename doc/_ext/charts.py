@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"-?[\d,]*\.?\d+")
 def read_table(path, number):
     """Return the header and the rows of the file's table of that number, from 1."""
     text = path.read_text("utf-8").split(".. csv-table::")[number]
-    lines = [line.strip() for line in text.splitlines() if line.startswith('   "')]
+    lines = text.split("\n\n")[1].splitlines()
     header, *rows = csv.reader(lines, skipinitialspace=True)
     return header, rows
 

@@ -91,12 +91,19 @@ class Table:
         return "\n".join([*text, textwrap.fill(self.method, 88), ""])
 
     def to_rst(self) -> str:
-        """Return the table and its method as reStructuredText."""
-        text = [".. csv-table::", "   :header-rows: 1", ""]
+        """Return the table as reStructuredText, with its method as the caption."""
+        caption = textwrap.fill(
+            self.method,
+            88,
+            initial_indent=".. csv-table:: ",
+            subsequent_indent="   ",
+            break_on_hyphens=False,
+        )
+        text = [caption, "   :class: benchmark", "   :header-rows: 1", ""]
         for row in (self.header, *self.rows):
             cells = (str(cell).replace('"', '""') for cell in row)
             text.append("   " + ", ".join(f'"{cell}"' for cell in cells))
-        return "\n".join([*text, "", textwrap.fill(self.method, 88), ""])
+        return "\n".join([*text, ""])
 
 
 Section = Callable[[Options], Table | Sequence[Table]]

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from dataclasses import replace
+from functools import partial
 
 import joblib
 import numpy as np
@@ -27,11 +27,7 @@ from sklip.evaluation import label_log_loss, precision_at_k
 
 SIX = ["yeast", "enron", "medical", "emotions", "genbase", "scene"]
 NINE = [*SIX, "birds", "cal500", "bibtex"]
-GROUPS = {
-    "Nine sets": NINE,
-    "Untouched sets": ["enron", "genbase", "scene"],
-    "Six published sets": SIX,
-}
+UNTOUCHED = ["enron", "genbase", "scene"]
 LARGE = ["yeast", "enron", "scene", "bibtex"]  # over 1,000 rows
 KERNEL, FORESTS, LINEAR = "Kernel + MLkNN", "Nonlinear + MLkNN", "Linear + MLkNN"
 AVERAGE = "Kernel + MLkNN, averaged with extra trees"
@@ -50,13 +46,12 @@ PUBLISHED = {
     "jaccard": {"Nonlinear + BRkNN": [0.565, 0.409, 0.698, 0.593, 0.898, 0.708]},
     "hamming": {"Nonlinear + BRkNN": [0.196, 0.060, 0.015, 0.188, 0.065, 0.102]},
 }
-METHODS = {
-    "f1": 'Example F1 with ``threshold="f1"``, for the peers too.',
-    "precision": "Precision at 1.",
-    "jaccard": 'Example Jaccard index with ``threshold="f1"``.',
-    "hamming": "Hamming loss with ``threshold=0.5``.",
-    "log_loss": "Log loss, summed over a row's labels. Extra trees give probabilities "
-    "of exactly 0 and 1, so theirs are kept 0.001 away from both.",
+MEASURES = {
+    "f1": "F1",
+    "precision": "Precision at 1",
+    "jaccard": "Jaccard index",
+    "hamming": "Hamming loss",
+    "log_loss": "Log loss",
 }
 
 #: For each set, a row for each (model, fold) and a column for each measure.
@@ -107,33 +102,71 @@ def _run_set(options: Options, name: str) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-def _by_set(scores: Scores, model: str, measure: str) -> dict[str, np.ndarray]:
-    return {name: table[measure][model].to_numpy() for name, table in scores.items()}
+def _mean(scores: Scores, model: str, measure: str, names: list[str] = NINE) -> float:
+    return np.mean([scores[name][measure][model].mean() for name in names])
 
 
-def _metric_table(scores: Scores, metric: str) -> Table:
-    digits = 2 if metric == "log_loss" else 3
+def _model_names() -> list[str]:
+    return [*models(reduced=False), AVERAGE]
 
-    def mean(by_set: dict[str, np.ndarray], names: list[str]) -> str:
-        if not set(names) <= set(by_set):
-            return ""
-        return spread(np.mean([np.mean(by_set[name]) for name in names]), 3)
 
-    def row(label: str, by_set: dict[str, np.ndarray]) -> list[str]:
-        cells = [spread(by_set[s], digits) if s in by_set else "" for s in scores]
-        return [label, *(mean(by_set, names) for names in GROUPS.values()), *cells]
+def _mean_table(scores: Scores) -> Table:
+    columns = {"F1, untouched sets": ("f1", UNTOUCHED)}
+    columns |= {title: (measure, NINE) for measure, title in MEASURES.items()}
+    rows = [
+        [model, *(f"{_mean(scores, model, *key):.3f}" for key in columns.values())]
+        for model in _model_names()
+    ]
+    method = (
+        "Means over the nine sets, but for the first column. Example F1 and the "
+        'Jaccard index use ``threshold="f1"``, for the peers too, and the Hamming loss '
+        "0.5. The log loss is summed over a row's labels, with the extra trees' "
+        "probabilities kept 0.001 away from 0 and 1."
+    )
+    return Table(["", *columns], rows, method)
 
-    names = [*models(reduced=False), AVERAGE]
-    rows = [row(model, _by_set(scores, model, metric)) for model in names]
-    for model, figures in PUBLISHED.get(metric, {}).items():
-        rows.append(row(f"Published: {model}", dict(zip(SIX, figures, strict=True))))
-    return Table(["", *GROUPS, *scores], rows, METHODS[metric])
+
+def _f1_table(scores: Scores, is_full: bool) -> Table:
+    rows = [
+        [model, *(f"{_mean(scores, model, 'f1', [name]):.3f}" for name in scores)]
+        for model in _model_names()
+    ]
+    noise = (table["f1"].groupby(level=0).std().median() for table in scores.values())
+    rows.append(["± over folds", *("" if np.isnan(s) else f"{s:.3f}" for s in noise)])
+    method = (
+        f"Example F1 over {N_FOLDS} shuffled folds; the last row is the median over "
+        "the models. Every model gets enron, medical and bibtex as TF-IDF, and the "
+        "other sets scaled to [0, 1]. The 200 extra trees try a third of the features. "
+        "The linear peers choose ``C`` among three values, and a sigmoid, on a quarter "
+        "of the training rows."
+    )
+    if not is_full:
+        method += (
+            " bibtex has only its first fold, with 100 extra trees, 10 chains, and 10 "
+            "trees in each of the embedding's forests, whose time and size are "
+            "multiplied by 10. ``--full`` uses the defaults."
+        )
+    return Table(["", *scores], rows, method)
+
+
+def _published_table(scores: Scores) -> Table:
+    rows = []
+    for measure, by_model in PUBLISHED.items():
+        for model, figures in by_model.items():
+            ours = _mean(scores, model, measure, SIX)
+            means = f"{ours:.3f}", f"{np.mean(figures):.3f}"
+            rows.append([model, MEASURES[measure], *means])
+    method = (
+        f"Means over {', '.join(SIX)}. The published figures are from Gouk (2019), "
+        "*Learning Discrete and Lipschitz Representations*. They come from other "
+        "folds, take texts as 0/1 words, and use a cardinality cut that is chosen on "
+        "the test rows."
+    )
+    return Table(["", "Measure", "sklip", "Published"], rows, method)
 
 
 def _target_table(scores: Scores) -> Table:
-    def mean(model: str, measure: str, names: list[str] = NINE) -> float:
-        by_set = _by_set(scores, model, measure)
-        return np.mean([by_set[name].mean() for name in names])
+    mean = partial(_mean, scores)
 
     def bibtex(model: str, measure: str) -> float:
         return mean(model, measure, ["bibtex"])
@@ -212,19 +245,12 @@ def accuracy(options: Options) -> list[Table]:
         joblib.delayed(_run_set)(options, name) for name in reversed(names)
     )
     scores = dict(zip(names, reversed(results), strict=True))
-    f1, *others = (_metric_table(scores, metric) for metric in METHODS)
-    setting = (
-        f" Mean and standard deviation over {N_FOLDS} shuffled folds. Every model gets "
-        "enron, medical and bibtex as TF-IDF, and the other sets scaled to [0, 1]. The "
-        "200 extra trees try a third of the features. The linear peers choose ``C`` "
-        "among three values, and a sigmoid, on a quarter of the training rows."
-    )
-    if not options.full:
-        setting += (
-            " bibtex has only its first fold, with 100 extra trees, 10 chains, and 10 "
-            "trees in each of the embedding's forests, whose time and size are "
-            "multiplied by 10. ``--full`` uses the defaults."
-        )
-    targets = [_target_table(scores)] if names == NINE else []
-    f1 = replace(f1, method=f1.method + setting)
-    return [*targets, f1, *others, _cost_table(scores)]
+    by_set = [_f1_table(scores, options.full), _cost_table(scores)]
+    if names != NINE:
+        return by_set
+    return [
+        _target_table(scores),
+        _mean_table(scores),
+        *by_set,
+        _published_table(scores),
+    ]

@@ -15,11 +15,9 @@ from sklearn.dummy import DummyClassifier
 from sklearn.metrics import log_loss, roc_auc_score
 
 import sklip
-from sklip.evaluation import prequential_score
 
 SEED = 1  # The stack's settings were chosen with seeds 101 and 102.
 CHUNK, WINDOWS = 1000, (1000, 5000)
-DELAYS, DELAY_ROWS = (1, 100, 10_000), 20_000
 
 
 def _models(is_regression=False):
@@ -106,7 +104,8 @@ def classification(options: Options) -> list[Table]:
             f"{moa.MEMBERS} members, as have the stack's trees, and its boosting a "
             "rate of 1.25 / members. The targets are a mean under 14 and under two "
             "thirds of the adaptive forest's, and at most +1.5 on each stream. "
-            "Boosting takes gigabytes on covertype, and runs there only with --full.",
+            "Boosting takes gigabytes on covertype, and runs there only with "
+            "``--full``.",
         ),
         Table(
             [
@@ -198,30 +197,10 @@ def flights(options: Options) -> Table:
     )
 
 
-def delay(options: Options) -> Table:
-    """Row-by-row scoring of the stack with and without a delay."""
-    rows, stack = [], _models()[1]
-    for name, X, y in _streams(["electricity"], options):
-        X, y, least = X[:DELAY_ROWS], y[:DELAY_ROWS], np.full(1 + len(DELAYS), np.inf)
-        for _ in range(2):
-            for i, n_rows in enumerate([0, *DELAYS]):
-                start = time.thread_time()
-                prequential_score(stack, X, y, chunk_size=1, delay=n_rows)
-                least[i] = min(least[i], time.thread_time() - start)
-        rows.append([name, *(f"{ratio:.1f}" for ratio in least[1:] / least[0])])
-    return Table(
-        ["Stream", *(f"Delay {n_rows:,}" for n_rows in DELAYS)],
-        rows,
-        f"The CPU time of prequential_score with chunk_size=1 on {DELAY_ROWS:,} rows, "
-        "as a multiple of that without a delay; the best of two interleaved runs. The "
-        "target is 3.",
-    )
-
-
 def _add_arguments(parser):
     parser.add_argument("--cache", type=Path, help="a folder for the peers' results")
 
 
 if __name__ == "__main__":
-    sections = [classification, regression, chunks, flights, delay]
+    sections = [classification, regression, chunks, flights]
     _harness.main("streams", sections, _add_arguments)

@@ -235,7 +235,7 @@ def _select(
 
 
 @jit
-def _least(values: np.ndarray, first: int, stop: int) -> np.int32:
+def _least(values: np.ndarray, first: int | np.int64, stop: int) -> np.int32:
     least = _FAR
     for at in range(np.uint64(first), np.uint64(stop)):
         least = min(least, values[at])

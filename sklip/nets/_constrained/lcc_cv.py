@@ -45,7 +45,7 @@ def _upgrade(state: State) -> None:
 
 
 def _has_weight(weights: np.ndarray) -> np.ndarray:
-    return weights.reshape(len(weights), -1).any(axis=1)
+    return weights.reshape(len(weights), -1).sum(axis=1) > 0
 
 
 @public("sklip")

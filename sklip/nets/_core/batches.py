@@ -58,7 +58,7 @@ def is_sole_example(codes: np.ndarray) -> np.ndarray:
     """
     if codes.ndim == 1:
         return np.bincount(codes)[codes] == 1
-    return codes[:, codes.sum(axis=0) == 1].any(axis=1)
+    return codes[:, codes.sum(axis=0) == 1].sum(axis=1) > 0
 
 
 class ArrayDataset(Dataset):
