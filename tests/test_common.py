@@ -38,11 +38,16 @@ LIGHTER = {
     "CertifiedMLPClassifier": {"hidden_layer_sizes": (8,), "max_epochs": 4},
     "JaccardEmbedding": {"n_components": 2, "n_estimators": 3, "max_iter": 20},
     **{
-        f"{method}MLP{kind}": {"max_epochs": 10}
+        f"{method}MLP{kind}": {"max_epochs": 10, "hidden_layer_sizes": (32,)}
         for method in ("LCC", "MaxGain")
         for kind in ("Classifier", "Regressor")
     },
-    "LCCMLPClassifierCV": {"max_norms": [4.0, 16.0], "max_epochs": 20, "cv": 2},
+    "LCCMLPClassifierCV": {
+        "max_norms": [4.0, 16.0],
+        "max_epochs": 10,
+        "hidden_layer_sizes": (32,),
+        "cv": 2,
+    },
     "StreamStackingClassifier": {"trees": sklip.SGTClassifier(max_epochs=3)},
     "StreamStackingRegressor": {"trees": sklip.SGTRegressor(max_epochs=3)},
 }

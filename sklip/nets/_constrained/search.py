@@ -58,18 +58,20 @@ def make_folds(
 
     A wild row is on neither side, since its logits would decide every mean.
     """
+    rows, is_tested = np.arange(len(data.y)), ~(is_wild | is_untested)
     if cv is None or isinstance(cv, Integral):
         if groups is not None:
             raise ValueError("groups needs a splitter for cv, such as GroupKFold(3).")
         n_folds = check_int("cv", DEFAULT_FOLDS if cv is None else cv, 2)
         kind = KFold if data.y.ndim == 2 else StratifiedKFold
-        cv = kind(n_folds, shuffle=True, random_state=seed)
-    splits = check_cv(cv).split(data.X, data.y, groups)
-    rows, is_tested = np.arange(len(data.y)), ~(is_wild | is_untested)
-    folds = [
-        (rows[train][~is_wild[train]], rows[test][is_tested[test]])
-        for train, test in splits
-    ]
+        rows = rows[data.weights > 0]  # The others must not shift the folds.
+        splits = kind(n_folds, shuffle=True, random_state=seed).split(
+            rows, data.y[rows]
+        )
+    else:
+        splits = check_cv(cv).split(data.X, data.y, groups)
+    folds = [(rows[train], rows[test]) for train, test in splits]
+    folds = [(train[~is_wild[train]], test[is_tested[test]]) for train, test in folds]
     folds = [fold for fold in folds if all(data.weights[part].any() for part in fold)]
     if not folds:
         raise ValueError("cv gave no split with weighted rows on both of its sides.")

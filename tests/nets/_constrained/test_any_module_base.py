@@ -2,6 +2,7 @@
 
 import pickle
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -160,7 +161,9 @@ def test_a_dataset_gives_the_model_of_its_arrays(dataset, targets):
     assert_resumes(model, dataset, targets)
 
 
-def test_a_dataset_is_read_anew_in_each_epoch_under_the_seed():
+def test_a_dataset_is_read_anew_in_each_epoch_under_the_seed(monkeypatch):
+    # A net that predicts one class is found out by one more pass.
+    monkeypatch.setattr("sklip.nets._constrained.base.warn_if_one_class", Mock())
     state, datasets = torch.get_rng_state(), [Pairs(noise=0.5) for _ in range(2)]
     models = [net(max_epochs=3).fit(dataset) for dataset in datasets]
     assert_array_equal(*(model.predict_proba(X) for model in models))

@@ -2,6 +2,7 @@
 
 import pickle
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -114,7 +115,9 @@ def operations_a_step(model, X):
     return counts[1] - counts[0]
 
 
-def test_a_limit_adds_at_most_half_to_the_operations_of_a_step_of_vgg19():
+def test_a_limit_adds_at_most_half_to_the_operations_of_a_step_of_vgg19(monkeypatch):
+    # The check after a fit may read every batch, but is no part of a step.
+    monkeypatch.setattr("sklip.nets._constrained.base.warn_if_one_class", Mock())
     channels = [(2,) * n for n in (2, 2, 4, 4, 4)]
     module = partial(VGG, channels=channels, hidden_layer_sizes=(4, 4))
     X = np.random.default_rng(0).normal(size=(24, 1, 4, 4))
