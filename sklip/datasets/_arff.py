@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sklip._common.formats import public
-from sklip._common.inputs import check_memory
+from sklip._common.memory import check_memory
 from sklip._common.params import check_bool, check_option
 from sklip.datasets._arff_labels import LabelSource, target_columns
 from sklip.datasets._arff_parser import ArffFile, Attribute

@@ -8,7 +8,8 @@ from joblib import Memory
 from sklearn.base import BaseEstimator
 
 from sklip._common.formats import State, damaged, public
-from sklip._common.inputs import Seed, check_memory, draw_seed
+from sklip._common.inputs import Seed, draw_seed
+from sklip._common.memory import check_memory
 from sklip._common.params import check_int
 from sklip.multilabel._base import Evidence
 from sklip.multilabel._chains import are_chains, draw_chains, run_chains

@@ -24,8 +24,9 @@ from sklip._common.formats import (
     damaged,
     public,
 )
-from sklip._common.inputs import Seed, check_memory, draw_seed
+from sklip._common.inputs import Seed, draw_seed
 from sklip._common.labels import check_labels
+from sklip._common.memory import check_memory
 from sklip._common.params import (
     check_bool,
     check_int,

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from sklip._common.arrays import in_threads
 from sklip._common.formats import public
-from sklip._common.inputs import check_memory
+from sklip._common.memory import check_memory
 from sklip._common.params import check_real
 from sklip.multilabel._base import Evidence, NeighborClassifier
 from sklip.multilabel._metrics import Metric

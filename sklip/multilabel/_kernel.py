@@ -20,7 +20,7 @@ from sklip._common.formats import (
     load_fields,
     save_fields,
 )
-from sklip._common.inputs import check_memory
+from sklip._common.memory import check_memory
 from sklip._common.progress import progress_bar
 from sklip.multilabel._kernel_features import Features, candidate_features
 from sklip.multilabel._ridge import (

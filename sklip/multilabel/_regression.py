@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 from sklip._common.arrays import Matrix, entries, in_threads
-from sklip._common.inputs import check_memory, format_bytes, memory_limit
+from sklip._common.memory import check_memory, format_bytes, memory_limit
 from sklip._common.progress import progress_bar
 from sklip.multilabel._scaling import narrow_indices, rescale
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from sklip._common.formats import public
-from sklip._common.inputs import check_memory
+from sklip._common.memory import check_memory
 from sklip._common.params import check_bool, check_int, check_real, invalid_parameter
 
 _CONVOLUTION = (nn.Conv1d, nn.Conv2d, nn.Conv3d)

@@ -14,8 +14,8 @@ import numpy as np
 
 from sklip._common.arrays import row_blocks
 from sklip._common.formats import State, check_axes, load_fields, save_fields
-from sklip._common.inputs import check_memory
 from sklip._common.interrupts import InterruptGuard
+from sklip._common.memory import check_memory
 from sklip._common.tables import Schema, Table
 from sklip.streams import _combiner, _history, _targets, _trees
 from sklip.streams._combiner import Combiner, mix

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklip._common.inputs import check_memory
+from sklip._common.memory import check_memory
 from sklip._common.params import (
     check_bool,
     check_int,

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from sklip._common.formats import State, load_fields, save_fields
-from sklip._common.inputs import check_memory
 from sklip._common.interrupts import InterruptGuard
+from sklip._common.memory import check_memory
 from sklip._common.tables import Schema, Table
 from sklip._forest import SERIAL, Bins, Forest, HardRows, Threads
 from sklip.trees._booster import Booster

@@ -3,7 +3,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from sklip._common.inputs import check_memory, check_sample_weight, draw_seed, take_rows
+from sklip._common.inputs import check_sample_weight, draw_seed, take_rows
+from sklip._common.memory import check_memory
 from sklip._common.params import check_bool, check_int, check_option, check_real
 from tests.limits import capped_memory, refused
 

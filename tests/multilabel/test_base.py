@@ -15,7 +15,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import cross_val_predict, cross_validate
 
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
-from sklip._common import inputs
+from sklip._common import memory as memory_checks
 from tests.limits import refused
 from tests.multilabel.reference import make_data
 
@@ -175,7 +175,7 @@ def test_a_slow_search_is_announced():
 def test_output_that_cannot_fit_is_refused(monkeypatch):
     X, y = make_data()
     model = MLkNN().fit(X, y)
-    monkeypatch.setattr(inputs, "memory_limit", lambda: 1000)
+    monkeypatch.setattr(memory_checks, "memory_limit", lambda: 1000)
     with pytest.raises(MemoryError, match="60 rows and 4 labels"):
         model.predict_proba(X)
 

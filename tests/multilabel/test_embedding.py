@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklip import BRkNN, JaccardEmbedding
-from sklip._common import inputs
+from sklip._common import memory as memory_checks
 from sklip.multilabel import _regression
 from tests.limits import refused
 from tests.multilabel.reference import jaccard, make_data, mean_loss
@@ -211,7 +211,7 @@ def test_huge_sizes_are_refused(params, shape, cause):
 
 
 def test_forests_that_cannot_fit_are_refused(monkeypatch):
-    for module in inputs, _regression:
+    for module in memory_checks, _regression:
         monkeypatch.setattr(module, "memory_limit", lambda: 3 * 10**6)
     with pytest.raises(MemoryError, match="1,600 trees on 60 rows.*per_component"):
         JaccardEmbedding(max_iter=5, random_state=0).fit(*make_data())

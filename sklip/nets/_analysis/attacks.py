@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from sklip._common.formats import public
-from sklip._common.inputs import check_memory
+from sklip._common.memory import check_memory
 from sklip._common.params import check_bool, check_int
 from sklip.lipschitz._bounds import differentiable_copy
 from sklip.lipschitz._layers import (

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 from sklip._common import frames, labels
 from sklip._common.decision import logits_to_codes
-from sklip._common.inputs import check_memory
 from sklip._common.locks import reads
+from sklip._common.memory import check_memory
 from sklip.lipschitz._layers import describe, frozen_copy
 from sklip.nets._analysis.affine import is_diagonal
 from sklip.nets._analysis.columns import Features, Movement, n_columns, roundoff

@@ -13,7 +13,7 @@ from torch import nn
 
 from sklip._common.formats import Named, State, Upgrade
 from sklip._common.frames import as_frame
-from sklip._common.inputs import check_memory
+from sklip._common.memory import check_memory
 from sklip._common.params import invalid_parameter
 from sklip.nets._architectures import MLP, ConvNet, check_sizes
 from sklip.nets._constrained.base import ConstrainedClassifier, infer_input_shape

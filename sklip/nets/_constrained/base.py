@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from sklip._common.formats import State
-from sklip._common.inputs import check_memory
+from sklip._common.memory import check_memory
 from sklip._common.params import check_bool, check_option, check_real
 from sklip.lipschitz._layers import (
     check_gain_norm,

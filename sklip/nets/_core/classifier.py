@@ -11,8 +11,9 @@ from sklearn.utils import Tags
 from sklip._common import labels
 from sklip._common.chunks import is_empty_chunk
 from sklip._common.decision import logits_to_codes, logits_to_proba
-from sklip._common.inputs import check_memory, check_sample_weight
+from sklip._common.inputs import check_sample_weight
 from sklip._common.locks import reads, writes
+from sklip._common.memory import check_memory
 from sklip._common.state import transactional
 from sklip._common.targets import SklipClassifierMixin
 from sklip.nets._core.base import BaseNet

@@ -9,8 +9,9 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.formats import State, Upgrade, public
-from sklip._common.inputs import Seed, check_memory
+from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight, is_multilabel
+from sklip._common.memory import check_memory
 from sklip._common.params import check_option
 from sklip.nets._architectures import MLP, check_sizes
 from sklip.nets._core import BaseNet, NetClassifierMixin
