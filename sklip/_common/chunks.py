@@ -1,5 +1,6 @@
-"""Chunks of no rows, as a filter or a Dask partition leaves them."""
+"""The chunks of a stream. A filter or a Dask partition may leave one with no rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,26 @@ def empty_response(estimator: Any, y: Any, classes: Any, method: str) -> np.ndar
     return np.empty(0 if is_one_logit else (0, len(listed)))
 
 
-def check_methods(methods: object, options: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the `response_method` of `test_then_train` as a tuple."""
-    listed = methods if isinstance(methods, tuple) and methods else (methods,)
-    return tuple(check_option("response_method", one, options) for one in listed)
+def learn_and_respond(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    classes: Any,
+    response_method: object,
+    learn: Callable[[], np.ndarray],
+) -> Any:
+    """Do a `test_then_train`: return one response, or a tuple for a tuple of methods.
+
+    `learn` learns the chunk and returns the raw outputs from just before each row. The
+    estimator's `_respond` turns those into the result of any of its `_responses`.
+    """
+    is_tuple = isinstance(response_method, tuple) and len(response_method) > 0
+    methods: Any = response_method if is_tuple else (response_method,)
+    for method in methods:
+        check_option("response_method", method, estimator._responses)
+    if is_empty_chunk(estimator, X, y):
+        responses = [empty_response(estimator, y, classes, one) for one in methods]
+    else:
+        raw = learn()
+        responses = [estimator._respond(raw, one) for one in methods]
+    return tuple(responses) if is_tuple else responses[0]

@@ -55,3 +55,10 @@ def format_bytes(n_bytes: float) -> str:
         return "more than 2**80 bytes"
     unit, name = (2**30, "GiB") if n_bytes >= 2**30 else (2**20, "MiB")
     return f"{n_bytes / unit:,.1f} {name}"
+
+
+def check_prediction_memory(n_values: int) -> None:
+    """Refuse raw outputs that cannot fit beside the response's two copies of them."""
+    n_bytes = 3 * 8 * n_values
+    if n_bytes > 2**28:  # Reading the limit would slow a small call.
+        check_memory(n_bytes, "These predictions", "Pass fewer rows at a time.")

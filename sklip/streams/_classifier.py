@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._common.chunks import check_methods, empty_response, is_empty_chunk
+from sklip._common.chunks import (
+    is_empty_chunk,
+    learn_and_respond,
+)
 from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
@@ -14,8 +17,6 @@ from sklip._common.locks import reads, writes
 from sklip._common.targets import SklipClassifierMixin
 from sklip.streams._base import DEFAULT_TREES, BaseStack
 from sklip.trees import SGTClassifier
-
-_RESPONSES = ("predict", "predict_proba", "decision_function")
 
 
 @public("sklip")
@@ -73,6 +74,7 @@ class StreamStackingClassifier(SklipClassifierMixin, BaseStack):
     True
     """
 
+    _responses = ("predict", "predict_proba", "decision_function")
     _default_trees = SGTClassifier(**DEFAULT_TREES)
     _shared_parameters = ("categorical_features", "class_weight")
 
@@ -190,13 +192,11 @@ class StreamStackingClassifier(SklipClassifierMixin, BaseStack):
         responses : ndarray or tuple of ndarray
             What each method returns. Before any learning, all logits are zero.
         """
-        methods = check_methods(response_method, _RESPONSES)
-        if is_empty_chunk(self, X, y):
-            responses = [empty_response(self, y, classes, one) for one in methods]
-        else:
-            raw = self._learn(X, y, classes, sample_weight)
-            responses = [self._respond(raw, one) for one in methods]
-        return tuple(responses) if isinstance(response_method, tuple) else responses[0]
+
+        def learn() -> np.ndarray:
+            return self._learn(X, y, classes, sample_weight)
+
+        return learn_and_respond(self, X, y, classes, response_method, learn)
 
     @reads
     def predict(self, X: Any) -> np.ndarray:

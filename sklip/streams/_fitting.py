@@ -32,7 +32,7 @@ def fit_stack(
     rows = rows.take(np.random.default_rng(seed).permutation(rows.weighted()))
     if loss.is_regression:
         stack.target_range = TargetRange.of(rows.y)
-    rows, targets = stack.prepare(rows, np.ones(rows.size, bool), 0, loss)
+    rows, targets = stack.prepare(rows, np.ones(rows.size, bool), 0)
 
     def train(at: np.ndarray | slice) -> tuple[Estimator, Experts]:
         own = _trees.fitted_copy(trees, part := rows.take(at), schema)

@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._common.chunks import check_methods, empty_response, is_empty_chunk
+from sklip._common.chunks import (
+    is_empty_chunk,
+    learn_and_respond,
+)
 from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.locks import reads, writes
@@ -70,6 +73,7 @@ class StreamStackingRegressor(SklipRegressorMixin, BaseStack):
     True
     """
 
+    _responses = ("predict",)
     _default_trees = SGTRegressor(**DEFAULT_TREES)
     _shared_parameters = ("categorical_features",)
 
@@ -175,13 +179,11 @@ class StreamStackingRegressor(SklipRegressorMixin, BaseStack):
         responses : ndarray or tuple of ndarray
             What each method returns. Before any learning, the raw output is zero.
         """
-        methods = check_methods(response_method, ("predict",))
-        if is_empty_chunk(self, X, y):
-            responses = [empty_response(self, y, None, one) for one in methods]
-        else:
-            raw = self._learn(X, y, sample_weight)
-            responses = [self._respond(raw, one) for one in methods]
-        return tuple(responses) if isinstance(response_method, tuple) else responses[0]
+
+        def learn() -> np.ndarray:
+            return self._learn(X, y, sample_weight)
+
+        return learn_and_respond(self, X, y, None, response_method, learn)
 
     @reads
     def predict(self, X: Any) -> np.ndarray:

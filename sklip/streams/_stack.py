@@ -15,7 +15,7 @@ import numpy as np
 from sklip._common.arrays import row_blocks
 from sklip._common.formats import State, check_axes, load_fields, save_fields
 from sklip._common.interrupts import InterruptGuard
-from sklip._common.memory import check_memory
+from sklip._common.memory import check_memory, check_prediction_memory
 from sklip._common.tables import Schema, Table
 from sklip.streams import _combiner, _history, _targets, _trees
 from sklip.streams._combiner import Combiner, mix
@@ -102,8 +102,7 @@ class Stack:
         """Return raw outputs of shape (n_rows, n_outputs)."""
         loss, experts = _trees.find_loss(self.trees), self.experts
         shape = n_rows, n_outputs = X.shape[0], len(experts.scale)
-        if (n_bytes := 24 * n_rows * n_outputs) > 2**28:  # with the response's copies
-            check_memory(n_bytes, "These predictions", "Pass fewer rows at a time.")
+        check_prediction_memory(n_rows * n_outputs)
         raw = np.empty(shape)
         for rows in row_blocks(n_rows, 1, self._block_size):
             block = X if n_rows <= self._block_size else X[rows]
@@ -145,7 +144,7 @@ class Stack:
         self, rows: Samples, is_learned: np.ndarray, schema: Schema, loss: Loss
     ) -> np.ndarray:
         n_before = self.experts.n_rows
-        rows, targets = self.prepare(rows, is_learned, n_before, loss)
+        rows, targets = self.prepare(rows, is_learned, n_before)
         outputs = np.empty((N_EXPERTS, rows.size, len(self.experts.scale)))
         _trees.learn(self.trees, rows, schema, outputs[TREES])
         logits = self.experts.respond(
@@ -166,7 +165,7 @@ class Stack:
         return raw
 
     def prepare(
-        self, rows: Samples, is_learned: np.ndarray, n_before: int, loss: Loss
+        self, rows: Samples, is_learned: np.ndarray, n_before: int
     ) -> tuple[Samples, Targets]:
         """Return `rows` with wild targets clipped, and what kernels learn of them."""
         y, weight = rows.y[is_learned], rows.weight[is_learned]

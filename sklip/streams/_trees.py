@@ -108,6 +108,4 @@ def _write(raw: np.ndarray, out: np.ndarray) -> None:
 
 def respond(trees: Estimator, raw: np.ndarray, method: str) -> np.ndarray:
     """Turn raw outputs of shape (n_rows, n_outputs) into what `method` returns."""
-    if isinstance(trees, SGTRegressor):
-        return trees._respond(raw.T)
     return trees._respond(raw.T, method)

@@ -182,9 +182,9 @@ class BaseSGT(SklipEstimator):
             warnings.warn(shortage, UserWarning, stacklevel=4)
         return before
 
-    @staticmethod
-    def _next_row(before: np.ndarray, rows: Samples) -> np.ndarray:
-        """Return the raw outputs of `test_then_train`, from those of `_learn`."""
+    def _test_then_train(self, rows: Samples, schema: Schema) -> np.ndarray:
+        """Learn a chunk, and return the raw outputs that suit each next row."""
+        before = self._learn(rows, schema, respond=True)
         if rows.weight.min() > 0:
             return before[1]
         return np.where(rows.weight.any(axis=1), before[1], before[0])

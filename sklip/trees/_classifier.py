@@ -9,7 +9,10 @@ from sklearn.utils import Tags
 
 from sklip._common import labels
 from sklip._common.arrays import to_dense
-from sklip._common.chunks import check_methods, empty_response, is_empty_chunk
+from sklip._common.chunks import (
+    is_empty_chunk,
+    learn_and_respond,
+)
 from sklip._common.decision import logits_to_codes
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight
@@ -21,8 +24,6 @@ from sklip._common.targets import SklipClassifierMixin, prepare_y
 from sklip.trees._base import BaseSGT
 from sklip.trees._losses import Loss, softmax
 from sklip.trees._samples import Samples
-
-_RESPONSES = ("predict", "predict_proba", "decision_function")
 
 
 @public("sklip")
@@ -136,6 +137,7 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
     """
 
     classes_: np.ndarray
+    _responses = ("predict", "predict_proba", "decision_function")
     _fitted_keys = ("_stream", "n_features_in_", "classes_")
 
     def __init__(
@@ -287,14 +289,11 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         responses : ndarray or tuple of them
             What each method returns. Before any learning, all logits are zero.
         """
-        methods = check_methods(response_method, _RESPONSES)
-        if is_empty_chunk(self, X, y):
-            responses = [empty_response(self, y, classes, one) for one in methods]
-        else:
-            rows, schema = self._samples(X, y, classes, sample_weight)
-            raw = self._next_row(self._learn(rows, schema, respond=True), rows)
-            responses = [self._respond(raw, one) for one in methods]
-        return tuple(responses) if isinstance(response_method, tuple) else responses[0]
+
+        def learn() -> np.ndarray:
+            return self._test_then_train(*self._samples(X, y, classes, sample_weight))
+
+        return learn_and_respond(self, X, y, classes, response_method, learn)
 
     @reads
     def predict(self, X: Any) -> np.ndarray:

@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._common.chunks import check_methods, empty_response, is_empty_chunk
+from sklip._common.chunks import (
+    is_empty_chunk,
+    learn_and_respond,
+)
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_real_targets, check_sample_weight
 from sklip._common.locks import reads, writes
@@ -126,6 +129,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
     True
     """
 
+    _responses = ("predict",)
     _fitted_keys = ("_stream", "n_features_in_", "n_outputs_")
 
     def __init__(
@@ -263,14 +267,11 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions. Before any learning, the trees' output is zero.
         """
-        methods = check_methods(response_method, ("predict",))
-        if is_empty_chunk(self, X, y):
-            found = empty_response(self, y, None, "predict")
-        else:
-            rows, schema = self._samples(X, y, sample_weight)
-            raw = self._next_row(self._learn(rows, schema, respond=True), rows)
-            found = self._respond(raw)
-        return (found,) * len(methods) if isinstance(response_method, tuple) else found
+
+        def learn() -> np.ndarray:
+            return self._test_then_train(*self._samples(X, y, sample_weight))
+
+        return learn_and_respond(self, X, y, None, response_method, learn)
 
     @reads
     def predict(self, X: Any) -> np.ndarray:
@@ -286,7 +287,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions; one-dimensional for one target.
         """
-        return self._respond(self._raw_predict(X))
+        return self._respond(self._raw_predict(X), "predict")
 
     def _task(self) -> tuple[str, int]:
         return "regression", self.n_outputs_
@@ -329,6 +330,6 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
             targets = targets.clip(-LARGEST_TARGET, LARGEST_TARGET)
         return Samples(table, targets, weight[:, None]), schema
 
-    def _respond(self, raw: np.ndarray) -> np.ndarray:
+    def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
         y = np.exp(raw) if self._stream.settings.loss == "poisson" else raw
         return y[0] if len(y) == 1 else np.ascontiguousarray(y.T)

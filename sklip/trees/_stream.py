@@ -9,7 +9,7 @@ import numpy as np
 
 from sklip._common.formats import State, load_fields, save_fields
 from sklip._common.interrupts import InterruptGuard
-from sklip._common.memory import check_memory
+from sklip._common.memory import check_prediction_memory
 from sklip._common.tables import Schema, Table
 from sklip._forest import SERIAL, Bins, Forest, HardRows, Threads
 from sklip.trees._booster import Booster
@@ -152,8 +152,7 @@ class Stream:
             raw = booster.predict(X, horizons, threads)
         else:
             shape = len(horizons), len(booster.baseline), X.shape[0]
-            if (n_bytes := 24 * math.prod(shape)) > 2**28:  # with the response's copies
-                check_memory(n_bytes, "These predictions", "Pass fewer rows at a time.")
+            check_prediction_memory(math.prod(shape))
             raw = np.empty(shape)
             for first in range(0, X.shape[0], step):
                 rows = slice(first, first + step)
