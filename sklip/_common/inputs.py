@@ -82,6 +82,14 @@ def check_real_targets(y: ArrayLike | None, n_samples: int) -> NDArray[np.float6
     return targets
 
 
+def check_n_targets(n_targets: int, n_fitted: int) -> None:
+    """Refuse a chunk whose `y` has other targets than the model has learned."""
+    if n_targets != n_fitted:
+        raise ValueError(
+            f"y has {n_targets} targets, but the model was fitted with {n_fitted}."
+        )
+
+
 def _is_finite_table(array: np.ndarray) -> bool:
     return array.ndim in (1, 2) and array.size > 0 and bool(np.isfinite(array).all())
 

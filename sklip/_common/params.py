@@ -79,3 +79,17 @@ def check_option(name: str, value: object, options: Collection[T]) -> T:
             if option == value:
                 return option
     raise invalid_parameter(name, f"one of {', '.join(map(repr, options))}", value)
+
+
+def check_verbose(verbose: object) -> bool:
+    """Tell whether `verbose`, a boolean or an int, asks for a progress bar."""
+    if not isinstance(verbose, Integral | np.bool_):
+        raise invalid_parameter("verbose", "a boolean or an int", verbose)
+    return bool(verbose)
+
+
+def is_auto(name: str, value: object, otherwise: str = " or a number") -> bool:
+    """Tell whether a parameter is "auto", and refuse any other text."""
+    if isinstance(value, str) and value != "auto":
+        raise invalid_parameter(name, f"'auto'{otherwise}", value)
+    return isinstance(value, str)

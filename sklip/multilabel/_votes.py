@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from sklip._common.arrays import Matrix, to_dense
-from sklip._common.params import check_real, invalid_parameter
+from sklip._common.params import check_real, is_auto
 from sklip.multilabel._base import Evidence, NeighborClassifier
 
 WEIGHTS = ("uniform", "distance", "gaussian")
@@ -57,12 +57,10 @@ def label_prior(labels: sparse.csr_array, smoothing: float = 1.0) -> np.ndarray:
 
 def check_smoothing(smoothing: object, auto: float, *, allow_zero: bool) -> float:
     """Return the parameter as a number, which is `auto` for "auto"."""
-    if not isinstance(smoothing, str):
-        least = 0 if allow_zero else 1 / _MOST
-        return check_real("smoothing", smoothing, least, _MOST, closed="both")
-    if smoothing != "auto":
-        raise invalid_parameter("smoothing", "'auto' or a number", smoothing)
-    return auto
+    if is_auto("smoothing", smoothing):
+        return auto
+    least = 0 if allow_zero else 1 / _MOST
+    return check_real("smoothing", smoothing, least, _MOST, closed="both")
 
 
 class SmoothedVote(NeighborClassifier):

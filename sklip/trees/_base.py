@@ -15,7 +15,7 @@ from sklip._common.locks import reads, writes
 from sklip._common.params import (
     check_int,
     check_n_jobs,
-    invalid_parameter,
+    check_verbose,
 )
 from sklip._common.progress import progress_bar
 from sklip._common.state import SklipEstimator
@@ -139,8 +139,7 @@ class BaseSGT(SklipEstimator):
         checked = check_parameters(params, self._task()[0] == "regression")
         if not (isinstance(self.max_epochs, str) and self.max_epochs == "auto"):
             check_int("max_epochs", self.max_epochs, 1)
-        if not isinstance(self.verbose, int | np.integer | np.bool_):
-            raise invalid_parameter("verbose", "a boolean or an int", self.verbose)
+        check_verbose(self.verbose)
         return checked
 
     def _start(self, rows: Samples, schema: Schema) -> Stream:

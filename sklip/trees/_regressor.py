@@ -11,7 +11,12 @@ from sklip._common.chunks import (
     learn_and_respond,
 )
 from sklip._common.formats import public
-from sklip._common.inputs import Seed, check_real_targets, check_sample_weight
+from sklip._common.inputs import (
+    Seed,
+    check_n_targets,
+    check_real_targets,
+    check_sample_weight,
+)
 from sklip._common.locks import reads, writes
 from sklip._common.state import transactional
 from sklip._common.tables import Schema
@@ -303,11 +308,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
         targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
         if reset:
             self.n_outputs_ = targets.shape[1]
-        elif targets.shape[1] != self.n_outputs_:
-            raise ValueError(
-                f"y has {targets.shape[1]} targets, but the model was fitted with "
-                f"{self.n_outputs_}."
-            )
+        check_n_targets(targets.shape[1], self.n_outputs_)
         if self.loss == "poisson" and targets.min() < 0:
             raise ValueError(
                 "loss='poisson' needs y that is not negative, but y holds "

@@ -11,7 +11,7 @@ import torch
 from sklip._common.formats import State, public
 from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
-from sklip._common.params import check_real, invalid_parameter
+from sklip._common.params import check_real, is_auto
 from sklip.nets._analysis import CertificateMixin
 from sklip.nets._architectures import check_size, check_sizes
 from sklip.nets._certified.layers import orthogonal_mlp
@@ -136,10 +136,8 @@ class CertifiedMLPClassifier(CertificateMixin, NetClassifierMixin, BaseNet):
 
     def _settings(self, streaming: bool) -> CertifiedSettings:
         radius = None
-        if not isinstance(self.radius, str):
+        if not is_auto("radius", self.radius):
             radius = check_real("radius", self.radius, 0, closed="left")
-        elif self.radius != "auto":
-            raise invalid_parameter("radius", "'auto' or a number", self.radius)
         auto = {
             "max_epochs": 1,
             "batch_size": 32

@@ -9,7 +9,11 @@ from sklearn.utils import Tags
 from torch import nn
 
 from sklip._common.chunks import is_empty_chunk
-from sklip._common.inputs import check_real_targets, check_sample_weight
+from sklip._common.inputs import (
+    check_n_targets,
+    check_real_targets,
+    check_sample_weight,
+)
 from sklip._common.locks import reads, writes
 from sklip._common.state import transactional
 from sklip._common.targets import SklipRegressorMixin
@@ -96,11 +100,8 @@ class NetRegressorMixin(SklipRegressorMixin):
         table = values.reshape(len(values), -1)
         if is_first:
             self._target_ndim = values.ndim
-        elif table.shape[1] != len(self.target_mean_):
-            raise ValueError(
-                f"y has {table.shape[1]} targets, but the model was fitted with "
-                f"{len(self.target_mean_)}."
-            )
+        else:
+            check_n_targets(table.shape[1], len(self.target_mean_))
         weights = self._zero_wild_rows(X, weights, table)
         if not self._n_rows_seen:
             # Any target will do as the first mean; one of their size loses no digits.

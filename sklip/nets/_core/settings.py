@@ -9,7 +9,12 @@ from typing import Any, Self
 from skorch import NeuralNet
 from skorch.callbacks import Callback
 
-from sklip._common.params import check_bool, check_int, check_real, invalid_parameter
+from sklip._common.params import (
+    check_bool,
+    check_int,
+    check_real,
+    is_auto,
+)
 from sklip.nets._core.callbacks import check_callbacks
 
 # A fit lists its epochs beforehand.
@@ -53,9 +58,7 @@ class Settings:
         for one in fields(cls):
             if one.metadata and hasattr(model, name := one.name):
                 value, (check, args, kw) = getattr(model, name), one.metadata["check"]
-                if name in auto and isinstance(value, str):
-                    if value != "auto":
-                        raise invalid_parameter(name, "'auto' or a number", value)
+                if name in auto and is_auto(name, value):
                     value = auto[name]
                 found[name] = check(name, value, *args, **kw)
         if streaming:
