@@ -38,14 +38,18 @@ def check_sizes(name: str, sizes: Any) -> tuple[int, ...]:
 
 
 def check_size(
-    n_weights: int, advice: str = "Use smaller hidden_layer_sizes or fewer features."
+    n_weights: int,
+    advice: str = "Use smaller hidden_layer_sizes or fewer features.",
+    *,
+    n_copies: int = 1,
 ) -> None:
     """Raise, before allocating, if a net cannot be trained in this machine's memory."""
     what = f"Training a net of {n_weights:,} weights"
-    check_memory(_BYTES_PER_WEIGHT * n_weights, what, advice)
+    check_memory(_BYTES_PER_WEIGHT * n_copies * n_weights, what, advice)
 
 
-def _count_connections(*widths: int) -> int:
+def count_connections(*widths: int) -> int:
+    """Return the number of weights in dense layers of these widths."""
     return sum(map(math.prod, itertools.pairwise(widths)))
 
 
@@ -79,7 +83,7 @@ def _dense_layers(
 ) -> list[nn.Module]:
     sizes = check_sizes("hidden_layer_sizes", sizes)
     n_outputs = check_int("n_outputs", n_outputs, 1)
-    check_size(_count_connections(n_inputs, *sizes, n_outputs))
+    check_size(count_connections(n_inputs, *sizes, n_outputs))
     layers: list[nn.Module] = []
     for size in sizes:
         # Batch norm would subtract a bias again.
@@ -103,7 +107,7 @@ def _pooled_blocks(
         check_sizes("channels", b) for b in itertools.islice(blocks, MAX_LAYERS + 1)
     ]
     widths = check_sizes("channels", itertools.chain(*blocks))
-    n_weights = kernel_size ** len(size) * _count_connections(channels, *widths)
+    n_weights = kernel_size ** len(size) * count_connections(channels, *widths)
     check_size(n_weights, "Use fewer channels.")
     layers: list[nn.Module] = []
     for block in blocks:
@@ -322,7 +326,7 @@ class WideResNet(nn.Module):
             check_int("n_outputs", n_outputs, 1),
         )
         widths = [n * width for n in (16, 32, 64) for _ in range((depth - 4) // 3)]
-        n_weights = 3 ** len(size) * _count_connections(n_inputs, 16, *widths)
+        n_weights = 3 ** len(size) * count_connections(n_inputs, 16, *widths)
         check_size(n_weights + widths[-1] * n_outputs, "Use a smaller width or depth.")
         check_bool("batch_norm", batch_norm)
         axis = len(size) - 1

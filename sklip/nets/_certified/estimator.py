@@ -1,7 +1,5 @@
 """The multi-layer perceptron that is trained for a certified radius."""
 
-import itertools
-import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +11,7 @@ from sklip._common.inputs import Seed
 from sklip._common.labels import ClassWeight
 from sklip._common.params import check_real, is_auto
 from sklip.nets._analysis import CertificateMixin
-from sklip.nets._architectures import check_size, check_sizes
+from sklip.nets._architectures import check_size, check_sizes, count_connections
 from sklip.nets._certified.layers import orthogonal_mlp
 from sklip.nets._certified.loss import MarginLoss
 from sklip.nets._certified.trainer import OPTIONS, CertifiedNet, CertifiedSettings
@@ -160,9 +158,8 @@ class CertifiedMLPClassifier(CertificateMixin, NetClassifierMixin, BaseNet):
     def _make_net(self, blueprint: State, **options: Any) -> CertifiedNet:
         (n_inputs,), n_outputs = blueprint["input_shape"], blueprint["n_outputs"]
         sizes = blueprint["hidden_layer_sizes"]
-        widths = itertools.pairwise([n_inputs, *sizes, n_outputs])
         # The trial runs have copies of their own.
-        check_size(4 * sum(map(math.prod, widths)))
+        check_size(count_connections(n_inputs, *sizes, n_outputs), n_copies=4)
         return CertifiedNet(
             orthogonal_mlp(n_inputs, sizes, n_outputs), **OPTIONS, **options
         )

@@ -14,9 +14,7 @@ from sklip.nets._constrained.any_module_base import (
     Criterion,
     takes_nested_parameters,
 )
-from sklip.nets._constrained.base import (
-    ModuleRecipe,
-)
+from sklip.nets._constrained.recipes import ModuleRecipe
 from sklip.nets._constrained.trainer import Schedule
 
 

@@ -15,8 +15,9 @@ from sklip._common.formats import Named, State, Upgrade
 from sklip._common.frames import as_frame
 from sklip._common.memory import check_memory
 from sklip._common.params import invalid_parameter
-from sklip.nets._architectures import MLP, ConvNet, check_sizes
-from sklip.nets._constrained.base import ConstrainedClassifier, infer_input_shape
+from sklip.nets._architectures import check_sizes
+from sklip.nets._constrained.base import ConstrainedClassifier
+from sklip.nets._constrained.recipes import default_recipe, infer_input_shape
 from sklip.nets._constrained.trainer import ConstrainedNet, ConstrainedSettings
 from sklip.nets._core import (
     DatasetRows,
@@ -210,7 +211,7 @@ class AnyModuleClassifier(ConstrainedClassifier):
         if arguments := _arguments(blueprint, "module"):
             recipe = blueprint["module"]
             if recipe is None:
-                recipe = MLP if len(blueprint["input_shape"]) == 1 else ConvNet
+                recipe = default_recipe(blueprint["input_shape"])
             elif isinstance(recipe, nn.Module):
                 raise ValueError(
                     f"module__{next(iter(arguments))} cannot reach a module that has "

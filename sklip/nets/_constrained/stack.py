@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sklip.lipschitz._layers import NormProjection
-from sklip.nets._constrained.base import check_size
+from sklip.nets._architectures import check_size
 from sklip.nets._constrained.callbacks import LipschitzConstraint
 from sklip.nets._constrained.trainer import CONSTRAINT, SOLVERS, ConstrainedNet
 from sklip.nets._core import ArrayDataset, Batch, Net, Patience, WeightedLoss
@@ -25,7 +25,9 @@ def train_stack(
 
     The stack takes over the layers, so `net` is of no use afterwards.
     """
-    check_size(sum(p.numel() for p in net.module_.parameters()), 1 + len(limits))
+    check_size(
+        sum(p.numel() for p in net.module_.parameters()), n_copies=1 + len(limits)
+    )
     stack = ConstrainedNet(
         StackedMLP(net.module_, len(limits)),
         criterion=StackedLoss(net.criterion.kind),
