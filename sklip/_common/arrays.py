@@ -1,6 +1,6 @@
 """Dense and sparse matrices, handled alike and in blocks of bounded size."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -44,6 +44,15 @@ def to_csr(X: Matrix) -> sparse.csr_array:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def stack_rows(parts: Sequence[Matrix]) -> Matrix:
+    """Return the rows of all `parts`, as CSR if any is sparse."""
+    if len(parts) == 1:
+        return parts[0]
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate(parts)
+    return sparse.vstack([to_csr(part) for part in parts], format="csr")
 
 
 def fastest_layout(X: Matrix) -> Matrix:

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 from sklip._common import frames
-from sklip._common.arrays import Matrix, entries
+from sklip._common.arrays import Matrix, entries, stack_rows
 from sklip._common.spread import describe_columns
 
 #: The steps that scale by moments or by extremes.
@@ -32,8 +32,7 @@ def find_wild_rows(X: Any, recent: Any) -> tuple[np.ndarray, Any]:
     pool, n_rows = values, values.shape[0]
     is_alike = type(recent) is type(values) and recent.shape[1] == values.shape[1]
     if is_alike and n_rows < _RECENT_ROWS:
-        stack: Any = sparse.vstack if sparse.issparse(values) else np.vstack
-        pool = stack([recent, values])
+        pool = stack_rows([recent, values])
     columns = describe_columns(_without_gaps(pool))
     reach = _GAP * np.maximum(-columns.below, columns.above)
     reach[columns.count < _FEWEST_VALUES] = np.inf

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from sklip._common.arrays import to_dense
 from sklip._common.formats import State
 from sklip._common.jit import jit
 from sklip._forest.binning import Bins
@@ -243,8 +244,7 @@ def sample_for_bins(X: Any, rng: np.random.Generator) -> np.ndarray:
     A wide table gets few rows. They miss its rare features, which would get no bins.
     """
     size = max(_SAMPLE_VALUES // X.shape[1], _SAMPLE_ROWS)
-    sample = X[rng.permutation(X.shape[0])[:size]]
-    sample = sample.toarray() if sparse.issparse(sample) else sample
+    sample = to_dense(X[rng.permutation(X.shape[0])[:size]])
     if len(sample) == X.shape[0]:
         return sample
     flat = ~(np.fmin.reduce(sample) < np.fmax.reduce(sample))

@@ -117,7 +117,7 @@ def cut(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
             yield chunk if len(chunk) <= size else chunk[start : start + size]
 
 
-def stack_rows(tables: Sequence[Any]) -> Any:
+def join_tables(tables: Sequence[Any]) -> Any:
     """Return tables as one, or None if that could change how a column is read."""
     first = tables[0]
     if any(type(X) is not type(first) for X in tables):

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklip._common.inputs import take_rows
-from sklip.evaluation._chunks import Chunk, cut, join_targets, stack_rows
+from sklip.evaluation._chunks import Chunk, cut, join_tables, join_targets
 from sklip.evaluation._learner import Learner
 
 
@@ -85,7 +85,7 @@ def test_each_row(learner: Learner, chunks: Iterable[Chunk], delay: int) -> None
 def _alternate(learner: Learner, tested: Chunk, due: list[Chunk]) -> None:
     """Predict a row of `tested` and learn a row of `due`, in turn."""
     n = len(tested)
-    table = stack_rows([tested.X, *(chunk.X for chunk in due)]) if n > 1 else None
+    table = join_tables([tested.X, *(chunk.X for chunk in due)]) if n > 1 else None
     if table is None:
         for row, arrived in zip(cut([tested], 1), cut(due, 1), strict=True):
             learner.respond(row)

@@ -19,6 +19,7 @@ from sklip._common.arrays import (
     fastest_layout,
     label_matrix,
     row_blocks,
+    stack_rows,
     to_csr,
 )
 from sklip._common.columns import check_numbers, has_no_rows
@@ -43,7 +44,6 @@ from sklip.multilabel._held_out import (
     cross_fit,
     fit_embedding,
     out_of_bag,
-    stack_rows,
 )
 from sklip.multilabel._limits import (
     allocate_predictions,

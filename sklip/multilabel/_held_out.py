@@ -6,7 +6,7 @@ must come from a part of the embedding that did not see it.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,15 +53,6 @@ def check_raw_rows(estimator: BaseEstimator, X: Any) -> int:
     if len(shape) > 1:
         check_width(estimator, shape[1], reset=True)
     return shape[0]
-
-
-def stack_rows(parts: Sequence[Matrix]) -> Matrix:
-    """Return the rows of all `parts`, as CSR if any is sparse."""
-    if len(parts) == 1:
-        return parts[0]
-    if any(map(sparse.issparse, parts)):
-        return sparse.vstack([to_csr(part) for part in parts], format="csr")
-    return np.concatenate(parts)
 
 
 def check_points(embedded: object) -> Matrix:

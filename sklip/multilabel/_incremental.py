@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import assert_all_finite
 
-from sklip._common.arrays import Matrix, label_matrix
+from sklip._common.arrays import Matrix, label_matrix, stack_rows
 from sklip._common.chunks import is_empty_chunk
 from sklip._common.formats import Axes, State, Upgrade, Upgrades, damaged
 from sklip._common.labels import (
@@ -25,7 +25,6 @@ from sklip._common.params import check_int
 from sklip._common.state import transactional
 from sklip._common.targets import prepare_y
 from sklip.multilabel._base import Evidence, NeighborClassifier
-from sklip.multilabel._held_out import stack_rows
 from sklip.multilabel._limits import check_search_memory
 from sklip.multilabel._metrics import resolve_metric
 from sklip.multilabel._neighbor_lists import BLANK, blank_lists, update_lists

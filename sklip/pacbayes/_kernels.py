@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from sklip._common.arrays import row_blocks
+from sklip._common.arrays import row_blocks, shift
 from sklip._common.params import check_int
 
 BLOCK_BYTES = 2**23  # Larger blocks leave the processor's cache and gain nothing.
@@ -41,8 +41,7 @@ class Features:
                 matrix = sparse.csr_array(X, dtype=np.float64, copy=True)
                 matrix.sum_duplicates()
                 if (is_far := np.abs(mean) > FAR_OFF * scale).any():
-                    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-                    matrix = matrix - ones @ sparse.csr_array(mean[None] * is_far)
+                    matrix = shift(matrix, mean * is_far)
                     mean = mean * ~is_far
                 matrix.data /= scale[matrix.indices]
                 offset = mean / scale if mean.any() else None

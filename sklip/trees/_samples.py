@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from sklip._common.arrays import stack_rows
 from sklip._common.formats import Axes, State, check_axes
 from sklip._common.tables import Table
 
@@ -55,11 +55,7 @@ def concatenate(parts: list[Samples]) -> Samples:
     tables, y, weight = zip(*parts, strict=True)
     if len(widths := {w.shape[1] for w in weight}) > 1:  # class_weight was set or unset
         weight = tuple(np.broadcast_to(w, (len(w), max(widths))) for w in weight)
-    if all(isinstance(table, np.ndarray) for table in tables):
-        X = np.concatenate(tables)
-    else:
-        X = sparse.vstack([sparse.csr_array(table) for table in tables], format="csr")
-    return Samples(X, np.concatenate(y), np.concatenate(weight))
+    return Samples(stack_rows(tables), np.concatenate(y), np.concatenate(weight))
 
 
 def save_samples(parts: list[Samples]) -> State | None:

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from sklip._common import frames
+from sklip._common.arrays import to_dense
 from sklip.lipschitz._layers import dual_norm
 from sklip.nets._analysis.affine import (
     Affine,
@@ -164,8 +165,8 @@ class Propagation:
                 self._check_fixed(stage, f"The step {type(step).__name__} {reason}")
         if is_number:
             # A value jumps where it meets the placeholder, or leaves it.
-            numbers = _dense(as_floats(take_columns(stage.values, reached)))
-            gaps = abs(numbers - placeholder) - 2 * _dense(stage.error[:, reached])
+            numbers = to_dense(as_floats(take_columns(stage.values, reached)))
+            gaps = abs(numbers - placeholder) - 2 * to_dense(stage.error[:, reached])
             slopes = (abs(stage.slopes) + stage.error_slopes)[reached]
             distances = gaps.clip(min=0) / row_norms(slopes, dual_norm(self.norm))
             self.to_placeholder = np.fmin(
@@ -229,7 +230,7 @@ def _after_affine(form: Affine, stage: Stage, values: Any) -> Stage:
         form.matrix, values
     )
     return (
-        replace(result, error=_dense(result.error) + constant)
+        replace(result, error=to_dense(result.error) + constant)
         if constant.any()
         else result
     )
@@ -244,11 +245,7 @@ def _sizes(numbers: Any) -> Any:
 
 def _missing(numbers: Any) -> np.ndarray | None:
     stored = numbers.data if sparse.issparse(numbers) else numbers
-    return np.isnan(_dense(numbers)) if np.isnan(stored).any() else None
-
-
-def _dense(array: Any) -> np.ndarray:
-    return array.toarray() if sparse.issparse(array) else array
+    return np.isnan(to_dense(numbers)) if np.isnan(stored).any() else None
 
 
 def _stack(join: Any, blocks: list[Any]) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from sklip._common import labels
+from sklip._common.arrays import to_dense
 from sklip._common.formats import public
 from sklip._common.inputs import check_sample_weight
 from sklip._common.params import check_real
@@ -127,8 +127,7 @@ def certified_accuracy_scorer(
 
 def dense_labels(y: ArrayLike, n_rows: int) -> np.ndarray:
     """Return checked classes, or a dense label matrix."""
-    truth: Any = labels.check_labels(y, n_rows)
-    return truth.toarray() if sparse.issparse(truth) else truth
+    return to_dense(labels.check_labels(y, n_rows))
 
 
 def radii_where_right(

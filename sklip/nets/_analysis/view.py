@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sklip._common import frames, labels
+from sklip._common.arrays import to_dense
 from sklip._common.decision import logits_to_codes
 from sklip._common.locks import reads
 from sklip._common.memory import check_memory
@@ -38,7 +38,7 @@ class LinearPart(nn.Module):
         else:
             what = "The matrix of the pipeline's steps"
             check_memory(8 * np.prod(matrix.shape, dtype=float), what, ADVICE)
-            weight = matrix.toarray() if sparse.issparse(matrix) else matrix
+            weight = to_dense(matrix)
         self.is_identity = weight.ndim == 1 and bool((weight == 1).all())
         # Not a buffer: inputs take the type of the net's own parameters.
         self.weight = torch.tensor(weight, dtype=torch.float64, device=device)

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import euclidean_distances
 
+from sklip._common.arrays import shift, to_csr
+
 _MOST_QUERIES, _MOST_ROWS = 500, 5000
 _USUAL_WIDTH = 128
 # Nearer than this share of the rows' spread, two rows are one but for rounding.
@@ -32,8 +34,7 @@ def measure(X: Any, y: np.ndarray, rng: np.random.Generator) -> Geometry:
     if sparse.issparse(rows):
         # Only a column that is mostly filled can have one, so the rest stay sparse.
         is_filled = np.asarray((rows != 0).sum(axis=0)).ravel() > len(sample) / 2
-        ones = sparse.csr_array(np.ones((len(sample), 1)))
-        rows = sparse.csr_array(rows) - ones @ sparse.csr_array([centre * is_filled])
+        rows = shift(to_csr(rows), centre * is_filled)
     else:
         rows -= centre
     lengths = euclidean_distances(rows[:_MOST_QUERIES], rows)

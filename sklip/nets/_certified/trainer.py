@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch import Tensor
 
+from sklip._common.arrays import to_dense
 from sklip._common.formats import State
 from sklip._common.params import check_real
 from sklip.nets._certified.geometry import measure
@@ -122,7 +122,7 @@ class CertifiedNet(Net):
         X, y = data.X, np.asarray(data.y)
         is_young = self.settings_.streaming and len(data) < _ROWS_FOR_GEOMETRY
         if is_young:
-            rows = [X.toarray() if sparse.issparse(X) else X, y]
+            rows = [to_dense(X), y]
             X, y = self.first_rows_ = _extended(self.first_rows_, rows)
         if not is_young or len(y) >= _ROWS_FOR_GEOMETRY:
             self.first_rows_ = None

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.metrics import check_scoring
 from sklearn.utils.parallel import Parallel, delayed
 
+from sklip._common.arrays import to_dense
 from sklip._common.chunks import is_empty_chunk
 from sklip._common.formats import State, Upgrade, public
 from sklip._common.inputs import Seed, check_sample_weight, draw_seed
@@ -334,7 +334,7 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
         """Set `max_norms_`, `scores_`, `max_norm_` and `temperature_`."""
         limits = self._listed_limits()
         self._settings(streaming=False)  # A bad parameter must not wait for the refit.
-        y = y.toarray() if sparse.issparse(y) else y
+        y = to_dense(y)
         weights = check_sample_weight(to_host(sample_weight), len(y))
         data = Labelled(X, y, weights, self.classes_)
         seed = draw_seed(self.random_state)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
+from sklip._common.arrays import to_dense
 from sklip._common.labels import encode_labels
 from sklip._common.params import check_int
 from sklip.lipschitz import layer_bounds
@@ -174,7 +174,7 @@ def _class_distance(
     """Return a sample's median distance to the nearest row labelled otherwise."""
     size = min(len(codes), _SAMPLE_ROWS, max(_SAMPLE_VALUES // X.shape[1], 20))
     chosen = rng.choice(len(codes), size, replace=False)
-    rows = X[chosen].toarray() if sparse.issparse(X) else X[chosen]
+    rows = to_dense(X[chosen])
     groups = np.unique(codes[chosen], axis=0, return_inverse=True)[1].ravel()
     distances = pairwise_distances(rows.astype(np.float64), metric=_METRICS[norm])
     distances[(groups[:, None] == groups) | (distances == 0)] = np.inf
