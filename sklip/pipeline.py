@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
-from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import (
@@ -25,6 +24,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklip._common.chunks import is_empty_chunk
 from sklip._common.columns import has_no_rows
+from sklip._common.estimators import is_fitted
 from sklip._common.formats import public
 from sklip._common.inputs import count_rows, take_rows
 from sklip._common.params import check_bool
@@ -210,7 +210,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         if is_empty_chunk(self, X, y):
             return self
         last_name, last = self.steps[-1]
-        is_first, recent = not _is_fitted(last), None
+        is_first, recent = not is_fitted(last), None
         if (is_first or updates) and self._has_fragile_scaler():
             wild, recent = find_wild_rows(X, None if is_first else self._recent_rows)
             if len(wild) == count_rows(X):
@@ -346,14 +346,6 @@ def _without_rows(
         return take_rows(data.tocsr() if sparse.issparse(data) else data, kept)
 
     return rest(X), rest(y), {key: rest(value) for key, value in params.items()}
-
-
-def _is_fitted(step: Any) -> bool:
-    try:
-        check_is_fitted(step)
-    except NotFittedError:
-        return False
-    return True
 
 
 @contextlib.contextmanager

@@ -16,12 +16,12 @@ from sklearn.model_selection import (
 )
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.parallel import delayed
 
 from sklip._common.formats import Versioned, public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.params import check_int, check_option, check_real, invalid_parameter
-from sklip._common.progress import progress_bar
+from sklip._common.progress import progress_bar, run_tasks
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 
@@ -219,11 +219,9 @@ def compare(
         for estimator in named.values()
         for fold in folds
     ]
-    results = []
-    with progress_bar(verbose, len(tasks), "compare", "fit") as bar:
-        for result in Parallel(n_jobs=n_jobs, return_as="generator")(tasks):
-            results.append(result)
-            bar.update()
+    results = run_tasks(
+        tasks, n_jobs, progress_bar(verbose, len(tasks), "compare", "fit")
+    )
     return _tabulate(list(named), results, correction)
 
 

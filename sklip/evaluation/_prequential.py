@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
+from sklip._common import estimators
 from sklip._common.formats import public
 from sklip._common.params import check_bool, check_int, check_option
 from sklip._common.progress import progress_bar
@@ -166,11 +165,7 @@ def _model_to_train(
             )
         return clone(estimator), False
     model = deepcopy(estimator) if copy else estimator
-    try:
-        check_is_fitted(model)
-    except NotFittedError:
-        return model, False
-    return model, True
+    return model, estimators.is_fitted(model)
 
 
 def _returned_methods(return_predictions: Any, model: BaseEstimator) -> list[str]:

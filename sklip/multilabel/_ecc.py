@@ -7,6 +7,7 @@ import numpy as np
 from joblib import Memory
 from sklearn.base import BaseEstimator
 
+from sklip._common.estimators import seeded_clone
 from sklip._common.formats import State, damaged, public
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.memory import check_memory
@@ -14,7 +15,7 @@ from sklip._common.params import check_int
 from sklip.multilabel._base import Evidence
 from sklip.multilabel._chains import are_chains, draw_chains, run_chains
 from sklip.multilabel._metrics import Metric
-from sklip.multilabel._regression import MAX_ESTIMATORS, seeded
+from sklip.multilabel._regression import MAX_ESTIMATORS
 from sklip.multilabel._search import Queries
 from sklip.multilabel._votes import SmoothedVote
 
@@ -140,7 +141,7 @@ class ECCkNN(SmoothedVote):
     def _embedding_to_fit(self) -> BaseEstimator:
         if self.random_state is None:
             return self.embedding
-        return seeded(self.embedding, draw_seed(self.random_state))
+        return seeded_clone(self.embedding, draw_seed(self.random_state))
 
     def _gather(self, queries: Queries, k: int) -> Evidence:
         chains = self.orders_, self.sample_counts_

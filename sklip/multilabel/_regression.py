@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 from sklip._common.arrays import Matrix, entries, in_threads
+from sklip._common.estimators import seeded_clone
 from sklip._common.memory import check_memory, format_bytes, memory_limit
 from sklip._common.progress import progress_bar
 from sklip.multilabel._scaling import narrow_indices, rescale
@@ -93,17 +94,6 @@ def check_forest_cost(
         )
 
 
-def seeded(estimator: BaseEstimator, seed: int) -> BaseEstimator:
-    """Return a clone with `seed` for each unset `random_state`, at any depth."""
-    estimator = clone(estimator)
-    unset = {
-        name: seed
-        for name, value in estimator.get_params().items()
-        if name.rpartition("__")[2] == "random_state" and value is None
-    }
-    return estimator.set_params(**unset) if unset else estimator
-
-
 def fit_regressors(
     regressor: BaseEstimator,
     X: Matrix,
@@ -119,7 +109,7 @@ def fit_regressors(
     targets = np.round(targets * _TARGET_GRID) / _TARGET_GRID
     parts = np.hsplit(targets, targets.shape[1] if per_component else 1)
     tasks = [
-        delayed(_fit_one)(seeded(regressor, int(rng.integers(2**31))), X, part)
+        delayed(_fit_one)(seeded_clone(regressor, int(rng.integers(2**31))), X, part)
         for part in parts
     ]
     results = []

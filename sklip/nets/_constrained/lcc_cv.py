@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.metrics import check_scoring
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.parallel import delayed
 
 from sklip._common.arrays import to_dense
 from sklip._common.chunks import is_empty_chunk
@@ -18,7 +18,7 @@ from sklip._common.inputs import Seed, check_sample_weight, draw_seed
 from sklip._common.labels import ClassWeight, encode_labels
 from sklip._common.locks import writes
 from sklip._common.params import check_int, check_n_jobs, check_real, invalid_parameter
-from sklip._common.progress import progress_bar
+from sklip._common.progress import progress_bar, run_tasks
 from sklip._common.state import transactional
 from sklip.nets._constrained.auto import CHOICES, FEWEST_ROWS, AutoLimitMLP, is_auto
 from sklip.nets._constrained.base import ConstrainedClassifier
@@ -362,12 +362,9 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
         size = len(_AROUND_THE_BEST) if self._finds_limit else self.max_norms
         limits = limits or limit_grid(template, data, size)
         scorer = negative_loss if self._scores_are_losses else self._scorer(template)
-        results = []
-        tasks = (delayed(score_fold)(template, limits, scorer, data, f) for f in folds)
-        with progress_bar(self.verbose, len(folds), "max_norm", "fold") as bar:
-            for result in Parallel(n_jobs=self.n_jobs, return_as="generator")(tasks):
-                results.append(result)
-                bar.update()
+        tasks = [delayed(score_fold)(template, limits, scorer, data, f) for f in folds]
+        bar = progress_bar(self.verbose, len(folds), "max_norm", "fold")
+        results = run_tasks(tasks, self.n_jobs, bar)
         self.max_norms_ = np.array(limits)
         self.scores_ = np.array([scores for scores, _ in results])
         means = self.scores_.mean(axis=0)
