@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from sklip._common.optional import require
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -12,12 +14,9 @@ def get_axes(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axe
     """Return `ax`, or the axes of a new figure."""
     if ax is not None:
         return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError(
-            "Plots need matplotlib. Install it with `pip install matplotlib`."
-        ) from error
+    require("A plot", "matplotlib")
+    from matplotlib import pyplot
+
     return pyplot.subplots(figsize=figsize, layout="constrained")[1]
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from sklip._common.formats import public
 from sklip._common.memory import check_memory
+from sklip._common.optional import require
 from sklip._common.params import check_bool, check_option
 from sklip.datasets._arff_labels import LabelSource, target_columns
 from sklip.datasets._arff_parser import ArffFile, Attribute
@@ -79,13 +80,7 @@ def load_arff(
     0      1     0
     1      0     1
     """
-    try:
-        import charset_normalizer  # noqa: F401
-        import pandas  # noqa: F401
-    except ImportError as error:
-        raise ImportError(
-            "load_arff needs `pip install pandas charset-normalizer`."
-        ) from error
+    require("load_arff", "pandas", "charset_normalizer")
     check_option("label_location", label_location, ("auto", "start", "end"))
     if as_frame is not None:
         check_bool("as_frame", as_frame)

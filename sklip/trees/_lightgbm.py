@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from sklip._common.formats import public
+from sklip._common.optional import require
 from sklip.trees._base import BaseSGT
 
 if TYPE_CHECKING:
@@ -60,10 +60,7 @@ def to_lightgbm(model: Any) -> lightgbm.Booster:
             f"LightGBM, but got {type(model).__name__}.{advice}"
         )
     model._fitted()
-    if find_spec("lightgbm") is None:
-        raise ImportError(
-            "to_lightgbm needs LightGBM. Install it with `pip install lightgbm`."
-        )
+    require("to_lightgbm", "lightgbm")
     from sklip.trees._lightgbm_booster import Booster
 
     return Booster(copy.copy(model).drop_statistics())
