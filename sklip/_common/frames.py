@@ -182,3 +182,13 @@ def missing_mask(values: np.ndarray) -> np.ndarray:
         flat = np.fromiter(map(is_missing, values.flat), bool, values.size)
         return flat.reshape(values.shape)
     return values != values
+
+
+def unboxed(values: np.ndarray) -> np.ndarray:
+    """Give numbers that are held as objects their own dtype, and keep all else."""
+    if values.dtype != object:
+        return values
+    kinds = set(map(type, values.flat))
+    if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        return np.array(values.tolist()).reshape(values.shape)
+    return values

@@ -69,11 +69,9 @@ def _to_array(values: Any) -> np.ndarray:
         objects = np.array(values, dtype=object)  # NumPy has spelt a NaN as "nan".
         return objects if frames.missing_mask(objects).any() else array
     if array.dtype == object:
-        kinds = set(map(type, array.flat))
-        if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
-            return np.array(array.tolist())
-        if any(issubclass(kind, _TAG_LISTS) for kind in kinds):
+        if any(issubclass(kind, _TAG_LISTS) for kind in set(map(type, array.flat))):
             raise ValueError(f"y holds a collection of labels a row. {_BINARIZE}")
+        return frames.unboxed(array)
     return array
 
 

@@ -43,15 +43,9 @@ class Chunk:
     def weighted(self) -> Chunk:
         """Return the rows that count."""
         rows = self if self.weight.all() else self[np.flatnonzero(self.weight)]
-        return replace(rows, y=unboxed(rows.y)) if rows.y.dtype == object else rows
-
-
-def unboxed(y: np.ndarray) -> np.ndarray:
-    """Give numbers their own dtype again, once the missing ones are left out."""
-    numbers = int | float | np.number | np.bool_
-    if y.dtype == object and all(issubclass(k, numbers) for k in {*map(type, y.flat)}):
-        return np.array(y.tolist()).reshape(y.shape)
-    return y
+        return (
+            replace(rows, y=frames.unboxed(rows.y)) if rows.y.dtype == object else rows
+        )
 
 
 def join_targets(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -10,9 +10,10 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
+from sklip._common.frames import unboxed
 from sklip._common.labels import check_labels
 from sklip._common.state import SklipEstimator
-from sklip.evaluation._chunks import Chunk, unboxed, weight_params
+from sklip.evaluation._chunks import Chunk, weight_params
 from sklip.evaluation._replay import Response, rows_of
 
 # What a model is taken to have answered for a class that it did not know yet. Metrics
