@@ -16,6 +16,10 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 # Numba compiles helpers such as an integer power once a process, with the flags of the
 # first kernel that needs them, so that assumption would reach kernels that meet NaN.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+#: For `fastmath`: only lets sums be reordered, so that they can be vectorised.
+REORDER_SUMS = {"reassoc", "contract"}
+#: Its multiples, modulo 1, serve as evenly spread draws that need no generator.
+GOLDEN_RATIO = 0.6180339887498949
 
 
 @overload

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from sklip._common.jit import jit
+from sklip._common.jit import GOLDEN_RATIO, jit
 from sklip._forest.intrinsics import add_at, prefetch
 from sklip._forest.records import Layout
 
-# Its multiples, modulo 1, serve as evenly spread draws that need no generator.
-_GOLDEN_RATIO = 0.6180339887498949
 # Rows by which six-sum histograms are fetched early: they outgrow the cache.
 _LOOK_AHEAD = 3
 
@@ -67,12 +65,12 @@ def _choose_rows(
     Chosen or not, each adds its weight to its leaf; a pass of its own would cost more.
     """
     leaves, g, weight = block
-    n, draw = np.uint64(0), (clock * _GOLDEN_RATIO) % 1.0
+    n, draw = np.uint64(0), (clock * GOLDEN_RATIO) % 1.0
     for i in range(len(g)):
         stats[leaves[i]]["weight"] += weight[i]
         rows[n] = i
         n += np.uint64((abs(g[i]) >= least * draw) & (weight[i] > 0))
-        draw += _GOLDEN_RATIO
+        draw += GOLDEN_RATIO
         draw -= np.float64(draw >= 1.0)
     return int(np.int64(n))
 

@@ -73,6 +73,11 @@ class Forest:
     def nbytes(self) -> int:
         return self._fixed_bytes() + self.pool.nbytes
 
+    @property
+    def importances(self) -> np.ndarray:
+        """Each feature's share of the loss that splits have saved."""
+        return self.gains / (self.gains.sum() or 1.0)
+
     def shortage(self, max_bytes: float) -> str | None:
         """Return a message if `max_bytes` cannot hold a single histogram."""
         needed = 0 if self.pool.n_used else self._fixed_bytes() + self.pool.slot_bytes

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from sklip._common.jit import jit, kernel_array
+from sklip._common.jit import REORDER_SUMS, jit, kernel_array
 
 MATRIX, DENSE_ROWS, SPARSE_ROWS = range(3)
 _NO_CSR = (np.empty(0), np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
@@ -184,7 +184,7 @@ def _add(total: np.ndarray, factor: float, matrix: np.ndarray, i: int) -> None:
         total[j] += factor * matrix[i, j]
 
 
-@jit(fastmath={"reassoc", "contract"})
+@jit(fastmath=REORDER_SUMS)
 def _descend(
     layout: int,
     dense: np.ndarray,

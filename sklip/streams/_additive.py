@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sklip._common.formats import Axes
-from sklip._common.jit import jit, kernel_array
+from sklip._common.jit import GOLDEN_RATIO, jit, kernel_array
 from sklip._common.tables import Table
 from sklip.streams import _losses
 from sklip.streams._features import MAX_TRACKED, Features
@@ -308,7 +308,7 @@ def _track(moments: np.ndarray, slot: int, x: float) -> None:
 @jit(forceinline=True)
 def _home(key: int, n_slots: int) -> int:
     """Return the first slot to try, by Fibonacci hashing."""
-    return int((key * 0.6180339887498949) % 1 * (n_slots - _PROBES))
+    return int((key * GOLDEN_RATIO) % 1 * (n_slots - _PROBES))
 
 
 @jit(forceinline=True)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sklip._common.formats import Axes
-from sklip._common.jit import jit
+from sklip._common.jit import REORDER_SUMS, jit
 from sklip.streams import _losses
 from sklip.streams._features import MAX_TRACKED, Features, carry_over, sample_rows
-from sklip.streams._losses import FAST, Loss, Targets, derivatives, weight_of
+from sklip.streams._losses import Loss, Targets, derivatives, weight_of
 
 PROCESS_NOISE = np.array([1e-6, 1e-4, 1e-2])
 # A confident mistake has almost no curvature, and would get an unbounded step.
@@ -130,7 +130,7 @@ def _term(row: np.ndarray, slot: int, value: int) -> float:
     return 1.0 * (value >= 0 and row[slot] == value)
 
 
-@jit(fastmath=FAST)
+@jit(fastmath=REORDER_SUMS)
 def _filter(
     slots: np.ndarray,
     values: np.ndarray,
@@ -173,7 +173,7 @@ def _filter(
         row += 1
 
 
-@jit(fastmath=FAST)
+@jit(fastmath=REORDER_SUMS)
 def _update(
     coef: np.ndarray,
     P: np.ndarray,

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklip._common.formats import Axes
-from sklip._common.jit import jit
+from sklip._common.jit import GOLDEN_RATIO, jit
 from sklip.streams._features import carry_over
 
 _SHORTEST_LAG, _LONGEST_LAG = 10, 1000
@@ -76,7 +76,7 @@ def _respond(
         if is_learned[i] and size >= _FEWEST_ROWS:
             _step(intercept, coef, terms, 1 / (1 + np.exp(-logits[i])) - 1)
             # Multiples of the golden ratio spread the lags evenly on a log scale.
-            share = (size * 0.6180339887498949) % 1
+            share = (size * GOLDEN_RATIO) % 1
             ratio = min(size - 1, _LONGEST_LAG) / _SHORTEST_LAG
             older = size - 1 - int(_SHORTEST_LAG * ratio**share)
             logit = _logit(intercept, coef, points, older, query, is_categorical, terms)

@@ -8,8 +8,6 @@ from sklip._common.jit import jit
 
 # Those from SQUARED on are for regression. LOGISTIC has an output for each label.
 SOFTMAX, LOGISTIC, SQUARED, POISSON, HUBER, PINBALL = range(6)
-#: Lets the compiler vectorise sums. NaN keeps its meaning.
-FAST = {"contract", "reassoc"}
 _HUBER_WIDTH = 2.0  # typical residuals, as for the trees
 _LARGEST_LOG = 200.0
 

@@ -15,6 +15,7 @@ import numpy as np
 from sklip._common.arrays import row_blocks
 from sklip._common.formats import State, check_axes, load_fields, save_fields
 from sklip._common.interrupts import InterruptGuard
+from sklip._common.jit import GOLDEN_RATIO
 from sklip._common.memory import check_memory, check_prediction_memory
 from sklip._common.tables import Schema, Table
 from sklip.streams import _combiner, _history, _targets, _trees
@@ -188,7 +189,7 @@ class Stack:
             return targets
         if not self.snapshot or n_before % _SNAPSHOT_PERIOD < PERIOD:
             return Targets.none(len(targets.is_learned))
-        is_kept = (n_before + np.arange(len(targets.y))) * 0.6180339887498949 % 1 < 0.5
+        is_kept = (n_before + np.arange(len(targets.y))) * GOLDEN_RATIO % 1 < 0.5
         is_learned = targets.is_learned.copy()
         is_learned[targets.is_learned] = is_kept
         return Targets(is_learned, targets.y[is_kept], targets.weight[is_kept])

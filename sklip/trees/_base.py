@@ -75,8 +75,7 @@ class BaseSGT(SklipEstimator):
     @reads
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the loss that splits have saved."""
-        gains = self._fitted().booster.forest.gains
-        return gains / (gains.sum() or 1.0)
+        return self._fitted().booster.forest.importances
 
     @reads
     def apply(self, X: Any) -> np.ndarray:

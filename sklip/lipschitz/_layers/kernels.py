@@ -11,12 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sklip._common.jit import jit
+from sklip._common.jit import REORDER_SUMS, jit
 
 Floats = NDArray[np.float32]
 
-# Reordered sums can be vectorised; NaN and infinity keep their meaning.
-_REORDER = {"reassoc", "contract"}
 _MAX_ENTRIES = 2**18
 
 
@@ -31,7 +29,7 @@ def view(tensor: torch.Tensor) -> Floats:
     return tensor.numpy(force=True)
 
 
-@jit(fastmath=_REORDER)
+@jit(fastmath=REORDER_SUMS)
 def largest_sum(weight: Floats, by_column: bool) -> float:
     n_out, n_in = weight.shape
     sums = np.zeros(n_in if by_column else n_out, np.float32)
@@ -44,7 +42,7 @@ def largest_sum(weight: Floats, by_column: bool) -> float:
     return sums.max()
 
 
-@jit(fastmath=_REORDER)
+@jit(fastmath=REORDER_SUMS)
 def power_iteration(weight: Floats, vector: Floats, memory: float) -> float:
     n_out, n_in = weight.shape
     image = np.empty(n_in, np.float32)
@@ -94,7 +92,7 @@ def largest_gain(
     return largest
 
 
-@jit(fastmath=_REORDER)
+@jit(fastmath=REORDER_SUMS)
 def _length(row: Floats, norm: float) -> float:
     total = np.float32(0)
     if norm == 1:

@@ -162,8 +162,7 @@ class SGTLayer(nn.Module):
         """Each feature's share of the loss that splits have saved."""
         if self._trees is None:
             return np.zeros(self.n_features)
-        gains = self._trees.forest.gains
-        return gains / (gains.sum() or 1.0)
+        return self._trees.forest.importances
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return the output of each tree.
