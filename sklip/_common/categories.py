@@ -176,20 +176,20 @@ class Categories:
             numbers = np.where(taught, n_seen + taught.cumsum() - 1, np.inf)
             np.minimum.at(arrival, positions[rows], numbers[rows])
             odd = odd[arrival[odd].argsort()]
-        strangers = _plain_values(list(map(values.__getitem__, odd.tolist())), name)
+        unmatched = _plain_values(list(map(values.__getitem__, odd.tolist())), name)
         n_taught = np.count_nonzero(arrival < np.inf)
-        known = self._extended(strangers[:n_taught], arrival[odd[:n_taught]].tolist())
-        codes[odd] = _look_up(known._match({*strangers} - {None}, name), strangers)
+        known = self._extended(unmatched[:n_taught], arrival[odd[:n_taught]].tolist())
+        codes[odd] = _look_up(known._match({*unmatched} - {None}, name), unmatched)
         found = codes[positions]
         if warn and len(rows) >= _FEWEST_UNKNOWN:
             added = list(islice(known.codes.values(), len(self.codes), None))
             is_new = np.isnan(codes[odd]) | np.isin(codes[odd], added)
-            is_new &= [v is not None for v in strangers]
+            is_new &= [v is not None for v in unmatched]
             n_new = counts[odd[is_new]].sum()
             n_known = np.count_nonzero(~np.isnan(found) & ~np.isin(found, added))
             if n_new >= _FEWEST_UNKNOWN and n_new > n_known:
                 example = next(iter(self.codes))
-                _warn_of_unknown(name, strangers[is_new.argmax()], example)
+                _warn_of_unknown(name, unmatched[is_new.argmax()], example)
         return found, known
 
     def _is_of_one_type(self, values: Iterable[Any]) -> bool:
@@ -206,21 +206,21 @@ class Categories:
             self._by_meaning = index
         return self._by_meaning
 
-    def _twins(self, value: Any) -> list[Any]:
+    def _equivalents(self, value: Any) -> list[Any]:
         """Return the known values that a plain `value` may be."""
         if value in self.codes:
             return [value]
-        twins = self._meanings().get(meaning(value), ())
+        equal = self._meanings().get(meaning(value), ())
         if not isinstance(value, str):
-            return list(twins)
-        return [t for t in twins if not isinstance(plain(t), str) or plain(t) == value]
+            return list(equal)
+        return [t for t in equal if not isinstance(plain(t), str) or plain(t) == value]
 
     def _extended(self, values: list[Any], rows: list[float]) -> "Categories":
         """Return these categories and the new plain `values`, which came in `rows`."""
         first_row = dict(zip(values[::-1], rows[::-1], strict=True))
         values = [v for v in dict.fromkeys(values) if v is not None]
         is_simple = self._is_of_one_type(values)
-        if not values or (not is_simple and all(map(self._twins, values))):
+        if not values or (not is_simple and all(map(self._equivalents, values))):
             return self
         new, room = copy.copy(self), MAX_CATEGORIES - len(self.codes)
         new.codes, new._types = self.codes.copy(), self._types.union(map(type, values))
@@ -236,7 +236,7 @@ class Categories:
         else:
             index = new._by_meaning = self._meanings().copy()
             for value in values:
-                if len(new.codes) < MAX_CATEGORIES and not new._twins(value):
+                if len(new.codes) < MAX_CATEGORIES and not new._equivalents(value):
                     new.codes[value], key = next(codes), meaning(value)
                     index[key] = (*index.get(key, ()), value)
         latest = islice(reversed(new.codes), len(new.codes) - len(self.codes))
@@ -250,14 +250,14 @@ class Categories:
         matched: dict[Any, int] = {}
         spelt: dict[Any, str] = {}
         for value in values:
-            if not (twins := self._twins(value)):
+            if not (equal := self._equivalents(value)):
                 continue
-            twin = str(value) if str(value) in twins else twins[0]
-            matched[value] = self.codes[twin]
-            if len(twins) > 1:
-                _warn_of_doubt(name, value, twins)
-            elif isinstance(value, str) and spelt.setdefault(twin, value) != value:
-                _warn_of_doubt(name, twin, sorted([value, spelt[twin]]))
+            match = str(value) if str(value) in equal else equal[0]
+            matched[value] = self.codes[match]
+            if len(equal) > 1:
+                _warn_of_doubt(name, value, equal)
+            elif isinstance(value, str) and spelt.setdefault(match, value) != value:
+                _warn_of_doubt(name, match, sorted([value, spelt[match]]))
         return matched
 
     def is_settled(self, n_seen: int) -> bool:

@@ -145,7 +145,7 @@ class LayerForest:
         self.n_batches += 1
         self.n_rows += n_rows
         if math.isinf(growth.horizon):
-            self._mend_bins(batch.rows)
+            self._refresh_bins(batch.rows)
 
     def state(self, *, histograms: bool) -> State:
         """Return plain data for `from_state`."""
@@ -176,7 +176,7 @@ class LayerForest:
         self.square_count = kept * self.square_count + g.size
         return math.sqrt(self.square_sum / self.square_count)
 
-    def _mend_bins(self, X: np.ndarray) -> None:
+    def _refresh_bins(self, X: np.ndarray) -> None:
         """Check the bins whenever the rows seen have doubled, and then at intervals.
 
         Many rows of categories without a bin bring the check forward.
@@ -188,13 +188,13 @@ class LayerForest:
         if not (is_due or (old.categories and n_recent % _CATEGORY_ROWS < len(X))):
             return
         X = np.concatenate(self.recent)
-        if not (has_turned := old.lack_categories(X)) and not is_due:
+        if not (lacks_bins := old.lack_categories(X)) and not is_due:
             return
         bins, self.recent = old.refreshed(X), []
         if bins is not old:
             self.forest.rebin(bins)
             self.middle = _middle_bins(bins, X)
-            if has_turned:
+            if lacks_bins:
                 self._scatter_categories(old)
 
     def _scatter_categories(self, old: Bins) -> None:

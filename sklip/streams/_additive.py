@@ -306,7 +306,7 @@ def _track(moments: np.ndarray, slot: int, x: float) -> None:
 
 
 @jit(forceinline=True)
-def _home(key: int, n_slots: int) -> int:
+def _hash(key: int, n_slots: int) -> int:
     """Return the first slot to try, by Fibonacci hashing."""
     return int((key * GOLDEN_RATIO) % 1 * (n_slots - _PROBES))
 
@@ -314,7 +314,7 @@ def _home(key: int, n_slots: int) -> int:
 @jit(forceinline=True)
 def _find(keys: np.ndarray, key: int) -> int:
     if len(keys):
-        home = _home(key, len(keys))
+        home = _hash(key, len(keys))
         for slot in range(home, home + _PROBES):
             if keys[slot] == key:
                 return slot
@@ -328,7 +328,7 @@ def _admit(keys: np.ndarray, credits: np.ndarray, key: int) -> int:
     A hit earns a credit and a rival costs one, so ids that never recur evict only
     each other (Misra and Gries, 1982).
     """
-    weakest = home = _home(key, len(keys))
+    weakest = home = _hash(key, len(keys))
     for slot in range(home, home + _PROBES):
         if keys[slot] == key:
             credits[slot] = min(credits[slot] + 1, _MAX_CREDIT)

@@ -197,7 +197,9 @@ class Experts:
             "coefficients": 1
             + 2 * len(self.additive.moments)
             + len(self.additive.keys),
-            **{"sums": 2, "totals": 3, "moments": 3},
+            "sums": 2,
+            "totals": 3,
+            "moments": 3,
         }
         check_axes(
             self, {"scale": ("outputs",), "recent": ("kept rows", "tracked")}, **lengths

@@ -17,7 +17,7 @@ from sklip.trees._classes import with_classes
 from sklip.trees._drift import Drift
 from sklip.trees._epochs import Epochs
 from sklip.trees._fence import Fence
-from sklip.trees._newcomers import Newcomers
+from sklip.trees._late_classes import LateClasses
 from sklip.trees._samples import Samples, concatenate, load_samples, save_samples
 from sklip.trees._settings import MIN_BLOCK, Settings
 
@@ -47,7 +47,7 @@ class Stream:
         self.hard_rows = HardRows()
         self.fence = Fence.start(settings.n_outputs) if settings.has_fence else None
         counts = np.zeros(settings.n_classes, dtype=np.int64)
-        self.newcomers = Newcomers(counts) if len(counts) else None
+        self.late_classes = LateClasses(counts) if len(counts) else None
         self.pending: list[Samples] = []
         self.n_pending = self.until_bin_check = 0
         self._leaves: list[np.ndarray] = []  # of those waiting rows that were routed
@@ -68,7 +68,7 @@ class Stream:
 
     @property
     def nbytes(self) -> int:
-        replayed = self.newcomers.rows if self.newcomers else []
+        replayed = self.late_classes.rows if self.late_classes else []
         waiting = sum(
             one.nbytes for one in self.pending + self.drift.suspects + replayed
         )
@@ -85,8 +85,8 @@ class Stream:
             rows = self.fence.clip(rows)
         self.adopt(epochs.fit(rows))
         self.drop_statistics()
-        if self.newcomers:
-            self.newcomers.end_block(rows, self.booster, self.settings, SERIAL)
+        if self.late_classes:
+            self.late_classes.end_block(rows, self.booster, self.settings, SERIAL)
 
     def with_classes(self, places: np.ndarray, n_classes: int) -> "Stream":
         """Return a copy in which the classes so far have `places` among more."""
@@ -98,14 +98,13 @@ class Stream:
             one and with_classes(one, old, settings, places)
             for one in (self.champion, drift.challenger)
         )
-        new.drift.trial = copy.copy(
-            drift.trial
-        )  # Errors have a new scale: no detector.
+        # The detector starts afresh, since errors have a new scale.
+        new.drift.trial = copy.copy(drift.trial)
         new.pending = [rows.with_classes(places) for rows in self.pending]
         new.n_pending, new.until_bin_check = self.n_pending, self.until_bin_check
         new.hard_rows = copy.copy(self.hard_rows)
-        if self.newcomers and self.champion:
-            new.newcomers = self.newcomers.with_classes(places, n_classes)
+        if self.late_classes and self.champion:
+            new.late_classes = self.late_classes.with_classes(places, n_classes)
         new._share_memory()
         return new
 
@@ -118,8 +117,8 @@ class Stream:
         """Keep only what predictions need."""
         self.champion, self.drift.challenger = self.booster, None
         self.drift.suspects, self.drift.errors = [], []
-        if self.newcomers:
-            self.newcomers.rows = []
+        if self.late_classes:
+            self.late_classes.rows = []
         self.hard_rows = HardRows()
         self._clear_pending()
         self._share_memory()
@@ -175,7 +174,7 @@ class Stream:
         weighted, earlier = rows.take(rows.weighted()), copy.copy(self)
         earlier.pending, earlier.drift = list(self.pending), self.drift.copy()
         earlier.hard_rows = copy.copy(self.hard_rows)
-        earlier._leaves, earlier.newcomers = [], copy.copy(self.newcomers)
+        earlier._leaves, earlier.late_classes = [], copy.copy(self.late_classes)
         forests: dict[Booster, State] = {}
 
         def back_up() -> None:
@@ -245,8 +244,8 @@ class Stream:
         if self.champion is None:
             size = min(_WARM_UP, 2 * settings.largest_block)
             size = min(size, _draft_sizes(self.n_pending)[1]) if drafts else size
-        elif self.newcomers and self.newcomers.rows:
-            size = settings.block_size(self.newcomers.rows[0].size)
+        elif self.late_classes and self.late_classes.rows:
+            size = settings.block_size(self.late_classes.rows[0].size)
         elif challenger := self.drift.challenger:
             # Two forests learn each block, so blocks are twice as long to cost as much.
             size = 2 * settings.block_size(challenger.forest.clock)
@@ -268,9 +267,9 @@ class Stream:
         weighted, first, n_done = rows.weighted(), 0, 0
         while first < rows.size:
             n = min(self._room(drafts=before is not None), len(weighted) - n_done)
-            if self.newcomers and self.newcomers.lacking is not None:
+            if self.late_classes and self.late_classes.lacking is not None:
                 codes = rows.y[weighted[n_done : n_done + n]].ravel()
-                n = self.newcomers.until_arrival(codes)
+                n = self.late_classes.until_arrival(codes)
             stop = int(weighted[n_done + n - 1]) + 1 if n else rows.size
             part = rows if stop - first == rows.size else rows.take(slice(first, stop))
             kept = weighted[n_done : n_done + n] - first if n < part.size else None
@@ -301,41 +300,38 @@ class Stream:
         """
         loss, drift = self.settings.objective, self.drift
         _, leaves, raw = champion.raw_predict(rows.X, threads)
-        tame = self.fence.clip(rows) if self.fence else rows
+        clipped = self.fence.clip(rows) if self.fence else rows
         at = slice(None) if kept is None else kept
         has_weight = kept is None or len(kept) > 0
         if drift.detector.is_settled and has_weight:
-            n = drift.detector.scan(champion.errors_of(tame, raw, loss, at))
+            n = drift.detector.scan(champion.errors_of(clipped, raw, loss, at))
             if drift.detector.is_alarmed:
                 at, stop = (at, n) if kept is None else (kept[:n], kept[n - 1] + 1)
                 rows, kept = rows.take(slice(stop)), None if kept is None else kept[:n]
                 leaves, raw = leaves[:, :stop].copy(), raw[:, :stop].copy()
-                tame = tame.take(slice(stop))
-        before = champion.follow(tame, self.settings, leaves, raw)
+                clipped = clipped.take(slice(stop))
+        before = champion.follow(clipped, self.settings, leaves, raw)
         if out is not None:
             out[..., : rows.size] = before
         if has_weight:
             self._leaves.append(leaves[:, at])
             if drift.challenger:
-                drift.errors.append(champion.errors_of(tame, before[1], loss, at))
+                drift.errors.append(champion.errors_of(clipped, before[1], loss, at))
         return rows, kept
 
     def _receive(
         self, rows: Samples, threads: Threads, prepare: Callable[[], None]
     ) -> None:
         """Let `rows` wait, or learn the block that they fill or an event cuts short."""
-        has_arrived = self.newcomers and self.newcomers.note(rows)
+        has_arrived = self.late_classes and self.late_classes.note(rows)
         if rows.size < self._room() and not (
             has_arrived or self.drift.detector.is_alarmed
         ):
             self.pending.append(rows.copied())
             self.n_pending += rows.size
             return
-        block, settings, leaves = (
-            concatenate([*self.pending, rows]),
-            self.settings,
-            None,
-        )
+        block = concatenate([*self.pending, rows])
+        settings, leaves = self.settings, None
         fence = self.fence and self.fence.after(block)
         block = fence.clip(block) if fence else block
         champion = self.champion or self._warm_up(block, threads)
@@ -353,8 +349,8 @@ class Stream:
                 winner := self.drift.watch(champion, block, seen, settings, threads)
             ):
                 self.adopt(winner)
-        if self.newcomers:
-            self.newcomers.end_block(block, self.champion, settings, threads)
+        if self.late_classes:
+            self.late_classes.end_block(block, self.champion, settings, threads)
 
     def _warm_up(self, rows: Samples, threads: Threads) -> Booster:
         """Make the bins from the first rows, then learn those rows too."""
@@ -390,7 +386,7 @@ class Stream:
             "drift": self.drift.state(),
             "hard_rows": self.hard_rows.state(),
             "fence": self.fence and save_fields(self.fence),
-            "newcomers": self.newcomers and self.newcomers.state(),
+            "late_classes": self.late_classes and self.late_classes.state(),
             "pending": save_samples(self.pending),
             "until_bin_check": self.until_bin_check,
         }
@@ -406,8 +402,8 @@ class Stream:
         self.hard_rows = HardRows.from_state(state["hard_rows"])
         if state["fence"] is not None:
             self.fence = Fence.from_state(state["fence"], settings.n_outputs)
-        if state["newcomers"] is not None:
-            self.newcomers = Newcomers.from_state(state["newcomers"], settings)
+        if state["late_classes"] is not None:
+            self.late_classes = LateClasses.from_state(state["late_classes"], settings)
         self.pending = load_samples(state["pending"], settings.n_features)
         self.n_pending = sum(rows.size for rows in self.pending)
         if not (self.champion or self.pending):

@@ -36,7 +36,7 @@ def from_format_1(state: State) -> None:
         },
         "hard_rows": None,
         "fence": None,
-        "newcomers": None,
+        "late_classes": None,
         "pending": waiting[0] if waiting else None,
         "until_bin_check": old["until_bin_check"],
     }

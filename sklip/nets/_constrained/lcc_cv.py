@@ -247,10 +247,10 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
         """
         X, y = self._check_data(X, y, sample_weight=sample_weight, streaming=False)
         codes, weights = self._encode(y, sample_weight, streaming=False)
-        tamed = self._zero_wild_rows(X, weights)
-        is_wild = _has_weight(weights) & ~_has_weight(tamed)
+        screened = self._zero_wild_rows(X, weights)
+        is_wild = _has_weight(weights) & ~_has_weight(screened)
         self._search(X, y, sample_weight, groups, is_wild, streaming=False)
-        self._learn(self._weighted_rows(X, codes, tamed), streaming=False)
+        self._learn(self._weighted_rows(X, codes, screened), streaming=False)
         return self
 
     @writes
@@ -266,13 +266,13 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
             return self
         X, y = self._check_data(X, y, classes, sample_weight, streaming=True)
         codes, weights = self._encode(y, sample_weight, streaming=True)
-        limits, tamed = self._listed_limits(), self._zero_wild_rows(X, weights)
+        limits, screened = self._listed_limits(), self._zero_wild_rows(X, weights)
         if not hasattr(self, "scores_"):
             self.max_norm_ = max(limits, default=self._loose_limit)
-            if self._can_search(codes[_has_weight(tamed)]):
-                is_wild = _has_weight(weights) & ~_has_weight(tamed)
+            if self._can_search(codes[_has_weight(screened)]):
+                is_wild = _has_weight(weights) & ~_has_weight(screened)
                 self._search(X, y, sample_weight, None, is_wild, streaming=True)
-        self._learn(self._weighted_rows(X, codes, tamed), streaming=True)
+        self._learn(self._weighted_rows(X, codes, screened), streaming=True)
         return self
 
     def _reset(self) -> None:

@@ -20,7 +20,7 @@ _FEWEST, _SURPRISE, _RARE = 5, 8, 2
 _REPLAYS = 3  # rows for each fresh one
 
 
-class Newcomers:
+class LateClasses:
     """The `counts` of each class's learned rows, and the `rows` since an arrival.
 
     `lacking` has the examples that each class still needs in this block to arrive, or
@@ -72,9 +72,9 @@ class Newcomers:
             needed = np.ceil(_FEWEST + _SURPRISE * expected)
             self.lacking = np.where(expected < _RARE, needed, np.inf)
 
-    def with_classes(self, places: np.ndarray, n_classes: int) -> "Newcomers":
+    def with_classes(self, places: np.ndarray, n_classes: int) -> "LateClasses":
         """Return a copy in which the classes so far have `places` among more."""
-        new = Newcomers(np.zeros(n_classes, dtype=np.int64))
+        new = LateClasses(np.zeros(n_classes, dtype=np.int64))
         new.counts[places] = self.counts
         new.rows = [rows.with_classes(places) for rows in self.rows]
         if not new.rows:
@@ -89,7 +89,7 @@ class Newcomers:
         return vars(self) | {"rows": save_samples(self.rows)}
 
     @classmethod
-    def from_state(cls, state: State, settings: Settings) -> "Newcomers":
+    def from_state(cls, state: State, settings: Settings) -> "LateClasses":
         self = cls(state["counts"])
         self.lacking = state["lacking"]
         self.rows = load_samples(state["rows"], settings.n_features)
