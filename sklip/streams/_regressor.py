@@ -6,10 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._common.chunks import (
-    is_empty_chunk,
-    learn_and_respond,
-)
+from sklip._common.chunks import is_empty_chunk, learn_and_respond
 from sklip._common.formats import public
 from sklip._common.inputs import Seed
 from sklip._common.locks import reads, writes

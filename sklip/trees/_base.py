@@ -12,11 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklip._common.formats import State, Upgrade
 from sklip._common.inputs import Seed, draw_seed
 from sklip._common.locks import reads, writes
-from sklip._common.params import (
-    check_int,
-    check_n_jobs,
-    check_verbose,
-)
+from sklip._common.params import check_int, check_n_jobs, check_verbose
 from sklip._common.progress import progress_bar
 from sklip._common.state import SklipEstimator
 from sklip._common.tables import Schema, Table, read_table

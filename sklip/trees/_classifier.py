@@ -9,10 +9,7 @@ from sklearn.utils import Tags
 
 from sklip._common import labels
 from sklip._common.arrays import to_dense
-from sklip._common.chunks import (
-    is_empty_chunk,
-    learn_and_respond,
-)
+from sklip._common.chunks import is_empty_chunk, learn_and_respond
 from sklip._common.decision import logits_to_codes
 from sklip._common.formats import public
 from sklip._common.inputs import Seed, check_sample_weight

@@ -10,9 +10,7 @@ import torch
 from torch import nn
 
 from sklip._common.formats import State
-from sklip.lipschitz._layers import (
-    placement,
-)
+from sklip.lipschitz._layers import placement
 from sklip.nets._architectures import CONVOLUTIONAL, MLP, ConvNet, check_size
 
 ModuleRecipe = nn.Module | Callable[..., nn.Module] | None
