@@ -24,7 +24,12 @@ from sklip.streams._experts import KINDS, PERIOD, TREES, Experts
 from sklip.streams._features import MAX_TRACKED
 from sklip.streams._history import History
 from sklip.streams._losses import SOFTMAX, Loss, Targets
-from sklip.streams._targets import TargetRange, has_new_level, relative_weights
+from sklip.streams._targets import (
+    TargetRange,
+    has_new_level,
+    range_of_far_level,
+    relative_weights,
+)
 from sklip.streams._trees import Estimator, Samples
 
 N_EXPERTS = len(KINDS)
@@ -195,13 +200,15 @@ class Stack:
         return Targets(is_learned, targets.y[is_kept], targets.weight[is_kept])
 
     def _refresh(self, block: Samples, schema: Schema, loss: Loss) -> None:
-        n_rows = self.experts.n_rows
+        n_rows, y = self.experts.n_rows, self.experts.neighbors.y
         if loss.is_regression and n_rows == _FIRST_ROWS and not self.target_range:
-            y = self.experts.neighbors.y
             self.target_range = TargetRange.of(y)
-            if (self.target_range.clip(y) != y).any():
-                return self._restart(block.take(block.weighted()[-1:]), schema)
-        if loss.is_regression and has_new_level(self.experts.neighbors.y, PERIOD):
+            if (self.target_range.clip(y) != y).any():  # A wild one has been learned.
+                return self._restart(block, schema, TargetRange.of(y))
+        if loss.is_regression and has_new_level(y, PERIOD):
+            if target_range := range_of_far_level(y, PERIOD):
+                # Slow experts would stay so far off that no weight is small enough.
+                return self._restart(block, schema, target_range)
             # The experts' disagreement at the jump would outweigh thousands of rows.
             self.next_row, self.later = _new_combiners(loss, len(self.experts.scale))
             self.snapshot = None
@@ -213,12 +220,16 @@ class Stack:
             )
         self.history = self.history.extended(n_rows, self.weights)
 
-    def _restart(self, row: Samples, schema: Schema) -> None:
-        """Start again from the latest `row`: a wild target was learned unclipped."""
+    def _restart(
+        self, block: Samples, schema: Schema, target_range: TargetRange
+    ) -> None:
+        """Forget all but the last row that was learned from `block`."""
+        row = block.take(block.weighted()[-1:])
         trees = _trees.restarted_copy(self.trees, row, schema)
         stack = Stack.start(trees, self.experts.window)
-        stack.target_range = TargetRange.of(self.experts.neighbors.y)
-        stack.learn(row, schema, InterruptGuard())
+        stack.target_range = target_range
+        with InterruptGuard() as guard:  # It hands a Ctrl-C on to the caller's guard.
+            stack.learn(row, schema, guard)
         vars(self).update(vars(stack))
 
     def state(self) -> State:

@@ -67,12 +67,24 @@ def _clip(low: np.ndarray, high: np.ndarray, n_wild: np.ndarray, y: np.ndarray) 
 
 def has_new_level(y: np.ndarray, n_fresh: int) -> bool:
     """Tell whether a target has left its range for good in the last `n_fresh` rows."""
+    gap, width = _level_gap(y, n_fresh)
+    return bool((gap > _LEVEL_GAP * width).any())
+
+
+def range_of_far_level(y: np.ndarray, n_fresh: int) -> TargetRange | None:
+    """Return the range of the latest rows, if they are all wildly far from the old."""
+    gap, width = _level_gap(y, n_fresh)
+    is_far = (width > 0) & (gap > _WILD * width)
+    return TargetRange.of(y[-_LEVEL_ROWS:]) if is_far.any() else None
+
+
+def _level_gap(y: np.ndarray, n_fresh: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return how far the latest rows lie outside the earlier range, and its width."""
     before, latest = y[: -n_fresh - _LEVEL_ROWS], y[-_LEVEL_ROWS:]
     if len(before) < 4 * _LEVEL_ROWS:
-        return False
+        return np.zeros(1), np.zeros(1)
     low, high = before.min(axis=0), before.max(axis=0)
-    gap = np.maximum(latest.min(axis=0) - high, low - latest.max(axis=0))
-    return bool((gap > _LEVEL_GAP * (high - low)).any())
+    return np.maximum(latest.min(axis=0) - high, low - latest.max(axis=0)), high - low
 
 
 @jit

@@ -151,7 +151,9 @@ def test_a_new_level_of_the_target_is_soon_learned(jump):
     X, y = plane("regression", 2600)
     y = y + jump * y.std() * (np.arange(len(y)) >= 900)
     model = stack("regression").partial_fit(X[:2400], y[:2400])
-    assert model.score(X[2400:], y[2400:]) > 0.5
+    assert model.score(X[2400:], y[2400:]) > 0.95
+    cut, whole = (run(stack("regression"), X, y, cuts=c) for c in ([1000, 1024], []))
+    assert_array_equal(cut, whole)
 
 
 def test_that_a_value_is_missing_can_be_the_signal():
