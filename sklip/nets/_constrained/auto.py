@@ -11,7 +11,7 @@ from scipy import sparse
 
 from sklip._common.formats import State, Upgrade
 from sklip._common.inputs import draw_seed
-from sklip._common.params import invalid_parameter
+from sklip._common.params import is_auto
 from sklip._common.progress import progress_bar
 from sklip.nets._constrained.base import BaseConstrained
 from sklip.nets._constrained.descent import Descent, Trial, best_of
@@ -24,13 +24,6 @@ FEWEST_ROWS = 30
 #: What an MLP has chosen, besides its limit.
 CHOICES = ("batch_norm_", "dropout_")
 _DROPOUT_FOR_TEXT = 0.3
-
-
-def is_auto(name: str, value: Any, otherwise: str) -> bool:
-    """Tell whether a parameter is "auto", and refuse any other text."""
-    if isinstance(value, str) and value != "auto":
-        raise invalid_parameter(name, f"'auto'{otherwise}", value)
-    return isinstance(value, str)
 
 
 def _upgrade(state: State) -> None:
@@ -70,7 +63,7 @@ class AutoLimitMLP(BaseConstrained):
         return self.batch_norm
 
     def _dropout(self) -> Any:
-        if is_auto("dropout", self.dropout, " or a number"):
+        if is_auto("dropout", self.dropout):
             return getattr(self, "dropout_", 0.0)
         return self.dropout
 

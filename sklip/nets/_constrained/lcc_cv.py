@@ -17,10 +17,16 @@ from sklip._common.formats import State, Upgrade, public
 from sklip._common.inputs import Seed, check_sample_weight, draw_seed
 from sklip._common.labels import ClassWeight, encode_labels
 from sklip._common.locks import writes
-from sklip._common.params import check_int, check_n_jobs, check_real, invalid_parameter
+from sklip._common.params import (
+    check_int,
+    check_n_jobs,
+    check_real,
+    invalid_parameter,
+    is_auto,
+)
 from sklip._common.progress import progress_bar, run_tasks
 from sklip._common.state import transactional
-from sklip.nets._constrained.auto import CHOICES, FEWEST_ROWS, AutoLimitMLP, is_auto
+from sklip.nets._constrained.auto import CHOICES, FEWEST_ROWS, AutoLimitMLP
 from sklip.nets._constrained.base import ConstrainedClassifier
 from sklip.nets._constrained.lcc import LCCMLPClassifier
 from sklip.nets._constrained.search import (
