@@ -27,5 +27,6 @@ for ax, name, y in zip(axes, ["Clean", "30% random"], [clean, noisy], strict=Tru
     fixed = LCCMLPClassifier(max_norm=4, random_state=0).fit(X_train, y_train)
     found, loose = (log_loss(y_test, m.predict_proba(X_test)) for m in (auto, fixed))
     plot_limit_search(auto, ax=ax)
-    ax.set_title(f"{name} labels: {found:.2f}, against {loose:.2f} at 4")
+    result = f"Test loss {found:.2f}, against {loose:.2f} with a limit of 4"
+    ax.set_title(f"{name} labels\n{result}", fontsize="medium")
 plt.show()
