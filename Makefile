@@ -2,7 +2,6 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --constraint .ci/constraints.txt
-OLDEST_SKLEARN := 1.6.0
 FAMILIES := trees streams sgt_networks multilabel lipschitz certified pacbayes evaluation
 
 .PHONY: demo test test-oldest test-install lint doc bench gpu
@@ -16,7 +15,7 @@ test: .venv/installed-test
 
 test-oldest: .venv/installed-test
 	"$(BIN)/python" -m pip install --quiet --no-deps --upgrade \
-		--target .venv/oldest scikit-learn==$(OLDEST_SKLEARN)
+		--target .venv/oldest --requirement .ci/oldest.txt
 	PYTHONPATH="$(CURDIR)/.venv/oldest" "$(BIN)/python" -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-install: .venv/installed

@@ -11,10 +11,11 @@ _MARGIN = 4.0  # widths of the range so far, by which a target may lie outside i
 _SHRINKAGE = 1e-5  # of the range, a row
 # Targets this many widths out are wild, unless there are more than a few in the memory.
 _WILD, _MOST_WILD, _MEMORY = 10.0, 4, 50_000
+_REPEAT = 0.002  # what a wild target counts for, if it repeats the one before
 _LEVEL_ROWS, _LEVEL_GAP = 32, 0.25  # the latter in widths of the earlier range
 _WEIGHT_ROWS = 1000
 
-AXES: Axes = dict.fromkeys(("low", "high", "n_wild"), ("outputs",))
+AXES: Axes = dict.fromkeys(("low", "high", "n_wild", "last"), ("outputs",))
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,14 @@ class TargetRange:
     Extremes that recur, or a new level, widen the range fivefold each time and soon
     pass unchanged. Sentinels would do so too, by steps that hide them from the trees'
     own guard. So the first few wild targets count as the range's end, and leave it as
-    it is. `n_wild` is their fading count.
+    it is. `n_wild` is their fading count. An outage repeats one sentinel row after row,
+    as a new level does not, so a target that equals the `last` one hardly counts.
     """
 
     low: np.ndarray
     high: np.ndarray
     n_wild: np.ndarray
+    last: np.ndarray
 
     @classmethod
     def of(cls, y: np.ndarray) -> "TargetRange":
@@ -40,23 +43,32 @@ class TargetRange:
             low, high = ordered[_MOST_WILD], ordered[-1 - _MOST_WILD]
             reach = np.where(high > low, _WILD * (high - low), np.inf)
             kept = np.where((kept < low - reach) | (kept > high + reach), low, kept)
-        return cls(kept.min(axis=0), kept.max(axis=0), np.zeros(y.shape[1]))
+        n_wild, last = np.zeros(y.shape[1]), np.zeros(y.shape[1])
+        return cls(kept.min(axis=0), kept.max(axis=0), n_wild, last)
 
     def clip(self, y: np.ndarray) -> np.ndarray:
         """Return `y` clipped, and follow it."""
         clipped = np.array(y, order="C")
-        _clip(self.low, self.high, self.n_wild, clipped)
+        _clip(self.low, self.high, self.n_wild, self.last, clipped)
         return clipped
 
 
 @jit
-def _clip(low: np.ndarray, high: np.ndarray, n_wild: np.ndarray, y: np.ndarray) -> None:
+def _clip(
+    low: np.ndarray,
+    high: np.ndarray,
+    n_wild: np.ndarray,
+    last: np.ndarray,
+    y: np.ndarray,
+) -> None:
     for i in range(len(y)):
         for k in range(len(low)):
             n_wild[k] *= 1 - 1 / _MEMORY
             width, end = high[k] - low[k], min(max(y[i, k], low[k]), high[k])
-            if 0 < _WILD * width < abs(y[i, k] - end) and n_wild[k] <= _MOST_WILD - 1:
-                y[i, k], n_wild[k] = end, n_wild[k] + 1
+            count = n_wild[k] + (_REPEAT if y[i, k] == last[k] else 1.0)
+            last[k] = y[i, k]
+            if 0 < _WILD * width < abs(y[i, k] - end) and count <= _MOST_WILD:
+                y[i, k], n_wild[k] = end, count
             elif width > 0:
                 margin = _MARGIN * width
                 y[i, k] = min(max(y[i, k], low[k] - margin), high[k] + margin)

@@ -123,7 +123,7 @@ def after_more_training(model, saved):
 
     The concept has drifted, so that whatever the model remembers shows in the result.
     """
-    is_tree = "SGT" in repr(model)
+    is_tree = "SGT" in repr(model) or "Stack" in repr(model)
     size, outputs = 400 if is_tree else 64, []
     for seed in (1, 2, 3):
         X, signal = fixed_rows(size, saved["X"].shape[1], seed)

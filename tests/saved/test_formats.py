@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
+import sklip
 from sklip._common.formats import FORMAT_VERSION
 from tests.discovery import response
 from tests.saved.cases import after_more_training, as_input
@@ -32,11 +33,14 @@ def each(pattern):
     return pytest.mark.parametrize("file", files, ids=names)
 
 
-def test_every_closed_format_has_saved_models():
-    files = list(FOLDER.glob("format_*/*.npz"))
-    # The current format is open: it has a layout on record, and no fixtures yet.
-    formats = {f"format_{version}" for version in range(1, FORMAT_VERSION)}
-    assert {file.parent.name for file in files} == formats
+def test_every_format_has_saved_models():
+    formats = {f"format_{version}" for version in range(1, FORMAT_VERSION + 1)}
+    assert {file.parent.name for file in FOLDER.glob("format_*/*.npz")} == formats
+
+
+def test_every_estimator_is_saved_in_the_current_format():
+    files = FOLDER.glob(f"format_{FORMAT_VERSION}/*.npz")
+    assert {file.stem for file in files} >= set(sklip.__all__)
 
 
 @each("format_*/*.npz")

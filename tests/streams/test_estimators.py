@@ -146,6 +146,13 @@ def test_a_few_sentinels_do_not_harm_other_rows(method):
     assert model.score(X[700:], y[700:]) > 0.95
 
 
+def test_an_outage_of_the_target_does_not_harm_later_rows():
+    X, y = plane("regression", 1600)
+    y[900:1000] = 999_999
+    model = stack("regression").partial_fit(X[:1400], y[:1400])
+    assert model.score(X[1400:], y[1400:]) > 0.9
+
+
 @pytest.mark.parametrize("jump", [100, -1e4])
 def test_a_new_level_of_the_target_is_soon_learned(jump):
     X, y = plane("regression", 2600)

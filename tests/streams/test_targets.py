@@ -26,6 +26,14 @@ def test_a_few_sentinels_leave_the_range_as_it_is_wherever_they_come():
         assert 0 <= clipped[is_sentinel].min() <= clipped[is_sentinel].max() <= 1
 
 
+def test_a_repeated_sentinel_is_clipped_until_it_has_lasted_long():
+    y = np.random.default_rng(0).uniform(size=(2000, 1))
+    y[100:] = 999_999
+    clipped = TargetRange.of(y[:16]).clip(y)
+    assert clipped[:1600].max() <= 1
+    assert_array_equal(clipped[1700:], y[1700:])
+
+
 def test_weights_are_divided_by_their_mean_so_far():
     weight = np.random.default_rng(0).uniform(0, 1e6, size=(50, 2))
     means = np.cumsum(weight.mean(axis=1)) / np.arange(1, 51)
