@@ -1,6 +1,7 @@
 """Every public estimator, with small settings and data, for the suites over all."""
 
 import numpy as np
+import sklearn
 from sklearn.base import is_classifier, is_regressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.preprocessing import StandardScaler
@@ -9,6 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 import sklip
 
+SKLEARN_VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 NAMES = [name for name in sklip.__all__ if name != "IncrementalPipeline"]
 
 

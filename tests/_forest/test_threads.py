@@ -1,5 +1,6 @@
 import pytest
-from joblib import ParallelBackendBase, cpu_count, parallel_config
+from joblib import cpu_count, parallel_config
+from joblib.parallel import ParallelBackendBase
 from numpy.testing import assert_array_equal
 
 from sklip import SGTClassifier

@@ -153,9 +153,9 @@ def test_forests_go_to_the_users_joblib_backend():
         supports_sharedmem = uses_threads = False
         n_tasks = 0
 
-        def submit(self, *args, **kwargs):
+        def get_nested_backend(self):  # Every joblib asks once for each task.
             Recording.n_tasks += 1
-            return super().submit(*args, **kwargs)
+            return super().get_nested_backend()
 
     with joblib.parallel_config(backend=Recording(), n_jobs=2):
         small().fit(*make_data())

@@ -15,6 +15,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import OneHotEncoder
 
 from sklip import PACBayesSVC
+from tests.discovery import SKLEARN_VERSION
 from tests.pacbayes.reference import two_gaussians
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -44,6 +45,8 @@ def test_it_equals_a_step_fitted_to_the_uncertified_rows_by_hand():
 
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_a_raw_table(form):
+    if form is not pd.DataFrame and SKLEARN_VERSION < (1, 9):
+        pytest.skip("An older ColumnTransformer may not read this frame.")
     word = np.where(X[:, 0] > 0, "up", "down")
     table = form({"word": word, "value": np.where(X[:, 2] > 1, np.nan, X[:, 1])})
     steps = (OneHotEncoder(), ["word"]), (SimpleImputer(), ["value"])

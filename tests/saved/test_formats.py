@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 import sklip
 from sklip._common.formats import FORMAT_VERSION
-from tests.discovery import response
+from tests.discovery import SKLEARN_VERSION, response
 from tests.saved.cases import after_more_training, as_input
 from tests.saved.files import FOLDER, load
 from tests.saved.parts import PARTS
@@ -66,6 +66,8 @@ def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
 
 @each("format_*/parts/*.npz")
 def test_a_saved_part_works_as_it_did(file):
+    if file.stem == "PrequentialResult" and SKLEARN_VERSION < (1, 9):
+        pytest.skip("Its scorer was saved by a newer scikit-learn.")
     use = PARTS[file.stem][1]
     expected = dict(np.load(file)).values()
     for found, wanted in zip(use(load(file.parent, file.stem)), expected, strict=True):
