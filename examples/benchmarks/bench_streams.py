@@ -37,12 +37,11 @@ def _streams(names, options):
                 print(f"{name} is left out. {reason}")
 
 
-def _row_by_row(model, X, y, repeats=1):
+def _row_by_row(model, X, y):
     """Return the error in % or the absolute error, and the least seconds a row."""
     is_regression, times = y.dtype.kind == "f", []
     given = {} if is_regression else {"classes": np.unique(y)}
-    clone(model).test_then_train(X[:1100], y[:1100], **given)  # loads the kernels
-    for _ in range(repeats):
+    for _ in range(2):  # The first run may compile, as late as at a drift alarm.
         start = time.thread_time()
         predicted = clone(model).test_then_train(X, y, **given)
         times.append((time.thread_time() - start) / len(y))
@@ -66,7 +65,7 @@ def _beside_moa(names, learners, options):
         results[name] = [
             *(_moa(learner, name, options) for learner in learners),
             _row_by_row(trees, X, y),
-            _row_by_row(stack, X, y, repeats=2),
+            _row_by_row(stack, X, y),
         ]
     if not results:
         raise _data.Unavailable("No stream is left.")
@@ -119,7 +118,7 @@ def classification(options: Options) -> list[Table]:
             "CPU microseconds a row of those runs, on one thread, after compiling. MOA "
             "runs its own loop on rows in Java's memory, and its other threads, which "
             "collect garbage and help boosting with many classes, are not counted. "
-            "sklip gets the stream in one call of test_then_train; the stack's time is "
+            "sklip gets the stream in one call of test_then_train, and its time is "
             "the lesser of two. river's adaptive forest of "
             f"{moa.MEMBERS} trees is timed on the first {peers.RIVER_ROWS:,} rows, as "
             "dicts of floats with integer keys. The targets are 3 times MOA's fastest "
