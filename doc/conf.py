@@ -36,8 +36,11 @@ html_show_copyright = False
 html_show_sourcelink = False
 html_static_path, html_css_files = ["_static"], ["tables.css"]
 # The benchmarks' tables need the whole width.
+_wide = [
+    f"benchmarks/{page.stem}" for page in Path(__file__).parent.glob("benchmarks/*.rst")
+]
 html_theme_options = {
-    "secondary_sidebar_items": {"**": ["page-toc"], "benchmarks/*": []}
+    "secondary_sidebar_items": {"**": ["page-toc"]} | {page: [] for page in _wide}
 }
 html_sidebars = {"index": [], "architecture": []}
 

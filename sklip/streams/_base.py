@@ -88,17 +88,14 @@ class BaseStack(SklipEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        """The number of features."""
         return self.trees_.n_features_in_
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """The names of the features, if `X` had names that are all strings."""
         return self.trees_.feature_names_in_
 
     @property
     def label_names_in_(self) -> np.ndarray:
-        """The names of the labels or targets, if `y` was a frame."""
         return self.trees_.label_names_in_
 
     def _fitted(self) -> Stack:

@@ -97,7 +97,6 @@ class StreamStackingClassifier(SklipClassifierMixin, BaseStack):
 
     @property
     def classes_(self) -> np.ndarray:
-        """The classes. For a label matrix, each row is ``[0, 1]``."""
         return self.trees_.classes_
 
     @writes
