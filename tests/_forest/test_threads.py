@@ -1,6 +1,6 @@
 import pytest
 from joblib import cpu_count, parallel_config
-from joblib.parallel import ParallelBackendBase
+from joblib.parallel import ThreadingBackend
 from numpy.testing import assert_array_equal
 
 from sklip import SGTClassifier
@@ -21,7 +21,7 @@ def test_threads_give_the_same_model():
 
 @pytest.mark.parametrize("n_jobs", [None, 2, -1, -(10**6)])
 def test_threads_ignore_the_backend_of_joblib(n_jobs):
-    class Cluster(ParallelBackendBase):
+    class Cluster(ThreadingBackend):
         def effective_n_jobs(self, n_jobs):
             raise AssertionError("The scheduler was asked.")
 
