@@ -101,6 +101,44 @@ def cases():
         ),
     ):
         yield name, model.set_params(**images), {"n_features": 16}
+    yield from default_cases()
+    yield from unit_cases()
+
+
+def default_cases():
+    """Yield what most users save: default parameters, after `fit` or some chunks."""
+    for name in "LCCMLPClassifier", "MaxGainMLPRegressor", "SGTClassifier":
+        small = {} if "SGT" in name else {"hidden_layer_sizes": (6,)}
+        yield f"{name}-default", getattr(sklip, name)(random_state=0, **small), {}
+    for name in "StreamStackingClassifier", "StreamStackingRegressor":
+        make = partial(getattr(sklip, name), random_state=0)
+        yield f"{name}-default", make(), {"mixed": True}
+        yield f"{name}-warm-up", make(), {"n_streamed": 300}
+    yield (
+        "StreamStackingClassifier-labels",
+        quick("StreamStackingClassifier"),
+        {
+            "labels": True,
+            "n_streamed": 1200,
+        },
+    )
+    yield "SGTClassifier-labels", quick("SGTClassifier"), {"labels": True}
+    yield "LCCMLPClassifier-stream", quick("LCCMLPClassifier"), {"n_streamed": 200}
+    yield "LCCMLPClassifierCV-stream", quick("LCCMLPClassifierCV"), {"n_streamed": 200}
+
+
+def unit_cases():
+    """Yield the parameters whose unit or meaning a later format could mistake."""
+    stream = {"n_streamed": 1500}
+    trees = quick("SGTClassifier", n_estimators=2, max_features=1, max_memory_mb=1)
+    yield "SGTClassifier-units", trees, stream
+    stack = quick("StreamStackingRegressor").set_params(trees__max_features=1)
+    yield "StreamStackingRegressor-units", stack, stream
+    small = {"hidden_layer_sizes": (6,), "weight_decay": 0.1}
+    network = quick("SGTNetwork", max_features=2, max_memory_mb=1, **small)
+    yield "SGTNetwork-units", network, stream
+    for name in "LCCMLPClassifier", "SVMUpdateMLPClassifier":
+        yield f"{name}-decay", quick(name, max_norm=4.0, **small), {}
 
 
 def train(model, labels=False, mixed=False, n_streamed=0, drifts_at=None, **shape):

@@ -165,7 +165,12 @@ for name in ("LCCMLPClassifier", "SGTNetwork"):
         lambda name=name: part_of(name, "module_").state_dict(),
         partial(use_module_state, name),
     )
+PARTS["CertifiedMLPClassifier-module_"] = (
+    partial(part_of, "CertifiedMLPClassifier", "module_"),
+    use_module,
+)
 for name in (
+    "CertifiedMLPClassifier",
     "LCCMLPClassifier",
     "LCCMLPClassifierCV",
     "MaxGainNetClassifier",
