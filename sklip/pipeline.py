@@ -22,20 +22,19 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.chunks import is_empty_chunk
-from sklip._common.columns import has_no_rows
-from sklip._common.estimators import is_fitted
-from sklip._common.formats import public
-from sklip._common.inputs import count_rows, take_rows
-from sklip._common.params import check_bool
-from sklip._common.state import SklipEstimator
-from sklip._common.steps import (
+from sklip._base.estimator import SklipEstimator, is_fitted
+from sklip._base.params import check_bool
+from sklip._base.saving import public
+from sklip._base.steps import (
     can_update,
     updatable_parts,
     update,
     warn_of_hidden_parts,
 )
-from sklip._common.wild_rows import FRAGILE_SCALERS, find_wild_rows
+from sklip._input.chunks import is_empty_chunk
+from sklip._input.columns import has_no_rows
+from sklip._input.inputs import count_rows, take_rows
+from sklip._input.wild_rows import FRAGILE_SCALERS, find_wild_rows
 
 __all__ = ["IncrementalPipeline"]
 

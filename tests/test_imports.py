@@ -85,8 +85,8 @@ def test_the_package_keeps_the_rules():
 @pytest.mark.parametrize(
     ("home", "line"),
     [
-        ("nets._sgt", "from sklip._forest.forest import Forest"),
-        ("nets._sgt", "from sklip._forest import forest"),
+        ("nets._sgt", "from sklip._sgt.forest.forest import Forest"),
+        ("nets._sgt", "from sklip._sgt.forest import forest"),
         ("nets._sgt", "from sklip.trees import SGTClassifier"),
         ("nets._core", "from sklip import nets"),
         ("nets._core", "from .._sgt import SGTLayer"),

@@ -55,7 +55,7 @@ def test_runs_with_no_writable_cache_folder():
         "tempfile.TemporaryFile = refuse\n"
         "import sklip\n"
         "sklip.SGTClassifier, sklip.MLkNN\n"
-        "from sklip._common.jit import jit\n"
+        "from sklip._base.jit import jit\n"
         "from colorsys import rgb_to_yiq\n"
         "print(jit(rgb_to_yiq)(0.0, 0.0, 1.0)[0])"
     )

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import sklip
-from sklip._common.formats import FORMAT_VERSION
+from sklip._base.saving import FORMAT_VERSION
 from tests.discovery import MODULES, STREAMING, feed, quick, response, sample
 
 
@@ -83,7 +83,7 @@ def test_a_newer_format_is_refused(name, monkeypatch):
     model = quick(name)
     model.fit(*sample(model))
     with monkeypatch.context() as patch:
-        patch.setattr("sklip._common.formats.FORMAT_VERSION", FORMAT_VERSION + 1)
+        patch.setattr("sklip._base.saving.FORMAT_VERSION", FORMAT_VERSION + 1)
         data = pickle.dumps(model)
     with pytest.raises(ValueError, match="newer sklip"):
         pickle.loads(data)

@@ -22,7 +22,7 @@ from _multilabel_models import (
 from sklearn.base import clone
 from sklearn.metrics import hamming_loss, jaccard_score
 
-from sklip._common.decision import best_f1_labels
+from sklip._base.decision import best_f1_labels
 from sklip.evaluation import label_log_loss, precision_at_k
 
 SIX = ["yeast", "enron", "medical", "emotions", "genbase", "scene"]

@@ -20,7 +20,7 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import LinearSVC
 
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
-from sklip._common.decision import best_f1_labels
+from sklip._base.decision import best_f1_labels
 
 N_FOLDS = 3
 TEXTS = ["enron", "medical", "bibtex"]

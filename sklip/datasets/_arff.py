@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklip._common.formats import public
-from sklip._common.memory import check_memory
-from sklip._common.optional import require
-from sklip._common.params import check_bool, check_option
+from sklip._base.memory import check_memory
+from sklip._base.optional import require
+from sklip._base.params import check_bool, check_option
+from sklip._base.saving import public
 from sklip.datasets._arff_labels import LabelSource, target_columns
 from sklip.datasets._arff_parser import ArffFile, Attribute
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from xml.etree import ElementTree
 
-from sklip._common.params import invalid_parameter
+from sklip._base.params import invalid_parameter
 from sklip.datasets._arff_parser import ArffFile
 
 LabelSource = int | str | os.PathLike[str] | Sequence[str] | None

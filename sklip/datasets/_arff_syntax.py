@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from sklip._common.memory import check_memory, format_bytes
+from sklip._base.memory import check_memory, format_bytes
 
 MAX_UNPACKED_BYTES = 2**30
 _BYTES_PER_BYTE = 4  # the bytes, their text, and what decoding and parsing add

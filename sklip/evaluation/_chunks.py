@@ -12,10 +12,10 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
-from sklip._common import frames
-from sklip._common.arrays import to_dense
-from sklip._common.columns import are_names
-from sklip._common.inputs import (
+from sklip._base.arrays import to_dense
+from sklip._input import frames
+from sklip._input.columns import are_names
+from sklip._input.inputs import (
     check_n_rows,
     check_sample_weight,
     count_rows,

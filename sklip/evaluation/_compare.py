@@ -18,10 +18,10 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.parallel import delayed
 
-from sklip._common.formats import Versioned, public
-from sklip._common.inputs import Seed, draw_seed
-from sklip._common.params import check_int, check_option, check_real, invalid_parameter
-from sklip._common.progress import progress_bar, run_tasks
+from sklip._base.params import check_int, check_option, check_real, invalid_parameter
+from sklip._base.progress import progress_bar, run_tasks
+from sklip._base.saving import Versioned, public
+from sklip._input.inputs import Seed, draw_seed
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 

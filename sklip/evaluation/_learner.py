@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
-from sklip._common.frames import unboxed
-from sklip._common.labels import check_labels
-from sklip._common.state import SklipEstimator
+from sklip._base.estimator import SklipEstimator
+from sklip._input.frames import unboxed
+from sklip._input.labels import check_labels
 from sklip.evaluation._chunks import Chunk, weight_params
 from sklip.evaluation._replay import Response, rows_of
 

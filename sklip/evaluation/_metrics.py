@@ -8,13 +8,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from sklip._common.columns import check_names
-from sklip._common.formats import public
-from sklip._common.frames import column_names
-from sklip._common.inputs import check_sample_weight
-from sklip._common.labels import check_labels
-from sklip._common.params import check_option
-from sklip._common.ranking import best_columns, inner_model, label_proba, label_scores
+from sklip._base.params import check_option
+from sklip._base.ranking import best_columns, inner_model, label_proba, label_scores
+from sklip._base.saving import public
+from sklip._input.columns import check_names
+from sklip._input.frames import column_names
+from sklip._input.inputs import check_sample_weight
+from sklip._input.labels import check_labels
 
 
 @public("sklip.evaluation")

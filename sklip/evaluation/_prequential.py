@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone, is_classifier
 
-from sklip._common import estimators
-from sklip._common.formats import public
-from sklip._common.params import check_bool, check_int, check_option
-from sklip._common.progress import progress_bar
+from sklip._base import estimator as estimators
+from sklip._base.params import check_bool, check_int, check_option
+from sklip._base.progress import progress_bar
+from sklip._base.saving import public
 from sklip.evaluation import _schedule
 from sklip.evaluation._chunks import Chunk, cut, join_targets, read_chunk, read_source
 from sklip.evaluation._learner import Learner, first_classes

@@ -12,10 +12,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import UndefinedMetricWarning
 
-from sklip._common import formats
-from sklip._common.formats import State, Upgrade, Versioned, damaged, public
-from sklip._common.params import check_option
-from sklip._common.plotting import get_axes
+from sklip._base import saving as formats
+from sklip._base.params import check_option
+from sklip._base.plotting import get_axes
+from sklip._base.saving import State, Upgrade, Versioned, damaged, public
 from sklip.evaluation._replay import Predictions, Response
 
 if TYPE_CHECKING:

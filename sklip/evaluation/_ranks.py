@@ -11,9 +11,9 @@ import numpy as np
 from scipy import stats
 from sklearn.utils import check_array
 
-from sklip._common.formats import Versioned, public
-from sklip._common.params import check_real, invalid_parameter
-from sklip._common.plotting import get_axes, literal
+from sklip._base.params import check_real, invalid_parameter
+from sklip._base.plotting import get_axes, literal
+from sklip._base.saving import Versioned, public
 from sklip.evaluation._compare import Comparison, format_table
 
 if TYPE_CHECKING:

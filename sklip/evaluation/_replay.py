@@ -15,8 +15,8 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.utils import Tags, get_tags
 
-from sklip._common.frames import unboxed
-from sklip._common.params import invalid_parameter
+from sklip._base.params import invalid_parameter
+from sklip._input.frames import unboxed
 from sklip.evaluation._chunks import weight_params
 
 Scorer = Callable[..., Any]

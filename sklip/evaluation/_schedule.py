@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sklip._common.inputs import take_rows
+from sklip._input.inputs import take_rows
 from sklip.evaluation._chunks import Chunk, cut, join_tables, join_targets
 from sklip.evaluation._learner import Learner
 

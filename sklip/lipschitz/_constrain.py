@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from sklip._common.formats import Upgrade, public, reading, stamp_format
-from sklip._common.params import invalid_parameter
+from sklip._base.params import invalid_parameter
+from sklip._base.saving import Upgrade, public, reading, stamp_format
 from sklip.lipschitz._layers import GainProjection, Limit, NormProjection, Projection
 
 

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 from sklearn.utils.validation import check_memory as check_cache
 
-from sklip._common.arrays import (
+from sklip._base.arrays import (
     Matrix,
     fastest_layout,
     label_matrix,
@@ -22,11 +22,14 @@ from sklip._common.arrays import (
     stack_rows,
     to_csr,
 )
-from sklip._common.columns import check_numbers, has_no_rows
-from sklip._common.decision import best_f1_labels, cardinality_cut, check_threshold
-from sklip._common.formats import Axes, State, check_axes
-from sklip._common.inputs import require_y
-from sklip._common.labels import (
+from sklip._base.decision import best_f1_labels, cardinality_cut, check_threshold
+from sklip._base.estimator import SklipEstimator, transactional
+from sklip._base.locks import reads, writes
+from sklip._base.params import check_bool, check_int, check_n_jobs, invalid_parameter
+from sklip._base.saving import Axes, State, check_axes
+from sklip._input.columns import check_numbers, has_no_rows
+from sklip._input.inputs import require_y
+from sklip._input.labels import (
     check_labels,
     decode_labels,
     encode_labels,
@@ -34,10 +37,7 @@ from sklip._common.labels import (
     is_multilabel,
     stream_classes,
 )
-from sklip._common.locks import reads, writes
-from sklip._common.params import check_bool, check_int, check_n_jobs, invalid_parameter
-from sklip._common.state import SklipEstimator, transactional
-from sklip._common.targets import SklipClassifierMixin, prepare_y
+from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip.multilabel._held_out import (
     check_points,
     check_raw_rows,

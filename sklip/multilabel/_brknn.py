@@ -8,9 +8,9 @@ from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklip._common.decision import top_labels
-from sklip._common.formats import public
-from sklip._common.params import check_option
+from sklip._base.decision import top_labels
+from sklip._base.params import check_option
+from sklip._base.saving import public
 from sklip.multilabel._base import Evidence
 from sklip.multilabel._incremental import IncrementalNeighbors
 from sklip.multilabel._metrics import Metric

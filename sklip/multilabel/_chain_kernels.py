@@ -11,7 +11,7 @@ Labels are bits of uint64 words: label l is bit l % 64 of word l // 64.
 
 import numpy as np
 
-from sklip._common.jit import jit
+from sklip._base.jit import jit
 
 _ONE = np.uint64(1)
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import in_threads, row_blocks
-from sklip._common.jit import kernel_array
+from sklip._base.arrays import in_threads, row_blocks
+from sklip._base.jit import kernel_array
 from sklip.multilabel._chain_kernels import chain_votes
 from sklip.multilabel._search import Queries
 

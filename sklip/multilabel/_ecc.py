@@ -7,11 +7,11 @@ import numpy as np
 from joblib import Memory
 from sklearn.base import BaseEstimator
 
-from sklip._common.estimators import seeded_clone
-from sklip._common.formats import State, damaged, public
-from sklip._common.inputs import Seed, draw_seed
-from sklip._common.memory import check_memory
-from sklip._common.params import check_int
+from sklip._base.estimator import seeded_clone
+from sklip._base.memory import check_memory
+from sklip._base.params import check_int
+from sklip._base.saving import State, damaged, public
+from sklip._input.inputs import Seed, draw_seed
 from sklip.multilabel._base import Evidence
 from sklip.multilabel._chains import are_chains, draw_chains, run_chains
 from sklip.multilabel._metrics import Metric

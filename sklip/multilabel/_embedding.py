@@ -13,9 +13,18 @@ from sklearn.base import (
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.arrays import Matrix, label_matrix, to_csr
-from sklip._common.columns import check_numbers
-from sklip._common.formats import (
+from sklip._base.arrays import Matrix, label_matrix, to_csr
+from sklip._base.estimator import SklipEstimator, transactional
+from sklip._base.memory import check_memory
+from sklip._base.params import (
+    check_bool,
+    check_int,
+    check_n_jobs,
+    check_option,
+    check_real,
+    invalid_parameter,
+)
+from sklip._base.saving import (
     Axes,
     State,
     Upgrade,
@@ -24,19 +33,10 @@ from sklip._common.formats import (
     damaged,
     public,
 )
-from sklip._common.inputs import Seed, draw_seed
-from sklip._common.labels import check_labels
-from sklip._common.memory import check_memory
-from sklip._common.params import (
-    check_bool,
-    check_int,
-    check_n_jobs,
-    check_option,
-    check_real,
-    invalid_parameter,
-)
-from sklip._common.state import SklipEstimator, transactional
-from sklip._common.targets import prepare_y
+from sklip._input.columns import check_numbers
+from sklip._input.inputs import Seed, draw_seed
+from sklip._input.labels import check_labels
+from sklip._input.targets import prepare_y
 from sklip.multilabel import _regression
 from sklip.multilabel._cross_fit import align, embed_by_folds
 from sklip.multilabel._kernel import KernelMap, fit_kernel

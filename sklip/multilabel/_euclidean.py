@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import Matrix, to_csr, to_dense
-from sklip._common.jit import kernel_array
+from sklip._base.arrays import Matrix, to_csr, to_dense
+from sklip._base.jit import kernel_array
 from sklip.multilabel._search_kernels import (
     CSRArrays,
     add_sparse_product,

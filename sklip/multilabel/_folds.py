@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.model_selection import BaseCrossValidator
 
-from sklip._common.arrays import label_matrix
-from sklip._common.formats import Versioned, public
-from sklip._common.inputs import Seed, count_rows, draw_seed
-from sklip._common.labels import check_labels
-from sklip._common.params import check_int
+from sklip._base.arrays import label_matrix
+from sklip._base.params import check_int
+from sklip._base.saving import Versioned, public
+from sklip._input.inputs import Seed, count_rows, draw_seed
+from sklip._input.labels import check_labels
 
 
 @public("sklip.multilabel")

@@ -18,9 +18,9 @@ from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, indexable
 
-from sklip._common.arrays import Matrix, to_csr
-from sklip._common.columns import check_feature_names, check_width
-from sklip._common.inputs import take_rows
+from sklip._base.arrays import Matrix, to_csr
+from sklip._input.columns import check_feature_names, check_width
+from sklip._input.inputs import take_rows
 from sklip.multilabel._cross_fit import N_FOLDS
 from sklip.multilabel._embedding import JaccardEmbedding
 from sklip.multilabel._search import Queries, Search

@@ -10,10 +10,10 @@ from scipy.special import expit, logit
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 
-from sklip._common.arrays import in_threads
-from sklip._common.formats import public
-from sklip._common.memory import check_memory
-from sklip._common.params import check_real
+from sklip._base.arrays import in_threads
+from sklip._base.memory import check_memory
+from sklip._base.params import check_real
+from sklip._base.saving import public
 from sklip.multilabel._base import Evidence, NeighborClassifier
 from sklip.multilabel._metrics import Metric
 from sklip.multilabel._votes import count_votes, label_prior

@@ -11,19 +11,19 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import assert_all_finite
 
-from sklip._common.arrays import Matrix, label_matrix, stack_rows
-from sklip._common.chunks import is_empty_chunk
-from sklip._common.formats import Axes, State, Upgrade, Upgrades, damaged
-from sklip._common.labels import (
+from sklip._base.arrays import Matrix, label_matrix, stack_rows
+from sklip._base.estimator import transactional
+from sklip._base.locks import writes
+from sklip._base.params import check_int
+from sklip._base.saving import Axes, State, Upgrade, Upgrades, damaged
+from sklip._input.chunks import is_empty_chunk
+from sklip._input.labels import (
     check_labels,
     encode_labels,
     moved_classes,
     stream_classes,
 )
-from sklip._common.locks import writes
-from sklip._common.params import check_int
-from sklip._common.state import transactional
-from sklip._common.targets import prepare_y
+from sklip._input.targets import prepare_y
 from sklip.multilabel._base import Evidence, NeighborClassifier
 from sklip.multilabel._limits import check_search_memory
 from sklip.multilabel._metrics import resolve_metric

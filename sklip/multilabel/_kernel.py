@@ -12,10 +12,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import Matrix, fastest_layout, row_blocks
-from sklip._common.formats import Axes, State, check_axes, load_fields, save_fields
-from sklip._common.memory import check_memory
-from sklip._common.progress import progress_bar
+from sklip._base.arrays import Matrix, fastest_layout, row_blocks
+from sklip._base.memory import check_memory
+from sklip._base.progress import progress_bar
+from sklip._base.saving import Axes, State, check_axes, load_fields, save_fields
 from sklip.multilabel._kernel_features import Features, candidate_features
 from sklip.multilabel._ridge import (
     Centres,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import Matrix, entries, row_blocks, shift, to_csr, to_dense
-from sklip._common.spread import describe_columns
+from sklip._base.arrays import Matrix, entries, row_blocks, shift, to_csr, to_dense
+from sklip._input.spread import describe_columns
 from sklip.multilabel._scaling import (
     SPARSE_SHARE,
     common_length,

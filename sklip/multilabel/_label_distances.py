@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from sklip._common.jit import jit, kernel_array
-from sklip._common.params import invalid_parameter
+from sklip._base.jit import jit, kernel_array
+from sklip._base.params import invalid_parameter
 from sklip.multilabel._metrics import Metric, distance_block
 
 _MAX_TABLE_SETS = 2048  # about as many pairs as the shortest fit looks at

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from sklip._common.memory import check_memory
+from sklip._base.memory import check_memory
 
 _SLOW_ROWS = 300_000  # from which a search of all rows among all takes many minutes
 

@@ -6,7 +6,7 @@ a pair's loss is (t - d2)^2 if t < 1, and -min(1, d2) otherwise.
 
 import numpy as np
 
-from sklip._common.jit import jit
+from sklip._base.jit import jit
 
 
 def pair_loss(

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
-from sklip._common.arrays import Matrix, row_blocks, to_dense
-from sklip._common.jit import kernel_array
-from sklip._common.memory import check_memory
-from sklip._common.params import invalid_parameter
-from sklip._common.spread import describe_columns
+from sklip._base.arrays import Matrix, row_blocks, to_dense
+from sklip._base.jit import kernel_array
+from sklip._base.memory import check_memory
+from sklip._base.params import invalid_parameter
+from sklip._input.spread import describe_columns
 from sklip.multilabel._scaling import narrow_indices
 from sklip.multilabel._search_kernels import nan_euclidean
 

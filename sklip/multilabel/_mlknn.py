@@ -8,9 +8,9 @@ from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklip._common.arrays import row_blocks, to_dense
-from sklip._common.formats import State, Upgrade, Upgrades, damaged, public
-from sklip._common.params import check_option
+from sklip._base.arrays import row_blocks, to_dense
+from sklip._base.params import check_option
+from sklip._base.saving import State, Upgrade, Upgrades, damaged, public
 from sklip.multilabel._base import Evidence
 from sklip.multilabel._held_out import is_kernel_embedding, out_of_bag
 from sklip.multilabel._incremental import IncrementalNeighbors

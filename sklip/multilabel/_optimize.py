@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import Matrix, fastest_layout, row_blocks, to_csr
-from sklip._common.progress import progress_bar
+from sklip._base.arrays import Matrix, fastest_layout, row_blocks, to_csr
+from sklip._base.progress import progress_bar
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._loss import adam_step, pair_loss
 from sklip.multilabel._scaling import linear_input

@@ -13,12 +13,12 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 from sklearn.utils import check_array
 
-from sklip._common.arrays import Matrix, label_matrix
-from sklip._common.formats import public
-from sklip._common.frames import column_names
-from sklip._common.labels import check_labels
-from sklip._common.params import check_int, check_option, check_real
-from sklip._common.plotting import get_axes, literal
+from sklip._base.arrays import Matrix, label_matrix
+from sklip._base.params import check_int, check_option, check_real
+from sklip._base.plotting import get_axes, literal
+from sklip._base.saving import public
+from sklip._input.frames import column_names
+from sklip._input.labels import check_labels
 from sklip.multilabel._votes import label_totals
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
-from sklip._common.arrays import Matrix, entries, in_threads
-from sklip._common.estimators import seeded_clone
-from sklip._common.memory import check_memory, format_bytes, memory_limit
-from sklip._common.progress import progress_bar
+from sklip._base.arrays import Matrix, entries, in_threads
+from sklip._base.estimator import seeded_clone
+from sklip._base.memory import check_memory, format_bytes, memory_limit
+from sklip._base.progress import progress_bar
 from sklip.multilabel._scaling import narrow_indices, rescale
 
 MAX_ESTIMATORS = 100_000

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import linalg, sparse
 
-from sklip._common.arrays import Matrix, row_blocks, to_csr
+from sklip._base.arrays import Matrix, row_blocks, to_csr
 from sklip.multilabel._euclidean import csr_arrays
 from sklip.multilabel._scaling import squared_lengths
 from sklip.multilabel._search_kernels import add_sparse_product

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import Matrix, entries, shift
-from sklip._common.spread import Columns, describe_columns
+from sklip._base.arrays import Matrix, entries, shift
+from sklip._input.spread import Columns, describe_columns
 
 SPARSE_SHARE = 0.1  # Rows with fewer nonzeros than this are treated as text.
 

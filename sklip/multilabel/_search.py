@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import BLOCK_ENTRIES, Matrix, in_threads, row_blocks
-from sklip._common.jit import kernel_array
+from sklip._base.arrays import BLOCK_ENTRIES, Matrix, in_threads, row_blocks
+from sklip._base.jit import kernel_array
 from sklip.multilabel._euclidean import EuclideanScreen
 from sklip.multilabel._metrics import Metric, distance_block
 from sklip.multilabel._search_kernels import insert_from_block, nearest_in_block

@@ -12,7 +12,7 @@ returns several new arrays into a SystemError, which a grid search would swallow
 
 import numpy as np
 
-from sklip._common.jit import jit
+from sklip._base.jit import jit
 
 CSRArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.formats import public
-from sklip._common.params import check_bool
-from sklip._common.ranking import best_columns, inner_model, label_scores
+from sklip._base.params import check_bool
+from sklip._base.ranking import best_columns, inner_model, label_scores
+from sklip._base.saving import public
 
 
 @public("sklip.multilabel")

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from sklip._common.arrays import Matrix, to_dense
-from sklip._common.params import check_real, is_auto
+from sklip._base.arrays import Matrix, to_dense
+from sklip._base.params import check_real, is_auto
 from sklip.multilabel._base import Evidence, NeighborClassifier
 
 WEIGHTS = ("uniform", "distance", "gaussian")

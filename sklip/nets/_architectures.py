@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from sklip._common.formats import public
-from sklip._common.memory import check_memory
-from sklip._common.params import check_bool, check_int, check_real, invalid_parameter
+from sklip._base.memory import check_memory
+from sklip._base.params import check_bool, check_int, check_real, invalid_parameter
+from sklip._base.saving import public
 
 _CONVOLUTION = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _BATCH_NORM = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from sklip._common.formats import Named, public
+from sklip._base.saving import Named, public
 
 # Format 1 had these classes in modules that are gone.
 _OLD_MODULES = "_callbacks _images _losses _net _sgt_training _svm_update_net"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sklip._common.arrays import Matrix, to_dense
+from sklip._base.arrays import Matrix, to_dense
 from sklip.pacbayes._row_ids import as_matrix, column_agreement, row_ids, spread_rows
 
 _FEWEST_ROWS = 20

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklip._common.formats import public
-from sklip._common.labels import Labels, encode_labels
-from sklip._common.params import check_int, check_real, invalid_parameter
+from sklip._base.params import check_int, check_real, invalid_parameter
+from sklip._base.saving import public
+from sklip._input.labels import Labels, encode_labels
 from sklip.pacbayes._kl import gibbs_risk_bound
 from sklip.pacbayes._margins import Margins
 

@@ -9,9 +9,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.formats import public
-from sklip._common.labels import check_labels
-from sklip._common.params import check_bool, check_option, check_real
+from sklip._base.params import check_bool, check_option, check_real
+from sklip._base.saving import public
+from sklip._input.labels import check_labels
 from sklip.pacbayes._assumptions import warn_of_dependence
 from sklip.pacbayes._certificate import (
     ROUNDING,

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from sklip._common.memory import check_memory
+from sklip._base.memory import check_memory
 from sklip.pacbayes._planning import Plan
 
 _MOST_SVMS = 10**6

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainccinv, rel_entr, softmax
 
-from sklip._common.formats import public
-from sklip._common.params import check_int, check_real
+from sklip._base.params import check_int, check_real
+from sklip._base.saving import public
 from sklip.pacbayes._certificate import (
     Certificate,
     deterministic,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sklip._common.jit import jit
+from sklip._base.jit import jit
 from sklip.pacbayes._kernels import BLOCK_BYTES, Features, Kernel, Linear, blocks
 from sklip.pacbayes._solver import WORKING_SET, Gram
 

@@ -18,8 +18,8 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from sklip._common.arrays import Matrix, to_dense
-from sklip._common.frames import as_frame
+from sklip._base.arrays import Matrix, to_dense
+from sklip._input.frames import as_frame
 from sklip.pacbayes._assumptions import computed_columns, fitted_step
 from sklip.pacbayes._row_ids import as_matrix, column_agreement, row_ids, spread_rows
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from sklip._common.arrays import row_blocks, shift
-from sklip._common.params import check_int
+from sklip._base.arrays import row_blocks, shift
+from sklip._base.params import check_int
 
 BLOCK_BYTES = 2**23  # Larger blocks leave the processor's cache and gain nothing.
 HIGHEST_DEGREE = 1000

@@ -8,8 +8,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklip._common.formats import public
-from sklip._common.jit import jit, kernel_array
+from sklip._base.jit import jit, kernel_array
+from sklip._base.saving import public
 
 
 @jit

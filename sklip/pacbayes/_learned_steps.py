@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklip._common.estimators import seeded_clone
-from sklip._common.frames import whole_table
-from sklip._common.inputs import take_rows
-from sklip._common.params import invalid_parameter
+from sklip._base.estimator import seeded_clone
+from sklip._base.params import invalid_parameter
+from sklip._input.frames import whole_table
+from sklip._input.inputs import take_rows
 
 
 def fit_transformer(

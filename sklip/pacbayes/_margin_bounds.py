@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklip._common.formats import public
-from sklip._common.params import check_real
+from sklip._base.params import check_real
+from sklip._base.saving import public
 from sklip.pacbayes._certificate import (
     ROUNDING,
     Certificate,

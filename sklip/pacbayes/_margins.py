@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from sklip._common.jit import jit, kernel_array
+from sklip._base.jit import jit, kernel_array
 from sklip.pacbayes._kernels import blocks
 
 # A rival that is this far behind wins with a probability below _NEGLIGIBLE.

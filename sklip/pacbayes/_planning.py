@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sklip._common.params import (
+from sklip._base.params import (
     check_int,
     check_n_jobs,
     check_option,

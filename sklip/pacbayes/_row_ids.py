@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sklip._common.arrays import Matrix, row_blocks, to_csr
-from sklip._common.frames import whole_table
+from sklip._base.arrays import Matrix, row_blocks, to_csr
+from sklip._input.frames import whole_table
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _SAMPLE_CELLS = 2**18

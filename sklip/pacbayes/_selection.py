@@ -13,7 +13,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklip._common.progress import progress_bar
+from sklip._base.progress import progress_bar
 from sklip.pacbayes._certificate import Certificate
 from sklip.pacbayes._feature_spaces import Spaces
 from sklip.pacbayes._kernels import Kernel

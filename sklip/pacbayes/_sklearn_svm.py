@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.svm import LinearSVC
 from sklearn.utils import check_array
 
-from sklip._common.arrays import to_dense
-from sklip._common.frames import whole_table
+from sklip._base.arrays import to_dense
+from sklip._input.frames import whole_table
 from sklip.pacbayes._kernels import (
     Features,
     Gaussian,

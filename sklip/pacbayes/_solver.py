@@ -15,7 +15,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from sklip._common.jit import REORDER_SUMS, jit, kernel_array
+from sklip._base.jit import REORDER_SUMS, jit, kernel_array
 
 MATRIX, DENSE_ROWS, SPARSE_ROWS = range(3)
 _NO_CSR = (np.empty(0), np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))

@@ -7,18 +7,18 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.columns import (
+from sklip._base.estimator import SklipEstimator, transactional
+from sklip._base.saving import Axes, State, Upgrade, check_axes, public
+from sklip._input.columns import (
     check_feature_names,
     check_numbers,
     check_width,
     has_no_rows,
 )
-from sklip._common.formats import Axes, State, Upgrade, check_axes, public
-from sklip._common.frames import whole_table
-from sklip._common.inputs import Seed, count_rows, draw_seed
-from sklip._common.labels import check_labels, find_classes
-from sklip._common.state import SklipEstimator, transactional
-from sklip._common.targets import SklipClassifierMixin, prepare_y
+from sklip._input.frames import whole_table
+from sklip._input.inputs import Seed, count_rows, draw_seed
+from sklip._input.labels import check_labels, find_classes
+from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip.pacbayes._assumptions import warn_of_dependence
 from sklip.pacbayes._certificate import one_vs_rest, summed
 from sklip.pacbayes._cost import check_cost

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklip._common.formats import Axes
-from sklip._common.jit import GOLDEN_RATIO, jit, kernel_array
-from sklip._common.tables import Table
+from sklip._base.jit import GOLDEN_RATIO, jit, kernel_array
+from sklip._base.saving import Axes
+from sklip._input.tables import Table
 from sklip.streams import _losses
 from sklip.streams._features import MAX_TRACKED, Features
 from sklip.streams._losses import Loss, Targets, derivatives, link, weight_of

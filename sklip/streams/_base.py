@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.formats import State
-from sklip._common.inputs import Seed, draw_seed
-from sklip._common.interrupts import InterruptGuard
-from sklip._common.labels import moved_classes
-from sklip._common.locks import reads
-from sklip._common.params import check_int, invalid_parameter
-from sklip._common.state import SklipEstimator, transactional
-from sklip._common.tables import Schema
+from sklip._base.estimator import SklipEstimator, transactional
+from sklip._base.interrupts import InterruptGuard
+from sklip._base.locks import reads
+from sklip._base.params import check_int, invalid_parameter
+from sklip._base.saving import State
+from sklip._input.inputs import Seed, draw_seed
+from sklip._input.labels import moved_classes
+from sklip._input.tables import Schema
 from sklip.streams import _trees
 from sklip.streams._experts import KINDS
 from sklip.streams._fitting import fit_stack

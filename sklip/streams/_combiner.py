@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklip._common.formats import Axes
-from sklip._common.jit import jit
+from sklip._base.jit import jit
+from sklip._base.saving import Axes
 from sklip.streams._losses import (
     LOGISTIC,
     POISSON,

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklip._common.formats import State, check_axes, damaged, load_fields, save_fields
-from sklip._common.tables import Table
+from sklip._base.saving import State, check_axes, damaged, load_fields, save_fields
+from sklip._input.tables import Table
 from sklip.streams import _additive, _features, _filters, _gate, _neighbors
 from sklip.streams._additive import Additive
 from sklip.streams._features import Features, carry_over, choose_columns

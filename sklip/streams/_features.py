@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklip._common.arrays import to_dense
-from sklip._common.formats import Axes
-from sklip._common.tables import Table
+from sklip._base.arrays import to_dense
+from sklip._base.saving import Axes
+from sklip._input.tables import Table
 
 #: The filters cost the square of their width a row, so a wider table is cut to this.
 MAX_TRACKED = 64

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklip._common.formats import Axes
-from sklip._common.jit import REORDER_SUMS, jit
+from sklip._base.jit import REORDER_SUMS, jit
+from sklip._base.saving import Axes
 from sklip.streams import _losses
 from sklip.streams._features import MAX_TRACKED, Features, carry_over, sample_rows
 from sklip.streams._losses import Loss, Targets, derivatives, weight_of

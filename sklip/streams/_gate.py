@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklip._common.formats import Axes
-from sklip._common.jit import GOLDEN_RATIO, jit
+from sklip._base.jit import GOLDEN_RATIO, jit
+from sklip._base.saving import Axes
 from sklip.streams._features import carry_over
 
 _SHORTEST_LAG, _LONGEST_LAG = 10, 1000

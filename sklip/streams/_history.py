@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklip._common.formats import Axes
+from sklip._base.saving import Axes
 
 _MAX_POINTS = 512
 

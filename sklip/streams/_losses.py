@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklip._common.jit import jit
+from sklip._base.jit import jit
 
 # Those from SQUARED on are for regression. LOGISTIC has an output for each label.
 SOFTMAX, LOGISTIC, SQUARED, POISSON, HUBER, PINBALL = range(6)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklip._common.formats import Axes
-from sklip._common.jit import jit
+from sklip._base.jit import jit
+from sklip._base.saving import Axes
 from sklip.streams import _losses
 from sklip.streams._features import Features, carry_over
 from sklip.streams._losses import Loss, Targets, link, weight_of

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sklip._common.formats import public
-from sklip._common.params import check_bool, check_option
-from sklip._common.plotting import get_axes
+from sklip._base.params import check_bool, check_option
+from sklip._base.plotting import get_axes
+from sklip._base.saving import public
 from sklip.streams._base import BaseStack
 from sklip.streams._experts import KINDS
 

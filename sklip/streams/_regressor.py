@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._common.chunks import is_empty_chunk, learn_and_respond
-from sklip._common.formats import public
-from sklip._common.inputs import Seed
-from sklip._common.locks import reads, writes
-from sklip._common.targets import SklipRegressorMixin
+from sklip._base.locks import reads, writes
+from sklip._base.saving import public
+from sklip._input.chunks import is_empty_chunk, learn_and_respond
+from sklip._input.inputs import Seed
+from sklip._input.targets import SklipRegressorMixin
 from sklip.streams._base import DEFAULT_TREES, BaseStack
 from sklip.trees import SGTRegressor
 

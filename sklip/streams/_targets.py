@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklip._common.formats import Axes
-from sklip._common.jit import jit
+from sklip._base.jit import jit
+from sklip._base.saving import Axes
 
 _MARGIN = 4.0  # widths of the range so far, by which a target may lie outside it
 _SHRINKAGE = 1e-5  # of the range, a row

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sklip._common.params import check_n_jobs, invalid_parameter
-from sklip._common.tables import Schema, Table, read_table
-from sklip._forest import Threads
+from sklip._base.params import check_n_jobs, invalid_parameter
+from sklip._input.tables import Schema, Table, read_table
+from sklip._sgt.forest import Threads
 from sklip.streams import _losses
 from sklip.streams._losses import Loss
 from sklip.trees import SGTClassifier, SGTRegressor

@@ -1,9 +1,9 @@
 """Stochastic gradient trees: stream learners for any loss, and tools to read them."""
 
+from sklip._sgt.losses import Loss
 from sklip.trees._classifier import SGTClassifier
 from sklip.trees._export import export_text, plot_tree
 from sklip.trees._lightgbm import to_lightgbm
-from sklip.trees._losses import Loss
 from sklip.trees._regressor import SGTRegressor
 
 __all__ = [

@@ -9,19 +9,19 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.formats import State, Upgrade
-from sklip._common.inputs import Seed, draw_seed
-from sklip._common.locks import reads, writes
-from sklip._common.params import check_int, check_n_jobs, check_verbose
-from sklip._common.progress import progress_bar
-from sklip._common.state import SklipEstimator
-from sklip._common.tables import Schema, Table, read_table
-from sklip._forest import Threads
-from sklip.trees._epochs import Epochs, auto_epochs
-from sklip.trees._samples import Samples
-from sklip.trees._settings import Settings, check_parameters
-from sklip.trees._stream import Stream
-from sklip.trees._upgrades import from_format_1
+from sklip._base.estimator import SklipEstimator
+from sklip._base.locks import reads, writes
+from sklip._base.params import check_int, check_n_jobs, check_verbose
+from sklip._base.progress import progress_bar
+from sklip._base.saving import State, Upgrade
+from sklip._input.inputs import Seed, draw_seed
+from sklip._input.tables import Schema, Table, read_table
+from sklip._migrations.trees import from_format_1
+from sklip._sgt.epochs import Epochs, auto_epochs
+from sklip._sgt.forest import Threads
+from sklip._sgt.samples import Samples
+from sklip._sgt.settings import Settings, check_parameters
+from sklip._sgt.stream import Stream
 
 
 class BaseSGT(SklipEstimator):

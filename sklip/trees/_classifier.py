@@ -7,20 +7,20 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils import Tags
 
-from sklip._common import labels
-from sklip._common.arrays import to_dense
-from sklip._common.chunks import is_empty_chunk, learn_and_respond
-from sklip._common.decision import logits_to_codes
-from sklip._common.formats import public
-from sklip._common.inputs import Seed, check_sample_weight
-from sklip._common.jit import kernel_array
-from sklip._common.locks import reads, writes
-from sklip._common.state import transactional
-from sklip._common.tables import Schema
-from sklip._common.targets import SklipClassifierMixin, prepare_y
+from sklip._base.arrays import to_dense
+from sklip._base.decision import logits_to_codes
+from sklip._base.estimator import transactional
+from sklip._base.jit import kernel_array
+from sklip._base.locks import reads, writes
+from sklip._base.saving import public
+from sklip._input import labels
+from sklip._input.chunks import is_empty_chunk, learn_and_respond
+from sklip._input.inputs import Seed, check_sample_weight
+from sklip._input.tables import Schema
+from sklip._input.targets import SklipClassifierMixin, prepare_y
+from sklip._sgt.losses import Loss, softmax
+from sklip._sgt.samples import Samples
 from sklip.trees._base import BaseSGT
-from sklip.trees._losses import Loss, softmax
-from sklip.trees._samples import Samples
 
 
 @public("sklip")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklip._common.params import check_int
-from sklip._common.times import format_time
-from sklip._forest import SUBSET, THRESHOLD
+from sklip._base.params import check_int
+from sklip._input.times import format_time
+from sklip._sgt.forest import SUBSET, THRESHOLD
 from sklip.trees._base import BaseSGT
 
 _DROPPED = "<forgotten>"

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sklip._common.formats import public
-from sklip._common.plotting import get_axes, literal
+from sklip._base.plotting import get_axes, literal
+from sklip._base.saving import public
 from sklip.trees._base import BaseSGT
 from sklip.trees._describing import Branch, TreeView
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any
 
-from sklip._common.formats import public
-from sklip._common.optional import require
+from sklip._base.optional import require
+from sklip._base.saving import public
 from sklip.trees._base import BaseSGT
 
 if TYPE_CHECKING:

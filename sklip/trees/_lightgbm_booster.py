@@ -8,8 +8,8 @@ import lightgbm
 import numpy as np
 from scipy import sparse
 
-from sklip._common.categories import plain
-from sklip._common.tables import Table, read_table
+from sklip._input.categories import plain
+from sklip._input.tables import Table, read_table
 from sklip.trees._base import BaseSGT
 from sklip.trees._lightgbm_text import model_text
 

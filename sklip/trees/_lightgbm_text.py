@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from sklip._forest import SUBSET, THRESHOLD, Forest
+from sklip._sgt.forest import SUBSET, THRESHOLD, Forest
 
 # The bits of a split's `decision_type`.
 _CATEGORICAL, _MISSING_LEFT, _NAN_IS_MISSING = 1, 2, 8

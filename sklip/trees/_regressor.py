@@ -6,22 +6,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._common.chunks import is_empty_chunk, learn_and_respond
-from sklip._common.formats import public
-from sklip._common.inputs import (
+from sklip._base.estimator import transactional
+from sklip._base.locks import reads, writes
+from sklip._base.saving import public
+from sklip._input.chunks import is_empty_chunk, learn_and_respond
+from sklip._input.inputs import (
     Seed,
     check_n_targets,
     check_real_targets,
     check_sample_weight,
 )
-from sklip._common.locks import reads, writes
-from sklip._common.state import transactional
-from sklip._common.tables import Schema
-from sklip._common.targets import SklipRegressorMixin, prepare_y
+from sklip._input.tables import Schema
+from sklip._input.targets import SklipRegressorMixin, prepare_y
+from sklip._sgt.fence import LARGEST_TARGET, N_EXTREMES
+from sklip._sgt.losses import Loss
+from sklip._sgt.samples import Samples
 from sklip.trees._base import BaseSGT
-from sklip.trees._fence import LARGEST_TARGET, N_EXTREMES
-from sklip.trees._losses import Loss
-from sklip.trees._samples import Samples
 
 
 @public("sklip")

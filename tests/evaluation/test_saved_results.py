@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import load_iris
 from sklearn.dummy import DummyClassifier
 
-from sklip._common.formats import FORMAT_VERSION
+from sklip._base.saving import FORMAT_VERSION
 from sklip.evaluation import Comparison, compare, compare_ranks
 
 TABLE = compare([DummyClassifier()], *load_iris(return_X_y=True))
@@ -19,7 +19,7 @@ def test_a_result_is_copied_whole_and_refused_if_newer(result, monkeypatch):
     assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
     assert repr(copy.deepcopy(result)) == repr(result)
     with monkeypatch.context() as patch:
-        patch.setattr("sklip._common.formats.FORMAT_VERSION", FORMAT_VERSION + 1)
+        patch.setattr("sklip._base.saving.FORMAT_VERSION", FORMAT_VERSION + 1)
         data = pickle.dumps(result)
     with pytest.raises(ValueError, match="newer sklip"):
         pickle.loads(data)

@@ -15,7 +15,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import cross_val_predict, cross_validate
 
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
-from sklip._common import memory as memory_checks
+from sklip._base import memory as memory_checks
 from tests.limits import refused
 from tests.multilabel.reference import make_data
 

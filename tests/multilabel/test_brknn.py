@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklip import BRkNN
-from sklip._common.decision import cardinality_cut
+from sklip._base.decision import cardinality_cut
 from tests.multilabel import reference
 from tests.multilabel.reference import smoothed
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from sklip import ECCkNN
-from sklip._common.decision import cardinality_cut
+from sklip._base.decision import cardinality_cut
 from sklip.multilabel import _chains
 from tests.multilabel import reference
 from tests.multilabel.reference import make_data, smoothed

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklip import BRkNN, JaccardEmbedding
-from sklip._common import memory as memory_checks
+from sklip._base import memory as memory_checks
 from sklip.multilabel import _regression
 from tests.limits import refused
 from tests.multilabel.reference import jaccard, make_data, mean_loss

@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.estimator_checks import check_estimator
 
 from sklip import MLkNN
-from sklip._common.arrays import label_matrix
+from sklip._base.arrays import label_matrix
 from sklip.multilabel import _kernel
 from sklip.multilabel._kernel_features import candidate_features
 from tests.multilabel.reference import KERNEL, make_data

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
-from sklip._common.arrays import label_matrix
+from sklip._base.arrays import label_matrix
 from sklip.multilabel import _label_distances
 from sklip.multilabel._label_distances import LabelSets
 from tests.multilabel.reference import jaccard

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
-from sklip._common.arrays import label_matrix
+from sklip._base.arrays import label_matrix
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._loss import adam_step, pair_loss
 from tests.multilabel.reference import make_data, mean_loss

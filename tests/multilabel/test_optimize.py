@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist, pdist
 
-from sklip._common.arrays import label_matrix
+from sklip._base.arrays import label_matrix
 from sklip.multilabel import _optimize
 from sklip.multilabel._label_distances import LabelSets
 from sklip.multilabel._optimize import Schedule, fit_targets, linear_loss

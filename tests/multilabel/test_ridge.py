@@ -8,7 +8,7 @@ from scipy.optimize import approx_fprime
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 
-from sklip._common.arrays import to_dense
+from sklip._base.arrays import to_dense
 from sklip.multilabel import _ridge
 from sklip.multilabel._ridge import Centres
 

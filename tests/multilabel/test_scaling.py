@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from sklip._common.spread import describe_columns
+from sklip._input.spread import describe_columns
 from sklip.multilabel._scaling import find_scaling, rescale
 
 pytestmark = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])

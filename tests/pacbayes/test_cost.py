@@ -49,7 +49,7 @@ def test_idle_threads_are_not_started():
 
 @pytest.mark.parametrize(("kernel", "what"), [("rbf", "cache"), ("linear", "SVMs")])
 def test_work_beyond_memory_is_refused(kernel, what, monkeypatch):
-    monkeypatch.setattr("sklip._common.memory.memory_limit", lambda: 1000)
+    monkeypatch.setattr("sklip._base.memory.memory_limit", lambda: 1000)
     with pytest.raises(MemoryError, match=f"{what} would take"):
         PACBayesSVC(kernel=kernel).fit(X, y)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sklip._common.formats import FORMAT_VERSION
+from sklip._base.saving import FORMAT_VERSION
 from tests.saved.cases import after_more_training, cases, train
 from tests.saved.parts import PARTS
 

@@ -10,7 +10,7 @@ import re
 import numpy as np
 from scipy import sparse
 
-from sklip._common.formats import FORMAT_VERSION
+from sklip._base.saving import FORMAT_VERSION
 from tests.saved.cases import cases, train
 from tests.saved.files import FOLDER
 from tests.saved.parts import PARTS

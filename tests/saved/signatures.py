@@ -7,7 +7,7 @@ import importlib
 import inspect
 import json
 
-from sklip._common.formats import FORMAT_VERSION
+from sklip._base.saving import FORMAT_VERSION
 from tests.discovery import MODULES
 from tests.saved.files import FOLDER
 

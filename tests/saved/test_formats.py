@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import sklip
-from sklip._common.formats import FORMAT_VERSION
+from sklip._base.saving import FORMAT_VERSION
 from tests.discovery import SKLEARN_VERSION, response
 from tests.saved.cases import after_more_training, as_input
 from tests.saved.files import FOLDER, load
@@ -56,7 +56,7 @@ def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
     folder = file.parent.parent
     model, saved = load(folder, file.stem), dict(np.load(folder / f"{file.stem}.npz"))
     if means := WITHOUT_DRIFT.get(file.relative_to(FOLDER).as_posix()):
-        monkeypatch.setattr("sklip.trees._booster._LONG_STEP", np.inf)
+        monkeypatch.setattr("sklip._sgt.booster._LONG_STEP", np.inf)
         last = after_more_training(model.set_params(drift=False), saved)[-1]
         assert_allclose(last.mean(axis=0), means, atol=1e-6)
     else:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from sklip import SGTClassifier, SGTRegressor
-from sklip._forest.records import CHANGE
+from sklip._sgt.forest.records import CHANGE
 from sklip.trees import export_text, plot_tree
 from tests.trees import streams
 

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sklip import SGTClassifier, SGTRegressor
-from sklip._forest import forest
+from sklip._sgt.booster import Booster
+from sklip._sgt.forest import forest
 from sklip.trees import export_text
-from sklip.trees._booster import Booster
 from tests.trees import streams
 
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from sklip._common.formats import public
-from sklip._common.inputs import Seed, draw_seed
-from sklip._common.params import check_int
+from sklip._base.params import check_int
+from sklip._base.saving import public
+from sklip._input.inputs import Seed, draw_seed
 from sklip.lipschitz._bounds.trace import explaining_shape
 from sklip.lipschitz._bounds.upper import check_shape
 from sklip.lipschitz._layers import (

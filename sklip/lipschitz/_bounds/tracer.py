@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from sklip._common.params import check_real
+from sklip._base.params import check_real
 from sklip.lipschitz._bounds import layer_rules, tensor_rules  # noqa: F401 (they fill RULES)
 from sklip.lipschitz._bounds.graph import (
     RULES,

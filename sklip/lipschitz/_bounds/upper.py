@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sklip._common.formats import public
-from sklip._common.params import check_bool, check_int, invalid_parameter
+from sklip._base.params import check_bool, check_int, invalid_parameter
+from sklip._base.saving import public
 from sklip.lipschitz._bounds.chains import Chain
 from sklip.lipschitz._bounds.graph import (
     Activation,

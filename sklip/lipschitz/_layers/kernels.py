@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sklip._common.jit import REORDER_SUMS, jit
+from sklip._base.jit import REORDER_SUMS, jit
 
 Floats = NDArray[np.float32]
 

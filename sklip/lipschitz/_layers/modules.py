@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from sklip._common.params import check_real, invalid_parameter
+from sklip._base.params import check_real, invalid_parameter
 
 Limit = float | Mapping[str, float | None] | None
 Observer = Callable[[Tensor, Tensor], None]

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from sklip._common.params import check_option, check_real
+from sklip._base.params import check_option, check_real
 
 # Covers the rounding of float64 sums and eigenvalues, so that a norm is never too low.
 ROUND_UP = 1 + 1e-11

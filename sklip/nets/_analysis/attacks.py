@@ -12,9 +12,9 @@ from scipy import sparse
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from sklip._common.formats import public
-from sklip._common.memory import check_memory
-from sklip._common.params import check_bool, check_int
+from sklip._base.memory import check_memory
+from sklip._base.params import check_bool, check_int
+from sklip._base.saving import public
 from sklip.lipschitz._bounds import differentiable_copy
 from sklip.lipschitz._layers import (
     check_norm,

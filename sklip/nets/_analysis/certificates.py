@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from sklip._common.formats import public
+from sklip._base.saving import public
 from sklip.lipschitz._bounds import logit_bounds
 from sklip.lipschitz._layers import check_norm
 from sklip.nets._analysis.columns import Features

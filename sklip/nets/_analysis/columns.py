@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from sklip._common import frames
-from sklip._common.params import check_real, invalid_parameter
+from sklip._base.params import check_real, invalid_parameter
+from sklip._input import frames
 
 Features = Iterable[Any] | str | int | None
 

@@ -8,11 +8,11 @@ import torch
 from sklearn.impute import SimpleImputer
 from torch import Tensor, fx, nn
 
-from sklip._common import frames, labels
-from sklip._common.arrays import to_dense
-from sklip._common.formats import public
-from sklip._common.locks import reads
-from sklip._common.memory import check_memory
+from sklip._base.arrays import to_dense
+from sklip._base.locks import reads
+from sklip._base.memory import check_memory
+from sklip._base.saving import public
+from sklip._input import frames, labels
 from sklip.lipschitz._layers import frozen_copy, placement
 from sklip.nets._analysis.affine import (
     Affine,

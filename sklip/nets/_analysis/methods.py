@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from torch import nn
 
-from sklip._common.locks import reads
-from sklip._common.params import check_option
+from sklip._base.locks import reads
+from sklip._base.params import check_option
 from sklip.lipschitz import lipschitz_bound
 from sklip.nets._analysis.certificates import certified_radius
 from sklip.nets._analysis.columns import Features

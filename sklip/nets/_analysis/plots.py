@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklip._common.formats import public
-from sklip._common.plotting import get_axes, literal
+from sklip._base.plotting import get_axes, literal
+from sklip._base.saving import public
 from sklip.lipschitz._layers import check_limits, layer_gains, weighted_layers
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.parts import Parts

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklip._common import frames
-from sklip._common.arrays import to_dense
+from sklip._base.arrays import to_dense
+from sklip._input import frames
 from sklip.lipschitz._layers import dual_norm
 from sklip.nets._analysis.affine import (
     Affine,

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklip._common import labels
-from sklip._common.arrays import to_dense
-from sklip._common.formats import public
-from sklip._common.inputs import check_sample_weight
-from sklip._common.params import check_real
-from sklip._common.targets import prepare_y
+from sklip._base.arrays import to_dense
+from sklip._base.params import check_real
+from sklip._base.saving import public
+from sklip._input import labels
+from sklip._input.inputs import check_sample_weight
+from sklip._input.targets import prepare_y
 from sklip.lipschitz._layers import check_norm
 from sklip.nets._analysis.certificates import radii
 from sklip.nets._analysis.columns import Features

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sklip._common import frames, labels
-from sklip._common.arrays import to_dense
-from sklip._common.decision import logits_to_codes
-from sklip._common.locks import reads
-from sklip._common.memory import check_memory
+from sklip._base.arrays import to_dense
+from sklip._base.decision import logits_to_codes
+from sklip._base.locks import reads
+from sklip._base.memory import check_memory
+from sklip._input import frames, labels
 from sklip.lipschitz._layers import describe, frozen_copy
 from sklip.nets._analysis.affine import is_diagonal
 from sklip.nets._analysis.columns import Features, Movement, n_columns, roundoff

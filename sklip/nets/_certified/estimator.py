@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from sklip._common.formats import State, public
-from sklip._common.inputs import Seed
-from sklip._common.labels import ClassWeight
-from sklip._common.params import check_real, is_auto
+from sklip._base.params import check_real, is_auto
+from sklip._base.saving import State, public
+from sklip._input.inputs import Seed
+from sklip._input.labels import ClassWeight
 from sklip.nets._analysis import CertificateMixin
 from sklip.nets._architectures import check_size, check_sizes, count_connections
 from sklip.nets._certified.layers import orthogonal_mlp

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import euclidean_distances
 
-from sklip._common.arrays import shift, to_csr
+from sklip._base.arrays import shift, to_csr
 
 _MOST_QUERIES, _MOST_ROWS = 500, 5000
 _USUAL_WIDTH = 128

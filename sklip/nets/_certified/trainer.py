@@ -12,9 +12,9 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch import Tensor
 
-from sklip._common.arrays import to_dense
-from sklip._common.formats import State
-from sklip._common.params import check_real
+from sklip._base.arrays import to_dense
+from sklip._base.params import check_real
+from sklip._base.saving import State
 from sklip.nets._certified.geometry import measure
 from sklip.nets._certified.layers import orthogonalise, project_gradient
 from sklip.nets._certified.loss import MarginLoss, distances

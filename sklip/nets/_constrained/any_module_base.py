@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from torch import nn
 
-from sklip._common.formats import Named, State, Upgrade
-from sklip._common.frames import as_frame
-from sklip._common.memory import check_memory
-from sklip._common.params import invalid_parameter
+from sklip._base.memory import check_memory
+from sklip._base.params import invalid_parameter
+from sklip._base.saving import Named, State, Upgrade
+from sklip._input.frames import as_frame
 from sklip.nets._architectures import check_sizes
 from sklip.nets._constrained.base import ConstrainedClassifier
 from sklip.nets._constrained.recipes import default_recipe, infer_input_shape

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklip._common.formats import State, Upgrade
-from sklip._common.inputs import draw_seed
-from sklip._common.params import is_auto
-from sklip._common.progress import progress_bar
+from sklip._base.params import is_auto
+from sklip._base.progress import progress_bar
+from sklip._base.saving import State, Upgrade
+from sklip._input.inputs import draw_seed
 from sklip.nets._constrained.base import BaseConstrained
 from sklip.nets._constrained.descent import Descent, Trial, best_of
 from sklip.nets._constrained.trainer import CONSTRAINT

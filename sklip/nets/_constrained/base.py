@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklip._common.formats import State
-from sklip._common.params import check_bool, check_option, check_real
+from sklip._base.params import check_bool, check_option, check_real
+from sklip._base.saving import State
 from sklip.lipschitz._layers import (
     check_gain_norm,
     check_limits,

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sklip._common.decision import logits_to_codes
+from sklip._base.decision import logits_to_codes
 from sklip.lipschitz._layers import (
     check_limits,
     dense_norm,

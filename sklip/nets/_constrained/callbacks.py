@@ -9,8 +9,8 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping
 from torch import nn
 
-from sklip._common.formats import State, Versioned, public
-from sklip._common.params import check_real
+from sklip._base.params import check_real
+from sklip._base.saving import State, Versioned, public
 from sklip.lipschitz._layers import (
     GainProjection,
     Limit,

@@ -11,21 +11,21 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import check_scoring
 from sklearn.utils.parallel import delayed
 
-from sklip._common.arrays import to_dense
-from sklip._common.chunks import is_empty_chunk
-from sklip._common.formats import State, Upgrade, public
-from sklip._common.inputs import Seed, check_sample_weight, draw_seed
-from sklip._common.labels import ClassWeight, encode_labels
-from sklip._common.locks import writes
-from sklip._common.params import (
+from sklip._base.arrays import to_dense
+from sklip._base.estimator import transactional
+from sklip._base.locks import writes
+from sklip._base.params import (
     check_int,
     check_n_jobs,
     check_real,
     invalid_parameter,
     is_auto,
 )
-from sklip._common.progress import progress_bar, run_tasks
-from sklip._common.state import transactional
+from sklip._base.progress import progress_bar, run_tasks
+from sklip._base.saving import State, Upgrade, public
+from sklip._input.chunks import is_empty_chunk
+from sklip._input.inputs import Seed, check_sample_weight, draw_seed
+from sklip._input.labels import ClassWeight, encode_labels
 from sklip.nets._constrained.auto import CHOICES, FEWEST_ROWS, AutoLimitMLP
 from sklip.nets._constrained.base import ConstrainedClassifier
 from sklip.nets._constrained.lcc import LCCMLPClassifier

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from sklip._common.formats import public
-from sklip._common.inputs import Seed
-from sklip._common.labels import ClassWeight
+from sklip._base.saving import public
+from sklip._input.inputs import Seed
+from sklip._input.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
 from sklip.nets._analysis import BoundMixin
 from sklip.nets._constrained.auto import CHOICES, AutoLimitMLP

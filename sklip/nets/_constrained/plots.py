@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sklip._common.formats import public
-from sklip._common.plotting import get_axes
+from sklip._base.plotting import get_axes
+from sklip._base.saving import public
 from sklip.nets._analysis import Parts
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from sklip._common.formats import State
+from sklip._base.saving import State
 from sklip.lipschitz._layers import placement
 from sklip.nets._architectures import CONVOLUTIONAL, MLP, ConvNet, check_size
 

@@ -11,9 +11,9 @@ import torch
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
-from sklip._common.arrays import to_dense
-from sklip._common.labels import encode_labels
-from sklip._common.params import check_int
+from sklip._base.arrays import to_dense
+from sklip._base.params import check_int
+from sklip._input.labels import encode_labels
 from sklip.lipschitz import layer_bounds
 from sklip.lipschitz._layers import weighted_layers
 from sklip.nets._constrained.auto import CHOICES

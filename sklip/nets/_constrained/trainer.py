@@ -10,8 +10,8 @@ import torch
 from skorch.callbacks import Callback
 from torch.nn import functional as F
 
-from sklip._common.formats import State, Upgrade
-from sklip._common.params import check_bool, check_int, check_real, invalid_parameter
+from sklip._base.params import check_bool, check_int, check_real, invalid_parameter
+from sklip._base.saving import State, Upgrade
 from sklip.nets._architectures import CONVOLUTIONAL
 from sklip.nets._core import (
     ArrayDataset,

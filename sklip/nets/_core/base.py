@@ -18,12 +18,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from sklip._common.columns import check_numbers
-from sklip._common.formats import State, Upgrade, damaged
-from sklip._common.inputs import draw_seed, require_y
-from sklip._common.locks import reads
-from sklip._common.state import SklipEstimator
-from sklip._common.targets import prepare_y
+from sklip._base.estimator import SklipEstimator
+from sklip._base.locks import reads
+from sklip._base.saving import State, Upgrade, damaged
+from sklip._input.columns import check_numbers
+from sklip._input.inputs import draw_seed, require_y
+from sklip._input.targets import prepare_y
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.blueprints import check_unchanged
 from sklip.nets._core.callbacks import load_callbacks, save_callbacks

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklip._common.formats import State
+from sklip._base.saving import State
 
 
 def check_unchanged(built: State, wanted: State) -> None:

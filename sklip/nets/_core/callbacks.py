@@ -21,8 +21,8 @@ from skorch.callbacks import (
     Unfreezer,
 )
 
-from sklip._common.formats import State
-from sklip._common.params import invalid_parameter
+from sklip._base.params import invalid_parameter
+from sklip._base.saving import State
 from sklip.nets._pickle_names import stable_name
 
 NamedCallbacks = list[tuple[str, Callback]]

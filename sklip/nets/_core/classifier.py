@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import Tags
 
-from sklip._common import labels
-from sklip._common.chunks import is_empty_chunk
-from sklip._common.decision import logits_to_codes, logits_to_proba
-from sklip._common.inputs import check_sample_weight
-from sklip._common.locks import reads, writes
-from sklip._common.memory import check_memory
-from sklip._common.state import transactional
-from sklip._common.targets import SklipClassifierMixin
+from sklip._base.decision import logits_to_codes, logits_to_proba
+from sklip._base.estimator import transactional
+from sklip._base.locks import reads, writes
+from sklip._base.memory import check_memory
+from sklip._input import labels
+from sklip._input.chunks import is_empty_chunk
+from sklip._input.inputs import check_sample_weight
+from sklip._input.targets import SklipClassifierMixin
 from sklip.nets._core.base import BaseNet
 from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.losses import TargetKind, fit_temperature

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sklip._common.params import invalid_parameter
+from sklip._base.params import invalid_parameter
 
 CPU = torch.device("cpu")
 # Each weight of these is used once for each row.

@@ -15,10 +15,10 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from torch import Tensor, nn
 
-from sklip._common.decision import logits_to_codes, logits_to_proba
-from sklip._common.formats import State, Upgrade, reading, stamp_format
-from sklip._common.memory import check_memory
-from sklip._common.progress import progress_bar
+from sklip._base.decision import logits_to_codes, logits_to_proba
+from sklip._base.memory import check_memory
+from sklip._base.progress import progress_bar
+from sklip._base.saving import State, Upgrade, reading, stamp_format
 from sklip.nets._core.batches import ArrayDataset, Batch
 from sklip.nets._core.callbacks import (
     NamedCallbacks,

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from sklip._common.formats import State, load_fields, save_fields
+from sklip._base.saving import State, load_fields, save_fields
 from sklip.nets._core.datasets import DatasetRows
 
 # A value may be this many times the largest that its column has had.

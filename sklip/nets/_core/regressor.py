@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
 from torch import nn
 
-from sklip._common.chunks import is_empty_chunk
-from sklip._common.inputs import (
+from sklip._base.estimator import transactional
+from sklip._base.locks import reads, writes
+from sklip._input.chunks import is_empty_chunk
+from sklip._input.inputs import (
     check_n_targets,
     check_real_targets,
     check_sample_weight,
 )
-from sklip._common.locks import reads, writes
-from sklip._common.state import transactional
-from sklip._common.targets import SklipRegressorMixin
+from sklip._input.targets import SklipRegressorMixin
 from sklip.nets._core.base import BaseNet
 from sklip.nets._core.batches import to_device
 from sklip.nets._core.devices import to_host

@@ -9,7 +9,7 @@ from typing import Any, Self
 from skorch import NeuralNet
 from skorch.callbacks import Callback
 
-from sklip._common.params import check_bool, check_int, check_real, is_auto
+from sklip._base.params import check_bool, check_int, check_real, is_auto
 from sklip.nets._core.callbacks import check_callbacks
 
 # A fit lists its epochs beforehand.

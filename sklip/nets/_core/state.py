@@ -12,7 +12,7 @@ import torch
 from skorch import NeuralNet
 from skorch.history import History
 
-from sklip._common.formats import State
+from sklip._base.saving import State
 from sklip.nets._core.callbacks import NamedCallbacks
 
 _NEW_OUTPUT_GAP = 2

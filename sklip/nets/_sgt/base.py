@@ -11,10 +11,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.formats import State, Upgrade
-from sklip._common.locks import reads, writes
-from sklip._common.params import check_bool
-from sklip._common.tables import Schema, read_large_table
+from sklip._base.locks import reads, writes
+from sklip._base.params import check_bool
+from sklip._base.saving import State, Upgrade
+from sklip._input.tables import Schema, read_large_table
 from sklip.nets._architectures import check_sizes
 from sklip.nets._core import BaseNet, to_host
 from sklip.nets._sgt.trainer import TreeNet, TreeNetwork, TreeSettings

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from sklip._common.decision import best_f1_labels
-from sklip._common.formats import public
-from sklip._common.inputs import Seed
-from sklip._common.labels import ClassWeight, decode_labels, is_multilabel
-from sklip._common.locks import reads
-from sklip._common.params import check_option, check_real
+from sklip._base.decision import best_f1_labels
+from sklip._base.locks import reads
+from sklip._base.params import check_option, check_real
+from sklip._base.saving import public
+from sklip._input.inputs import Seed
+from sklip._input.labels import ClassWeight, decode_labels, is_multilabel
 from sklip.nets._core import NetClassifierMixin, NetRegressorMixin
 from sklip.nets._sgt.base import BaseSGTNetwork
 

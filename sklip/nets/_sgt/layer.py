@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.autograd.function import once_differentiable
 
-from sklip._common.categories import N_CODES
-from sklip._common.formats import public, reading, stamp_format
-from sklip._common.inputs import Seed, draw_seed
-from sklip._common.jit import kernel_array
-from sklip._common.params import check_int, check_option, check_real, invalid_parameter
-from sklip._forest import MAX_BINS, Growth, LayerForest, Routed, sample_for_bins
+from sklip._base.jit import kernel_array
+from sklip._base.params import check_int, check_option, check_real, invalid_parameter
+from sklip._base.saving import public, reading, stamp_format
+from sklip._input.categories import N_CODES
+from sklip._input.inputs import Seed, draw_seed
+from sklip._sgt.forest import MAX_BINS, Growth, LayerForest, Routed, sample_for_bins
 from sklip.lipschitz._layers import upload
 from sklip.nets._sgt.saving import to_arrays, to_tensors
 

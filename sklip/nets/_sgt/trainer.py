@@ -12,8 +12,8 @@ from scipy import special
 from skorch.callbacks import Callback
 from torch import nn
 
-from sklip._common.formats import State, Upgrade
-from sklip._common.params import check_bool, check_int, check_option, check_real
+from sklip._base.params import check_bool, check_int, check_option, check_real
+from sklip._base.saving import State, Upgrade
 from sklip.lipschitz._layers import upload
 from sklip.nets._architectures import MLP
 from sklip.nets._core import (

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._common.formats import State, Upgrade, public
-from sklip._common.inputs import Seed
-from sklip._common.labels import ClassWeight, is_multilabel
-from sklip._common.memory import check_memory
-from sklip._common.params import check_option
+from sklip._base.memory import check_memory
+from sklip._base.params import check_option
+from sklip._base.saving import State, Upgrade, public
+from sklip._input.inputs import Seed
+from sklip._input.labels import ClassWeight, is_multilabel
 from sklip.nets._architectures import MLP, check_sizes
 from sklip.nets._core import BaseNet, NetClassifierMixin
 from sklip.nets._svm_update.trainer import SVMUpdateNet, SVMUpdateSettings

@@ -11,8 +11,8 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch import nn
 
-from sklip._common.formats import State, Upgrade
-from sklip._common.params import check_int, check_option, check_real
+from sklip._base.params import check_int, check_option, check_real
+from sklip._base.saving import State, Upgrade
 from sklip.nets._core import (
     ArrayDataset,
     Batch,

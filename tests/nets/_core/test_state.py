@@ -5,7 +5,7 @@ import pickle
 import pytest
 from numpy.testing import assert_array_equal
 
-from sklip._common.formats import FORMAT_VERSION
+from sklip._base.saving import FORMAT_VERSION
 from tests.discovery import feed, quick, response, sample
 from tests.nets._core.models import X, small, y
 
@@ -86,7 +86,7 @@ def test_a_bad_parameter_is_refused_by_the_next_chunk_and_not_by_loading(name):
 def test_a_net_of_a_newer_format_is_refused(monkeypatch):
     net = small().fit(X, y).net_
     with monkeypatch.context() as patch:
-        patch.setattr("sklip._common.formats.FORMAT_VERSION", FORMAT_VERSION + 1)
+        patch.setattr("sklip._base.saving.FORMAT_VERSION", FORMAT_VERSION + 1)
         state = net.__getstate__()
     with pytest.raises(ValueError, match="ConstrainedNet.*newer sklip"):
         from_state(net, state)

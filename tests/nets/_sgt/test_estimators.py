@@ -134,8 +134,8 @@ def test_columns_that_start_blank_take_the_kind_of_their_first_values(blank):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_features_that_the_sample_for_bins_misses_are_used(container, monkeypatch):
-    monkeypatch.setattr("sklip._forest.layer._SAMPLE_VALUES", 100)
-    monkeypatch.setattr("sklip._forest.layer._SAMPLE_ROWS", 4)
+    monkeypatch.setattr("sklip._sgt.forest.layer._SAMPLE_VALUES", 100)
+    monkeypatch.setattr("sklip._sgt.forest.layer._SAMPLE_ROWS", 4)
     word = np.arange(1000) % 20
     X, y = container(np.eye(20)[word] * np.tile([1, -1], 10)), word < 10
     assert small().fit(X, y).score(X, y) == 1
@@ -175,7 +175,7 @@ def test_encoding_in_blocks_changes_nothing(form, monkeypatch):
     }[form]
     whole = small(max_epochs=2).fit(X, y)
     expected = whole._check_X(X, reset=False), whole.predict_proba(X)
-    monkeypatch.setattr("sklip._common.tables.BLOCK_VALUES", 100)
+    monkeypatch.setattr("sklip._input.tables.BLOCK_VALUES", 100)
     model = small(max_epochs=2).fit(X, y)
     assert_array_equal(model._check_X(X, reset=False), expected[0])
     assert_array_equal(model.predict_proba(X), expected[1])

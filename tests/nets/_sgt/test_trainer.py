@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback, Checkpoint, LRScheduler
 
 from sklip import SGTNetworkRegressor
-from sklip._forest.layer import LayerForest
+from sklip._sgt.forest.layer import LayerForest
 from sklip.nets import MLP
 from sklip.nets._core.losses import WeightedLoss
 from sklip.nets._sgt.trainer import input_curvature, output_curvature

@@ -1,0 +1,73 @@
+"""The base of every estimator, and how its state survives a failed fit."""
+
+import functools
+from inspect import signature
+from typing import Any, cast
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from sklip._base.saving import Named, Versioned
+
+
+class SklipEstimator(Versioned, BaseEstimator):
+    """Base of every estimator."""
+
+    def _required_keys(self) -> list[str]:
+        cls: type = type(self)
+        # A subclass with its own way of saving may leave parameters out on purpose.
+        is_plain = cls.__getstate__ is Versioned.__getstate__
+        return _own_parameters(cls) if is_plain else []
+
+    def _forget_fit(self) -> None:
+        """Drop the public fitted attributes, so that a new fit leaves no stale one."""
+        for name in list(vars(self)):
+            if name.endswith("_") and not name.startswith("_"):
+                del self.__dict__[name]
+
+
+@functools.lru_cache
+def _own_parameters(cls: type) -> list[str]:
+    """Return those parameters of `cls` that it has from sklip, not from a user."""
+    ours = next(c for c in cls.__mro__ if c.__module__.partition(".")[0] == "sklip")
+    shared = set(signature(ours).parameters) & set(signature(cls).parameters)
+    # What a property stores is saved under a name of its own.
+    return sorted(k for k in shared if not isinstance(getattr(cls, k, None), property))
+
+
+def transactional(method: Named) -> Named:
+    """Put an estimator's attributes back as they were if `method` raises.
+
+    Only assignments are undone. A method that changes an array or a module in place
+    must finish its checks first, or work on a copy.
+    """
+
+    @functools.wraps(method)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = self.__dict__.copy()
+        try:
+            return method(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Named, guarded)
+
+
+def is_fitted(estimator: Any) -> bool:
+    """Tell whether `check_is_fitted` passes."""
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
+
+
+def seeded_clone(estimator: Any, seed: int) -> Any:
+    """Return a clone with `seed` for each unset `random_state`, at any depth."""
+    estimator = clone(estimator)
+    params = estimator.get_params()
+    unset = [k for k in params if k.endswith("random_state") and params[k] is None]
+    # A frozen step lists no parameters of its own, and so is left alone.
+    return estimator.set_params(**dict.fromkeys(unset, seed)) if unset else estimator

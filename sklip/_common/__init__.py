@@ -1,1 +1,0 @@
-"""Checks, label coding and saved state that every family shares."""

@@ -1,0 +1,1 @@
+"""The engine of stochastic gradient trees. It knows no estimator."""

@@ -1,0 +1,256 @@
+"""A forest whose trees add up to a prediction."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sklip._base.saving import Axes, State, check_axes, load_fields, save_fields
+from sklip._input.tables import Table
+from sklip._sgt.forest import N_RATES, Bins, Forest, Threads, TreeParams
+from sklip._sgt.losses import Objective
+from sklip._sgt.offsets import Offsets
+from sklip._sgt.samples import Samples
+from sklip._sgt.settings import Settings
+
+_LONG_STEP = 4.0  # of a logit; over more than this, its loss is far from a parabola
+
+
+class Evaluation(NamedTuple):
+    """The loss on a block, under the current trees. Arrays have a column a row."""
+
+    X: Table
+    leaves: np.ndarray
+    y: np.ndarray
+    raw: np.ndarray
+    g: np.ndarray
+    h: np.ndarray
+    weight: np.ndarray
+
+
+@dataclass(eq=False)
+class Booster:
+    """Output k is `baseline[k]` plus tree k of each member. All learn from the sum.
+
+    Its error counts in units of `error_scale[k]`, so that no target drowns the others.
+    """
+
+    forest: Forest
+    baseline: np.ndarray
+    error_scale: np.ndarray
+    offsets: Offsets | None = None
+
+    @classmethod
+    def start(
+        cls, settings: Settings, rows: Samples, bins: Bins, params: TreeParams
+    ) -> "Booster":
+        """Return bare roots that predict the best constant for `rows`."""
+        objective, y = settings.objective, settings.objective.targets(rows.y)
+        baseline, scale = objective.start(y, rows.weight.T), np.ones(len(y))
+        if settings.task == "regression" and len(y) > 1:
+            scale = objective.constant_error(baseline, y).mean(axis=1)
+            scale[scale == 0] = 1.0
+        forest = Forest(bins, settings.subsets(), params, group_size=len(baseline))
+        return cls(forest, baseline, scale)
+
+    @classmethod
+    def grow(
+        cls,
+        settings: Settings,
+        rows: Samples,
+        bins: Bins,
+        params: TreeParams,
+        threads: Threads,
+    ) -> "Booster":
+        """Start from `rows`, and then learn them as the beginning of a stream."""
+        self = cls.start(settings, rows, bins, params)
+        while (done := self.forest.clock) < rows.size:
+            block = rows.take(slice(done, done + settings.block_size(done)))
+            self.learn(block, settings.objective, threads)
+        self.configure(settings, params)
+        return self
+
+    def configure(self, settings: Settings, params: TreeParams) -> None:
+        """Grow by `params` from now on, with offsets if `settings` call for them."""
+        self.forest.keep_offsets(settings.has_offsets)
+        self.forest.set_params(params)
+        if not settings.has_offsets:
+            self.offsets = None
+        elif self.offsets is None:
+            self.offsets = Offsets.start(settings)
+
+    def inherit(self, other: "Booster") -> None:
+        """Take over what `other` knows of the stream, apart from its concept."""
+        self.error_scale = other.error_scale
+        if self.offsets and other.offsets:
+            self.offsets.groups = other.offsets.groups.copy()
+
+    def constants_and_values(self, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return what `predict` adds up: a term for each output and for each node."""
+        forest = self.forest
+        values = forest.nodes["value"][: forest.n_nodes]
+        if self.offsets is None:
+            return self.baseline.copy(), values.copy()
+        trust = self.offsets.trust(horizon)
+        of_nodes = trust[forest.stats["tree"][: len(values)] % len(trust)]
+        own = forest.offsets[: len(values), :N_RATES]
+        constants = self.baseline + (trust * self.offsets.shared[:, :N_RATES]).sum(1)
+        return constants, values + (of_nodes * own).sum(axis=1)
+
+    def predict(self, X: Table, horizons: list[int], threads: Threads) -> np.ndarray:
+        """Return raw outputs with the offsets for each of `horizons`, stacked."""
+        _, leaves, raw = self.raw_predict(X, threads)
+        stacked = raw[None] if len(horizons) == 1 else np.stack([raw] * len(horizons))
+        if self.offsets:
+            for outputs, horizon in zip(stacked, horizons, strict=True):
+                self.offsets.add(self.forest, leaves, outputs, horizon)
+        return stacked
+
+    def follow(
+        self, rows: Samples, settings: Settings, leaves: np.ndarray, raw: np.ndarray
+    ) -> np.ndarray:
+        """Let the offsets, if any, learn `rows`; return as `Offsets.follow` does."""
+        if self.offsets is None:
+            return np.broadcast_to(raw, (2, *raw.shape))
+        y, weight = settings.objective.targets(rows.y), rows.weight.T.copy()
+        return self.offsets.follow(self.forest, settings, (leaves, raw, y, weight))
+
+    def raw_predict(
+        self, X: Table, threads: Threads, leaves: np.ndarray | None = None
+    ) -> tuple[Table, np.ndarray, np.ndarray]:
+        """Return the ranked rows, their `leaves`, and outputs without offsets."""
+        X = self.forest.bins.rank_categories(X)
+        if leaves is None:
+            leaves = self.forest.route(X, threads)
+        raw = self.forest.outputs(leaves, len(self.baseline), threads, self.baseline)
+        return X, leaves, raw
+
+    def evaluate(
+        self,
+        rows: Samples,
+        loss: Objective,
+        threads: Threads,
+        leaves: np.ndarray | None = None,
+    ) -> Evaluation:
+        """Evaluate the loss on a block. This may raise, and changes nothing."""
+        X, leaves, raw = self.raw_predict(rows.X, threads, leaves)
+        y, weight = loss.targets(rows.y), rows.weight.T.copy()
+        return Evaluation(X, leaves, y, raw, *loss.derivatives(y, raw), weight)
+
+    def errors(self, block: Evaluation, loss: Objective) -> np.ndarray:
+        """Return how badly each row was predicted, times its weight."""
+        return self._by_row(loss.error(block.y, block.raw, block.g), block.weight)
+
+    def errors_of(
+        self,
+        rows: Samples,
+        raw: np.ndarray,
+        loss: Objective,
+        at: slice | np.ndarray = slice(None),
+    ) -> np.ndarray:
+        """Return the same for the outputs `raw`, at some positions."""
+        errors = loss.error(loss.targets(rows.y[at]), raw[:, at])
+        return self._by_row(errors, rows.weight[at].T)
+
+    def baseline_error(self, rows: Samples, loss: Objective) -> float:
+        """Return the mean error of the constants alone."""
+        errors = loss.constant_error(self.baseline, loss.targets(rows.y))
+        return float(self._by_row(errors, rows.weight.T).mean())
+
+    def _by_row(self, errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return (errors / self.error_scale[:, None]).sum(axis=0) * weight.mean(axis=0)
+
+    def learn(
+        self,
+        rows: Samples,
+        loss: Objective,
+        threads: Threads,
+        leaves: np.ndarray | None = None,
+    ) -> Evaluation:
+        """Learn a block, of known `leaves` or not, and return how it was predicted.
+
+        Steps that the block shows to be too long are cut back.
+        """
+        forest, n_outputs = self.forest, len(self.baseline)
+        block = self.evaluate(rows, loss, threads, leaves)
+        X, leaves, _, raw, g, h, weight = block
+        moved, steps = forest.learn(X, leaves, g, h, weight, threads)
+        may_overshoot = forest.n_trees > n_outputs or forest.params.learning_rate > 1
+        if not len(moved) or not (may_overshoot or loss.may_flatten):
+            return block
+        change = forest.outputs(forest.route(X, threads, leaves), n_outputs, threads)
+        change -= raw - self.baseline[:, None]
+        shares = np.ones(len(moved))
+        if may_overshoot:
+            by_output = _line_search(block, change, loss)
+            shares = by_output[forest.stats["tree"][moved] % n_outputs]
+            change *= by_output[:, None]
+        if loss.may_flatten:
+            shares *= self._leaf_shares(block, change, loss)[moved]
+        forest.move_leaves(moved, (shares - 1) * steps)
+        return block
+
+    def replay(self, rows: Samples, loss: Objective, threads: Threads) -> None:
+        """Learn `rows` once more, without adding them to the weights of the nodes."""
+        leaves = self.raw_predict(rows.X, threads)[1]
+        self.learn(rows, loss, threads, leaves.copy())
+        self.forest.add_weights(leaves, -rows.weight.T)
+
+    def _leaf_shares(
+        self, block: Evaluation, change: np.ndarray, loss: Objective
+    ) -> np.ndarray:
+        """Return, for each node, the curvature that its step assumed over what it met.
+
+        Where a loss is flat, as log-cosh is far from the target, a Newton step lands
+        further off than it began. For a quadratic loss every share is 1.
+        """
+        forest, weighted = self.forest, change * block.weight
+        g = loss.derivatives(block.y, block.raw + change)[0]
+        leaves, n_members = block.leaves.ravel(), forest.n_trees // len(change)
+        assumed, met = (
+            np.bincount(leaves, np.tile(terms.ravel(), n_members), forest.n_nodes)
+            for terms in (
+                weighted * ((block.h + forest.params.l2) * change),
+                weighted * (g - block.g),
+            )
+        )
+        is_over = (met > assumed) & (assumed > 0)
+        return np.divide(assumed, met, out=np.ones(len(met)), where=is_over)
+
+    def state(self) -> State:
+        offsets = self.offsets and self.offsets.state()
+        return save_fields(self) | {"forest": self.forest.state(), "offsets": offsets}
+
+    @classmethod
+    def from_state(cls, state: State, settings: Settings) -> "Booster":
+        forest, offsets = Forest.from_state(state["forest"]), state["offsets"]
+        offsets = None if offsets is None else Offsets.from_state(offsets, settings)
+        self = load_fields(cls, state | {"forest": forest, "offsets": offsets})
+        self.configure(settings, forest.params)
+        axes: Axes = dict.fromkeys(["baseline", "error_scale"], ("outputs",))
+        check_axes(self, axes, outputs=settings.n_outputs)
+        return self
+
+
+def _line_search(block: Evaluation, change: np.ndarray, loss: Objective) -> np.ndarray:
+    """Return the share of the members' joint step that lowers each output's loss most.
+
+    Members that correct the same error at once would otherwise overshoot, and diverge.
+    """
+    weighted, ones = change * block.weight, np.ones(len(change))
+    descent = -(weighted * block.g).sum(axis=1)
+    curvature = (weighted * change * block.h).sum(axis=1)
+    shares = np.divide(descent, curvature, out=ones, where=curvature > 0).clip(0, 1)
+    if not loss.has_logits or (np.abs(change).max(axis=1) * shares).max() < _LONG_STEP:
+        return shares
+
+    # A confident logit has no curvature, so it would be sent from one end to the other.
+    def is_too_far(shares: np.ndarray) -> np.ndarray:
+        g = loss.derivatives(block.y, block.raw + shares[:, None] * change)[0]
+        return (weighted * g).sum(axis=1) > 0
+
+    if (step := shares * is_too_far(shares)).any():
+        shares = shares - step / 2
+        for part in 4, 8, 16:  # bisection
+            shares += np.where(is_too_far(shares), -step, step) / part
+    return shares

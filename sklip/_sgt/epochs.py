@@ -1,0 +1,101 @@
+"""Learning a whole training set, as a stream of shuffled passes.
+
+Rows that a leaf sees again are no new evidence, and would let it split on noise. So a
+test counts at most a few passes: as many as the factor by which the error has fallen.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from tqdm import tqdm
+
+from sklip._sgt.booster import Booster
+from sklip._sgt.forest import HardRows, Threads
+from sklip._sgt.samples import Samples
+from sklip._sgt.settings import MAX_BLOCK, Settings
+
+_BIN_SAMPLE = 50_000
+# Trees that leave this share of the error may have missed a pure interaction.
+_STUCK, _PROBE_ROWS = 0.75, 20_000
+
+
+def auto_epochs(n_rows: int) -> int:
+    """Return 20, but more for under 2,000 rows and fewer for over 100,000."""
+    return max(min(max(20, 40_000 // n_rows), 200, 2_000_000 // n_rows), 3)
+
+
+@dataclass
+class Epochs:
+    """One call of `fit`."""
+
+    settings: Settings
+    categorical: list[int]
+    n_epochs: int
+    threads: Threads
+    bar: tqdm
+
+    def fit(self, rows: Samples) -> Booster:
+        """Return trained trees, with their statistics dropped."""
+        booster, left = self._train(rows, discount_repeats=True)
+        if left > _STUCK and rows.size >= 20 and self._repeats_help(booster, rows):
+            booster, _ = self._train(rows, discount_repeats=False)
+        # The passes have counted each row many times, and in trees that still grew.
+        forest, rank = booster.forest, booster.forest.bins.rank_categories
+        forest.recount(
+            (forest.route(rank(block.X), self.threads), block.weight.T)
+            for block in rows.blocks(self.settings.largest_block)
+        )
+        return booster
+
+    def _repeats_help(self, trained: Booster, rows: Samples) -> bool:
+        """Tell whether trees that trust repeated rows do better on held-out ones.
+
+        With an interaction such as XOR no first split is significant by itself.
+        """
+        rng, loss = np.random.default_rng(self.settings.seed), self.settings.objective
+        order = rng.permutation(rows.size)[:_PROBE_ROWS]
+        held_out, rest = map(rows.take, np.split(order, [len(order) // 4]))
+        before, after = (
+            booster.errors(booster.evaluate(held_out, loss, self.threads), loss)
+            for booster in (trained, self._train(rest, discount_repeats=False)[0])
+        )
+        saving = before - after
+        return bool(saving.sum() > 1.5 * math.sqrt(np.square(saving).sum()))
+
+    def _train(self, rows: Samples, *, discount_repeats: bool) -> tuple[Booster, float]:
+        """Return the trees, and the share of the first error that they leave."""
+        settings, rng = self.settings, np.random.default_rng(self.settings.seed)
+        booster, first = self._start(rows, rng)
+        forest, loss, left = booster.forest, settings.objective, 1.0
+        hard = HardRows()
+        self.bar.reset(self.n_epochs * rows.size)
+        for _ in range(self.n_epochs):
+            if discount_repeats:
+                horizon = rows.size / min(left, 1.0)
+                forest.params = replace(forest.params, horizon=horizon)
+            order, done, error = rng.permutation(rows.size), 0, 0.0
+            while done < rows.size:
+                block = rows.take(
+                    order[done : done + settings.block_size(forest.clock)]
+                )
+                seen = booster.learn(block, loss, self.threads)
+                forest.rebin(hard.sharpened(forest.bins, seen.X, seen.g, seen.weight))
+                error += booster.errors(seen, loss).sum()
+                done += block.size
+                self.bar.update(block.size)
+            left = max(error / rows.size / first, 1e-12) if first > 0 else 1e-12
+        forest.drop_histograms()
+        return booster, left
+
+    def _start(self, rows: Samples, rng: np.random.Generator) -> tuple[Booster, float]:
+        """Return bare roots and their mean error."""
+        settings, params = self.settings, self.settings.tree_params(repeated=True)
+        # Where memory shortens the blocks, it shrinks the sample alike.
+        if rows.size > (size := _BIN_SAMPLE * settings.largest_block // MAX_BLOCK):
+            rows = rows.take(rng.permutation(rows.size)[:size])
+        bins = settings.bins(rows.X, self.categorical, repeated=True)
+        booster = Booster.start(settings, rows, bins, params)
+        if shortage := booster.forest.shortage(params.max_bytes):
+            raise MemoryError(shortage)
+        return booster, booster.baseline_error(rows, settings.objective)

@@ -1,0 +1,440 @@
+"""A set of trees that grow from blocks of derivatives, within a memory limit."""
+
+import copy
+import functools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from sklip._base import saving as formats
+from sklip._base.saving import State, Upgrade, load_records, reading, save_fields
+from sklip._input.tables import Table
+from sklip._sgt.forest import records, saving
+from sklip._sgt.forest.accumulating import accumulate
+from sklip._sgt.forest.binning import Bins
+from sklip._sgt.forest.growing import apply_changes, forget_categories, total_weights
+from sklip._sgt.forest.histograms import HistogramPool, cell_moves, first_cells
+from sklip._sgt.forest.params import UNLIMITED, TreeParams
+from sklip._sgt.forest.records import (
+    CHANGE,
+    CHILD,
+    GG,
+    NODE,
+    STATS,
+    Layout,
+    table_parts,
+)
+from sklip._sgt.forest.routing import add_values, route
+from sklip._sgt.forest.splitting import propose
+from sklip._sgt.forest.threads import SERIAL, Threads
+
+# A leaf gives up its histogram only to one that is this many times as promising.
+_INCUMBENCY = 2.0
+_NO_CONSTANTS, _NO_MOVES = np.zeros(0), (np.zeros(0, np.intp), np.zeros(0))
+
+
+@functools.lru_cache(maxsize=16)
+def _t_quantiles(delta: float) -> np.ndarray:
+    return np.append(ndtri(delta / 2), stdtrit(np.arange(1, 512), delta / 2))
+
+
+def _padded(rows: np.ndarray, size: int) -> np.ndarray:
+    padded = np.zeros((size, rows.shape[1]))
+    padded[: len(rows)] = rows
+    return padded
+
+
+class Forest:
+    """Trees in flat arrays. A row of `subsets` marks the features of a group of trees.
+
+    Methods take rows that went through `bins.rank_categories`, and arrays with one row
+    for each tree or output and one column for each row of data. The `clock` counts the
+    rows that have been learned.
+    """
+
+    _upgrades = {1: Upgrade(step=saving.from_format_1)}
+
+    def __init__(
+        self,
+        bins: Bins,
+        subsets: np.ndarray,
+        params: TreeParams,
+        *,
+        group_size: int = 1,
+        second_order: bool = True,
+    ) -> None:
+        self.bins, self.params = bins, params
+        self.subsets = np.packbits(subsets, axis=1)
+        self.n_trees = self.n_nodes = len(subsets) * group_size
+        self.clock = self.next_review = 0
+        self.nodes, self.stats = records.bare_roots(self.n_trees, params.grace_period)
+        self.offsets = np.zeros((self.n_trees, 0))
+        self.n_leaves = np.ones(self.n_trees, dtype=np.int64)
+        self.gains = np.zeros(bins.n_features)
+        self.first_cells, width = first_cells(bins, self.subsets)
+        self.pool = HistogramPool(width, 6 if second_order else 3)
+        self._give_histograms(np.arange(self.n_trees))
+
+    @property
+    def nbytes(self) -> int:
+        return self._fixed_bytes() + self.pool.nbytes
+
+    @property
+    def importances(self) -> np.ndarray:
+        """Each feature's share of the loss that splits have saved."""
+        return self.gains / (self.gains.sum() or 1.0)
+
+    def shortage(self, max_bytes: float) -> str | None:
+        """Return a message if `max_bytes` cannot hold a single histogram."""
+        needed = 0 if self.pool.n_used else self._fixed_bytes() + self.pool.slot_bytes
+        if needed <= max_bytes:
+            return None
+        # Rounded up, or each chunk of a stream would bring a new warning.
+        power = 2.0 ** math.ceil(math.log2(needed / 1e6))
+        return (
+            f"No leaf can split: the trees and one histogram need up to {power:.3g} "
+            f"MB, and max_memory_mb leaves them {max_bytes / 1e6:.3g} MB. "
+            "Raise it, or lower max_features or max_bins."
+        )
+
+    def route(
+        self, X: Table, threads: Threads = SERIAL, leaves: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the leaf of each row in each tree, of shape (n_trees, n_rows).
+
+        Given their earlier `leaves`, rows move on from those, in place.
+        """
+        resume = leaves is not None
+        if leaves is None:
+            leaves = np.empty((self.n_trees, X.shape[0]), np.uint32)
+        task = functools.partial(route, self.nodes, *table_parts(X), leaves, resume)
+        threads.map(task, *leaves.shape)
+        return leaves
+
+    def outputs(
+        self,
+        leaves: np.ndarray,
+        n_outputs: int,
+        threads: Threads = SERIAL,
+        constants: np.ndarray = _NO_CONSTANTS,
+    ) -> np.ndarray:
+        """Return, in row k, a constant and the trees numbered k modulo `n_outputs`."""
+        outputs = np.zeros((n_outputs, leaves.shape[1]))
+        add = functools.partial(add_values, self.nodes, leaves, constants, outputs)
+        threads.map(add, leaves.shape[1], self.n_trees // 16)  # A sum is light work.
+        return outputs
+
+    def learn(
+        self,
+        X: Table,
+        leaves: np.ndarray,
+        g: np.ndarray,
+        h: np.ndarray | None = None,
+        weight: np.ndarray | None = None,
+        threads: Threads = SERIAL,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Gather a block and test the leaves due; return those moved, and their steps.
+
+        `g`, `h` and `weight` are finite C-ordered float64; tree t reads their row t
+        modulo their height. The weights multiply `g` and `h`.
+        """
+        bins, n_rows, clock = self.bins, X.shape[0], self.clock
+        if not bins.sparse and not isinstance(X, np.ndarray):
+            X = X.toarray()
+        h = np.zeros((1, n_rows)) if h is None else h
+        weight = np.ones((1, n_rows)) if weight is None else weight
+        layout = (*bins.arrays, self.first_cells)
+        block = bins.binned(X), leaves, (g, h, weight), self.params.min_gradient, clock
+        self.clock += n_rows
+
+        def gather_and_test(first: int, stop: int) -> tuple[np.ndarray, ...]:
+            due = accumulate(self.stats, self.pool.array, layout, *block, first, stop)
+            return self._test(due, layout)
+
+        parts = threads.map(gather_and_test, self.n_trees, n_rows)
+        if len(parts) > 1:
+            parts = [tuple(map(np.concatenate, zip(*parts, strict=True)))]
+        moved = self._apply(*parts[0])
+        if self.clock >= self.next_review:
+            self._review_histograms()
+        return moved
+
+    def move_leaves(self, leaves: np.ndarray, steps: np.ndarray) -> None:
+        """Add `steps` to the values of distinct `leaves`; all growth ends here."""
+        self.nodes["value"][leaves] += steps
+
+    def keep_offsets(self, is_wanted: bool) -> None:
+        """Give each node a row of `offsets`, which its children inherit, or none."""
+        if self.offsets.shape[1] != (width := records.N_OFFSETS * is_wanted):
+            self.offsets, self.next_review = np.zeros((len(self.nodes), width)), 0
+
+    def split_roots(
+        self, tests: np.ndarray, values: np.ndarray, first_tests: np.ndarray
+    ) -> None:
+        """Start tree `tests["node"][k]` with that CHANGE's binary test and two values.
+
+        Its two leaves are first tested after `first_tests[k]` rows.
+        """
+        children = np.zeros(values.shape, dtype=CHILD)
+        tests["n_children"], children["step"] = 2, values
+        leaves, _ = self._apply(tests, children)
+        self.stats["due"][leaves] = np.repeat(first_tests, 2)[: len(leaves)]
+
+    def node_weights(self) -> np.ndarray | None:
+        """Return the weight of the rows at each node, or None for trees of format 1."""
+        own = self.stats["weight"][: self.n_nodes]
+        return (
+            None if np.isnan(own).any() else total_weights(self.nodes[: len(own)], own)
+        )
+
+    def recount(self, blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        """Weigh the nodes afresh, by blocks of `leaves` and `weight` as in `learn`."""
+        self.stats["weight"] = 0
+        for leaves, weight in blocks:
+            self.add_weights(leaves, weight)
+
+    def add_weights(self, leaves: np.ndarray, weight: np.ndarray) -> None:
+        np.add.at(self.stats["weight"], leaves.ravel(), np.resize(weight, leaves.size))
+
+    def rebin(self, bins: Bins) -> None:
+        """Move to `bins`, made from the present ones, and keep the statistics."""
+        if bins is self.bins:
+            return
+        cells, width = first_cells(bins, self.subsets)
+        old_width = self.pool.array.shape[1]
+        width = max(width, old_width)
+        moves = cell_moves(self.bins, self.first_cells, bins, cells, old_width)
+        for feature, given in self.bins.given_away(bins).items():
+            forget_categories(self.nodes[: self.n_nodes], feature, given)
+        self.bins, self.first_cells = bins, cells
+        limit = self._slot_limit(8 * width * self.pool.array.shape[2])
+        holders = self._keep_best(limit)
+        stats = self.stats[self._repack(holders)]
+        groups = stats["tree"] // (self.n_trees // len(cells))
+        self.pool.widen(width, moves, np.where(stats["count"] > 0, groups, -1), limit)
+
+    def set_params(self, params: TreeParams) -> None:
+        """Grow by `params` from now on, and free at once any memory beyond them."""
+        old, self.params = self.params, params
+        if params.max_bytes < old.max_bytes:
+            self._review_histograms()
+        if params != old:
+            self.next_review = 0
+
+    def _review_histograms(self) -> None:
+        """Give the histograms that memory allows to the most promising leaves."""
+        self.next_review = self.clock + max(1000, 2 * self.n_nodes)
+        limit = self._slot_limit(self.pool.slot_bytes)
+        if (
+            self.params.max_depth == self.params.max_leaves == UNLIMITED
+            and len(self.pool.array) <= limit
+            and self.pool.n_used == self.n_leaves.sum()
+        ):
+            return  # Every leaf has one, and may keep it.
+        best = self._keep_best(limit)
+        slots = self.stats["slot"][best]
+        if self.pool.n_touched > limit:
+            self._repack(best)
+        self.pool.shrink(limit)
+        # A leaf's sums must be those of its histogram, so they start again with it.
+        stats, new = self.stats, best[slots < 0]
+        stats["past_gg"][new] += stats["sums"][new, GG]
+        stats["sums"][new] = stats["count"][new] = 0
+        stats["due"][new], stats["since"][new] = self.params.grace_period, self.clock
+        self._give_histograms(new)
+
+    def drop_histograms(self) -> None:
+        """Free every histogram. If learning goes on, leaves gather theirs afresh."""
+        self._repack(self._keep_best(0))
+        self.pool.shrink(0)
+        self.next_review = 0
+
+    def frozen(self) -> "Forest":
+        """Return a copy without histograms."""
+        twin = copy.copy(self)
+        for name in "nodes", "stats", "offsets":
+            setattr(twin, name, getattr(self, name)[: self.n_nodes].copy())
+        twin.n_leaves, twin.gains = self.n_leaves.copy(), self.gains.copy()
+        twin.pool, twin.next_review = HistogramPool(*self.pool.array.shape[1:]), 0
+        twin.stats["slot"] = -1
+        return twin
+
+    def with_more_trees(self, places: np.ndarray, group_size: int) -> "Forest":
+        """Return a copy with larger groups: these trees at `places`, and bare roots."""
+        twin, n_groups = self.frozen(), len(self.subsets)
+        twin.n_trees = n_groups * group_size
+        twin.n_nodes = self.n_nodes + twin.n_trees - self.n_trees
+        trees = (places + group_size * np.arange(n_groups)[:, None]).ravel()
+        moves = np.append(trees, np.arange(twin.n_trees, twin.n_nodes))
+        twin.nodes, twin.stats = records.bare_roots(
+            twin.n_nodes, self.params.grace_period
+        )
+        twin.stats["since"] = twin.stats["past_since"] = self.clock
+        twin.nodes[moves], twin.stats[moves] = (
+            self.nodes[: len(moves)],
+            self.stats[: len(moves)],
+        )
+        twin.nodes["child"][moves] = moves[twin.nodes["child"][moves]]
+        twin.stats["tree"][moves] = trees[twin.stats["tree"][moves]]
+        twin.offsets = np.zeros((twin.n_nodes, self.offsets.shape[1]))
+        twin.offsets[moves] = self.offsets[: len(moves)]
+        twin.n_leaves = np.ones(twin.n_trees, dtype=np.int64)
+        twin.n_leaves[trees] = self.n_leaves
+        twin.pool = self.pool.copy()
+        twin._review_histograms()
+        return twin
+
+    def negate(self) -> None:
+        """Turn the trees into those that the opposite gradients would have grown."""
+        self.nodes["value"] *= -1
+        self.offsets[:, : records.PERIOD] *= -1
+        for sums in self.stats["sums"], self.pool.array[: self.pool.n_touched]:
+            sums[..., records.G] *= -1
+            sums[..., records.GH] *= -1
+
+    def state(self, *, histograms: bool = True) -> State:
+        """Return a copy as plain data, stamped so that it may be part of any model."""
+        stats = self.stats[: self.n_nodes].copy()
+        if not histograms:
+            stats["slot"] = -1
+        filled = (stats["slot"] >= 0) & (stats["count"] > 0)
+        state = {
+            "bins": save_fields(self.bins),
+            "params": save_fields(self.params),
+            "subsets": self.subsets,
+            "nodes": self.nodes[: self.n_nodes].copy(),
+            "stats": stats,
+            "offsets": self.offsets[: self.n_nodes].copy(),
+            "histograms": self.pool.array[stats["slot"][filled]],
+            "n_leaves": self.n_leaves.copy(),
+            "gains": self.gains.copy(),
+            "clock": self.clock,
+            "next_review": self.next_review if histograms else 0,
+            "node_capacity": len(self.nodes),
+        }
+        return formats.stamp_format(state)
+
+    @classmethod
+    def from_state(cls, state: State) -> "Forest":
+        self = cls.__new__(cls)
+        with reading(cls, state, unstamped=1) as state:
+            self.bins = Bins.from_state(state["bins"])
+            self.params = formats.load_fields(TreeParams, state["params"])
+            size, histograms = state["node_capacity"], state["histograms"]
+            self.nodes = load_records(state["nodes"], NODE, size)
+            self.stats = load_records(state["stats"], STATS, size)
+            saving.check_trees(state, self.bins.n_features)
+            self.offsets = _padded(state["offsets"], size)
+            self.subsets = np.array(state["subsets"])
+            self.gains = np.array(state["gains"])
+            self.n_leaves = np.array(state["n_leaves"])
+            self.n_trees, self.n_nodes = len(self.n_leaves), len(state["nodes"])
+            self.clock, self.next_review = state["clock"], state["next_review"]
+        self.first_cells, width = first_cells(self.bins, self.subsets)
+        holders = np.flatnonzero(state["stats"]["slot"] >= 0)
+        filled = np.flatnonzero(self.stats["count"][holders] > 0)
+        n_saved, n_cells, n_sums = histograms.shape
+        is_whole = n_saved == len(filled) and n_cells >= width and n_sums in (3, 6)
+        saving.require_whole(is_whole, "histograms")
+        self.pool = HistogramPool(n_cells, n_sums)
+        self.stats["slot"][holders] = self.pool.take(len(holders), len(holders))
+        self.pool.array[filled] = histograms
+        return self
+
+    def _test(self, due: np.ndarray, layout: Layout) -> tuple[np.ndarray, ...]:
+        """Return the changes of `due` leaves that pass, and their children."""
+        changes, params = np.zeros(len(due), dtype=CHANGE), self.params
+        children = np.empty((len(due), 256 if params.multiway else 2), dtype=CHILD)
+        if not len(due):
+            return changes, children
+        gathered = self.stats, self.pool.array, layout
+        group_size, t = self.n_trees // len(self.subsets), _t_quantiles(params.delta)
+        test = params.record, t, self.clock
+        n = propose(due, *gathered, group_size, *test, changes, children)
+        return changes[:n], children[:n]
+
+    def _apply(
+        self, changes: np.ndarray, children: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not len(changes):
+            return _NO_MOVES
+        first = self.n_nodes
+        self._reserve(first + sum(changes["n_children"].tolist()))
+        trees = self.nodes, self.stats, self.offsets, first, self.n_leaves, self.gains
+        self.n_nodes, freed, moved, steps = apply_changes(
+            changes, children, *trees, self.params.record, self.clock
+        )
+        self.move_leaves(moved, steps)
+        self.pool.free += freed.tolist()
+        if self.n_nodes > first:
+            self._give_histograms(np.arange(first, self.n_nodes))
+        return moved, steps
+
+    def _reserve(self, n_nodes: int) -> None:
+        """Make room for nodes, which may take up to half of the memory."""
+        if n_nodes <= len(self.nodes):
+            return
+        wanted = max(n_nodes, 3 * len(self.nodes) // 2, 256)
+        size = int(min(wanted, self.params.max_bytes / (2 * self._node_bytes)))
+        if size > len(self.nodes):
+            self.nodes = load_records(self.nodes, NODE, size)
+            self.stats = load_records(self.stats, STATS, size)
+            self.offsets = _padded(self.offsets, size)
+            self.next_review = 0  # The histograms have less room now.
+
+    @property
+    def _node_bytes(self) -> int:
+        return NODE.itemsize + STATS.itemsize + 8 * self.offsets.shape[1]
+
+    def _fixed_bytes(self) -> int:
+        tables = self.subsets.nbytes + self.first_cells.nbytes + self.gains.nbytes
+        return len(self.nodes) * self._node_bytes + self.bins.nbytes + tables
+
+    def _slot_limit(self, slot_bytes: int) -> int:
+        room = (self.params.max_bytes - self._fixed_bytes()) / slot_bytes
+        return int(min(max(room, 0), UNLIMITED))
+
+    def _may_split(self, leaves: np.ndarray) -> np.ndarray:
+        """Return those of `leaves` that the limits on size still allow to split."""
+        if self.params.max_depth < UNLIMITED:
+            leaves = leaves[self.stats["depth"][leaves] < self.params.max_depth]
+        if self.params.max_leaves < UNLIMITED:
+            sizes = self.n_leaves[self.stats["tree"][leaves]]
+            leaves = leaves[sizes < self.params.max_leaves]
+        return leaves
+
+    def _give_histograms(self, leaves: np.ndarray) -> None:
+        """Give histograms to empty `leaves`, as far as memory goes."""
+        leaves = self._may_split(leaves)
+        slots = self.pool.take(len(leaves), self._slot_limit(self.pool.slot_bytes))
+        self.stats["slot"][leaves[: len(slots)]] = slots
+
+    def _keep_best(self, limit: int) -> np.ndarray:
+        """Return the `limit` most promising leaves, and free the others' histograms.
+
+        The promise of a leaf is its sum of g^2 for each row of the stream, to which
+        the loss that a split can save is proportional.
+        """
+        stats = self.stats[: self.n_nodes]
+        best = self._may_split(records.find_leaves(self.nodes[: self.n_nodes]))
+        if len(best) > limit:
+            gg = stats["past_gg"][best] + stats["sums"][best, GG]
+            promise = gg / (self.clock - stats["past_since"][best] + 1)
+            promise[stats["slot"][best] >= 0] *= _INCUMBENCY
+            best = best[np.argsort(-promise, kind="stable")[:limit]]
+        losers = stats["slot"] >= 0
+        losers[best] = False
+        self.pool.free += stats["slot"][losers].tolist()
+        stats["slot"][losers] = -1
+        return best
+
+    def _repack(self, leaves: np.ndarray) -> np.ndarray:
+        """Shrink the pool to the histograms of `leaves`; return each slot's leaf."""
+        slot = self.stats["slot"]
+        holders = leaves[slot[leaves] >= 0]
+        holders = holders[np.argsort(slot[holders])]
+        self.pool.repack(slot[holders])
+        slot[holders] = np.arange(len(holders))
+        return holders

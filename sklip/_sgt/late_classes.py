@@ -1,0 +1,107 @@
+"""Learning a class quickly when it turns up late in a stream.
+
+By then blocks are long, and the trees are sure that the class does not occur. So its
+arrival ends the block. For a while blocks are as short as at the start of a stream, and
+each is followed by a replay of rows drawn from all those since the arrival.
+"""
+
+import numpy as np
+
+from sklip._base.jit import jit, kernel_array
+from sklip._base.saving import Axes, State, check_axes
+from sklip._sgt.booster import Booster
+from sklip._sgt.forest import Threads
+from sklip._sgt.samples import Samples, concatenate, load_samples, save_samples
+from sklip._sgt.settings import Settings
+
+# A class has arrived if a block holds _FEWEST examples more than _SURPRISE times those
+# expected. Only a class that is expected fewer than _RARE times is watched.
+_FEWEST, _SURPRISE, _RARE = 5, 8, 2
+_REPLAYS = 3  # rows for each fresh one
+
+
+class LateClasses:
+    """The `counts` of each class's learned rows, and the `rows` since an arrival.
+
+    `lacking` has the examples that each class still needs in this block to arrive, or
+    is None if none is watched. Attributes are replaced, so a shallow copy is a backup.
+    """
+
+    def __init__(self, counts: np.ndarray) -> None:
+        self.counts = counts
+        self.lacking: np.ndarray | None = None
+        self.rows: list[Samples] = []
+
+    def until_arrival(self, codes: np.ndarray) -> int:
+        """Return how many of `codes` complete an arrival, or all if they do not."""
+        assert self.lacking is not None
+        return _until_arrival(kernel_array(codes, np.int32), self.lacking.copy())
+
+    def note(self, rows: Samples) -> bool:
+        """Take in rows for the present block, and tell whether a class has arrived."""
+        if self.lacking is None:
+            return False
+        self.lacking = self.lacking - self._count(rows.y)
+        return bool(self.lacking.min() <= 0)
+
+    def end_block(
+        self, block: Samples, champion: Booster, settings: Settings, threads: Threads
+    ) -> None:
+        """Count a block that `champion` has learned, and replay rows if that is due."""
+        self.counts = self.counts + self._count(block.y)
+        if self.lacking is not None and self.lacking.min() <= 0:
+            first = (block.y.ravel() == self.lacking.argmin()).argmax()
+            self.rows = [block.take(slice(first, None)).copied()]
+        elif self.rows:
+            self.rows = [concatenate([*self.rows, block])]
+        for rows in self.rows:
+            rng = np.random.default_rng([settings.seed, champion.forest.clock])
+            size = _REPLAYS * settings.block_size(rows.size)
+            drawn = rng.integers(rows.size, size=min(size, _REPLAYS * rows.size))
+            for part in rows.take(drawn).blocks(settings.largest_block):
+                champion.replay(part, settings.objective, threads)
+            if rows.size >= settings.largest_block:
+                self.rows = []
+        self.watch(settings.block_size(champion.forest.clock))
+
+    def watch(self, block_size: int) -> None:
+        """Begin a block."""
+        counts, self.lacking = self.counts.tolist(), None
+        if not self.rows and min(counts) * block_size < _RARE * sum(counts):
+            expected = self.counts * block_size / sum(counts)
+            needed = np.ceil(_FEWEST + _SURPRISE * expected)
+            self.lacking = np.where(expected < _RARE, needed, np.inf)
+
+    def with_classes(self, places: np.ndarray, n_classes: int) -> "LateClasses":
+        """Return a copy in which the classes so far have `places` among more."""
+        new = LateClasses(np.zeros(n_classes, dtype=np.int64))
+        new.counts[places] = self.counts
+        new.rows = [rows.with_classes(places) for rows in self.rows]
+        if not new.rows:
+            new.lacking = np.full(n_classes, float(_FEWEST))
+            new.lacking[places] = np.inf if self.lacking is None else self.lacking
+        return new
+
+    def _count(self, codes: np.ndarray) -> np.ndarray:
+        return np.bincount(codes.ravel(), minlength=len(self.counts))
+
+    def state(self) -> State:
+        return vars(self) | {"rows": save_samples(self.rows)}
+
+    @classmethod
+    def from_state(cls, state: State, settings: Settings) -> "LateClasses":
+        self = cls(state["counts"])
+        self.lacking = state["lacking"]
+        self.rows = load_samples(state["rows"], settings.n_features)
+        axes: Axes = dict.fromkeys(["counts", "lacking"], ("classes",))
+        check_axes(self, axes, classes=settings.n_classes)
+        return self
+
+
+@jit
+def _until_arrival(codes: np.ndarray, lacking: np.ndarray) -> int:
+    for i, code in enumerate(codes):
+        lacking[code] -= 1
+        if lacking[code] <= 0:
+            return i + 1
+    return len(codes)

@@ -1,0 +1,296 @@
+"""An estimator's checked parameters, and what follows from them."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from sklip._base.memory import check_memory
+from sklip._base.params import (
+    check_bool,
+    check_int,
+    check_option,
+    check_real,
+    invalid_parameter,
+)
+from sklip._input.tables import Table
+from sklip._sgt import losses as _losses
+from sklip._sgt.forest import MAX_BINS, Bins, TreeParams, deal_features
+from sklip._sgt.losses import Loss, Objective
+
+REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
+# Parameters that shape the trees, and so cannot change in the middle of a stream.
+_FIXED = (
+    "n_estimators",
+    "max_features",
+    "max_bins",
+    "binning",
+    "multi_class",
+    "random_state",
+)
+
+MIN_BLOCK, MAX_BLOCK = 32, 2048
+_FEWEST_BINS = 4
+_FASTEST = 1e6  # A step is taken before it is cut back, and must not swamp the value.
+_MOST_TREES, _SURELY_FITS = 10**6, 10**8
+# A root's records, and its histogram for a feature of 32 bins.
+_ROOT_BYTES, _ROOT_FEATURE_BYTES = 160, 48 * 33
+_ENSEMBLE = 5  # members from which the defaults are those of an ensemble
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Plain values, but for a user's loss; None stands for "auto".
+
+    The first five come with the first rows. `task` is "regression", "labels" (one
+    logistic output a column, also for two classes) or "classes"; `n_columns` counts
+    the targets, labels or classes.
+    """
+
+    task: str
+    n_columns: int
+    n_features: int
+    is_sparse: bool
+    seed: int
+    random_state: int | None  # the parameter, if it is an int
+    loss: str | Loss
+    quantile: float
+    multi_class: str
+    n_estimators: int
+    learning_rate: float | None
+    max_features: float | None
+    splitter: str
+    grace_period: int
+    delta: float | None
+    l2_regularization: float
+    split_cost: float | None
+    min_gradient: float
+    max_bins: int | None
+    binning: str
+    categorical_split: str
+    max_depth: int | None
+    max_memory_mb: float
+    drift: bool
+    horizon: int
+
+    def check_size(self) -> None:
+        """Refuse more trees than the memory can hold even before they grow."""
+        n_trees = self.n_estimators * self.n_outputs
+        what = f"{n_trees:,} trees, n_estimators for each class or target,"
+        advice = "Lower n_estimators, or learn fewer classes or targets."
+        if n_trees > _MOST_TREES:
+            raise ValueError(
+                f"{what} are more than the limit of {_MOST_TREES:,}. {advice}"
+            )
+        n_bytes = n_trees * _ROOT_BYTES + self.n_estimators * self.n_features // 8
+        if n_trees > 1 and n_bytes > 1e6 * self.max_memory_mb:
+            raise MemoryError(
+                f"{what} need {n_bytes / 1e6:.3g} MB before they grow, which is more "
+                f"than max_memory_mb. Raise it, or lower n_estimators."
+            )
+        # Dealing out the features takes tables with a cell for each member and feature.
+        n_bytes += self.n_estimators * self.n_features * (2 if self.is_sparse else 32)
+        if self.max_memory_mb > _SURELY_FITS / 1e6:
+            roots = n_trees * self._feature_share * self._width * _ROOT_FEATURE_BYTES
+            n_bytes += int(min(roots, 1e6 * self.max_memory_mb))
+        if n_bytes > _SURELY_FITS:
+            check_memory(n_bytes, what, advice)
+
+    def updated(self, checked: dict[str, Any]) -> "Settings":
+        """Return these settings with other parameters, if a stream can take them."""
+        new = replace(self, **checked)
+        changed = [name for name in _FIXED if getattr(self, name) != getattr(new, name)]
+        if self.loss != new.loss and str in (type(self.loss), type(new.loss)):
+            changed.append("loss")
+        if changed:
+            raise ValueError(
+                f"{' and '.join(changed)} cannot change in the middle of a stream. "
+                "Call fit, or clone the estimator, to start again."
+            )
+        return new
+
+    @cached_property
+    def objective(self) -> Objective:
+        n, reference = self.n_columns, self.multi_class == "reference"
+        if not isinstance(self.loss, str):
+            n -= self.task == "classes" and reference
+            return _losses.UserLoss(n, self.loss, find_start=self.task == "regression")
+        if self.task == "classes":
+            return _losses.Softmax(n, reference=reference)
+        if self.loss == "quantile":
+            return _losses.Quantile(n, self.quantile)
+        others: dict[str, type[Objective]] = {
+            "log_loss": _losses.Logistic,
+            "squared_error": _losses.Squared,
+            "absolute_error": _losses.Quantile,
+            "huber": _losses.Huber,
+            "poisson": _losses.Poisson,
+        }
+        return others[self.loss](n)
+
+    @cached_property
+    def n_outputs(self) -> int:
+        return self.objective.n_outputs
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes; 0 for label sets and for values."""
+        is_binary = self.task == "labels" and self.n_columns == 1
+        return 2 if is_binary else self.n_columns * (self.task == "classes")
+
+    @property
+    def has_fence(self) -> bool:
+        """Whether wild targets are drawn in. A user's loss gets them as they are."""
+        return self.task == "regression" and isinstance(self.loss, str)
+
+    @property
+    def has_offsets(self) -> bool:
+        return self.drift and self.loss in ("log_loss", "squared_error")
+
+    @property
+    def _width(self) -> int:
+        """The values in a row; for a sparse one, a guess."""
+        return min(self.n_features, 256) if self.is_sparse else self.n_features
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        """The working memory of a row in a block: copies, leaves and derivatives."""
+        return 21 * self._width + self.n_outputs * (4 * self.n_estimators + 56)
+
+    @cached_property
+    def largest_block(self) -> int:
+        """The length at which blocks stop growing; they get a fifth of the memory."""
+        affordable = 0.2e6 * self.max_memory_mb / self._row_bytes
+        return int(max(min(affordable, MAX_BLOCK), MIN_BLOCK))
+
+    @cached_property
+    def tree_bytes(self) -> float:
+        """The memory that blocks leave to the trees."""
+        limit = 1e6 * self.max_memory_mb
+        return max(0.98 * limit - self.largest_block * self._row_bytes, limit / 2)
+
+    def block_size(self, n_rows_seen: int) -> int:
+        """Return the length of the next block. Trees change only between blocks.
+
+        It depends on nothing but the rows seen, so the model is the same however the
+        stream is cut into chunks.
+        """
+        return min(max(n_rows_seen // 16, MIN_BLOCK), self.largest_block)
+
+    def bins(self, X: Table, categorical: list[int], *, repeated: bool = False) -> Bins:
+        """Return bins for a stream's first rows, or for `repeated` ones."""
+        size = self.max_bins or (64 if repeated or self.task == "regression" else 32)
+        cut = partial(Bins.fit, X, categorical, uniform=self.binning == "uniform")
+        bins = cut(size)
+        size = self.max_bins or self._affordable_bins(bins)
+        return bins if size == bins.max_bins else cut(size)
+
+    def _affordable_bins(self, bins: Bins) -> int:
+        """Halve the bins of very wide data until every root can have a histogram."""
+        n_histograms = self.n_outputs * max(self.n_estimators, 4)
+        cell_bytes = 48 * n_histograms * self._feature_share
+
+        def needed(size: int) -> float:
+            limit = np.where(bins.is_categorical, MAX_BINS, size)
+            return cell_bytes * float((np.minimum(bins.n_bins, limit) + 1).sum())
+
+        # Where most features have few values anyway, coarser bins would save little.
+        size, enough = bins.max_bins, max(self.tree_bytes, 1.25 * needed(_FEWEST_BINS))
+        while needed(size) > enough:
+            size //= 2
+        return size
+
+    def tree_params(self, n_forests: int = 1, *, repeated: bool = False) -> TreeParams:
+        """Return how each of `n_forests` grows, on a stream or on `repeated` rows.
+
+        An ensemble averages out its members' mistakes, so each may split more readily.
+        """
+        is_ensemble = self.n_estimators >= _ENSEMBLE
+        is_random = self.splitter == "random" or (
+            self.splitter == "auto" and is_ensemble
+        )
+        delta, cost = 0.01, 1.0
+        if is_ensemble:
+            delta, cost = (0.01, 0.25) if repeated else (0.1, 0.6)
+        return TreeParams(
+            delta=self.delta or delta,
+            grace_period=self.grace_period,
+            l2=self.l2_regularization,
+            split_cost=cost if self.split_cost is None else self.split_cost,
+            relative_cost=self.task == "regression",
+            category_cost=0.7,  # more than sorting noise gains with one row a category
+            multiway=self.categorical_split == "multiway",
+            learning_rate=self.learning_rate or self.n_estimators**-0.6,
+            min_gradient=self.min_gradient,
+            scan_share=0.5 if is_random else TreeParams.scan_share,
+            n_thresholds=3 if is_random else TreeParams.n_thresholds,
+            max_depth=min(self.max_depth or TreeParams.max_depth, TreeParams.max_depth),
+            max_bytes=self.tree_bytes / n_forests,
+        )
+
+    @property
+    def _feature_share(self) -> float:
+        """The share of the features that each member uses."""
+        n, narrowing = self.n_estimators, min(1.0, math.sqrt(30 / self.n_features))
+        return self.max_features or max(n**-0.15 * narrowing, min(1.0, 2 / n))
+
+    def subsets(self) -> np.ndarray:
+        """Return each member's features."""
+        size = max(1, math.ceil(self._feature_share * self.n_features - 1e-9))
+        rng = np.random.default_rng(self.seed)
+        return deal_features(self.n_estimators, self.n_features, size, rng)
+
+
+def check_parameters(params: dict[str, Any], regression: bool) -> dict[str, Any]:
+    """Return the fields of `Settings` that an estimator's parameters give, or raise."""
+
+    def real(name: str, high: float, closed: Any, none: Any = ()) -> Any:
+        value = params[name]
+        if isinstance(value, str | None) and value in none:
+            return None
+        return check_real(name, value, 0, high, closed=closed)
+
+    def option(name: str, *options: str) -> str:
+        return check_option(name, params.get(name, options[0]), options)
+
+    depth, n_bins = params["max_depth"], params["max_bins"]
+    is_auto = isinstance(n_bins, str) and n_bins == "auto"
+    seed = params["random_state"]
+    return {
+        "random_state": int(seed) if isinstance(seed, Integral) else None,
+        "loss": _check_loss(params["loss"], regression),
+        "quantile": real("quantile", 1, "neither") if regression else 0.5,
+        "multi_class": option("multi_class", "symmetric", "reference"),
+        "n_estimators": check_int("n_estimators", params["n_estimators"], 1),
+        "learning_rate": real("learning_rate", _FASTEST, "right", ["auto"]),
+        "max_features": real("max_features", 1, "right", ["auto"]),
+        "splitter": option("splitter", "auto", "best", "random"),
+        "grace_period": check_int("grace_period", params["grace_period"], 1, 2**62),
+        "delta": real("delta", 1, "neither", ["auto"]),
+        "l2_regularization": real("l2_regularization", math.inf, "left"),
+        "split_cost": real("split_cost", math.inf, "left", ["auto"]),
+        "min_gradient": 0.0 if regression else real("min_gradient", 1, "left"),
+        "max_bins": None if is_auto else check_int("max_bins", n_bins, 2, MAX_BINS),
+        "binning": option("binning", "quantile", "uniform"),
+        "categorical_split": option("categorical_split", "subset", "multiway"),
+        "max_depth": None if depth is None else check_int("max_depth", depth, 1),
+        "max_memory_mb": real("max_memory_mb", math.inf, "right", [None]) or math.inf,
+        "drift": check_bool("drift", params["drift"]),
+        "horizon": check_int("horizon", params["horizon"], 1, 2**62),
+    }
+
+
+def _check_loss(loss: object, regression: bool) -> str | Loss:
+    names = REGRESSION_LOSSES if regression else ("log_loss",)
+    if isinstance(loss, str) and loss in names:
+        return loss
+    if isinstance(loss, Loss) and not isinstance(loss, type):
+        return loss
+    expected = (
+        f"{', '.join(map(repr, names))} or an object with the methods gradient(y, raw) "
+        "and hessian(y, raw)"
+    )
+    raise invalid_parameter("loss", expected, loss)

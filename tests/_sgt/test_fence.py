@@ -1,0 +1,93 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from sklip import SGTRegressor
+from sklip._sgt.fence import Fence
+from sklip._sgt.samples import Samples
+from tests.trees import streams
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def clipped(y, size):
+    """Return `y` as a stream with blocks of `size` rows learns it."""
+    fence, parts = Fence.start(1), []
+    for rows in Samples(y, y[:, None], y).blocks(size):
+        fence = fence.after(rows)
+        parts.append(fence.clip(rows).y[:, 0])
+    return np.concatenate(parts)
+
+
+@pytest.mark.parametrize("loss", streams.LOSSES)
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_one_wild_target_does_no_harm(method, loss):
+    X, y = streams.values(6000)
+    y, model = np.abs(y), SGTRegressor(loss=loss, max_epochs=3, random_state=0)
+    clean = getattr(model, method)(X, y).score(X, y)
+    for row, value in (0, 1e300), (500, 1e12), (3000, 1e4):
+        dirty = np.where(np.arange(len(y)) == row, value, y)
+        model = SGTRegressor(**model.get_params())
+        assert getattr(model, method)(X, dirty).score(X, y) > clean - 0.01
+
+
+@pytest.mark.parametrize("row", [0, 999, 3000])
+def test_a_wild_target_spares_offsets_in_any_chunks_and_the_other_target(row):
+    X, y = streams.values(4000)
+    Y = np.column_stack([y, X[:, 2]])
+    dirty, model = Y.copy(), SGTRegressor(drift=True)
+    dirty[row, 0] = -1e300
+    error = np.abs(model.test_then_train(X, dirty) - Y)
+    assert (error[3001:].mean(axis=0) < [0.4, 0.05]).all()
+    assert error[20:].max() < 10
+    pieces = streams.feed(SGTRegressor(drift=True), X, dirty, [1, 2, 999, 1000, 3001])
+    assert_array_equal(pickle.loads(pickle.dumps(pieces)).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("size", [32, 2000])
+def test_real_tails_and_new_levels_pass_and_wild_values_do_not(size):
+    rng = np.random.default_rng(0)
+    prices = rng.lognormal(sigma=1.5, size=64_000)
+    counts = rng.negative_binomial(0.3, 0.01, 64_000).astype(float)
+    moved = rng.normal(size=64_000) + 1e9 * (np.arange(64_000) > 30_010)
+    for y in prices, counts, moved:
+        assert_array_equal(clipped(y, size), y)
+    claims = prices * (rng.random(64_000) < 0.002)
+    assert np.sum(clipped(claims, size) != claims) <= 2
+    dirty = prices.copy()
+    dirty[[5000, 5001, 20_000, 40_000]] = 1e12, 1e9, 1e12, -1e7
+    assert np.abs(clipped(dirty, size)).max() < 2 * prices.max()
+
+
+def test_a_wild_value_is_forgotten_and_so_is_the_next():
+    y = np.random.default_rng(0).normal(size=400_000)
+    y[::20_000] = 999_999
+    assert clipped(y, 2000).max() < 6
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_rare_large_targets_are_learned(method):
+    X, y = streams.values(20_000)
+    y = np.where(X[:, 2] > 0.97, 1e6 + 1e4 * y, 0)
+    model = getattr(SGTRegressor(max_epochs=3, random_state=0), method)(X, y)
+    assert model.score(X, y) > 0.7
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "huber"])
+def test_robust_losses_take_many_huge_targets(loss):
+    X, y = streams.values(10_000)
+    dirty = np.where(np.arange(len(y)) % 50 == 3, 1e12, y)
+    assert SGTRegressor(loss=loss).partial_fit(X, dirty).score(X, y) > 0.9
+
+
+def test_targets_beyond_the_limit_are_refused_unless_one_stands_alone():
+    X, y = streams.values(100)
+    for model, rows in (SGTRegressor(), 5), (SGTRegressor(loss=streams.Squared()), 100):
+        with pytest.raises(ValueError, match=r"limit is 1e\+70"):
+            model.fit(X[:rows], np.append(y[: rows - 1], 1e80))
+    model = SGTRegressor().partial_fit(X[:1], [1e80])
+    for rows in 1, 100:
+        with pytest.raises(ValueError, match=r"limit is 1e\+70"):
+            model.partial_fit(X[:rows], 1e80 * y[:rows])
