@@ -7,7 +7,7 @@ loaded when one of its names is first used, so only the nets pay for importing t
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "IBLR",

@@ -11,12 +11,14 @@ import sklip
 ROOT = Path(sklip.__file__).parent
 NET = {"nets._core", "nets._architectures", "nets._pickle_names", "torch", "skorch"}
 LIPSCHITZ = {"lipschitz", "lipschitz._layers", "lipschitz._bounds", "torch"}
-# What each package may import besides `_common` and itself.
+# What each package may import besides `_base`, `_input` and itself.
 MAY_IMPORT = {
-    "_common": set(),
-    "_forest": set(),
-    "trees": {"_forest"},
-    "streams": {"trees", "_forest"},
+    "_base": {"_migrations"},  # only to load an old model
+    "_input": set(),
+    "_migrations": set(),
+    "_sgt": set(),
+    "trees": {"_sgt"},
+    "streams": {"trees", "_sgt"},
     "multilabel": set(),
     "pacbayes._solver": set(),
     "pacbayes": {"pacbayes._solver"},
@@ -29,7 +31,7 @@ MAY_IMPORT = {
     "nets._analysis": {"nets._core", *LIPSCHITZ},
     "nets._constrained": {"nets._analysis", *NET, *LIPSCHITZ},
     "nets._certified": {"nets._analysis", *NET},
-    "nets._sgt": {"_forest", "lipschitz._layers", *NET},
+    "nets._sgt": {"_sgt", "lipschitz._layers", *NET},
     "nets._svm_update": {"pacbayes._solver", "lipschitz._layers", *NET},
     "evaluation": set(),
     "datasets": set(),
@@ -66,8 +68,9 @@ def is_allowed(home, module, name):
     package = package_of(inner)
     if package == home:
         return True
-    if package == "_common":
-        return not name.startswith("_")
+    if package in ("_base", "_input", "_sgt"):
+        is_open = package == "_base" or (package == "_input" and home != "_base")
+        return (is_open or package in MAY_IMPORT[home]) and not name.startswith("_")
     declared = getattr(importlib.import_module(module), "__all__", [name])
     return package in MAY_IMPORT[home] and inner == package and name in declared
 
@@ -85,8 +88,10 @@ def test_the_package_keeps_the_rules():
 @pytest.mark.parametrize(
     ("home", "line"),
     [
-        ("nets._sgt", "from sklip._sgt.forest.forest import Forest"),
-        ("nets._sgt", "from sklip._sgt.forest import forest"),
+        ("multilabel", "from sklip._sgt.forest import Forest"),
+        ("_sgt", "from sklip.trees import SGTClassifier"),
+        ("_base", "from sklip._input.tables import read_table"),
+        ("trees", "from sklip._migrations import migrate"),
         ("nets._sgt", "from sklip.trees import SGTClassifier"),
         ("nets._core", "from sklip import nets"),
         ("nets._core", "from .._sgt import SGTLayer"),

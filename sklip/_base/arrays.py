@@ -7,7 +7,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy import sparse
 
-Matrix: TypeAlias = "np.ndarray | sparse.csr_array"
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

@@ -1,14 +1,14 @@
 """From logits to probabilities and classes, and from probabilities to label sets."""
 
 from collections.abc import Iterable
-from numbers import Real
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from sklip._base.params import invalid_parameter
+from sklip._base.params import Real, check_param
 
 RULES = ("f1", "cardinality")
+THRESHOLD = [Real(0, 1, closed="both"), *RULES]
 
 
 def logits_to_proba(logits: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -24,16 +24,8 @@ def logits_to_codes(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     return logits > 0 if multilabel else logits.argmax(axis=1)
 
 
-def check_threshold(threshold: object) -> float | str:
-    """Return a rule's name, or a cut between 0 and 1."""
-    if isinstance(threshold, str) and threshold in RULES:
-        return threshold
-    if isinstance(threshold, Real) and not isinstance(threshold, bool):
-        cut = float(threshold)
-        if 0 <= cut <= 1:
-            return cut
-    expected = "a number in the range [0, 1], 'f1' or 'cardinality'"
-    raise invalid_parameter("threshold", expected, threshold)
+def check_threshold(threshold: object) -> float | str:  # GOING
+    return check_param("threshold", threshold, *THRESHOLD)
 
 
 def top_labels(proba: np.ndarray, sizes: np.ndarray) -> np.ndarray:

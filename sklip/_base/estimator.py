@@ -1,18 +1,53 @@
 """The base of every estimator, and how its state survives a failed fit."""
 
 import functools
+import operator
 from inspect import signature
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._base.saving import Named, Versioned
+from sklip._base.locks import reads
+from sklip._base.params import N_JOBS, RANDOM_STATE, VERBOSE, Rules, check_params
+from sklip._base.saving import Named, Versioned, inherited
 
 
 class SklipEstimator(Versioned, BaseEstimator):
     """Base of every estimator."""
+
+    #: What each parameter may be. A class adds to the tables of its bases.
+    _parameter_rules: ClassVar[Rules] = {
+        "n_jobs": N_JOBS,
+        "random_state": RANDOM_STATE,
+        "verbose": VERBOSE,
+    }
+    _unsaved_keys = ("_last_checked",)
+    _last_checked: tuple[list[Any], dict[str, Any]] | None = None
+
+    def _checked_params(self) -> dict[str, Any]:
+        """Return the parameters, checked by their rules. The dict must not be changed.
+
+        It is the same object until a parameter is set, since checking again would take
+        longer than learning one row.
+        """
+        if self._last_checked:
+            given, checked = self._last_checked
+            if all(map(operator.is_, map(vars(self).get, checked), given)):
+                return checked
+        rules = parameter_rules(type(self))
+        values = {name: getattr(self, name) for name in rules if hasattr(self, name)}
+        checked = check_params(rules, values)
+        # A container may be changed in place, so it is checked at every call.
+        is_mutable = (isinstance(v, list | dict | np.ndarray) for v in values.values())
+        self._last_checked = None if any(is_mutable) else ([*values.values()], checked)
+        return checked
+
+    @reads
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return super().__reduce_ex__(protocol)
 
     def _required_keys(self) -> list[str]:
         cls: type = type(self)
@@ -25,6 +60,11 @@ class SklipEstimator(Versioned, BaseEstimator):
         for name in list(vars(self)):
             if name.endswith("_") and not name.startswith("_"):
                 del self.__dict__[name]
+
+
+def parameter_rules(cls: type) -> Rules:
+    """Return the rules of `cls` with those of its bases."""
+    return functools.reduce(operator.or_, inherited(cls, "_parameter_rules"))
 
 
 @functools.lru_cache

@@ -1,13 +1,20 @@
-"""Checks of single parameters, with scikit-learn's wording for the errors."""
+"""Rules for parameters, with scikit-learn's wording for the errors.
+
+A class lists what each parameter may be. Text, numbers and None stand for themselves:
+
+    _parameter_rules = {"max_depth": [None, Int(1)], "solver": ["adam", "sgd"]}
+"""
 
 import math
-from collections.abc import Collection
-from numbers import Integral, Real
-from typing import Literal, TypeVar
+import numbers
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
+#: For each parameter, its alternatives: each a `Rule` or an allowed value.
+Rules = Mapping[str, Sequence[Any]]
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -21,75 +28,141 @@ def invalid_parameter(name: str, expected: str, value: object) -> InvalidParamet
     )
 
 
+class Rule(NamedTuple):
+    """A kind of value: its description, its test, and its conversion to plain data."""
+
+    text: str
+    accepts: Callable[[Any], Any]
+    convert: Callable[[Any], Any] = lambda value: value
+
+
+def _is_number(value: object, kind: type = numbers.Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def Int(low: float = -math.inf, high: float = math.inf) -> Rule:
+    """An int from `low` to `high` inclusive."""
+    left = "(-inf" if low == -math.inf else f"[{low}"
+    right = "inf)" if high == math.inf else f"{high}]"
+    return Rule(
+        f"an int in the range {left}, {right}",
+        lambda value: _is_number(value, numbers.Integral) and low <= value <= high,
+        int,
+    )
+
+
+def Real(
+    low: float = -math.inf,
+    high: float = math.inf,
+    closed: Literal["left", "right", "both", "neither"] = "neither",
+) -> Rule:
+    """A number between `low` and `high`, or at a `closed` end, even an infinite one."""
+    with_low, with_high = closed in ("left", "both"), closed in ("right", "both")
+    ends = [low] * with_low + [high] * with_high
+    span = f"{'[' if with_low else '('}{low:g}, {high:g}{']' if with_high else ')'}"
+    return Rule(
+        f"a number in the range {span}",
+        lambda value: _is_number(value) and (low < value < high or value in ends),
+        float,
+    )
+
+
+def ListOf(*alternatives: Any, fewest: int = 1) -> Rule:
+    """A sequence or array of `fewest` items or more, which becomes a tuple."""
+
+    def accepts(value: Any) -> bool:
+        is_listed = isinstance(value, Collection) and np.iterable(value)
+        if not is_listed or isinstance(value, str | Mapping) or len(value) < fewest:
+            return False
+        return all(_match(item, alternatives) for item in value)
+
+    return Rule(
+        f"a {'non-empty ' * (fewest > 0)}sequence, each item {_describe(alternatives)}",
+        accepts,
+        lambda value: tuple(check_param("", item, *alternatives) for item in value),
+    )
+
+
+def InstanceOf(kind: Any, text: str) -> Rule:
+    """An instance of `kind`, which `text` names."""
+    return Rule(text, lambda value: isinstance(value, kind))
+
+
+BOOL = Rule("True or False", lambda value: isinstance(value, bool | np.bool_), bool)
+CALLABLE = Rule("a callable", callable)
+#: For a parameter that can only be checked against the data, where it is used.
+CHECKED_WITH_DATA = [Rule("anything", lambda value: True)]
+VERBOSE = [InstanceOf(numbers.Integral | np.bool_, "a boolean or an int")]
+N_JOBS = [None, Rule("an int other than 0", lambda n: Int().accepts(n) and n, int)]
+RANDOM_STATE = [
+    None,
+    Int(0, 2**32 - 1),
+    InstanceOf(np.random.Generator | np.random.RandomState, "a NumPy generator"),
+]
+
+
+def _match(value: object, alternatives: Collection[Any]) -> list[Any]:
+    """Return a list of the converted `value`, or an empty one if nothing allows it."""
+    for one in alternatives:
+        if isinstance(one, Rule):
+            if one.accepts(value):
+                return [one.convert(value)]
+        elif (value is None or isinstance(value, str) or _is_number(value)) and (
+            one == value
+        ):
+            return [one]
+    return []
+
+
+def _describe(alternatives: Collection[Any]) -> str:
+    texts = [one.text if isinstance(one, Rule) else repr(one) for one in alternatives]
+    if len(texts) > 1 and not any(isinstance(one, Rule) for one in alternatives):
+        return f"one of {', '.join(texts)}"
+    return " or ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
+
+
+def check_param(name: str, value: object, *alternatives: Any) -> Any:
+    """Return `value` as converted by the first alternative that allows it."""
+    if not (matched := _match(value, alternatives)):
+        raise invalid_parameter(name, _describe(alternatives), value)
+    return matched[0]
+
+
+def check_params(rules: Rules, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return, checked and converted, those `values` that have rules."""
+    names = (name for name in rules if name in values)
+    return {name: check_param(name, values[name], *rules[name]) for name in names}
+
+
+# BEGIN GOING: each call becomes a line of a table, or a call of `check_param`.
 def check_int(
     name: str, value: object, low: int | None = None, high: int | None = None
 ) -> int:
-    """Return `value` as an int, if it is one between `low` and `high` inclusive."""
-    if isinstance(value, Integral) and not isinstance(value, bool):
-        number = int(value)
-        if (low is None or number >= low) and (high is None or number <= high):
-            return number
-    left = "(-inf" if low is None else f"[{low}"
-    right = "inf)" if high is None else f"{high}]"
-    raise invalid_parameter(name, f"an int in the range {left}, {right}", value)
+    bounds = -math.inf if low is None else low, math.inf if high is None else high
+    return check_param(name, value, Int(*bounds))
 
 
-def check_real(
-    name: str,
-    value: object,
-    low: float = -math.inf,
-    high: float = math.inf,
-    *,
-    closed: Literal["left", "right", "both", "neither"] = "neither",
-) -> float:
-    """Return `value` as a float, if it lies between `low` and `high`.
-
-    `closed` names the ends that are allowed; infinity passes only at such an end.
-    """
-    with_low, with_high = closed in ("left", "both"), closed in ("right", "both")
-    if isinstance(value, Real) and not isinstance(value, bool):
-        x = float(value)
-        if low < x < high or (with_low and x == low) or (with_high and x == high):
-            return x
-    span = f"{'[' if with_low else '('}{low:g}, {high:g}{']' if with_high else ')'}"
-    raise invalid_parameter(name, f"a number in the range {span}", value)
+def check_real(name: str, value: object, *bounds: Any, **closed: Any) -> float:
+    return check_param(name, value, Real(*bounds, **closed))
 
 
 def check_n_jobs(n_jobs: object) -> int | None:
-    """Return `n_jobs`, if joblib can read it."""
-    if n_jobs is None:
-        return None
-    count = check_int("n_jobs", n_jobs)
-    if count == 0:
-        raise invalid_parameter("n_jobs", "None or an int other than 0", n_jobs)
-    return count
+    return check_param("n_jobs", n_jobs, *N_JOBS)
 
 
 def check_bool(name: str, value: object) -> bool:
-    """Return `value`, if it is a Python or NumPy boolean."""
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    raise invalid_parameter(name, "True or False", value)
+    return check_param(name, value, BOOL)
 
 
 def check_option(name: str, value: object, options: Collection[T]) -> T:
-    """Return the member of `options` (strings, numbers or None) that equals `value`."""
-    if value is None or (isinstance(value, str | Real) and not isinstance(value, bool)):
-        for option in options:
-            if option == value:
-                return option
-    raise invalid_parameter(name, f"one of {', '.join(map(repr, options))}", value)
+    return check_param(name, value, *options)
 
 
 def check_verbose(verbose: object) -> bool:
-    """Tell whether `verbose`, a boolean or an int, asks for a progress bar."""
-    if not isinstance(verbose, Integral | np.bool_):
-        raise invalid_parameter("verbose", "a boolean or an int", verbose)
-    return bool(verbose)
+    return bool(check_param("verbose", verbose, *VERBOSE))
 
 
 def is_auto(name: str, value: object, otherwise: str = " or a number") -> bool:
-    """Tell whether a parameter is "auto", and refuse any other text."""
     if isinstance(value, str) and value != "auto":
         raise invalid_parameter(name, f"'auto'{otherwise}", value)
     return isinstance(value, str)

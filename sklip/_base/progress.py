@@ -6,14 +6,14 @@ from typing import Any
 from sklearn.utils.parallel import Parallel
 from tqdm import tqdm
 
-from sklip._base.params import check_verbose
+from sklip._base.params import VERBOSE, check_param
 
 
 def progress_bar(
     verbose: bool | int, total: int | None, description: str, unit: str = "it"
 ) -> tqdm:
     """Return a bar to use in a `with` block and `update`; silent unless `verbose`."""
-    is_shown = check_verbose(verbose)
+    is_shown = check_param("verbose", verbose, *VERBOSE)
     return tqdm(total=total, desc=description, unit=unit, disable=not is_shown)
 
 

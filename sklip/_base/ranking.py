@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from sklip._base.arrays import row_blocks, to_dense
-from sklip._base.params import check_int
+from sklip._base.params import Int, check_param
 
 
 def inner_model(model: Any) -> Any:
@@ -60,7 +60,7 @@ def label_scores(model: Any, X: Any) -> np.ndarray:
 
 def best_columns(scores: np.ndarray, k: int) -> np.ndarray:
     """Return the columns of each row's k highest scores; a tie goes to the earlier."""
-    k = check_int("k", k, 1, scores.shape[1])
+    k = check_param("k", k, Int(1, scores.shape[1]))
     if np.isnan(scores).any():
         raise ValueError("The scores contain NaN, so the labels cannot be ranked.")
     best = np.empty((len(scores), k), dtype=np.int64)

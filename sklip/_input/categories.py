@@ -11,6 +11,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import compress, islice, repeat
 from types import NoneType
@@ -18,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from sklip._base.saving import State, damaged
+from sklip._base.plain import damaged
 from sklip._input import frames
 from sklip._input.times import read_time
 
@@ -35,6 +36,7 @@ _LARGEST_EXACT = 2**53
 _FEWEST_UNKNOWN = 20  # rows; a few unknown values say nothing about their column
 
 
+@dataclass(eq=False)
 class Categories:
     """Values coded in order of appearance. It is replaced, and never changed.
 
@@ -43,58 +45,55 @@ class Categories:
     pass to the new value. Values come and go at the same rows in any chunks.
     """
 
-    def __init__(self, values: Iterable[Any] = ()) -> None:
-        self.codes = {value: code for code, value in enumerate(values)}
-        #: The sum of the numbers of the rows that brought a new value.
-        self.arrivals = 0
-        #: The codes to give out next, once values have been dropped.
-        self.free: np.ndarray | None = None
-        #: For each slot, the rows that held its value, less the first and fading.
-        self.repeats: np.ndarray | None = None
+    codes: dict[Any, int] = field(default_factory=dict)
+    #: The sum of the numbers of the rows that brought a new value.
+    arrivals: int = 0
+    #: The codes to give out next, once values have been dropped.
+    free: np.ndarray | None = None
+    #: For each slot, how often its value came again, with old counts decayed.
+    repeats: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
         self._types = set(map(type, self.codes))
         self._by_meaning: dict[Any, tuple[Any, ...]] | None = None  # built on demand
 
-    def state(self) -> State:
-        """Return plain data for `from_state`, apart from the values."""
-        codes = None if self.free is None else list(self.codes.values())
-        saved = {"arrivals": self.arrivals, "free": self.free, "repeats": self.repeats}
-        return saved | {"codes": codes}
-
-    @classmethod
-    def from_state(cls, values: list[Any], state: State) -> "Categories":
-        self, codes = cls(values), state["codes"]
-        self.arrivals, self.free = state["arrivals"], state["free"]
-        self.repeats = state["repeats"]
+    def check_loaded(self) -> None:
         sizes = [(self.free, MAX_CATEGORIES // 2), (self.repeats, MAX_CATEGORIES)]
         if any(one is not None and len(one) != size for one, size in sizes):
             raise damaged("Categories", "its counts are incomplete")
-        if codes is not None:
-            self.codes = dict(zip(values, codes, strict=True))
-        return self
 
     @classmethod
-    def most_frequent(cls, column: Any, name: Any, taught: np.ndarray) -> "Categories":
+    def most_frequent(
+        cls, column: Any, name: Any, has_weight: np.ndarray
+    ) -> "Categories":
         """Return the categories of a whole training set: the most frequent, if many."""
         values, positions = frames.factorize(column)
-        counts = np.bincount(positions[taught] + 1, minlength=len(values) + 1)[1:]
+        counts = np.bincount(positions[has_weight] + 1, minlength=len(values) + 1)[1:]
         totals: Counter[Any] = Counter()
         for value, count in zip(values, counts.tolist(), strict=True):
             if count and not is_blank(value):
                 totals[value] += count
         if len(totals) > MAX_CATEGORIES:
             kept = dict(totals.most_common(MAX_CATEGORIES))
-            taught = taught & np.array([*(v in kept for v in values), False])[positions]
-        return cls()._learn(values, positions, name, 0, taught, False)[1]
+            has_weight = (
+                has_weight & np.array([*(v in kept for v in values), False])[positions]
+            )
+        return cls()._learn(values, positions, name, 0, has_weight, False)[1]
 
     def encode(
-        self, column: Any, name: Any, n_seen: int, taught: np.ndarray | None, warn: bool
+        self,
+        column: Any,
+        name: Any,
+        n_seen: int,
+        has_weight: np.ndarray | None,
+        warn: bool,
     ) -> tuple[np.ndarray, "Categories"]:
         """Return each row's code or NaN, and these categories or later ones.
 
-        New values are taken from the rows that `taught` marks, which follow `n_seen`.
+        New values are taken from the rows with weight, which follow `n_seen`.
         With `warn`, it is a surprise if most values are unknown.
         """
-        return self._learn(*frames.factorize(column), name, n_seen, taught, warn)
+        return self._learn(*frames.factorize(column), name, n_seen, has_weight, warn)
 
     def _learn(
         self,
@@ -102,24 +101,24 @@ class Categories:
         positions: np.ndarray,
         name: Any,
         n_seen: int,
-        taught: np.ndarray | None,
+        has_weight: np.ndarray | None,
         warn: bool,
     ) -> tuple[np.ndarray, "Categories"]:
         """Code the rows of a factorized column, dropping values to make room."""
-        if taught is None:
+        if has_weight is None:
             return self._encode(values, positions, name, n_seen, None, warn)
         if len(self.codes) + len(values) <= MAX_CATEGORIES:
-            codes, known = self._encode(values, positions, name, n_seen, taught, warn)
-            return codes, known._counted(codes, taught)
+            codes, known = self._encode(
+                values, positions, name, n_seen, has_weight, warn
+            )
+            return codes, known._counted(codes, has_weight)
         codes, known, first = np.empty(len(positions)), self, 0
         while first < len(codes):  # Each turn ends at a value that finds no room.
-            marks = taught[rows := slice(first, first + MAX_CATEGORIES)]
+            marks = has_weight[rows := slice(first, first + MAX_CATEGORIES)]
             used, at = np.unique(np.append(positions[rows], -1), return_inverse=True)
             own, at = [values[k] for k in used[1:].tolist()], at[:-1] - 1
             codes[rows], known = known._encode(own, at, name, n_seen, marks, warn)
-            # Format 1 has no counts, and gathers some before it drops a value.
-            is_counted = n_seen + marks.cumsum() > MAX_CATEGORIES
-            is_full = is_counted & (len(known.codes) == MAX_CATEGORIES)
+            is_full = len(known.codes) == MAX_CATEGORIES
             lacking = np.isnan(codes[rows]) & marks & (at >= 0) & is_full
             left_out = (i for i in np.flatnonzero(lacking) if not is_blank(own[at[i]]))
             n = int(next(left_out, len(at)))
@@ -128,13 +127,15 @@ class Categories:
             first, n_seen, warn = first + n, n_seen + int(marks[:n].sum()), False
         return codes, known
 
-    def _counted(self, codes: np.ndarray, taught: np.ndarray) -> "Categories":
-        """Return these categories with the `taught` rows added to `repeats`."""
+    def _counted(self, codes: np.ndarray, has_weight: np.ndarray) -> "Categories":
+        """Return these categories with the rows with weight added to `repeats`."""
         if len(self.codes) <= _PERMANENT:
             return self
         new = copy.copy(self)
         new.repeats = self._repeats().copy()
-        slots = codes[taught & (codes >= _PERMANENT)].astype(np.intp) % MAX_CATEGORIES
+        slots = (
+            codes[has_weight & (codes >= _PERMANENT)].astype(np.intp) % MAX_CATEGORIES
+        )
         np.add.at(new.repeats, slots, 1)
         return new
 
@@ -162,7 +163,7 @@ class Categories:
         positions: np.ndarray,
         name: Any,
         n_seen: int,
-        taught: np.ndarray | None,
+        has_weight: np.ndarray | None,
         warn: bool,
     ) -> tuple[np.ndarray, "Categories"]:
         """Code the rows of a factorized column, adding values while there is room."""
@@ -172,13 +173,13 @@ class Categories:
             return codes[positions], self
         counts = np.bincount(positions[rows])
         odd, arrival = counts.nonzero()[0], np.full(len(counts), np.inf)
-        if taught is not None and len(self.codes) < MAX_CATEGORIES:
-            numbers = np.where(taught, n_seen + taught.cumsum() - 1, np.inf)
+        if has_weight is not None and len(self.codes) < MAX_CATEGORIES:
+            numbers = np.where(has_weight, n_seen + has_weight.cumsum() - 1, np.inf)
             np.minimum.at(arrival, positions[rows], numbers[rows])
             odd = odd[arrival[odd].argsort()]
         unmatched = _plain_values(list(map(values.__getitem__, odd.tolist())), name)
-        n_taught = np.count_nonzero(arrival < np.inf)
-        known = self._extended(unmatched[:n_taught], arrival[odd[:n_taught]].tolist())
+        n_learned = np.count_nonzero(arrival < np.inf)
+        known = self._extended(unmatched[:n_learned], arrival[odd[:n_learned]].tolist())
         codes[odd] = _look_up(known._match({*unmatched} - {None}, name), unmatched)
         found = codes[positions]
         if warn and len(rows) >= _FEWEST_UNKNOWN:

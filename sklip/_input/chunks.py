@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from sklip._base.params import check_option
+from sklip._base.params import check_param
 from sklip._input import labels
 from sklip._input.columns import has_no_rows
 from sklip._input.inputs import check_n_rows, count_rows
@@ -53,7 +53,7 @@ def learn_and_respond(
     is_tuple = isinstance(response_method, tuple) and len(response_method) > 0
     methods: Any = response_method if is_tuple else (response_method,)
     for method in methods:
-        check_option("response_method", method, estimator._responses)
+        check_param("response_method", method, *estimator._responses)
     if is_empty_chunk(estimator, X, y):
         responses = [empty_response(estimator, y, classes, one) for one in methods]
     else:

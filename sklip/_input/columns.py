@@ -1,4 +1,4 @@
-"""The names and number of a table's columns, and tables that must hold numbers only.
+"""The names and number of a table's columns.
 
 `validate_data` is not used, since each scikit-learn is blind to some frames' names: 1.6
 to those of polars, and 1.9 to those of an Arrow record batch.
@@ -7,10 +7,10 @@ to those of polars, and 1.9 to those of an Arrow record batch.
 import math
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from sklip._input import frames
 from sklip._input.inputs import count_rows
@@ -20,6 +20,22 @@ _SHOWN_NAMES = 5
 
 class InvalidColumnError(ValueError, TypeError):
     """A column that cannot be read. scikit-learn raises either error for one."""
+
+
+@contextmanager
+def naming_column(name: str | int) -> Iterator[None]:
+    """Report a value of an unusable type as an error in the column of this name."""
+    try:
+        yield
+    except (TypeError, OverflowError) as error:
+        raise unreadable(name, error) from error
+
+
+def unreadable(name: str | int, error: Exception) -> InvalidColumnError:
+    return InvalidColumnError(
+        f"Column {name!r} of X cannot be read: {error}. Each value in this argument "
+        "must be a string, a number or a time."
+    )
 
 
 def are_names(kind: str, names: list[Any] | None) -> bool:
@@ -64,7 +80,7 @@ def check_names(
             f"{kind} names",
             stacklevel=3,
         )
-    elif names is not None and kind == "feature":  # Format 1 kept no label names.
+    elif names is not None and kind == "feature":
         warnings.warn(
             f"X has feature names, but {owner} was fitted without feature names",
             stacklevel=3,
@@ -116,63 +132,3 @@ def has_no_rows(estimator: Any, X: Any) -> bool:
         check_feature_names(estimator, X, reset=False)
         check_width(estimator, math.prod(shape[1:]), reset=False)
     return True
-
-
-def check_numbers(
-    estimator: Any, X: Any, *, reset: bool, dtype: Any, **options: Any
-) -> Any:
-    """Return `X` as a matrix of `dtype`, and record or check its names and width.
-
-    It takes the place of `validate_data`; `options` go to `check_array`. An error names
-    the column at fault. A fitted estimator may be asked about no rows.
-    """
-    if not reset and has_no_rows(estimator, X):
-        dtype = dtype[0] if isinstance(dtype, list) else dtype
-        return np.empty((0, estimator.n_features_in_), dtype)
-    X = frames.for_numpy(X)
-    check_feature_names(estimator, X, reset=reset)
-    options |= {"dtype": dtype, "estimator": estimator, "input_name": "X"}
-    for name, kind in frames.time_columns(X):  # NumPy would cast some of them silently.
-        raise InvalidColumnError(
-            f"Column {name!r} of X has dtype {kind}, and {type(estimator).__name__} "
-            "takes only numbers. Turn it into numbers, or leave it out."
-        )
-    try:
-        matrix = _plain_matrix(X, options)
-        matrix = check_array(X, **options) if matrix is None else matrix
-    except (TypeError, ValueError):
-        _name_the_refused_column(X, options)
-        raise
-    check_width(estimator, matrix.shape[1], reset=reset)
-    return matrix
-
-
-def _plain_matrix(X: Any, options: dict[str, Any]) -> np.ndarray | None:
-    """Cast an array that has nothing wrong. `check_array` shows in a small chunk."""
-    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size
-    if not is_plain or isinstance(options["dtype"], list) or options.get("copy"):
-        return None
-    matrix = np.asarray(X, options["dtype"], options.get("order"))
-    with np.errstate(over="ignore", invalid="ignore"):
-        return matrix if np.isfinite(matrix.sum()) else None
-
-
-def _name_the_refused_column(X: Any, options: dict[str, Any]) -> None:
-    options = options | {"ensure_min_samples": 0, "ensure_min_features": 0}
-    for name, values in _named_columns(X):
-        try:
-            check_array(values[:, None], **options)
-        except (TypeError, ValueError) as error:
-            message = f"Column {name!r} of X is refused: {error}"
-            if any(isinstance(value, str | bytes) for value in values.tolist()):
-                message += ". Encode text first, for example with OneHotEncoder."
-            raise InvalidColumnError(message) from None
-
-
-def _named_columns(X: Any) -> Iterator[tuple[Any, np.ndarray]]:
-    if (frame := frames.as_frame(X)) is not None:
-        columns = map(frames.column_values, frames.split_columns(frame))
-        yield from zip(frames.column_names(frame) or (), columns, strict=True)
-    elif isinstance(X, np.ndarray | list | tuple):
-        array = np.asarray(X, dtype=getattr(X, "dtype", object))
-        yield from enumerate(array.T if array.ndim == 2 else ())

@@ -1,7 +1,7 @@
 """Checks of what a fit is given besides `X` and class labels."""
 
 from collections.abc import Sized
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sklip._base.params import invalid_parameter
+from sklip._base.params import RANDOM_STATE, check_param
 from sklip._input import frames
 
 Seed = int | np.random.RandomState | np.random.Generator | None
@@ -28,11 +28,7 @@ def draw_seed(random_state: Seed) -> int:
         return int(random_state.integers(2**32))
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**32, dtype=np.int64))
-    is_int = isinstance(random_state, Integral) and not isinstance(random_state, bool)
-    if is_int and 0 <= random_state < 2**32:
-        return int(random_state)
-    expected = "an int in the range [0, 2**32 - 1], a NumPy generator or None"
-    raise invalid_parameter("random_state", expected, random_state)
+    return check_param("random_state", random_state, *RANDOM_STATE)
 
 
 def count_rows(X: Any) -> int | None:

@@ -18,13 +18,19 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import assert_all_finite, column_or_1d
 
-from sklip._base.params import check_real, invalid_parameter
+from sklip._base.params import Real, Rule, check_param, invalid_parameter
 from sklip._input import frames
 from sklip._input.inputs import MISSING_TARGET, check_n_rows, require_y
 
-Labels: TypeAlias = "np.ndarray | sparse.csr_array"
+Labels: TypeAlias = np.ndarray | sparse.csr_array
 ClassWeight = str | Mapping[Any, float] | Sequence[Mapping[Any, float]] | None
 
+CLASS_WEIGHT = [
+    None,
+    "balanced",
+    Rule("a dict, or a list of them", lambda w: isinstance(w, Mapping | list | tuple)),
+]
+_WEIGHT = Real(0, closed="left")
 _TAG_LISTS = (list, tuple, set, frozenset, np.ndarray)
 _BINARIZE = (
     "Turn lists of labels into a 0/1 matrix with "
@@ -277,7 +283,7 @@ def _from_dict(weights: Mapping[Any, float], classes: list[Any]) -> NDArray[np.f
         raise ValueError(f"class_weight names {unknown}, not among classes {classes}.")
     return np.array(
         [
-            check_real(f"class_weight[{c!r}]", weights.get(c, 1.0), 0, closed="left")
+            check_param(f"class_weight[{c!r}]", weights.get(c, 1.0), _WEIGHT)
             for c in classes
         ]
     )

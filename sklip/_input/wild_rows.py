@@ -14,6 +14,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklip._base.arrays import Matrix, entries, stack_rows
 from sklip._input import frames
 from sklip._input.spread import describe_columns
+from sklip._input.tables import numeric_cells
 
 #: The steps that scale by moments or by extremes.
 FRAGILE_SCALERS = MaxAbsScaler, MinMaxScaler, StandardScaler
@@ -27,8 +28,12 @@ _FEWEST_VALUES, _RECENT_ROWS = 16, 64
 
 def find_wild_rows(X: Any, recent: Any) -> tuple[np.ndarray, Any]:
     """Return the rows of `X` with a wild cell, and `recent` for the next chunk."""
-    if (values := _numbers(X)) is None:
+    if (values := numeric_cells(X)) is None:
         return np.empty(0, np.intp), recent
+    if (frame := frames.as_frame(X)) is not None:
+        values[:, list(map(frames.is_categorical, frames.split_columns(frame)))] = (
+            np.nan
+        )
     pool, n_rows = values, values.shape[0]
     is_alike = type(recent) is type(values) and recent.shape[1] == values.shape[1]
     if is_alike and n_rows < _RECENT_ROWS:
@@ -55,31 +60,6 @@ def find_wild_rows(X: Any, recent: Any) -> tuple[np.ndarray, Any]:
         )
     # The wild rows are remembered too: a value that keeps coming is a new level.
     return np.unique(rows), pool[-_RECENT_ROWS:].copy()
-
-
-def _numbers(X: Any) -> Any:
-    """Return a table as floats, with NaN in its other columns, or None for no table."""
-    if sparse.issparse(X):
-        return sparse.csr_array(X, dtype=np.float64)
-    if (frame := frames.as_frame(X)) is None:
-        is_rows = isinstance(X, list | tuple) and isinstance(X[0], list | tuple)
-        if not (is_rows or isinstance(X, np.ndarray)):
-            return None
-        frame = np.array(X, dtype=object) if is_rows else np.asarray(X)
-    if len(frame.shape) != 2 or not all(frame.shape):
-        return None
-    if (numbers := frames.as_numbers(frame)) is not None:
-        return numbers.astype(np.float64, copy=False)
-    table = np.full(frame.shape, np.nan)
-    for j, column in enumerate(frames.split_columns(frame)):
-        values = frames.column_values(column)
-        if values.dtype.kind in "iufO" and not frames.is_categorical(column):
-            is_known = ~frames.missing_mask(values)
-            try:
-                table[is_known, j] = values[is_known]
-            except (TypeError, ValueError):
-                table[:, j] = np.nan
-    return table
 
 
 def _without_gaps(X: Matrix) -> Matrix:

@@ -9,8 +9,10 @@ import numpy as np
 
 from sklip._base.interrupts import InterruptGuard
 from sklip._base.memory import check_prediction_memory
+from sklip._base.plain import from_plain, to_plain
 from sklip._base.saving import State, load_fields, save_fields
-from sklip._input.tables import Schema, Table
+from sklip._input.schema import Schema
+from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
 from sklip._sgt.classes import with_classes
 from sklip._sgt.drift import Drift
@@ -381,7 +383,7 @@ class Stream:
         """Return plain data for `from_state`."""
         return {
             "settings": save_fields(self.settings),
-            "schema": self.schema.state(),
+            "schema": to_plain(self.schema),
             "champion": self.champion and self.champion.state(),
             "drift": self.drift.state(),
             "hard_rows": self.hard_rows.state(),
@@ -394,7 +396,7 @@ class Stream:
     @classmethod
     def from_state(cls, state: State) -> "Stream":
         settings = load_fields(Settings, state["settings"])
-        self = cls(settings, Schema.from_state(state["schema"]))
+        self = cls(settings, from_plain(Schema, state["schema"]))
         self.drift = Drift.from_state(state["drift"], settings)
         self.until_bin_check = state["until_bin_check"]
         if state["champion"]:

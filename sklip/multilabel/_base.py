@@ -27,7 +27,7 @@ from sklip._base.estimator import SklipEstimator, transactional
 from sklip._base.locks import reads, writes
 from sklip._base.params import check_bool, check_int, check_n_jobs, invalid_parameter
 from sklip._base.saving import Axes, State, check_axes
-from sklip._input.columns import check_numbers, has_no_rows
+from sklip._input.columns import has_no_rows
 from sklip._input.inputs import require_y
 from sklip._input.labels import (
     check_labels,
@@ -37,6 +37,7 @@ from sklip._input.labels import (
     is_multilabel,
     stream_classes,
 )
+from sklip._input.tables import read_numbers
 from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip.multilabel._held_out import (
     check_points,
@@ -314,15 +315,13 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             raise ValueError("metric='precomputed' cannot be used with an embedding.")
 
     def _check_points(self, X: ArrayLike, metric: Metric, reset: bool) -> Matrix:
-        points = check_numbers(
+        points = read_numbers(
             self,
             X,
             reset=reset,
-            accept_sparse="csr",
             dtype=np.float64,
-            order="C",
             copy=reset,
-            ensure_all_finite="allow-nan" if metric == "nan_euclidean" else True,
+            allow_nan=metric == "nan_euclidean",
         )
         if metric == "precomputed" and points.shape[0]:
             check_non_negative(points, "precomputed distances")

@@ -33,9 +33,9 @@ from sklip._base.saving import (
     damaged,
     public,
 )
-from sklip._input.columns import check_numbers
 from sklip._input.inputs import Seed, draw_seed
 from sklip._input.labels import check_labels
+from sklip._input.tables import read_numbers
 from sklip._input.targets import prepare_y
 from sklip.multilabel import _regression
 from sklip.multilabel._cross_fit import align, embed_by_folds
@@ -263,9 +263,7 @@ class JaccardEmbedding(
         return self._predict(self.regressors_, rows)
 
     def _check_rows(self, X: ArrayLike, reset: bool) -> Matrix:
-        rows = check_numbers(
-            self, X, reset=reset, dtype=np.float64, accept_sparse="csr"
-        )
+        rows = read_numbers(self, X, reset=reset, dtype=np.float64)
         return narrow_indices(to_csr(rows)) if sparse.issparse(rows) else rows
 
     def _fit(self, X: ArrayLike, y: Any, hold_out: bool) -> np.ndarray | None:

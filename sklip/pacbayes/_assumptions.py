@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sklip._base.arrays import Matrix, to_dense
-from sklip.pacbayes._row_ids import as_matrix, column_agreement, row_ids, spread_rows
+from sklip._input.row_hashes import as_matrix, column_agreement, row_ids, spread_rows
 
 _FEWEST_ROWS = 20
 _MOST_COLUMNS, _SAMPLE_ROWS = 32, 1000

@@ -20,8 +20,8 @@ from sklearn.utils import get_tags
 
 from sklip._base.arrays import Matrix, to_dense
 from sklip._input.frames import as_frame
+from sklip._input.row_hashes import as_matrix, column_agreement, row_ids, spread_rows
 from sklip.pacbayes._assumptions import computed_columns, fitted_step
-from sklip.pacbayes._row_ids import as_matrix, column_agreement, row_ids, spread_rows
 
 _UNLIKELY = 1e-4
 _LONE_MATCHES = 4  # A table of short readings may hold this many, and no other repeat.

@@ -9,15 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.estimator import SklipEstimator, transactional
 from sklip._base.saving import Axes, State, Upgrade, check_axes, public
-from sklip._input.columns import (
-    check_feature_names,
-    check_numbers,
-    check_width,
-    has_no_rows,
-)
+from sklip._input.columns import check_feature_names, check_width, has_no_rows
 from sklip._input.frames import whole_table
 from sklip._input.inputs import Seed, count_rows, draw_seed
 from sklip._input.labels import check_labels, find_classes
+from sklip._input.tables import read_numbers
 from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip.pacbayes._assumptions import warn_of_dependence
 from sklip.pacbayes._certificate import one_vs_rest, summed
@@ -316,7 +312,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         """Return the features of the rows, before scaling."""
         options = {"accept_sparse": "csr", "dtype": _FLOATS}
         if self.transformer_ is None:
-            return check_numbers(self, X, reset=reset, **options)
+            return read_numbers(self, X, reset=reset, dtype=_FLOATS)
         if not reset and has_no_rows(self, X):
             return np.empty((0, len(self.mean_)))
         check_feature_names(self, X, reset=reset)

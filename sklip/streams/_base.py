@@ -14,7 +14,7 @@ from sklip._base.params import check_int, invalid_parameter
 from sklip._base.saving import State
 from sklip._input.inputs import Seed, draw_seed
 from sklip._input.labels import moved_classes
-from sklip._input.tables import Schema
+from sklip._input.schema import Schema
 from sklip.streams import _trees
 from sklip.streams._experts import KINDS
 from sklip.streams._fitting import fit_stack

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sklip._input.tables import Schema
+from sklip._input.schema import Schema
 from sklip.streams import _trees
 from sklip.streams._experts import Experts
 from sklip.streams._losses import Loss, Targets

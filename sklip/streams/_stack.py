@@ -17,7 +17,8 @@ from sklip._base.interrupts import InterruptGuard
 from sklip._base.jit import GOLDEN_RATIO
 from sklip._base.memory import check_memory, check_prediction_memory
 from sklip._base.saving import State, check_axes, load_fields, save_fields
-from sklip._input.tables import Schema, Table
+from sklip._input.schema import Schema
+from sklip._input.tables import Table
 from sklip.streams import _combiner, _history, _targets, _trees
 from sklip.streams._combiner import Combiner, mix
 from sklip.streams._experts import KINDS, PERIOD, TREES, Experts

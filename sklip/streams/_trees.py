@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from sklip._base.params import check_n_jobs, invalid_parameter
-from sklip._input.tables import Schema, Table, read_table
+from sklip._input.schema import Schema
+from sklip._input.tables import Table, read_table
 from sklip._sgt.forest import Threads
 from sklip.streams import _losses
 from sklip.streams._losses import Loss

@@ -15,13 +15,14 @@ from sklip._base.params import check_int, check_n_jobs, check_verbose
 from sklip._base.progress import progress_bar
 from sklip._base.saving import State, Upgrade
 from sklip._input.inputs import Seed, draw_seed
-from sklip._input.tables import Schema, Table, read_table
-from sklip._migrations.trees import from_format_1
+from sklip._input.schema import Schema
+from sklip._input.tables import Table, read_table
 from sklip._sgt.epochs import Epochs, auto_epochs
 from sklip._sgt.forest import Threads
 from sklip._sgt.samples import Samples
 from sklip._sgt.settings import Settings, check_parameters
 from sklip._sgt.stream import Stream
+from sklip.trees._upgrades import from_format_1
 
 
 class BaseSGT(SklipEstimator):

@@ -16,7 +16,7 @@ from sklip._base.saving import public
 from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk, learn_and_respond
 from sklip._input.inputs import Seed, check_sample_weight
-from sklip._input.tables import Schema
+from sklip._input.schema import Schema
 from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip._sgt.losses import Loss, softmax
 from sklip._sgt.samples import Samples

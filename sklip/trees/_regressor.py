@@ -16,7 +16,7 @@ from sklip._input.inputs import (
     check_real_targets,
     check_sample_weight,
 )
-from sklip._input.tables import Schema
+from sklip._input.schema import Schema
 from sklip._input.targets import SklipRegressorMixin, prepare_y
 from sklip._sgt.fence import LARGEST_TARGET, N_EXTREMES
 from sklip._sgt.losses import Loss

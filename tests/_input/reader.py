@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from sklip._input.tables import Schema, read_table
+from sklip._base.plain import from_plain, to_plain
+from sklip._input.schema import Schema
+from sklip._input.tables import read_table
 
 
 class Reader(BaseEstimator):
@@ -34,6 +36,6 @@ def stream(*columns, listed="from_dtype"):
         np.testing.assert_array_equal(
             read_table(reader, X, schema, learn=False)[0], table
         )
-        schema = Schema.from_state(pickle.loads(pickle.dumps(schema.state())))
+        schema = from_plain(Schema, pickle.loads(pickle.dumps(to_plain(schema))))
         parts.append(table[:, 0])
     return np.concatenate(parts), schema

@@ -12,8 +12,11 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from sklip._base.plain import from_plain, to_plain
 from sklip._input import categories
-from sklip._input.tables import Schema, read_table
+from sklip._input.schema import Schema
+from sklip._input.tables import read_table
+from sklip._migrations.tables import schema_of_format_1, schema_of_format_2
 from tests._input.reader import Reader, stream
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -89,7 +92,14 @@ def test_a_doubtful_match_is_reported(chunks, message):
 
 def test_a_format_1_vocabulary_keeps_its_codes_and_matches_other_types():
     fitted = {"n_features_in_": 1, "categorical_features": "from_dtype"}
-    schema = Schema.of(fitted, {0: {"101": 0, 101: 1, "102": 2, b"a": 3, "": 4}}, [])
+    schema = from_plain(
+        Schema,
+        schema_of_format_2(
+            schema_of_format_1(
+                fitted, {0: {"101": 0, 101: 1, "102": 2, b"a": 3, "": 4}}, []
+            )
+        ),
+    )
     X = np.array([["101"], [101.0], [102], ["a"], [""]], dtype=object)
     assert read_table(Reader(), X, schema, learn=False)[0].ravel().tolist() == [
         *range(5)
@@ -151,7 +161,7 @@ def test_a_full_column_drops_its_rarer_values_in_any_chunks(size, monkeypatch):
         table, schema = read_table(
             reader, X[rows], schema, learn=True, weights=weights[rows]
         )
-        schema = Schema.from_state(pickle.loads(pickle.dumps(schema.state())))
+        schema = from_plain(Schema, pickle.loads(pickle.dumps(to_plain(schema))))
         found += table[:, 0].tolist()
     expected, codes = codes_row_by_row(X[:, 0], weights, 16, 2)
     assert schema.categories[0].codes == codes
@@ -160,12 +170,17 @@ def test_a_full_column_drops_its_rarer_values_in_any_chunks(size, monkeypatch):
     assert_array_equal(np.array(found)[known], expected[known])
 
 
-def test_a_full_format_1_column_keeps_the_values_that_still_come():
+def test_a_full_format_1_column_learns_the_values_that_still_come():
     fitted = {"n_features_in_": 1, "categorical_features": [0]}
     last = categories.MAX_CATEGORIES - 1
-    schema = Schema.of(fitted, {0: {k: k for k in range(last + 1)}}, [])
+    schema = from_plain(
+        Schema,
+        schema_of_format_2(
+            schema_of_format_1(fitted, {0: {k: k for k in range(last + 1)}}, [])
+        ),
+    )
     X = np.arange(40_000)[:, None] + 10**6
     X[1::2] = last
     table, schema = read_table(Reader([0]), X, schema, learn=True)
-    assert_array_equal(table[1::2], last)
+    assert_array_equal(table[1::2], schema.categories[0].codes[last])
     assert X[-2, 0] in schema.categories[0].codes

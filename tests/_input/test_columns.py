@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from sklip._input.columns import check_numbers
+from sklip._input.tables import read_numbers
 
 each_frame = pytest.mark.parametrize(
     "frame", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch]
@@ -17,7 +17,7 @@ each_frame = pytest.mark.parametrize(
 
 
 def read(estimator, X, reset):
-    return check_numbers(estimator, X, reset=reset, dtype=np.float64)
+    return read_numbers(estimator, X, reset=reset, dtype=np.float64)
 
 
 @each_frame

@@ -8,9 +8,18 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from sklip._base.plain import from_plain, to_plain
 from sklip._input import categories, tables
-from sklip._input.tables import Schema, read_large_table, read_table
+from sklip._input.schema import Schema
+from sklip._input.tables import read_table
 from tests._input.reader import Reader
+
+
+def read_large_table(estimator, X, schema, **options):
+    return read_table(
+        estimator, X, schema, is_whole=not schema, compact=True, **options
+    )
+
 
 CONTAINERS = {
     "pandas": lambda X: X,
@@ -50,7 +59,7 @@ def test_any_container_and_chunking_give_the_same_table(container, cuts):
     for rows in np.split(np.arange(len(X)), cuts):
         chunk = CONTAINERS[container](X.iloc[rows])
         table, schema = read_table(reader, chunk, schema, learn=True)
-        schema = Schema.from_state(pickle.loads(pickle.dumps(schema.state())))
+        schema = from_plain(Schema, pickle.loads(pickle.dumps(to_plain(schema))))
         parts.append(table)
     assert_array_equal(np.vstack(parts), expected)
     assert (schema.categorical, schema.blank) == ([1], [])
@@ -70,7 +79,7 @@ def test_a_schema_is_replaced_and_never_changed(learn):
     reader = Reader()
     schema = read_table(reader, [["a", np.nan]], None, learn=True)[1]
     table, later = read_table(reader, [["b", "c"], ["a", "d"]], schema, learn=learn)
-    assert (schema.state()["categories"], schema.blank) == ({0: ["a"]}, [1])
+    assert (schema.categories[0].codes, schema.blank) == ({"a": 0}, [1])
     if learn:
         assert table.tolist() == [[1, 0], [0, 1]]
         assert (later.categorical, later.blank) == ([0, 1], [])
@@ -111,7 +120,7 @@ def test_rows_of_no_weight_leave_no_trace(read, monkeypatch):
     table, schema = read(Reader(), X, None, learn=True, weights=weights)
     kept, expected = read_table(Reader(), X[weights > 0], None, learn=True)
     assert_array_equal(table[weights > 0], kept)
-    assert schema.state() == expected.state()
+    assert to_plain(schema) == to_plain(expected)
 
 
 @pytest.mark.parametrize("block_values", [7, 1000])

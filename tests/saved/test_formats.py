@@ -33,13 +33,13 @@ def each(pattern):
     return pytest.mark.parametrize("file", files, ids=names)
 
 
-def test_every_format_has_saved_models():
-    formats = {f"format_{version}" for version in range(1, FORMAT_VERSION + 1)}
-    assert {file.parent.name for file in FOLDER.glob("format_*/*.npz")} == formats
+def test_every_released_format_has_saved_models():
+    formats = {f"format_{version}" for version in range(1, FORMAT_VERSION)}
+    assert {file.parent.name for file in FOLDER.glob("format_*/*.npz")} >= formats
 
 
-def test_every_estimator_is_saved_in_the_current_format():
-    files = FOLDER.glob(f"format_{FORMAT_VERSION}/*.npz")
+def test_every_estimator_is_saved_in_the_last_closed_format():
+    files = max(FOLDER.glob("format_*")).glob("*.npz")
     assert {file.stem for file in files} >= set(sklip.__all__)
 
 

@@ -9,7 +9,7 @@ import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +21,8 @@ from torch import nn
 from sklip._base.estimator import SklipEstimator
 from sklip._base.locks import reads
 from sklip._base.saving import State, Upgrade, damaged
-from sklip._input.columns import check_numbers
 from sklip._input.inputs import draw_seed, require_y
+from sklip._input.tables import read_numbers
 from sklip._input.targets import prepare_y
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.blueprints import check_unchanged
@@ -128,15 +128,7 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
 
     def _check_X(self, X: ArrayLike, reset: bool = False) -> Any:
         """Return `X` as a matrix, dense or CSR."""
-        with np.errstate(over="ignore"):  # The infinity that results gets an error.
-            return check_numbers(
-                self,
-                to_host(X),
-                reset=reset,
-                accept_sparse="csr",
-                dtype=np.float32,
-                order="C",
-            )
+        return read_numbers(self, to_host(X), reset=reset, dtype=np.float32)
 
     def _make_dataset(self, X: Any, y: np.ndarray, weights: np.ndarray) -> ArrayDataset:
         """Return the rows to learn: those that have a weight, and are not wild."""
@@ -275,10 +267,6 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
             target_scale=getattr(self, "target_scale_", None),
             target_ndim=getattr(self, "_target_ndim", None),
         )
-
-    @reads
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return super().__reduce_ex__(protocol)
 
     def _pack(self, state: State) -> None:
         if "net_" in state:

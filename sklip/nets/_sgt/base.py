@@ -14,7 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from sklip._base.locks import reads, writes
 from sklip._base.params import check_bool
 from sklip._base.saving import State, Upgrade
-from sklip._input.tables import Schema, read_large_table
+from sklip._input.schema import Schema
+from sklip._input.tables import read_table
+from sklip._migrations.tables import schema_of_format_1, schema_of_format_2
 from sklip.nets._architectures import check_sizes
 from sklip.nets._core import BaseNet, to_host
 from sklip.nets._sgt.trainer import TreeNet, TreeNetwork, TreeSettings
@@ -26,12 +28,18 @@ _AUTO_SIZES = ((64, 64), (128, 128))
 def _upgrade_columns(state: State) -> None:
     """Format 1 had a vocabulary and a list of blank columns where the schema is."""
     if "net_" in state:
-        schema = Schema.of(state, state.pop("_vocabulary"), state.pop("_blank"))
-        state["_schema"] = schema.state()
+        state["_schema"] = schema_of_format_1(
+            state, state.pop("_vocabulary"), state.pop("_blank")
+        )
         del state["_learns_categories"]
         blueprint = state["_blueprint"]
         layer = {k: v for k, v in blueprint["layer"].items() if k in _LAYER_PARAMETERS}
         state["_blueprint"] = blueprint | {"layer": layer}
+
+
+def _upgrade_schema(state: State) -> None:
+    if "_schema" in state:
+        state["_schema"] = schema_of_format_2(state["_schema"])
 
 
 class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet):
@@ -41,7 +49,8 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     _is_continuous = False
     # Each step waits for the trees, which run on the CPU.
     _fewest_weights_for_gpu = 1_000_000
-    _upgrades = {1: Upgrade(step=_upgrade_columns)}
+    _upgrades = {1: Upgrade(step=_upgrade_columns), 2: Upgrade(step=_upgrade_schema)}
+    _saved_types = {"_schema": Schema}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -93,12 +102,18 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         return self.net_.module_.trees.n_estimators
 
     def _check_X(self, X: ArrayLike, reset: bool = False) -> Any:
-        return read_large_table(self, to_host(X), self._schema, learn=False)[0]
+        return read_table(self, to_host(X), self._schema, learn=False, compact=True)[0]
 
     def _check_training_X(self, X: Any, reset: bool, sample_weight: Any) -> Any:
         known = None if reset else self._schema
-        table, self._schema = read_large_table(
-            self, to_host(X), known, learn=True, weights=sample_weight
+        table, self._schema = read_table(
+            self,
+            to_host(X),
+            known,
+            learn=True,
+            weights=sample_weight,
+            is_whole=reset,
+            compact=True,
         )
         return table
 
@@ -130,15 +145,6 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     def _make_net(self, blueprint: State, **options: Any) -> TreeNet:
         options.update(optimizer=torch.optim.AdamW, optimizer__fused=True)
         return TreeNet(TreeNetwork(blueprint), **options)
-
-    def _pack(self, state: State) -> None:
-        super()._pack(state)
-        if "_schema" in state:
-            state["_schema"] = self._schema.state()
-
-    def _unpack(self, state: State) -> None:
-        self._schema = Schema.from_state(state["_schema"])
-        super()._unpack(state)
 
 
 def _auto_values(n_rows: int, n_outputs: int, kind: str, streaming: bool) -> State:

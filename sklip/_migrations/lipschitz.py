@@ -1,0 +1,1 @@
+"""Old formats of lipschitz."""
