@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Collection
 from inspect import signature
 from typing import Any, ClassVar, cast
 
@@ -24,7 +25,7 @@ class SklipEstimator(Versioned, BaseEstimator):
         "random_state": RANDOM_STATE,
         "verbose": VERBOSE,
     }
-    _unsaved_keys = ("_last_checked",)
+    _unsaved_keys: ClassVar[Collection[str]] = ("_last_checked",)
     _last_checked: tuple[list[Any], dict[str, Any]] | None = None
 
     def _checked_params(self) -> dict[str, Any]:

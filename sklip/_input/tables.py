@@ -220,11 +220,11 @@ def _encode_in_blocks(
 ) -> tuple[Table, Schema]:
     """As `_encode`, but with no float64 copy of a dense `X` if that is avoidable."""
     if schema.is_numeric and _is_plain(X) and X.dtype in (np.float32, np.float64):
-        for rows in row_blocks(*X.shape, BLOCK_VALUES):
+        for rows in row_blocks(X.shape[0], X.shape[1], BLOCK_VALUES):
             _check_no_infinity(X[rows], schema)
         return X, schema
     table: np.ndarray = np.empty(X.shape, np.float32)
-    for rows in row_blocks(*X.shape, BLOCK_VALUES):
+    for rows in row_blocks(X.shape[0], X.shape[1], BLOCK_VALUES):
         part = _as_one_array(take_rows(X, rows), schema)
         marks = None if has_weight is None else has_weight[rows]
         block, schema = _encode(part, schema, marks, before)

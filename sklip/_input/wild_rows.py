@@ -31,9 +31,8 @@ def find_wild_rows(X: Any, recent: Any) -> tuple[np.ndarray, Any]:
     if (values := numeric_cells(X)) is None:
         return np.empty(0, np.intp), recent
     if (frame := frames.as_frame(X)) is not None:
-        values[:, list(map(frames.is_categorical, frames.split_columns(frame)))] = (
-            np.nan
-        )
+        is_coded = list(map(frames.is_categorical, frames.split_columns(frame)))
+        values[:, is_coded] = np.nan
     pool, n_rows = values, values.shape[0]
     is_alike = type(recent) is type(values) and recent.shape[1] == values.shape[1]
     if is_alike and n_rows < _RECENT_ROWS:
@@ -44,7 +43,7 @@ def find_wild_rows(X: Any, recent: Any) -> tuple[np.ndarray, Any]:
     cells, at = entries(values)
     # Infinity is left for the steps to refuse.
     is_wild = (np.abs(cells - columns.median[at]) > reach[at]) & np.isfinite(cells)
-    if sparse.issparse(values):
+    if not isinstance(values, np.ndarray):
         rows, where = (index[is_wild] for index in values.tocoo().coords)
     else:
         rows, where = is_wild.nonzero()
