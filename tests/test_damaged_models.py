@@ -48,8 +48,8 @@ def test_an_array_that_is_cut_short_on_any_axis_is_refused(model):
 
 def test_a_sparse_index_past_the_end_is_refused():
     state = fitted_state(quick("BRkNN"), sparse.csr_array)
-    state["_points"].indices[0] = 5
-    refuses(quick("BRkNN"), state, "in _points")
+    state["_search"]["points"].indices[0] = 5
+    refuses(quick("BRkNN"), state, "in points")
 
 
 @pytest.mark.parametrize("key", ["orders_", "sample_counts_"])

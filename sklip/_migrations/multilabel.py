@@ -1,1 +1,79 @@
-"""Old formats of multilabel."""
+"""Old formats of the neighbour classifiers and the Jaccard embedding."""
+
+import numpy as np
+
+from sklip._base.plain import damaged
+from sklip._base.saving import State
+from sklip._migrations.steps import add_keys, upgrade
+
+add_keys(1, "JaccardEmbedding", cross_fit=False, n_centers=None, max_leaf_nodes=None)
+add_keys(1, "MLkNN", weights="uniform")
+add_keys(1, "MLkNN", "BRkNN", max_samples=None)
+
+
+@upgrade(1, "MLkNN", "BRkNN")
+def _start_the_stream(state: State) -> None:
+    """Count the rows. Format 1 kept no held-out votes, and none can be recovered."""
+    if "_points" in state:
+        n_rows = state["n_samples_seen_"] = state["_points"].shape[0]
+        state["_n_first"] = 0 if state["embedding_"] is None else n_rows
+        state["_smoothing"] = state["smoothing"]
+        state.setdefault("_weights", "uniform")
+        state |= dict.fromkeys(("_first_votes", "_distances", "_indices"))
+
+
+@upgrade(2, "MLkNN", "BRkNN")
+def _split_the_lists(state: State) -> None:
+    if "_points" in state:
+        distances, indices = state.pop("_distances"), state.pop("_indices")
+        pairs = () if indices is None else zip(distances, indices, strict=False)
+        state["_lists"] = [{"distances": d, "indices": i} for d, i in pairs]
+        state["_learnt_with"] = (
+            state["n_neighbors_"],
+            state.pop("_smoothing"),
+            len(state["classes_"]),
+            "threshold_" in state,
+        )
+
+
+@upgrade(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR")
+def _gather_the_search(state: State) -> None:
+    state.pop("_n_voters", None)
+    if "_points" in state:
+        state["_search"] = {
+            "points": state.pop("_points"),
+            "metric": state.pop("_metric"),
+            "params": state.pop("_metric_params"),
+        }
+
+
+@upgrade(2, "JaccardEmbedding")
+def _embedding_of_format_2(state: State) -> None:
+    if state.get("n_components", "auto") is None:
+        state["n_components"] = 32 if state["method"] == "linear" else "auto"
+    if "loss_curve_" not in state:
+        return
+    if (kernel := state.setdefault("_kernel", None)) is not None:
+        renamed = {"scaling": kernel["features"]}
+        state["_kernel"] = kernel | renamed | {"centres": {"points": kernel["centres"]}}
+    if state["_scaling"] is not None:
+        state["_scaling"] = _scaling_of_forests(state["_scaling"])
+
+
+def _scaling_of_forests(saved: tuple[np.ndarray, ...]) -> State:
+    """Spell out the limit and the unit, which were constants of the code."""
+    if len(saved) != 2:
+        raise damaged("JaccardEmbedding", "its scaling is no offset and factor")
+    offset, factor = saved
+    with np.errstate(over="ignore", divide="ignore"):
+        limit = np.where(factor > 0, 2.0**40 / factor, 0.0)
+    return {
+        "offset": offset,
+        "low": -limit,
+        "high": limit,
+        "slope": None,
+        "factor": factor,
+        "unit_rows": False,
+        "weight": np.full(len(factor), 2.0**60),
+        "is_sparse": False,
+    }

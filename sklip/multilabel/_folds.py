@@ -10,8 +10,9 @@ from scipy import sparse
 from sklearn.model_selection import BaseCrossValidator
 
 from sklip._base.arrays import label_matrix
-from sklip._base.params import check_int
+from sklip._base.params import Int, check_param
 from sklip._base.saving import Versioned, public
+from sklip._input.folds import split_folds
 from sklip._input.inputs import Seed, count_rows, draw_seed
 from sklip._input.labels import check_labels
 
@@ -43,7 +44,7 @@ class MultilabelStratifiedKFold(Versioned, BaseCrossValidator):
     """
 
     def __init__(self, n_splits: int = 5, *, random_state: Seed = 0):
-        self.n_splits = check_int("n_splits", n_splits, 2)
+        self.n_splits = check_param("n_splits", n_splits, Int(2))
         self.random_state = random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
@@ -87,11 +88,7 @@ class MultilabelStratifiedKFold(Versioned, BaseCrossValidator):
         if self.n_splits > n_rows:
             raise ValueError(f"n_splits is {self.n_splits}, but X has {n_rows} rows.")
         order = np.random.default_rng(draw_seed(self.random_state)).permutation(n_rows)
-        folds = _deal(labels[order], self.n_splits)[order.argsort()]
-        return (
-            (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
-            for fold in range(self.n_splits)
-        )
+        return iter(split_folds(_deal(labels[order], self.n_splits)[order.argsort()]))
 
 
 def _deal(labels: sparse.csr_array, n_folds: int) -> np.ndarray:

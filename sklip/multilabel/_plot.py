@@ -14,12 +14,12 @@ from sklearn.manifold import TSNE
 from sklearn.utils import check_array
 
 from sklip._base.arrays import Matrix, label_matrix
-from sklip._base.params import check_int, check_option, check_real
+from sklip._base.params import Int, Real, check_param
 from sklip._base.plotting import get_axes, literal
 from sklip._base.saving import public
 from sklip._input.frames import column_names
 from sklip._input.labels import check_labels
-from sklip.multilabel._votes import label_totals
+from sklip.multilabel._classifiers.votes import label_totals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,9 +88,8 @@ def plot_embedding(
     labels = label_matrix(checked)
     names = _names(y, checked, label_names, labels.shape[1])
     shown = _choose(labels, names, max_labels, highlight)
-    size = max(50 * min(500 / len(points), 1) ** 0.7, 4)
-    if marker_size is not None:
-        size = check_real("marker_size", marker_size, 0)
+    size = check_param("marker_size", marker_size, None, Real(0))
+    size = size or max(50 * min(500 / len(points), 1) ** 0.7, 4)
     points, axis_name = _project(points, projection, labels.shape[1])
 
     colour_of = dict(zip(shown, _COLOURS, strict=False))
@@ -141,14 +140,11 @@ def _choose(
     highlight: Sequence[object] | None,
 ) -> list[int]:
     """Return the labels that get a colour."""
-    n_shown = check_int("max_labels", max_labels, 1, len(_COLOURS))
+    n_shown = check_param("max_labels", max_labels, Int(1, len(_COLOURS)))
     if highlight is None:
-        return sorted(
-            np.argsort(-label_totals(labels), kind="stable")[:n_shown].tolist()
-        )
-    wanted = (
-        [highlight] if isinstance(highlight, str) else list(dict.fromkeys(highlight))
-    )
+        commonest = np.argsort(-label_totals(labels), kind="stable")
+        return sorted(commonest[:n_shown].tolist())
+    wanted = [*dict.fromkeys([highlight] if isinstance(highlight, str) else highlight)]
     if unknown := [name for name in wanted if name not in names]:
         raise ValueError(f"highlight names {unknown}, which are not among the labels.")
     if len(wanted) > len(_COLOURS):
@@ -158,7 +154,7 @@ def _choose(
 
 def _project(points: np.ndarray, method: str, n_labels: int) -> tuple[np.ndarray, str]:
     """Return the rows in the plane, and what its axes are."""
-    method = check_option("projection", method, ("auto", "pca", "tsne"))
+    method = check_param("projection", method, "auto", "pca", "tsne")
     if points.shape[1] == 2:
         return points, "Component"
     suits_tsne = n_labels > len(_COLOURS) and len(points) in _TSNE_ROWS

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._base.params import check_bool
+from sklip._base.params import BOOL, check_param
 from sklip._base.ranking import best_columns, inner_model, label_scores
 from sklip._base.saving import public
 
@@ -62,15 +62,11 @@ def top_labels(
     scores = label_scores(model, X)
     n_labels = scores.shape[1]
     if label_names is None:
-        names = _known_names(inner_model(model), n_labels)
-    else:
-        names = np.asarray(label_names)
-        if names.shape != (n_labels,):
-            raise ValueError(
-                f"label_names has {names.size} names for {n_labels} labels."
-            )
+        label_names = _known_names(inner_model(model), n_labels)
+    if (names := np.asarray(label_names)).shape != (n_labels,):
+        raise ValueError(f"label_names has {names.size} names for {n_labels} labels.")
     best = best_columns(scores, k)
-    if check_bool("return_scores", return_scores):
+    if check_param("return_scores", return_scores, BOOL):
         return names[best], np.take_along_axis(scores, best, axis=1)
     return names[best]
 

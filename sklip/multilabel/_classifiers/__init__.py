@@ -1,0 +1,1 @@
+"""Classifiers that judge a row by the votes of its nearest training rows."""

@@ -1,0 +1,368 @@
+"""What the neighbour classifiers share: validation, the search and the decision."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from joblib import Memory
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted, check_non_negative
+from sklearn.utils.validation import check_memory as check_cache
+
+from sklip._base.arrays import Matrix, fastest_layout, label_matrix, row_blocks, to_csr
+from sklip._base.decision import THRESHOLD, best_f1_labels, cardinality_cut
+from sklip._base.estimator import SklipEstimator, transactional
+from sklip._base.locks import reads, writes
+from sklip._base.memory import check_memory
+from sklip._base.params import BOOL, InstanceOf, Int, Rules, check_param
+from sklip._base.plain import Axes, check_axes
+from sklip._base.saving import State
+from sklip._input import labels as targets
+from sklip._input.columns import has_no_rows
+from sklip._input.inputs import require_y
+from sklip._input.tables import read_numbers
+from sklip._input.targets import SklipClassifierMixin, prepare_y
+from sklip.multilabel._classifiers import held_out
+from sklip.multilabel._embeddings.estimator import having
+from sklip.multilabel._search.metrics import METRIC, Metric, resolve_metric
+from sklip.multilabel._search.search import Queries, Search
+
+_MARGIN = 1e-15  # keeps probabilities off 0 and 1, where the log loss is infinite
+_FEW_NEIGHBORS = 10
+_SLOW_ROWS = 300_000  # from which a search of all rows among all takes many minutes
+
+
+class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
+    """Base of the classifiers that judge a row by its nearest training rows.
+
+    A subclass counts `_votes`, a matrix of queries by labels, and turns them into
+    probabilities in `_label_proba`. If it `_learns_from_votes`, then `_learn` gets
+    those of the training rows, each held out.
+    """
+
+    n_neighbors: int | str
+    metric: Metric
+    metric_params: Mapping[str, Any] | None
+    threshold: float | str
+    embedding: BaseEstimator | None
+    memory: str | Memory | None
+    n_jobs: int | None
+
+    _parameter_rules: ClassVar[Rules] = {
+        "n_neighbors": [Int(1)],
+        "metric": METRIC,
+        "metric_params": [None, InstanceOf(Mapping, "a dict")],
+        "threshold": THRESHOLD,
+        "embedding": [None, having("transform", "a transformer")],
+        "memory": [None, InstanceOf(str, "a path"), having("cache", "a joblib.Memory")],
+    }
+    _fitted_keys: ClassVar[Axes] = {
+        "_search": ("rows", "features"),
+        "_labels": ("rows", "labels"),
+        "classes_": ("labels",),
+        "embedding_": (),
+        "n_neighbors_": (),
+    }
+    _saved_types: ClassVar[Mapping[str, Any]] = {"_search": Search}
+    # Tables learnt with a row left out suit a query only if it has as many neighbours.
+    _same_k_in_fit = False
+
+    def _votes(self, queries: Queries, k: int) -> Matrix:
+        raise NotImplementedError
+
+    def _learn(self, votes: Any, labels: sparse.csr_array) -> None:
+        raise NotImplementedError
+
+    def _label_proba(self, votes: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def _learns_from_votes(self) -> bool:
+        return True
+
+    def _wanted_neighbors(self) -> int:
+        return int(self.n_neighbors)
+
+    def _window(self, n_rows: int) -> int:
+        """Return how many of `n_rows` rows are kept."""
+        return n_rows
+
+    @writes
+    @transactional
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Store the training rows, and learn what the classifier needs from them.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The training rows: any input that `embedding` takes, if there is one. For
+            ``metric="precomputed"``, their distances, of shape (n_samples, n_samples).
+        y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
+            A 0/1 label matrix, or classes.
+
+        Returns
+        -------
+        self : object
+            The fitted classifier.
+        """
+        return self._fit(X, y, classes=None, streaming=False)
+
+    @reads
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Return the probability of each label or class.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows or, for "precomputed", their distances to the training rows.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_labels) or (n_samples, n_classes)
+            Strictly between 0 and 1. For classes, each row adds up to 1.
+        """
+        queries = self._queries(X)
+        result = _allocate(queries.size, len(self.classes_), np.dtype(float))
+        for rows in self._blocks(queries):
+            result[rows] = self._predict_proba(queries.take(rows))
+        return result
+
+    @reads
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the label sets that `threshold` picks, or the likeliest classes.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows or, for "precomputed", their distances to the training rows.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples, n_labels) or (n_samples,)
+            A 0/1 matrix or classes, in the dtype of the training `y`.
+        """
+        queries = self._queries(X)
+        if not targets.is_multilabel(self.classes_):
+            result = np.empty(queries.size, self.classes_.dtype)
+        else:
+            result = _allocate(queries.size, len(self.classes_), self.classes_.dtype)
+        for rows in self._blocks(queries):
+            result[rows] = self._predict(queries.take(rows))
+        return result
+
+    @reads
+    def kneighbors(
+        self,
+        X: ArrayLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
+        """Find the nearest training rows, in the embedding if there is one.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), default=None
+            The rows. None means the training rows, each left out of its own search.
+        n_neighbors : int, default=None
+            How many to find. None means `n_neighbors_`.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_samples, n_neighbors)
+            In rising order. Only if `return_distance` is true.
+        indices : ndarray of shape (n_samples, n_neighbors)
+            The training rows, counted from the oldest that is kept. Of equally near
+            ones, the lower index comes first.
+        """
+        check_is_fitted(self)
+        queries = Queries.held_out(self._search) if X is None else self._queries(X)
+        k = check_param("n_neighbors", n_neighbors, None, Int(1)) or self.n_neighbors_
+        return_distance = check_param("return_distance", return_distance, BOOL)
+        available = self._search.n_points - (X is None)
+        _warn_if_too_few(k, available)
+        k = min(k, available)
+        check_search_memory(queries.size, k)
+        distances, indices = queries.nearest(k, self.n_jobs)
+        return (distances, indices) if return_distance else indices
+
+    def _fit(self, X: Any, y: Any, classes: Any, streaming: bool) -> Self:
+        """Learn from the rows of `fit`, or of the first call to `partial_fit`."""
+        self._check_params()
+        self._forget_fit()
+        if self.embedding is None:
+            points = self._read(X, self.metric, reset=True)
+            n_rows = points.shape[0]
+        else:
+            require_y(y)
+            n_rows = held_out.check_raw_rows(self, X)
+        y = targets.check_labels(prepare_y(self, y, reset=True), n_rows)
+        is_trainable = held_out.is_trainable(self.embedding)
+        if n_rows < 2 and (is_trainable or not streaming):
+            raise ValueError(f"Neighbours need 2 rows or more; got {n_rows} sample.")
+        if streaming:
+            self.classes_ = targets.stream_classes(y, classes, None)
+        else:
+            self.classes_ = targets.find_classes(y)
+        y = targets.encode_labels(y, self.classes_)
+        self._labels = label_matrix(y, len(self.classes_))
+        self.n_neighbors_ = self._usable_neighbors()
+        self._check_size(streaming)
+
+        self.embedding_ = embedding = self._prepare()
+        if is_trainable:
+            fit = check_cache(self.memory).cache(held_out.fit_embedding)
+            self.embedding_, points = fit(embedding, X, y)
+        elif embedding is not None:
+            points = held_out.check_points(embedding.transform(X))
+        self._learn_rows(points, X, y)
+        return self
+
+    def _prepare(self) -> Any:
+        """Do what must precede the fit of the embedding, and return the embedding."""
+        return self.embedding
+
+    def _learn_rows(self, points: Matrix, X: Any, y: Matrix) -> None:
+        self._store(points)
+        votes = self._held_out_votes(X, y) if self._needs_votes() else None
+        self._calibrate(votes, self._labels)
+
+    def _store(self, points: Matrix) -> None:
+        metric, params = resolve_metric(self.metric, self.metric_params, points)
+        points = fastest_layout(points) if metric == "euclidean" else points
+        self._search = Search(points, metric, params)
+
+    def _held_out_votes(self, X: Any, y: Matrix) -> Matrix:
+        fitted = self._search, self.n_neighbors_, self.embedding_
+        memory = check_cache(self.memory)
+        return held_out.held_out_votes(self._votes, *fitted, X, y, memory)
+
+    def _calibrate(self, votes: Any, labels: sparse.csr_array) -> None:
+        """Learn from the `votes` for held-out rows, if needed. Those have `labels`."""
+        self._learn(votes if self._learns_from_votes() else None, labels)
+        vars(self).pop("threshold_", None)
+        if self._needs_cut():
+            blocks = (self._proba(votes[rows]) for rows in row_blocks(*labels.shape))
+            self.threshold_ = cardinality_cut(blocks, labels.nnz)
+
+    def _needs_cut(self) -> bool:
+        return self.threshold == "cardinality" and targets.is_multilabel(self.classes_)
+
+    def _needs_votes(self) -> bool:
+        return self._learns_from_votes() or self._needs_cut()
+
+    def _usable_neighbors(self) -> int:
+        available = self._window(self._labels.shape[0]) - self._same_k_in_fit
+        return min(self._wanted_neighbors(), available)
+
+    def _check_params(self) -> None:
+        self._checked_params()
+        if self.embedding is not None and self.metric == "precomputed":
+            raise ValueError("metric='precomputed' cannot be used with an embedding.")
+
+    def _check_size(self, streaming: bool) -> None:
+        wanted, n_kept = self._wanted_neighbors(), self._window(self._labels.shape[0])
+        # A stream will bring more rows, as far as the window lets it.
+        available = self._window(wanted + 1) if streaming else n_kept
+        enough = _FEW_NEIGHBORS if self.n_neighbors == "auto" else wanted
+        _warn_if_too_few(enough, available - self._same_k_in_fit)
+        if not self._needs_votes():
+            return
+        check_search_memory(n_kept, self.n_neighbors_)
+        if n_kept >= _SLOW_ROWS:
+            warnings.warn(
+                f"Holding out each of {n_kept:,} rows takes {n_kept**2:.0e} distances, "
+                "or many minutes. Use fewer rows, as max_samples does, or BRkNN with "
+                "numbers for smoothing and threshold.",
+                stacklevel=2,
+            )
+
+    def _read(self, X: ArrayLike, metric: Metric, reset: bool) -> Matrix:
+        """Return the rows of `X` as the search takes them, embedded if need be."""
+        if not reset and self.embedding_ is not None:
+            if has_no_rows(self, X):
+                return self._search.points[:0]
+            return held_out.check_points(self.embedding_.transform(X))
+        allow_nan = metric == "nan_euclidean"
+        points = read_numbers(
+            self, X, reset=reset, dtype=np.float64, copy=reset, allow_nan=allow_nan
+        )
+        if metric == "precomputed" and points.shape[0]:
+            check_non_negative(points, "precomputed distances")
+            if reset and points.shape[0] != points.shape[1]:
+                raise ValueError(
+                    "metric='precomputed' needs a square matrix of distances in fit, "
+                    f"but X has shape {points.shape}."
+                )
+        return to_csr(points) if sparse.issparse(points) else points
+
+    def _queries(self, X: ArrayLike) -> Queries:
+        check_is_fitted(self)
+        return Queries.new(self._search, self._read(X, self._search.metric, False))
+
+    def _blocks(self, queries: Queries) -> Iterator[slice]:
+        return row_blocks(queries.size, len(self.classes_) + self.n_neighbors_)
+
+    def _proba(self, votes: Matrix) -> np.ndarray:
+        proba = self._label_proba(votes).clip(_MARGIN, 1 - _MARGIN)
+        if not targets.is_multilabel(self.classes_):
+            proba /= proba.sum(axis=1, keepdims=True)
+        return proba
+
+    def _predict_proba(self, queries: Queries) -> np.ndarray:
+        return self._proba(self._votes(queries, self.n_neighbors_))
+
+    def _predict(self, queries: Queries) -> np.ndarray:
+        return self._decide(self._predict_proba(queries))
+
+    def _decide(self, proba: np.ndarray) -> np.ndarray:
+        if not targets.is_multilabel(self.classes_):
+            return self.classes_[proba.argmax(axis=1)]
+        rule = check_param("threshold", self.threshold, *THRESHOLD)
+        if rule == "f1":
+            return best_f1_labels(proba)
+        if rule == "cardinality" and not hasattr(self, "threshold_"):
+            raise NotFittedError(
+                "threshold='cardinality' is worked out by fit. Call fit again."
+            )
+        return proba >= (self.threshold_ if rule == "cardinality" else rule)
+
+    def _unpack(self, state: State) -> None:
+        known = {"features": state["n_features_in_"]} if self.embedding_ is None else {}
+        check_axes(type(self), state, self._fitted_keys, **known)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        inputs = tags.input_tags
+        inputs.pairwise = inputs.positive_only = self.metric == "precomputed"
+        inputs.sparse, inputs.allow_nan = True, self.metric == "nan_euclidean"
+        if isinstance(self.embedding, BaseEstimator):
+            taken = get_tags(self.embedding).input_tags
+            inputs.sparse, inputs.allow_nan = taken.sparse, taken.allow_nan
+        return tags
+
+
+def check_search_memory(n_rows: int, k: int) -> None:
+    what = f"{k:,} neighbours for each of {n_rows:,} rows"
+    check_memory(32 * k * n_rows, what, "Lower n_neighbors, or pass fewer rows.")
+
+
+def _allocate(n_rows: int, n_labels: int, dtype: np.dtype) -> np.ndarray:
+    what = f"Predictions for {n_rows:,} rows and {n_labels:,} labels"
+    check_memory(n_rows * n_labels * dtype.itemsize, what, "Predict in batches.")
+    return np.empty((n_rows, n_labels), dtype)
+
+
+def _warn_if_too_few(n_neighbors: int, available: int) -> None:
+    if n_neighbors > available:
+        warnings.warn(
+            f"n_neighbors is {n_neighbors}, but a row can have only {available} "
+            f"neighbours here. Using {available}.",
+            stacklevel=3,
+        )

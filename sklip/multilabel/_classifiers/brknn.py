@@ -1,0 +1,164 @@
+"""Binary relevance k nearest neighbours."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from joblib import Memory
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from sklip._base.decision import top_labels
+from sklip._base.params import Rules, check_param
+from sklip._base.saving import public
+from sklip._input.labels import is_multilabel
+from sklip.multilabel._classifiers import votes
+from sklip.multilabel._classifiers.incremental import IncrementalNeighbors
+from sklip.multilabel._search.metrics import Metric
+from sklip.multilabel._search.search import Neighbors, Queries
+
+_VARIANTS = (None, "a", "b")
+
+
+@public("sklip")
+class BRkNN(IncrementalNeighbors):
+    """The share of neighbours that have each label.
+
+    This is one kNN vote for each label, from a single search, with the two variants of
+    Spyromitros, Tsoumakas and Vlahavas (2008).
+
+    Parameters
+    ----------
+    n_neighbors : int, default=10
+        The number of neighbours.
+    metric : str or callable, default="euclidean"
+        Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
+    metric_params : dict, default=None
+        The metric's keyword arguments, such as ``{"p": 3}`` for "minkowski".
+    threshold : float, "f1" or "cardinality", default=0.5
+        Predict the labels whose probability reaches this number; or those that maximise
+        the row's expected F1; or use the cut that gives held-out training rows as many
+        labels as they have. Plain classes ignore it.
+    embedding : transformer, default=None
+        Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    weights : {"uniform", "distance", "gaussian"}, default="uniform"
+        "distance" weights a vote by 1 / distance. Neighbours at distance 0 then share
+        the whole vote. "gaussian" weights it by exp(-8 distance²), which suits a
+        :class:`JaccardEmbedding` and other rows of about unit length.
+    variant : {None, "a", "b"}, default=None
+        "a" predicts the likeliest label where `threshold` picks none. "b" ignores
+        `threshold`, and predicts as many of the likeliest labels as the neighbours have
+        on average, with halves rounded up.
+    smoothing : float or "auto", default="auto"
+        The weight, in neighbours, of one more vote that gives each label its overall
+        frequency. "auto" is ``n_neighbors / 100`` or, with an `embedding`, the weight
+        for each label that minimises the log loss of held-out training rows.
+    max_samples : int, default=None
+        Keep only this many of the latest rows. None keeps them all.
+    memory : str or joblib.Memory, default=None
+        Where to cache fitted embeddings, so that a grid search fits each only once.
+    n_jobs : int, default=None
+        The number of threads. The embedding has its own `n_jobs`.
+
+    Attributes
+    ----------
+    prior_ : ndarray of shape (n_labels,)
+        Each label's smoothed frequency in the training set.
+    smoothing_ : ndarray of shape (n_labels,)
+        The smoothing that each label got.
+    classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
+        ``[0, 1]`` for each label, or the classes.
+    embedding_ : transformer or None
+        The fitted embedding.
+    n_neighbors_ : int
+        `n_neighbors`, or fewer if there are too few training rows.
+    n_samples_seen_ : int
+        The number of rows so far, with those that have left the window.
+    threshold_ : float
+        The cut that ``threshold="cardinality"`` found.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if `X` had string column names.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The labels' names, if `y` was a frame with text or ids for column names.
+
+    Examples
+    --------
+    >>> from sklip import BRkNN
+    >>> X = [[0.0], [0.1], [0.2], [0.3], [1.0], [1.1], [1.2], [1.3]]
+    >>> y = [[1, 0, 1]] * 4 + [[0, 1, 1]] * 4
+    >>> model = BRkNN(n_neighbors=3, weights="distance", variant="a").fit(X, y)
+    >>> model.predict([[0.15], [1.15]])
+    array([[1, 0, 1],
+           [0, 1, 1]])
+    """
+
+    _parameter_rules: ClassVar[Rules] = {
+        "weights": votes.WEIGHTS,
+        "variant": _VARIANTS,
+        "smoothing": votes.SMOOTHING,
+    }
+    _fitted_keys = IncrementalNeighbors._fitted_keys | {
+        "prior_": ("labels",),
+        "smoothing_": ("labels",),
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int = 10,
+        *,
+        metric: Metric = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        threshold: float | str = 0.5,
+        embedding: BaseEstimator | None = None,
+        weights: str = "uniform",
+        variant: str | None = None,
+        smoothing: float | str = "auto",
+        max_samples: int | None = None,
+        memory: str | Memory | None = None,
+        n_jobs: int | None = None,
+    ):
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.metric_params = metric_params
+        self.threshold = threshold
+        self.embedding = embedding
+        self.weights = weights
+        self.variant = variant
+        self.smoothing = smoothing
+        self.max_samples = max_samples
+        self.memory = memory
+        self.n_jobs = n_jobs
+
+    def _tally(self, found: list[Neighbors]) -> sparse.csr_array:
+        shares = super()._tally(found).astype(np.float64)
+        # SciPy's `/` would multiply by a rounded 1 / k.
+        shares.data /= found[0].indices.shape[1]
+        return shares
+
+    def _learns_from_votes(self) -> bool:
+        return self.smoothing == "auto" and self.embedding is not None
+
+    def _learn(self, shares: Any, labels: sparse.csr_array) -> None:
+        self.prior_ = votes.label_prior(self._labels)
+        self.smoothing_ = votes.fit_smoothing(
+            self.smoothing, self.n_neighbors_, self.prior_, shares, labels
+        )
+
+    def _label_proba(self, shares: Any) -> np.ndarray:
+        ratios = self.smoothing_ / self.n_neighbors_
+        return votes.smooth_shares(shares, self.prior_, ratios)
+
+    def _predict(self, queries: Queries) -> np.ndarray:
+        variant = check_param("variant", self.variant, *_VARIANTS)
+        if variant is None or not is_multilabel(self.classes_):
+            return super()._predict(queries)
+        found = queries.nearest(self.n_neighbors_, self.n_jobs)
+        proba = self._proba(self._tally([found]))
+        if variant == "b":
+            sizes = np.diff(self._labels.indptr)[found.indices].mean(axis=1)
+            return top_labels(proba, (sizes + 0.5).astype(int))
+        chosen = self._decide(proba)
+        chosen[np.arange(len(proba)), proba.argmax(axis=1)] = True
+        return chosen

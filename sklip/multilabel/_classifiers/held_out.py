@@ -1,0 +1,111 @@
+"""Training rows as queries that behave like new rows.
+
+Without an embedding it is enough to leave each row out of its own search. A supervised
+embedding has also seen the row's labels, and has put it near rows with the same. So the
+query must come from a part of the embedding that did not see it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from joblib import Memory
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import check_array, indexable
+
+from sklip._base.arrays import Matrix, to_csr
+from sklip._input.columns import check_feature_names, check_width
+from sklip._input.inputs import take_rows
+from sklip.multilabel._embeddings.cross_fit import N_FOLDS, cross_fit
+from sklip.multilabel._embeddings.estimator import JaccardEmbedding
+from sklip.multilabel._search.search import Queries, Search
+
+
+def out_of_bag(fitted: BaseEstimator | None) -> np.ndarray | None:
+    """Return the training rows as embedded without their own labels, if known."""
+    is_ours = isinstance(fitted, JaccardEmbedding)
+    return getattr(fitted, "oob_embedding_", None) if is_ours else None
+
+
+def is_kernel_embedding(embedding: object) -> bool:
+    """Tell whether a transformer's output comes from the kernel method."""
+    if isinstance(embedding, FrozenEstimator):
+        return is_kernel_embedding(embedding.estimator)
+    if isinstance(embedding, Pipeline):
+        return is_kernel_embedding(embedding[-1])
+    return isinstance(embedding, JaccardEmbedding) and embedding.method == "kernel"
+
+
+def check_raw_rows(estimator: BaseEstimator, X: Any) -> int:
+    """Record the columns of an embedding's input, if it has any, and count its rows."""
+    if isinstance(X, np.ndarray) and np.iscomplexobj(X):
+        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
+    shape = X.shape if hasattr(X, "shape") else np.asarray(X, dtype=object).shape
+    if not shape:
+        raise ValueError(f"X must be a sequence of rows; got {type(X).__name__}.")
+    check_feature_names(estimator, X, reset=True)
+    if len(shape) > 1:
+        check_width(estimator, shape[1], reset=True)
+    return shape[0]
+
+
+def check_points(embedded: object) -> Matrix:
+    """Return an embedding's output as finite float64 rows of its own."""
+    options = {"accept_sparse": "csr", "dtype": np.float64, "copy": True}
+    points = check_array(embedded, input_name="embedding", **options)
+    return to_csr(points) if sparse.issparse(points) else points
+
+
+def fit_embedding(
+    embedding: BaseEstimator, X: Any, y: Matrix
+) -> tuple[BaseEstimator, Matrix]:
+    """Return a fitted clone of `embedding`, and the embedded rows."""
+    embedding = clone(embedding)
+    # With `cross_fit`, fit_transform would give held-out rows, which are less sharp.
+    is_ours = isinstance(embedding, JaccardEmbedding)
+    if hasattr(embedding, "fit_transform") and not is_ours:
+        return embedding, check_points(embedding.fit_transform(X, y))
+    return embedding, check_points(embedding.fit(X, y).transform(X))
+
+
+def is_trainable(embedding: BaseEstimator | None) -> bool:
+    """Tell whether an embedding learns from the classifier's own rows."""
+    return not (embedding is None or isinstance(embedding, FrozenEstimator))
+
+
+def held_out_votes(
+    vote: Callable[[Queries, int], Matrix],
+    search: Search,
+    k: int,
+    fitted: BaseEstimator | None,
+    X: Any,
+    y: Matrix,
+    memory: Memory,
+) -> Matrix:
+    """Return what `vote` gives each row of `X`, which `fitted` embedded in `search`."""
+    n_rows, k = search.n_points, min(k, search.n_points - 1)
+    points = out_of_bag(fitted) if is_trainable(fitted) else search.points
+    if points is not None:
+        return vote(Queries.held_out(search)._replace(points=points), k)
+    embedding, (X, y) = clone(fitted), indexable(X, y)
+
+    def fit_fold(train: np.ndarray, test: np.ndarray) -> Matrix:
+        # Separate fits differ by a rotation at least, so each fold has its own search.
+        points, queries = memory.cache(_embed_fold)(embedding, X, y, train, test)
+        return vote(Queries.new(search.among(points), queries)._replace(rows=train), k)
+
+    # With few rows, folds are made small enough to leave k neighbours.
+    n_folds = max(N_FOLDS, math.ceil(n_rows / (n_rows - k)))
+    # The folds are a fixed part of the method, and need no seed from the user.
+    return cross_fit(fit_fold, n_rows, np.random.default_rng(0), n_folds)
+
+
+def _embed_fold(
+    embedding: BaseEstimator, X: Any, y: Matrix, train: np.ndarray, test: np.ndarray
+) -> tuple[Matrix, Matrix]:
+    fitted, points = fit_embedding(embedding, take_rows(X, train), y[train])
+    return points, check_points(fitted.transform(take_rows(X, test)))

@@ -1,0 +1,141 @@
+"""Instance-based logistic regression."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from joblib import Memory
+from scipy import sparse
+from scipy.special import expit, logit
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import LogisticRegression
+
+from sklip._base.arrays import in_threads
+from sklip._base.memory import check_memory
+from sklip._base.params import Real, Rules
+from sklip._base.saving import public
+from sklip.multilabel._classifiers.base import NeighborClassifier
+from sklip.multilabel._classifiers.votes import count_votes, label_prior
+from sklip.multilabel._search.metrics import Metric
+from sklip.multilabel._search.search import Queries
+
+
+@public("sklip")
+class IBLR(NeighborClassifier):
+    """Logistic regression on the neighbours' shares of all labels.
+
+    Each label has a regression of its own, which can learn that other labels among the
+    neighbours speak for or against it (Cheng and Hüllermeier, 2009). It is fitted on
+    held-out shares, in the same way as the tables of :class:`MLkNN`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=10
+        The number of neighbours.
+    metric : str or callable, default="euclidean"
+        Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
+    metric_params : dict, default=None
+        The metric's keyword arguments, such as ``{"p": 3}`` for "minkowski".
+    threshold : float, "f1" or "cardinality", default=0.5
+        Predict the labels whose probability reaches this number; or those that maximise
+        the row's expected F1; or use the cut that gives held-out training rows as many
+        labels as they have. Plain classes ignore it.
+    embedding : transformer, default=None
+        Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    C : float, default=3.0
+        The inverse strength of the regressions' L2 penalty, as in
+        :class:`~sklearn.linear_model.LogisticRegression`. ``np.inf`` means none.
+    memory : str or joblib.Memory, default=None
+        Where to cache fitted embeddings, so that a grid search fits each only once.
+    n_jobs : int, default=None
+        The number of threads. The embedding has its own `n_jobs`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_labels, n_labels)
+        ``coef_[l, m]`` is the effect of label m's share on the log odds of label l.
+    intercept_ : ndarray of shape (n_labels,)
+        The log odds when no neighbour has any label.
+    classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
+        ``[0, 1]`` for each label, or the classes.
+    embedding_ : transformer or None
+        The fitted embedding.
+    n_neighbors_ : int
+        `n_neighbors`, or fewer if there are too few training rows.
+    threshold_ : float
+        The cut that ``threshold="cardinality"`` found.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if `X` had string column names.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The labels' names, if `y` was a frame with text or ids for column names.
+
+    Examples
+    --------
+    >>> from sklip import IBLR
+    >>> X = [[0.0], [0.1], [0.2], [0.3], [1.0], [1.1], [1.2], [1.3]]
+    >>> y = [[1, 0, 1]] * 4 + [[0, 1, 1]] * 4
+    >>> model = IBLR(n_neighbors=3).fit(X, y)
+    >>> model.predict([[0.15], [1.15]])
+    array([[1, 0, 1],
+           [0, 1, 1]])
+    """
+
+    _parameter_rules: ClassVar[Rules] = {"C": [Real(0, closed="right")]}
+    _fitted_keys = NeighborClassifier._fitted_keys | {
+        "coef_": ("labels", "labels"),
+        "intercept_": ("labels",),
+    }
+    _same_k_in_fit = True
+
+    def __init__(
+        self,
+        n_neighbors: int = 10,
+        *,
+        metric: Metric = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        threshold: float | str = 0.5,
+        embedding: BaseEstimator | None = None,
+        C: float = 3.0,
+        memory: str | Memory | None = None,
+        n_jobs: int | None = None,
+    ):
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.metric_params = metric_params
+        self.threshold = threshold
+        self.embedding = embedding
+        self.C = C
+        self.memory = memory
+        self.n_jobs = n_jobs
+
+    def _check_size(self, streaming: bool) -> None:
+        super()._check_size(streaming)
+        n_labels = self._labels.shape[1]
+        check_memory(
+            16 * n_labels**2,
+            f"The coefficients for {n_labels:,} labels",
+            "Use MLkNN or BRkNN, which need no table of label pairs.",
+        )
+
+    def _votes(self, queries: Queries, k: int) -> sparse.csr_array:
+        return count_votes(self._labels, queries.nearest(k, self.n_jobs).indices) / k
+
+    def _learn(self, shares: sparse.csr_array, labels: sparse.csr_array) -> None:
+        columns, prior = labels.tocsc(), label_prior(labels)
+
+        def regress(label: int) -> tuple[np.ndarray, float]:
+            target = columns[:, [label]].toarray().ravel()
+            if target.min() == target.max():
+                return np.zeros(len(prior)), logit(prior[label])
+            # The default tolerance is on the mean loss, and stops early on rare labels.
+            model = LogisticRegression(C=self.C, tol=1e-6, max_iter=10_000)
+            model.fit(shares, target)
+            return model.coef_[0], model.intercept_[0]
+
+        fits = in_threads(regress, range(len(prior)), self.n_jobs)
+        self.coef_, self.intercept_ = map(np.array, zip(*fits, strict=True))
+
+    def _label_proba(self, shares: sparse.csr_array) -> np.ndarray:
+        return expit(shares @ self.coef_.T + self.intercept_)

@@ -1,0 +1,1 @@
+"""The Jaccard embedding, and the engines of its three methods."""

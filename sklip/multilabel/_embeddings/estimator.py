@@ -1,0 +1,361 @@
+"""The Jaccard embedding."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from sklip._base.arrays import Matrix, label_matrix, to_csr
+from sklip._base.estimator import SklipEstimator, transactional
+from sklip._base.memory import check_memory
+from sklip._base.params import BOOL, Int, Real, Rule, Rules, invalid_parameter
+from sklip._base.plain import Axes, check_axes, damaged
+from sklip._base.saving import State, public
+from sklip._input.inputs import Seed, draw_seed
+from sklip._input.labels import check_labels
+from sklip._input.tables import read_numbers
+from sklip._input.targets import prepare_y
+from sklip.multilabel._embeddings import optimize, regression
+from sklip.multilabel._embeddings.cross_fit import FitFold, align, cross_fit
+from sklip.multilabel._embeddings.kernel import KernelMap, fit_kernel
+from sklip.multilabel._embeddings.label_distances import LabelSets
+from sklip.multilabel._embeddings.optimize import Schedule
+from sklip.multilabel._embeddings.scaling import Scaling, tree_scaling
+from sklip.multilabel._search.metrics import METRIC, Metric, narrow_indices
+
+
+def having(method: str, text: str) -> Rule:
+    """Return the rule for an object, not a class, that has `method`."""
+    return Rule(text, lambda one: hasattr(one, method) and not isinstance(one, type))
+
+
+@public("sklip")
+class JaccardEmbedding(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, SklipEstimator
+):
+    """Embed rows so that those with similar label sets lie close together.
+
+    For the two methods of Gouk (2019), the squared Euclidean distance of two embedded
+    rows estimates the Jaccard distance of their label sets, and rows that share no
+    label are pushed at least 1 apart. The kernel method returns unit vectors, whose
+    cosine follows that of the label sets. The features need no scaling.
+
+    Parameters
+    ----------
+    method : {"nonlinear", "linear", "kernel"}, default="nonlinear"
+        "nonlinear" finds a target vector for each label set, then regresses the targets
+        on `X` with forests. "linear" learns a matrix. "kernel" predicts the label
+        vector by kernel ridge regression; it is far faster and smaller than the
+        forests, and usually the most accurate.
+    n_components : int or "auto", default="auto"
+        The embedding's size, up to 4,096. "auto" is 16 for "nonlinear"; the number of
+        labels, between 32 and 256, for "linear"; and one more than the number of labels
+        for "kernel", up to 512, or 256 beyond 50,000 rows.
+    cross_fit : bool, default=False
+        Make `fit_transform` return each row as embedded without its own labels, so that
+        the next step of a `Pipeline` sees rows like the new ones that it will meet.
+    n_centers : int, default=None
+        The number of points with which the kernel method compares a row. More are more
+        accurate, and the time of a fit grows with their square. None means all rows up
+        to 6,000, and 4,000 centres for more.
+    regressor : estimator, default=None
+        The nonlinear method's regressor. It is cloned, seeded where its `random_state`
+        is None, and given `X` unscaled. None means a random forest that tries
+        ``sqrt(n_features)`` features a split, or more if rows have very few nonzeros.
+    per_component : bool, default=True
+        Fit one regressor for each component, or one on all components at once.
+    n_estimators : int, default=100
+        The number of trees in each forest, if `regressor` is None.
+    max_leaf_nodes : int or None, default=2000
+        The most leaves of each of those trees, which bounds the model's size. None
+        grows them fully.
+    label_metric : str or callable, default="jaccard"
+        The distance between label sets: a metric of
+        :func:`~sklearn.metrics.pairwise_distances`, or a function of two 0/1 vectors.
+        1 means unrelated. Distances that exceed 1 are divided by the largest seen.
+        The kernel method takes no other.
+    max_iter : int, default=None
+        The number of Adam steps. None means 300 or, for "linear", ten passes over the
+        rows if that is more.
+    learning_rate : float, default=None
+        Adam's first rate, which decays to 0. None means 0.05 for "nonlinear" and 0.01
+        for "linear".
+    random_state : int, generator or None, default=None
+        Seeds the optimisation and the regressors.
+    n_jobs : int, default=None
+        The number of regressors to run at once: in threads, unless
+        :class:`joblib.parallel_config` names another backend.
+    verbose : bool, default=False
+        Show progress bars.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The linear method's matrix: `transform` returns ``X @ components_.T``.
+    regressors_ : list of estimators
+        The nonlinear method's regressors. The default forests take rescaled features,
+        so predict through `transform`.
+    oob_embedding_ : ndarray of shape (n_samples, n_components)
+        The training rows, each embedded by the trees that did not see it, or by the
+        kernel regression on all the others. Only for the kernel method, and for random
+        forests and extra trees with ``bootstrap=True``.
+    loss_curve_ : ndarray of shape (`n_iter_`,)
+        The mean loss over the pairs of each step. Its least possible value is minus
+        the share of pairs with no label in common. For the kernel method, the held-out
+        squared error of the label vectors.
+    n_iter_ : int
+        The number of steps made, which is 1 for the kernel method.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if `X` had string column names.
+    label_names_in_ : ndarray of shape (n_labels,)
+        The labels' names, if `y` was a frame with text or ids for column names.
+
+    See Also
+    --------
+    MLkNN, BRkNN, ECCkNN, IBLR : Classifiers that take this as their `embedding`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_multilabel_classification
+    >>> from sklip import JaccardEmbedding
+    >>> X, y = make_multilabel_classification(random_state=0)
+    >>> JaccardEmbedding("kernel", random_state=0).fit_transform(X, y).shape
+    (100, 6)
+    >>> linear = JaccardEmbedding("linear", n_components=4, random_state=0).fit(X, y)
+    >>> bool(linear.loss_curve_[-1] < linear.loss_curve_[0])
+    True
+    """
+
+    _parameter_rules: ClassVar[Rules] = {
+        "method": ["nonlinear", "linear", "kernel"],
+        "n_components": ["auto", Int(1, 4096)],
+        "cross_fit": [BOOL],
+        "n_centers": [None, Int(1)],
+        "regressor": [None, having("predict", "a regressor")],
+        "per_component": [BOOL],
+        "n_estimators": [Int(1, 100_000)],
+        "max_leaf_nodes": [None, Int(2)],
+        "label_metric": METRIC,
+        "max_iter": [None, Int(1, 10**7)],
+        "learning_rate": [None, Real(0)],
+    }
+    _fitted_keys = ("loss_curve_", "n_iter_", "_n_features_out", "_scaling", "_kernel")
+    _saved_types: ClassVar = {"_scaling": Scaling | None, "_kernel": KernelMap | None}
+
+    def __init__(
+        self,
+        method: str = "nonlinear",
+        n_components: int | str = "auto",
+        *,
+        cross_fit: bool = False,
+        n_centers: int | None = None,
+        regressor: BaseEstimator | None = None,
+        per_component: bool = True,
+        n_estimators: int = 100,
+        max_leaf_nodes: int | None = 2000,
+        label_metric: Metric = "jaccard",
+        max_iter: int | None = None,
+        learning_rate: float | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ):
+        self.method = method
+        self.n_components = n_components
+        self.cross_fit = cross_fit
+        self.n_centers = n_centers
+        self.regressor = regressor
+        self.per_component = per_component
+        self.n_estimators = n_estimators
+        self.max_leaf_nodes = max_leaf_nodes
+        self.label_metric = label_metric
+        self.max_iter = max_iter
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @transactional
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the embedding.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The training rows.
+        y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
+            A 0/1 label matrix, or classes, which count as sets of one label.
+
+        Returns
+        -------
+        self : JaccardEmbedding
+            The fitted embedding.
+        """
+        self._fit(X, y)
+        return self
+
+    @transactional
+    def fit_transform(self, X: ArrayLike, y: Any = None) -> np.ndarray:
+        """Learn the embedding, and embed the training rows.
+
+        With `cross_fit`, this differs from ``fit(X, y).transform(X)``. It returns
+        `oob_embedding_` or, where there is none, embeds each fifth of the rows by one
+        more fit on the others.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The training rows.
+        y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
+            A 0/1 label matrix, or classes, which count as sets of one label.
+
+        Returns
+        -------
+        embedded : ndarray of shape (n_samples, n_components)
+            Their embeddings.
+        """
+        fit_fold, n_rows, rng = self._fit(X, y)
+        if not self.cross_fit:
+            return self.transform(X)
+        if fit_fold is None:
+            return self.oob_embedding_.copy()
+        return cross_fit(fit_fold, n_rows, rng)
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """Embed rows.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        embedded : ndarray of shape (n_samples, n_components)
+            Their embeddings.
+        """
+        check_is_fitted(self)
+        rows = self._check_rows(X, reset=False)
+        if not rows.shape[0]:
+            return np.empty((0, self._n_features_out))
+        if self._kernel is not None:
+            return self._kernel.embed(rows)
+        if hasattr(self, "components_"):
+            return optimize.project(rows, self.components_)
+        if self._scaling is not None:
+            rows = regression.tree_input(rows, self._scaling)
+        return self._predict(self.regressors_, rows)
+
+    def _check_rows(self, X: ArrayLike, reset: bool) -> Matrix:
+        rows = read_numbers(self, X, reset=reset, dtype=np.float64)
+        return narrow_indices(to_csr(rows)) if sparse.issparse(rows) else rows
+
+    def _fit(self, X: Any, y: Any) -> tuple[FitFold | None, int, np.random.Generator]:
+        """Fit. Return how to fit a fold, or None if `oob_embedding_` spares that."""
+        params = self._checked_params()
+        if self.method == "kernel" and self.label_metric != "jaccard":
+            expected = "left at its default for method='kernel'"
+            raise invalid_parameter("label_metric", expected, self.label_metric)
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        self._forget_fit()
+        self._kernel: KernelMap | None = None
+        self._scaling: Scaling | None = None  # Only the default forests need one.
+        X = self._check_rows(X, reset=True)
+        labels = label_matrix(check_labels(prepare_y(self, y, reset=True), X.shape[0]))
+        size = self._n_features_out = self._size(*labels.shape)
+        # Adam holds four vectors for each label set or feature.
+        n_vectors = X.shape[0] + (X.shape[1] if self.method == "linear" else 0)
+        what = f"{size:,} components for X of shape {X.shape}"
+        check_memory(32 * size * n_vectors, what, "Lower n_components.")
+        schedule = Schedule(params["max_iter"], params["learning_rate"], self.verbose)
+        if self.method == "kernel":
+            self._kernel, self.oob_embedding_, error = fit_kernel(
+                X, labels, size, params["n_centers"], rng, self.verbose
+            )
+            fit_fold, self.loss_curve_ = None, np.array([error])
+        else:
+            fit = self._fit_linear if self.method == "linear" else self._fit_nonlinear
+            fit_fold = fit(X, labels, schedule, rng)
+        self.n_iter_ = len(self.loss_curve_)
+        return fit_fold, X.shape[0], rng
+
+    def _size(self, n_rows: int, n_labels: int) -> int:
+        if self.n_components != "auto":
+            return int(self.n_components)
+        if self.method == "kernel":
+            return min(n_labels + 1, 512 if n_rows <= 50_000 else 256)
+        return min(max(n_labels, 32), 256) if self.method == "linear" else 16
+
+    def _fit_linear(
+        self, X: Matrix, labels: Matrix, schedule: Schedule, rng: np.random.Generator
+    ) -> FitFold | None:
+        def fit(X: Matrix, y: Matrix) -> tuple[np.ndarray, np.ndarray]:
+            sets = LabelSets(y, self.label_metric)
+            return optimize.fit_linear(X, sets, self._n_features_out, schedule, rng)
+
+        def fit_fold(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+            points = optimize.project(X, fit(X[train], labels[train])[0])
+            goal = optimize.project(X[train], self.components_)
+            return align(points[test], points[train], goal)
+
+        self.components_, self.loss_curve_ = fit(X, labels)
+        return fit_fold
+
+    def _fit_nonlinear(
+        self, X: Matrix, labels: Matrix, schedule: Schedule, rng: np.random.Generator
+    ) -> FitFold | None:
+        size, model = self._n_features_out, self.regressor
+        if model is None:
+            self._scaling = tree_scaling(X)
+            X = regression.tree_input(X, self._scaling)
+            model = regression.default_forest(X, self.n_estimators, self.max_leaf_nodes)
+            regression.check_forest_cost(model, X, labels, size, self.per_component)
+            if not self.per_component:
+                model.set_params(n_jobs=self.n_jobs)
+        sets = LabelSets(labels, self.label_metric)
+        targets, self.loss_curve_ = optimize.fit_targets(sets, size, schedule, rng)
+
+        def fit(X: Matrix, y: np.ndarray) -> tuple[list[Any], np.ndarray | None]:
+            options = self.per_component, rng, self.n_jobs, self.verbose
+            return regression.fit_regressors(model, X, y, *options)
+
+        self.regressors_, out_of_bag = fit(X, targets)
+        if out_of_bag is not None:
+            self.oob_embedding_ = out_of_bag
+            return None
+        return lambda seen, test: self._predict(fit(X[seen], targets[seen])[0], X[test])
+
+    def _predict(self, regressors: list[BaseEstimator], X: Matrix) -> np.ndarray:
+        is_default = self._scaling is not None
+        return regression.predict_targets(regressors, X, self.n_jobs, is_default)
+
+    def _unpack(self, state: State) -> None:
+        size, width = self._n_features_out, state["n_features_in_"]
+        axes: Axes = {
+            "components_": ("components", "features"),
+            "_kernel": ("components", "features"),
+            "_scaling": ("features",),
+            "oob_embedding_": ("rows", "components"),
+        }
+        check_axes(type(self), state, axes, components=size, features=width)
+        has_regressors = self._kernel is None and "components_" not in state
+        if has_regressors and len(state["regressors_"]) not in (1, size):
+            raise damaged(type(self).__name__, "it lacks some of its regressors")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        if self.method == "nonlinear" and isinstance(self.regressor, BaseEstimator):
+            tags.input_tags.sparse = get_tags(self.regressor).input_tags.sparse
+        return tags

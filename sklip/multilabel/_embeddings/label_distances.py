@@ -1,0 +1,97 @@
+"""The distinct label sets of a training set, and the distances between them."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from sklip._base.jit import jit, kernel_array
+from sklip._base.params import invalid_parameter
+from sklip.multilabel._search.metrics import Metric, distance_block
+
+_MAX_TABLE_SETS = 2048  # about as many pairs as the shortest fit looks at
+_SCALE_SETS = 256
+_EXPECTED = "a function, or the name of a metric that applies to 0/1 vectors"
+
+
+class LabelSets:
+    """Distances between distinct label sets, from 0 to 1.
+
+    `codes` gives each row's set, and `shares` each set's share of the rows.
+    """
+
+    def __init__(self, labels: sparse.csr_array, metric: Metric):
+        if metric == "precomputed":
+            raise invalid_parameter("label_metric", _EXPECTED, metric)
+        seen: dict[bytes, int] = {}
+        keys = (labels.indices[i:j].tobytes() for i, j in pairwise(labels.indptr))
+        self.codes = np.array([seen.setdefault(key, len(seen)) for key in keys])
+        _, first_rows, counts = np.unique(
+            self.codes, return_index=True, return_counts=True
+        )
+        self.shares = counts / counts.sum()
+        self._sets = labels[first_rows].astype(np.float64)
+        self._metric = metric
+
+        # With few sets, all distances are kept. Otherwise a sample gives their scale.
+        n_sets = len(counts)
+        is_small = n_sets <= _MAX_TABLE_SETS
+        sample = np.arange(0, n_sets, 1 if is_small else n_sets // _SCALE_SETS)
+        table = self._measure(sample, sample)
+        self._scale = max(1.0, table[np.isfinite(table)].max(initial=0))
+        self._table = np.minimum(table / self._scale, 1) if is_small else None
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return the distance of each set in `first` to each set in `second`."""
+        if self._table is not None:
+            return self._table[np.ix_(first, second)]
+        block = self._measure(first, second)
+        if self._metric == "jaccard":  # It needs no scaling.
+            return block
+        return np.minimum(block / self._scale, 1)
+
+    def _measure(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        a, b = self._sets[first], self._sets[second]
+        if self._metric == "jaccard":
+            by_label = b.tocsc()
+            return _jaccard(
+                kernel_array(a.indptr, np.int64),
+                kernel_array(a.indices, np.int64),
+                kernel_array(by_label.indptr, np.int64),
+                kernel_array(by_label.indices, np.int64),
+                kernel_array(np.diff(b.indptr), np.float64),
+            )
+        try:
+            block = distance_block(a, b, self._metric, {})
+        except ValueError as error:
+            if callable(self._metric):
+                raise
+            raise invalid_parameter("label_metric", _EXPECTED, self._metric) from error
+        if block.min() < 0:
+            raise ValueError(
+                f"label_metric must not be negative, but it gave {block.min():g}."
+            )
+        # Several metrics are not defined for two empty sets.
+        block[first[:, None] == second] = 0
+        return block
+
+
+@jit
+def _jaccard(
+    starts: np.ndarray,
+    labels: np.ndarray,
+    other_starts: np.ndarray,
+    others: np.ndarray,
+    other_sizes: np.ndarray,
+) -> np.ndarray:
+    """Return distances of sets listed by row (CSR) to sets listed by label (CSC)."""
+    distances = np.zeros((len(starts) - 1, len(other_sizes)))
+    for i in range(len(distances)):
+        row, size = distances[i], starts[i + 1] - starts[i]
+        for label in labels[starts[i] : starts[i + 1]]:
+            for j in others[other_starts[label] : other_starts[label + 1]]:
+                row[j] += 1.0
+        for j in range(len(row)):
+            union = size + other_sizes[j] - row[j]
+            row[j] = (union - row[j]) / max(union, 1.0)
+    return distances

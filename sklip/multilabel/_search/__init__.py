@@ -1,0 +1,1 @@
+"""Nearest neighbours among stored rows. Nothing here knows of labels."""

@@ -1,0 +1,160 @@
+"""Exact neighbour search, a block of queries at a time.
+
+scikit-learn's `NearestNeighbors` leaves ties to chance, so that its answer can change
+with the layout of the data and with the other rows in a call. Here a tie always goes
+to the lower row index.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from sklip._base.arrays import BLOCK_ENTRIES, Matrix, in_threads, row_blocks
+from sklip._base.jit import kernel_array
+from sklip.multilabel._search.euclidean import EuclideanScreen
+from sklip.multilabel._search.kernels import (
+    insert_euclidean,
+    insert_from_block,
+    nearest_euclidean,
+    nearest_in_block,
+)
+from sklip.multilabel._search.metrics import Metric, distance_block
+
+_CACHED_ENTRIES = 2**20
+_MIN_BLOCK_ROWS = 64
+
+
+class Neighbors(NamedTuple):
+    """The nearest rows of each query, the nearest first."""
+
+    distances: Annotated[np.ndarray, "queries", "neighbours"]
+    indices: Annotated[np.ndarray, "queries", "neighbours"]
+
+    def part(self, index: Any) -> "Neighbors":
+        return Neighbors(self.distances[index], self.indices[index])
+
+
+@dataclass
+class Search:
+    """A search among `points`, which ranks them by a key that rises with the distance.
+
+    The Euclidean key is the square, since two squares can differ and have one root.
+    """
+
+    points: Annotated[Matrix, "rows"]
+    metric: Metric
+    params: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.shape, self.n_points = self.points.shape, self.points.shape[0]
+        self.ranks_squares = self.metric == "euclidean"
+        self._screen = EuclideanScreen(self.points) if self.ranks_squares else None
+
+    def among(self, points: Matrix) -> "Search":
+        """Return a search like this one among other points."""
+        return Search(points, self.metric, self.params)
+
+    def distances(self, keys: np.ndarray) -> np.ndarray:
+        return np.sqrt(keys) if self.ranks_squares else keys
+
+    def nearest(self, queries: Matrix, k: int, skip: np.ndarray) -> Neighbors:
+        """Return the k lowest keys, and their points, for one block of queries."""
+        skip = kernel_array(skip, np.int64)
+        found = Neighbors(np.empty((len(skip), k)), np.empty((len(skip), k), np.int64))
+        if self._screen is None:
+            nearest_in_block(self._measure(queries), skip, *found)
+        else:
+            nearest_euclidean(*self._screen.bounds(queries), skip, *found)
+        return found
+
+    def insert(self, queries: Matrix, first: int, lists: Neighbors) -> None:
+        """Add the points, numbered from `first`, to the sorted lists of one block."""
+        if self._screen is None:
+            insert_from_block(self._measure(queries), first, *lists)
+        else:
+            insert_euclidean(*self._screen.bounds(queries), first, *lists)
+
+    def blocks(self, queries: Matrix) -> Iterator[slice]:
+        """Cut queries into blocks that fit the cache, yet make a fast product."""
+        width = self.n_points
+        if not (sparse.issparse(queries) and sparse.issparse(self.points)):
+            width = max(width, queries.shape[1])
+        entries = min(max(_CACHED_ENTRIES, _MIN_BLOCK_ROWS * width), 4 * BLOCK_ENTRIES)
+        return row_blocks(queries.shape[0], width, entries)
+
+    def _measure(self, queries: Matrix) -> np.ndarray:
+        if self.metric != "precomputed":
+            block = distance_block(queries, self.points, self.metric, self.params)
+        elif isinstance(queries, np.ndarray):
+            block = queries
+        else:  # A pair that a graph of neighbours does not store is far apart.
+            block, stored = np.full(queries.shape, np.inf), queries.tocoo()
+            block[stored.coords] = stored.data
+        return kernel_array(block, np.float64)
+
+
+class Queries(NamedTuple):
+    """Rows to look up. Query i never gets point `skip[i]`; -1 leaves out none.
+
+    If the search holds only some of the training rows, `rows` tells which.
+    """
+
+    search: Search
+    points: Matrix
+    skip: np.ndarray
+    rows: np.ndarray | None = None
+
+    @classmethod
+    def new(cls, search: Search, points: Matrix) -> Self:
+        """Return queries that are not among the search's points."""
+        return cls(search, points, np.full(points.shape[0], -1))
+
+    @classmethod
+    def held_out(cls, search: Search) -> Self:
+        """Return the search's own points, each left out of its own search."""
+        return cls(search, search.points, np.arange(search.n_points))
+
+    @property
+    def size(self) -> int:
+        return len(self.skip)
+
+    def count_candidates(self) -> np.ndarray:
+        """Return how many neighbours each query can have."""
+        if self.search.metric == "precomputed" and sparse.issparse(self.points):
+            graph = sparse.coo_array(self.points)
+            stored = graph.row[graph.col != self.skip[graph.row]]
+            return np.bincount(stored, minlength=self.size)
+        return self.search.n_points - (self.skip >= 0)
+
+    def require(self, k: int) -> "Queries":
+        """Return the queries, if each has k neighbours; a sparse graph may not."""
+        fewest = self.count_candidates().min(initial=k)
+        if k > fewest:
+            raise ValueError(
+                f"{k} neighbours are needed, but the sparse matrix of distances has a "
+                f"row with only {fewest}, not counting the row itself."
+            )
+        return self
+
+    def take(self, rows: slice | np.ndarray) -> "Queries":
+        return self._replace(points=self.points[rows], skip=self.skip[rows])
+
+    def nearest(self, k: int, n_jobs: int | None) -> Neighbors:
+        """Return the distances and training rows of k neighbours."""
+        keys, indices = self.require(k).ranked(k, n_jobs)
+        return Neighbors(self.search.distances(keys), indices)
+
+    def ranked(self, k: int, n_jobs: int | None = None) -> Neighbors:
+        """As `nearest`, with the search's keys. A missing neighbour's is infinite."""
+        if not (k and self.size):
+            return Neighbors(np.empty((self.size, k)), np.empty((self.size, k), int))
+        found = in_threads(
+            lambda rows: self.search.nearest(self.points[rows], k, self.skip[rows]),
+            self.search.blocks(self.points),
+            n_jobs,
+        )
+        keys, indices = map(np.concatenate, zip(*found, strict=True))
+        return Neighbors(keys, indices if self.rows is None else self.rows[indices])
