@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from sklip._base.params import invalid_parameter
-from sklip._base.saving import Upgrade, public, reading, stamp_format
+from sklip._base.params import InstanceOf, check_param
+from sklip._base.saving import public, reading, stamp_format
 from sklip.lipschitz._layers import GainProjection, Limit, NormProjection, Projection
 
 
@@ -37,9 +37,6 @@ class Constraint:
     >>> lipschitz_bound(net, (20,)) <= 0.5
     True
     """
-
-    # In format 1, a constraint on the gains left this key out.
-    _upgrades = {1: Upgrade(added={"sizes": {}})}
 
     def __init__(self, projection: Projection, optimizer: Optimizer) -> None:
         self._projection = projection
@@ -143,8 +140,7 @@ def constrain(
     >>> round(lipschitz_bound(net, (1,)), 3)
     2.0
     """
-    if not isinstance(optimizer, Optimizer):
-        raise invalid_parameter("optimizer", "a torch optimiser", optimizer)
+    check_param("optimizer", optimizer, InstanceOf(Optimizer, "a torch optimiser"))
     if (max_norm is None) == (max_gain is None):
         raise ValueError("Give exactly one of max_norm and max_gain.")
     if max_gain is None:

@@ -3,7 +3,6 @@
 from sklip.lipschitz._layers.convolution import Convolution, Size, per_axis
 from sklip.lipschitz._layers.devices import fetch, upload, without_tf32
 from sklip.lipschitz._layers.gains import layer_gains
-from sklip.lipschitz._layers.limits import start_vector
 from sklip.lipschitz._layers.modules import (
     Limit,
     check_limits,
@@ -22,6 +21,7 @@ from sklip.lipschitz._layers.norms import (
     dual_norm,
     power_iteration,
     random_directions,
+    start_vector,
     steepest_direction,
 )
 from sklip.lipschitz._layers.projections import (

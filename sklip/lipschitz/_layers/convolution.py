@@ -33,6 +33,8 @@ Ints = int | Sequence[int]
 
 _CHUNK_ENTRIES = 2**20
 _MAX_EXPLICIT_SIDE = 768
+# A convolution with more entries in its patches keeps a GPU busy by itself.
+_MAX_SHARED_ENTRIES = 2**23
 
 # A user may have made a GPU the default device.
 _on_cpu = functools.partial(torch.tensor, device="cpu")
@@ -183,35 +185,96 @@ def _largest_over_frequencies(weight: Tensor, factors: Tensor) -> float:
 
 
 class FrequencyIteration:
-    """Power iteration on a convolution, with one vector for each frequency.
+    """Power iteration on convolutions, with one vector for each frequency of each.
 
-    It costs what the convolution and its adjoint cost on one image. Unlike iteration
-    on an image it cannot lose sight of a frequency, and it approaches the very bound
-    that the final projection enforces, so that this barely changes a trained model.
+    It costs what a convolution and its adjoint cost on one image. Unlike iteration on
+    an image it cannot miss a frequency, and it approaches the same bound that the
+    final projection enforces, so that this barely changes a trained model.
+
+    A tap reads one phase of the input, so a row of a layer's patches is a row of its
+    vectors times Fourier factors: one gather, and one scatter on the way back. A single
+    layer has a column for each frequency. Several layers differ in their frequencies,
+    so they share these operations as one long column.
     """
 
-    def __init__(self, convolution: Convolution, weight: Tensor, size: Size) -> None:
-        self.convolution, self.size = convolution, size
-        forward, size = convolution._forward(size)
-        dtype = working_precision(weight).dtype.to_complex()
-        self.factors = upload(forward._fourier_factors(size), weight.device, dtype)
-        n_frequencies, n_phases, _ = self.factors.shape
-        shape = (convolution.groups, n_frequencies, weight.shape[1], n_phases)
-        start = random_directions(*shape[:2], shape[2] * n_phases * 2)
-        self.vector = upload(start.view(*shape, 2), weight.device, dtype.to_real())
+    def __init__(
+        self, convolutions: list[Convolution], weights: list[Tensor], sizes: list[Size]
+    ) -> None:
+        like = working_precision(weights[0])
+        layers = zip(convolutions, weights, sizes, strict=True)
+        tables = [_frequency_tables(c, w.shape[1], size, like) for c, w, size in layers]
+        starts, sources, factors, owners = map(list, zip(*tables, strict=True))
+        counts = [(start.shape[0], start.shape[3]) for start in starts]
+        self.shapes = [(groups, -1, 2 * n) for groups, n in counts]
+        self.splits = [
+            2 * len(s) * n for s, (_, n) in zip(sources, counts, strict=True)
+        ]
+        self.vector = torch.cat([start.flatten() for start in starts])
+        parts = self.vector.split([start.numel() for start in starts])
+        #: For each layer, a view of shape (groups, frequencies, in, phases, 2).
+        self.vectors = [
+            part.view_as(start).movedim(3, 1)
+            for part, start in zip(parts, starts, strict=True)
+        ]
+        n_columns, n_entries, n_vectors = counts[0][1], 0, 0
+        for i, (groups, n) in enumerate(counts if len(counts) > 1 else []):
+            columns, n_columns = torch.arange(n, device=like.device), 1
+            factors[i] = factors[i].repeat(len(sources[i]) // len(factors[i]), 1)
+            sources[i] = (n_entries + sources[i][:, None] * n + columns).flatten()
+            owners[i] = (n_vectors + owners[i][:, None] * n + columns).flatten()
+            n_entries += starts[i].numel() // 2
+            n_vectors += groups * n
+        self.vector = self.vector.view(-1, n_columns, 2)
+        self.factors = torch.cat([each.view(-1, n_columns) for each in factors])
+        self.conjugates = self.factors.conj_physical()
+        #: The row that each patch reads, and the vector that each row is part of.
+        self.sources, self.owners = torch.cat(sources), torch.cat(owners)
+        per_layer = [groups * n for groups, n in counts]
+        #: The layer that each vector belongs to.
+        self.layers = torch.cat(
+            [self.owners.new_full((n,), i) for i, n in enumerate(per_layer)]
+        )
+        self.zeros = like.new_zeros(sum(per_layer))
 
-    def __call__(self, weight: Tensor, n_iter: int = 1) -> Tensor:
-        """Estimate the bound from below, and advance the vectors."""
-        kernels = self.convolution._by_group(working_precision(weight)).flatten(2)
-        groups, n_frequencies, n_in = self.vector.shape[:3]
-        for _ in range(n_iter):
-            patches = torch.view_as_complex(self.vector) @ self.factors
-            # The weights are real, so the two parts of each patch are two real rows.
-            rows = torch.cat([patches.real, patches.imag], 1).flatten(2)
-            rows = rows @ kernels.mT @ kernels
-            rows = rows.view(groups, 2, n_frequencies, n_in, -1)
-            image = torch.view_as_real(torch.complex(*rows.unbind(1)) @ self.factors.mH)
-            image.add_(self.vector, alpha=VECTOR_MEMORY)
-            lengths = torch.linalg.vector_norm(image, dim=(2, 3, 4), keepdim=True)
-            torch.div(image, lengths, out=self.vector)
-        return lengths.amax().sqrt_()
+    @staticmethod
+    def can_share(weight: Tensor, groups: int, size: Size) -> bool:
+        """Tell whether sharing operations pays for the indices of every entry."""
+        n_entries = weight[0].numel() * groups * math.prod(size)
+        return not weight.is_cpu and n_entries <= _MAX_SHARED_ENTRIES
+
+    def __call__(self, weights: list[Tensor]) -> Tensor:
+        """Estimate each layer's bound from below, and advance the vectors."""
+        patches = self.vector.index_select(0, self.sources)
+        as_complex = torch.view_as_complex(patches).view(-1, *self.factors.shape)
+        as_complex.mul_(self.factors)
+        # The weights are real, so a complex column counts as two real ones.
+        parts = patches.view(-1).split(self.splits)
+        for weight, part, shape in zip(weights, parts, self.shapes, strict=True):
+            matrix = part.view(shape)
+            kernels = working_precision(weight).reshape(shape[0], -1, matrix.shape[1])
+            images = kernels.bmm(matrix).to(matrix.dtype)  # in case of autocast
+            torch.bmm(kernels.mT, images, out=matrix)
+        as_complex.mul_(self.conjugates)
+        image = self.vector.mul_(VECTOR_MEMORY).index_add_(0, self.sources, patches)
+        zeros = self.zeros.view(-1, image.shape[1])
+        squares = torch.add(*image.square().unbind(-1))
+        lengths = zeros.index_add(0, self.owners, squares).sqrt_()
+        image.div_(lengths[self.owners, :, None])
+        largest = self.zeros[: len(weights)]
+        return largest.scatter_reduce(0, self.layers, lengths.view(-1), "amax").sqrt_()
+
+
+def _frequency_tables(
+    convolution: Convolution, n_in: int, size: Size, like: Tensor
+) -> list[Tensor]:
+    """Return one layer's first vectors, `sources`, `factors` and `owners`."""
+    forward, size = convolution._forward(size)
+    factors = forward._fourier_factors(size)
+    (n_frequencies, n_phases, _), groups = factors.shape, convolution.groups
+    start = random_directions(groups, n_frequencies, n_in * n_phases * 2)
+    start = start.view(groups, n_frequencies, n_in, n_phases, 2).movedim(1, 3)
+    rows = torch.arange(groups * n_in * n_phases, device="cpu")
+    sources = rows.view(-1, n_phases)[:, factors[0].abs().argmax(0)].flatten()
+    factors = factors.sum(1).T.to(like.dtype.to_complex())
+    tables = start.to(like.dtype), sources, factors, rows // (n_in * n_phases)
+    return [upload(table.contiguous(), like.device) for table in tables]

@@ -1,5 +1,6 @@
 """Moving tensors to and from a GPU with few waits, and keeping it from using TF32."""
 
+import functools
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,16 @@ def upload(tensor: torch.Tensor, *target: Any) -> torch.Tensor:
     # From memory that is not pinned, CUDA has taken its copy when the call returns.
     options: Any = {"non_blocking": tensor.is_cpu}
     return tensor.to(*target, **options)
+
+
+def constant(values: tuple[float, ...], like: torch.Tensor) -> torch.Tensor:
+    """Return `values` on the device and in the dtype of `like`. Do not change it."""
+    return _constant(values, like.device, like.dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _constant(values: Any, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    return upload(torch.tensor(values, dtype=dtype, device="cpu"), device)
 
 
 def fetch(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:

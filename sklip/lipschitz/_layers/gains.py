@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,67 +10,75 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from sklip.lipschitz._layers import kernels
-from sklip.lipschitz._layers.kernels import view
+from sklip.lipschitz._layers.devices import constant
 from sklip.lipschitz._layers.modules import frozen_copy, watch, weighted_layers
 from sklip.lipschitz._layers.norms import (
     as_double,
-    batch_norm_scale,
+    batch_norm_scales,
+    channel_positions,
     check_gain_norm,
     working_precision,
 )
 
 
-def row_gains(layer: Any, kind: str, x: Tensor, output: Tensor, norm: float) -> Tensor:
-    """Return the gain on each example of a forward pass. Call it without gradients."""
+class Pass(NamedTuple):
+    """What the gains need of a layer's forward pass: each row's lengths.
+
+    Batch norm is diagonal, so it has the length of each input channel, and its `gamma`.
+    """
+
+    layer: Any
+    inputs: Tensor
+    outputs: Any = None
+    gamma: Any = None
+
+
+@torch.no_grad()
+def measure(layer: Any, kind: str, x: Tensor, output: Tensor, norm: float) -> Pass:
+    """Take the lengths at once, before an in-place activation overwrites `output`."""
     if kind == "batch_norm":
-        # The map is diagonal, so each channel's length is all that matters.
-        x = _lengths(x.flatten(2), norm) if x.ndim > 2 else x
-        output = x * batch_norm_scale(layer.weight, layer.running_var, layer.eps)
-    else:
-        n_spatial = len(layer.kernel_size) if kind == "conv" else 0
-        if (bias := layer.bias) is not None:
-            bias = bias.view(-1, *[1] * n_spatial) if n_spatial else bias
-            output = output - bias.to(output.dtype)
-        if x.ndim != 2 or n_spatial:
-            n_rows = len(x) if x.ndim > n_spatial + 1 else 1
-            x, output = x.reshape(n_rows, -1), output.reshape(n_rows, -1)
-    return _lengths(output, norm).div_(_lengths(x, norm)).nan_to_num_(0.0, 0.0)
+        channels = _lengths(x, norm, 2) if x.ndim > 2 else working_precision(x.detach())
+        gamma = layer.weight if layer.affine else torch.ones_like(layer.running_var)
+        return Pass(layer, channels, gamma=gamma)
+    n_spatial = len(layer.kernel_size) if kind == "conv" else 0
+    if layer.bias is not None:
+        output = output - layer.bias.view(-1, *[1] * n_spatial).to(output.dtype)
+    if x.ndim == n_spatial + 1:  # One example, without a batch axis.
+        x, output = x[None], output[None]
+    return Pass(layer, _lengths(x, norm, 1), _lengths(output, norm, 1))
 
 
-def largest_gain(
-    layer: Any, kind: str, x: Tensor, output: Tensor, norm: float
-) -> Tensor | float:
-    """Return the largest gain of a forward pass; a plain number only on the CPU."""
-    if norm in (1, 2, torch.inf) and kernels.suit(x, 2) and kernels.suit(output, 2):
-        rows = view(x)
-        if kind == "batch_norm":
-            gamma, variance = view(layer.weight), view(layer.running_var)
-            scale = kernels.batch_norm_scale(gamma, variance, float(layer.eps))
-            if rows.shape[1:] == scale.shape:
-                return kernels.largest_gain(rows, rows, scale, True, norm)
-        if kind == "linear":
-            images, bias = view(output), layer.bias
-            shift = np.zeros(images.shape[1], "f4") if bias is None else view(bias)
-            if images.shape == (len(rows), len(shift)):  # a subclass may differ
-                return kernels.largest_gain(rows, images, shift, False, norm)
-    with torch.no_grad():
-        return row_gains(layer, kind, x, output, norm).max()
+@torch.no_grad()
+def row_gains(passes: list[Pass], norm: float) -> Tensor:
+    """Return the gains, as (n_passes, n_rows), in operations that the passes share."""
+    pairs = [(one.inputs, one.outputs) for one in passes]
+    if places := [i for i, one in enumerate(passes) if one.outputs is None]:
+        layers, channels, _, gammas = zip(*(passes[i] for i in places), strict=True)
+        x = channels[0][:, None]
+        if len(places) > 1:  # Zeros pad the layers to one width.
+            positions = channel_positions(tuple(map(len, gammas)), x.device, -1)
+            zeros = constant((0.0,), x).expand(len(x), 1)
+            x = torch.cat([*channels, zeros], 1)[:, positions]
+        images = x * batch_norm_scales(layers, gammas)
+        before, after = (_lengths(side, norm, 2).T for side in (x, images))
+        for i, *pair in zip(places, before, after, strict=True):
+            pairs[i] = tuple(pair)
+    lengths = torch.stack([side for pair in pairs for side in pair])
+    return (lengths[1::2] / lengths[::2]).nan_to_num_(0.0, 0.0)
 
 
-def _lengths(rows: Tensor, norm: float) -> Tensor:
-    rows = working_precision(rows)
-    if norm == 2:
-        return vector_norm(rows, dim=-1)
-    rows = rows.abs()
-    if norm == 1:
-        return rows.sum(-1)
-    largest = rows.amax(-1)
-    if norm == torch.inf:
-        return largest
+def _lengths(x: Tensor, norm: float, first_axis: int) -> Tensor:
+    """Return the norm over the axes from `first_axis` on."""
+    x, axes = working_precision(x), tuple(range(first_axis, x.ndim))
+    # On the CPU, `vector_norm` is quick only in norm 2.
+    if norm == 2 or (norm in (1, torch.inf) and not x.is_cpu):
+        return vector_norm(x, norm, axes)
+    x = x.abs()
+    if norm in (1, torch.inf):
+        return x.sum(axes) if norm == 1 else x.amax(axes)
     # High powers leave the range of float32 unless the rows are scaled first.
-    rows.div_(largest.clamp(min=torch.finfo(rows.dtype).tiny)[..., None])
-    return vector_norm(rows, norm, dim=-1).mul_(largest)
+    largest = x.amax(axes, keepdim=True).clamp_(min=torch.finfo(x.dtype).tiny)
+    return vector_norm(x.div_(largest), norm, axes).mul_(largest.squeeze(axes))
 
 
 def layer_gains(
@@ -85,7 +93,7 @@ def layer_gains(
     current: dict[str, Tensor] = {}
 
     def record(name: str, layer: Any, kind: str, x: Tensor, output: Tensor) -> None:
-        gains = row_gains(layer, kind, x, output, norm)
+        gains = row_gains([measure(layer, kind, x, output, norm)], norm)
         # A module may fold other axes, such as time, into the batch axis.
         gains = gains.view(len(batch), -1).amax(1)
         current[name] = torch.maximum(current.get(name, gains), gains)

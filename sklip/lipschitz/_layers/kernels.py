@@ -1,11 +1,11 @@
-"""Compiled measurements of small float32 layers on the CPU.
+"""The fast path for small float32 layers on the CPU.
 
-Such a layer is measured in less time than torch takes to start one operation. Without
-these kernels a training step of a small MLP takes about 20% longer under LCC, and 10%
-under MaxGain. Every other layer is measured by torch functions of the same names.
+A compiled loop measures such a layer in less time than torch takes to start one
+operation. Without it a training step of a small MLP takes 10% to 20% longer.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ Floats = NDArray[np.float32]
 _MAX_ENTRIES = 2**18
 
 
-def suit(tensor: torch.Tensor, ndim: int) -> bool:
+def supports(tensor: torch.Tensor, ndim: int) -> bool:
     """Tell whether the kernels should measure `tensor`, rather than torch."""
     plain = tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
     return plain and tensor.ndim == ndim and tensor.numel() <= _MAX_ENTRIES
@@ -27,6 +27,26 @@ def suit(tensor: torch.Tensor, ndim: int) -> bool:
 def view(tensor: torch.Tensor) -> Floats:
     """Return the array that shares a CPU tensor's memory."""
     return tensor.numpy(force=True)
+
+
+def largest_gain(
+    layer: Any, kind: str, x: torch.Tensor, output: torch.Tensor, norm: float
+) -> float | None:
+    """Return the largest gain of a forward pass, or None if torch must measure it."""
+    if norm not in (1, 2, math.inf) or not (supports(x, 2) and supports(output, 2)):
+        return None
+    rows = view(x)
+    if kind == "batch_norm":
+        gamma, variance = view(layer.weight), view(layer.running_var)
+        scale = batch_norm_scale(gamma, variance, float(layer.eps))
+        if rows.shape[1:] == scale.shape:
+            return _largest_ratio(rows, rows, scale, True, norm)
+    if kind == "linear":
+        images, bias = view(output), layer.bias
+        shift = np.zeros(images.shape[1], "f4") if bias is None else view(bias)
+        if images.shape == (len(rows), len(shift)):  # A subclass may differ.
+            return _largest_ratio(rows, images, shift, False, norm)
+    return None
 
 
 @jit(fastmath=REORDER_SUMS)
@@ -74,7 +94,7 @@ def largest_scale(gamma: Floats, variance: Floats, eps: float) -> float:
 
 
 @jit
-def largest_gain(
+def _largest_ratio(
     x: Floats, source: Floats, term: Floats, scales: bool, norm: float
 ) -> float:
     """Return the largest |image| / |x| over the rows, in norm 1, 2 or infinity.

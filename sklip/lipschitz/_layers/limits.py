@@ -1,4 +1,8 @@
-"""The limit on one layer's norm: a quick estimate for each step, and a true bound."""
+"""The limits on layers' norms: a quick estimate for each step, and a true bound.
+
+On a GPU a small operation takes longer to start than to run. So each kind of limit
+estimates a list of layers, in operations that they share wherever their shapes allow.
+"""
 
 import functools
 import math
@@ -12,81 +16,101 @@ from torch.nn import functional as F
 
 from sklip.lipschitz._layers import kernels
 from sklip.lipschitz._layers.convolution import Convolution, FrequencyIteration, Size
-from sklip.lipschitz._layers.devices import upload
-from sklip.lipschitz._layers.joint import (
-    FrequencyIterations,
-    batch_norm_norms,
-    power_iterations,
-    shrink_all,
-)
-from sklip.lipschitz._layers.kernels import view
+from sklip.lipschitz._layers.devices import constant, upload
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,
     VECTOR_MEMORY,
+    WARM_UP_ITERATIONS,
     as_double,
     batch_norm_scale,
+    batch_norm_scales,
     dense_norm,
     largest_sum,
-    power_iteration,
-    random_directions,
+    power_iterations,
+    start_vector,
     working_precision,
 )
 
-_WARM_UP_ITERATIONS = 20
+#: From the weights of some layers to their norms, of shape (n_layers, ...).
+Estimate = Callable[[list[Tensor]], Tensor]
 
 
-def start_vector(weight: Tensor) -> Tensor:
-    """Return a warmed-up vector for power iteration on a (..., out, in) weight."""
-    weight = working_precision(weight.detach())
-    direction = upload(random_directions(1, weight.shape[-1]), weight)
-    vector = direction.repeat(*weight.shape[:-2], 1, 1)
-    power_iteration(weight, vector, _WARM_UP_ITERATIONS)
-    return vector
-
-
-class _LayerLimit:
+class LayerLimit:
     """The limit on one layer, and what its projection remembers between steps.
 
-    A subclass has a quick `estimate` of the weight's norm, and a true `bound` on it.
+    A subclass has `bound`, an upper bound on the norm from the layer's `tensors`, and
+    `estimator`, which returns the `Estimate` for a list of its instances.
     """
 
-    vector: Tensor | None = None
-    iteration: FrequencyIteration | None = None
+    #: The vector of the power iteration, in norm 2.
+    vector: Any = None
+    estimator: Callable[[list[Any]], Estimate]
+    bound: Callable[..., Tensor]
 
-    def __init__(self, layer: Any, limit: float | Tensor, norm: float) -> None:
+    def __init__(self, layer: Any, limit: Any, norm: float) -> None:
         self.layer, self.limit, self.norm = layer, limit, norm
         self.sizes: set[Size] = set()
 
     def tensors(self) -> list[Tensor]:
-        """Return the arguments of `bound`."""
         return [self.layer.weight]
 
+    def padding_norm(self) -> float:
+        """Return the factor on the norm that the estimate leaves out."""
+        return 1.0
 
-class DenseLimit(_LayerLimit):
-    def estimate(self, weight: Tensor) -> Tensor | float:
-        small = kernels.suit(weight, 2)
-        if self.norm != 2 and small:
-            return kernels.largest_sum(view(weight), self.norm == 1)
+    def kernel(self) -> Callable[[Any], float] | None:
+        """Return a compiled estimate from the weight's array, if one applies."""
+        return None
+
+
+class DenseLimit(LayerLimit):
+    @staticmethod
+    def estimator(limits: list[Any]) -> Estimate:
+        if (norm := limits[0].norm) != 2:
+            return lambda weights: torch.stack([largest_sum(w, norm) for w in weights])
+        starts = [each._start() for each in limits]
+        widest = max(start.shape[-1] for start in starts)
+        vectors = starts[0].new_zeros(len(limits), *starts[0].shape[:-1], widest)
+        for each, start, padded in zip(limits, starts, vectors, strict=True):
+            each.vector = padded[..., : start.shape[-1]].copy_(start)
+        return functools.partial(power_iterations, vectors=vectors)
+
+    def _start(self) -> Tensor:
+        weight = self.layer.weight
+        shape = (*weight.shape[:-2], 1, weight.shape[-1])
+        if self.vector is None or self.vector.shape != shape:
+            return start_vector(weight)
+        return upload(self.vector, working_precision(weight))
+
+    def kernel(self) -> Callable[[Any], float] | None:
+        if not kernels.supports(self.layer.weight, 2):
+            return None
         if self.norm != 2:
-            return largest_sum(weight, self.norm)
-        kept = start_vector(weight) if self.vector is None else self.vector
-        vector = self.vector = upload(kept, working_precision(weight))
-        if small and vector.shape == (1, weight.shape[1]):
-            return kernels.power_iteration(view(weight), view(vector), VECTOR_MEMORY)
-        return power_iteration(weight, vector)
+            return lambda weight: kernels.largest_sum(weight, self.norm == 1)
+        self.vector = self._start()
+        vector = kernels.view(self.vector)
+        return lambda weight: kernels.power_iteration(weight, vector, VECTOR_MEMORY)
 
     def bound(self, weight: Tensor) -> Tensor:
         return dense_norm(weight, self.norm)
 
 
-class BatchNormLimit(_LayerLimit):
+class BatchNormLimit(LayerLimit):
     """The map is diagonal, so its norm is the same in every vector norm."""
 
-    def estimate(self, gamma: Tensor) -> Tensor | float:
-        variance, eps = self.layer.running_var, float(self.layer.eps)
-        if kernels.suit(gamma, 1) and kernels.suit(variance, 1):
-            return kernels.largest_scale(view(gamma), view(variance), eps)
-        return batch_norm_scale(gamma, variance, eps).abs_().amax(-1)
+    @staticmethod
+    def estimator(limits: list[Any]) -> Estimate:
+        layers = [each.layer for each in limits]
+        return lambda gammas: torch.linalg.vector_norm(
+            batch_norm_scales(layers, gammas), math.inf, dim=-1
+        )
+
+    def kernel(self) -> Callable[[Any], float] | None:
+        if not all(kernels.supports(tensor, 1) for tensor in self.tensors()):
+            return None
+        return lambda gamma: kernels.largest_scale(
+            gamma, kernels.view(self.layer.running_var), float(self.layer.eps)
+        )
 
     def tensors(self) -> list[Tensor]:
         return [self.layer.weight, self.layer.running_var]
@@ -96,7 +120,7 @@ class BatchNormLimit(_LayerLimit):
         return scale.abs_().amax(-1) * ROUND_UP
 
 
-class ConvLimit(_LayerLimit):
+class ConvLimit(LayerLimit):
     """A convolution's norm depends on the input sizes, which a hook collects."""
 
     def __init__(self, layer: Any, limit: float, norm: float) -> None:
@@ -112,34 +136,39 @@ class ConvLimit(_LayerLimit):
     def observe(self, x: Tensor, output: Tensor) -> None:
         self.sizes.add(tuple(x.shape[-len(self.copying) :]))
 
-    def estimate(self, weight: Tensor) -> Tensor | float:
-        if self.norm == 2 and not self.sizes:
-            return 0.0  # It has not run yet, and is left to the exact projection.
-        estimate, padding = self._unpadded_estimate(weight), self.largest_padding_norm()
-        return estimate if padding == 1 else estimate * padding
+    @staticmethod
+    def estimator(limits: list[Any]) -> Estimate:
+        if (norm := limits[0].norm) != 2:
+            sums = [each.convolution.largest_sum for each in limits]
+            return lambda weights: torch.stack(
+                [largest(w, norm) for largest, w in zip(sums, weights, strict=True)]
+            )
+        sizes = [each.largest_size() for each in limits]
+        weights = [each.layer.weight for each in limits]
+        convolutions = [each.convolution for each in limits]
+        iteration = FrequencyIteration(convolutions, weights, sizes)
+        is_new = False
+        for each, vector in zip(limits, iteration.vectors, strict=True):
+            if each.vector is not None and each.vector.shape == vector.shape:
+                vector.copy_(upload(each.vector, vector))
+            else:
+                is_new = True
+            each.vector = vector
+        for _ in range(is_new * (WARM_UP_ITERATIONS - 1)):
+            iteration(weights)
+        return iteration
 
-    def largest_padding_norm(self) -> float:
-        return max(map(self._padding_norm, self.sizes or [None]))
+    def largest_size(self) -> Size:
+        return self._padded(tuple(map(max, zip(*self.sizes, strict=True))))
 
-    def _unpadded_estimate(self, weight: Tensor) -> Tensor:
-        if self.norm != 2:
-            return self.convolution.largest_sum(weight, self.norm)
-        size = self._padded(tuple(map(max, zip(*self.sizes, strict=True))))
-        kept = self.iteration
-        if kept and kept.size == size and kept.vector.device == weight.device:
-            return kept(weight)
-        self.iteration = FrequencyIteration(self.convolution, weight, size)
-        saved, self.vector = self.vector, self.iteration.vector
-        if saved is None or saved.shape != self.vector.shape:
-            return self.iteration(weight, _WARM_UP_ITERATIONS)
-        self.vector.copy_(upload(saved, self.vector))
-        return self.iteration(weight)
+    def padding_norm(self) -> float:
+        return max(map(self._padding_norm_at, self.sizes or [None]))
 
     def bound(self, weight: Tensor) -> Tensor:
         """Return the bound at every size seen, or at any size if none was."""
         bounds = [
             self.convolution.norm(weight, size and self._padded(size), self.norm)
-            * self._padding_norm(size)
+            * self._padding_norm_at(size)
             for size in self.sizes or [None]
         ]
         return torch.tensor(bounds, dtype=torch.float64, device="cpu").amax()
@@ -147,7 +176,7 @@ class ConvLimit(_LayerLimit):
     def _padded(self, size: Size) -> Size:
         return tuple(n + sum(pair) for n, pair in zip(size, self.copying, strict=True))
 
-    def _padding_norm(self, size: Size | None) -> float:
+    def _padding_norm_at(self, size: Size | None) -> float:
         if self.layer.padding_mode == "zeros":
             return 1.0
         if size is None:
@@ -158,7 +187,6 @@ class ConvLimit(_LayerLimit):
         return math.prod(copies) ** (1 / self.norm) * ROUND_UP**2
 
 
-@functools.lru_cache(maxsize=256)
 def _copies(length: int, padding: tuple[int, int], mode: str) -> int:
     """Return the most copies that padding one axis makes of one pixel."""
     pixels = torch.arange(length, dtype=torch.float64, device="cpu").view(1, 1, -1)
@@ -168,57 +196,54 @@ def _copies(length: int, padding: tuple[int, int], mode: str) -> int:
 LIMITS = {"linear": DenseLimit, "conv": ConvLimit, "batch_norm": BatchNormLimit}
 
 
-class JointLimits:
-    """The steps of several layers' limits at once. Each has made one step alone."""
+def shrink(weights: list[Tensor], excess: Tensor) -> None:
+    """Divide each weight, or each copy in it, by its entry of `excess` if over 1."""
+    divisors = list(excess.clamp_min_(1))
+    if excess.ndim > 1:
+        pairs = zip(divisors, weights, strict=True)
+        divisors = [each.view(-1, *[1] * (w.ndim - 1)) for each, w in pairs]
+    torch._foreach_div_(weights, divisors)
 
-    def __init__(self, limits: list[Any]) -> None:
-        def of_kind(kind: type, is_ready: Callable[[Any], Any]) -> list[Any]:
-            return [one for one in limits if isinstance(one, kind) and is_ready(one)]
 
-        self.norms = of_kind(BatchNormLimit, lambda one: True)
-        self.dense = of_kind(DenseLimit, lambda one: one.norm == 2)
-        self.convs = of_kind(
-            ConvLimit,
-            lambda one: one.iteration and FrequencyIterations.suit(one.iteration),
-        )
-        joint = [*self.norms, *self.dense, *self.convs]
-        # A convolution that has not run has no estimate in norm 2.
-        self.others = [
-            one for one in limits if one not in joint and (one.norm != 2 or one.sizes)
-        ]
-        self.weights = [one.layer.weight for one in (*joint, *self.others)]
-        self.limits = [one.limit for one in (*self.norms, *self.dense)]
-        self.limits += [one.limit / one.largest_padding_norm() for one in self.convs]
-        self.limits += [one.limit for one in self.others]
-        if self.convs:
-            self.iterations = FrequencyIterations([one.iteration for one in self.convs])
-            for one in self.convs:
-                one.vector = one.iteration.vector
+def plan_steps(limits: list[LayerLimit]) -> list[Callable[[], None]]:
+    """Return the calls that together rescale the layers which exceed their limits."""
+    steps: list[Callable[[], None]] = []
+    groups: dict[Any, dict[Any, list[LayerLimit]]] = {}
+    uses: dict[Tensor, int] = {}
+    for each in limits:
+        weight, alone = each.layer.weight, None
+        if kernel := each.kernel():
+            steps.append(functools.partial(_compiled_step, kernel, weight, each.limit))
+            continue
+        if isinstance(each, ConvLimit) and each.norm == 2:
+            if not each.sizes:
+                continue  # It has not run yet, and is left to the exact projection.
+            n_groups, size = each.convolution.groups, each.largest_size()
+            if not FrequencyIteration.can_share(weight, n_groups, size):
+                alone = each
+        # A weight that two layers share is measured again after the first shrank it.
+        uses[weight] = uses.get(weight, 0) + 1
+        kinds = groups.setdefault((weight.device, weight.dtype, uses[weight]), {})
+        kinds.setdefault((type(each), alone), []).append(each)
+    return steps + [_group_step(list(kinds.values())) for kinds in groups.values()]
 
-    @staticmethod
-    def suit(limits: list[Any]) -> bool:
-        """Tell whether these are distinct float32 weights on one accelerator."""
-        weights = [one.layer.weight for one in limits]
-        kinds = {(weight.device, weight.dtype) for weight in weights}
-        return (
-            kinds == {(weights[0].device, torch.float32)}
-            and len(set(weights)) == len(weights)
-            and not any(isinstance(one.limit, Tensor) for one in limits)
-        )
 
-    def step(self) -> None:
-        sizes = []
-        if self.norms:
-            sizes.append(batch_norm_norms([one.layer for one in self.norms]))
-        if self.dense:
-            vectors = [one.vector for one in self.dense]
-            sizes.append(
-                power_iterations([m.layer.weight for m in self.dense], vectors)
-            )
-            for one, vector in zip(self.dense, vectors, strict=True):
-                one.vector = vector
-        if self.convs:
-            sizes.append(self.iterations([one.layer.weight for one in self.convs]))
-        sizes += [one.estimate(one.layer.weight).view(1) for one in self.others]
-        if sizes:
-            shrink_all(self.weights, torch.cat(sizes), self.limits)
+def _compiled_step(kernel: Callable[[Any], float], weight: Tensor, limit: Any) -> None:
+    if (size := kernel(kernels.view(weight))) > limit:
+        weight.mul_(limit / size)
+
+
+def _group_step(kinds: list[list[LayerLimit]]) -> Callable[[], None]:
+    """Return the step of lists of layers, of one kind each, on one device."""
+    parts = [(k[0].estimator(k), [each.layer.weight for each in k]) for k in kinds]
+    weights = [weight for _, some in parts for weight in some]
+    values = tuple(each.limit / each.padding_norm() for k in kinds for each in k)
+    is_stacked = isinstance(values[0], Tensor)
+    like = working_precision(weights[0])
+    limits = torch.stack(values) if is_stacked else constant(values, like)
+
+    def step() -> None:
+        sizes = torch.cat([estimate(some) for estimate, some in parts])
+        shrink(weights, sizes / limits)
+
+    return step

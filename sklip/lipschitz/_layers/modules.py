@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from sklip._base.params import check_real, invalid_parameter
+from sklip._base.params import InstanceOf, Real, check_param, invalid_parameter
 
 Limit = float | Mapping[str, float | None] | None
 Observer = Callable[[Tensor, Tensor], None]
@@ -38,10 +38,11 @@ _KINDS: dict[str, tuple[type[nn.Module], ...]] = {
 }
 
 
-def check_module(module: object) -> None:
+def check_module(module: Any) -> None:
     """Raise unless `module` is a torch module whose layers run in Python."""
-    if not isinstance(module, nn.Module):
-        raise invalid_parameter("module", "an instance of torch.nn.Module", module)
+    check_param(
+        "module", module, InstanceOf(nn.Module, "an instance of torch.nn.Module")
+    )
     for name, layer in module.named_modules():
         if isinstance(layer, torch.jit.ScriptModule):
             raise ValueError(
@@ -60,7 +61,7 @@ def check_limits(name: str, value: object) -> dict[str, float]:
         expected = f"a number, None, or a dict with keys among {list(_KINDS)}"
         raise invalid_parameter(name, expected, value)
     limits = {
-        kind: check_real(label, limit, 0, math.inf, closed="right")
+        kind: check_param(label, limit, Real(0, math.inf, "right"))
         for kind, (label, limit) in named.items()
         if limit is not None
     }
@@ -104,7 +105,7 @@ def limited_layers(
 
 
 class _Hook:
-    """A forward hook that stays behind when its module is copied or pickled."""
+    """A forward hook that does nothing in a copy or a pickle of its module."""
 
     def __init__(self, observer: Observer) -> None:
         self.observer = observer

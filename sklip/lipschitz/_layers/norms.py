@@ -1,27 +1,33 @@
 """Operator norms of dense and batch-norm layers. Leading axes are a batch of layers."""
 
+import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sklip._base.params import check_option, check_real
+from sklip._base.params import Real, check_param
+from sklip.lipschitz._layers.devices import upload
 
 # Covers the rounding of float64 sums and eigenvalues, so that a norm is never too low.
 ROUND_UP = 1 + 1e-11
 
-# Keeps a power iteration's vector alive while a weight is all zeros.
+# A power iteration adds this share of its vector, so a weight of zeros cannot erase it.
 VECTOR_MEMORY = 1e-12
+WARM_UP_ITERATIONS = 20
 
 
 def check_norm(norm: object) -> float:
     """Return 1, 2 or infinity: the norms in which layers have bounds."""
-    return check_option("norm", norm, (1, 2, math.inf))
+    return check_param("norm", norm, 1, 2, math.inf)
 
 
 def check_gain_norm(norm: object) -> float:
     """Return a number of at least 1: the norms in which gains are measured."""
-    return check_real("norm", norm, 1, math.inf, closed="both")
+    return check_param("norm", norm, Real(1, math.inf, "both"))
 
 
 def as_double(tensor: Tensor) -> Tensor:
@@ -56,10 +62,41 @@ def dense_norm(weight: Tensor, norm: float) -> Tensor:
     return torch.linalg.eigvalsh(gram)[..., -1].sqrt() * size * ROUND_UP
 
 
-def batch_norm_scale(gamma: Tensor | None, variance: Tensor, eps: float) -> Tensor:
+def batch_norm_scale(gamma: Tensor | None, variance: Tensor, eps: Any) -> Tensor:
     """Return the diagonal that batch norm applies in evaluation mode."""
     scale = (variance + eps).rsqrt_()
     return scale if gamma is None else scale.mul_(gamma)
+
+
+def batch_norm_scales(layers: Sequence[Any], gammas: Sequence[Tensor]) -> Tensor:
+    """Return those diagonals as (n_layers, ..., widest), padded by repetition."""
+    if len(layers) == 1:
+        return batch_norm_scale(gammas[0], layers[0].running_var, layers[0].eps)[None]
+    variance = torch.cat([layer.running_var for layer in layers], -1)
+    widths = tuple(gamma.shape[-1] for gamma in gammas)
+    eps = _repeated(tuple(layer.eps for layer in layers), widths, variance.device)
+    scale = batch_norm_scale(torch.cat(list(gammas), -1), variance, eps)
+    return scale[..., channel_positions(widths, scale.device)].movedim(-2, 0)
+
+
+@functools.lru_cache(maxsize=64)
+def _repeated(values: Any, counts: Any, device: torch.device) -> Tensor:
+    repeated = np.repeat(values, counts).astype(np.float32)
+    return upload(torch.from_numpy(repeated), device)
+
+
+@functools.lru_cache(maxsize=64)
+def channel_positions(
+    widths: tuple[int, ...], device: torch.device, padding: int | None = None
+) -> Tensor:
+    """Return where each layer's channels are when concatenated, as (n_layers, widest).
+
+    A short row is filled with the position `padding`, or else with its own first one.
+    """
+    counts = torch.tensor(widths, device="cpu")[:, None]
+    first, channels = counts.cumsum(0) - counts, torch.arange(max(widths), device="cpu")
+    fill: Any = first if padding is None else padding
+    return upload((first + channels).where(channels < counts, fill), device)
 
 
 def random_directions(*shape: int) -> Tensor:
@@ -69,17 +106,35 @@ def random_directions(*shape: int) -> Tensor:
     return rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
 
 
-def power_iteration(weight: Tensor, vector: Tensor, n_iter: int = 1) -> Tensor:
-    """Estimate the largest singular value from below, and advance `vector` in place.
+def power_iterations(weights: Sequence[Tensor], vectors: Tensor) -> Tensor:
+    """Estimate each largest singular value from below, and advance `vectors` in place.
 
-    `weight` is (..., out, in) and `vector`, of unit length, is (..., 1, in).
+    A weight is (..., out, in). The unit `vectors` are (n_layers, ..., 1, widest input),
+    padded with zeros so that they are normalised together.
     """
-    weight = working_precision(weight)
-    for _ in range(n_iter):
-        image = (vector @ weight.mT @ weight).add_(vector, alpha=VECTOR_MEMORY)
-        length = torch.linalg.vector_norm(image, dim=-1, keepdim=True)
-        torch.div(image, length, out=vector)
-    return length.sqrt_().view(weight.shape[:-2])
+    for weight, padded in zip(map(working_precision, weights), vectors, strict=True):
+        vector = padded[..., : weight.shape[-1]]
+        add_product = vector.addmm_ if vector.ndim == 2 else vector.baddbmm_
+        # Under autocast the first product has a lower precision.
+        add_product((vector @ weight.mT).to(vector.dtype), weight, beta=VECTOR_MEMORY)
+    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
+    vectors.div_(lengths)
+    return lengths.sqrt_()[..., 0, 0]
+
+
+def power_iteration(weight: Tensor, vector: Tensor) -> Tensor:
+    """Do `power_iterations` on one weight."""
+    return power_iterations([weight], vector[None])[0]
+
+
+def start_vector(weight: Tensor) -> Tensor:
+    """Return a warmed-up vector for power iteration on a (..., out, in) weight."""
+    weight = working_precision(weight.detach())
+    direction = upload(random_directions(1, weight.shape[-1]), weight)
+    vector = direction.repeat(*weight.shape[:-2], 1, 1)
+    for _ in range(WARM_UP_ITERATIONS):
+        power_iteration(weight, vector)
+    return vector
 
 
 def dual_norm(norm: float) -> float:

@@ -11,17 +11,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
-from sklip.lipschitz._layers.devices import fetch
-from sklip.lipschitz._layers.gains import largest_gain
-from sklip.lipschitz._layers.joint import JointGains, shrink_all
+from sklip.lipschitz._layers import kernels
+from sklip.lipschitz._layers.devices import constant, fetch
+from sklip.lipschitz._layers.gains import Pass, measure, row_gains
 from sklip.lipschitz._layers.limits import (
     LIMITS,
     ConvLimit,
     DenseLimit,
-    JointLimits,
-    start_vector,
+    plan_steps,
+    shrink,
 )
 from sklip.lipschitz._layers.modules import Limit, describe, limited_layers, watch
 from sklip.lipschitz._layers.norms import (
@@ -29,20 +30,9 @@ from sklip.lipschitz._layers.norms import (
     as_double,
     check_gain_norm,
     check_norm,
+    start_vector,
     working_precision,
 )
-
-
-def _shrink(weight: Tensor, size: Tensor | float, limit: float | Tensor) -> None:
-    """Divide `weight` by max(1, size / limit). `size` is overwritten."""
-    if not isinstance(size, Tensor):
-        if size > limit:
-            weight.mul_(limit / size)
-        return
-    excess = size.div_(limit).clamp_min_(1)
-    if excess.ndim:
-        excess = excess.view(*excess.shape, *[1] * (weight.ndim - excess.ndim))
-    weight.div_(excess)
 
 
 def _shrink_exactly(
@@ -63,11 +53,7 @@ def _shrink_exactly(
             return
         margin = max(2 * margin, ROUND_UP - 1)
         excess = torch.where(over, size / limit * (1 + margin), 1.0)
-        _shrink(weight, excess.to(working_precision(weight).dtype), 1.0)
-
-
-def _is_trained(weight: Tensor) -> bool:
-    return weight.requires_grad and not nn.parameter.is_lazy(weight)
+        shrink([weight], excess.to(working_precision(weight).dtype)[None])
 
 
 def _warn_if_over(layer: str, what: str, size: float, limit: float) -> None:
@@ -117,9 +103,8 @@ class NormProjection(Projection):
         }
         convs = [each for each in self._limits.values() if isinstance(each, ConvLimit)]
         self._hooks = [watch(conv.layer, conv.observe) for conv in convs]
-        # On an accelerator, the limits that step together, and what they were made for.
-        self._joint: JointLimits | None = None
-        self._joint_key: object = None
+        self._steps: list[Callable[[], None]] = []
+        self._planned_for: object = None
 
     def limit_copies(self, limits: Tensor) -> None:
         """Give a limit to each copy of an MLP whose tensors stack copies on axis 0."""
@@ -127,38 +112,26 @@ class NormProjection(Projection):
             each.limit = limits
             if isinstance(each, DenseLimit):
                 each.vector = start_vector(each.layer.weight)
+        self._planned_for = None
 
     @torch.no_grad()
     def step(self) -> None:
-        trained = [
-            (each, weight)
+        trained = {
+            each: (id(w), w.shape, w.device, w.dtype, len(each.sizes))
             for each in self._limits.values()
-            if _is_trained(weight := each.layer.weight)
-        ]
-        key = None
-        if trained and not trained[0][1].is_cpu:
-            key = [
-                (each, id(w), w.device, w.dtype, len(each.sizes)) for each, w in trained
-            ]
-            if self._joint and key == self._joint_key:
-                return self._joint.step()
-        # One layer at a time, so that a weight shared by two is not shrunk twice over.
-        for each, weight in trained:
-            _shrink(weight, each.estimate(weight), each.limit)
-        if key != self._joint_key:
-            limits = [each for each, _ in trained]
-            is_suited = key and JointLimits.suit(limits)
-            self._joint, self._joint_key = (
-                JointLimits(limits) if is_suited else None,
-                key,
-            )
+            if (w := each.layer.weight).requires_grad and not is_lazy(w)
+        }
+        if trained != self._planned_for:
+            self._steps, self._planned_for = plan_steps(list(trained)), trained
+        for step in self._steps:
+            step()
 
     @torch.no_grad()
     def finish(self) -> None:
         limits = {
             name: each
             for name, each in self._limits.items()
-            if not nn.parameter.is_lazy(each.layer.weight)
+            if not is_lazy(each.layer.weight)
         }
         # Bounds are computed on the CPU, so the weights are shrunk there too.
         needed = list({one for each in limits.values() for one in each.tensors()})
@@ -193,13 +166,10 @@ class NormProjection(Projection):
         for name, limit in self._limits.items():
             limit.sizes = set(map(tuple, state.get("sizes", {}).get(name, ())))
             vector = state.get("vectors", {}).get(name)
-            limit.vector = (
-                None
-                if vector is None
-                else torch.asarray(vector, device="cpu", copy=True)
-            )
-            limit.iteration = None
-        self._joint_key = None
+            if vector is not None:
+                vector = torch.asarray(vector, device="cpu", copy=True)
+            limit.vector = vector
+        self._planned_for = None
 
 
 class GainProjection(Projection):
@@ -213,10 +183,13 @@ class GainProjection(Projection):
         # All are checked before any gets a hook.
         layers = list(limited_layers(module, "max_gain", max_gain))
         self._limits = {layer: (name, limit) for name, layer, _, limit in layers}
-        batch_norms = [layer for _, layer, kind, _ in layers if kind == "batch_norm"]
-        self._joint = JointGains(batch_norms, self._norm)
+        self._batch_norms = [m for _, m, kind, _ in layers if kind == "batch_norm"]
+        # On a GPU, the passes whose gains are found together in `step`, by their rows
+        # and device, and the gammas that they ran with.
+        self._passes: dict[Any, list[Pass]] = {}
+        self._gammas: dict[Any, Tensor] = {}
         # By the weight's id, so that a shared one is rescaled once.
-        self._gains: dict[int, tuple[Tensor, Tensor | float, Any]] = {}
+        self._gains: dict[int, tuple[Tensor, Any, Any]] = {}
         self._frozen_gains: dict[Any, Tensor | float] = {}
         self._hooks = [
             watch(layer, functools.partial(self._observe, layer, kind))
@@ -226,35 +199,53 @@ class GainProjection(Projection):
     def _observe(self, layer: Any, kind: str, x: Tensor, output: Tensor) -> None:
         if not torch.is_grad_enabled() or not x.numel():
             return
-        # Measured at once: an in-place activation may overwrite the output next.
-        if x.is_cpu or not self._joint.record(layer, kind, x, output):
-            self._note(layer, largest_gain(layer, kind, x, output, self._norm))
+        gain = kernels.largest_gain(layer, kind, x, output, self._norm)
+        if gain is not None:
+            return self._note(layer, gain)
+        one = measure(layer, kind, x, output, self._norm)
+        if x.is_cpu:
+            return self._note(layer, row_gains([one], self._norm).max().item())
+        if one.gamma is not None:
+            one = one._replace(gamma=self._gamma_before_step(layer))
+        key = len(one.inputs), x.device, one.inputs.dtype
+        self._passes.setdefault(key, []).append(one)
+
+    def _gamma_before_step(self, layer: Any) -> Tensor:
+        """Return a copy of a batch norm's weight. One operation copies them all."""
+        if layer not in self._gammas:
+            ready = (m for m in self._batch_norms if not is_lazy(m.weight))
+            layers = [m for m in ready if m.weight.device == layer.weight.device]
+            gammas = [m.weight.detach() for m in layers]
+            copies = torch.cat(gammas).split(list(map(len, gammas)))
+            self._gammas.update(zip(layers, copies, strict=True))
+        return self._gammas[layer]
 
     def _note(self, layer: Any, gain: Tensor | float) -> None:
         weight = layer.weight
         if earlier := self._gains.get(id(weight)):
-            as_tensor = functools.partial(torch.as_tensor, device=weight.device)
-            gain = torch.maximum(as_tensor(gain), as_tensor(earlier[1]))
+            larger: Any = max if weight.is_cpu else torch.maximum
+            gain = larger(gain, earlier[1])
         self._gains[id(weight)] = weight, gain, layer
 
     @torch.no_grad()
     def step(self) -> None:
-        if self._joint.n_rows:
-            for layer, largest in self._joint.largest_gains().items():
-                self._note(layer, largest)
+        for passes in self._passes.values():
+            largest = row_gains(passes, self._norm).amax(1)
+            for one, gain in zip(passes, largest, strict=True):
+                self._note(one.layer, gain)
         remote: dict[torch.device, list[Any]] = {}
         for weight, gain, layer in self._gains.values():
+            limit = self._limits[layer][1]
             if not weight.requires_grad:
                 self._frozen_gains[layer] = gain
-            elif weight.is_cpu:
-                _shrink(weight, gain, self._limits[layer][1])
-            else:
-                entry = weight, gain, self._limits[layer][1]
-                remote.setdefault(weight.device, []).append(entry)
+            elif not weight.is_cpu:
+                remote.setdefault(weight.device, []).append((weight, gain, limit))
+            elif gain > limit:
+                weight.mul_(limit / gain)
         for entries in remote.values():
             weights, gains, limits = zip(*entries, strict=True)
-            shrink_all(list(weights), torch.stack(gains), limits)
-        self._gains.clear()
+            shrink(list(weights), torch.stack(gains) / constant(limits, gains[0]))
+        self._forget_passes()
 
     def finish(self) -> None:
         frozen, self._frozen_gains = self._frozen_gains, {}
@@ -266,5 +257,7 @@ class GainProjection(Projection):
 
     def detach(self) -> None:
         super().detach()
-        self._joint.clear()
-        self._gains.clear()
+        self._forget_passes()
+
+    def _forget_passes(self) -> None:
+        self._passes, self._gammas, self._gains = {}, {}, {}
