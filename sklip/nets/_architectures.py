@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from sklip._base.memory import check_memory
-from sklip._base.params import check_bool, check_int, check_real, invalid_parameter
+from sklip._base.params import BOOL, Int, Real, check_param, invalid_parameter
 from sklip._base.saving import public
 
 _CONVOLUTION = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -28,7 +28,7 @@ def check_sizes(name: str, sizes: Any) -> tuple[int, ...]:
     listed = [sizes] if isinstance(sizes, Integral) else sizes
     try:
         first = itertools.islice(listed, MAX_LAYERS + 1)
-        checked = tuple(check_int(name, size, 1) for size in first)
+        checked = tuple(check_param(name, size, Int(1)) for size in first)
     except TypeError:
         expected = "a positive int or a sequence of positive ints"
         raise invalid_parameter(name, expected, sizes) from None
@@ -69,9 +69,8 @@ def _glorot(module: nn.Module) -> None:
 
 
 def _dropout(rate: float) -> list[nn.Module]:
-    return (
-        [nn.Dropout(rate)] if check_real("dropout", rate, 0, 1, closed="left") else []
-    )
+    rate = check_param("dropout", rate, Real(0, 1, "left"))
+    return [nn.Dropout(rate)] if rate else []
 
 
 def _dense_layers(
@@ -82,7 +81,7 @@ def _dense_layers(
     dropout: float,
 ) -> list[nn.Module]:
     sizes = check_sizes("hidden_layer_sizes", sizes)
-    n_outputs = check_int("n_outputs", n_outputs, 1)
+    n_outputs = check_param("n_outputs", n_outputs, Int(1))
     check_size(count_connections(n_inputs, *sizes, n_outputs))
     layers: list[nn.Module] = []
     for size in sizes:
@@ -118,7 +117,7 @@ def _pooled_blocks(
             layers.append(nn.ReLU())
             channels = width
         window: Any = tuple(min(2, length) for length in size)
-        # Pooling commutes with ReLU, which then has a fraction of the values to treat.
+        # Pooling commutes with ReLU, which then runs on fewer values.
         layers.insert(-1, _MAX_POOL[axis](window))
         size = [max(1, length // 2) for length in size]
     return [*layers, nn.Flatten()], channels * math.prod(size)
@@ -174,7 +173,7 @@ class MLP(_Chain):
         dropout: float = 0.0,
     ) -> None:
         shape = check_sizes("input_shape", input_shape)
-        check_bool("batch_norm", batch_norm)
+        check_param("batch_norm", batch_norm, BOOL)
         layers = _dense_layers(
             math.prod(shape), hidden_layer_sizes, n_outputs, batch_norm, dropout
         )
@@ -221,7 +220,7 @@ class ConvNet(_Chain):
         batch_norm: bool = True,
         dropout: float = 0.0,
     ) -> None:
-        check_bool("batch_norm", batch_norm)
+        check_param("batch_norm", batch_norm, BOOL)
         blocks = [(width,) for width in check_sizes("channels", channels)]
         layers, width = _pooled_blocks(input_shape, blocks, 5, batch_norm)
         head = _dense_layers(width, hidden_layer_sizes, n_outputs, batch_norm, dropout)
@@ -269,7 +268,7 @@ class VGG(_Chain):
         batch_norm: bool = True,
         dropout: float = 0.0,
     ) -> None:
-        check_bool("batch_norm", batch_norm)
+        check_param("batch_norm", batch_norm, BOOL)
         layers, width = _pooled_blocks(input_shape, channels, 3, batch_norm)
         head = _dense_layers(width, hidden_layer_sizes, n_outputs, batch_norm, dropout)
         super().__init__(layers + head, input_shape)
@@ -319,16 +318,14 @@ class WideResNet(nn.Module):
         super().__init__()
         self.input_shape = _check_map_shape(input_shape)
         n_inputs, *size = self.input_shape
-        if check_int("depth", depth, 10, MAX_LAYERS) % 6 != 4:
+        if check_param("depth", depth, Int(10, MAX_LAYERS)) % 6 != 4:
             raise invalid_parameter("depth", "one of 10, 16, 22, ...", depth)
-        width, n_outputs = (
-            check_int("width", width, 1),
-            check_int("n_outputs", n_outputs, 1),
-        )
+        width = check_param("width", width, Int(1))
+        n_outputs = check_param("n_outputs", n_outputs, Int(1))
         widths = [n * width for n in (16, 32, 64) for _ in range((depth - 4) // 3)]
         n_weights = 3 ** len(size) * count_connections(n_inputs, 16, *widths)
         check_size(n_weights + widths[-1] * n_outputs, "Use a smaller width or depth.")
-        check_bool("batch_norm", batch_norm)
+        check_param("batch_norm", batch_norm, BOOL)
         axis = len(size) - 1
 
         def convolution(

@@ -21,7 +21,7 @@ from sklip.lipschitz._layers import ROUND_UP, Convolution, Size, dense_norm
 class Op:
     """An operation, reduced to what a bound needs. Its tensors are float64.
 
-    Used as it is, it moves no further than its inputs together, as a sum does.
+    The base class has the bound of a sum: that of its inputs added up.
     """
 
     def factor(self, norm: float) -> float:
@@ -38,7 +38,7 @@ class Identity(Op):
 
 
 class Concatenation(Op):
-    """Moves no further than its inputs laid end to end, as a concatenation does."""
+    """Has the bound of a concatenation: the norm of the bounds of its inputs."""
 
     def combine(self, bounds: list[float], norm: float) -> float:
         return math.hypot(*bounds) if norm == 2 else (sum if norm == 1 else max)(bounds)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from sklip._base.params import check_int
+from sklip._base.params import Int, check_param
 from sklip._base.saving import public
 from sklip._input.inputs import Seed, draw_seed
 from sklip.lipschitz._bounds.trace import explaining_shape
@@ -75,7 +75,7 @@ def lipschitz_lower_bound(
     >>> round(lipschitz_lower_bound(nn.Sigmoid(), [[-2.0], [3.0]]), 3)
     0.25
     """
-    norm, max_iter = check_norm(norm), check_int("max_iter", max_iter, 0)
+    norm, max_iter = check_norm(norm), check_param("max_iter", max_iter, Int(0))
     generator = torch.Generator().manual_seed(draw_seed(random_state))
     points = _starting_points(X, generator)
     module, where = _precise_copy(module, points[:1])
@@ -156,13 +156,11 @@ class _Search:
         slopes, cotangents = map(torch.cat, zip(*found, strict=True))
         affordable = _BATCH_ENTRIES // 4 // points[0].numel()
         n_walks = min(max(affordable, _MIN_WALKS), _MAX_WALKS)
-        # The second round starts again from the highest peaks of the first. Walks from
-        # one point are set apart by their random first chords.
+        # The second round starts from the steepest points of the first. Walks from one
+        # point differ in their random first chords.
         for n_starts in (n_walks, n_walks // 8) if n_steps else ():
-            ranks = torch.arange(n_walks, device=points.device) % min(
-                n_starts, len(points)
-            )
-            top = slopes.argsort(descending=True)[ranks]
+            walks = torch.arange(n_walks, device=points.device)
+            top = slopes.argsort(descending=True)[walks % min(n_starts, len(points))]
             points = self.climb(points[top], cotangents[top], spread, n_steps)
             slopes, cotangents = self.steepest(points)
         return float(self.best)
@@ -179,9 +177,8 @@ class _Search:
             if self.norm == 2:
                 u = torch.linalg.eigh(J @ J.mT).eigenvectors[..., -1]
             elif self.norm == 1:
-                u = J[
-                    torch.arange(len(J), device=J.device), :, J.abs().sum(1).argmax(1)
-                ]
+                rows = torch.arange(len(J), device=J.device)
+                u = J[rows, :, J.abs().sum(1).argmax(1)]
             else:
                 u = J.abs().sum(2)
         u = steepest_direction(u, self.dual)
@@ -194,7 +191,7 @@ class _Search:
         gradient of the slope of a chord, which shortens as it goes.
         """
         shape, x = x.shape[1:], x.flatten(1)
-        peaks, heights = x, x.new_zeros(len(x))
+        best_points, best_slopes = x, x.new_zeros(len(x))
         chord = _normal(x.shape, self.generator).to(x)
         momentum = torch.zeros_like(x)
         reach = spread * math.sqrt(x.shape[1])
@@ -205,15 +202,16 @@ class _Search:
             gradients = _vjp(y, ends, u.repeat(2, 1))
             both = self._record(gradients).chunk(2)
             for end, slopes in zip(ends.detach().chunk(2), both, strict=True):
-                peaks = end.flatten(1).where((slopes > heights)[:, None], peaks)
-                heights = heights.maximum(slopes)
+                is_steeper = (slopes > best_slopes)[:, None]
+                best_points = end.flatten(1).where(is_steeper, best_points)
+                best_slopes = best_slopes.maximum(slopes)
             ahead, behind = gradients.chunk(2)
             if step:  # the first chord is random
                 u = steepest_direction(torch.sub(*y.detach().chunk(2)), self.dual)
                 momentum = 0.7 * momentum + steepest_direction(ahead - behind, 2)
                 x = x + 0.3 * length * momentum
             chord = steepest_direction(ahead + behind, self.norm)
-        return peaks.view(-1, *shape)
+        return best_points.view(-1, *shape)
 
     def _outputs(self, x: Tensor) -> Tensor:
         return self.module(x.clone()).reshape(len(x), -1)

@@ -45,20 +45,21 @@ def check_keeps_no_state(module: nn.Module, x: Tensor) -> None:
     )
 
 
-def _is_ours(code: Any) -> bool:
+def _is_library_code(code: Any) -> bool:
     return (code.__module__ or "").partition(".")[0] in ("torch", "sklip")
 
 
 def _runs_user_code(module: nn.Module) -> bool:
+    # torch has no public list of a layer's hooks, so this looks in its attributes.
     return any(
-        not _is_ours(type(layer))
-        or any(v for k, v in vars(layer).items() if "forward" in k)  # hooks too
+        not _is_library_code(type(layer))
+        or any(v for k, v in vars(layer).items() if "forward" in k)
         for layer in module.modules()
     )
 
 
 def _snapshot(module: nn.Module) -> dict[str, Any]:
-    """Return a summary of each piece of state, under the words for its change."""
+    """Return a summary of each piece of state, by the message for its change."""
     generators = {
         "Python": random.getstate(),
         "NumPy": np.random.get_state(),  # noqa: NPY002
@@ -70,7 +71,7 @@ def _snapshot(module: nn.Module) -> dict[str, Any]:
     }
     for name, layer in module.named_modules():
         held = vars(layer) | dict(layer.named_buffers(recurse=False))
-        if not _is_ours(type(layer)):
+        if not _is_library_code(type(layer)):
             held = vars(type(layer)) | held
         for key, value in held.items():
             # torch's own dicts hold layers, parameters and hooks.
@@ -103,7 +104,7 @@ def _summary(value: Any, depth: int = 0) -> Any:
 
 def _variables_of(function: types.FunctionType) -> Iterator[Any]:
     """Yield the outer variables and defaults that a user's function can read."""
-    if not _is_ours(function):
+    if not _is_library_code(function):
         outer = inspect.getclosurevars(function)
         yield from (*outer.nonlocals.values(), *outer.globals.values())
         yield from function.__defaults__ or ()
@@ -116,7 +117,7 @@ def _digest(array: Any) -> Any:
     return hashlib.blake2b(array.tobytes()).digest()
 
 
-def check_rows_are_apart(
+def check_rows_are_independent(
     module: nn.Module, x: Tensor, *, takes_nan: bool, reads_sizes: bool
 ) -> None:
     """Raise if the output for a row depends on the other rows, or on their number.
@@ -127,7 +128,7 @@ def check_rows_are_apart(
     most = min(max(_MOST_VALUES // max(x.numel(), 1), 16), _MOST_ROWS)
     shape = (most if reads_sizes else 3, *x.shape[1:])
     rows = torch.randn(shape, generator=generator, device="cpu").to(x)
-    # Larger rows wake units that the others leave at zero.
+    # Larger rows activate units that the others leave at zero.
     rows[1] *= 10
     rows[2] *= 100
     batch, pair = _outputs(module, rows[:3]), _outputs(module, rows[:2])

@@ -1,4 +1,4 @@
-"""The graph of a module, once it is known that one pass stands for all."""
+"""The graph of a module, after checks that every forward pass has the same one."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from torch import nn
 from sklip.lipschitz._bounds.graph import Node
 from sklip.lipschitz._bounds.purity import (
     check_keeps_no_state,
-    check_rows_are_apart,
+    check_rows_are_independent,
 )
 from sklip.lipschitz._bounds.tracer import Tracer
 from sklip.lipschitz._layers import Size, frozen_copy, placement
@@ -37,10 +37,10 @@ def trace(module: nn.Module, input_shape: Size) -> list[Node]:
     with explaining_shape(input_shape):
         output = first.run(x.clone())
     check_keeps_no_state(module, x)
-    # NaN spreads to whatever reads the input, so a pass on it shows up a "constant"
-    # that was computed from the input's very memory, and one that is random.
+    # NaN spreads to whatever reads the input, so a pass on it reveals a "constant"
+    # that was computed from the input's memory, or that is random.
     first.check_repeats(torch.full_like(x, torch.nan))
-    check_rows_are_apart(
+    check_rows_are_independent(
         module, x, takes_nan=not first.has_user_rule, reads_sizes=first.reads_sizes
     )
     needed = {output}

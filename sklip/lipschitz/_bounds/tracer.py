@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from sklip._base.params import check_real
+from sklip._base.params import Real, check_param
 from sklip.lipschitz._bounds import layer_rules, tensor_rules  # noqa: F401 (they fill RULES)
 from sklip.lipschitz._bounds.graph import (
     RULES,
@@ -48,7 +48,7 @@ _DRAW = set(
     functions(
         "rand randn randint randperm rand_like randn_like randint_like bernoulli "
         "normal multinomial poisson binomial uniform random exponential geometric "
-        "cauchy log_normal gumbel_softmax _standard_gamma _sample_dirichlet"
+        "cauchy log_normal gumbel_softmax"
     )
 )
 # These read only the values of their first argument.
@@ -286,7 +286,7 @@ class Tracer(TorchFunctionMode):
         return node
 
     def _overwrite(self, target: Tensor, node: Node | None) -> None:
-        """Update the views of a tensor that was changed in place, or retire them."""
+        """Update the views of a tensor that was changed in place, or drop them."""
         _, before, _ = self._live.get(id(target), (None, None, None))
         size = target.numel()
         shifted = node and isinstance(node.op, Identity) and node.inputs == (before,)
@@ -355,4 +355,4 @@ def _user_bound(key: object, subject: object, shape: Size, norm: float) -> float
     bound: Any = USER_RULES[key](subject, shape, norm)
     value = bound.item() if isinstance(bound, Tensor) else bound
     name = f"result of the rule for {_function_name(key)}"
-    return check_real(name, value, 0, closed="left")
+    return check_param(name, value, Real(0, closed="left"))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sklip._base.params import check_bool, check_int, invalid_parameter
+from sklip._base.params import BOOL, CALLABLE, Int, check_param, invalid_parameter
 from sklip._base.saving import public
 from sklip.lipschitz._bounds.chains import Chain
 from sklip.lipschitz._bounds.graph import (
@@ -117,7 +117,7 @@ def layer_bounds(
     >>> layer_bounds(net, (1, 8, 8), cumulative=True)
     {'0': 2.0, '1': 0.5}
     """
-    norm, cumulative = check_norm(norm), check_bool("cumulative", cumulative)
+    norm, cumulative = check_norm(norm), check_param("cumulative", cumulative, BOOL)
     nodes = trace(module, check_shape(input_shape))
     with torch.device("cpu"):
         return _bounds_by_layer(nodes[0], nodes[1:], norm, cumulative)
@@ -182,10 +182,8 @@ def register_rule(
         raise invalid_parameter("target", expected, target)
     if rule is None:
         USER_RULES.pop(target, None)
-    elif callable(rule):
-        USER_RULES[target] = rule
     else:
-        raise invalid_parameter("rule", "a callable or None", rule)
+        USER_RULES[target] = check_param("rule", rule, CALLABLE, None)
 
 
 @torch.inference_mode(False)
@@ -217,7 +215,7 @@ def _output_bounds(nodes: list[Node], norm: float, differences: bool) -> Tensor:
 def check_shape(input_shape: object) -> Size:
     """Return the shape of one example as a tuple."""
     lengths = input_shape if isinstance(input_shape, Sequence) else (input_shape,)
-    return tuple(check_int("input_shape", length, 1) for length in lengths)
+    return tuple(check_param("input_shape", length, Int(1)) for length in lengths)
 
 
 def _bound(nodes: list[Node], output: Node, norm: float) -> float:
@@ -239,7 +237,7 @@ def _bound(nodes: list[Node], output: Node, norm: float) -> float:
 
 
 def _stage(node: Node) -> tuple[Op | Chain, tuple[Node, ...]]:
-    """Return the longest stretch ending at `node` with one bound, and its inputs."""
+    """Return the last operations up to `node` that share a bound, and their inputs."""
     start, ops = _chain_before(node)
     if ops:
         return _checked_chain(ops, node), (start,)

@@ -1,4 +1,7 @@
-"""The gain of a layer on an input: |W x| / |x| without the bias, and 0 at x = 0."""
+"""The gain of a layer on an input: |W x| / |x| without the bias, and 0 at x = 0.
+
+Call `measure` and `row_gains` without gradients.
+"""
 
 import functools
 from collections.abc import Iterable
@@ -8,7 +11,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.linalg import vector_norm
 
 from sklip.lipschitz._layers.devices import constant
 from sklip.lipschitz._layers.modules import frozen_copy, watch, weighted_layers
@@ -17,6 +19,7 @@ from sklip.lipschitz._layers.norms import (
     batch_norm_scales,
     channel_positions,
     check_gain_norm,
+    lengths,
     working_precision,
 )
 
@@ -33,25 +36,22 @@ class Pass(NamedTuple):
     gamma: Any = None
 
 
-@torch.no_grad()
 def measure(layer: Any, kind: str, x: Tensor, output: Tensor, norm: float) -> Pass:
     """Take the lengths at once, before an in-place activation overwrites `output`."""
     if kind == "batch_norm":
-        channels = _lengths(x, norm, 2) if x.ndim > 2 else working_precision(x.detach())
+        channels = lengths(x.flatten(2), norm) if x.ndim > 2 else working_precision(x)
         gamma = layer.weight if layer.affine else torch.ones_like(layer.running_var)
         return Pass(layer, channels, gamma=gamma)
     n_spatial = len(layer.kernel_size) if kind == "conv" else 0
     if layer.bias is not None:
         output = output - layer.bias.view(-1, *[1] * n_spatial).to(output.dtype)
-    if x.ndim == n_spatial + 1:  # One example, without a batch axis.
-        x, output = x[None], output[None]
-    return Pass(layer, _lengths(x, norm, 1), _lengths(output, norm, 1))
+    n_rows = len(x) if x.ndim > n_spatial + 1 else 1  # There may be no batch axis.
+    return Pass(layer, *(lengths(one.reshape(n_rows, -1), norm) for one in (x, output)))
 
 
-@torch.no_grad()
 def row_gains(passes: list[Pass], norm: float) -> Tensor:
     """Return the gains, as (n_passes, n_rows), in operations that the passes share."""
-    pairs = [(one.inputs, one.outputs) for one in passes]
+    inputs, outputs = [one.inputs for one in passes], [one.outputs for one in passes]
     if places := [i for i, one in enumerate(passes) if one.outputs is None]:
         layers, channels, _, gammas = zip(*(passes[i] for i in places), strict=True)
         x = channels[0][:, None]
@@ -60,25 +60,12 @@ def row_gains(passes: list[Pass], norm: float) -> Tensor:
             zeros = constant((0.0,), x).expand(len(x), 1)
             x = torch.cat([*channels, zeros], 1)[:, positions]
         images = x * batch_norm_scales(layers, gammas)
-        before, after = (_lengths(side, norm, 2).T for side in (x, images))
-        for i, *pair in zip(places, before, after, strict=True):
-            pairs[i] = tuple(pair)
-    lengths = torch.stack([side for pair in pairs for side in pair])
-    return (lengths[1::2] / lengths[::2]).nan_to_num_(0.0, 0.0)
-
-
-def _lengths(x: Tensor, norm: float, first_axis: int) -> Tensor:
-    """Return the norm over the axes from `first_axis` on."""
-    x, axes = working_precision(x), tuple(range(first_axis, x.ndim))
-    # On the CPU, `vector_norm` is quick only in norm 2.
-    if norm == 2 or (norm in (1, torch.inf) and not x.is_cpu):
-        return vector_norm(x, norm, axes)
-    x = x.abs()
-    if norm in (1, torch.inf):
-        return x.sum(axes) if norm == 1 else x.amax(axes)
-    # High powers leave the range of float32 unless the rows are scaled first.
-    largest = x.amax(axes, keepdim=True).clamp_(min=torch.finfo(x.dtype).tiny)
-    return vector_norm(x.div_(largest), norm, axes).mul_(largest.squeeze(axes))
+        before, after = lengths(x, norm), lengths(images, norm)
+        for column, i in enumerate(places):
+            inputs[i], outputs[i] = before[:, column], after[:, column]
+    if len(passes) == 1:
+        return (outputs[0] / inputs[0]).nan_to_num_(0.0, 0.0)[None]
+    return torch.div(*torch.stack(outputs + inputs).chunk(2)).nan_to_num_(0.0, 0.0)
 
 
 def layer_gains(

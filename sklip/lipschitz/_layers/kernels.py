@@ -1,7 +1,7 @@
 """The fast path for small float32 layers on the CPU.
 
 A compiled loop measures such a layer in less time than torch takes to start one
-operation. Without it a training step of a small MLP takes 10% to 20% longer.
+operation. Without it a training step of a small MLP takes 20% to 40% longer.
 """
 
 import math

@@ -26,13 +26,14 @@ from sklip.lipschitz._layers.norms import (
     batch_norm_scales,
     dense_norm,
     largest_sum,
+    lengths,
     power_iterations,
     start_vector,
     working_precision,
 )
 
-#: From the weights of some layers to their norms, of shape (n_layers, ...).
-Estimate = Callable[[list[Tensor]], Tensor]
+#: From the weights of some layers to their norms, in pieces of (n_layers, ...).
+Estimate = Callable[[list[Tensor]], list[Tensor]]
 
 
 class LayerLimit:
@@ -67,13 +68,13 @@ class DenseLimit(LayerLimit):
     @staticmethod
     def estimator(limits: list[Any]) -> Estimate:
         if (norm := limits[0].norm) != 2:
-            return lambda weights: torch.stack([largest_sum(w, norm) for w in weights])
+            return lambda weights: [largest_sum(w, norm)[None] for w in weights]
         starts = [each._start() for each in limits]
         widest = max(start.shape[-1] for start in starts)
         vectors = starts[0].new_zeros(len(limits), *starts[0].shape[:-1], widest)
         for each, start, padded in zip(limits, starts, vectors, strict=True):
             each.vector = padded[..., : start.shape[-1]].copy_(start)
-        return functools.partial(power_iterations, vectors=vectors)
+        return lambda weights: [power_iterations(weights, vectors)]
 
     def _start(self) -> Tensor:
         weight = self.layer.weight
@@ -101,9 +102,7 @@ class BatchNormLimit(LayerLimit):
     @staticmethod
     def estimator(limits: list[Any]) -> Estimate:
         layers = [each.layer for each in limits]
-        return lambda gammas: torch.linalg.vector_norm(
-            batch_norm_scales(layers, gammas), math.inf, dim=-1
-        )
+        return lambda gammas: [lengths(batch_norm_scales(layers, gammas), math.inf)]
 
     def kernel(self) -> Callable[[Any], float] | None:
         if not all(kernels.supports(tensor, 1) for tensor in self.tensors()):
@@ -138,14 +137,14 @@ class ConvLimit(LayerLimit):
 
     @staticmethod
     def estimator(limits: list[Any]) -> Estimate:
+        convolutions = [each.convolution for each in limits]
         if (norm := limits[0].norm) != 2:
-            sums = [each.convolution.largest_sum for each in limits]
-            return lambda weights: torch.stack(
-                [largest(w, norm) for largest, w in zip(sums, weights, strict=True)]
-            )
+            return lambda weights: [
+                each.largest_sum(weight, norm)[None]
+                for each, weight in zip(convolutions, weights, strict=True)
+            ]
         sizes = [each.largest_size() for each in limits]
         weights = [each.layer.weight for each in limits]
-        convolutions = [each.convolution for each in limits]
         iteration = FrequencyIteration(convolutions, weights, sizes)
         is_new = False
         for each, vector in zip(limits, iteration.vectors, strict=True):
@@ -156,7 +155,7 @@ class ConvLimit(LayerLimit):
             each.vector = vector
         for _ in range(is_new * (WARM_UP_ITERATIONS - 1)):
             iteration(weights)
-        return iteration
+        return lambda weights: [iteration(weights)]
 
     def largest_size(self) -> Size:
         return self._padded(tuple(map(max, zip(*self.sizes, strict=True))))
@@ -202,6 +201,7 @@ def shrink(weights: list[Tensor], excess: Tensor) -> None:
     if excess.ndim > 1:
         pairs = zip(divisors, weights, strict=True)
         divisors = [each.view(-1, *[1] * (w.ndim - 1)) for each, w in pairs]
+    # torch's optimisers use this too. A call for each layer is slower on a GPU.
     torch._foreach_div_(weights, divisors)
 
 
@@ -243,7 +243,7 @@ def _group_step(kinds: list[list[LayerLimit]]) -> Callable[[], None]:
     limits = torch.stack(values) if is_stacked else constant(values, like)
 
     def step() -> None:
-        sizes = torch.cat([estimate(some) for estimate, some in parts])
-        shrink(weights, sizes / limits)
+        sizes = [piece for estimate, some in parts for piece in estimate(some)]
+        shrink(weights, torch.cat(sizes) / limits)
 
     return step

@@ -40,9 +40,23 @@ def working_precision(tensor: Tensor) -> Tensor:
     return tensor if tensor.element_size() >= 4 else tensor.float()
 
 
+def lengths(x: Tensor, norm: float) -> Tensor:
+    """Return the vector norms along the last axis, in at least float32."""
+    x = working_precision(x)
+    # On the CPU, `vector_norm` is quick only in norm 2.
+    if norm == 2 or (norm in (1, math.inf) and not x.is_cpu):
+        return torch.linalg.vector_norm(x, norm, -1)
+    x = x.abs()
+    if norm in (1, math.inf):
+        return x.sum(-1) if norm == 1 else x.amax(-1)
+    # High powers leave the range of float32 unless the rows are scaled first.
+    largest = x.amax(-1).clamp_(min=torch.finfo(x.dtype).tiny)
+    return torch.linalg.vector_norm(x.div_(largest[..., None]), norm, -1).mul_(largest)
+
+
 def largest_sum(matrix: Tensor, norm: float) -> Tensor:
     """Return the largest absolute column sum (norm 1) or row sum (infinity)."""
-    return matrix.abs().sum(-2 if norm == 1 else -1).amax(-1)
+    return lengths(matrix.mT if norm == 1 else matrix, 1).amax(-1)
 
 
 def smaller_gram(matrix: Tensor) -> Tensor:
@@ -117,9 +131,9 @@ def power_iterations(weights: Sequence[Tensor], vectors: Tensor) -> Tensor:
         add_product = vector.addmm_ if vector.ndim == 2 else vector.baddbmm_
         # Under autocast the first product has a lower precision.
         add_product((vector @ weight.mT).to(vector.dtype), weight, beta=VECTOR_MEMORY)
-    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
-    vectors.div_(lengths)
-    return lengths.sqrt_()[..., 0, 0]
+    sizes = lengths(vectors, 2)
+    vectors.div_(sizes[..., None])
+    return sizes.sqrt_()[..., 0]
 
 
 def power_iteration(weight: Tensor, vector: Tensor) -> Tensor:
@@ -145,8 +159,8 @@ def dual_norm(norm: float) -> float:
 def steepest_direction(gradients: Tensor, norm: float) -> Tensor:
     """Return the rows of length at most 1 that have most in common with `gradients`."""
     if norm == 2:
-        lengths = torch.linalg.vector_norm(gradients, dim=-1, keepdim=True)
-        return gradients / lengths.clamp(min=torch.finfo(gradients.dtype).tiny)
+        sizes = torch.linalg.vector_norm(gradients, dim=-1, keepdim=True)
+        return gradients / sizes.clamp(min=torch.finfo(gradients.dtype).tiny)
     if norm == 1:
         largest = gradients.abs().argmax(-1, keepdim=True)
         return torch.zeros_like(gradients).scatter_(-1, largest, 1.0) * gradients.sign()

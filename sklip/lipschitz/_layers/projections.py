@@ -202,9 +202,10 @@ class GainProjection(Projection):
         gain = kernels.largest_gain(layer, kind, x, output, self._norm)
         if gain is not None:
             return self._note(layer, gain)
-        one = measure(layer, kind, x, output, self._norm)
-        if x.is_cpu:
-            return self._note(layer, row_gains([one], self._norm).max().item())
+        with torch.no_grad():
+            one = measure(layer, kind, x, output, self._norm)
+            if x.is_cpu:
+                return self._note(layer, row_gains([one], self._norm).max().item())
         if one.gamma is not None:
             one = one._replace(gamma=self._gamma_before_step(layer))
         key = len(one.inputs), x.device, one.inputs.dtype

@@ -1,5 +1,6 @@
 """scikit-learn's fitted transformers as matrices. Nothing here needs any rows."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import FeatureUnion
 
+from sklip._base.arrays import to_dense
+from sklip._base.memory import check_memory
 from sklip.nets._analysis.overrides import library_class, overridden_method
 
 _PROJECTING = (
@@ -39,7 +42,7 @@ class Affine:
 
 @dataclass(frozen=True)
 class Branch:
-    """One of the transformers whose outputs are set side by side."""
+    """One of the transformers whose outputs are concatenated."""
 
     transformer: Any
     #: Positions among the fitted columns. One int passes a column as a vector, and
@@ -53,11 +56,14 @@ def selection(positions: Any, n_columns: int) -> Any:
     return sparse.eye_array(n_columns, format="csr")[np.asarray(positions, dtype=int)]
 
 
-def is_diagonal(matrix: Any) -> bool:
-    """Tell whether `matrix` is sparse, and only scales each column."""
-    if not sparse.issparse(matrix) or matrix.shape[0] != matrix.shape[1]:
-        return False
-    return bool(matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()))
+def as_weight(matrix: Any, advice: str) -> np.ndarray:
+    """Return the diagonal of a sparse diagonal matrix, and any other as a dense one."""
+    is_square = sparse.issparse(matrix) and matrix.shape[0] == matrix.shape[1]
+    if is_square and matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()):
+        return matrix.diagonal()
+    n_bytes = 16 * math.prod(matrix.shape)  # torch takes a copy
+    check_memory(n_bytes, "The matrix of the pipeline's steps", advice)
+    return to_dense(matrix)
 
 
 def is_imputer(step: Any) -> bool:
@@ -95,31 +101,28 @@ def affine_form(step: Any) -> Affine | None:
 
 
 def _double(matrix: Any) -> Any:
-    return (sparse.csr_array if sparse.issparse(matrix) else np.asarray)(
-        matrix, dtype=float
-    )
+    convert = sparse.csr_array if sparse.issparse(matrix) else np.asarray
+    return convert(matrix, dtype=float)
 
 
 def _scaler_form(step: Any, kind: type) -> Affine | None:
     if kind is preprocessing.MinMaxScaler:
-        return Affine(_diagonal(step.scale_), shift=step.min_)
+        return Affine(diagonal(step.scale_), shift=step.min_)
     if kind is preprocessing.StandardScaler:
         divides, centre = step.with_std, step.mean_ if step.with_mean else None
     elif kind is preprocessing.RobustScaler:
-        divides, centre = (
-            step.with_scaling,
-            step.center_ if step.with_centering else None,
-        )
+        divides = step.with_scaling
+        centre = step.center_ if step.with_centering else None
     elif kind is preprocessing.MaxAbsScaler:
         divides, centre = True, None
     else:
         return None
     scale = _double(step.scale_) if divides else np.ones(step.n_features_in_)
-    return Affine(_diagonal(1 / scale), centre)
+    return Affine(diagonal(1 / scale), centre)
 
 
-def _diagonal(factors: np.ndarray) -> Any:
-    # A column that was missing throughout the fit comes out missing, whatever it holds.
+def diagonal(factors: np.ndarray) -> Any:
+    """Return a diagonal matrix. NaN, as for a column with no values, counts as 0."""
     return sparse.diags_array(np.nan_to_num(_double(factors))).tocsr()
 
 

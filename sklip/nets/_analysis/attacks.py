@@ -13,18 +13,17 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from sklip._base.memory import check_memory
-from sklip._base.params import check_bool, check_int
+from sklip._base.params import BOOL, Int, check_param
 from sklip._base.saving import public
 from sklip.lipschitz._bounds import differentiable_copy
 from sklip.lipschitz._layers import (
-    check_norm,
     dual_norm,
     random_directions,
     steepest_direction,
     without_tf32,
 )
 from sklip.nets._analysis.columns import Features
-from sklip.nets._analysis.view import LinearPart, View, as_rows
+from sklip.nets._analysis.view import LinearPart, View
 from sklip.nets._core import FittedNet
 
 Array = NDArray[np.float64]
@@ -120,18 +119,17 @@ def minimum_adversarial_noise(
     >>> model.predict(X[:5] + noise) != model.predict(X[:5])
     array([ True,  True,  True,  True,  True])
     """
-    norm, max_iter = check_norm(norm), check_int("max_iter", max_iter, 1)
-    return_noise = check_bool("return_noise", return_noise)
-    X = as_rows(X)
-    view = View.of(model, X, norm, features, scales)
-    shape = (len(view.logits), len(view.movement.names))
+    max_iter = check_param("max_iter", max_iter, Int(1))
+    return_noise = check_param("return_noise", return_noise, BOOL)
+    view = View(model, X, norm, features, scales)
+    X, shape = view.X, (len(view.logits), len(view.movement.names))
     if not len(view.logits):
         return (np.zeros(0), np.zeros(np.shape(X))) if return_noise else np.zeros(0)
     if return_noise:
         check_memory(16 * math.prod(shape), "The noise", "Pass fewer rows.")
     sizes, moves = [], []
     with torch.inference_mode(False), without_tf32(view.net.device):
-        for attack in _attacks(view, norm):
+        for attack in _attacks(view):
             move = attack.run(max_iter).cpu()
             sizes.append(vector_norm(move, norm, dim=1).nan_to_num(math.inf, math.inf))
             moves += [move] if return_noise else []
@@ -143,16 +141,16 @@ def minimum_adversarial_noise(
     return size, noise.reshape(np.shape(X))
 
 
-def _attacks(view: View, norm: float) -> Iterator["_Attack"]:
+def _attacks(view: View) -> Iterator["_Attack"]:
     """Yield the searches, each on a batch of rows."""
     logits, linear, start = _logit_function(view.net), view.linear_part(), 0
     for batch in view.net.batches(view.inputs):
         for x in batch.split(max(1, _BATCH_ENTRIES // linear.n_features)):
             rows = slice(start, start := start + len(x))
-            error, present = torch.from_numpy(view.error[rows]).to(x.device), None
+            error, present = view.error[rows].to(x.device), None
             if view.missing is not None:
                 present = torch.from_numpy(~view.missing[rows]).to(x.device)
-            yield _Attack(view, logits, linear, x.double(), norm, error, present)
+            yield _Attack(view, logits, linear, x.double(), view.norm, error, present)
 
 
 def _logit_function(net: FittedNet) -> Callable[[Tensor], Tensor]:
@@ -184,7 +182,7 @@ class _Attack:
         self.best = self.zero.clone()
         self.best_size = self.x.new_full((len(self.x),), math.inf)
         self.original = self.logits(self.x)
-        self.clearance = self._rounding_at(self.zero)
+        self.rounding = self._rounding_at(self.zero)
 
     def run(self, n_steps: int) -> Tensor:
         """Return the shortest noise found for each row, or NaN."""
@@ -197,7 +195,7 @@ class _Attack:
         self._bisect()
         self._slide(n_steps)
         # Rounding can be coarser at the boundary than at the row.
-        self.clearance = self.clearance.maximum(self._rounding_at(self.best))
+        self.rounding = self.rounding.maximum(self._rounding_at(self.best))
         longer = self.best * _OVERSHOOTS[0]
         self.best = longer.where(self._changes(longer)[:, None], self.best)
         self._bisect()
@@ -213,27 +211,24 @@ class _Attack:
                 self._keep_if_shorter(noise * factor)
 
     def _search_widely(self, stuck: Tensor, n_steps: int) -> None:
-        """Find any noise that works, for the rows where the gradient led nowhere."""
+        """Find any noise that works, for the rows where the gradient found none."""
         x, noise = self.x[stuck], torch.full_like(self.zero, math.inf)
         linear, n_inputs = self.linear, x[0].numel()
 
         def attempt(moves: Tensor) -> None:
-            noise[stuck] = (
-                moves if self.present is None else moves * self.present[stuck]
-            )
+            present = 1 if self.present is None else self.present[stuck]
+            noise[stuck] = moves * present
             self._keep_if_shorter(noise)
 
         # The same points for every row, near and far, so that none depends on another.
         directions = random_directions(_N_ANCHORS, linear.n_features).to(x)
-        lengths = torch.logspace(-1, 2, _N_ANCHORS, device=x.device) * math.sqrt(
-            n_inputs
-        )
-        anchors = directions * lengths[:, None]
+        lengths = torch.logspace(-1, 2, _N_ANCHORS, device=x.device)
+        anchors = directions * (lengths * math.sqrt(n_inputs))[:, None]
         if linear.is_identity:
             for anchor in anchors:
                 attempt(anchor - x.flatten(1))
             return
-        # One feature in tiny units draws every step, so search in the net's units.
+        # A feature in tiny units dominates the gradient, so search in the net's units.
         if linear.n_features >= n_inputs:
             plain = LinearPart(sparse.eye_array(n_inputs), x.shape[1:], x.device)
             inner = replace(
@@ -244,7 +239,7 @@ class _Attack:
             attempt(anchor.expand(len(x), -1))
 
     def _slide(self, n_steps: int) -> None:
-        """Shorten the best noise along the boundary, in steps that suit its bends."""
+        """Shorten the best noise along the boundary, with an adaptive step size."""
         share = torch.ones_like(self.best[:, :1])
         for _ in range(n_steps):
             before, start = self.best_size.clone(), self.best.clone()
@@ -262,13 +257,11 @@ class _Attack:
         with torch.enable_grad():
             point = noise.clone().requires_grad_()
             margins = self._margins(self.logits(self.x + self.linear(point)))
-            margin = (
-                margins.amin(1) if rival is None else margins.gather(1, rival)[:, 0]
-            )
+            margin = (margins if rival is None else margins.gather(1, rival)).amin(1)
             (gradient,) = torch.autograd.grad(margin.sum(), point)
         if self.present is not None:
             gradient = gradient * self.present
-        gap = margin.detach() + 2 * self.clearance - (gradient * noise).sum(1)
+        gap = margin.detach() + 2 * self.rounding - (gradient * noise).sum(1)
         length = gap / vector_norm(gradient, dual_norm(self.norm), dim=1)
         target = -length[:, None] * steepest_direction(gradient, self.norm)
         return target.where(target.isfinite().all(1, keepdim=True), noise)
@@ -287,17 +280,15 @@ class _Attack:
         with torch.enable_grad():
             inputs = (self.x + self.linear(noise)).requires_grad_()
             logits = self.logits(inputs)
-            (gradient,) = torch.autograd.grad(
-                self._margins(logits).amin(1).sum(), inputs
-            )
+            total = self._margins(logits).amin(1).sum()
+            (gradient,) = torch.autograd.grad(total, inputs)
         terms = gradient.abs() * (self.x.abs() + inputs.abs())
         reach = terms.flatten(1).sum(1) + logits.abs().amax(1)
         in_net = 2 * torch.finfo(torch.float32).eps * reach.detach()
-        error = self.error + self.view.error_slope * vector_norm(
-            noise, self.norm, dim=1
-        )
+        size = vector_norm(noise, self.norm, dim=1)
+        error = self.error + self.view.error_slope * size
         slope = vector_norm(gradient.flatten(1), dual_norm(self.norm), dim=1)
-        return in_net + slope * error + self.view.cut_doubt
+        return in_net + slope * error + self.view.threshold_error
 
     def _keep_if_shorter(self, noise: Tensor) -> None:
         """Keep the rows of `noise` that are shorter than the best, and work."""
@@ -313,8 +304,8 @@ class _Attack:
 
     def _changes(self, noise: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         logits = self.logits(self.x[rows] + self.linear(noise))
-        return self._margins(logits, rows).amin(1) < -self.clearance[rows]
+        return self._margins(logits, rows).amin(1) < -self.rounding[rows]
 
     def _margins(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-        """Return how far the original prediction leads each alternative."""
+        """Return the original prediction's margin over each alternative."""
         return self.view.margins(logits, self.original[rows])

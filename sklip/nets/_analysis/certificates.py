@@ -1,7 +1,6 @@
 """Distances within which a net's prediction provably cannot change."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 
 from sklip._base.saving import public
 from sklip.lipschitz._bounds import logit_bounds
-from sklip.lipschitz._layers import check_norm
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.view import LinearPart, View
 
@@ -83,35 +81,36 @@ def certified_radius(
     >>> bool(millimetres[0] > 5)  # of the petal's length alone
     True
     """
-    norm = check_norm(norm)
-    return radii(View.of(model, X, norm, features, scales), norm)
+    return radii(View(model, X, norm, features, scales))
 
 
-def radii(view: View, norm: float) -> NDArray[np.float64]:
+def radii(view: View) -> NDArray[np.float64]:
     """Return the certified radius of each row of `view`."""
     if not len(view.logits):
         return np.zeros(0)
-    net, logits = view.net, torch.from_numpy(view.logits)
-    # Which bounds a row needs: those of its class against each other, or of each label.
+    net, logits, is_multilabel = view.net, view.logits, view.is_multilabel
     classes = view.scores(logits).argmax(1)
 
     def bounds(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
-        found = logit_bounds(module, shape, norm, differences=not view.is_multilabel)
-        return found.expand_as(logits) if view.is_multilabel else found[classes]
+        """Return the Lipschitz bound of each margin of each row."""
+        found = logit_bounds(module, shape, view.norm, differences=not is_multilabel)
+        return found.expand_as(logits) if is_multilabel else found[classes]
 
-    inner = bounds(net.module, net.input_shape)
-    doubt = inner * torch.from_numpy(view.error)[:, None] + view.cut_doubt
+    of_net = bounds(net.module, net.input_shape)
+    # What rounding can take from each margin: at the row, and for each unit moved.
+    error = of_net * view.error[:, None] + view.threshold_error
+    error_slope = of_net * view.error_slope
     radius = torch.full_like(logits[:, 0], math.inf)
     for may_move, rows in _patterns(view):
-        linear, outer = view.linear_part(may_move), inner
+        linear, slope = view.linear_part(may_move), of_net
         if not linear.is_identity:
-            outer = bounds(nn.Sequential(linear, net.module), (linear.n_features,))
-        steps = _Steps(view, logits, doubt, inner * view.error_slope, outer)
-        found = steps.first()
+            slope = bounds(nn.Sequential(linear, net.module), (linear.n_features,))
+        found = _least_ratio(view.margins(logits, logits) - error, slope + error_slope)
         if linear.n_features == 1 and not net.is_foreign:
-            found = steps.along_a_line(linear)
+            table = torch.stack([logits, error, error_slope, slope])
+            found = found.maximum(_along_a_line(view, linear, table))
         elif linear.is_identity:
-            found = found.maximum(_radius_of_exact_rows(view, inner))
+            found = found.maximum(_radius_of_exact_rows(view, of_net))
         radius = found.where(rows, radius)
     return np.minimum(radius.numpy(), view.to_placeholder)
 
@@ -134,66 +133,41 @@ def _patterns(view: View) -> list[tuple[Any, Tensor]]:
     ]
 
 
-@dataclass
-class _Steps:
-    """How far a move can go before a margin is used up. Tensors have a row for each."""
+def _along_a_line(view: View, linear: LinearPart, table: Tensor) -> Tensor:
+    """Return the radius for one moving column, which comes near the true distance.
 
-    view: View
-    logits: Tensor
-    #: What rounding can take from each margin, at the row and for each unit moved.
-    doubt: Tensor
-    doubt_slope: Tensor
-    #: The Lipschitz bound of each margin, as a function of the move.
-    slope: Tensor
-
-    def first(self) -> Tensor:
-        """Return the radius that the margins at the rows themselves give."""
-        margins = self.view.margins(self.logits, self.logits)
-        return _least_ratio(margins - self.doubt, self.slope + self.doubt_slope)
-
-    def along_a_line(self, linear: LinearPart) -> Tensor:
-        """Return the radius for one moving column, which comes near the true distance.
-
-        The end of a certified interval has a certificate of its own, which extends the
-        interval. Both ends are walked outwards so, in float64 throughout.
-        """
-        view, first = self.view, self.first()
-        module, found, start = view.net.module, [], 0
-        table = torch.stack([self.logits, self.doubt, self.doubt_slope, self.slope])
-        for inputs in view.net.batches(view.inputs):
-            rows = slice(start, start := start + len(inputs))
-            original, doubt, doubt_slope, slope = table[:, rows].to(inputs.device)
-            ends = []
-            for sign in (-1, 1):
-                distance = torch.zeros_like(original[:, :1])
-                for _ in range(_N_STEPS_ALONG_A_LINE):
-                    with torch.no_grad(), view.net.precision():
-                        logits = module(inputs.double() + linear(sign * distance))
-                    left = (
-                        view.margins(logits, original) - doubt - doubt_slope * distance
-                    )
-                    step = _least_ratio(left, slope + doubt_slope)
-                    distance = distance + step.nan_to_num(0.0, 0.0)[:, None]
-                ends.append(distance[:, 0])
-            found.append(torch.minimum(*ends))
-        return first.maximum(torch.cat(found).cpu())
+    The end of a certified interval has a certificate of its own, which extends the
+    interval. Both ends move outwards in this way, in float64 throughout.
+    """
+    found, start = [], 0
+    for inputs in view.net.batches(view.inputs):
+        rows = slice(start, start := start + len(inputs))
+        original, error, error_slope, slope = table[:, rows].to(inputs.device)
+        ends = []
+        for sign in (-1, 1):
+            distance = torch.zeros_like(original[:, :1])
+            for _ in range(_N_STEPS_ALONG_A_LINE):
+                with torch.no_grad(), view.net.precision():
+                    logits = view.net.module(inputs.double() + linear(sign * distance))
+                left = view.margins(logits, original) - error - error_slope * distance
+                step = _least_ratio(left, slope + error_slope)
+                distance = distance + step.nan_to_num(0.0, 0.0)[:, None]
+            ends.append(distance[:, 0])
+        found.append(torch.minimum(*ends))
+    return torch.cat(found).cpu()
 
 
 def _radius_of_exact_rows(view: View, slope: Tensor) -> Tensor:
-    """Return a radius that outlasts a tiny margin, for rows that float32 holds exactly.
+    """Return a radius for rows that float32 holds exactly, however small the margin.
 
     From such a row, rounding at most doubles a distance.
     """
-    X, logits = view.inputs, torch.from_numpy(view.logits)
-    if (
-        not view.is_direct
-        or not isinstance(X, np.ndarray)
-        or X.dtype.kind not in "biuf"
-    ):
+    X, logits = view.X, view.logits
+    if view.has_steps or not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf":
         return torch.zeros_like(logits[:, 0])
     is_exact = (X.astype(np.float32) == X).reshape(len(X), -1).all(axis=1)
-    radius = _least_ratio(view.margins(logits, logits) - view.cut_doubt, 2 * slope)
-    return radius.where(torch.from_numpy(is_exact), 0)
+    margins = view.margins(logits, logits) - view.threshold_error
+    return _least_ratio(margins, 2 * slope).where(torch.from_numpy(is_exact), 0)
 
 
 def _least_ratio(margins: Tensor, slopes: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The user's columns: which may move, in what units, and how finely they are stored."""
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from sklip._base.params import check_real, invalid_parameter
+from sklip._base.params import Real, check_param, invalid_parameter
 from sklip._input import frames
 
 Features = Iterable[Any] | str | int | None
@@ -49,7 +48,8 @@ class Movement:
             raise invalid_parameter("scales", expected, scales)
         for position, size in pairs:
             if position in units:
-                units[position] = check_real(f"scales[{names[position]!r}]", size, 0)
+                label = f"scales[{names[position]!r}]"
+                units[position] = check_param(label, size, Real(0))
         positions = sorted(units)
         return cls(names, np.array(positions), np.array([units[i] for i in positions]))
 
@@ -88,13 +88,12 @@ def _listed_positions(names: Any, features: Any) -> list[int]:
 
 
 def _position(argument: str, names: Any, column: Any) -> int:
-    """Return the position of a column that is given by name or, failing that, by it."""
+    """Return the position of a column that is given by name or by position."""
     if column in names:
         return int(names.index(column))
     is_position = isinstance(column, Integral) and not isinstance(names[0], Integral)
-    if (is_position or isinstance(names, range)) and column in range(
-        -len(names), len(names)
-    ):
+    positions = range(-len(names), len(names))
+    if (is_position or isinstance(names, range)) and column in positions:
         return int(column) % len(names)
     raise ValueError(
         f"{argument} names the column {column!r}, which X does not have. Its columns "
@@ -125,35 +124,14 @@ def n_columns(X: Any) -> int:
     return int((X if is_table else _as_table(X)).shape[1])
 
 
-def as_floats(X: Any) -> Any:
-    """Return a dense or CSR table of float64, with NaN where missing and 0 for text."""
-    if sparse.issparse(X):
-        return sparse.csr_array(X, dtype=np.float64, copy=True)
-    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
-        return np.array(X, dtype=np.float64)
-    return np.column_stack([_column_as_floats(column) for column in _columns(X)])
-
-
-def _columns(X: Any) -> list[np.ndarray]:
-    frame = frames.as_frame(X)
-    columns = frames.split_columns(_as_table(X) if frame is None else frame)
-    return [frames.column_values(column) for column in columns]
-
-
-def _column_as_floats(column: np.ndarray) -> np.ndarray:
-    if column.dtype == object:
-        column = np.where(frames.missing_mask(column), np.nan, column)
-    with contextlib.suppress(TypeError, ValueError):
-        return column.astype(np.float64)
-    return np.zeros(len(column))
-
-
 def roundoff(X: Any) -> np.ndarray:
     """Return the largest relative error of storing a value: one, or one a column."""
     if isinstance(X, torch.Tensor):
         return np.array([torch.finfo(X.dtype).eps / 2 if X.is_floating_point() else 0])
-    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
-    dtypes = [X.dtype] if is_array else [column.dtype for column in _columns(X)]
+    if (frame := frames.as_frame(X)) is None:
+        dtypes = [(X if sparse.issparse(X) else np.asarray(X)).dtype]
+    else:
+        dtypes = [frames.column_values(c).dtype for c in frames.split_columns(frame)]
     # Whole numbers and objects turn into float64 once they move.
     return np.array(
         [np.finfo(d if d.kind == "f" else float).eps / 2 for d in dtypes], float

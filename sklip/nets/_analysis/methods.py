@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import nn
 
 from sklip._base.locks import reads
-from sklip._base.params import check_option
+from sklip._base.params import check_param
 from sklip.lipschitz import lipschitz_bound
 from sklip.nets._analysis.certificates import certified_radius
 from sklip.nets._analysis.columns import Features
@@ -80,7 +80,7 @@ class CertificateMixin:
             See :func:`sklip.lipschitz.lipschitz_bound`.
         """
         net = self._fitted()
-        if check_option("output", output, ("logits", "decision_function")) == "logits":
+        if check_param("output", output, "logits", "decision_function") == "logits":
             return _bound(net, norm)
         check_not_overridden(self)
         is_binary = net.classes.shape == (2,)

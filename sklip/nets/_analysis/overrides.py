@@ -2,21 +2,23 @@
 
 from typing import Any
 
+from sklearn.feature_selection import SelectorMixin
+
 _LIBRARIES = ("sklearn", "sklip")
 # FrozenEstimator only forwards these, so its class does not list them.
 _PREDICTING = {"predict", "predict_proba", "decision_function", "transform"}
 # Methods that no prediction goes through, and the hooks that a selector and a search
-# leave for their subclasses to fill.
+# leave to their subclasses. If one is renamed, its subclasses are refused.
 _HARMLESS = {
     *("fit", "partial_fit", "fit_transform", "fit_predict", "inverse_transform"),
-    *("get_params", "set_params", "set_output", "get_metadata_routing", "_more_tags"),
+    *("get_params", "set_params", "set_output", "get_metadata_routing"),
     *("score", "certified_radius", "lipschitz_bound", "gains"),
-    *("_get_support_mask", "_run_search"),
+    *(*SelectorMixin.__abstractmethods__, "_run_search"),
 }
 
 
 class UnknownModelError(TypeError, ValueError):
-    """A model that sklip cannot see through: its type is wrong, or an attribute is."""
+    """A model that sklip cannot analyse, for its type or for an attribute."""
 
 
 def _is_from_library(cls: type) -> bool:
@@ -61,6 +63,6 @@ def check_not_overridden(estimator: object) -> None:
         raise UnknownModelError(
             f"{type(estimator).__name__} overrides {name!r} of "
             f"{library_class(estimator).__name__}, so sklip cannot tell how it "
-            "predicts. Pass the plain estimator. For a cut other than one half, wrap "
-            "it in FixedThresholdClassifier."
+            "predicts. Pass the plain estimator. For a threshold other than one half, "
+            "wrap it in FixedThresholdClassifier."
         )

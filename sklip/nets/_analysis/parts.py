@@ -3,8 +3,9 @@
 import copy
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.dummy import DummyClassifier
@@ -18,9 +19,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.validation import check_is_fitted
 
+from sklip._base.locks import reads
 from sklip.nets._analysis.overrides import check_not_overridden, overridden_method
 from sklip.nets._core import BaseNet, FittedNet
 
+T = TypeVar("T")
+
+# The searches have a common base, which scikit-learn does not export.
 _SEARCHES = GridSearchCV.__bases__
 _THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 _NO_BOUND = "It is not differentiable, and has no Lipschitz bound."
@@ -28,7 +33,7 @@ _EPS = sys.float_info.epsilon
 
 
 def flatten(transformer: Any) -> list[Any]:
-    """Return the steps that a transformer runs, through pipelines, less identities."""
+    """Return the steps that a transformer runs, through pipelines; omit identities."""
     if transformer is None or isinstance(transformer, str):  # "passthrough"
         return []
     if overridden_method(transformer):
@@ -70,7 +75,7 @@ class Parts:
             )
         return cls(transformers, net, estimators)
 
-    def check_predicts_as_written(self) -> None:
+    def check_not_overridden(self) -> None:
         """Raise if the model's predictions may not be those of these parts."""
         for estimator in self.estimators:
             check_not_overridden(estimator)
@@ -81,8 +86,8 @@ class Parts:
             X = transformer.transform(X)
         return X
 
-    def cut(self) -> tuple[float, float]:
-        """Return the lead in logits at which class 1 wins, and how far that is unsure.
+    def threshold(self) -> tuple[float, float]:
+        """Return the difference of logits at which class 1 wins, and its rounding.
 
         The outermost threshold decides, since it reads scores and not predictions.
         """
@@ -98,15 +103,22 @@ class Parts:
             threshold = 0.5 if is_probability else 0.0
         else:
             threshold = wrapper.threshold
-        lead, doubt = float(threshold), 0.0
+        difference, error = float(threshold), 0.0
         if is_probability:
-            lead, doubt = (self.net.temperature * each for each in _log_odds(lead))
+            difference, error = self.net.temperature * np.array(_log_odds(difference))
         is_first = _positive_class(wrapper, self.net.classes) == self.net.classes[0]
-        return -lead if is_first else lead, doubt
+        return float(-difference if is_first else difference), float(error)
+
+
+def with_parts(model: Any, use: Callable[[Parts], T], if_trees: str = _NO_BOUND) -> T:
+    """Return `use(parts)`, while no other thread can train the net."""
+    estimator = Parts.of(model, if_trees).estimators[-1]
+    # Taken apart again, since a chunk may have been learned before the lock was free.
+    return reads(lambda _: use(Parts.of(model)))(estimator)
 
 
 def _wrapped(model: Any) -> Any:
-    """Return the estimator to which `model` leaves its scores."""
+    """Return the estimator whose scores `model` uses."""
     if isinstance(model, Pipeline):
         return model.steps[-1][1]
     if isinstance(model, FrozenEstimator):

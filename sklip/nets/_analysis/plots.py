@@ -159,7 +159,7 @@ def plot_certified_accuracy(
     ax = get_axes(ax)
     name = None if label is None else literal(label)
     ax.plot(np.r_[0, ends], shares, drawstyle="steps-post", label=name)
-    _draw_floor(ax, dense_labels(y, len(radii)))
+    _draw_baseline(ax, dense_labels(y, len(radii)))
     moving = f" in {literal(features)}" if isinstance(features, str) else ""
     unit = "" if scales is None else ", in units of scales"
     ax.set(
@@ -171,13 +171,13 @@ def plot_certified_accuracy(
     return ax
 
 
-def _draw_floor(ax: Axes, y: np.ndarray) -> None:
+def _draw_baseline(ax: Axes, y: np.ndarray) -> None:
     """Mark the accuracy of the best constant prediction, unless `ax` has it already."""
     _, counts = np.unique(y, axis=0 if y.ndim == 2 else None, return_counts=True)
-    floor = counts.max() / len(y)
+    baseline = counts.max() / len(y)
     name = "Commonest label set" if y.ndim == 2 else "Majority class"
     drawn = [
         np.asarray(line.get_ydata())[0] for line in ax.lines if line.get_label() == name
     ]
-    if floor not in drawn:
-        ax.axhline(floor, color="0.5", linestyle="dashed", linewidth=1, label=name)
+    if baseline not in drawn:
+        ax.axhline(baseline, color="0.5", linestyle="dashed", linewidth=1, label=name)

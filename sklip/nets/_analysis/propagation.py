@@ -14,18 +14,19 @@ from scipy import sparse
 
 from sklip._base.arrays import to_dense
 from sklip._input import frames
+from sklip._input.tables import numeric_cells
 from sklip.lipschitz._layers import dual_norm
 from sklip.nets._analysis.affine import (
     Affine,
     Branch,
     affine_form,
     branches,
+    diagonal,
     is_imputer,
     selection,
 )
 from sklip.nets._analysis.columns import (
     Movement,
-    as_floats,
     n_columns,
     roundoff,
     take_columns,
@@ -62,7 +63,7 @@ class Stage:
         return Stage(values, matrix @ self.slopes, error, error_slopes)
 
     def reached_by(self) -> np.ndarray:
-        """Mark the moving columns that have an effect here, be it only in rounding."""
+        """Mark the moving columns that have an effect here, if only by rounding."""
         return self.error_slopes.sum(axis=0) > 0
 
 
@@ -72,12 +73,9 @@ class Propagation:
     def __init__(self, X: Any, movement: Movement, norm: float) -> None:
         self.movement, self.norm = movement, norm
         moving = take_columns(X, movement.positions)
-        numbers, unit = (
-            as_floats(moving),
-            sparse.diags_array(
-                np.broadcast_to(roundoff(moving), len(movement.positions))
-            ),
-        )
+        if (numbers := numeric_cells(moving, 0)) is None:
+            raise ValueError("The pipeline's steps need X to have rows and columns.")
+        unit = sparse.diags_array(np.broadcast_to(roundoff(moving), numbers.shape[1]))
         placed = selection(movement.positions, len(movement.names))
         slopes = movement.matrix()
         self.start = Stage(X, slopes, _sizes(numbers) @ unit @ placed, slopes @ unit)
@@ -96,7 +94,7 @@ class Propagation:
             # A step may overwrite its input.
             values = step.transform(copy.deepcopy(stage.values))
             if parts:
-                stage = self._side_by_side(step, parts, stage, values)
+                stage = self._run_branches(step, parts, stage, values)
             elif form is None:
                 stage = self._constant(values)
             else:
@@ -108,9 +106,8 @@ class Propagation:
     def _constant(self, values: Any) -> Stage:
         width = n_columns(values)
         slopes = sparse.csr_array((width, len(self.movement.positions)))
-        return Stage(
-            values, slopes, sparse.csr_array((len(self.to_placeholder), width)), slopes
-        )
+        error = sparse.csr_array((len(self.to_placeholder), width))
+        return Stage(values, slopes, error, slopes)
 
     def _check_fixed(self, stage: Stage, reason: str) -> None:
         if (reached := stage.reached_by()).any():
@@ -121,7 +118,7 @@ class Propagation:
                 f"that may move, and the others are held fixed. {ADVICE}"
             )
 
-    def _side_by_side(
+    def _run_branches(
         self, step: Any, parts: list[Branch], stage: Stage, values: Any
     ) -> Stage:
         width, places = stage.slopes.shape[0], _fitted_places(step, stage)
@@ -139,9 +136,7 @@ class Propagation:
                 self._check_fixed(inputs, f"{reason} overwrites what another one reads")
             end = self.run(flatten(part.transformer), inputs)
             if part.weight != 1:
-                weights = (
-                    sparse.eye_array(end.slopes.shape[0], format="csr") * part.weight
-                )
+                weights = diagonal(np.full(end.slopes.shape[0], part.weight))
                 end = _after_affine(Affine(weights), end, end.values)
             ends.append(end)
         return Stage(
@@ -158,20 +153,20 @@ class Propagation:
             return
         placeholder = step.missing_values
         is_number = isinstance(placeholder, Real) and not np.isnan(float(placeholder))
-        if library_class(step).__name__ in ("KNNImputer", "IterativeImputer"):
-            numbers = as_floats(stage.values)
-            if (numbers == placeholder if is_number else np.isnan(numbers)).any():
-                reason = "fills the gaps in these rows from their other columns"
-                self._check_fixed(stage, f"The step {type(step).__name__} {reason}")
+        numbers: Any = numeric_cells(stage.values, 0)
+        if library_class(step).__name__ in ("KNNImputer", "IterativeImputer") and (
+            (numbers == placeholder if is_number else np.isnan(numbers)).any()
+        ):
+            reason = "fills the gaps in these rows from their other columns"
+            self._check_fixed(stage, f"The step {type(step).__name__} {reason}")
         if is_number:
             # A value jumps where it meets the placeholder, or leaves it.
-            numbers = to_dense(as_floats(take_columns(stage.values, reached)))
+            numbers = to_dense(numbers[:, reached])
             gaps = abs(numbers - placeholder) - 2 * to_dense(stage.error[:, reached])
             slopes = (abs(stage.slopes) + stage.error_slopes)[reached]
             distances = gaps.clip(min=0) / row_norms(slopes, dual_norm(self.norm))
-            self.to_placeholder = np.fmin(
-                self.to_placeholder, np.fmin.reduce(distances, 1)
-            )
+            nearest = np.fmin.reduce(distances, 1)
+            self.to_placeholder = np.fmin(self.to_placeholder, nearest)
             if (held := (numbers == placeholder) @ slopes > 0).any():
                 self.missing = held if self.missing is None else self.missing | held
 
@@ -190,10 +185,8 @@ def _fitted_places(step: Any, stage: Stage) -> np.ndarray:
 
     A ColumnTransformer finds a frame's columns by name, and needs only those it uses.
     """
-    names, fitted = (
-        frames.column_names(stage.values),
-        getattr(step, "feature_names_in_", None),
-    )
+    names = frames.column_names(stage.values)
+    fitted = getattr(step, "feature_names_in_", None)
     if names is None or fitted is None or not set(names).intersection(fitted):
         return np.arange(stage.slopes.shape[0])
     places = {name: i for i, name in enumerate(names)}
@@ -216,24 +209,18 @@ def _after_affine(form: Affine, stage: Stage, values: Any) -> Stage:
     unit, size = roundoff(values).max(), abs(form.matrix)
     # A sum of n products rounds n times; a subtraction, a cast and a division add 3.
     relative = unit * ((size != 0).sum(axis=1).max() + 3)
-    numbers, constant = as_floats(stage.values), np.zeros(size.shape[0])
+    numbers: Any = numeric_cells(stage.values, 0)
+    constant = np.zeros(size.shape[0])
     if form.centre is not None:
-        constant += (
-            size @ _sizes(form.centre) * (unit if form.centres_first else relative)
-        )
+        centre_error = unit if form.centres_first else relative
+        constant += size @ _sizes(form.centre) * centre_error
         numbers = numbers - form.centre if form.centres_first else numbers
     if form.shift is not None:
         constant += 2 * unit * _sizes(form.shift)
     error = stage.error + relative * _sizes(numbers)
     error_slopes = stage.error_slopes + relative * abs(stage.slopes)
-    result = replace(stage, error=error, error_slopes=error_slopes).through(
-        form.matrix, values
-    )
-    return (
-        replace(result, error=to_dense(result.error) + constant)
-        if constant.any()
-        else result
-    )
+    end = Stage(values, stage.slopes, error, error_slopes).through(form.matrix, values)
+    return replace(end, error=to_dense(end.error) + constant) if constant.any() else end
 
 
 def _sizes(numbers: Any) -> Any:

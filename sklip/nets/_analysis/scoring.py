@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklip._base.arrays import to_dense
-from sklip._base.params import check_real
+from sklip._base.params import Real, check_param
 from sklip._base.saving import public
 from sklip._input import labels
 from sklip._input.inputs import check_sample_weight
@@ -16,9 +16,10 @@ from sklip._input.targets import prepare_y
 from sklip.lipschitz._layers import check_norm
 from sklip.nets._analysis.certificates import radii
 from sklip.nets._analysis.columns import Features
-from sklip.nets._analysis.parts import Parts
 from sklip.nets._analysis.view import View
 from sklip.nets._core import to_host
+
+_RADIUS = Real(0, closed="left")
 
 
 @public("sklip.nets")
@@ -77,7 +78,7 @@ def certified_accuracy(
     >>> certified_accuracy(model, X, y, radius=0.2) < model.score(X, y)
     True
     """
-    radius = check_real("radius", radius, 0, closed="left")
+    radius = check_param("radius", radius, _RADIUS)
     found = radii_where_right(model, X, y, norm, features, scales, sample_weight)
     weights = check_sample_weight(sample_weight, len(found))
     return float(np.average(found >= radius, weights=weights))
@@ -120,7 +121,7 @@ def certified_accuracy_scorer(
     True
     """
     # Checked now, since a search would turn an error into a score of NaN.
-    radius, norm = check_real("radius", radius, 0, closed="left"), check_norm(norm)
+    radius, norm = check_param("radius", radius, _RADIUS), check_norm(norm)
     options = {"radius": radius, "norm": norm, "features": features, "scales": scales}
     return partial(certified_accuracy, **options)
 
@@ -140,14 +141,11 @@ def radii_where_right(
     sample_weight: ArrayLike | None = None,
 ) -> np.ndarray:
     """Return the certified radius of each row, or NaN where its prediction is wrong."""
-    norm = check_norm(norm)
-    view = View.of(model, X, norm, features, scales)
+    view = View(model, X, norm, features, scales)
     predicted = view.predictions
     if not len(predicted):
         raise ValueError("X has no rows, so it has no certified accuracy.")
-    y = prepare_y(
-        Parts.of(model).estimators[-1], to_host(y), sample_weight, reset=False
-    )
+    y = prepare_y(view.estimator, to_host(y), sample_weight, reset=False)
     truth = dense_labels(y, len(predicted))
     if truth.shape != predicted.shape:
         raise ValueError(
@@ -159,4 +157,4 @@ def radii_where_right(
             f"{truth.item(0)!r} in y, and the class {predicted.item(0)!r}."
         )
     is_right = (predicted == truth).reshape(len(truth), -1).all(axis=1)
-    return np.where(is_right, radii(view, norm), np.nan)
+    return np.where(is_right, radii(view), np.nan)

@@ -2,23 +2,20 @@
 
 import copy
 import math
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sklip._base.arrays import to_dense
 from sklip._base.decision import logits_to_codes
-from sklip._base.locks import reads
-from sklip._base.memory import check_memory
 from sklip._input import frames, labels
-from sklip.lipschitz._layers import describe, frozen_copy
-from sklip.nets._analysis.affine import is_diagonal
+from sklip.lipschitz._layers import check_norm, describe, frozen_copy
+from sklip.nets._analysis.affine import as_weight
 from sklip.nets._analysis.columns import Features, Movement, n_columns, roundoff
-from sklip.nets._analysis.parts import Parts
+from sklip.nets._analysis.parts import Parts, with_parts
 from sklip.nets._analysis.propagation import ADVICE, Propagation, row_norms
 from sklip.nets._core import FittedNet, is_dataset, read_inputs
 
@@ -33,12 +30,7 @@ class LinearPart(nn.Module):
     ) -> None:
         super().__init__()
         self.n_features, self.output_shape = matrix.shape[1], output_shape
-        if is_diagonal(matrix):
-            weight = matrix.diagonal()
-        else:
-            what = "The matrix of the pipeline's steps"
-            check_memory(8 * np.prod(matrix.shape, dtype=float), what, ADVICE)
-            weight = to_dense(matrix)
+        weight = as_weight(matrix, ADVICE)
         self.is_identity = weight.ndim == 1 and bool((weight == 1).all())
         # Not a buffer: inputs take the type of the net's own parameters.
         self.weight = torch.tensor(weight, dtype=torch.float64, device=device)
@@ -59,7 +51,6 @@ class LinearPart(nn.Module):
         return image.to(move.dtype).reshape(-1, *self.output_shape)
 
 
-@dataclass(frozen=True, kw_only=True)
 class View:
     """A net, its inputs for the user's rows, and how a move of a row changes them.
 
@@ -68,137 +59,88 @@ class View:
     ``error + error_slope * |d|`` of ``inputs + slopes @ d``.
     """
 
-    net: FittedNet
-    movement: Movement
-    inputs: Any
-    #: Whether `inputs` are the user's rows themselves.
-    is_direct: bool
-    slopes: Any
-    error: np.ndarray
-    error_slope: float
-    #: See `Propagation`.
-    missing: np.ndarray | None
-    to_placeholder: np.ndarray | float
-    #: The net's outputs, and the model's own predictions.
-    logits: np.ndarray
-    predictions: np.ndarray
-    #: See `Parts.cut`.
-    cut: float
-    cut_doubt: float
+    def __init__(
+        self, model: Any, X: Any, norm: float, features: Features, scales: Any
+    ) -> None:
+        self.norm = check_norm(norm)
+        # A dataset's inputs are read once, as they may be random.
+        self.X = read_inputs(X) if is_dataset(X) else X
+        with_parts(model, lambda parts: self._read(parts, features, scales))
 
-    @classmethod
-    def of(
-        cls, model: Any, X: Any, norm: float, features: Features, scales: Any
-    ) -> Self:
-        """Look through `model`, or refuse it."""
-        X = as_rows(X)
-        # Weights, temperature and predictions must all be from between the same chunks.
-        look = reads(lambda estimator: cls._of(model, X, norm, features, scales))
-        return look(Parts.of(model).estimators[-1])
-
-    @classmethod
-    def _of(
-        cls, model: Any, X: Any, norm: float, features: Features, scales: Any
-    ) -> Self:
-        parts = Parts.of(model)
-        net, steps = parts.net, parts.transformers
-        if net.classes is None:
+    def _read(self, parts: Parts, features: Features, scales: Any) -> None:
+        X, steps, model = self.X, parts.transformers, parts.estimators[0]
+        self.estimator, self.has_steps = parts.estimators[-1], bool(steps)
+        if parts.net.classes is None:
             raise TypeError(
-                f"{type(parts.estimators[-1]).__name__} is not a classifier. A "
-                "regressor's predictions move by at most its lipschitz_bound() times "
-                "the change in its input."
+                f"{type(self.estimator).__name__} is not a classifier. A regressor's "
+                "predictions move by at most its lipschitz_bound() times the change in "
+                "its input."
             )
-        parts.check_predicts_as_written()
-        net = _frozen(net)
-        cut, cut_doubt = parts.cut()
-        movement = Movement.of(_column_names(parts, X), features, scales)
-        found: dict[str, Any] = {"missing": None, "to_placeholder": math.inf}
-        inputs, slopes, error_slope = X, movement.matrix(), 0.0
+        parts.check_not_overridden()
+        self.net = _frozen(parts.net)
+        self.is_multilabel = labels.is_multilabel(self.net.classes)
+        self.threshold, self.threshold_error = parts.threshold()
+        self.movement = Movement.of(_column_names(parts, X), features, scales)
+        self.inputs, self.slopes = X, self.movement.matrix()
+        #: See `Propagation`.
+        self.missing: np.ndarray | None = None
+        self.to_placeholder: Any = math.inf
         error: Any = 0.0
-        if steps:
-            propagation = Propagation(X, movement, norm)
-            end = propagation.run(steps, propagation.start)
-            inputs, slopes = end.values, end.slopes
-            error, error_slope = (
-                row_norms(end.error, norm),
-                _norm_bound(end.error_slopes),
-            )
-            found = {name: getattr(propagation, name) for name in found}
-        logits = net.outputs(inputs)
         # The net rounds its inputs to float32, perhaps after the user's own dtype has.
-        unit = _FLOAT32_EPS + (0 if steps else _coarse_roundoff(X))
-        lengths = [x.flatten(1).double().norm(norm, dim=1) for x in net.batches(inputs)]
+        unit, error_slope = _FLOAT32_EPS, 0.0
+        if steps:
+            run = Propagation(X, self.movement, self.norm)
+            end = run.run(steps, run.start)
+            self.inputs, self.slopes = end.values, end.slopes
+            self.missing, self.to_placeholder = run.missing, run.to_placeholder
+            error = row_norms(end.error, self.norm)
+            error_slope = _norm_bound(end.error_slopes)
+        self.logits = torch.from_numpy(self.net.outputs(self.inputs))
+        if not steps and (own_unit := float(roundoff(X).max())) > _FLOAT32_EPS:
+            unit += own_unit
+        batches = self.net.batches(self.inputs)
+        lengths = [x.flatten(1).double().norm(self.norm, dim=1) for x in batches]
         length = torch.cat(lengths).cpu().numpy() if lengths else np.zeros(0)
-        view = cls(
-            net=net,
-            movement=movement,
-            inputs=inputs,
-            is_direct=not steps,
-            slopes=slopes,
-            # Both the row and its neighbour are rounded.
-            error=2 * (error + unit * length),
-            error_slope=error_slope + unit * _norm_bound(slopes),
-            logits=logits,
-            predictions=model.predict(copy.deepcopy(X) if steps else X),
-            cut=cut,
-            cut_doubt=cut_doubt,
-            **found,
-        )
-        view._check_predictions(type(model).__name__)
-        return view
+        # Both the row and its neighbour are rounded.
+        self.error = torch.from_numpy(2 * (error + unit * length))
+        self.error_slope = error_slope + unit * _norm_bound(self.slopes)
+        self.predictions = model.predict(copy.deepcopy(X) if steps else X)
+        self._check_predictions(type(model).__name__)
 
     def _check_predictions(self, name: str) -> None:
-        """Raise if the model does something that looking through it has missed."""
-        logits = torch.from_numpy(self.logits)
+        """Raise if the model does something that its parts do not show."""
+        logits, found = self.logits, self.predictions
         codes = logits_to_codes(self.scores(logits).numpy(), self.is_multilabel)
         expected = labels.decode_labels(codes, self.net.classes)
-        is_clear = self.margins(logits, logits).amin(1).numpy() > 1e-6 * abs(
-            self.logits
-        ).max(1)
-        if (
-            np.shape(self.predictions) != expected.shape
-            or (self.predictions != expected)[is_clear].any()
-        ):
+        margins = self.margins(logits, logits).amin(1)
+        is_clear = (margins > 1e-6 * logits.abs().amax(1)).numpy()
+        if np.shape(found) != expected.shape or (found != expected)[is_clear].any():
             raise ValueError(
                 f"{name}.predict does not give the classes that its steps and its net "
                 "give for these rows. Some part of it is random, or has been replaced."
             )
 
-    @property
-    def is_multilabel(self) -> bool:
-        return labels.is_multilabel(self.net.classes)
-
     def linear_part(self, may_move: Any = slice(None)) -> LinearPart:
         """Return the module from a move of these columns to the change of `inputs`."""
-        return LinearPart(
-            self.slopes[:, may_move], self.net.input_shape, self.net.device
-        )
+        slopes = self.slopes[:, may_move]
+        return LinearPart(slopes, self.net.input_shape, self.net.device)
 
     def scores(self, logits: Tensor) -> Tensor:
-        """Return logits whose largest is the model's prediction, whatever its cut."""
-        return (
-            torch.stack([logits[:, 0], logits[:, 1] - self.cut], 1)
-            if self.cut
-            else logits
-        )
+        """Return logits whose largest is the prediction at the model's threshold."""
+        if not self.threshold:
+            return logits
+        return torch.stack([logits[:, 0], logits[:, 1] - self.threshold], 1)
 
     def margins(self, logits: Tensor, original: Tensor) -> Tensor:
-        """Return how far, at `logits`, the prediction at `original` leads each other.
+        """Return the margins, at `logits`, of the prediction made at `original`.
 
         There is a column for each class, with infinity for its own, or for each label.
         """
         if self.is_multilabel:
             return logits.where(original > 0, -logits)
-        scores, predicted = (
-            self.scores(logits),
-            self.scores(original).argmax(1, keepdim=True),
-        )
+        scores = self.scores(logits)
+        predicted = self.scores(original).argmax(1, keepdim=True)
         return (scores.gather(1, predicted) - scores).scatter(1, predicted, math.inf)
-
-
-def as_rows(X: Any) -> Any:
-    """Return `X`, or a dataset's inputs. They are read once, as they may be random."""
-    return read_inputs(X) if is_dataset(X) else X
 
 
 def _frozen(net: FittedNet) -> FittedNet:
@@ -222,12 +164,6 @@ def _column_names(parts: Parts, X: Any) -> Any:
     first = (parts.transformers or parts.estimators[-1:])[0]
     names = names or list(getattr(first, "feature_names_in_", ()))
     return names if len(names) == width else range(width)
-
-
-def _coarse_roundoff(X: Any) -> float:
-    """Return the roundoff of a dtype that is coarser than float32, or else 0."""
-    unit = float(roundoff(X).max())
-    return unit if unit > _FLOAT32_EPS else 0.0
 
 
 def _norm_bound(matrix: Any) -> float:
