@@ -39,14 +39,15 @@ class Pass(NamedTuple):
 def measure(layer: Any, kind: str, x: Tensor, output: Tensor, norm: float) -> Pass:
     """Take the lengths at once, before an in-place activation overwrites `output`."""
     if kind == "batch_norm":
-        channels = lengths(x.flatten(2), norm) if x.ndim > 2 else working_precision(x)
+        channels = lengths(x, norm, 2) if x.ndim > 2 else working_precision(x.detach())
         gamma = layer.weight if layer.affine else torch.ones_like(layer.running_var)
         return Pass(layer, channels, gamma=gamma)
     n_spatial = len(layer.kernel_size) if kind == "conv" else 0
     if layer.bias is not None:
         output = output - layer.bias.view(-1, *[1] * n_spatial).to(output.dtype)
-    n_rows = len(x) if x.ndim > n_spatial + 1 else 1  # There may be no batch axis.
-    return Pass(layer, *(lengths(one.reshape(n_rows, -1), norm) for one in (x, output)))
+    if x.ndim == n_spatial + 1:  # One example, without a batch axis.
+        x, output = x[None], output[None]
+    return Pass(layer, lengths(x, norm, 1), lengths(output, norm, 1))
 
 
 def row_gains(passes: list[Pass], norm: float) -> Tensor:

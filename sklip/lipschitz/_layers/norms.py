@@ -40,12 +40,16 @@ def working_precision(tensor: Tensor) -> Tensor:
     return tensor if tensor.element_size() >= 4 else tensor.float()
 
 
-def lengths(x: Tensor, norm: float) -> Tensor:
-    """Return the vector norms along the last axis, in at least float32."""
+def lengths(x: Tensor, norm: float, first_axis: int = -1) -> Tensor:
+    """Return the norms over the axes from `first_axis` on, in at least float32."""
     x = working_precision(x)
-    # On the CPU, `vector_norm` is quick only in norm 2.
-    if norm == 2 or (norm in (1, math.inf) and not x.is_cpu):
-        return torch.linalg.vector_norm(x, norm, -1)
+    if norm in (1, 2, math.inf) and not x.is_cpu:  # One operation, in any memory order.
+        axes = tuple(range(first_axis % x.ndim, x.ndim))
+        return torch.linalg.vector_norm(x, norm, axes)
+    # On the CPU, `vector_norm` is quick only along one axis, and in norm 2.
+    x = x.flatten(first_axis)
+    if norm == 2:
+        return torch.linalg.vector_norm(x, dim=-1)
     x = x.abs()
     if norm in (1, math.inf):
         return x.sum(-1) if norm == 1 else x.amax(-1)

@@ -205,7 +205,9 @@ class GainProjection(Projection):
         with torch.no_grad():
             one = measure(layer, kind, x, output, self._norm)
             if x.is_cpu:
-                return self._note(layer, row_gains([one], self._norm).max().item())
+                return self._note(layer, row_gains([one], self._norm).max())
+        if sum(map(len, self._passes.values())) >= len(self._limits):
+            self._note_passes()  # Or forward passes without a step would fill memory.
         if one.gamma is not None:
             one = one._replace(gamma=self._gamma_before_step(layer))
         key = len(one.inputs), x.device, one.inputs.dtype
@@ -229,21 +231,26 @@ class GainProjection(Projection):
         self._gains[id(weight)] = weight, gain, layer
 
     @torch.no_grad()
-    def step(self) -> None:
-        for passes in self._passes.values():
+    def _note_passes(self) -> None:
+        while self._passes:
+            _, passes = self._passes.popitem()
             largest = row_gains(passes, self._norm).amax(1)
             for one, gain in zip(passes, largest, strict=True):
                 self._note(one.layer, gain)
-        remote: dict[torch.device, list[Any]] = {}
+
+    @torch.no_grad()
+    def step(self) -> None:
+        self._note_passes()
+        by_device: dict[torch.device, list[Any]] = {}
         for weight, gain, layer in self._gains.values():
             limit = self._limits[layer][1]
             if not weight.requires_grad:
                 self._frozen_gains[layer] = gain
-            elif not weight.is_cpu:
-                remote.setdefault(weight.device, []).append((weight, gain, limit))
-            elif gain > limit:
+            elif isinstance(gain, Tensor):
+                by_device.setdefault(weight.device, []).append((weight, gain, limit))
+            elif gain > limit:  # A kernel measured it.
                 weight.mul_(limit / gain)
-        for entries in remote.values():
+        for entries in by_device.values():
             weights, gains, limits = zip(*entries, strict=True)
             shrink(list(weights), torch.stack(gains) / constant(limits, gains[0]))
         self._forget_passes()
