@@ -23,7 +23,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.estimator import SklipEstimator, is_fitted
-from sklip._base.params import check_bool
+from sklip._base.params import BOOL, CHECKED_WITH_DATA, check_param
 from sklip._base.saving import public
 from sklip._base.steps import (
     can_update,
@@ -121,8 +121,13 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
     500
     """
 
+    _parameter_rules = {
+        "update_transformers": [BOOL],
+        # `Pipeline` checks these itself.
+        **dict.fromkeys(["steps", "transform_input", "memory"], CHECKED_WITH_DATA),
+    }
     steps: list[tuple[str, Any]]
-    _recent_rows: Any = None  # by which a short chunk is judged, if scalers are updated
+    _recent_rows: Any = None  # The context in which a short chunk's outliers are found.
 
     def __init__(
         self,
@@ -157,18 +162,18 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         self : object
             The fitted pipeline.
         """
-        check_bool("update_transformers", self.update_transformers)
+        updates = self._checked_params()["update_transformers"]
         steps, recent = list(self.steps), None
-        if self._has_fragile_scaler() and count_rows(X):
-            wild, recent = find_wild_rows(X, None)
-            X, y, params = _without_rows(wild, X, y, params)
+        if self._has_outlier_sensitive_scaler() and count_rows(X):
+            outliers, recent = find_wild_rows(X, None)
+            X, y, params = _without_rows(outliers, X, y, params)
         try:
             with _restored_on_error([step for _, step in self._transformers()]):
                 super().fit(X, y, **params)
         except BaseException:
             self.steps = steps  # With `memory`, Pipeline swaps in fitted clones.
             raise
-        self._recent_rows = recent if self.update_transformers else None
+        self._recent_rows = recent if updates else None
         return self
 
     @available_if(_last_step_streams)
@@ -205,18 +210,21 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         self : object
             The updated pipeline.
         """
-        updates = check_bool("update_transformers", self.update_transformers)
+        # The only parameter in use here. Checking all would slow small chunks.
+        updates = check_param("update_transformers", self.update_transformers, BOOL)
         if is_empty_chunk(self, X, y):
             return self
         last_name, last = self.steps[-1]
         is_first, recent = not is_fitted(last), None
-        if (is_first or updates) and self._has_fragile_scaler():
-            wild, recent = find_wild_rows(X, None if is_first else self._recent_rows)
-            if len(wild) == count_rows(X):
+        if (is_first or updates) and self._has_outlier_sensitive_scaler():
+            outliers, recent = find_wild_rows(
+                X, None if is_first else self._recent_rows
+            )
+            if len(outliers) == count_rows(X):
                 self._recent_rows = recent
                 return self
             params["sample_weight"] = sample_weight
-            X, y, params = _without_rows(wild, X, y, params)
+            X, y, params = _without_rows(outliers, X, y, params)
             sample_weight = params.pop("sample_weight")
         fitting, transforming = self._route(sample_weight, params)
         if classes is not None:
@@ -291,7 +299,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
             if step is not None and step != "passthrough"
         ]
 
-    def _has_fragile_scaler(self) -> bool:
+    def _has_outlier_sensitive_scaler(self) -> bool:
         steps = [step for _, step in self._transformers()]
         inner = (s.get_params().values() for s in steps if hasattr(s, "get_params"))
         parts = list(itertools.chain(steps, *inner))

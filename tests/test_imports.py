@@ -33,7 +33,7 @@ MAY_IMPORT = {
     "nets._certified": {"nets._analysis", *NET},
     "nets._sgt": {"_sgt", "lipschitz._layers", *NET},
     "nets._svm_update": {"pacbayes._solver", "lipschitz._layers", *NET},
-    "evaluation": set(),
+    "evaluation": {"_migrations"},  # only to load an old result
     "datasets": set(),
     "pipeline": set(),
 }

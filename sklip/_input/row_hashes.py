@@ -1,28 +1,14 @@
 """Telling which rows are equal, across layouts and dtypes."""
 
-import contextlib
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
-from sklip._base.arrays import Matrix, row_blocks, to_csr
-from sklip._input.frames import whole_table
+from sklip._base.arrays import Matrix, row_blocks
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _SAMPLE_CELLS = 2**18
-
-
-def as_matrix(X: Any) -> "Matrix | None":
-    """Return rows as floats, dense or CSR, or None if they are no table of numbers."""
-    options = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
-    with contextlib.suppress(TypeError, ValueError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        matrix = check_array(whole_table(X), accept_sparse="csr", **options)
-        return to_csr(matrix) if sparse.issparse(matrix) else matrix
-    return None
 
 
 def row_ids(X: Matrix, precision: Any = np.float64) -> np.ndarray:

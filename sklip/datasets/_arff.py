@@ -9,7 +9,7 @@ from scipy import sparse
 
 from sklip._base.memory import check_memory
 from sklip._base.optional import require
-from sklip._base.params import check_bool, check_option
+from sklip._base.params import BOOL, check_param
 from sklip._base.saving import public
 from sklip.datasets._arff_labels import LabelSource, target_columns
 from sklip.datasets._arff_parser import ArffFile, Attribute
@@ -81,9 +81,8 @@ def load_arff(
     1      0     1
     """
     require("load_arff", "pandas", "charset_normalizer")
-    check_option("label_location", label_location, ("auto", "start", "end"))
-    if as_frame is not None:
-        check_bool("as_frame", as_frame)
+    check_param("label_location", label_location, "auto", "start", "end")
+    check_param("as_frame", as_frame, None, BOOL)
     file = ArffFile(Path(path).expanduser())
     targets = target_columns(file, labels, label_location)
     features = sorted(set(range(len(file.attributes))).difference(targets))

@@ -18,7 +18,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.parallel import delayed
 
-from sklip._base.params import check_int, check_option, check_real, invalid_parameter
+from sklip._base.params import Int, Real, check_param, invalid_parameter
 from sklip._base.progress import progress_bar, run_tasks
 from sklip._base.saving import Versioned, public
 from sklip._input.inputs import Seed, draw_seed
@@ -52,8 +52,6 @@ class Comparison(Versioned, dict[str, Any]):
     >>> table["estimator"], table["mean"].round(2)
     (['DummyClassifier'], array([0.33]))
     """
-
-    _unstamped = 1
 
     def __repr__(self) -> str:
         formats = {
@@ -123,8 +121,8 @@ def corrected_ttest(
             "scores_a and scores_b must each hold one score a split, for the same 2 or "
             f"more splits. Their shapes are {a.shape} and {b.shape}."
         )
-    ratio = check_real("n_test", n_test, 0) / check_real("n_train", n_train, 0)
-    return _ttest(a - b, ratio)
+    n_train = check_param("n_train", n_train, Real(0))
+    return _ttest(a - b, check_param("n_test", n_test, Real(0)) / n_train)
 
 
 def _ttest(differences: np.ndarray, correction: float) -> tuple[float, float]:
@@ -202,7 +200,7 @@ def compare(
     True
     """
     named = _name_estimators(estimators)
-    paired = check_option("test", test, ("corrected", "paired")) == "paired"
+    paired = check_param("test", test, "corrected", "paired") == "paired"
     cv = 5 if cv is None else cv
     if isinstance(cv, int | np.integer):
         if groups is not None:
@@ -246,8 +244,8 @@ def _shuffled_folds(
         type_of_target(y) in ("binary", "multiclass")
     )
     return (RepeatedStratifiedKFold if stratify else RepeatedKFold)(
-        n_splits=check_int("cv", n_splits, 2),
-        n_repeats=check_int("n_repeats", n_repeats, 1),
+        n_splits=check_param("cv", n_splits, Int(2)),
+        n_repeats=check_param("n_repeats", n_repeats, Int(1)),
         random_state=draw_seed(seed),
     )
 

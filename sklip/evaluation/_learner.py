@@ -121,7 +121,7 @@ class Learner:
                 self.respond(chunk[np.flatnonzero(asked)])
             return
         first, y = int(counts.argmax()), chunk.y
-        if not counts.all():  # A target that may be anything gives way to a valid one.
+        if not counts.all():  # Rows of weight 0 may lack a target, so they borrow one.
             y = y[np.where(counts, np.arange(len(y)), first)]
         params = self._class_params(chunk) | weight_params(chunk.weight)
         is_one = len(self.methods) == 1

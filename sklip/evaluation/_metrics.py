@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from sklip._base.params import check_option
+from sklip._base.params import check_param
 from sklip._base.ranking import best_columns, inner_model, label_proba, label_scores
 from sklip._base.saving import public
 from sklip._input.columns import check_names
@@ -55,7 +55,7 @@ def label_log_loss(
     0.329
     """
     _check_order(y_true, y_proba)
-    check_option("multioutput", multioutput, ("sum", "uniform_average", "raw_values"))
+    check_param("multioutput", multioutput, "sum", "uniform_average", "raw_values")
     proba = check_array(y_proba, dtype=[np.float64, np.float32], input_name="y_proba")
     labels = _check_matrix(y_true, proba, "y_proba", "log_loss")
     if proba.min() < 0 or proba.max() > 1:

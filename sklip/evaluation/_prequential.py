@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone, is_classifier
 
 from sklip._base import estimator as estimators
-from sklip._base.params import check_bool, check_int, check_option
+from sklip._base.params import BOOL, Int, check_param
 from sklip._base.progress import progress_bar
 from sklip._base.saving import public
 from sklip.evaluation import _schedule
@@ -28,8 +28,13 @@ from sklip.evaluation._replay import (
 _ROW_BY_ROW_BATCH = 4096
 
 
-class _Record:
-    """Format 1 pickled a result's predictions under this name, in this module."""
+def __getattr__(name: str) -> type:
+    """Find the class that old pickles look for in this module."""
+    if name != "_Record":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from sklip._migrations import evaluation
+
+    return evaluation.Record
 
 
 @public("sklip.evaluation")
@@ -113,9 +118,9 @@ def prequential_score(
     >>> list(result.scores)
     ['f1', 'recall']
     """
-    window = None if window is None else check_int("window", window, 1)
-    chunk_size = check_int("chunk_size", chunk_size, 1)
-    delay = check_int("delay", delay, 0)
+    window = check_param("window", window, None, Int(1))
+    chunk_size = check_param("chunk_size", chunk_size, Int(1))
+    delay = check_param("delay", delay, Int(0))
     model, is_fitted = _model_to_train(estimator, warm_start, copy)
     scorers = named_scorers(scoring, model)
     returned = _returned_methods(return_predictions, model)
@@ -144,7 +149,7 @@ def prequential_score(
     targets: list[tuple[np.ndarray, np.ndarray]] = []
     total = None if whole is None else len(whole)
     with progress_bar(verbose, total, "test then train", "row") as bar:
-        test(learner, _noting(cut(source, chunk_size), targets, bar), delay)
+        test(learner, _recording_targets(cut(source, chunk_size), targets, bar), delay)
     return _result(learner, scorers, targets, window)
 
 
@@ -157,8 +162,8 @@ def _model_to_train(
             f"{type(estimator).__name__} has no partial_fit. For a pipeline, use "
             "sklip.IncrementalPipeline."
         )
-    warm_start, copy = check_bool("warm_start", warm_start), check_bool("copy", copy)
-    if not warm_start:
+    copy = check_param("copy", copy, BOOL)
+    if not check_param("warm_start", warm_start, BOOL):
         if not copy:
             raise ValueError(
                 "copy=False trains your estimator, so set warm_start=True."
@@ -174,10 +179,10 @@ def _returned_methods(return_predictions: Any, model: BaseEstimator) -> list[str
     is_list = isinstance(return_predictions, list | tuple)
     names = return_predictions if is_list else [return_predictions]
     offered = [name for name in METHODS if hasattr(model, name)]
-    return [check_option("return_predictions", name, offered) for name in names]
+    return [check_param("return_predictions", name, *offered) for name in names]
 
 
-def _noting(
+def _recording_targets(
     chunks: Iterable[Chunk], targets: list[tuple[np.ndarray, np.ndarray]], bar: Any
 ) -> Iterator[Chunk]:
     """Pass chunks on, and add their targets and weights to `targets`."""

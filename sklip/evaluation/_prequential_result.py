@@ -5,36 +5,21 @@ from __future__ import annotations
 import contextlib
 import warnings
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import UndefinedMetricWarning
 
-from sklip._base import saving as formats
-from sklip._base.params import check_option
+from sklip._base.params import check_param
 from sklip._base.plotting import get_axes
-from sklip._base.saving import State, Upgrade, Versioned, damaged, public
+from sklip._base.saving import Versioned, public
 from sklip.evaluation._replay import Predictions, Response
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CURVE_POINTS = 100
-
-
-def _from_one_scorer(state: State) -> None:
-    old = vars(state["_record"])
-    state["scores"] = {"score": state["score"]}
-    state["_record"] = {
-        "scorers": {"score": old["scorer"]},
-        "responses": {old["method"]: old["responses"]},
-        "targets": old["targets"],
-        "weights": None,
-        "classes": getattr(state["estimator"], "classes_", None),
-        "n_unscored": old["n_unscored"],
-    }
 
 
 @public("sklip.evaluation")
@@ -78,21 +63,7 @@ class PrequentialResult(Versioned):
     _record: Predictions = field(repr=False)
     scores: dict[str, float] = field(default_factory=dict, kw_only=True)
 
-    _unstamped = 1
-    _upgrades = {1: Upgrade(step=_from_one_scorer)}
-
-    def _pack(self, state: State) -> None:
-        state["_record"] = formats.save_fields(self._record)
-
-    def _unpack(self, state: State) -> None:
-        record = formats.load_fields(Predictions, state["_record"])
-        weights = np.ones(self.n_samples) if record.weights is None else record.weights
-        arrays = [record.targets]
-        for kept in record.responses.values():
-            arrays += kept if isinstance(kept, list) else [kept]
-        if {*map(len, arrays)} != {len(weights)} or len(arrays) == 1:
-            raise damaged(type(self).__name__, "it lacks some of its predictions")
-        vars(self)["_record"] = record  # The dataclass is frozen.
+    _saved_types = {"_record": Predictions}
 
     def __float__(self) -> float:
         return self.score
@@ -116,16 +87,11 @@ class PrequentialResult(Versioned):
         """The target of each row from `first_row` on."""
         return self._record.targets
 
-    @cached_property
+    @property
     def curve_samples(self) -> np.ndarray:
         """Up to 100 evenly spaced positions in the stream, in rows."""
         ends = np.linspace(0, len(self.targets), _CURVE_POINTS + 1)[1:]
         return np.unique(np.ceil(ends).astype(int)) + self.first_row
-
-    @cached_property
-    def curve_scores(self) -> np.ndarray:
-        """The first metric at each of `curve_samples`; NaN where it is undefined."""
-        return self.curve(next(iter(self.scores)))
 
     def curve(self, metric: str) -> np.ndarray:
         """Return the learning curve of one metric.
@@ -140,7 +106,7 @@ class PrequentialResult(Versioned):
         scores : ndarray
             The metric at each of `curve_samples`; NaN where it is undefined.
         """
-        check_option("metric", metric, self.scores)
+        check_param("metric", metric, *self.scores)
         record, curve = self._record, np.full(len(self.curve_samples), np.nan)
         scorer = metric if metric in record.scorers else next(iter(record.scorers))
         for i, end in enumerate(self.curve_samples - self.first_row):
@@ -170,7 +136,7 @@ class PrequentialResult(Versioned):
         ax : matplotlib Axes
             The axes drawn on.
         """
-        curve = self.curve_scores if metric is None else self.curve(metric)
+        curve = self.curve(next(iter(self.scores)) if metric is None else metric)
         ax = get_axes(ax)
         ax.plot(self.curve_samples, curve, **kwargs)
         name = metric or (next(iter(self.scores)) if len(self.scores) > 1 else "Score")

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 from sklearn.utils import check_array
 
-from sklip._base.params import check_real, invalid_parameter
+from sklip._base.params import Real, check_param, invalid_parameter
 from sklip._base.plotting import get_axes, literal
 from sklip._base.saving import Versioned, public
 from sklip.evaluation._compare import Comparison, format_table
@@ -54,8 +54,6 @@ class RankComparison(Versioned):
     p_value: float
     critical_difference: float
     pairwise_p_values: np.ndarray
-
-    _unstamped = 1
 
     def __repr__(self) -> str:
         columns = zip(
@@ -156,7 +154,7 @@ def compare_ranks(scores: Any, *, alpha: float = 0.05) -> RankComparison:
     linear          2.50          0.0545
     Friedman p = 0.0421; critical difference = 1.35
     """
-    alpha = check_real("alpha", alpha, 0, 1)
+    alpha = check_param("alpha", alpha, Real(0, 1))
     columns = _score_columns(scores)
     if len(columns) < 2 or len({len(column) for column in columns.values()}) > 1:
         counts = {name: len(column) for name, column in columns.items()}

@@ -16,6 +16,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import Tags, get_tags
 
 from sklip._base.params import invalid_parameter
+from sklip._base.plain import damaged
 from sklip._input.frames import unboxed
 from sklip.evaluation._chunks import weight_params
 
@@ -135,6 +136,14 @@ class Predictions:
     weights: np.ndarray | None  # None if all are 1
     classes: Any  # those of the responses' columns
     n_unscored: int  # The rows before these, which came before any learning.
+
+    def check_loaded(self) -> None:
+        """Refuse a saved record unless each row has its answers and its weight."""
+        arrays = [] if self.weights is None else [self.weights]
+        for kept in self.responses.values():
+            arrays += kept if isinstance(kept, list) else [kept]
+        if not self.responses or {*map(len, arrays)} != {len(self.targets)}:
+            raise damaged("PrequentialResult", "it lacks some of its predictions")
 
     def score(
         self, name: str, estimator: BaseEstimator, rows: slice

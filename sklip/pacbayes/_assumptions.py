@@ -1,17 +1,18 @@
-"""Warnings for rows that visibly break what every bound assumes.
+"""Finding where rows visibly break what every bound assumes.
 
 Each test looks for a coincidence that independent rows of raw measurements would not
 show. Passing them proves nothing: feature selection, for one, leaves no mark.
 """
 
 import math
-import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from sklip._base.arrays import Matrix, to_dense
-from sklip._input.row_hashes import as_matrix, column_agreement, row_ids, spread_rows
+from sklip._base.arrays import Matrix, entries, to_csr, to_dense
+from sklip._input.row_hashes import column_agreement, row_ids, spread_rows
+from sklip._input.tables import numeric_cells
 
 _FEWEST_ROWS = 20
 _MOST_COLUMNS, _SAMPLE_ROWS = 32, 1000
@@ -20,33 +21,40 @@ _REPEATED_SHARE = 0.2
 _TOLERANCE = 1e-6  # for what a transformer computed in single precision
 
 
-def warn_of_dependence(
-    X: Any, y: np.ndarray, advice: str, *, is_kernel: bool, features: Any = None
-) -> None:
-    """Warn of copied rows, and of columns that were fitted to these rows.
+def broken_premises(
+    X: Any, y: np.ndarray, advice: str, is_kernel: bool, features: Any = None
+) -> Iterator[str]:
+    """Yield the cause and the cure for copied rows, and for columns fitted to `X`.
 
     If `X` is no table of numbers, copies are sought among its `features`.
     """
-    numbers = as_matrix(X)
-    rows = as_matrix(features) if numbers is None else numbers
+    numbers = numeric_rows(X)
+    rows = numeric_rows(features) if numbers is None else numbers
     if rows is None or rows.shape[0] < _FEWEST_ROWS:
         return
     if n_copies := _count_copies(rows, y):
-        warnings.warn(
+        yield (
             f"{n_copies:,} of the {len(y):,} rows are copies of other rows, more than "
             "their values can explain by chance. The bounds assume independent rows, "
             "and may be far too low. Pass the rows as they were collected, without "
-            "oversampling or repeated records.",
-            UserWarning,
-            stacklevel=4,
+            "oversampling or repeated records."
         )
     if numbers is not None and not is_kernel and (step := fitted_step(rows)):
-        warnings.warn(
+        yield (
             f"The columns of X look {step} on these very rows. A step that was fitted "
-            f"on the certified rows voids the bounds. {advice}",
-            UserWarning,
-            stacklevel=4,
+            f"on the certified rows voids the bounds. {advice}"
         )
+
+
+def numeric_rows(X: Any) -> Matrix | None:
+    """Return the cells of `X`, or None if rows may differ in more than numbers."""
+    # Documents are not read: an array of them would pad each to the longest.
+    if X is None or (isinstance(X, list | tuple) and X and isinstance(X[0], str)):
+        return None
+    cells = numeric_cells(X, others=np.inf)
+    if cells is None or np.isinf(entries(cells)[0][:1]).any():
+        return None
+    return cells if isinstance(cells, np.ndarray) else to_csr(cells)
 
 
 def _count_copies(X: Matrix, y: np.ndarray) -> int:
@@ -103,9 +111,9 @@ def computed_columns(X: Matrix) -> np.ndarray:
     Counts, codes and readings hit a round mean or maximum by chance, or by design.
     """
     sample = X[spread_rows(X.shape[0], _SAMPLE_ROWS)]
-    values = sample if isinstance(sample, np.ndarray) else sample.data
+    values = entries(sample)[0]
     with np.errstate(all="ignore"):
-        scaled = values.astype(np.float64) * 1000
+        scaled = values * 1000
         is_long = np.abs(scaled - np.rint(scaled)) > 2e-7 * np.abs(scaled)
     if isinstance(sample, np.ndarray):
         columns = np.flatnonzero(is_long.any(axis=0))
@@ -113,7 +121,7 @@ def computed_columns(X: Matrix) -> np.ndarray:
         columns = np.unique(sample.indices[is_long])
     if len(columns):
         columns = columns[spread_rows(len(columns), _MOST_COLUMNS)]
-    Z = to_dense(X[:, columns]).astype(np.float64)
+    Z = to_dense(X[:, columns])
     return Z[:, np.isfinite(Z).all(axis=0) & (Z.min(axis=0) < Z.max(axis=0))]
 
 

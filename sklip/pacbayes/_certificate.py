@@ -1,19 +1,21 @@
 """What a bound returns, and the checks and the search that the bounds share."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklip._base.params import check_int, check_real, invalid_parameter
+from sklip._base.params import Int, ListOf, Real, Rule, check_param
 from sklip._base.saving import public
 from sklip._input.labels import Labels, encode_labels
 from sklip.pacbayes._kl import gibbs_risk_bound
 from sklip.pacbayes._margins import Margins
 
 ROUNDING = 1e-6  # How far rounding may take a cosine beyond 1.
-LONGEST_LIST = 100_000
+_LONGEST_LIST = 100_000
+NOT_NEGATIVE = Real(0, closed="left")
 
 
 @public("sklip.pacbayes")
@@ -57,9 +59,10 @@ class Certificate(NamedTuple):
     n_samples: int
 
 
-def randomised(bound: float, risk: float, kl: float, mu: float, n: int) -> Certificate:
-    """Double a Gibbs bound: where the vote errs, half of the posterior or more errs."""
-    bound = float(bound)
+def randomised(risk: float, kl: float, mu: float, n: int, delta: float) -> Certificate:
+    """Apply the PAC-Bayes-kl theorem to a posterior's empirical risk and divergence."""
+    bound = float(gibbs_risk_bound(np.array([risk]), np.array([kl]), n, delta)[0])
+    # Where the vote errs, half of the posterior or more errs.
     return Certificate(bound, min(1.0, 2 * bound), float(risk), float(kl), float(mu), n)
 
 
@@ -80,8 +83,8 @@ def summed(parts: Sequence[Certificate]) -> Certificate:
 
 def share_delta(delta: float, n_candidates: int) -> float:
     """Return the failure probability left to each of `n_candidates` bounds."""
-    delta = check_real("delta", delta, 0, 1)
-    n_candidates = check_int("n_candidates", n_candidates, 1)
+    delta = check_param("delta", delta, Real(0, 1))
+    n_candidates = check_param("n_candidates", n_candidates, Int(1))
     if math.log(delta) - math.log(n_candidates) < math.log(1e-280):
         raise ValueError("delta, shared among the candidates, must be 1e-280 or more.")
     return delta / n_candidates
@@ -94,25 +97,23 @@ def one_vs_rest(labels: Labels, classes: np.ndarray) -> np.ndarray:
     return np.where(is_positive, np.int8(1), np.int8(-1))
 
 
-def check_grid(name: str, values: object, low: float | None = None) -> np.ndarray:
-    """Return one or more numbers, positive or from `low` up, sorted without repeats."""
-    listed = as_list(name, values)
-    if low is None:
-        return np.unique([check_real(name, value, 0) for value in listed])
-    return np.unique([check_real(name, value, low, closed="left") for value in listed])
+def OneOrMore(*alternatives: Any) -> Rule:
+    """A value, or a list of values to search. Either becomes a tuple."""
+    items = ListOf(*alternatives)
+
+    def listed(value: Any) -> Any:
+        return value if np.iterable(value) and not isinstance(value, str) else [value]
+
+    return Rule(
+        f"one value, or at most {_LONGEST_LIST:,} values in {items.text}",
+        lambda v: operator.length_hint(v) <= _LONGEST_LIST and items.accepts(listed(v)),
+        lambda v: items.convert(listed(v)),
+    )
 
 
-def as_list(name: str, values: Any) -> list[object]:
-    """Return the members of a list-like parameter, or the one value in a list."""
-    is_sequence = isinstance(values, list | tuple | range)
-    if values[LONGEST_LIST:] if is_sequence else np.size(values) > LONGEST_LIST:
-        raise ValueError(f"{name} may list at most {LONGEST_LIST:,} values.")
-    if hasattr(values, "__array__"):
-        values = np.asarray(values).tolist()
-    listed = list(values) if isinstance(values, list | tuple | range) else [values]
-    if not listed:
-        raise invalid_parameter(name, "a value or a list that is not empty", values)
-    return listed
+def check_grid(name: str, values: object, rule: Rule) -> np.ndarray:
+    """Return one or more numbers, sorted and without repeats."""
+    return np.unique(check_param(name, values, OneOrMore(rule)))
 
 
 def check_margins(margins: Any, *, normalised: bool) -> Margins:
@@ -136,7 +137,7 @@ def check_margins(margins: Any, *, normalised: bool) -> Margins:
 
 def check_cosine(name: str, value: float, low: float = -1.0) -> float:
     """Return `value` clipped to [low, 1], if no more than rounding took it outside."""
-    value = check_real(name, value, low - ROUNDING, 1 + ROUNDING, closed="both")
+    value = check_param(name, value, Real(low - ROUNDING, 1 + ROUNDING, "both"))
     return min(max(value, low), 1.0)
 
 
@@ -148,10 +149,8 @@ def tightest(
     margins: Margins, mu: np.ndarray, kl: np.ndarray, delta: float
 ) -> Certificate:
     """Return the best certificate among Gaussian posteriors at the scales `mu`."""
-    best, n = _best_scale(margins, mu, kl, delta), len(margins)
-    risk = margins.risk(mu[best])
-    (bound,) = gibbs_risk_bound(np.array([risk]), kl[[best]], n, delta)
-    return randomised(bound, risk, kl[best], mu[best], n)
+    best = _best_scale(margins, mu, kl, delta)
+    return randomised(margins.risk(mu[best]), kl[best], mu[best], len(margins), delta)
 
 
 def search_scale(
@@ -162,7 +161,7 @@ def search_scale(
     `kl` maps a column of scales to their divergences, one column for each prior.
     """
     if not margins.values.any():
-        return randomised(1.0, margins.risk(0.0), 0.0, 0.0, len(margins))
+        return Certificate(1.0, 1.0, margins.risk(0.0), 0.0, 0.0, len(margins))
 
     def around(mu: float, step: float, reach: int) -> tuple[np.ndarray, np.ndarray]:
         scales = mu * step ** np.arange(-reach, reach + 1)

@@ -1,6 +1,7 @@
 """Certificates for SVMs that scikit-learn has already fitted."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._base.params import check_bool, check_option, check_real
+from sklip._base.params import BOOL, Real, check_param
 from sklip._base.saving import public
 from sklip._input.labels import check_labels
-from sklip.pacbayes._assumptions import warn_of_dependence
+from sklip.pacbayes._assumptions import broken_premises
 from sklip.pacbayes._certificate import (
     ROUNDING,
     Certificate,
@@ -24,7 +25,7 @@ from sklip.pacbayes._finite_bounds import holdout_bound
 from sklip.pacbayes._gram import PrimalGram
 from sklip.pacbayes._held_rows import check_unseen, takes_kernel
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS, origin_bound
-from sklip.pacbayes._margins import margins_of
+from sklip.pacbayes._margins import margins_of, squared_mean_norms
 from sklip.pacbayes._planning import LEARNED_BOUNDS
 from sklip.pacbayes._sklearn_svm import FittedSVM, read_svm
 from sklip.pacbayes._solver import Solver
@@ -65,7 +66,7 @@ def certify(
         The training rows, or their square precomputed kernel matrix. With
         ``bound="holdout"``, rows that no step of the training has seen. They are
         refused if the model holds some of them, as support vectors or neighbours; a
-        model that holds no rows cannot be checked.
+        model that shows no rows cannot be checked.
     y : array-like of shape (n_samples,)
         Their classes.
     bound : str, default="origin"
@@ -111,9 +112,9 @@ def certify(
             f"bound={bound!r} needs a prior trained without the certified rows. Use "
             f"PACBayesSVC(prior='origin', bound={bound!r}), which makes that split."
         )
-    bound = check_option("bound", bound, _BOUNDS)
-    delta, bias = share_delta(delta, n_candidates), check_real("bias", bias, 0)
-    check_bool("assume_unseen", assume_unseen)
+    bound = check_param("bound", bound, *_BOUNDS)
+    delta, bias = share_delta(delta, n_candidates), check_param("bias", bias, Real(0))
+    check_param("assume_unseen", assume_unseen, BOOL)
     if bound == "holdout":
         predictions = np.asarray(svc.predict(X))
         labels = _check_y(X, y, svc, len(predictions), predictions.ndim)
@@ -138,7 +139,8 @@ def _check_y(X: Any, y: ArrayLike, model: Any, n: int, ndim: int = 1) -> np.ndar
     if labels.ndim != 1 or ndim != 1:
         raise ValueError("certify takes one class a row, not a label matrix.")
     advice = "Fit it on other rows, or pass it to PACBayesSVC as transformer."
-    warn_of_dependence(X, labels, advice, is_kernel=takes_kernel(model))
+    for cause in broken_premises(X, labels, advice, is_kernel=takes_kernel(model)):
+        warnings.warn(cause, stacklevel=3)
     return labels
 
 
@@ -192,11 +194,8 @@ def _margin_certificate(
     margins: Any = margins_of(scores, signs)
     if bound == "origin":
         return origin_bound(margins, delta=delta)
-    coef = (signs / model.lengths).T / signs.shape[1]
-    products = model.kernel.dot(model.rows, model.rows, coef)
-    squares = (coef * products).sum(axis=0) + model.bias * coef.sum(axis=0) ** 2
-    mean_norm = math.sqrt(np.maximum(squares, 0).mean())
-    return EXPECTATION_BOUNDS[bound](margins, mean_norm, delta=delta)
+    squares = squared_mean_norms(model.kernel, model.rows, signs, [model.bias])
+    return EXPECTATION_BOUNDS[bound](margins, math.sqrt(squares.mean()), delta=delta)
 
 
 def _stability_certificate(

@@ -10,9 +10,10 @@ _MOST_SVMS = 10**6
 _LONG_SECONDS = 300
 
 
-def check_cost(plan: Plan, X: Any) -> None:
+def check_cost(plan: Plan, X: Any, n_prior: int) -> None:
     """Refuse a search that cannot fit in memory, and warn of one that takes long."""
-    n, n_svms = X.shape[0], plan.kernels.size * plan.n_svms
+    n, n_spaces = X.shape[0], len(plan.kernels(X.shape[1]))
+    n_svms = n_spaces * plan.n_svms
     advice = "List fewer settings."
     if plan.n_problems > 100:
         advice += f" Also check y, which has {plan.n_problems:,} classes."
@@ -21,14 +22,16 @@ def check_cost(plan: Plan, X: Any) -> None:
             f"The search would train {n_svms:,} SVMs, and the limit is "
             f"{_MOST_SVMS:,}. {advice}"
         )
-    n_kernels = plan.kernels.size - ("linear" in plan.kernels.names)
+    n_kernels = n_spaces - ("linear" in plan.kernel)
     if n_kernels:
-        needed = min(plan.n_bytes, 4 * n**2)
+        needed = min(plan.cache_bytes, 4 * n**2)
         check_memory(needed, "The kernel cache", "Lower cache_size.")
     # Each has coefficients and outputs, which are stacked once more to evaluate them.
     what = f"The coefficients of {plan.n_svms:,} SVMs"
     check_memory(32 * plan.n_svms * n, what, advice)
-    if (seconds := _seconds(plan, X, n_kernels)) > _LONG_SECONDS:
+    # The time to a factor of about three; noisy classes take longest.
+    seconds = n_svms * (4e-3 + n * 1.5e-6) + n_kernels * _seconds(plan, X, n_prior)
+    if seconds > _LONG_SECONDS:
         cheaper = ["a sample of the rows"]
         if n_kernels > 1:
             cheaper.insert(0, "one kernel, as with gamma='scale'")
@@ -46,16 +49,14 @@ def check_cost(plan: Plan, X: Any) -> None:
         )
 
 
-def _seconds(plan: Plan, X: Any, n_kernels: int) -> float:
-    """Estimate the time to a factor of about three; noisy classes take longest."""
-    n, width = X.shape[0], X.size / X.shape[0]  # A sparse size counts stored entries.
-    if plan.kernels.names == ["precomputed"]:
-        width = 0
-    by_row = plan.kernels.size * plan.n_svms * (4e-3 + n * 1.5e-6)
-    n_solved = n if plan.prior == "origin" else max(plan.n_prior, n - plan.n_prior)
+def _seconds(plan: Plan, X: Any, n_prior: int) -> float:
+    """Estimate the time that computing and reading one kernel matrix takes."""
+    n = X.shape[0]
+    width = 0 if plan.is_precomputed else X.size / n  # A sparse size counts entries.
+    n_solved = n if plan.prior == "origin" else max(n_prior, n - n_prior)
     # Once the kernel matrix outgrows the cache, each SVM computes much of it again.
-    missed = max(0.0, 1 - plan.n_bytes / (4 * n_solved**2))
+    missed = max(0.0, 1 - plan.cache_bytes / (4 * n_solved**2))
     n_passes = 1 + missed * plan.n_svms / 12
-    degree = plan.kernels.degree * ("poly" in plan.kernels.names)
+    degree = plan.degree * ("poly" in plan.kernel)
     by_pair = n_passes * (6e-9 + 4e-11 * width + 5e-10 * degree) + 4e-11 * plan.n_svms
-    return by_row + n_kernels * by_pair * n**2
+    return by_pair * n**2

@@ -7,6 +7,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
+from sklip._base.estimator import seeded_clone
+from sklip._input.frames import whole_table
+from sklip._input.inputs import take_rows
 from sklip.pacbayes._kernels import (
     FAR_OFF,
     Features,
@@ -16,72 +19,52 @@ from sklip.pacbayes._kernels import (
     gaussian_origin,
     make_kernel,
 )
+from sklip.pacbayes._planning import Plan
 
 _MOSTLY_ZERO = 0.1  # The share of entries that are not zero in counts and indicators.
 
 
 @dataclass(frozen=True)
-class KernelGrid:
-    """The kernels to try, as listed before the rows are seen."""
-
-    names: list[str]
-    fixed_gammas: list[float]
-    relative_gammas: list[float]  # In units of one over the total variance.
-    degree: int
-    coef0: float
-    scale: bool | str
-
-    @property
-    def learns(self) -> bool:
-        """Whether any rows must be set aside for the scaling or for gamma."""
-        return bool(self.scale or self.relative_gammas)
-
-    @property
-    def size(self) -> int:
-        """The number of kernels."""
-        return len(self.settings(1.0))
-
-    def settings(self, variance: float) -> list[dict[str, Any]]:
-        """List the kernels, given the total variance of the scaled features."""
-        gammas = self.fixed_gammas + [g / variance for g in self.relative_gammas]
-        shape = {"degree": self.degree, "coef0": self.coef0}
-        listed: list[dict[str, Any]] = []
-        for name in self.names:
-            if name == "rbf":
-                listed += [{"kernel": name, "gamma": g} for g in gammas]
-            elif name == "poly":
-                listed += [{"kernel": name, "gamma": g, **shape} for g in gammas]
-            else:
-                listed.append({"kernel": name})
-        return listed
-
-
-@dataclass(frozen=True)
 class Spaces:
-    """The shuffled, scaled rows and the kernels on them."""
+    """The scaled rows, with the prior's first, and the kernels on them."""
 
     rows: Features
+    order: np.ndarray  # The position of each of `rows` in X.
+    n_prior: int
     kernels: list[Kernel]
     settings: list[dict[str, Any]]
     mean: np.ndarray
     scale: np.ndarray
 
 
-def learn_spaces(grid: KernelGrid, X: Any, order: np.ndarray, n_prior: int) -> Spaces:
-    """Put the rows in `order`, and fit the kernels to the first `n_prior` of them."""
-    mean, scale, variance = np.zeros(X.shape[1]), np.ones(X.shape[1]), 1.0
-    if grid.names == ["precomputed"]:
-        check_kernel_matrix(X)
-        table = Precomputed(X)
-        return Spaces(table.rows(order), [table], grid.settings(variance), mean, scale)
-    if grid.learns:
-        mean, scale, variance = _learn_scaling(X[order[:n_prior]], grid.scale)
-    if grid.names == ["rbf"] and not grid.scale:
+def fit_transformer(
+    transformer: Any, X: Any, y: np.ndarray, prior_rows: np.ndarray, seed: int
+) -> Any:
+    """Return a clone that is fitted to `prior_rows`, and seeded where it was not."""
+    X = X.tocsr() if sparse.issparse(X) else whole_table(X)
+    return seeded_clone(transformer, seed).fit(take_rows(X, prior_rows), y[prior_rows])
+
+
+def learn_spaces(
+    plan: Plan, X: Any, prior_rows: np.ndarray, certified_rows: np.ndarray
+) -> Spaces:
+    """Fit the scaling and the kernels' widths to `prior_rows`."""
+    order, width = np.r_[prior_rows, certified_rows], X.shape[1]
+    mean, scale, variance = np.zeros(width), np.ones(width), 1.0
+    if plan.learns_scaling:
+        mean, scale, variance = _learn_scaling(X[prior_rows], plan.scale)
+    if plan.kernel == ["rbf"] and not plan.scale:
         mean = gaussian_origin(X, order[0])
-    settings = grid.settings(variance)
-    kernels = [make_kernel(setting) for setting in settings]
-    rows = Features.from_scaled(X[order], mean, scale)
-    return Spaces(rows, kernels, settings, mean, scale)
+    settings = plan.kernels(width, variance)
+    kernels: list[Kernel]
+    if plan.is_precomputed:
+        check_kernel_matrix(X)
+        kernels = [table := Precomputed(X)]
+        rows = table.rows(order)
+    else:
+        kernels = [make_kernel(setting) for setting in settings]
+        rows = Features.from_scaled(X[order], mean, scale)
+    return Spaces(rows, order, len(prior_rows), kernels, settings, mean, scale)
 
 
 def _learn_scaling(X: Any, scale: str | bool) -> tuple[np.ndarray, np.ndarray, float]:

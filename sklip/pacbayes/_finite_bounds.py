@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainccinv, rel_entr, softmax
 
-from sklip._base.params import check_int, check_real
+from sklip._base.params import Int, Real, check_param
 from sklip._base.saving import public
 from sklip.pacbayes._certificate import (
     Certificate,
@@ -14,7 +14,7 @@ from sklip.pacbayes._certificate import (
     randomised,
     share_delta,
 )
-from sklip.pacbayes._kl import confidence_term, gibbs_risk_bound
+from sklip.pacbayes._kl import confidence_term
 
 
 @public("sklip.pacbayes")
@@ -48,8 +48,8 @@ def holdout_bound(
     >>> round(holdout_bound(50, 1000).risk_bound, 3)
     0.068
     """
-    n = check_int("n_samples", n_samples, 1)
-    errors = check_int("n_errors", n_errors, 0, n)
+    n = check_param("n_samples", n_samples, Int(1))
+    errors = check_param("n_errors", n_errors, Int(0, n))
     delta = share_delta(delta, n_candidates)
     bound = 1.0 if errors == n else betainccinv(errors + 1, n - errors, delta)
     return deterministic(bound, errors / n, n)
@@ -59,6 +59,7 @@ def _gibbs_posterior(
     errors: ArrayLike, gamma: float, weights: ArrayLike | None
 ) -> tuple[float, float]:
     """Return the empirical risk of the Gibbs posterior, and its KL to `weights`."""
+    gamma = check_param("gamma", gamma, Real(0))
     risks = np.asarray(errors, dtype=np.float64)
     if risks.ndim != 1 or not risks.size or not np.all((risks >= 0) & (risks <= 1)):
         raise ValueError("errors must hold one rate in [0, 1] for each classifier.")
@@ -114,12 +115,12 @@ def gibbs_prior_bound(
     >>> round(gibbs_prior_bound([0.1, 0.12, 0.4], 5000, gamma=100).gibbs_bound, 2)
     0.13
     """
-    n, gamma = check_int("n_samples", n_samples, 1), check_real("gamma", gamma, 0)
+    n = check_param("n_samples", n_samples, Int(1))
     risk, _ = _gibbs_posterior(errors, gamma, weights)
     delta = share_delta(delta, n_candidates)
+    gamma = float(gamma)
     kl = gamma**2 / (2 * n) + gamma * math.sqrt(2 * confidence_term(n, delta) / n)
-    (bound,) = gibbs_risk_bound(np.array([risk]), np.array([kl]), n, delta)
-    return randomised(bound, risk, kl, np.inf, n)
+    return randomised(risk, kl, np.inf, n, delta)
 
 
 @public("sklip.pacbayes")
@@ -165,8 +166,6 @@ def finite_set_bound(
     >>> round(finite_set_bound([0.1, 0.12, 0.4], 5000, gamma=1000).gibbs_bound, 2)
     0.12
     """
-    n, gamma = check_int("n_samples", n_samples, 1), check_real("gamma", gamma, 0)
+    n = check_param("n_samples", n_samples, Int(1))
     risk, kl = _gibbs_posterior(errors, gamma, weights)
-    delta = share_delta(delta, n_candidates)
-    (bound,) = gibbs_risk_bound(np.array([risk]), np.array([kl]), n, delta)
-    return randomised(bound, risk, kl, np.inf, n)
+    return randomised(risk, kl, np.inf, n, share_delta(delta, n_candidates))

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from sklip._base.arrays import row_blocks, shift
-from sklip._base.params import check_int
+from sklip._base.params import Int, check_param
 
 BLOCK_BYTES = 2**23  # Larger blocks leave the processor's cache and gain nothing.
 HIGHEST_DEGREE = 1000
@@ -217,7 +217,7 @@ def make_kernel(setting: dict[str, Any]) -> Kernel:
     if setting["kernel"] == "rbf":
         return Gaussian(setting["gamma"])
     if setting["kernel"] == "poly":
-        degree = check_int("degree", setting["degree"], 0, HIGHEST_DEGREE)
+        degree = check_param("degree", setting["degree"], Int(0, HIGHEST_DEGREE))
         return Polynomial(setting["gamma"], degree, setting["coef0"])
     return Linear()
 

@@ -5,9 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklip._base.params import check_real
+from sklip._base.params import Real, check_param
 from sklip._base.saving import public
 from sklip.pacbayes._certificate import (
+    NOT_NEGATIVE,
     ROUNDING,
     Certificate,
     check_cosine,
@@ -19,6 +20,8 @@ from sklip.pacbayes._certificate import (
 )
 from sklip.pacbayes._kl import expectation_prior_kl, learned_prior_kl
 from sklip.pacbayes._margins import Margins
+
+_TAU = Real(1, closed="left")
 
 
 @public("sklip.pacbayes")
@@ -155,8 +158,8 @@ def tau_prior_bound(
     """
     values = check_margins(margins, normalised=True)
     cosine = check_cosine("cosine", cosine)
-    tau = check_real("tau", tau, 1, closed="left")
-    etas = check_grid("eta", eta, 0)
+    tau = check_param("tau", tau, _TAU)
+    etas = check_grid("eta", eta, NOT_NEGATIVE)
     delta = share_delta(delta, n_candidates) / len(etas)
     return search_scale(
         values, lambda mu: learned_prior_kl(mu, cosine, etas, tau), delta
@@ -262,8 +265,8 @@ def tau_expectation_bound(
             "they cannot come from the same rows and normalised kernel."
         )
     eta = np.geomspace(1, 1000, 10) if eta is None else eta
-    grids = np.meshgrid(check_grid("eta", eta, 0), check_grid("tau", tau, 1))
-    etas, taus = map(np.ravel, grids)
+    grids = check_grid("eta", eta, NOT_NEGATIVE), check_grid("tau", tau, _TAU)
+    etas, taus = map(np.ravel, np.meshgrid(*grids))
     half = share_delta(delta, n_candidates) / 2
     # McDiarmid's inequality for the distance of the sample mean from its expectation.
     slack = (2 + math.sqrt(-2 * math.log(half))) / math.sqrt(len(values))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from sklip._base.jit import jit, kernel_array
-from sklip.pacbayes._kernels import blocks
+from sklip.pacbayes._kernels import Features, Kernel, blocks
 
 # A rival that is this far behind wins with a probability below _NEGLIGIBLE.
 _FAR, _NEGLIGIBLE = 9.0, 1e-10
@@ -83,6 +83,17 @@ def margins_of(scores: np.ndarray, signs: np.ndarray) -> Margins:
     # The signed features of all classes, end to end, have length sqrt(n_classes).
     mean = signed.sum(axis=0).mean() / math.sqrt(len(scores))
     return JointMargins(kernel_array(leads, float), float(mean))
+
+
+def squared_mean_norms(
+    kernel: Kernel, rows: Features, signs: np.ndarray, biases: list[float]
+) -> np.ndarray:
+    """Return the squared length of the mean y phi(x), for each bias and problem."""
+    coef = np.vstack([signs / kernel.lengths(rows, b) for b in biases]).T / len(rows)
+    squares = (coef * kernel.dot(rows, rows, coef)).sum(axis=0)
+    squares += np.repeat(biases, len(signs)) * coef.sum(axis=0) ** 2
+    # A square that was lost to rounding is below this floor; a larger one is safe.
+    return np.maximum(squares, 1e-12).reshape(len(biases), -1)
 
 
 @jit(inline="always")

@@ -1,168 +1,133 @@
-"""Checking the parameters of `PACBayesSVC`, and turning them into a plan."""
+"""The choices of a search that are fixed before the rows are seen."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from sklip._base.params import (
-    check_int,
-    check_n_jobs,
-    check_option,
-    check_real,
-    invalid_parameter,
-)
-from sklip.pacbayes._certificate import as_list, check_grid
-from sklip.pacbayes._feature_spaces import KernelGrid
-from sklip.pacbayes._kernels import HIGHEST_DEGREE
-from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
+from sklip._base.params import Int, check_param
+from sklip._input.folds import hold_out
 
 LEARNED_BOUNDS = ("prior", "tau_prior")
-_BOUNDS = ("origin", *LEARNED_BOUNDS, *EXPECTATION_BOUNDS, "stability")
 _DEFAULT_BOUND = {"eta": "tau_prior", "fixed": "prior", "origin": "origin"}
 # exp(-|x - z|^2 / (2 sigma^2)) for sigma = 2, 1 and 0.5 times the spread of the rows.
 _DEFAULT_GAMMAS = [0.125, 0.5, 2.0]
 # One class against many needs a more intricate boundary than one against another.
 _DEFAULT_COSTS = [(0.1, 1.0, 10.0), (0.1, 1.0, 10.0, 100.0)]
 _MOST_SCALING_ROWS = 500
-_LARGEST = 1e50  # Products of the settings, and their squares, must not overflow.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Everything about a search that is fixed before the rows are seen."""
+    """The parameters of `PACBayesSVC`, with lists sorted and defaults resolved."""
 
-    kernels: KernelGrid
+    kernel: list[str]
+    gamma: list[Any]  # Numbers, and perhaps "auto".
+    relative_gamma: list[float]  # In units of one over the total variance.
+    C: np.ndarray
+    posterior_C: np.ndarray
+    bias: np.ndarray
     prior: str
     bound: str
-    costs: np.ndarray
-    posterior_costs: np.ndarray
-    biases: np.ndarray
-    tau: float
+    scale: bool | str
     delta: float
-    n_problems: int
-    n_prior: int
-    n_bytes: float  # Of each job's kernel cache.
+    tau: float
+    prior_size: float | None
+    transformer: Any
+    degree: int
+    coef0: float
     tol: float
     max_iter: int
+    cache_bytes: float  # For each job.
     n_jobs: int | None
     verbose: bool
+    n_problems: int
 
     @property
-    def n_candidates(self) -> int:
-        """Count the priors among which `delta` is shared.
+    def is_precomputed(self) -> bool:
+        """Whether `X` is a kernel matrix."""
+        return self.kernel == ["precomputed"]
+
+    @property
+    def learns_scaling(self) -> bool:
+        """Whether any rows must be set aside for the scaling or for gamma."""
+        return bool(self.scale or self.relative_gamma)
+
+    @property
+    def n_priors(self) -> int:
+        """Count the priors of each kernel, among which `delta` is shared.
 
         C counts where it moves the prior: when it trains the prior's direction, or the
         prior is the expected SVM. Otherwise it moves the posterior alone, for free.
         """
         c_moves_prior = self.bound in (*LEARNED_BOUNDS, "stability")
-        n_costs = len(self.costs) if c_moves_prior else 1
-        return self.kernels.size * len(self.biases) * n_costs
+        return len(self.bias) * (len(self.C) if c_moves_prior else 1)
 
     @property
     def n_svms(self) -> int:
         """Count the SVMs that are trained with each kernel."""
         n_posteriors = {"origin": 0, "eta": 1, "fixed": 2}[self.prior]
-        n_stages = 1 + n_posteriors * len(self.posterior_costs)
-        return self.n_problems * len(self.biases) * len(self.costs) * n_stages
+        n_stages = 1 + n_posteriors * len(self.posterior_C)
+        return self.n_problems * len(self.bias) * len(self.C) * n_stages
 
+    def kernels(self, n_features: int, variance: float = 1.0) -> list[dict[str, Any]]:
+        """List the kernels, given the total variance of the scaled features."""
+        gammas = sorted({1 / n_features if g == "auto" else g for g in self.gamma})
+        gammas += [g / variance for g in self.relative_gamma]
+        shape = {"degree": self.degree, "coef0": self.coef0}
+        settings = {
+            "rbf": [{"gamma": g} for g in gammas],
+            "poly": [{"gamma": g, **shape} for g in gammas],
+        }
+        return [{"kernel": k, **s} for k in self.kernel for s in settings.get(k, [{}])]
 
-def make_plan(params: dict[str, Any], shape: tuple[int, int], n_problems: int) -> Plan:
-    """Return the search for data of `shape`, without seeing it."""
-    grid = _kernel_grid(params, shape[1])
-    prior = check_option("prior", params["prior"], _DEFAULT_BOUND)
-    bound = check_option("bound", params["bound"], ("auto", *_BOUNDS))
-    if bound == "auto":
-        # The joint weights stay at their prior, so a stretched one would be wasted.
-        bound = "prior" if prior == "eta" and n_problems > 1 else _DEFAULT_BOUND[prior]
-    if prior != "origin" and bound not in LEARNED_BOUNDS:
-        raise ValueError(
-            f"bound={bound!r} is for the plain SVM, prior='origin'. With "
-            f"prior={prior!r}, use bound='prior' or bound='tau_prior'."
-        )
-    costs = _DEFAULT_COSTS[n_problems > 1] if params["C"] is None else params["C"]
-    learns_prior = bound in LEARNED_BOUNDS or params["transformer"] is not None
-    return Plan(
-        kernels=grid,
-        prior=prior,
-        bound=bound,
-        costs=_sizes("C", costs),
-        posterior_costs=_sizes("posterior_C", params["posterior_C"]),
-        biases=_sizes("bias", params["bias"], 0),
-        tau=check_real("tau", params["tau"], 1, _LARGEST, closed="right"),
-        delta=check_real("delta", params["delta"], 1e-250, 1),
-        n_problems=n_problems,
-        n_prior=_n_prior(params["prior_size"], shape[0], learns_prior, grid),
-        n_bytes=min(check_real("cache_size", params["cache_size"], 0), 2**40) * 2**20,
-        tol=check_real("tol", params["tol"], 0),
-        max_iter=check_int("max_iter", params["max_iter"], 1),
-        n_jobs=check_n_jobs(params["n_jobs"]),
-        verbose=params["verbose"],
-    )
+    def split(
+        self, n_rows: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the prior's rows and the certified rows.
 
-
-def _sizes(name: str, values: object, low: float | None = None) -> np.ndarray:
-    grid = check_grid(name, values, low)
-    check_real(name, float(grid[-1]), 0, _LARGEST, closed="both")
-    return grid
-
-
-def _n_prior(size: Any, n_samples: int, halve: bool, grid: KernelGrid) -> int:
-    """Return how many rows are set aside from certification."""
-    if isinstance(size, Integral):
-        return check_int("prior_size", size, 1, n_samples - 1)
-    if size is not None:
-        return max(1, int(check_real("prior_size", size, 0, 1) * n_samples))
-    if halve:
-        return n_samples // 2
-    if not grid.learns:
-        return 0
-    return min(max(n_samples // 10, 2), _MOST_SCALING_ROWS, n_samples - 1)
-
-
-def _kernel_grid(params: dict[str, Any], n_features: int) -> KernelGrid:
-    names = _kernel_names(params["kernel"])
-    fixed, relative = _gammas(params["gamma"], n_features)
-    scale = params["scale"]
-    if not isinstance(scale, bool | np.bool_) and str(scale) != "auto":
-        raise invalid_parameter("scale", "True, False or 'auto'", scale)
-    if names == ["precomputed"]:
-        if scale and scale != "auto":
-            raise ValueError("scale=True cannot apply to a precomputed kernel.")
-        if params["transformer"] is not None:
-            raise ValueError("A transformer cannot apply to a precomputed kernel.")
-        scale = False
-    if not {"rbf", "poly"}.intersection(names):
-        fixed, relative = [], []
-    degree = check_int("degree", params["degree"], 1, HIGHEST_DEGREE)
-    coef0 = check_real("coef0", params["coef0"], 0, closed="left")
-    return KernelGrid(names, fixed, relative, degree, coef0, scale)
-
-
-def _kernel_names(kernel: object) -> list[str]:
-    options = ["rbf", "linear", "poly"]
-    if isinstance(kernel, str):  # In a list, X would have to be two things at once.
-        options.append("precomputed")
-    listed = as_list("kernel", kernel)
-    if any(isinstance(name, str) and name == "sigmoid" for name in listed):
-        raise ValueError(
-            "The sigmoid kernel is not positive semidefinite, so it has no feature "
-            "space and the bounds do not hold."
-        )
-    return sorted({check_option("kernel", name, options) for name in listed})
-
-
-def _gammas(gamma: object, n_features: int) -> tuple[list[float], list[float]]:
-    """Return the fixed gammas, and those in units of one over the total variance."""
-    if gamma is None:
-        return [], _DEFAULT_GAMMAS
-    fixed, relative = set(), []
-    for value in as_list("gamma", gamma):
-        if not isinstance(value, str):
-            fixed.add(check_real("gamma", value, 0, 1e300))
-        elif check_option("gamma", value, ("scale", "auto")) == "auto":
-            fixed.add(1 / n_features)
+        The prior must be independent of the certified rows, so the split sees neither
+        the rows nor their classes, and is not stratified.
+        """
+        if isinstance(self.prior_size, int):
+            n_prior = check_param("prior_size", self.prior_size, Int(1, n_rows - 1))
+        elif self.prior_size is not None:
+            n_prior = max(1, int(self.prior_size * n_rows))
+        elif self.bound in LEARNED_BOUNDS or self.transformer is not None:
+            n_prior = n_rows // 2
+        elif self.learns_scaling:
+            n_prior = min(max(n_rows // 10, 2), _MOST_SCALING_ROWS, n_rows - 1)
         else:
-            relative = [1.0]
-    return sorted(fixed), relative
+            return np.arange(0), np.arange(n_rows)
+        return hold_out(n_rows, 1 - n_prior / n_rows, rng)
+
+
+def make_plan(params: dict[str, Any], n_problems: int) -> Plan:
+    """Resolve the checked parameters, and refuse those that do not go together."""
+    p: dict[str, Any] = params | {"n_problems": n_problems}
+    del p["random_state"]
+    if p["bound"] == "auto":
+        # The joint weights stay at their prior, so a stretched one would be wasted.
+        is_joint = p["prior"] == "eta" and n_problems > 1
+        p["bound"] = "prior" if is_joint else _DEFAULT_BOUND[p["prior"]]
+    if p["prior"] != "origin" and p["bound"] not in LEARNED_BOUNDS:
+        raise ValueError(
+            f"bound={p['bound']!r} is for the plain SVM, prior='origin'. With "
+            f"prior={p['prior']!r}, use bound='prior' or bound='tau_prior'."
+        )
+    if p["kernel"] == "precomputed":
+        if p["scale"] is True:
+            raise ValueError("scale=True cannot apply to a precomputed kernel.")
+        if p["transformer"] is not None:
+            raise ValueError("A transformer cannot apply to a precomputed kernel.")
+        p["kernel"], p["scale"] = ["precomputed"], False
+    p["kernel"] = sorted(set(p["kernel"]))
+    gammas = p["gamma"] if {"rbf", "poly"}.intersection(p["kernel"]) else ()
+    p["gamma"] = [g for g in gammas or () if g != "scale"]
+    p["relative_gamma"] = (
+        _DEFAULT_GAMMAS if gammas is None else [1.0] * ("scale" in gammas)
+    )
+    p["C"] = p["C"] or _DEFAULT_COSTS[n_problems > 1]
+    p |= {name: np.unique(p[name]) for name in ("C", "posterior_C", "bias")}
+    p["cache_bytes"] = min(p.pop("cache_size"), 2**40) * 2**20
+    return Plan(**p)

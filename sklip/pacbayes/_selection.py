@@ -1,12 +1,12 @@
 """Choosing among SVMs by their bounds, with every choice paid for.
 
-The rows are in random order. The first `n_prior` may shape priors and feature spaces;
-the rest are certified, and shape only posteriors.
+The prior's rows may shape priors and feature spaces. The certified rows shape only
+posteriors.
 """
 
 import math
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from sklip.pacbayes._margin_bounds import (
     prior_bound,
     tau_prior_bound,
 )
-from sklip.pacbayes._margins import margins_of
+from sklip.pacbayes._margins import margins_of, squared_mean_norms
 from sklip.pacbayes._planning import LEARNED_BOUNDS, Plan
 from sklip.pacbayes._solver import Solver
 from sklip.pacbayes._stability_bounds import stability_bound
@@ -33,24 +33,20 @@ from sklip.pacbayes._training import SVM, Trainer
 
 @dataclass(frozen=True)
 class Outcome:
-    """The search over one kernel."""
+    """The settings that were tried, and the SVMs with the lowest bound."""
 
-    settings: list[dict[str, float]]
-    certificates: list[Certificate]  # One a setting.
-    by_problem: list[Certificate]  # Those of the best setting's problems, apart.
+    settings: list[dict[str, Any]]
+    bounds: np.ndarray  # The Gibbs bound of each setting.
+    certificate: Certificate  # That of the best setting.
+    by_problem: list[Certificate]  # Those of its problems, apart.
     coef: np.ndarray  # Its coefficients, of shape (n_problems, n_rows).
     n_iter: int
 
-    @property
-    def bounds(self) -> np.ndarray:
-        return np.array([one.gibbs_bound for one in self.certificates])
 
-
-def search_kernels(
-    spaces: Spaces, labels: np.ndarray, plan: Plan, seed: int
-) -> list[Outcome]:
+def search(spaces: Spaces, labels: np.ndarray, plan: Plan, seed: int) -> Outcome:
     """Search each kernel in a thread, and stop them all if one is interrupted."""
-    stopped = threading.Event()
+    stopped, certified = threading.Event(), slice(spaces.n_prior, None)
+    delta = plan.delta / (len(spaces.kernels) * plan.n_priors)
 
     def poll() -> None:
         if stopped.is_set():
@@ -58,7 +54,8 @@ def search_kernels(
 
     def run(kernel: Kernel) -> Outcome:
         solver = Solver(plan.tol, plan.max_iter, seed, poll)
-        outcome = _search(Trainer(kernel, spaces.rows, labels, plan, solver), plan)
+        trainer = Trainer(kernel, spaces.rows, labels, certified, plan, solver)
+        outcome = _search_kernel(trainer, delta)
         bar.update()
         return outcome
 
@@ -66,41 +63,50 @@ def search_kernels(
     parallel = Parallel(n_jobs=n_jobs, require="sharedmem")
     with progress_bar(plan.verbose, len(spaces.kernels), "Search", "kernel") as bar:
         try:
-            return parallel(delayed(run)(kernel) for kernel in spaces.kernels)
+            outcomes = parallel(delayed(run)(kernel) for kernel in spaces.kernels)
         finally:
             stopped.set()
+    pairs = zip(spaces.settings, outcomes, strict=True)
+    return replace(
+        min(outcomes, key=lambda one: one.certificate.gibbs_bound),
+        settings=[space | setting for space, one in pairs for setting in one.settings],
+        bounds=np.concatenate([one.bounds for one in outcomes]),
+        n_iter=max(one.n_iter for one in outcomes),
+    )
 
 
-def _search(trainer: Trainer, plan: Plan) -> Outcome:
+def _search_kernel(trainer: Trainer, delta: float) -> Outcome:
     """Fit and certify every setting of one kernel, and keep the best."""
     groups: dict[tuple, list[SVM]] = {}
-    for svm in _train(trainer, plan):
+    for svm in _train(trainer):
         setting = {"bias": svm.bias, "C": svm.C, **svm.settings}
         groups.setdefault(tuple(setting.items()), []).append(svm)
-    mean_norms = _mean_norms(trainer, plan) if plan.bound in EXPECTATION_BOUNDS else {}
-    delta = plan.delta / plan.n_candidates
-    certificates = [
-        _certify(one, trainer, mean_norms, delta) for one in groups.values()
-    ]
-    best = int(np.argmin([one.gibbs_bound for one in certificates]))
-    svms, by_problem = list(groups.values())[best], [certificates[best]]
+    squares = {}
+    if trainer.plan.bound in EXPECTATION_BOUNDS:
+        part, biases = trainer.certified, trainer.plan.bias.tolist()
+        certified = trainer.rows[part], trainer.labels[:, part]
+        by_bias = squared_mean_norms(trainer.kernel, *certified, biases)
+        squares = dict(zip(biases, by_bias, strict=True))
+    found = [_certify(svms, trainer, squares, delta) for svms in groups.values()]
+    bounds = np.array([one.gibbs_bound for one in found])
+    svms, best = list(groups.values())[bounds.argmin()], found[bounds.argmin()]
+    by_problem = [best]
     if len(svms) > 1:
         share = delta / len(svms)
-        by_problem = [_certify([svm], trainer, mean_norms, share) for svm in svms]
+        by_problem = [_certify([svm], trainer, squares, share) for svm in svms]
     coef = np.array([svm.expansion(len(trainer.rows)) for svm in svms])
     # A common positive factor keeps every prediction, and puts margins near -1 and 1.
     coef /= trainer.lengths(svms[0].bias).mean()
     settings = [dict(key) for key in groups]
-    return Outcome(settings, certificates, by_problem, coef, trainer.solver.n_iter)
+    return Outcome(settings, bounds, best, by_problem, coef, trainer.solver.n_iter)
 
 
-def _train(trainer: Trainer, plan: Plan) -> list[SVM]:
+def _train(trainer: Trainer) -> list[SVM]:
     """Return the evaluated SVMs. Each stage frees its kernel cache for the next."""
-    everything = slice(None)
-    first, certified = slice(plan.n_prior), slice(plan.n_prior, None)
+    plan, certified, everything = trainer.plan, trainer.certified, slice(None)
     priors: list[SVM] = []
     if plan.bound in LEARNED_BOUNDS:
-        priors = list(trainer.plain_svms(first))
+        priors = list(trainer.plain_svms(slice(certified.start)))
         trainer.evaluate(priors, everything)
     if plan.prior == "eta":
         svms = list(trainer.eta_prior_svms(priors, certified))
@@ -119,24 +125,14 @@ def _train(trainer: Trainer, plan: Plan) -> list[SVM]:
     return svms
 
 
-def _mean_norms(trainer: Trainer, plan: Plan) -> dict[tuple[int, float], float]:
-    """Return the length of the certified rows' mean y phi(x), by problem and bias."""
-    part, n = slice(plan.n_prior, None), len(trainer.rows) - plan.n_prior
-    means = [
-        SVM(problem, bias, 1 / n, part, trainer.signs(problem, bias)[part] / n)
-        for problem in range(plan.n_problems)
-        for bias in plan.biases.tolist()
-    ]
-    trainer.evaluate(means, part)
-    # A norm that was lost to rounding is below this floor; a larger norm is safe.
-    return {(mean.problem, mean.bias): max(mean.norm, 1e-6) for mean in means}
-
-
 def _certify(
-    svms: list[SVM], trainer: Trainer, mean_norms: dict, delta: float
+    svms: list[SVM], trainer: Trainer, squares: dict, delta: float
 ) -> Certificate:
-    """Bound one binary SVM, or the argmax of one for each class."""
-    plan, part = trainer.plan, slice(trainer.plan.n_prior, None)
+    """Bound one binary SVM, or the argmax of one for each class.
+
+    `squares` holds `squared_mean_norms` by bias, if the bound needs them.
+    """
+    plan, part = trainer.plan, trainer.certified
     trainer.solver.poll()
     bias, C = svms[0].bias, svms[0].C
     labels = trainer.labels[[svm.problem for svm in svms], part]
@@ -155,7 +151,7 @@ def _certify(
     if plan.bound == "origin":
         return origin_bound(margins, delta=delta)
     if plan.bound in EXPECTATION_BOUNDS:
-        square = np.mean([mean_norms[svm.problem, bias] ** 2 for svm in svms])
+        square = squares[bias][[svm.problem for svm in svms]].mean()
         return EXPECTATION_BOUNDS[plan.bound](margins, math.sqrt(square), delta=delta)
     prior_norms = np.array([svm.prior.norm for svm in svms if svm.prior])
     inner = float((norms * prior_norms) @ [svm.cosine for svm in svms])

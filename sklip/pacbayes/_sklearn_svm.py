@@ -1,15 +1,15 @@
 """Reading a fitted scikit-learn SVM as weight vectors in a feature space."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.svm import LinearSVC
-from sklearn.utils import check_array
 
 from sklip._base.arrays import to_dense
-from sklip._input.frames import whole_table
+from sklip._input.tables import read_numbers
 from sklip.pacbayes._kernels import (
     Features,
     Gaussian,
@@ -38,7 +38,8 @@ class FittedSVM:
 def read_svm(svc: Any, X: Any, bias: float) -> FittedSVM:
     """Return the geometry of `svc` on the rows `X`, or say why it has none."""
     outputs = np.atleast_2d(svc.decision_function(X).T).astype(np.float64)
-    X = check_array(whole_table(X), accept_sparse="csr", dtype=np.float64)
+    # The model has just checked the columns, so the reader's record of them is dropped.
+    X = read_numbers(SimpleNamespace(), X, reset=True, dtype=np.float64)
     estimated = False
     if isinstance(svc, LinearSVC):
         kernel: Kernel = Linear()

@@ -10,9 +10,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklip._base.params import check_real
+from sklip._base.params import Real, check_param
 from sklip._base.saving import public
 from sklip.pacbayes._certificate import (
+    NOT_NEGATIVE,
     Certificate,
     check_grid,
     check_margins,
@@ -23,7 +24,7 @@ from sklip.pacbayes._certificate import (
 
 
 def _solver_error(duality_gap: float) -> float:
-    return math.sqrt(2 * check_real("duality_gap", duality_gap, 0, closed="left"))
+    return math.sqrt(2 * check_param("duality_gap", duality_gap, NOT_NEGATIVE))
 
 
 @public("sklip.pacbayes")
@@ -71,9 +72,9 @@ def stability_bound(
     0.05
     """
     values = check_margins(margins, normalised=False)
-    C = check_real("C", C, 0)
+    C = check_param("C", C, Real(0))
     noise = np.geomspace(1e-3, 100, 21) if noise is None else noise
-    mu = 1 / check_grid("noise", noise)
+    mu = 1 / check_grid("noise", noise, Real(0))
     half = share_delta(delta, n_candidates) / 2
     # Replacing a row moves each minimiser by at most 2C; McDiarmid does the rest.
     change = 2 * C * math.sqrt(values.n_problems)
@@ -122,7 +123,7 @@ def bousquet_elisseeff_bound(
     0.37
     """
     values = check_margins(margins, normalised=False).values
-    C, n = check_real("C", C, 0), len(values)
+    C, n = check_param("C", C, Real(0)), len(values)
     deviation = math.sqrt(-math.log(share_delta(delta, n_candidates)) / (2 * n))
     risk = np.clip(1 - values, 0, 1).mean()
     # The loss is 1-Lipschitz in w: an inexact w costs once in each of the two risks.

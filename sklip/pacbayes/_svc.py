@@ -1,5 +1,6 @@
 """The self-certifying support vector classifier."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,22 +9,38 @@ from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.estimator import SklipEstimator, transactional
-from sklip._base.saving import Axes, State, Upgrade, check_axes, public
+from sklip._base.params import BOOL, Int, Real, Rule
+from sklip._base.plain import Axes, check_axes
+from sklip._base.saving import State, public
 from sklip._input.columns import check_feature_names, check_width, has_no_rows
 from sklip._input.frames import whole_table
 from sklip._input.inputs import Seed, count_rows, draw_seed
 from sklip._input.labels import check_labels, find_classes
 from sklip._input.tables import read_numbers
 from sklip._input.targets import SklipClassifierMixin, prepare_y
-from sklip.pacbayes._assumptions import warn_of_dependence
-from sklip.pacbayes._certificate import one_vs_rest, summed
+from sklip.pacbayes._assumptions import broken_premises
+from sklip.pacbayes._certificate import (
+    NOT_NEGATIVE,
+    Certificate,
+    OneOrMore,
+    one_vs_rest,
+)
 from sklip.pacbayes._cost import check_cost
-from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
-from sklip.pacbayes._kernels import Features, make_kernel
-from sklip.pacbayes._learned_steps import fit_transformer
-from sklip.pacbayes._planning import make_plan
-from sklip.pacbayes._selection import search_kernels
+from sklip.pacbayes._feature_spaces import Spaces, fit_transformer, learn_spaces
+from sklip.pacbayes._kernels import HIGHEST_DEGREE, Features, make_kernel
+from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
+from sklip.pacbayes._planning import LEARNED_BOUNDS, make_plan
+from sklip.pacbayes._selection import search
 
+_LARGEST = 1e50  # Products of the settings, and their squares, must not overflow.
+_COSTS = OneOrMore(Real(0, _LARGEST, "right"))
+_KERNELS = OneOrMore("rbf", "linear", "poly")._replace(
+    text="one or a list of 'rbf', 'linear' and 'poly' (the sigmoid kernel is not "
+    "positive semidefinite, so the bounds do not hold for it)"
+)
+_TRANSFORMER = Rule(
+    "a transformer", lambda step: hasattr(step, "fit") and hasattr(step, "transform")
+)
 _AXES: Axes = {
     "mean_": ("features",),
     "scale_": ("features",),
@@ -37,13 +54,6 @@ _KERNEL_AXES: Axes = {
     "support_vectors_": ("support vectors", "features"),
 }
 _FLOATS = [np.float64, np.float32]
-
-
-def _add_certificate(state: State) -> None:
-    """Format 1 bounded many classes by the sum of their one-vs-rest problems."""
-    if "certificates_" in state:
-        state["certificate_"] = summed(state["certificates_"])
-        state["transformer_"] = None
 
 
 @public("sklip")
@@ -189,13 +199,32 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     True
     """
 
+    _parameter_rules = {
+        "kernel": ["precomputed", _KERNELS],
+        "gamma": [None, OneOrMore(Real(0, 1e300), "scale", "auto")],
+        "C": [None, _COSTS],
+        "prior": ["eta", "fixed", "origin"],
+        "delta": [Real(1e-250, 1)],
+        "bound": ["auto", "origin", *LEARNED_BOUNDS, *EXPECTATION_BOUNDS, "stability"],
+        "posterior_C": [_COSTS],
+        "bias": [OneOrMore(Real(0, _LARGEST, "both"))],
+        "tau": [Real(1, _LARGEST, "right")],
+        "prior_size": [None, Int(1), Real(0, 1)],
+        "transformer": [None, _TRANSFORMER],
+        "scale": [BOOL, "auto"],
+        "degree": [Int(1, HIGHEST_DEGREE)],
+        "coef0": [NOT_NEGATIVE],
+        "tol": [Real(0)],
+        "max_iter": [Int(1)],
+        "cache_size": [Real(0)],
+    }
+    _saved_types = {"certificate_": Certificate, "certificates_": list[Certificate]}
     _fitted_keys = (
         *_AXES,
         *("transformer_", "classes_", "n_iter_", "results_", "best_params_"),
         *("certificate_", "certificates_", "gibbs_bound_", "risk_bound_"),
         "certified_rows_",
     )
-    _upgrades = {1: Upgrade(added={"transformer": None}, step=_add_certificate)}
 
     def __init__(
         self,
@@ -267,48 +296,43 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         self
             The fitted estimator.
         """
+        params = self._checked_params()
         self._forget_fit()
         self.transformer_ = None
-        rows = X if self.transformer is not None else self._check_X(X, reset=True)
-        labels = self._check_y(y, n_rows := count_rows(rows) or 0)
-        params = self.get_params(deep=False)
-        n_problems = len(self.classes_) if len(self.classes_) > 2 else 1
-        rng = np.random.default_rng(draw_seed(self.random_state))
-        # The split must not look at the labels, so it is not stratified.
-        order, data = rng.permutation(n_rows), rows
-        if self.transformer is not None:
-            n_prior = make_plan(params, (n_rows, 1), n_problems).n_prior
-            prior_rows, seed = np.sort(order[:n_prior]), draw_seed(rng)
-            fitted = fit_transformer(self.transformer, X, labels, prior_rows, seed)
-            self.transformer_ = fitted
-            data = self._check_X(X, reset=True)
-        plan = make_plan(params, data.shape, n_problems)
-        check_cost(plan, data)
-        advice = "Pass the raw rows, and any step that learns as transformer."
-        is_kernel = plan.kernels.names == ["precomputed"]
-        warn_of_dependence(rows, labels, advice, is_kernel=is_kernel, features=data)
-        spaces = learn_spaces(plan.kernels, data, order, plan.n_prior)
-        signs = one_vs_rest(labels[order], self.classes_)
-        outcomes = search_kernels(spaces, signs, plan, draw_seed(rng))
+        if self.transformer is None:
+            X = features = self._read_features(X, reset=True)
+        labels = self._read_labels(y, count_rows(X) or 0)
 
-        tried = [
-            {**space, **setting}
-            for space, outcome in zip(spaces.settings, outcomes, strict=True)
-            for setting in outcome.settings
-        ]
-        bounds = np.concatenate([outcome.bounds for outcome in outcomes])
-        best = min(outcomes, key=lambda outcome: outcome.bounds.min())
-        self.results_ = {"params": tried, "gibbs_bound": bounds}
-        self.best_params_ = dict(tried[bounds.argmin()])
-        self.certificate_ = best.certificates[best.bounds.argmin()]
-        self.certificates_ = best.by_problem
-        self.gibbs_bound_, self.risk_bound_ = self.certificate_[:2]
-        self.certified_rows_ = np.sort(order[plan.n_prior :])
-        self.n_iter_ = max(outcome.n_iter for outcome in outcomes)
-        self._keep_weights(data, spaces, order, best.coef)
+        # Whatever shapes the feature space is learned from the prior's rows alone.
+        plan = make_plan(params, self._n_problems)
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        prior_rows, self.certified_rows_ = plan.split(len(labels), rng)
+        if self.transformer is not None:
+            self.transformer_ = fit_transformer(
+                self.transformer, X, labels, prior_rows, draw_seed(rng)
+            )
+            features = self._read_features(X, reset=True)
+        check_cost(plan, features, len(prior_rows))
+        advice = "Pass the raw rows, and any step that learns as transformer."
+        for cause in broken_premises(X, labels, advice, plan.is_precomputed, features):
+            warnings.warn(cause, stacklevel=3)
+        spaces = learn_spaces(plan, features, prior_rows, self.certified_rows_)
+
+        signs = one_vs_rest(labels[spaces.order], self.classes_)
+        best = search(spaces, signs, plan, draw_seed(rng))
+        self.results_ = {"params": best.settings, "gibbs_bound": best.bounds}
+        self.best_params_ = dict(best.settings[best.bounds.argmin()])
+        self.certificate_, self.certificates_ = best.certificate, best.by_problem
+        self.gibbs_bound_, self.risk_bound_ = best.certificate[:2]
+        self.n_iter_ = best.n_iter
+        self._keep_weights(features, spaces, best.coef)
         return self
 
-    def _check_X(self, X: Any, reset: bool) -> Any:
+    @property
+    def _n_problems(self) -> int:
+        return len(self.classes_) if len(self.classes_) > 2 else 1
+
+    def _read_features(self, X: Any, reset: bool) -> Any:
         """Return the features of the rows, before scaling."""
         options = {"accept_sparse": "csr", "dtype": _FLOATS}
         if self.transformer_ is None:
@@ -321,7 +345,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         features = self.transformer_.transform(whole_table(X))
         return check_array(features, input_name="X after transformer", **options)
 
-    def _check_y(self, y: ArrayLike, n_samples: int) -> np.ndarray:
+    def _read_labels(self, y: ArrayLike, n_samples: int) -> np.ndarray:
         """Set `classes_`, and return the class of each row."""
         labels = check_labels(prepare_y(self, y, reset=True), n_samples)
         if labels.ndim == 2:
@@ -332,13 +356,11 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         self.classes_ = find_classes(labels)
         return labels
 
-    def _keep_weights(
-        self, X: Any, spaces: Spaces, order: np.ndarray, coef: np.ndarray
-    ) -> None:
-        """Store the best weights; the columns of `coef` are the rows in `order`."""
+    def _keep_weights(self, X: Any, spaces: Spaces, coef: np.ndarray) -> None:
+        """Store the best weights; the columns of `coef` are the rows of `spaces`."""
         self.mean_, self.scale_ = spaces.mean, spaces.scale
         self.intercept_ = self.best_params_["bias"] * coef.sum(axis=1)
-        unshuffled = coef[:, order.argsort()]
+        unshuffled = coef[:, spaces.order.argsort()]
         self.support_ = np.flatnonzero(unshuffled.any(axis=0))
         self.dual_coef_ = unshuffled[:, self.support_]
         if self.best_params_["kernel"] == "linear":
@@ -361,7 +383,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
             For two classes, a positive output means ``classes_[1]``.
         """
         check_is_fitted(self)
-        data, best = self._check_X(X, reset=False), self.best_params_
+        data, best = self._read_features(X, reset=False), self.best_params_
         if best["kernel"] == "linear":
             outputs = data @ self.coef_.T
         elif best["kernel"] == "precomputed":
@@ -395,8 +417,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         kernel = self.best_params_["kernel"]
         if kernel != "precomputed" and not _KERNEL_AXES.keys() & state.keys():
             raise KeyError("coef_" if kernel == "linear" else "support_vectors_")
-        n_problems = len(self.classes_) if len(self.classes_) > 2 else 1
-        known = {"problems": n_problems}
+        known = {"problems": self._n_problems}
         if self.transformer_ is None:
             known["features"] = state["n_features_in_"]
-        check_axes(self, _AXES | _KERNEL_AXES, **known)
+        check_axes(type(self), state, _AXES | _KERNEL_AXES, **known)

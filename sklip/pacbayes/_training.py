@@ -80,6 +80,7 @@ class Trainer:
     kernel: Kernel
     rows: Features
     labels: np.ndarray  # +1 or -1, of shape (n_problems, n_rows).
+    certified: slice  # The rows before these are the prior's.
     plan: Plan
     solver: Solver
 
@@ -93,9 +94,9 @@ class Trainer:
 
     def plain_svms(self, part: slice) -> Iterator[SVM]:
         """Train the ordinary SVMs on the rows in `part`."""
-        problems, costs = range(len(self.labels)), self.plan.costs
-        gram = make_gram(self.kernel, self.rows[part], self.plan.n_bytes)
-        for problem, bias in itertools.product(problems, self.plan.biases.tolist()):
+        problems, costs = range(len(self.labels)), self.plan.C
+        gram = make_gram(self.kernel, self.rows[part], self.plan.cache_bytes)
+        for problem, bias in itertools.product(problems, self.plan.bias.tolist()):
             signs = self.signs(problem, bias)[part]
             extra, ones = np.full((len(signs), 1), math.sqrt(bias)), np.ones(len(signs))
             path = self.solver.path(gram, signs, extra, ones, costs)
@@ -104,8 +105,8 @@ class Trainer:
 
     def prior_svms(self, priors: list[SVM], part: slice) -> Iterator[SVM]:
         """Train prior SVMs, which minimise ``|w - eta prior.w|^2 / 2 + C hinge``."""
-        costs = self.plan.posterior_costs
-        gram = make_gram(self.kernel, self.rows[part], self.plan.n_bytes)
+        costs = self.plan.posterior_C
+        gram = make_gram(self.kernel, self.rows[part], self.plan.cache_bytes)
         for prior, eta in itertools.product(priors, _PRIOR_DISTANCES):
             signs = self.signs(prior.problem, prior.bias)[part]
             extra = np.full((len(signs), 1), math.sqrt(prior.bias))
@@ -117,8 +118,8 @@ class Trainer:
 
     def eta_prior_svms(self, priors: list[SVM], part: slice) -> Iterator[SVM]:
         """Train eta-prior SVMs, whose regulariser is the stretched prior's."""
-        costs, tau = self.plan.posterior_costs, self.plan.tau
-        gram = make_gram(self.kernel, self.rows[part], self.plan.n_bytes)
+        costs, tau = self.plan.posterior_C, self.plan.tau
+        gram = make_gram(self.kernel, self.rows[part], self.plan.cache_bytes)
         for prior in priors:
             signs = self.signs(prior.problem, prior.bias)[part]
             # The stretch acts as one more feature: sqrt(tau^2 - 1) <u, phi(x)>.
@@ -138,7 +139,7 @@ class Trainer:
         """
         part = svms[0].rows
         coef = np.column_stack([svm.coef for svm in svms])
-        rows, n_bytes = self.rows, self.plan.n_bytes
+        rows, n_bytes = self.rows, self.plan.cache_bytes
         products = self.kernel.dot(rows[at], rows[part], coef, n_bytes)
         for svm, product in zip(svms, products.T, strict=True):
             svm.outputs = np.full(len(self.rows), np.nan)

@@ -175,7 +175,9 @@ def test_several_metrics_equal_one_run_each(short_curves):
         alone = prequential_score(BernoulliNB(), X, y, scoring=scorer, **options)
         assert result.scores[name] == alone.score
         ax = result.plot(Figure().subplots(), metric=name)
-        np.testing.assert_array_equal(ax.lines[0].get_ydata(), alone.curve_scores)
+        np.testing.assert_array_equal(
+            ax.lines[0].get_ydata(), alone.curve(*alone.scores)
+        )
         assert ax.get_ylabel().startswith(name)
 
 
@@ -239,7 +241,7 @@ def test_log_loss_is_defined_where_a_class_is_absent(short_curves):
         log_loss(late[40:end], proba[: end - 40], labels=range(4))
         for end in result.curve_samples
     ]
-    np.testing.assert_allclose(result.curve_scores, -np.array(losses))
+    np.testing.assert_allclose(result.curve("neg_log_loss"), -np.array(losses))
 
 
 def test_columns_of_labels_must_keep_their_order():
@@ -257,7 +259,7 @@ def result():
 def test_a_saved_result_names_nothing_private_and_still_draws_its_curve(result):
     data = pickle.dumps(result)
     assert b"sklip.evaluation._" not in data
-    np.testing.assert_array_equal(pickle.loads(data).curve_scores, result.curve_scores)
+    np.testing.assert_array_equal(pickle.loads(data).curve("r2"), result.curve("r2"))
 
 
 @pytest.mark.parametrize(

@@ -55,14 +55,17 @@ def gaussian_kl(mean, prior_mean, direction, tau):
 
 def box_qp(H, targets, upper):
     """Maximise targets'a - a'Ha / 2 over a box, with SciPy."""
-    return minimize(
-        lambda a: (a @ H @ a / 2 - targets @ a, H @ a - targets),
-        np.zeros(len(targets)),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(0, top) for top in np.broadcast_to(upper, len(targets))],
-        options={"ftol": 1e-16, "gtol": 1e-10, "maxiter": 20_000, "maxfun": 50_000},
-    ).x
+    alpha = np.zeros(len(targets))
+    for _ in range(3):  # On a singular H, L-BFGS-B can stall until it is restarted.
+        alpha = minimize(
+            lambda a: (a @ H @ a / 2 - targets @ a, H @ a - targets),
+            alpha,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(0, top) for top in np.broadcast_to(upper, len(targets))],
+            options={"ftol": 1e-16, "gtol": 1e-10, "maxiter": 20_000, "maxfun": 50_000},
+        ).x
+    return alpha
 
 
 def unit(vectors):

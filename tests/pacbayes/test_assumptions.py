@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -9,7 +11,7 @@ from sklearn.svm import SVC
 
 from sklip import PACBayesSVC
 from sklip.pacbayes import certify
-from sklip.pacbayes._assumptions import warn_of_dependence
+from sklip.pacbayes._assumptions import broken_premises
 
 pytestmark = pytest.mark.filterwarnings("error")
 RNG = np.random.default_rng(0)
@@ -19,7 +21,8 @@ FORMS = [np.asarray, np.float32, sparse.csr_array]
 
 
 def check(X, y=y):
-    warn_of_dependence(X, y, "", is_kernel=False)
+    for cause in broken_premises(X, y, "", is_kernel=False):
+        warnings.warn(cause, stacklevel=2)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -6,19 +6,22 @@ from scipy import sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, load_iris
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, KernelPCA
 from sklearn.ensemble import BaggingClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV, train_test_split
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.semi_supervised import LabelSpreading
 from sklearn.svm import SVC, NuSVC
 
-from sklip import PACBayesSVC
+from sklip import MLkNN, PACBayesSVC, StreamStackingClassifier
 from sklip.pacbayes import certify
 
 RNG = np.random.default_rng(0)
@@ -45,12 +48,20 @@ def assert_only_leaks_are_refused(model, rows_at, leaks=LEAKS):
     [
         SVC(gamma=5),
         NuSVC(),
-        SVC(kernel=rbf_kernel),
         KNeighborsClassifier(),
+        KNeighborsClassifier(algorithm="brute"),
+        KNeighborsClassifier(metric="cosine"),
+        MLkNN(n_neighbors=1),
+        StreamStackingClassifier(random_state=0),
+        GaussianProcessClassifier(optimizer=None),
+        LabelSpreading(gamma=1),
+        make_pipeline(KernelPCA(4, kernel="rbf"), LogisticRegression()),
+        make_pipeline(Nystroem(n_components=200), LogisticRegression()),
         PACBayesSVC(C=1, transformer=PCA(4), random_state=0),
         make_pipeline(StandardScaler(), "passthrough", make_pipeline(PCA(4), SVC())),
         GridSearchCV(make_pipeline(StandardScaler(), SVC()), {"svc__C": [1]}, cv=2),
         OneVsRestClassifier(SVC()),
+        OneVsOneClassifier(KNeighborsClassifier()),
         CalibratedClassifierCV(SVC(), cv=2),
         BaggingClassifier(SVC(), n_estimators=3, max_features=4, random_state=0),
         FrozenEstimator(SVC().fit(ALL[TRAIN], LABELS[TRAIN])),
@@ -97,6 +108,19 @@ def test_a_scaler_gives_away_its_own_rows():
     )
 
 
+@pytest.mark.parametrize("form", [np.float32, sparse.csr_array])
+def test_one_row_is_found_among_neighbours(form):
+    model = KNeighborsClassifier().fit(form(ALL[TRAIN]), LABELS[TRAIN])
+    assert_only_leaks_are_refused(model, lambda i: form(ALL[i]), [np.r_[TEST, 7]])
+
+
+@pytest.mark.parametrize("span", [10**5, 10**7])
+def test_neighbours_that_are_close_in_time_are_no_match(span):
+    rows = np.c_[1.7e9 + np.random.default_rng(0).integers(span, size=400), ALL]
+    model = KNeighborsClassifier().fit(rows[TRAIN], LABELS[TRAIN])
+    assert_only_leaks_are_refused(model, rows.__getitem__, LEAKS[:3])
+
+
 def test_one_continuous_row_is_enough_unless_the_user_knows_better():
     svc = SVC().fit(ALL[TRAIN], LABELS[TRAIN])
     rows = np.r_[TEST, svc.support_[0]]
@@ -116,7 +140,16 @@ def discrete_sets():
     yield ALL[RNG.integers(400, size=900)], RNG.integers(2, size=900)
 
 
-@pytest.mark.parametrize("model", [SVC(C=100), KNeighborsClassifier()], ids=str)
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVC(C=100),
+        KNeighborsClassifier(),
+        KNeighborsClassifier(algorithm="brute"),
+        MLkNN(),
+    ],
+    ids=str,
+)
 def test_chance_repeats_pass_and_the_training_set_does_not(model):
     for seed, (X, y) in enumerate(discrete_sets()):
         X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=seed)

@@ -364,7 +364,7 @@ def test_a_label_matrix_is_pointed_to_one_vs_rest():
 def test_an_interrupt_stops_the_other_threads_too(monkeypatch):
     running, stopped = threading.Event(), threading.Event()
 
-    def search(trainer, plan):
+    def search(trainer, delta):
         if trainer.kernel.gamma == 1:
             running.wait(30)
             raise KeyboardInterrupt
@@ -377,7 +377,7 @@ def test_an_interrupt_stops_the_other_threads_too(monkeypatch):
                 raise
             time.sleep(0.01)
 
-    monkeypatch.setattr("sklip.pacbayes._selection._search", search)
+    monkeypatch.setattr("sklip.pacbayes._selection._search_kernel", search)
     model = PACBayesSVC(gamma=[1, 2], n_jobs=2)
     with pytest.raises(KeyboardInterrupt):
         model.fit(*two_gaussians(20, 0))

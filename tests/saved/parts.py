@@ -128,7 +128,7 @@ def prequential_result():
 def use_prequential_result(result):
     probabilities = result.estimator.predict_proba(fixed_rows(20)[0])
     summary = result.score, result.n_samples, result.window
-    return summary, result.curve_samples, result.curve_scores, probabilities
+    return summary, result.curve_samples, result.curve(*result.scores), probabilities
 
 
 def use_ranks(result):

@@ -32,6 +32,8 @@ NEW_DEFAULTS |= {
     }.items()
     for parameter in names
 }
+# Each needs an upgrade step too.
+REMOVED = {"sklip.evaluation:PrequentialResult.curve_scores"}
 
 
 def breaks(released, function):
@@ -55,6 +57,8 @@ def breaks(released, function):
 def test_released_signatures_still_bind(file):
     broken = set()
     for path, released in map(json.loads, file.read_text().splitlines()):
+        if path in REMOVED:
+            continue
         owner, _, member = path.rpartition(".")
         if ":" in owner:
             obj = inspect.getattr_static(pkgutil.resolve_name(owner), member)
