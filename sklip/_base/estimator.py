@@ -15,6 +15,8 @@ from sklip._base.locks import reads
 from sklip._base.params import N_JOBS, RANDOM_STATE, VERBOSE, Rules, check_params
 from sklip._base.saving import Named, Versioned, inherited
 
+_MUTABLE = list, dict, np.ndarray
+
 
 class SklipEstimator(Versioned, BaseEstimator):
     """Base of every estimator."""
@@ -26,7 +28,7 @@ class SklipEstimator(Versioned, BaseEstimator):
         "verbose": VERBOSE,
     }
     _unsaved_keys: ClassVar[Collection[str]] = ("_last_checked",)
-    _last_checked: tuple[list[Any], dict[str, Any]] | None = None
+    _last_checked: tuple[list[Any], list[Any], dict[str, Any]] | None = None
 
     def _checked_params(self) -> dict[str, Any]:
         """Return the parameters, checked by their rules. The dict must not be changed.
@@ -35,15 +37,16 @@ class SklipEstimator(Versioned, BaseEstimator):
         longer than learning one row.
         """
         if self._last_checked:
-            given, checked = self._last_checked
-            if all(map(operator.is_, map(vars(self).get, checked), given)):
+            given, containers, checked = self._last_checked
+            is_same = all(map(operator.is_, map(vars(self).get, checked), given))
+            # A list or a dict may have been changed in place.
+            if is_same and all(repr(one) == text for one, text in containers):
                 return checked
         rules = parameter_rules(type(self))
         values = {name: getattr(self, name) for name in rules if hasattr(self, name)}
-        checked = check_params(rules, values)
-        # A container may be changed in place, so it is checked at every call.
-        is_mutable = (isinstance(v, list | dict | np.ndarray) for v in values.values())
-        self._last_checked = None if any(is_mutable) else ([*values.values()], checked)
+        checked, given = check_params(rules, values), list(values.values())
+        containers = [(one, repr(one)) for one in given if isinstance(one, _MUTABLE)]
+        self._last_checked = given, containers, checked
         return checked
 
     @reads

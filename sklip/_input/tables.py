@@ -36,11 +36,12 @@ def read_table(
     weights: Any = None,
     is_whole: bool = False,
     compact: bool = False,
+    categorical_features: Any = ...,
 ) -> tuple[Table, Schema]:
     """Return `X` encoded, and the schema that includes it if `learn`.
 
     Otherwise a new category is missing. With no `schema` these are the first rows: the
-    estimator's `categorical_features` is read, and its width and names are recorded.
+    estimator's width and names are recorded. `categorical_features` is its by default.
     `weights` is the user's `sample_weight`: the schema learns nothing at weight 0.
     If `X` `is_whole` training set, a column keeps its most frequent categories.
     If `compact`, a large dense table is float32 where that is exact, or `X` itself.
@@ -49,12 +50,14 @@ def read_table(
         return np.empty((0, schema.n_features)), schema
     X = _open(estimator, X, reset=schema is None, known=schema)
     n_rows, width = X.shape
+    if categorical_features is ...:
+        categorical_features = estimator.categorical_features
     if schema is None:
         names = getattr(estimator, "feature_names_in_", None)
         names = None if names is None else list(names)
-        schema = Schema.start(width, names, estimator.categorical_features)
+        schema = Schema.start(width, names, categorical_features)
     elif learn:
-        wanted = listed_columns(estimator.categorical_features, width, schema.names)
+        wanted = listed_columns(categorical_features, width, schema.names)
         if wanted != schema.listed:
             raise ValueError(
                 "categorical_features cannot change between chunks. Set it back, or "
