@@ -245,7 +245,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     def _calibrate(self, votes: Any, labels: sparse.csr_array) -> None:
         """Learn from the `votes` for held-out rows, if needed. Those have `labels`."""
         self._learn(votes if self._learns_from_votes() else None, labels)
-        vars(self).pop("threshold_", None)
+        self.__dict__.pop("threshold_", None)
         if self._needs_cut():
             blocks = (self._proba(votes[rows]) for rows in row_blocks(*labels.shape))
             self.threshold_ = cardinality_cut(blocks, labels.nnz)

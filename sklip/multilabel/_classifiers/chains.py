@@ -15,9 +15,10 @@ _BLOCK_STEPS = 2**28  # bounds a kernel call's work, so that Ctrl-C is heard
 
 
 def draw_chains(
-    n_chains: int, n_rows: int, n_labels: int, rng: np.random.Generator
+    n_chains: int, labels: sparse.csr_array, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each chain's order of the labels, and its copies of each training row."""
+    n_rows, n_labels = labels.shape
     what = f"{n_chains:,} chains for {n_rows:,} rows and {n_labels:,} labels"
     check_memory(n_chains * (n_rows + 8 * n_labels), what, "Lower n_estimators.")
     orders = np.empty((n_chains, n_labels), dtype=np.int64)

@@ -135,7 +135,7 @@ class ECCkNN(NeighborClassifier):
 
     def _prepare(self) -> Any:
         rng = np.random.default_rng(draw_seed(self.random_state))
-        chains = draw_chains(int(self.n_estimators), *self._labels.shape, rng)
+        chains = draw_chains(int(self.n_estimators), self._labels, rng)
         self.orders_, self.sample_counts_ = chains
         if self.random_state is None or not is_trainable(self.embedding):
             return self.embedding

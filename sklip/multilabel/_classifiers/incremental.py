@@ -41,6 +41,9 @@ class IncrementalNeighbors(NeighborClassifier):
     weights: str
     smoothing: float | str
     max_samples: int | None
+    _first_votes: sparse.csr_array | None
+    _lists: list[Neighbors]
+    _learnt_with: tuple[Any, ...]
 
     _parameter_rules: ClassVar[Rules] = {"max_samples": [None, Int(2)]}
     _fitted_keys: ClassVar[Axes] = NeighborClassifier._fitted_keys | {
@@ -125,9 +128,7 @@ class IncrementalNeighbors(NeighborClassifier):
         n_rows = self.n_samples_seen_ = points.shape[0]
         self._n_first = n_rows if is_trainable(self.embedding) else 0
         self._weights = self._wanted_weights()
-        self._first_votes: sparse.csr_array | None = None
-        self._lists: list[Neighbors] = []
-        self._learnt_with: tuple[Any, ...] = ()
+        self._first_votes, self._lists, self._learnt_with = None, [], ()
         if self._n_first and self._needs_votes():
             self._store(points)
             self._first_votes = self._held_out_votes(X, y)
@@ -153,21 +154,22 @@ class IncrementalNeighbors(NeighborClassifier):
     def _update(self, n_new: int, n_dropped: int) -> None:
         """Learn from the stored rows' held-out votes, after some came and went."""
         first, n_rows = self._n_first_kept(), self._search.n_points
-        votes, n_voted = None, n_rows
+        votes, labels = None, self._labels
         if self._needs_votes():
             parts = [] if self._first_votes is None else [self._first_votes]
             if first < n_rows:
                 parts.append(self._later_votes(first, min(n_new, n_rows), n_dropped))
             votes = stack_rows(parts)
-            n_voted = votes.shape[0]
+            if votes.shape[0] < n_rows:
+                labels = labels[-votes.shape[0] :]
         else:
             self._lists = []
         # First votes that were not kept cannot be counted again. While most rows lack
         # votes, what was learnt stands, unless it was learnt with other settings.
         now = self.n_neighbors_, self.smoothing, len(self.classes_), self._needs_cut()
-        if 2 * n_voted >= n_rows or now != self._learnt_with:
+        if 2 * labels.shape[0] >= n_rows or now != self._learnt_with:
             self._learnt_with = now
-            self._calibrate(votes, self._labels[-n_voted:])
+            self._calibrate(votes, labels)
 
     def _later_votes(self, first: int, n_new: int, n_dropped: int) -> sparse.csr_array:
         """Update the neighbours of the rows from `first` on, and return their votes."""

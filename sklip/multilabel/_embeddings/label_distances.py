@@ -5,8 +5,9 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from sklip._base.jit import jit, kernel_array
+from sklip._base.jit import jit
 from sklip._base.params import invalid_parameter
+from sklip.multilabel._search.kernels import add_sparse_product, csr_arrays
 from sklip.multilabel._search.metrics import Metric, distance_block
 
 _MAX_TABLE_SETS = 2048  # about as many pairs as the shortest fit looks at
@@ -31,7 +32,7 @@ class LabelSets:
         )
         self.shares = counts / counts.sum()
         self._sets = labels[first_rows].astype(np.float64)
-        self._metric = metric
+        self._sizes, self._metric = self._sets.sum(axis=1), metric
 
         # With few sets, all distances are kept. Otherwise a sample gives their scale.
         n_sets = len(counts)
@@ -53,14 +54,11 @@ class LabelSets:
     def _measure(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         a, b = self._sets[first], self._sets[second]
         if self._metric == "jaccard":
-            by_label = b.tocsc()
-            return _jaccard(
-                kernel_array(a.indptr, np.int64),
-                kernel_array(a.indices, np.int64),
-                kernel_array(by_label.indptr, np.int64),
-                kernel_array(by_label.indices, np.int64),
-                kernel_array(np.diff(b.indptr), np.float64),
-            )
+            block = np.zeros((len(first), len(second)))
+            by_label = csr_arrays(b.tocsc(), float)  # the rows of its transpose
+            add_sparse_product(csr_arrays(a, float), by_label, block)
+            _to_jaccard(block, self._sizes[first], self._sizes[second])
+            return block
         try:
             block = distance_block(a, b, self._metric, {})
         except ValueError as error:
@@ -77,21 +75,10 @@ class LabelSets:
 
 
 @jit
-def _jaccard(
-    starts: np.ndarray,
-    labels: np.ndarray,
-    other_starts: np.ndarray,
-    others: np.ndarray,
-    other_sizes: np.ndarray,
-) -> np.ndarray:
-    """Return distances of sets listed by row (CSR) to sets listed by label (CSC)."""
-    distances = np.zeros((len(starts) - 1, len(other_sizes)))
-    for i in range(len(distances)):
-        row, size = distances[i], starts[i + 1] - starts[i]
-        for label in labels[starts[i] : starts[i + 1]]:
-            for j in others[other_starts[label] : other_starts[label + 1]]:
-                row[j] += 1.0
+def _to_jaccard(shared: np.ndarray, sizes: np.ndarray, other_sizes: np.ndarray) -> None:
+    """Turn the numbers of labels that sets share into their distances, in place."""
+    for i in range(len(shared)):
+        row, size = shared[i], sizes[i]
         for j in range(len(row)):
             union = size + other_sizes[j] - row[j]
             row[j] = (union - row[j]) / max(union, 1.0)
-    return distances

@@ -13,8 +13,7 @@ from scipy import linalg, sparse
 
 from sklip._base.arrays import Matrix, row_blocks, to_csr
 from sklip.multilabel._embeddings.scaling import squared_lengths
-from sklip.multilabel._search.euclidean import csr_arrays
-from sklip.multilabel._search.kernels import add_sparse_product
+from sklip.multilabel._search.kernels import add_sparse_product, csr_arrays
 
 #: Starts a pass over the training rows, which yields each slice with its rows.
 Passes: TypeAlias = Callable[[], Iterable[tuple[slice, Matrix]]]

@@ -4,8 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from sklip._base.arrays import Matrix, to_csr, to_dense
-from sklip._base.jit import kernel_array
-from sklip.multilabel._search.kernels import CSRArrays, add_sparse_product
+from sklip.multilabel._search.kernels import CSRArrays, add_sparse_product, csr_arrays
 
 # Sparse columns that are fuller than this are cheaper in the dense product.
 _COMMON_SHARE = 0.125
@@ -72,15 +71,3 @@ class EuclideanScreen:
         dense[:, :-2] = common
         dense[:, -2] = self.shrink * norms - 1e-30  # The constant covers underflow.
         return dense, rare
-
-
-def csr_arrays(X: Matrix, dtype: type) -> CSRArrays:
-    """Return a matrix as the kernels take it."""
-    if isinstance(X, np.ndarray):
-        starts = np.arange(len(X) + 1, dtype=np.int64) * X.shape[1]
-        return kernel_array(X, dtype).ravel(), np.empty(0, dtype=np.int32), starts
-    return (
-        kernel_array(X.data, dtype),
-        kernel_array(X.indices, np.int32),
-        kernel_array(X.indptr, np.int64),
-    )

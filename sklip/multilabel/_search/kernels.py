@@ -12,13 +12,26 @@ returns several new arrays into a SystemError, which a grid search would swallow
 
 import numpy as np
 
-from sklip._base.jit import jit
+from sklip._base.arrays import Matrix
+from sklip._base.jit import jit, kernel_array
 
 CSRArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 NO_ROW = np.iinfo(np.int64).max
 _GROUPS = 64
 _RUN = 32
+
+
+def csr_arrays(X: Matrix, dtype: type) -> CSRArrays:
+    """Return a matrix as the kernels take it."""
+    if isinstance(X, np.ndarray):
+        starts = np.arange(len(X) + 1, dtype=np.int64) * X.shape[1]
+        return kernel_array(X, dtype).ravel(), np.empty(0, dtype=np.int32), starts
+    return (
+        kernel_array(X.data, dtype),
+        kernel_array(X.indices, np.int32),
+        kernel_array(X.indptr, np.int64),
+    )
 
 
 @jit(inline="always")
