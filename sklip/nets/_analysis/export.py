@@ -76,11 +76,14 @@ def _export(parts: Parts) -> nn.Module:
         x = _run(steps, rows.flatten(1).unflatten(1, (width,)).double())
         return x.to(placement(module)["dtype"]).unflatten(1, net.input_shape)
 
+    def answer(outputs: Tensor) -> Tensor:
+        return _answer(net, outputs)
+
     # A trace holds only torch's own classes, and makes buffers of the constants. A
     # user's module may not be traceable.
     core = module if net.is_foreign else fx.symbolic_trace(module)
-    answer = fx.symbolic_trace(lambda outputs: _answer(net, outputs))
-    return nn.Sequential(fx.symbolic_trace(inputs), core, answer).eval()
+    stages = fx.symbolic_trace(inputs), core, fx.symbolic_trace(answer)
+    return nn.Sequential(*stages).eval()
 
 
 def _tensor(values: Any, dtype: torch.dtype = torch.float64) -> Tensor:
