@@ -9,7 +9,7 @@ import pytest
 import sklip
 
 ROOT = Path(sklip.__file__).parent
-NET = {"nets._core", "nets._architectures", "nets._pickle_names", "torch", "skorch"}
+NET = {"nets._core", "nets._architectures", "torch", "skorch"}
 LIPSCHITZ = {"lipschitz", "lipschitz._layers", "lipschitz._bounds", "torch"}
 # What each package may import besides `_base`, `_input` and itself.
 MAY_IMPORT = {
@@ -26,8 +26,7 @@ MAY_IMPORT = {
     "lipschitz._bounds": {"lipschitz._layers", "torch"},
     "lipschitz": LIPSCHITZ,
     "nets._architectures": {"torch"},
-    "nets._pickle_names": set(),
-    "nets._core": {"nets._pickle_names", "lipschitz._layers", "torch", "skorch"},
+    "nets._core": {"nets._architectures", "lipschitz._layers", "torch", "skorch"},
     "nets._analysis": {"nets._core", *LIPSCHITZ},
     "nets._constrained": {"nets._analysis", *NET, *LIPSCHITZ},
     "nets._certified": {"nets._analysis", *NET},
@@ -38,6 +37,7 @@ MAY_IMPORT = {
     "pipeline": set(),
 }
 MAY_IMPORT["nets"] = {*NET, *(name for name in MAY_IMPORT if name.startswith("nets."))}
+MAY_IMPORT["nets"].add("_migrations")  # only for the classes that an old pickle names
 
 
 def package_of(module):

@@ -70,7 +70,7 @@ def tuned_models(options):
     models = {"Batch norm alone": LCCMLPClassifier(max_norm=None, **recipe)}
     for norm in (1, 2, np.inf) if options.full else (1,):
         models[f"With LCC, norm {norm}"] = LCCMLPClassifierCV(
-            norm=norm, max_norms=n_limits, cv=hold_out, **recipe
+            norm=norm, max_norms=n_limits, cv=hold_out, batch_norm=True, **recipe
         )
     method = (
         f"Accuracy in percent over 5 folds, on standardised features, after {epochs} "

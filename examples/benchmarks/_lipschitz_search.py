@@ -15,7 +15,7 @@ def search(options):
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
     recipe = {"max_epochs": epochs, "random_state": 0}
     grid = GridSearchCV(LCCMLPClassifier(**recipe), {"max_norm": limits}, cv=folds)
-    together = LCCMLPClassifierCV(max_norms=limits, cv=folds, **recipe)
+    together = LCCMLPClassifierCV(max_norms=limits, cv=folds, scoring=None, **recipe)
     rows = []
     for name in options.select(["vehicle", "segment", "satimage"]):
         X, y = load_scaled(options, name)

@@ -1,1 +1,113 @@
-"""Old formats of nets."""
+"""Old formats of the net estimators."""
+
+from numbers import Integral, Real
+from typing import Any
+
+from sklip._base.saving import State
+from sklip._migrations.steps import add_keys, upgrade
+from sklip._migrations.tables import schema_of_format_1, schema_of_format_2
+
+_LAYER_KEYS = ("n_estimators", "max_features", "max_bins")
+
+add_keys(1, "AnyModuleClassifier", criterion=None)
+
+
+def _has_loaded_a_checkpoint(item: Any) -> bool:
+    callback = item[-1] if isinstance(item, list | tuple) else item
+    return any(base.__name__ == "LoadInitState" for base in type(callback).__mro__)
+
+
+@upgrade(1, "BaseNet")
+def _add_what_format_1_did_not_keep(state: State) -> None:
+    if "net_" not in state:
+        return
+    state["net_"] = state["net_"] | {"trainable": {}}
+    state["_screen"] = {"cells": None, "targets": [], "n_rows": 0}
+    state["_blueprint"] = state["_blueprint"] | {"random_state": state["random_state"]}
+    # No callback's state was saved, but a LoadInitState must not run again.
+    items = enumerate(state["callbacks"] or ())
+    loaded = [position for position, item in items if _has_loaded_a_checkpoint(item)]
+    state["_callback_states"] = {position: {"did_load_": True} for position in loaded}
+
+
+@upgrade(1, "ConstrainedMLP")
+def _record_the_choices(state: State) -> None:
+    if "net_" in state:
+        name = "max_gain" if "max_gain" in state else "max_norm"
+        state.setdefault(f"{name}_", state.get(name))
+        options = state["_blueprint"]["options"]
+        state.update(batch_norm_=options["batch_norm"], dropout_=options["dropout"])
+
+
+@upgrade(1, "LCCMLPClassifierCV")
+def _scores_were_no_losses(state: State) -> None:
+    if "net_" in state:
+        state["_scores_are_losses"] = False
+
+
+@upgrade(1, "SVMUpdateMLPClassifier")
+def _name_the_sizes(state: State) -> None:
+    if "net_" in state:
+        blueprint = state["_blueprint"] = dict(state["_blueprint"])
+        blueprint["hidden_layer_sizes"] = blueprint.pop("sizes")
+
+
+@upgrade(1, "BaseSGTNetwork")
+def _make_a_schema(state: State) -> None:
+    """Format 1 had a vocabulary and a list of blank columns where the schema is."""
+    if "net_" in state:
+        vocabulary, blank = state.pop("_vocabulary"), state.pop("_blank")
+        state["_schema"] = schema_of_format_1(state, vocabulary, blank)
+        del state["_learns_categories"]
+
+
+def _rename_count(magnitudes: State) -> State:
+    return {"n_outliers" if k == "n_wild" else k: v for k, v in magnitudes.items()}
+
+
+@upgrade(2, "BaseNet")
+def _flatten_the_architecture(state: State) -> None:
+    if "net_" not in state:
+        return
+    flat = dict(state.pop("_blueprint"))
+    state["_seeded_by"] = flat.pop("random_state")
+    flat |= flat.pop("options", {}) | flat.pop("nested", {})
+    flat |= {k: v for k, v in flat.pop("layer", {}).items() if k in _LAYER_KEYS}
+    if "module" in flat:
+        flat = {"hidden_layer_sizes": None, "criterion": None} | flat
+    n_axes = state["classes_"].ndim if "classes_" in state else 0
+    kind = ("values", "classes", "labels")[n_axes]
+    state["_architecture"] = flat | {"target_kind": kind}
+    screen = state.pop("_screen")
+    state["_outliers"] = screen | {
+        "cells": screen["cells"] and _rename_count(screen["cells"]),
+        "targets": [_rename_count(one) for one in screen["targets"]],
+    }
+
+
+@upgrade(2, "LCCMLPClassifierCV")
+def _keep_the_grid_and_the_score(state: State) -> None:
+    """An int stood for another grid, and "auto" for accuracy unless limits were too."""
+    limits = state["max_norms"]
+    if state["scoring"] == "auto" and not isinstance(limits, str):
+        state["scoring"] = None
+    if isinstance(limits, Integral) and "max_norms_" in state:
+        state["max_norms"] = state["max_norms_"].tolist()
+
+
+@upgrade(2, "SVMUpdateMLPClassifier")
+def _rename_the_decay(state: State) -> None:
+    state["decay_per_step"] = state.pop("weight_decay")
+
+
+def in_millions_of_bytes(state: State) -> None:
+    """Convert `max_memory_mb`, which was in units of 2**20 bytes."""
+    if isinstance(state.get("max_memory_mb"), Real):
+        state["max_memory_mb"] = state["max_memory_mb"] * 2**20 / 10**6
+
+
+@upgrade(2, "BaseSGTNetwork")
+def _convert_the_schema_and_the_memory(state: State) -> None:
+    in_millions_of_bytes(state)
+    if "_schema" in state:
+        state["_schema"] = schema_of_format_2(state["_schema"])

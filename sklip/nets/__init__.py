@@ -1,5 +1,8 @@
 """Estimators that train a torch module, their architectures and skorch callbacks."""
 
+import sys
+from types import ModuleType
+
 from sklip.nets._analysis import (
     certified_accuracy,
     certified_accuracy_scorer,
@@ -54,3 +57,18 @@ __all__ = [
     "plot_gains",
     "plot_limit_search",
 ]
+
+
+class _FormerModule(ModuleType):
+    """Stands for the modules that an old pickle of `net_` or `module_` names."""
+
+    def __getattr__(self, name: str) -> type:
+        if not name[:1].isupper():  # Tools probe every module, for `__file__` and such.
+            raise AttributeError(name)
+        from sklip._migrations import skorch_nets
+
+        return skorch_nets.find_class(name)
+
+
+_FORMER = "_callbacks _images _losses _net _pickle_names _sgt_training _svm_update_net"
+sys.modules |= {f"{__name__}.{one}": _FormerModule(one) for one in _FORMER.split()}

@@ -29,6 +29,7 @@ NEW_DEFAULTS |= {
         "LCCMLPRegressor": ["max_norm"],
         "MaxGainMLPClassifier": ["max_gain", "batch_norm", "dropout"],
         "MaxGainMLPRegressor": ["max_gain"],
+        "SVMUpdateMLPClassifier": ["weight_decay"],
     }.items()
     for parameter in names
 }

@@ -6,20 +6,16 @@ from typing import Any
 
 import torch
 
-from sklip._base.params import check_real, is_auto
 from sklip._base.saving import State, public
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight
 from sklip.nets._analysis import CertificateMixin
-from sklip.nets._architectures import check_size, check_sizes, count_connections
-from sklip.nets._certified.layers import orthogonal_mlp
-from sklip.nets._certified.loss import MarginLoss
-from sklip.nets._certified.trainer import OPTIONS, CertifiedNet, CertifiedSettings
-from sklip.nets._core import ArrayDataset, BaseNet, NetClassifierMixin
+from sklip.nets._certified.trainer import CertifiedNet
+from sklip.nets._core import EPOCHS, NOT_NEGATIVE, ArrayDataset, NetClassifier
 
 
 @public("sklip")
-class CertifiedMLPClassifier(CertificateMixin, NetClassifierMixin, BaseNet):
+class CertifiedMLPClassifier(CertificateMixin, NetClassifier):
     """Multi-layer perceptron that is trained to be provably right within a radius.
 
     Its hidden layers keep distances, so a row's margin says how far the nearest
@@ -103,7 +99,12 @@ class CertifiedMLPClassifier(CertificateMixin, NetClassifierMixin, BaseNet):
     """
 
     net_: CertifiedNet
-    _fitted_keys = (*NetClassifierMixin._fitted_keys, "radius_", "temperature_")
+    _trainer = CertifiedNet
+    _fitted_keys = (*NetClassifier._fitted_keys, "radius_", "temperature_")
+    _parameter_rules = {
+        "radius": ["auto", NOT_NEGATIVE],
+        "max_epochs": ["auto", EPOCHS],
+    }
 
     def __init__(
         self,
@@ -132,42 +133,14 @@ class CertifiedMLPClassifier(CertificateMixin, NetClassifierMixin, BaseNet):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _settings(self, streaming: bool) -> CertifiedSettings:
-        radius = None
-        if not is_auto("radius", self.radius):
-            radius = check_real("radius", self.radius, 0, closed="left")
-        auto = {
-            "max_epochs": 1,
-            "batch_size": 32
-            if streaming
-            else min(max(self._n_rows_seen // 4, 32), 256),
-            "learning_rate": 0.003 if streaming else 0.02,
-        }
-        searches = isinstance(self.max_epochs, str)
-        return CertifiedSettings.of(
-            self, streaming, auto, radius=radius, searches_epochs=searches
-        )
+    def _auto_values(self, streaming: bool) -> State:
+        if streaming:
+            return {"batch_size": 32, "learning_rate": 0.003}
+        batch_size = min(max(self._n_rows_seen // 4, 32), 256)
+        return {"batch_size": batch_size, "learning_rate": 0.02}
 
-    def _describe(self) -> State:
-        sizes = check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)
-        return {"hidden_layer_sizes": sizes}
-
-    def _make_criterion(self) -> MarginLoss:
-        return MarginLoss(self._target_kind)
-
-    def _make_net(self, blueprint: State, **options: Any) -> CertifiedNet:
-        (n_inputs,), n_outputs = blueprint["input_shape"], blueprint["n_outputs"]
-        sizes = blueprint["hidden_layer_sizes"]
-        # The trial runs have copies of their own.
-        check_size(count_connections(n_inputs, *sizes, n_outputs), n_copies=4)
-        return CertifiedNet(
-            orthogonal_mlp(n_inputs, sizes, n_outputs), **OPTIONS, **options
-        )
-
-    def _learn(
-        self, data: ArrayDataset, streaming: bool, *args: Any
-    ) -> ArrayDataset | None:
-        held_out = super()._learn(data, streaming, *args)
+    def _train(self, data: ArrayDataset, streaming: bool, *args: Any) -> Any:
+        held_out = super()._train(data, streaming, *args)
         net = self.net_
         self.radius_ = net.radius_
         if len(data):

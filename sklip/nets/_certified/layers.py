@@ -7,13 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sklip.nets._pickle_names import stable_name
-
 # Keeps a Cholesky factor finite if a step has made two rows nearly parallel.
 _JITTER = 1e-5
 
 
-@stable_name()
 class CentredLinear(nn.Linear):
     """A dense layer on ``(x - centre) / scale``, so that training suits any units."""
 
@@ -33,7 +30,6 @@ class CentredLinear(nn.Linear):
         return centred / self.scale + self.bias
 
 
-@stable_name()
 class HalfAbsolute(nn.Module):
     """Takes the absolute value of half of the units, and passes the rest.
 

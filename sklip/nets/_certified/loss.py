@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sklip.nets._core import WeightedLoss
-from sklip.nets._pickle_names import stable_name
 
 # A class that joins a stream starts with a row of zeros, perhaps beside another one.
 _LEAST_SQUARED_SLOPE = 1e-4
@@ -32,7 +31,6 @@ def distances(logits: Tensor, targets: Tensor, head: Tensor) -> Tensor:
     )
 
 
-@stable_name()
 class MarginLoss(WeightedLoss):
     """The log loss of being further than `radius` from every boundary.
 

@@ -3,31 +3,29 @@
 import copy
 import math
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import Callback
 from torch import Tensor
 
 from sklip._base.arrays import to_dense
-from sklip._base.params import check_real
 from sklip._base.saving import State
+from sklip.nets._architectures import check_size, count_connections
 from sklip.nets._certified.geometry import measure
-from sklip.nets._certified.layers import orthogonalise, project_gradient
+from sklip.nets._certified.layers import orthogonal_mlp, orthogonalise, project_gradient
 from sklip.nets._certified.loss import MarginLoss, distances
 from sklip.nets._core import (
     ArrayDataset,
     Batch,
     Net,
+    Plan,
     Settings,
     WeightedLoss,
     fit_temperature,
-    parameter,
 )
-from sklip.nets._pickle_names import stable_name
 
 # As shares of the gap between the classes: the default radius, and the least that a
 # cautious run trains for. Such a run also trains for a multiple of the radius wanted.
@@ -48,7 +46,7 @@ _ROWS_FOR_GEOMETRY, _ROWS_FOR_TEMPERATURE = 256, 1000
 _MOST_LOGITS = 2**18
 _OWN_STATE = ("gap", "is_cautious", "first_rows", "unseen")
 
-OPTIONS: dict[str, Any] = {
+_OPTIONS: dict[str, Any] = {
     "optimizer": torch.optim.Adam,
     "optimizer__betas": (0.9, 0.99),
     "optimizer__fused": True,
@@ -56,17 +54,12 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-@stable_name()
 @dataclass(frozen=True, kw_only=True)
 class CertifiedSettings(Settings):
-    #: None leaves it to the data.
-    radius: float | None = None
-    validation_fraction: float = parameter(0.25, check_real, 0, 1)
-    #: Whether `max_epochs` is left to trial runs.
-    searches_epochs: bool = False
+    #: "auto" leaves the radius to the data, and `max_epochs` to trial runs.
+    radius: Any = "auto"
 
 
-@stable_name()
 class CertifiedNet(Net):
     """Adam on orthogonal hidden layers and a free last one, under a `MarginLoss`.
 
@@ -78,7 +71,19 @@ class CertifiedNet(Net):
     had not learned yet, to which the temperature is fitted.
     """
 
-    settings_ = CertifiedSettings()
+    settings_: Any = CertifiedSettings()
+    # The last few batches of a chunk, with their logits.
+    latest_: deque[tuple[Tensor, Batch]] = deque(maxlen=0)
+
+    @classmethod
+    def parts(cls, architecture: State) -> State:
+        (n_inputs,), n_outputs = architecture["input_shape"], architecture["n_outputs"]
+        sizes = architecture["hidden_layer_sizes"]
+        # The trial runs have copies of their own.
+        check_size(count_connections(n_inputs, *sizes, n_outputs), n_copies=4)
+        module = orthogonal_mlp(n_inputs, sizes, n_outputs)
+        loss = MarginLoss(architecture["target_kind"])
+        return {"module": module, "criterion": loss} | _OPTIONS
 
     def initialize(self) -> Self:
         super().initialize()
@@ -87,33 +92,41 @@ class CertifiedNet(Net):
             self.gap_, self.is_cautious_ = math.nan, False
             self.first_rows_: list[np.ndarray] | None = []
         self.unseen_: list[np.ndarray] = []
-        self.n_steps_ = self.step_ = 0
         return self
 
     @property
     def radius_(self) -> float:
         """The radius that is wanted, in the units of the rows."""
         radius = self.settings_.radius
-        return _AUTO_RADIUS * self.gap_ if radius is None else radius
+        return _AUTO_RADIUS * self.gap_ if radius == "auto" else radius
 
-    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
-        settings = self.settings_
+    @property
+    def _is_in_a_fit(self) -> bool:
+        return bool(self.n_steps_) and not self.settings_.streaming
+
+    def plan(self, data: ArrayDataset) -> Plan:
         self._measure(data)
-        if settings.streaming:
-            # A step's logits come before it learns the rows, so they serve as held out.
-            latest = _Latest(math.ceil(_ROWS_FOR_TEMPERATURE / self.batch_size))
-            self.run([(data, None)], [latest])
-            self._calibrate(latest.joined())
-            return None
+        if self.settings_.streaming:
+            return Plan(data)
         n_epochs, train, valid = self._full_run(len(data)), data, None
         if len(data) >= _FEWEST_ROWS_FOR_TRIALS:
-            train, valid = data.split(settings.validation_fraction, self.rng_)
+            train, valid = data.split(self.settings_.validation_fraction, self.rng_)
             n_epochs = self._run_trials(train, valid, n_epochs)
         if not self.needs_held_out_rows:
             train, valid = data, None
-        self._train(train, valid, n_epochs)
-        self._calibrate()
-        return valid
+        return Plan(train, valid, n_epochs, _rise_and_fall)
+
+    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
+        # A step's logits come before it learns the rows, so in a stream they serve as
+        # held out.
+        n_batches = math.ceil(_ROWS_FOR_TEMPERATURE / self.batch_size)
+        latest = self.latest_ = deque(maxlen=n_batches * self.settings_.streaming)
+        try:
+            held_out = super().learn(data)
+        finally:
+            del self.latest_
+        self._calibrate(_joined(latest) if latest else None)
+        return held_out
 
     def _measure(self, data: ArrayDataset) -> None:
         """Take the geometry from the rows so far, until they have been enough."""
@@ -132,7 +145,7 @@ class CertifiedNet(Net):
 
     def _full_run(self, n_rows: int) -> int:
         """Return its number of epochs."""
-        if not self.settings_.searches_epochs:
+        if self.settings_.max_epochs != "auto":
             return self.settings_.max_epochs
         n_batches = math.ceil(n_rows / self.batch_size)
         n_steps = max(np.clip(2 * n_rows, *_STEPS), _EPOCHS * n_batches)
@@ -145,12 +158,12 @@ class CertifiedNet(Net):
         if it clearly beats the shortest trial. A narrow win may be luck, and a full run
         on noisy rows loses far more than a short one does on clean rows.
         """
-        searches = self.settings_.searches_epochs
-        plans = dict.fromkeys(
+        searches = self.settings_.max_epochs == "auto"
+        runs = dict.fromkeys(
             (is_cautious, math.ceil(share * full) if searches else full)
             for is_cautious, share in _TRIALS
         )
-        trials = [self._trial(train, *plan) for plan in plans]
+        trials = [self._trial(train, *run) for run in runs]
         scores = np.array([trial._row_scores(valid) for trial in trials])
         winner = scores.mean(axis=1).argmax()
         best, gains = trials[winner], scores[winner] - scores[0]
@@ -161,13 +174,13 @@ class CertifiedNet(Net):
     def _trial(self, train: ArrayDataset, is_cautious: bool, n_epochs: int) -> Self:
         """Return a copy of the untrained net, trained without callbacks."""
         names = ("input_shape", "n_outputs", "seed", "device")
-        options = {name: getattr(self, name) for name in names} | OPTIONS
+        options = {name: getattr(self, name) for name in names} | _OPTIONS
         criterion = MarginLoss(self.criterion_.kind)
         trial = type(self)(copy.deepcopy(self.module_), criterion=criterion, **options)
-        label = f"{self.settings_.label}, trial"
-        trial.initialize().configure(replace(self.settings_, callbacks=(), label=label))
+        quiet = {"callbacks": (), "label": f"{self.settings_.label}, trial"}
+        trial.initialize().configure(vars(self.settings_) | quiet)
         trial.gap_, trial.is_cautious_ = self.gap_, is_cautious
-        trial._train(train, None, n_epochs)
+        trial.run(Plan(train, None, n_epochs, _rise_and_fall))
         return trial
 
     def _row_scores(self, valid: ArrayDataset) -> np.ndarray:
@@ -184,7 +197,7 @@ class CertifiedNet(Net):
         targets, weights = torch.from_numpy(y), _weights(valid.weights, y)
         shuffled = self.rng_.permutation(len(valid))  # Only the last may be kept.
         self._calibrate([a[shuffled] for a in (logits.numpy(), y, weights)])
-        if self.settings_.radius is None:
+        if self.settings_.radius == "auto":
             log_loss = WeightedLoss(self.criterion_.kind)
             scores = -log_loss.entries(logits / self.temperature_, targets)
         else:
@@ -217,25 +230,17 @@ class CertifiedNet(Net):
             size * fit_temperature(*self.unseen_) if self.unseen_ else 1.0
         )
 
-    def _train(
-        self, train: ArrayDataset, valid: ArrayDataset | None, n_epochs: int
-    ) -> None:
-        self.step_, self.n_steps_ = (
-            0,
-            n_epochs * math.ceil(len(train) / self.batch_size),
-        )
-        self.run([(train, valid)] * n_epochs)
-        self.n_steps_ = 0
-
     def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
         # A very short radius would leave the loss no slope at most rows.
         radius = max(self.radius_, _AUTO_RADIUS * self.gap_)
         if self.is_cautious_:
             radius = max(_CAUTIOUS_FACTOR * radius, _CAUTIOUS_RADIUS * self.gap_)
         # In a stream, a row that is far from certified may be the start of a drift.
-        self.criterion_.levels_off = bool(self.n_steps_) and not self.is_cautious_
+        self.criterion_.levels_off = self._is_in_a_fit and not self.is_cautious_
         self.criterion_.radius = radius / self.module_[0].scale
         self.criterion_.head = (self.module_[-1],)
+        if not self.n_steps_:  # skorch's own loop has no schedule.
+            self.scale_rate(1.0)
 
     def _hidden_weights(self) -> list[Tensor]:
         """Return the hidden matrices that have a gradient, so not the frozen ones."""
@@ -243,12 +248,11 @@ class CertifiedNet(Net):
         return [weight for weight in weights if weight.requires_grad]
 
     def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
-        rate, progress = self.settings_.learning_rate, _STREAM_PROGRESS
-        if self.n_steps_:
-            progress = (self.step_ + 0.5) / self.n_steps_
-            rate *= min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-        self.set_learning_rate(rate)
-        self.criterion_.progress, self.step_ = progress, self.step_ + 1
+        self.criterion_.progress = (
+            (self.step_ + 0.5) / self.n_steps_
+            if self._is_in_a_fit
+            else _STREAM_PROGRESS
+        )
         weights = self._hidden_weights()
         wide = [(W, W.detach().clone()) for W in weights if max(W.shape) > _USUAL_SIDE]
         step = super().train_step(batch)
@@ -257,6 +261,7 @@ class CertifiedNet(Net):
                 weight.lerp_(before, 1 - math.sqrt(_USUAL_SIDE / max(weight.shape)))
             for weight in weights:
                 orthogonalise(weight)
+        self.latest_.append((step["y_pred"], batch))
         return step
 
     @torch.no_grad()
@@ -280,28 +285,23 @@ class CertifiedNet(Net):
             setattr(self, f"{name}_", state[name])
 
 
-class _Latest(Callback):
-    """Keeps the logits, targets and weights of the last few batches."""
+def _rise_and_fall(epoch: int, step: int, n_steps: int) -> float:
+    progress = (step + 0.5) / n_steps
+    return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
 
-    def __init__(self, n_batches: int) -> None:
-        self.batches: deque[tuple[Tensor, ...]] = deque(maxlen=n_batches)
 
-    def on_batch_end(self, net: NeuralNet, **step: Any) -> None:
-        targets, weights = step["batch"][1], step["batch"].weights
-        weights = (
-            torch.ones_like(targets, dtype=torch.float32)
-            if weights is None
-            else weights
-        )
-        self.batches.append((step["y_pred"], targets, weights.expand_as(targets)))
-
-    def joined(self) -> list[np.ndarray]:
-        logits, targets, weights = map(torch.cat, zip(*self.batches, strict=True))
-        # One table, since each transfer waits for a GPU.
-        table = torch.column_stack([logits, targets.float(), weights]).cpu().numpy()
-        width = logits.shape[1]
-        rest = (a.reshape(targets.shape) for a in np.hsplit(table[:, width:], 2))
-        return [table[:, :width], next(rest).astype(np.int64), next(rest)]
+def _joined(steps: deque[tuple[Tensor, Batch]]) -> list[np.ndarray]:
+    """Return the logits, targets and weights of some steps."""
+    outputs, batches = zip(*steps, strict=True)
+    logits, targets = torch.cat(outputs), torch.cat([batch[1] for batch in batches])
+    weights = torch.ones_like(targets, dtype=torch.float32)
+    if batches[0].weights is not None:
+        weights *= torch.cat([batch.weights for batch in batches])
+    # One table, since each transfer waits for a GPU.
+    table = torch.column_stack([logits, targets.float(), weights]).cpu().numpy()
+    width = logits.shape[1]
+    rest = (a.reshape(targets.shape) for a in np.hsplit(table[:, width:], 2))
+    return [table[:, :width], next(rest).astype(np.int64), next(rest)]
 
 
 def _weights(weights: np.ndarray | None, targets: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from sklip.nets._constrained.any_module_base import (
     Criterion,
     takes_nested_parameters,
 )
+from sklip.nets._constrained.callbacks import LCC, MAX_GAIN
 from sklip.nets._constrained.recipes import ModuleRecipe
 from sklip.nets._constrained.trainer import Schedule
 
@@ -128,6 +129,8 @@ class LCCNetClassifier(AnyModuleClassifier):
     >>> model.fit(X / 8 - 1, y).score(X / 8 - 1, y) > 0.9
     True
     """
+
+    _constraint, _parameter_rules = LCC, LCC.rules()
 
     @takes_nested_parameters
     def __init__(
@@ -299,7 +302,7 @@ class MaxGainNetClassifier(AnyModuleClassifier):
     True
     """
 
-    _limit_name = "max_gain"
+    _constraint, _parameter_rules = MAX_GAIN, MAX_GAIN.rules()
 
     @takes_nested_parameters
     def __init__(

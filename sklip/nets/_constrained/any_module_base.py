@@ -1,28 +1,28 @@
 """How the classifiers around any module take it, its loss and its inputs."""
 
 import functools
-import inspect
 import math
 from collections.abc import Callable
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from torch import nn
 
-from sklip._base.memory import check_memory
-from sklip._base.params import invalid_parameter
-from sklip._base.saving import Named, State, Upgrade
+from sklip._base.params import BOOL, Int, Rule
+from sklip._base.saving import Named, State
 from sklip._input.frames import as_frame
+from sklip.nets._analysis import CertificateMixin
 from sklip.nets._architectures import check_sizes
-from sklip.nets._constrained.base import ConstrainedClassifier
-from sklip.nets._constrained.recipes import default_recipe, infer_input_shape
-from sklip.nets._constrained.trainer import ConstrainedNet, ConstrainedSettings
+from sklip.nets._constrained.base import RULES, ConstrainedMLP, auto_steps, gains
+from sklip.nets._constrained.callbacks import Constraint
+from sklip.nets._constrained.recipes import infer_input_shape
+from sklip.nets._constrained.trainer import ConstrainedNet
 from sklip.nets._core import (
+    SIZES,
     DatasetRows,
-    UserLoss,
-    WeightedLoss,
+    NetClassifier,
     is_dataset,
     read_dataset,
     read_inputs,
@@ -33,6 +33,8 @@ Shape = tuple[int, ...]
 Criterion = nn.Module | Callable[..., Any] | None
 
 _PREFIXES = ("module__", "criterion__")
+_RECIPE = [None, Rule("a torch module, a class or a function", callable)]
+_SHAPE = SIZES._replace(convert=functools.partial(check_sizes, "input_shape"))
 
 
 def takes_nested_parameters(init: Named) -> Named:
@@ -50,25 +52,29 @@ def takes_nested_parameters(init: Named) -> Named:
     return cast(Named, construct)
 
 
-def _nested(params: Any, prefix: str | tuple[str, ...] = _PREFIXES) -> State:
-    return {key: value for key, value in params.items() if key.startswith(prefix)}
+def _nested(params: Any) -> State:
+    return {key: value for key, value in params.items() if key.startswith(_PREFIXES)}
 
 
-def _arguments(blueprint: State, owner: str) -> State:
-    nested = _nested(blueprint["nested"], f"{owner}__")
-    return {key.partition("__")[2]: value for key, value in nested.items()}
-
-
-def _upgrade(state: State) -> None:
-    if "_blueprint" in state:
-        state["_blueprint"] = state["_blueprint"] | {"criterion": None, "nested": {}}
-
-
-class AnyModuleClassifier(ConstrainedClassifier):
+class AnyModuleClassifier(NetClassifier):
     """Takes rows of any shape, and a module or a callable that makes one."""
 
-    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "_row_shape")
-    _upgrades = {1: Upgrade({"criterion": None}, _upgrade)}
+    _constraint: ClassVar[Constraint]
+    _trainer = ConstrainedNet
+    _architecture_keys = (*ConstrainedMLP._architecture_keys, "module", "criterion")
+    _fitted_keys = (*NetClassifier._fitted_keys, "temperature_", "_row_shape")
+    _parameter_rules = {
+        **RULES,
+        "module": _RECIPE,
+        "criterion": _RECIPE,
+        "input_shape": [None, _SHAPE],
+        "hidden_layer_sizes": [None, SIZES],
+        "crop_padding": [Int(0)],
+        "flip": [BOOL],
+    }
+    gains = gains
+    lipschitz_bound = CertificateMixin.lipschitz_bound
+    certified_radius = CertificateMixin.certified_radius
 
     def get_params(self, deep: bool = True) -> State:
         return super().get_params(deep) | _nested(vars(self))
@@ -173,10 +179,9 @@ class AnyModuleClassifier(ConstrainedClassifier):
         if len(found) > 1:
             rows = rows.reshape(len(rows), math.prod(found))
         rows = super()._check_X(rows, reset)
-        if reset and self.input_shape is not None:
-            self._row_shape = check_sizes("input_shape", self.input_shape)
-        elif reset:
-            self._row_shape = infer_input_shape(self.module, found)
+        if reset:
+            given = self._checked_params()["input_shape"]
+            self._row_shape = given or infer_input_shape(self.module, found)
         if rows.shape[0] and not _fits(found, self._row_shape):
             raise ValueError(
                 f"The rows of X have shape {found}, which does not fit input_shape="
@@ -184,55 +189,12 @@ class AnyModuleClassifier(ConstrainedClassifier):
             )
         return rows
 
-    def _settings(self, streaming: bool) -> ConstrainedSettings:
-        settings, (channels, *size) = super()._settings(streaming), self._row_shape
-        if (settings.crop_padding or settings.flip) and not size:
-            raise ValueError(
-                "crop_padding and flip need inputs of shape (channels, *size), but the "
-                f"rows have shape {self._row_shape}. Pass input_shape."
-            )
-        if padding := settings.crop_padding:
-            n_values = channels * math.prod(n + 2 * padding for n in size)
-            n_rows = min(settings.batch_size, self._n_rows_seen)
-            check_memory(4 * n_rows * n_values, "A padded batch", "Lower crop_padding.")
-        return settings
+    def _auto_values(self, streaming: bool) -> State:
+        steps = auto_steps(self._n_rows_seen, self._row_shape, streaming)
+        return steps | {"limit_name": self._constraint.name}
 
-    def _describe(self) -> State:
-        own = {"module": self.module, "criterion": self.criterion}
-        for name, value in own.items():
-            if not (value is None or callable(value)):
-                expected = "a torch module, a class, a function or None"
-                raise invalid_parameter(name, expected, value)
-        if self.input_shape is not None:
-            own["input_shape"] = check_sizes("input_shape", self.input_shape)
-        return super()._describe() | own | {"nested": _nested(vars(self))}
-
-    def _make_net(self, blueprint: State, **options: Any) -> ConstrainedNet:
-        if arguments := _arguments(blueprint, "module"):
-            recipe = blueprint["module"]
-            if recipe is None:
-                recipe = default_recipe(blueprint["input_shape"])
-            elif isinstance(recipe, nn.Module):
-                raise ValueError(
-                    f"module__{next(iter(arguments))} cannot reach a module that has "
-                    f"been made. Pass its class, {type(recipe).__name__}, as module."
-                )
-            try:
-                inspect.signature(recipe).bind_partial(**arguments)
-            except TypeError as error:
-                name = getattr(recipe, "__name__", "The module")
-                raise ValueError(f"{name} {error}. Check each module__x.") from error
-            blueprint = blueprint | {"module": functools.partial(recipe, **arguments)}
-        return super()._make_net(blueprint, **options)
-
-    def _make_criterion(self) -> WeightedLoss:
-        loss, kind = self._blueprint["criterion"], self._target_kind
-        arguments = _arguments(self._blueprint, "criterion")
-        if loss is None and not arguments:
-            return super()._make_criterion()
-        if loss is None:
-            loss = nn.CrossEntropyLoss if kind == "classes" else nn.BCEWithLogitsLoss
-        return UserLoss(kind, loss, arguments)
+    def _wanted_architecture(self, params: State) -> State:
+        return super()._wanted_architecture(params) | _nested(vars(self))
 
 
 def _with_targets(X: Any, y: Any) -> tuple[Any, Any]:

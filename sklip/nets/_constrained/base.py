@@ -1,139 +1,104 @@
-"""What the LCC and MaxGain estimators share: their parameters and trainer."""
+"""What the LCC and MaxGain estimators share, given their `Constraint`."""
 
-import copy
-from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklip._base.params import check_bool, check_option, check_real
+from sklip._base.params import BOOL, Rules
 from sklip._base.saving import State
-from sklip.lipschitz._layers import (
-    check_gain_norm,
-    check_limits,
-    check_norm,
-    layer_gains,
-)
-from sklip.nets._analysis import CertificateMixin
-from sklip.nets._architectures import check_sizes
-from sklip.nets._constrained.binding import warn_if_one_class
-from sklip.nets._constrained.callbacks import (
-    LipschitzConstraint,
-    MaxGain,
-    SpectralDecay,
-)
-from sklip.nets._constrained.recipes import build_module
-from sklip.nets._constrained.trainer import (
-    CONSTRAINT,
-    SOLVERS,
-    ConstrainedNet,
-    ConstrainedSettings,
-)
-from sklip.nets._core import ArrayDataset, BaseNet, FittedNet, NetClassifierMixin
+from sklip._input.inputs import draw_seed
+from sklip.lipschitz._layers import layer_gains
+from sklip.nets._constrained.callbacks import Constraint
+from sklip.nets._constrained.search import FEWEST_ROWS, search_limit
+from sklip.nets._constrained.trainer import SCHEDULE, SOLVERS, ConstrainedNet
+from sklip.nets._core import DROPOUT, NOT_NEGATIVE, ArrayDataset, BaseNet
+
+_HELD_OUT_SHARE = 0.2
+#: What an MLP has chosen, besides its limit.
+CHOICES = ("batch_norm_", "dropout_")
+RULES: Rules = {
+    "batch_norm": [BOOL],
+    "dropout": [DROPOUT],
+    "spectral_decay": [NOT_NEGATIVE],
+    "solver": [*SOLVERS],
+    "schedule": ["cosine", "constant", SCHEDULE],
+    "calibrate": [BOOL],
+}
 
 
-class BaseConstrained(BaseNet):
-    """A net, an MLP unless a subclass says otherwise, trained under a projection."""
+def auto_steps(n_rows: int, input_shape: tuple[int, ...], streaming: bool) -> State:
+    """Return what "auto" stands for in the learning rate and the batch size."""
+    is_flat = len(input_shape) == 1
+    first_rate, stream_rate = (0.01, 0.004) if is_flat else (0.003, 0.001)
+    return {
+        "learning_rate": stream_rate if streaming else first_rate,
+        "batch_size": min(max(n_rows // 16, 32), 200 if is_flat else 100),
+    }
 
-    #: The parameter that holds the limit, which is on gains or else on norms.
-    _limit_name = "max_norm"
-    spectral_decay = 0.0
 
-    @property
-    def _is_on_gains(self) -> bool:
-        return self._limit_name == "max_gain"
+def gains(self: Any, X: ArrayLike) -> dict[str, NDArray[np.float64]]:
+    """Return each layer's gain ``|W x| / |x|`` on each row, in the `norm` in use.
 
-    def _limit(self) -> Any:
-        """Return the limit to train under, with "auto" resolved."""
-        return getattr(self, self._limit_name)
+    Parameters
+    ----------
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The rows to pass through the net.
 
-    def _batch_norm(self) -> Any:
-        return self.batch_norm
+    Returns
+    -------
+    gains : dict of ndarray of shape (n_samples,)
+        Keyed by the names of the dense, convolutional and batch-norm layers of
+        `module_`, in the order in which they run.
+    """
+    net = self._fitted()
+    return layer_gains(net.module, net.batches(X), net.norm)
 
-    def _dropout(self) -> Any:
-        return self.dropout
 
-    def _settings(self, streaming: bool) -> ConstrainedSettings:
-        is_flat = len(self._input_shape) == 1
-        first_rate, stream_rate = (0.01, 0.004) if is_flat else (0.003, 0.001)
-        largest_batch = 200 if is_flat else 100
-        auto = {
-            "learning_rate": stream_rate if streaming else first_rate,
-            "batch_size": min(max(self._n_rows_seen // 16, 32), largest_batch),
+class ConstrainedMLP(BaseNet):
+    """An MLP under a `_constraint`, which searches for its limit unless given one."""
+
+    _constraint: ClassVar[Constraint]
+    _trainer = ConstrainedNet
+    _architecture_keys = ("hidden_layer_sizes", "batch_norm", "dropout", "solver")
+    _parameter_rules = {
+        **RULES,
+        "batch_norm": ["auto", BOOL],
+        "dropout": ["auto", DROPOUT],
+    }
+    gains = gains
+
+    def _auto_values(self, streaming: bool) -> State:
+        name, loose_limit = self._constraint.name, self._constraint.loose_limit
+        return auto_steps(self._n_rows_seen, self._input_shape, streaming) | {
+            "limit_name": name,
+            name: getattr(self, f"{name}_", loose_limit),
+            "batch_norm": getattr(self, "batch_norm_", True),
+            "dropout": getattr(self, "dropout_", 0.0),
+            "was_searched": hasattr(self, "limit_search_"),
         }
-        own = self._regularisers()
-        return ConstrainedSettings.of(self, streaming, auto, own_callbacks=own)
 
-    def _regularisers(self) -> list[Any]:
-        name, on_gains = self._limit_name, self._is_on_gains
-        callback = MaxGain if on_gains else LipschitzConstraint
-        limit = copy.copy(self._limit())  # The user may edit a dict in place.
-        (check_gain_norm if on_gains else check_norm)(self.norm)
-        check_limits(name, limit)
-        found: list[Any] = [(CONSTRAINT, callback, (limit, self.norm))]
-        if decay := check_real("spectral_decay", self.spectral_decay, 0, closed="left"):
-            found.append(("sklip_spectral_decay", SpectralDecay, (decay,)))
-        return found
+    def _tune(self, data: ArrayDataset, streaming: bool) -> None:
+        name = self._constraint.name
+        is_open = self._checked_params().get(name) == "auto"
+        if is_open and not streaming and len(data) >= FEWEST_ROWS:
+            seed = draw_seed(self.random_state)
+            rng = np.random.default_rng(seed)
+            self._search_limit(*data.split(_HELD_OUT_SHARE, rng), seed)
+        params = self._params()
+        for key in name, "batch_norm", "dropout":
+            setattr(self, f"{key}_", params[key])
 
-    def _describe(self) -> State:
-        options: State = {
-            "batch_norm": check_bool("batch_norm", self._batch_norm()),
-            "dropout": check_real("dropout", self._dropout(), 0, 1, closed="left"),
-        }
-        # A user's module may keep the sizes that it has.
-        if self.hidden_layer_sizes is not None or not hasattr(self, "module"):
-            sizes = check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)
-            options["hidden_layer_sizes"] = sizes
-        solver = check_option("solver", self.solver, SOLVERS)
-        return {"solver": solver, "options": options}
-
-    def _make_net(self, blueprint: State, **options: Any) -> ConstrainedNet:
-        is_foreign = blueprint.get("module") is not None
-        return ConstrainedNet(
-            build_module(blueprint),
-            is_stochastic=is_foreign or blueprint["options"]["dropout"] > 0,
-            **SOLVERS[blueprint["solver"]],
-            **options,
-        )
-
-    def _fitted(self) -> FittedNet:
-        limit = self._limit_name, self._limit()
-        return replace(super()._fitted(), norm=self.norm, limit=limit)
-
-    def gains(self, X: ArrayLike) -> dict[str, NDArray[np.float64]]:
-        """Return each layer's gain ``|W x| / |x|`` on each row, in the `norm` in use.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to pass through the net.
-
-        Returns
-        -------
-        gains : dict of ndarray of shape (n_samples,)
-            Keyed by the names of the dense, convolutional and batch-norm layers of
-            `module_`, in the order in which they run.
-        """
-        net = self._fitted()
-        return layer_gains(net.module, net.batches(X), net.norm)
-
-
-class ConstrainedClassifier(CertificateMixin, NetClassifierMixin, BaseConstrained):
-    """A constrained net for classes or labels, whose predictions can be certified."""
-
-    _fitted_keys = (*NetClassifierMixin._fitted_keys, "temperature_")
-
-    def _learn(
-        self, data: ArrayDataset, streaming: bool, *args: Any, **kwargs: Any
-    ) -> ArrayDataset | None:
-        held_out = super()._learn(data, streaming, *args, **kwargs)
-        if not streaming:
-            warn_if_one_class(
-                self._fitted(),
-                data,
-                self.net_.batch_size,
-                on_gains=self._is_on_gains,
-                was_chosen=hasattr(self, "limit_search_"),
-            )
-        return held_out
+    def _search_limit(
+        self, train: ArrayDataset, held_out: ArrayDataset, seed: int
+    ) -> None:
+        """Set the fitted limit, the `CHOICES` that go with it, and `limit_search_`."""
+        params = self._params()
+        given = {"batch_norm": self.batch_norm, "dropout": self.dropout}
+        architecture = self._wanted_architecture(params)
+        architecture |= {key: "auto" for key in given if given[key] == "auto"}
+        found = search_limit(architecture, params, train, held_out, seed)
+        setattr(self, f"{self._constraint.name}_", found.limit)
+        self.batch_norm_, self.dropout_ = found.batch_norm, found.dropout
+        if found.trials:
+            self.limit_search_ = found.trials

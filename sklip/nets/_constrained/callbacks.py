@@ -1,36 +1,37 @@
-"""The Lipschitz regularisers as skorch callbacks."""
+"""The Lipschitz regularisers as skorch callbacks, and the two constraints."""
 
 import copy
-from abc import ABCMeta, abstractmethod
-from typing import Any, Self
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
 
 import torch
 from skorch import NeuralNet
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping
 from torch import nn
 
-from sklip._base.params import check_real
+from sklip._base.params import Real, Rule, Rules, check_param
 from sklip._base.saving import State, Versioned, public
 from sklip.lipschitz._layers import (
     GainProjection,
     Limit,
     NormProjection,
     Projection,
+    check_limits,
     power_iteration,
     start_vector,
     upload,
     weighted_layers,
 )
-from sklip.nets._pickle_names import stable_name
 
 
-class _ProjectionCallback(Versioned, Callback, metaclass=ABCMeta):
+class _ProjectionCallback(Versioned, Callback):
     """Runs a projection during training, and keeps only its plain state in between."""
 
     projection_: Projection | None = None
 
-    @abstractmethod
-    def _make_projection(self, module: nn.Module) -> Projection: ...
+    def _make_projection(self, module: nn.Module) -> Projection:
+        raise NotImplementedError
 
     def initialize(self) -> Self:
         self._release()
@@ -185,7 +186,6 @@ class MaxGain(_ProjectionCallback):
         return GainProjection(module, self.max_gain, self.norm)
 
 
-@stable_name()
 class SpectralDecay(Callback):
     """Add the gradient of `coefficient` / 2 times each weight's squared spectral norm.
 
@@ -194,7 +194,7 @@ class SpectralDecay(Callback):
 
     def __init__(self, coefficient: float) -> None:
         largest = torch.finfo(torch.float32).max
-        self.coefficient = check_real("spectral_decay", coefficient, 0, largest)
+        self.coefficient = check_param("spectral_decay", coefficient, Real(0, largest))
 
     def initialize(self) -> Self:
         self.vectors_: dict[str, torch.Tensor] = {}
@@ -222,3 +222,34 @@ class SpectralDecay(Callback):
 
     def load_state_dict(self, state: dict[str, torch.Tensor]) -> None:
         self.vectors_ = state
+
+
+class Constraint(NamedTuple):
+    """All that tells LCC from MaxGain."""
+
+    #: The parameter that holds the limit.
+    name: str
+    callback: type[Callback]
+    projection: Callable[[nn.Module, Limit, float], Projection]
+    #: The norms that it can measure in, as a parameter's rule.
+    norms: list[Any]
+    #: What seldom binds on standardised features. It serves without a search.
+    loose_limit: float
+
+    def rules(self, *words: str) -> Rules:
+        """Return the rules for `norm` and the limit, which may be one of `words`."""
+
+        def checked_copy(limits: Mapping[str, Any]) -> dict[str, Any]:
+            check_limits(self.name, limits)
+            return dict(limits)
+
+        by_kind = Rule("a dict", lambda value: isinstance(value, Mapping), checked_copy)
+        limit = [*words, Real(0, closed="right"), by_kind, None]
+        return {"norm": self.norms, self.name: limit}
+
+
+LCC = Constraint("max_norm", LipschitzConstraint, NormProjection, [1, 2, math.inf], 4.0)
+MAX_GAIN = Constraint(
+    "max_gain", MaxGain, GainProjection, [Real(1, closed="both")], 3.0
+)
+CONSTRAINTS = {one.name: one for one in (LCC, MAX_GAIN)}

@@ -9,15 +9,15 @@ from sklip._base.saving import public
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
-from sklip.nets._analysis import BoundMixin
-from sklip.nets._constrained.auto import CHOICES, AutoLimitMLP
-from sklip.nets._constrained.base import ConstrainedClassifier
+from sklip.nets._analysis import BoundMixin, CertificateMixin
+from sklip.nets._constrained.base import CHOICES, ConstrainedMLP
+from sklip.nets._constrained.callbacks import LCC
 from sklip.nets._constrained.trainer import Schedule
-from sklip.nets._core import NetRegressorMixin
+from sklip.nets._core import NetClassifier, NetRegressor
 
 
 @public("sklip")
-class LCCMLPClassifier(AutoLimitMLP, ConstrainedClassifier):
+class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
     """A multi-layer perceptron for classes or label sets, with limited layer norms.
 
     After every step, each layer whose operator norm exceeds `max_norm` is scaled back
@@ -118,7 +118,10 @@ class LCCMLPClassifier(AutoLimitMLP, ConstrainedClassifier):
     (150,)
     """
 
-    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "max_norm_", *CHOICES)
+    _constraint, _parameter_rules = LCC, LCC.rules("auto")
+    _fitted_keys = (*NetClassifier._fitted_keys, "temperature_", "max_norm_", *CHOICES)
+    lipschitz_bound = CertificateMixin.lipschitz_bound
+    certified_radius = CertificateMixin.certified_radius
 
     def __init__(
         self,
@@ -169,7 +172,7 @@ class LCCMLPClassifier(AutoLimitMLP, ConstrainedClassifier):
 
 
 @public("sklip")
-class LCCMLPRegressor(BoundMixin, NetRegressorMixin, AutoLimitMLP):
+class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
     """A multi-layer perceptron for one or many targets, with limited layer norms.
 
     The net learns standardised targets, so `max_norm` does not depend on their units.
@@ -260,7 +263,9 @@ class LCCMLPRegressor(BoundMixin, NetRegressorMixin, AutoLimitMLP):
     True
     """
 
-    _fitted_keys = (*NetRegressorMixin._fitted_keys, "max_norm_", *CHOICES)
+    _constraint, _parameter_rules = LCC, LCC.rules("auto")
+    _fitted_keys = (*NetRegressor._fitted_keys, "max_norm_", *CHOICES)
+    lipschitz_bound = BoundMixin.lipschitz_bound
 
     def __init__(
         self,

@@ -1,61 +1,54 @@
 """Choosing the limit of an LCC classifier by cross-validation."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+from sklearn.utils import check_consistent_length
 from sklearn.utils.parallel import delayed
 
 from sklip._base.arrays import to_dense
 from sklip._base.estimator import transactional
 from sklip._base.locks import writes
-from sklip._base.params import (
-    check_int,
-    check_n_jobs,
-    check_real,
-    invalid_parameter,
-    is_auto,
-)
+from sklip._base.params import CALLABLE, InstanceOf, Int, ListOf, Real, Rule
 from sklip._base.progress import progress_bar, run_tasks
-from sklip._base.saving import State, Upgrade, public
+from sklip._base.saving import State, public
 from sklip._input.chunks import is_empty_chunk
+from sklip._input.folds import assign_folds, is_sole_example, split_folds
 from sklip._input.inputs import Seed, check_sample_weight, draw_seed
-from sklip._input.labels import ClassWeight, encode_labels
-from sklip.nets._constrained.auto import CHOICES, FEWEST_ROWS, AutoLimitMLP
-from sklip.nets._constrained.base import ConstrainedClassifier
+from sklip._input.labels import ClassWeight
+from sklip.nets._analysis import CertificateMixin
+from sklip.nets._constrained.base import ConstrainedMLP
+from sklip.nets._constrained.batched import train_batch
+from sklip.nets._constrained.callbacks import LCC
 from sklip.nets._constrained.lcc import LCCMLPClassifier
-from sklip.nets._constrained.search import (
-    DEFAULT_FOLDS,
-    Labelled,
-    limit_grid,
-    make_folds,
-    negative_loss,
-    score_fold,
-    search_fold,
+from sklip.nets._constrained.search import FEWEST_ROWS
+from sklip.nets._constrained.trainer import Schedule
+from sklip.nets._core import (
+    ArrayDataset,
+    NetClassifier,
+    WeightedLoss,
+    fit_temperature,
+    to_host,
 )
-from sklip.nets._constrained.trainer import ConstrainedSettings, Schedule
-from sklip.nets._core import ArrayDataset, is_sole_example, to_host
 
-# Multiples of the limit that the search finds, from 0.76 to 1.52.
-_AROUND_THE_BEST = 2 ** (np.arange(-2, 4) / 5)
+Fold = tuple[np.ndarray, np.ndarray]
 
-
-def _upgrade(state: State) -> None:
-    if "net_" in state:
-        state["_scores_are_losses"] = False
-
-
-def _has_weight(weights: np.ndarray) -> np.ndarray:
-    return weights.reshape(len(weights), -1).sum(axis=1) > 0
+_AUTO_LIMITS, _LIMITS_PER_DOUBLING = 6, 5
+_DEFAULT_FOLDS = 3
+_SPLITS = Rule(
+    "a splitter or an iterable of splits",
+    lambda cv: not isinstance(cv, str) and (hasattr(cv, "split") or np.iterable(cv)),
+)
 
 
 @public("sklip")
-class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
+class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
     """An :class:`LCCMLPClassifier` that chooses `max_norm` by cross-validation.
 
     In each fold all the candidates train at once, as one batched net. The best limit is
@@ -68,20 +61,19 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
     hidden_layer_sizes : sequence of int, default=(100, 100)
         The width of each hidden layer.
     max_norms : "auto", int or sequence of float, default="auto"
-        The limits to try; ``np.inf`` stands for no limit. An int spreads that many from
-        the tightest that can work to the loosest that binds. "auto" is six around the
-        one that :class:`LCCMLPClassifier` finds on the first fold; in a new stream, or
-        with fewer than 30 rows, it is 6.
+        The limits to try; ``np.inf`` stands for no limit. An int takes that many, in
+        steps of 15%, around the one that :class:`LCCMLPClassifier` finds on the first
+        fold; in a new stream, or with fewer than 30 rows, around 4. "auto" is 6.
     cv : int, splitter or iterable of splits, default=3
         A number gives shuffled folds, stratified for plain classes.
     scoring : str, callable or None, default="auto"
-        The score to maximise; None is accuracy. "auto" is minus the log loss after the
-        search behind ``max_norms="auto"``, else accuracy. Ties go to the least limit.
+        The score to maximise. "auto" is minus the log loss, and None is accuracy. Ties
+        go to the least limit.
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
     batch_norm : bool or "auto", default="auto"
         Whether batch norm follows each hidden layer. "auto" leaves that to the search
-        behind ``max_norms="auto"``, and is True without one.
+        on the first fold, and is True without one.
     dropout : float or "auto", default="auto"
         The share of hidden units dropped in training. "auto" is 0, unless the search
         for the limit meets wide sparse rows with many labels, such as text: then 0.3.
@@ -133,7 +125,7 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
     dropout_ : float
         The dropout in use.
     limit_search_ : dict of ndarray of shape (n_trials,)
-        With ``max_norms="auto"``, the search on the first fold.
+        The search on the first fold, if there was one.
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
     temperature_ : float
@@ -164,13 +156,16 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
     (3, 6)
     """
 
-    _fitted_keys = (
-        *ConstrainedClassifier._fitted_keys,
-        "max_norm_",
-        "_scores_are_losses",
-        *CHOICES,
-    )
-    _upgrades = {1: Upgrade(step=_upgrade)}
+    _constraint = LCC
+    _fitted_keys = (*LCCMLPClassifier._fitted_keys, "_scores_are_losses")
+    _parameter_rules = {
+        "max_norms": ["auto", Int(1, 100), ListOf(Real(0, closed="right"))],
+        "cv": [Int(2), _SPLITS, None],
+        "scoring": [InstanceOf(str, "a str"), CALLABLE, None],
+        "norm": LCC.norms,
+    }
+    lipschitz_bound = CertificateMixin.lipschitz_bound
+    certified_radius = CertificateMixin.certified_radius
 
     def __init__(
         self,
@@ -244,20 +239,14 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in the loss and in the score.
         groups : array-like of shape (n_samples,), default=None
-            Groups for a `cv` such as `GroupKFold`.
+            Rows of one group stay in one fold. A splitter for `cv` is passed them.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        X, y = self._check_data(X, y, sample_weight=sample_weight, streaming=False)
-        codes, weights = self._encode(y, sample_weight, streaming=False)
-        screened = self._zero_wild_rows(X, weights)
-        is_wild = _has_weight(weights) & ~_has_weight(screened)
-        self._search(X, y, sample_weight, groups, is_wild, streaming=False)
-        self._learn(self._weighted_rows(X, codes, screened), streaming=False)
-        return self
+        return self._choose_and_train(X, y, sample_weight, False, groups=groups)
 
     @writes
     @transactional
@@ -270,116 +259,148 @@ class LCCMLPClassifierCV(AutoLimitMLP, ConstrainedClassifier):
     ) -> Self:
         if is_empty_chunk(self, X, y):
             return self
-        X, y = self._check_data(X, y, classes, sample_weight, streaming=True)
-        codes, weights = self._encode(y, sample_weight, streaming=True)
-        limits, screened = self._listed_limits(), self._zero_wild_rows(X, weights)
-        if not hasattr(self, "scores_"):
-            self.max_norm_ = max(limits, default=self._loose_limit)
-            if self._can_search(codes[_has_weight(screened)]):
-                is_wild = _has_weight(weights) & ~_has_weight(screened)
-                self._search(X, y, sample_weight, None, is_wild, streaming=True)
-        self._learn(self._weighted_rows(X, codes, screened), streaming=True)
-        return self
+        return self._choose_and_train(X, y, sample_weight, True, classes=classes)
 
-    def _reset(self) -> None:
-        super()._reset()
-        self._scores_are_losses = False
-
-    @property
-    def _finds_limit(self) -> bool:
-        return is_auto("max_norms", self.max_norms, ", an int or a sequence of limits")
-
-    def _limit(self) -> Any:
-        return getattr(self, "max_norm_", self._loose_limit)
-
-    def _choose(self, data: ArrayDataset, streaming: bool) -> None:
-        # The folds have chosen the limit.
-        self.batch_norm_, self.dropout_ = self._batch_norm(), self._dropout()
-
-    def _settings(self, streaming: bool) -> ConstrainedSettings:
-        # The folds give the temperature, so no rows are held out for it.
-        return replace(super()._settings(streaming), calibrate=False)
-
-    def _scorer(self, model: Any) -> Any:
-        return check_scoring(model, None if self.scoring == "auto" else self.scoring)
-
-    def _listed_limits(self) -> list[float]:
-        """Check the search's parameters, and return `max_norms` if it is a list."""
-        if not (isinstance(self.scoring, str | None) or callable(self.scoring)):
-            raise invalid_parameter(
-                "scoring", "a str, a callable or None", self.scoring
-            )
-        self._scorer(self)
-        check_n_jobs(self.n_jobs)
-        if self._finds_limit:
-            return []
-        limits: Any = self.max_norms
-        if isinstance(limits, Integral) and check_int("max_norms", limits, 1):
-            return []
-        if np.ndim(limits) != 1 or not np.size(limits):
-            expected = "an int or a non-empty sequence of positive numbers"
-            raise invalid_parameter("max_norms", expected, limits)
-        return [check_real("max_norms", limit, 0, closed="right") for limit in limits]
-
-    def _can_search(self, codes: np.ndarray) -> bool:
-        """Tell whether every fold of a chunk can hold rows that differ in a label."""
-        fewest = self.cv if isinstance(self.cv, int) else DEFAULT_FOLDS
-        counts = np.bincount(codes) if codes.ndim == 1 else codes.sum(axis=0)
-        return bool(((counts >= fewest) & (len(codes) - counts >= fewest)).any())
-
-    def _search(
+    def _choose_and_train(
         self,
         X: Any,
         y: Any,
         sample_weight: Any,
-        groups: Any,
-        is_wild: np.ndarray,
-        *,
         streaming: bool,
+        classes: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        params = self._checked_params()
+        scorer = None if self.scoring == "auto" else check_scoring(self, self.scoring)
+        X, y = self._read_labelled(X, y, sample_weight, streaming, classes)
+        codes, weights = self._encode(y, sample_weight, streaming)
+        weights = self._zero_outliers(X, weights)
+        data = self._as_dataset(X, codes, weights)
+        if not hasattr(self, "scores_"):
+            listed = params["max_norms"] if type(params["max_norms"]) is tuple else ()
+            self.max_norm_ = max(listed, default=LCC.loose_limit)
+            self._scores_are_losses = scorer is None
+            if not streaming or _can_fill_folds(data.y, params["cv"]):
+                y, seed = to_dense(y), draw_seed(self.random_state)
+                kept = weights.reshape(len(y), -1).any(axis=1)
+                folds = _make_folds(params["cv"], X, y, groups, kept, data.y, seed)
+                limits = listed or self._grid(data, folds[0], streaming, seed)
+                given = check_sample_weight(to_host(sample_weight), len(y))
+                rows = data.X, y[kept], given[kept]
+                self._cross_validate(list(limits), scorer, rows, folds, seed)
+        self._tune(data, streaming)
+        self._train(data, streaming)
+        return self
+
+    def _params(self, streaming: bool = False) -> State:
+        # The folds give the temperature, so no rows are held out for it.
+        return super()._params(streaming) | {"calibrate": False}
+
+    def _grid(
+        self, data: ArrayDataset, fold: Fold, streaming: bool, seed: int
+    ) -> list[float]:
+        """Return limits around the one that `LCCMLPClassifier` would take."""
+        # What suits a few rows, such as a first chunk, is too tight for a long stream.
+        if not streaming and len(data) >= FEWEST_ROWS:
+            self._search_limit(data.subset(fold[0]), data.subset(fold[1]), seed)
+        size: Any = _AUTO_LIMITS if self.max_norms == "auto" else self.max_norms
+        steps = (np.arange(size) - (size - 1) // 2) / _LIMITS_PER_DOUBLING
+        return [float(f"{self.max_norm_ * 2**step:.3g}") for step in steps]
+
+    def _cross_validate(
+        self, limits: list[float], scorer: Any, rows: Any, folds: list[Fold], seed: int
     ) -> None:
         """Set `max_norms_`, `scores_`, `max_norm_` and `temperature_`."""
-        limits = self._listed_limits()
-        self._settings(streaming=False)  # A bad parameter must not wait for the refit.
-        y = to_dense(y)
-        weights = check_sample_weight(to_host(sample_weight), len(y))
-        data = Labelled(X, y, weights, self.classes_)
-        seed = draw_seed(self.random_state)
-        counted = np.flatnonzero(weights * ~is_wild)
-        # What suits a few rows, such as a first chunk, is too tight for a long stream.
-        descends = self._finds_limit and not streaming and len(counted) >= FEWEST_ROWS
-        is_untested = np.zeros(len(y), dtype=bool)
-        if descends:
-            codes: Any = encode_labels(y[counted], self.classes_)
-            is_sole = is_sole_example(codes)
-            is_untested[counted] = is_sole & ~is_sole.all()
-        folds = make_folds(
-            self.cv, data, groups, seed, is_wild=is_wild, is_untested=is_untested
-        )
-        shared = LCCMLPClassifier().get_params().keys() & vars(self)
-        shared -= {"callbacks", "verbose"}  # These serve the final fit only.
-        template = LCCMLPClassifier(**{name: getattr(self, name) for name in shared})
-        template.set_params(random_state=seed, calibrate=False)
-        if descends:
-            best, attributes = search_fold(template, data, folds[0], seed)
-            limits = [float(f"{best * each:.3g}") for each in _AROUND_THE_BEST]
-            self.__dict__.update(attributes)
+        template = LCCMLPClassifier(random_state=seed)
+        # The callbacks and the progress bar serve the final fit only.
+        own = {"callbacks", "verbose", "calibrate", "random_state"}
+        shared = template.get_params().keys() & (vars(self).keys() - own)
+        template.set_params(**{name: getattr(self, name) for name in shared})
+        if hasattr(self, "dropout_"):
             template.set_params(batch_norm=self.batch_norm_, dropout=self.dropout_)
-            self._scores_are_losses = self.scoring == "auto"
-        size = len(_AROUND_THE_BEST) if self._finds_limit else self.max_norms
-        limits = limits or limit_grid(template, data, size)
-        scorer = negative_loss if self._scores_are_losses else self._scorer(template)
-        tasks = [delayed(score_fold)(template, limits, scorer, data, f) for f in folds]
+        task = delayed(_score_fold)
+        tasks = [task(template, limits, scorer, rows, self.classes_, f) for f in folds]
         bar = progress_bar(self.verbose, len(folds), "max_norm", "fold")
-        results = run_tasks(tasks, self.n_jobs, bar)
-        self.max_norms_ = np.array(limits)
-        self.scores_ = np.array([scores for scores, _ in results])
+        scores, logits = zip(*run_tasks(tasks, self.n_jobs, bar), strict=True)
+        self.max_norms_, self.scores_ = np.array(limits), np.array(scores)
         means = self.scores_.mean(axis=0)
         if np.isnan(means).all():
             raise ValueError("scoring gave NaN for every limit, so none can be chosen.")
         best = np.lexsort((self.max_norms_, -means))[0]
         self.max_norm_ = limits[best]
         if self.calibrate:
-            logits = np.concatenate([logits[best] for _, logits in results])
             tested = np.concatenate([test for _, test in folds])
-            weights = data.weights[tested]
-            self._calibrate(logits, *self._encode(y[tested], weights, streaming=False))
+            self.temperature_ = fit_temperature(
+                np.concatenate([each[best] for each in logits]),
+                *self._encode(rows[1][tested], rows[2][tested], streaming=False),
+            )
+
+
+def _can_fill_folds(codes: Any, cv: Any) -> bool:
+    """Tell whether every fold of a chunk can hold rows that differ in a label."""
+    fewest = cv if isinstance(cv, int) else _DEFAULT_FOLDS
+    counts = np.bincount(codes) if codes.ndim == 1 else codes.sum(axis=0)
+    return bool(((counts >= fewest) & (len(codes) - counts >= fewest)).any())
+
+
+def _make_folds(
+    cv: Any, X: Any, y: Any, groups: Any, kept: np.ndarray, codes: Any, seed: int
+) -> list[Fold]:
+    """Return the splits of `cv`, as positions among the `kept` rows and `codes`.
+
+    The only row of a class or label is not scored, since no limit can get it right.
+    """
+    check_consistent_length(y, groups)
+    if cv is None or isinstance(cv, int):
+        groups = None if groups is None else np.asarray(groups)[kept]
+        rng, n_folds = np.random.default_rng(seed), cv or _DEFAULT_FOLDS
+        folds = split_folds(assign_folds(len(codes), n_folds, rng, codes, groups))
+    else:
+        positions = np.where(kept, np.cumsum(kept) - 1, -1)
+        splits = check_cv(cv).split(X, y, groups)
+        pairs = ((positions[train], positions[test]) for train, test in splits)
+        folds = [(train[train >= 0], test[test >= 0]) for train, test in pairs]
+    is_sole = is_sole_example(codes)
+    is_scored = ~is_sole | is_sole.all()
+    folds = [(train, test[is_scored[test]]) for train, test in folds]
+    if not (folds := [fold for fold in folds if all(map(len, fold))]):
+        raise ValueError("cv gave no split with weighted rows on both of its sides.")
+    return folds
+
+
+def _score_fold(
+    template: LCCMLPClassifier,
+    limits: list[float],
+    scorer: Any,
+    rows: tuple[Any, np.ndarray, np.ndarray],
+    classes: np.ndarray,
+    fold: Fold,
+) -> tuple[list[float], list[np.ndarray]]:
+    """Return each limit's score and logits on the fold's test rows.
+
+    A scorer takes an estimator. So one for each limit reads the training rows as `fit`
+    would, and gets its weights from the one batch of nets.
+    """
+    train, (X, y, weights) = ([one[part] for one in rows] for part in fold)
+    weighted = {} if (weights == 1).all() else {"sample_weight": weights}
+    batch, scores, logits = None, [], []
+    for member, limit in enumerate(limits):
+        model = clone(template).set_params(max_norm=limit)
+        data = model._read_dataset(*train, streaming=False, classes=classes)
+        model._tune(data, streaming=False)
+        net = model._provide_net(params := model._params(), data.device)
+        if batch is None:
+            batch = train_batch(model._architecture, params, data, limits, net.seed)
+        net.configure(params)
+        net.load_weights(0, batch.copy_weights(member))
+        model.n_iter_ = len(batch.history)
+        outputs = model._fitted().outputs(X)
+        logits.append(outputs.astype(np.float32))
+        if scorer is None:  # The loss of training also takes folds that lack a class.
+            codes, factors = model._encode(y, weights, streaming=False)
+            arrays = outputs, codes, factors / (factors.mean() or 1)
+            tensors = (torch.tensor(array, device="cpu") for array in arrays)
+            scores.append(-WeightedLoss(model._target_kind)(*tensors).item())
+        else:
+            scores.append(float(scorer(model, X, y, **weighted)))
+    return scores, logits

@@ -9,15 +9,15 @@ from sklip._base.saving import public
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
-from sklip.nets._analysis import BoundMixin
-from sklip.nets._constrained.auto import CHOICES, AutoLimitMLP
-from sklip.nets._constrained.base import ConstrainedClassifier
+from sklip.nets._analysis import BoundMixin, CertificateMixin
+from sklip.nets._constrained.base import CHOICES, ConstrainedMLP
+from sklip.nets._constrained.callbacks import MAX_GAIN
 from sklip.nets._constrained.trainer import Schedule
-from sklip.nets._core import NetRegressorMixin
+from sklip.nets._core import NetClassifier, NetRegressor
 
 
 @public("sklip")
-class MaxGainMLPClassifier(AutoLimitMLP, ConstrainedClassifier):
+class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
     """A multi-layer perceptron for classes or label sets, with limited layer gains.
 
     After every step, each layer whose largest gain ``|W x| / |x|`` in the minibatch
@@ -118,8 +118,10 @@ class MaxGainMLPClassifier(AutoLimitMLP, ConstrainedClassifier):
     (150,)
     """
 
-    _limit_name = "max_gain"
-    _fitted_keys = (*ConstrainedClassifier._fitted_keys, "max_gain_", *CHOICES)
+    _constraint, _parameter_rules = MAX_GAIN, MAX_GAIN.rules("auto")
+    _fitted_keys = (*NetClassifier._fitted_keys, "temperature_", "max_gain_", *CHOICES)
+    lipschitz_bound = CertificateMixin.lipschitz_bound
+    certified_radius = CertificateMixin.certified_radius
 
     def __init__(
         self,
@@ -170,7 +172,7 @@ class MaxGainMLPClassifier(AutoLimitMLP, ConstrainedClassifier):
 
 
 @public("sklip")
-class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, AutoLimitMLP):
+class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
     """A multi-layer perceptron for one or many targets, with limited layer gains.
 
     The net learns standardised targets, so `max_gain` does not depend on their units.
@@ -261,8 +263,9 @@ class MaxGainMLPRegressor(BoundMixin, NetRegressorMixin, AutoLimitMLP):
     True
     """
 
-    _limit_name = "max_gain"
-    _fitted_keys = (*NetRegressorMixin._fitted_keys, "max_gain_", *CHOICES)
+    _constraint, _parameter_rules = MAX_GAIN, MAX_GAIN.rules("auto")
+    _fitted_keys = (*NetRegressor._fitted_keys, "max_gain_", *CHOICES)
+    lipschitz_bound = BoundMixin.lipschitz_bound
 
     def __init__(
         self,

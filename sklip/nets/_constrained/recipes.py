@@ -1,10 +1,11 @@
-"""Making a net's module from its recipe: a module, a class, a function or None."""
+"""Making a net's module and loss, each from an instance, a callable or None."""
 
 import copy
 import functools
 import inspect
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,13 +13,11 @@ from torch import nn
 from sklip._base.saving import State
 from sklip.lipschitz._layers import placement
 from sklip.nets._architectures import CONVOLUTIONAL, MLP, ConvNet, check_size
+from sklip.nets._core import UserLoss, WeightedLoss
 
 ModuleRecipe = nn.Module | Callable[..., nn.Module] | None
 
-
-def default_recipe(input_shape: tuple[int, ...]) -> type[nn.Module]:
-    """Return the architecture that a recipe of None stands for."""
-    return MLP if len(input_shape) == 1 else ConvNet
+_OFFERED = ("input_shape", "n_outputs", "hidden_layer_sizes", "batch_norm", "dropout")
 
 
 def infer_input_shape(module: ModuleRecipe, found: tuple[int, ...]) -> tuple[int, ...]:
@@ -38,33 +37,64 @@ def infer_input_shape(module: ModuleRecipe, found: tuple[int, ...]) -> tuple[int
     return (1, *found) if len(found) == 2 else found
 
 
-def build_module(blueprint: State) -> nn.Module:
+def _arguments(architecture: State, owner: str) -> State:
+    """Return the values of `owner__x`, each under its `x`."""
+    parts = ((key.partition("__"), value) for key, value in architecture.items())
+    return {name: value for (first, _, name), value in parts if first == owner and name}
+
+
+def build_criterion(architecture: State) -> WeightedLoss:
+    """Return the user's loss, or the usual one for the targets."""
+    loss, kind = architecture.get("criterion"), architecture["target_kind"]
+    arguments = _arguments(architecture, "criterion")
+    if loss is None and not arguments:
+        return WeightedLoss(kind)
+    if loss is None:
+        loss = nn.CrossEntropyLoss if kind == "classes" else nn.BCEWithLogitsLoss
+    return UserLoss(kind, loss, arguments)
+
+
+def build_module(architecture: State) -> nn.Module:
     """Return a module that fits in memory, takes the inputs and gives the outputs."""
-    shape, n_outputs = blueprint["input_shape"], blueprint["n_outputs"]
-    if "module" not in blueprint:  # An MLP estimator, which has no such parameter.
-        return MLP(shape, n_outputs, **blueprint["options"]).float()
-    recipe = blueprint["module"]
-    if getattr(recipe, "func", recipe) in (None, MLP, *CONVOLUTIONAL):
+    options = {k: architecture[k] for k in _OFFERED if architecture[k] is not None}
+    if "module" not in architecture:  # An MLP estimator, which has no such parameter.
+        return MLP(**options).float()
+    recipe, shape = architecture["module"], architecture["input_shape"]
+    if recipe is None:
+        recipe = MLP if len(shape) == 1 else ConvNet
+    if arguments := _arguments(architecture, "module"):
+        recipe = _with_arguments(recipe, arguments)
+    if getattr(recipe, "func", recipe) in (MLP, *CONVOLUTIONAL):
         with torch.device("meta"):  # This allocates nothing.
-            check_size(sum(p.numel() for p in _follow_recipe(blueprint).parameters()))
-    module = _follow_recipe(blueprint).float().eval()
-    _check_outputs(module, shape, n_outputs)
+            check_size(sum(p.numel() for p in _make(recipe, options).parameters()))
+    module = _make(recipe, options).float().eval()
+    _check_outputs(module, shape, architecture["n_outputs"])
     return module
 
 
-def _follow_recipe(blueprint: State) -> nn.Module:
-    recipe, shape = blueprint["module"], blueprint["input_shape"]
+def _with_arguments(recipe: Any, arguments: State) -> Callable[..., nn.Module]:
+    if isinstance(recipe, nn.Module):
+        raise ValueError(
+            f"module__{next(iter(arguments))} cannot reach a module that has "
+            f"been made. Pass its class, {type(recipe).__name__}, as module."
+        )
+    try:
+        inspect.signature(recipe).bind_partial(**arguments)
+    except TypeError as error:
+        name = getattr(recipe, "__name__", "The module")
+        raise ValueError(f"{name} {error}. Check each module__x.") from error
+    return functools.partial(recipe, **arguments)
+
+
+def _make(recipe: Any, options: State) -> nn.Module:
+    """Copy a module, or call a callable with those of the `options` that it names."""
     if isinstance(recipe, nn.Module):
         # deepcopy refuses a lazy batch norm's empty statistics, so it is handed copies.
         lazy = filter(nn.parameter.is_lazy, recipe.buffers())
         return copy.deepcopy(recipe, {id(b): nn.UninitializedBuffer() for b in lazy})
-    if recipe is None:
-        recipe = default_recipe(shape)
-    offered = {"input_shape": shape, "n_outputs": blueprint["n_outputs"]}
     given = recipe.keywords if isinstance(recipe, functools.partial) else {}
     wanted = inspect.signature(recipe).parameters.keys() - given
-    options = (offered | blueprint["options"]).items()
-    module = recipe(**{name: value for name, value in options if name in wanted})
+    module = recipe(**{name: options[name] for name in options.keys() & wanted})
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must return a torch module, not {module!r}.")
     return module

@@ -1,183 +1,199 @@
-"""Cross-validating limits: which ones to try, and their scores on each fold."""
+"""Choosing a limit in one run: a net trains freely, and then under ever tighter limits.
 
-import copy
+A net that has overfitted forgets the noise as soon as its limit drops, so a few epochs
+at each limit give nearly the held-out loss of a whole fit with it.
+"""
+
+import itertools
 import math
-from collections.abc import Iterator
-from numbers import Integral
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from sklearn.metrics import pairwise_distances
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from scipy import sparse
 
-from sklip._base.arrays import to_dense
-from sklip._base.params import check_int
-from sklip._input.labels import encode_labels
-from sklip.lipschitz import layer_bounds
-from sklip.lipschitz._layers import weighted_layers
-from sklip.nets._constrained.auto import CHOICES
-from sklip.nets._constrained.lcc import LCCMLPClassifier
-from sklip.nets._constrained.stack import train_stack
-from sklip.nets._core import ArrayDataset, WeightedLoss
+from sklip._base.progress import progress_bar
+from sklip._base.saving import State
+from sklip.nets._constrained.callbacks import CONSTRAINTS
+from sklip.nets._constrained.trainer import ConstrainedNet, cosine
+from sklip.nets._core import ArrayDataset, DivergedError, Plan
 
-Fold = tuple[np.ndarray, np.ndarray]
-
-DEFAULT_FOLDS = 3
-_PILOT_SHARE_OF_EPOCHS = 0.25
-_SAMPLE_ROWS = 300
-_SAMPLE_VALUES = 10_000_000
-_METRICS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
-# The least change of the logits between two rows that tells their classes apart.
-_LOGIT_GAP = 4.0
-_NARROWEST_RANGE = 4.0
+#: With fewer rows, the held-out ones cannot tell limits apart.
+FEWEST_ROWS = 30
+# The steps of the free start, of each limit, and of the trial of batch norm, as shares
+# of the steps of a whole fit.
+_FREE_SHARE, _LIMIT_SHARE, _BATCH_NORM_SHARE = 0.3, 0.1, 0.5
+_LIMITS_PER_HALVING = 3
+_MOST_LIMITS = 24
+_BATCHES_FOR_GAINS = 8
+_DROPOUT_FOR_TEXT = 0.3
 
 
-class Labelled(NamedTuple):
-    """Checked rows and labels, which may lack some of the `classes`."""
+class Trial(NamedTuple):
+    """A limit that was tried, and the mean losses under it."""
 
-    X: Any
-    y: np.ndarray
-    weights: np.ndarray
-    classes: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.X[rows], self.y[rows], self.weights[rows], self.classes)
+    limit: float
+    batch_norm: bool
+    train_loss: float
+    held_out_loss: float
 
 
-def make_folds(
-    cv: Any,
-    data: Labelled,
-    groups: Any,
+class Choice(NamedTuple):
+    """What a search found, with a column for each field of its trials, if any."""
+
+    limit: float
+    batch_norm: bool
+    dropout: float
+    trials: dict[str, np.ndarray]
+
+
+def search_limit(
+    architecture: State,
+    params: State,
+    train: ArrayDataset,
+    held_out: ArrayDataset,
     seed: int,
-    *,
-    is_wild: np.ndarray,
-    is_untested: np.ndarray,
-) -> list[Fold]:
-    """Return the splits of `cv` that have rows of some weight on both sides.
+) -> Choice:
+    """Choose the limit, and the batch norm and dropout that are "auto"."""
+    name, batch_norm = params["limit_name"], architecture["batch_norm"]
+    loose, dropout = CONSTRAINTS[name].loose_limit, architecture["dropout"]
+    is_text = _is_like_tagged_text(train.X, architecture["n_outputs"])
+    if dropout == "auto":
+        dropout = _DROPOUT_FOR_TEXT if is_text else 0.0
+    if batch_norm == "auto" and is_text:
+        batch_norm = True
+    free = params | {name: None, "callbacks": (), "verbose": False}
+    runs = _Runs(architecture | {"dropout": dropout}, free, train, held_out, seed)
+    trials = []
+    with progress_bar(params["verbose"], None, name, "limit") as bar:
+        try:
+            for trial in runs.descend(batch_norm is True):
+                trials.append(trial)
+                bar.update()
+            if batch_norm == "auto" and (_look_clean(trials) or _is_unscaled(train.X)):
+                # Under a tight limit, batch norm cannot normalise.
+                limit = max(_best_of(trials).limit, 0.75 * loose)
+                losses = runs.train(runs.new_net(True), limit, _BATCH_NORM_SHARE)
+                trials.append(Trial(limit, True, *losses))
+                bar.update()
+        except DivergedError:  # A net may diverge freely, and not under a limit.
+            if not trials:
+                warnings.warn(
+                    f"The search for {name} diverged, so the net is trained with "
+                    f"{loose:g}. Scale the features, or lower learning_rate.",
+                    UserWarning,
+                    stacklevel=2,
+                )
+                return Choice(loose, batch_norm is not False, dropout, {})
+    columns = {k: np.array([getattr(one, k) for one in trials]) for k in Trial._fields}
+    if architecture["target_kind"] == "values":  # The loss is half the squared error.
+        columns |= {key: 2 * columns[key] for key in ("train_loss", "held_out_loss")}
+    best = _best_of(trials)
+    return Choice(best.limit, best.batch_norm, dropout, columns)
 
-    A wild row is on neither side, since its logits would decide every mean.
-    """
-    rows, is_tested = np.arange(len(data.y)), ~(is_wild | is_untested)
-    if cv is None or isinstance(cv, Integral):
-        if groups is not None:
-            raise ValueError("groups needs a splitter for cv, such as GroupKFold(3).")
-        n_folds = check_int("cv", DEFAULT_FOLDS if cv is None else cv, 2)
-        kind = KFold if data.y.ndim == 2 else StratifiedKFold
-        rows = rows[data.weights > 0]  # The others must not shift the folds.
-        splits = kind(n_folds, shuffle=True, random_state=seed).split(
-            rows, data.y[rows]
+
+@dataclass(frozen=True)
+class _Runs:
+    """Short runs on one split of the rows. The `params` set no limit."""
+
+    architecture: State
+    params: State
+    rows: ArrayDataset
+    held_out: ArrayDataset
+    seed: int
+
+    def new_net(self, batch_norm: bool) -> ConstrainedNet:
+        architecture = self.architecture | {"batch_norm": batch_norm}
+        net = ConstrainedNet.build(architecture, self.seed, self.rows.device)
+        net.configure(self.params)
+        return net
+
+    def descend(self, batch_norm: bool) -> Iterator[Trial]:
+        """Yield ever tighter limits, until no tighter one can do better."""
+        net = self.new_net(batch_norm)
+        self.train(net, None, _FREE_SHARE)
+        batches = itertools.islice(net.batches(self.rows, True), _BATCHES_FOR_GAINS)
+        best, misses = math.inf, 0
+        for limit in _limits_from(net.largest_size(batch[0] for batch in batches)):
+            trial = Trial(limit, batch_norm, *self.train(net, limit, _LIMIT_SHARE))
+            yield trial
+            misses = 0 if trial.held_out_loss < 0.999 * best else misses + 1
+            best = min(best, trial.held_out_loss)
+            # Two misses alone may be noise. But a tighter limit can only raise the
+            # training loss, and the held-out loss is seldom below that.
+            if (misses >= 2 and trial.train_loss > 0.9 * best) or misses >= 6:
+                return
+
+    def train(
+        self, net: ConstrainedNet, limit: float | None, share: float
+    ) -> tuple[float, float]:
+        """Take `share` of a fit's steps, and return the training and held-out loss.
+
+        Under a limit, the rate falls to 0.
+        """
+        settings = net.settings_
+        per_epoch = math.ceil(len(self.rows) / settings.batch_size)
+        projection = net.constraint.projection(net.module_, limit, settings.norm)
+        plan = Plan(
+            self.rows,
+            self.held_out,
+            schedule=lambda _, step, n_steps: cosine(step, n_steps) if limit else 1.0,
+            steps_per_epoch=math.ceil(share * settings.max_epochs * per_epoch),
+            after_step=projection.step,
         )
-    else:
-        splits = check_cv(cv).split(data.X, data.y, groups)
-    folds = [(rows[train], rows[test]) for train, test in splits]
-    folds = [(train[~is_wild[train]], test[is_tested[test]]) for train, test in folds]
-    folds = [fold for fold in folds if all(data.weights[part].any() for part in fold)]
-    if not folds:
-        raise ValueError("cv gave no split with weighted rows on both of its sides.")
-    return folds
+        net.run(plan)
+        projection.detach()
+        return net.history[-1]["train_loss"], net.history[-1]["valid_loss"]
 
 
-def score_fold(
-    template: LCCMLPClassifier,
-    limits: list[float],
-    scorer: Any,
-    data: Labelled,
-    fold: Fold,
-) -> tuple[list[float], list[np.ndarray]]:
-    """Return each limit's score and logits on the fold's test rows."""
-    X, y, weights, _ = data.take(fold[1])
-    weighted = {} if (weights == 1).all() else {"sample_weight": weights}
-    scores, logits = [], []
-    for model in _fit_together(template, limits, data.take(fold[0])):
-        scores.append(float(scorer(model, X, y, **weighted)))
-        logits.append(model._fitted().outputs(X).astype(np.float32))
-    return scores, logits
+def _limits_from(size: float) -> Iterator[float]:
+    """Yield a limit well above `size`, then ones from below it, such as 4, 3.17, 2.52.
 
-
-def negative_loss(
-    model: LCCMLPClassifier, X: Any, y: np.ndarray, sample_weight: Any = None
-) -> float:
-    """Score by the loss of training, which also takes folds that lack a class."""
-    codes, weights = model._encode(y, sample_weight, streaming=False)
-    arrays = model._fitted().outputs(X), codes, weights / (weights.mean() or 1)
-    tensors = (torch.tensor(array, device="cpu") for array in arrays)
-    return -WeightedLoss(model._target_kind)(*tensors).item()
-
-
-def search_fold(
-    template: LCCMLPClassifier, data: Labelled, fold: Fold, seed: int
-) -> tuple[float, dict[str, Any]]:
-    """Run the search behind ``max_norm="auto"``; return its limit and attributes."""
-    model, train = _begin_fit(template, data.take(fold[0]))
-    held_out = _as_dataset(model, data.take(fold[1]))
-    limit = model._search_limit(train, held_out, seed)
-    found = {"limit_search_", *CHOICES}.intersection(vars(model))
-    return limit, {key: getattr(model, key) for key in sorted(found)}
-
-
-def _begin_fit(
-    template: LCCMLPClassifier, data: Labelled
-) -> tuple[LCCMLPClassifier, ArrayDataset]:
-    """Return a copy of `template` that has read the rows, and has no net yet."""
-    model = copy.copy(template)
-    model._reset()
-    model.n_features_in_, model.classes_ = data.X.shape[1], data.classes
-    return model, _as_dataset(model, data)
-
-
-def _as_dataset(model: LCCMLPClassifier, data: Labelled) -> ArrayDataset:
-    codes, weights = model._encode(data.y, data.weights, streaming=False)
-    return model._make_dataset(data.X, codes, weights)
-
-
-def _fit_together(
-    template: LCCMLPClassifier, limits: list[float], data: Labelled
-) -> Iterator[LCCMLPClassifier]:
-    """Yield what `template` would be if it were fitted with each limit."""
-    start, rows = _begin_fit(template, data)
-    attributes = dict(vars(start))
-    start._provide_net(rows.device)
-    start.net_.configure(start._settings(streaming=False))
-    stack = train_stack(start.net_, start.solver, rows, limits, start.norm)
-    for index, limit in enumerate(limits):
-        model = LCCMLPClassifier()  # Quicker than a deep copy of `start`.
-        model.__dict__.update(attributes, max_norm=limit, n_iter_=len(stack.history))
-        model._choose(rows, streaming=False)
-        model._provide_net(rows.device)
-        model.module_.load_state_dict(stack.module_.state_of(index))
-        yield model
-
-
-def limit_grid(template: LCCMLPClassifier, data: Labelled, size: Any) -> list[float]:
-    """Return limits in geometric steps, from barely enough to no longer binding.
-
-    Below the lowest, even the product of the layers' norms cannot tell a row from its
-    nearest of another class. The highest is the largest norm in a briefly trained net.
+    The first leaves room for a whole fit, whose layers grow for longer.
     """
-    epochs = math.ceil(_PILOT_SHARE_OF_EPOCHS * template.max_epochs)
-    pilot = copy.copy(template).set_params(max_epochs=epochs)
-    (free,) = _fit_together(pilot, [math.inf], data)
-    bounds = layer_bounds(free.module_, free.n_features_in_, free.norm)
-    norms = [bounds[name] for name, _, _ in weighted_layers(free.module_)]
-    codes: Any = encode_labels(data.y, data.classes)
-    rng = np.random.default_rng(template.random_state)
-    distance = _class_distance(data.X, codes, free.norm, rng)
-    low = (_LOGIT_GAP / distance) ** (1 / len(norms))
-    grid = np.geomspace(low, max(*norms, _NARROWEST_RANGE * low), size + 1)[1:]
-    return [float(f"{limit:.3g}") for limit in grid]
+    top = math.ceil(_LIMITS_PER_HALVING * math.log2(size or 1))
+    for power in (top + _LIMITS_PER_HALVING, *range(top - 1, top - _MOST_LIMITS, -1)):
+        yield float(f"{2 ** (power / _LIMITS_PER_HALVING):.3g}")
 
 
-def _class_distance(
-    X: Any, codes: np.ndarray, norm: float, rng: np.random.Generator
-) -> float:
-    """Return a sample's median distance to the nearest row labelled otherwise."""
-    size = min(len(codes), _SAMPLE_ROWS, max(_SAMPLE_VALUES // X.shape[1], 20))
-    chosen = rng.choice(len(codes), size, replace=False)
-    rows = to_dense(X[chosen])
-    groups = np.unique(codes[chosen], axis=0, return_inverse=True)[1].ravel()
-    distances = pairwise_distances(rows.astype(np.float64), metric=_METRICS[norm])
-    distances[(groups[:, None] == groups) | (distances == 0)] = np.inf
-    nearest = distances.min(axis=1)
-    nearest = nearest[np.isfinite(nearest)]
-    return float(np.median(nearest)) if nearest.size else 1.0
+def _best_of(trials: Sequence[Trial]) -> Trial:
+    """Return the trial of least held-out loss, with near ties going to the safer one.
+
+    A whole fit overfits more than a short trial, above all with batch norm.
+    """
+
+    def expected_loss(trial: Trial) -> float:
+        overfit = trial.held_out_loss - trial.train_loss
+        return (trial.held_out_loss + 0.1 * overfit) * (1.03 if trial.batch_norm else 1)
+
+    return min(trials, key=expected_loss)
+
+
+def _look_clean(trials: Sequence[Trial]) -> bool:
+    """Tell whether the data look clean. Batch norm speeds up the learning of noise too.
+
+    They do if a limit gains little, or if the best one still fits the training rows.
+    """
+    best = _best_of(trials)
+    gains_little = trials[0].held_out_loss < 1.2 * best.held_out_loss
+    return gains_little or best.train_loss < 0.3 * best.held_out_loss
+
+
+def _is_unscaled(X: Any) -> bool:
+    """Tell whether the features are too large to learn well without batch norm."""
+    values = X.data if sparse.issparse(X) else X
+    return bool(np.linalg.norm(values) > 3 * math.sqrt(math.prod(X.shape)))
+
+
+def _is_like_tagged_text(X: Any, n_outputs: int) -> bool:
+    """Tell whether wide rows, nearly all zeros, have many classes or labels.
+
+    A limit that stops a net memorising such rows also stops it telling the labels
+    apart. Dropout does the one without the other, and batch norm makes it quick.
+    """
+    if X.shape[1] < 500 or n_outputs < 10:
+        return False
+    n_nonzero = np.count_nonzero(X.data if sparse.issparse(X) else X)
+    return bool(n_nonzero < 0.1 * X.shape[0] * X.shape[1])

@@ -1,29 +1,44 @@
 """The skorch net that trains a module under a limit on each layer."""
 
 import math
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from skorch.callbacks import Callback
 from torch.nn import functional as F
 
-from sklip._base.params import check_bool, check_int, check_real, invalid_parameter
-from sklip._base.saving import State, Upgrade
+from sklip._base.decision import logits_to_codes
+from sklip._base.memory import check_memory
+from sklip._base.params import Int, Real, Rule, check_param
+from sklip._base.saving import State
+from sklip.lipschitz._layers import (
+    check_limits,
+    dense_norm,
+    fetch,
+    layer_gains,
+    weighted_layers,
+)
 from sklip.nets._architectures import CONVOLUTIONAL
+from sklip.nets._constrained.callbacks import (
+    CONSTRAINTS,
+    LCC,
+    Constraint,
+    SpectralDecay,
+)
+from sklip.nets._constrained.recipes import build_criterion, build_module
 from sklip.nets._core import (
     ArrayDataset,
     Batch,
-    KeepBest,
     Net,
-    Patience,
+    Plan,
     Settings,
-    parameter,
+    Stopping,
+    default_device,
     to_device,
 )
-from sklip.nets._pickle_names import stable_name
 
 Schedule = str | Mapping[int, float]
 
@@ -37,65 +52,99 @@ SOLVERS: dict[str, dict[str, Any]] = {
         "optimizer__nesterov": True,
     },
 }
+SCHEDULE = Rule(
+    "a dict from epochs to factors",
+    lambda schedule: isinstance(schedule, Mapping),
+    lambda schedule: {
+        check_param("schedule's epoch", epoch, Int(0)): check_param(
+            f"schedule[{epoch}]", factor, Real(0)
+        )
+        for epoch, factor in schedule.items()
+    },
+)
+# MaxGain's limit holds only approximately, and on one minibatch at a time.
+_NEAR_THE_LIMIT = 0.9
 
 
-def _check_schedule(name: str, schedule: Schedule) -> Schedule:
-    if isinstance(schedule, Mapping):
-        for epoch, factor in schedule.items():
-            check_int("schedule's epoch", epoch, 0)
-            check_real(f"schedule[{epoch}]", factor, 0)
-    elif not isinstance(schedule, str) or schedule not in ("cosine", "constant"):
-        expected = "'cosine', 'constant' or a dict from epochs to factors"
-        raise invalid_parameter(name, expected, schedule)
-    return schedule
+def cosine(done: int, total: int) -> float:
+    """Return a factor that falls from 1 to 0."""
+    return (1 + math.cos(math.pi * done / total)) / 2
 
 
-@stable_name()
 @dataclass(frozen=True, kw_only=True)
 class ConstrainedSettings(Settings):
-    schedule: str | Mapping[int, float] = parameter("constant", _check_schedule)
-    calibrate: bool = parameter(False, check_bool)
-    crop_padding: int = parameter(0, check_int, 0)
-    flip: bool = parameter(False, check_bool)
+    norm: float = 2
+    #: Whether the limit was found by a search.
+    was_searched: bool = False
+    spectral_decay: float = 0.0
+    schedule: Schedule = "constant"
+    calibrate: bool = False
+    crop_padding: int = 0
+    flip: bool = False
 
-    def rate(self, epoch: int) -> float:
-        """Return the learning rate of an epoch, counted from 0."""
+    @classmethod
+    def from_params(cls, params: State) -> Self:
+        limit = params.get(params.get("limit_name", ""))
+        return super().from_params({"limit": limit} | params)
+
+    def rate_factor(self, epoch: int, step: int, n_steps: int) -> float:
         if self.streaming or self.schedule == "constant":
-            return self.learning_rate
-        if isinstance(self.schedule, Mapping):
-            factor = math.prod(f for at, f in self.schedule.items() if epoch >= at)
-        else:
-            factor = (1 + math.cos(math.pi * epoch / self.max_epochs)) / 2
-        return self.learning_rate * float(factor)
+            return 1.0
+        if isinstance(self.schedule, str):
+            return cosine(epoch, self.max_epochs)
+        return math.prod(f for at, f in self.schedule.items() if epoch >= at)
 
 
-def _upgrade_net(state: State) -> None:
-    padding, flip = state.pop("crop_padding", 0), state.pop("flip", False)
-    state["settings_"] = ConstrainedSettings(crop_padding=padding, flip=flip)
-    del state["callback_options_"]
-
-
-@stable_name("Net", "AugmentingNet")
 class ConstrainedNet(Net):
-    """Follows a schedule of learning rates. The limit is one of its callbacks."""
+    """Trains a module under a limit on each layer, which is one of its callbacks."""
 
     settings_ = ConstrainedSettings()
-    _upgrades = {1: Upgrade(step=_upgrade_net)}
 
-    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
+    @classmethod
+    def parts(cls, architecture: State) -> State:
+        is_foreign = architecture.get("module") is not None
+        return {
+            "module": build_module(architecture),
+            "criterion": build_criterion(architecture),
+            "is_stochastic": is_foreign or architecture["dropout"] > 0,
+        } | SOLVERS[architecture["solver"]]
+
+    @property
+    def constraint(self) -> Constraint:
+        return CONSTRAINTS[self.settings_.limit_name]
+
+    def own_callbacks(self, settings: Any) -> list[Any]:
+        own: list[Any] = []
+        if constraint := CONSTRAINTS.get(settings.limit_name):
+            own.append(
+                (CONSTRAINT, constraint.callback, (settings.limit, settings.norm))
+            )
+        if decay := settings.spectral_decay:
+            own.append(("sklip_spectral_decay", SpectralDecay, (decay,)))
+        return own
+
+    def plan(self, data: ArrayDataset) -> Plan:
         settings, train, valid = self.settings_, data, None
+        if settings.crop_padding or settings.flip:
+            n_rows = min(self.batch_size, len(data))
+            _check_augmentation(data.shape, settings.crop_padding, n_rows)
         uses_held_out = settings.calibrate or self.needs_held_out_rows
         if settings.early_stopping or (uses_held_out and not settings.streaming):
             train, valid = data.split(settings.validation_fraction, self.rng_)
-        best = KeepBest(Patience(settings.n_iter_no_change))
-        stoppers = [best] if settings.early_stopping else []
-        self.run([(train, valid)] * settings.max_epochs, [_EpochRates(), *stoppers])
-        if settings.callbacks:
+        rule = Stopping(settings.n_iter_no_change) if settings.early_stopping else None
+        return Plan(train, valid, settings.max_epochs, settings.rate_factor, rule)
+
+    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
+        held_out = super().learn(data)
+        if self.settings_.callbacks:
             # One of them may have changed the weights after the last projection.
-            constraint = dict(self.callbacks_)[CONSTRAINT]
-            constraint.on_train_begin(self)
-            constraint.on_train_end(self)
-        return valid
+            projection = dict(self.callbacks_)[CONSTRAINT]
+            projection.on_train_begin(self)
+            projection.on_train_end(self)
+        if not self.settings_.streaming and self.criterion_.kind != "values":
+            with torch.no_grad(), default_device(self.device):
+                self.warn_if_one_class(data)
+        return held_out
 
     def batches(self, data: ArrayDataset, training: bool) -> Iterator[Batch]:
         padding, flip = self.settings_.crop_padding, self.settings_.flip
@@ -110,16 +159,59 @@ class ConstrainedNet(Net):
                 inputs = inputs.clone(memory_format=torch.channels_last)
             yield Batch.of(inputs, targets, batch.weights)
 
+    def largest_size(self, inputs: Iterable[torch.Tensor]) -> float:
+        """Return the largest norm of a dense layer, or its largest gain on `inputs`."""
+        layers, norm = weighted_layers(self.module_), self.settings_.norm
+        dense = {name: one.weight for name, one, kind in layers if kind == "linear"}
+        if self.constraint is LCC:
+            sizes = [dense_norm(weight, norm) for weight in fetch(list(dense.values()))]
+        else:
+            gains = layer_gains(self.module_, inputs, norm).items()
+            sizes = [each.max() for name, each in gains if name in dense]
+        return max(map(float, sizes), default=0.0)
 
-class _EpochRates(Callback):
-    """Set and record each epoch's learning rate."""
+    def warn_if_one_class(self, data: ArrayDataset) -> None:
+        """Warn if rows of several classes get one prediction, and the limit may be why.
 
-    epoch_ = 0
+        A given limit that no layer has reached is not.
+        """
+        settings, is_multilabel = self.settings_, self.criterion_.kind == "labels"
+        limit = check_limits(settings.limit_name, settings.limit).get("linear")
+        if limit is None or data.y is None or (data.y == data.y[0]).all():
+            return
+        first = None
+        for inputs, _ in data.batches(self.batch_size):
+            codes = logits_to_codes(self.module_(inputs).cpu().numpy(), is_multilabel)
+            first = codes[0] if first is None else first
+            if np.any(codes != first):
+                return
+        advice = "Raise the limit, or scale the features if they are small."
+        if settings.was_searched:
+            advice = (
+                "The search found no better limit, so the features say little, or need "
+                "scaling. Use predict_proba, or class_weight='balanced' for rare "
+                "classes."
+            )
+        elif self.largest_size([inputs]) < _NEAR_THE_LIMIT * limit:
+            return
+        what = "set of labels" if is_multilabel else "class"
+        warnings.warn(
+            f"With {settings.limit_name}={limit:g}, the net predicts one {what} for "
+            f"every training row. {advice}",
+            UserWarning,
+            stacklevel=2,
+        )
 
-    def on_epoch_begin(self, net: Net, **kwargs: Any) -> None:
-        net.set_learning_rate(net.settings_.rate(self.epoch_))
-        net.history.record("lr", net.optimizer_.param_groups[0]["lr"])
-        self.epoch_ += 1
+
+def _check_augmentation(shape: tuple[int, ...], padding: int, n_rows: int) -> None:
+    channels, *size = shape
+    if not size:
+        raise ValueError(
+            "crop_padding and flip need inputs of shape (channels, *size), but the "
+            f"rows have shape {shape}. Pass input_shape."
+        )
+    n_values = channels * math.prod(n + 2 * padding for n in size)
+    check_memory(4 * n_rows * n_values, "A padded batch", "Lower crop_padding.")
 
 
 def crop_and_flip(

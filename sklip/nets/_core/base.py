@@ -1,15 +1,13 @@
-"""What all net estimators share: their input, their trainer, and saving.
+"""What all net estimators share: reading rows, holding a trainer, and saving.
 
-A call goes down from `fit`, in the classifier's or regressor's mixin, through `_learn`
-to the trainer, `net_`. A kind of net supplies the three abstract methods, and has the
-parameters `device`, `random_state` and `verbose`.
+A kind of net names its `_trainer` and the parameters that fix its architecture, and
+says what "auto" stands for. The trainer gets both as plain values.
 """
 
 import warnings
-from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,70 +18,41 @@ from torch import nn
 
 from sklip._base.estimator import SklipEstimator
 from sklip._base.locks import reads
-from sklip._base.saving import State, Upgrade, damaged
+from sklip._base.plain import damaged
+from sklip._base.saving import State
 from sklip._input.inputs import draw_seed, require_y
 from sklip._input.tables import read_numbers
 from sklip._input.targets import prepare_y
-from sklip.nets._core.batches import ArrayDataset
-from sklip.nets._core.blueprints import check_unchanged
+from sklip.nets._core.batches import ArrayDataset, row_weights
 from sklip.nets._core.callbacks import load_callbacks, save_callbacks
-from sklip.nets._core.devices import (
-    CPU,
-    default_device,
-    is_worth_a_gpu,
-    resolve_device,
-    to_host,
-)
+from sklip.nets._core.devices import CPU, is_worth_a_gpu, resolve_device, to_host
 from sklip.nets._core.fitted import FittedNet
-from sklip.nets._core.losses import WeightedLoss
 from sklip.nets._core.net import Net
-from sklip.nets._core.outliers import Screen
-from sklip.nets._core.runtime import seeded
-from sklip.nets._core.settings import Settings
-from sklip.nets._core.state import (
-    add_outputs,
-    layer_names,
-    name_saved_layers,
-    rename_layers,
-)
+from sklip.nets._core.outliers import OutlierFilter
+from sklip.nets._core.settings import RULES
+from sklip.nets._core.state import add_outputs, layer_names, rename_layers
 
-_COUNTS = ("n_features_in_", "n_iter_", "_n_rows_seen", "_weight_seen")
 _USUAL_MAGNITUDES = (1e-3, 1e5)
 
 
-def _upgrade(state: State) -> None:
-    if "net_" in state:
-        name_saved_layers(state)
-        state["net_"] = state["net_"] | {"trainable": {}}
-        state.update(_screen=Screen().state(), _callback_states=None)
-
-
-class BaseNet(SklipEstimator, metaclass=ABCMeta):
+class BaseNet(SklipEstimator):
     """An estimator that holds a skorch net, and leaves all training to it."""
 
     net_: Net
-    _blueprint: State
+    _trainer: ClassVar[type[Net]]
+    #: The parameters that `net_` is built from, which a chunk cannot change.
+    _architecture_keys: ClassVar[tuple[str, ...]] = ("hidden_layer_sizes",)
+    _architecture: State
     _is_continuous = True
     #: With fewer, a dense net is faster on a CPU than a GPU can start its kernels.
     _fewest_weights_for_gpu = 150_000
-    _fitted_keys = (*_COUNTS, "net_", "_blueprint", "_screen", "_callback_states")
-    _upgrades = {1: Upgrade(step=_upgrade)}
 
-    @abstractmethod
-    def _settings(self, streaming: bool) -> Settings:
-        """Check and return the parameters that may change between chunks."""
-
-    @abstractmethod
-    def _describe(self) -> State:
-        """Check and return the others: the blueprint, which fixes the module's shape.
-
-        It is plain data under the parameters' names, to which the base adds
-        "input_shape" and "n_outputs". A chunk is refused if it has changed.
-        """
-
-    @abstractmethod
-    def _make_net(self, blueprint: State, **options: Any) -> Net:
-        """Return `Net(module, ..., **options)`, for a fit and again on loading."""
+    _parameter_rules = RULES
+    _saved_types = {"_outliers": OutlierFilter}
+    _fitted_keys: ClassVar[Any] = (
+        *("n_features_in_", "n_iter_", "_n_rows_seen", "_weight_seen", "_outliers"),
+        *("net_", "_architecture", "_seeded_by", "_callback_states"),
+    )
 
     @property
     def module_(self) -> nn.Module:
@@ -99,16 +68,27 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
         tags.input_tags.sparse = True
         return tags
 
-    def _reset(self) -> None:
-        self._forget_fit()
-        self._forget_training()
-        self._screen = Screen()
+    def _auto_values(self, streaming: bool) -> State:
+        """Return what each "auto" stands for, and settings that have no parameter."""
+        raise NotImplementedError
 
-    def _forget_training(self) -> None:
-        self.__dict__.pop("net_", None)
-        self.n_iter_, self._n_rows_seen, self._weight_seen = 0, 0, 0.0
+    def _params(self, streaming: bool = False) -> State:
+        """Return the checked parameters for a fit or a chunk, with "auto" resolved."""
+        params = self._checked_params()
+        auto = self._auto_values(streaming).items()
+        params = params | {k: v for k, v in auto if params.get(k, "auto") == "auto"}
+        if streaming:
+            params.update(max_epochs=1, early_stopping=False, verbose=False)
+        return params | {"streaming": streaming, "label": type(self).__name__}
 
-    def _check_training_data(
+    def _wanted_architecture(self, params: State) -> State:
+        return {
+            "input_shape": params.get("input_shape") or self._input_shape,
+            "n_outputs": self._n_outputs,
+            "target_kind": self._target_kind,
+        } | {key: params[key] for key in self._architecture_keys}
+
+    def _read(
         self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None
     ) -> tuple[Any, Any]:
         """Return the checked `X` of a chunk, or of a fit, which starts afresh.
@@ -118,7 +98,9 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
         require_y(y)
         reset = not (streaming and hasattr(self, "net_"))
         if reset:
-            self._reset()
+            self._forget_fit()
+            self._forget_training()
+            self._outliers = OutlierFilter()
         weights = to_host(sample_weight)
         rows = self._check_training_X(X, reset, weights)
         return rows, prepare_y(self, to_host(y), weights, reset=reset, classes=classes)
@@ -130,40 +112,48 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
         """Return `X` as a matrix, dense or CSR."""
         return read_numbers(self, to_host(X), reset=reset, dtype=np.float32)
 
-    def _make_dataset(self, X: Any, y: np.ndarray, weights: np.ndarray) -> ArrayDataset:
-        """Return the rows to learn: those that have a weight, and are not wild."""
-        return self._weighted_rows(X, y, self._zero_wild_rows(X, weights))
+    def _for_scoring(self, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+        """Return `y` and the weights as `fit` reads them."""
+        weights = to_host(sample_weight)
+        y = prepare_y(self, to_host(y), weights, reset=False)
+        # scikit-learn's metrics refuse numbers that are held as objects.
+        is_objects = isinstance(y, np.ndarray) and y.dtype == object
+        return np.array(
+            y.tolist()
+        ) if is_objects and weights is not None else y, weights
 
-    def _zero_wild_rows(
+    def _forget_training(self) -> None:
+        self.__dict__.pop("net_", None)
+        self.n_iter_, self._n_rows_seen, self._weight_seen = 0, 0, 0.0
+
+    def _zero_outliers(
         self, X: Any, weights: np.ndarray, targets: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return `weights`, with 0 for each row that has a wild cell or target."""
-        rows = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
+        """Return `weights`, with 0 for each row that has an outlying cell or target."""
+        rows = np.flatnonzero(row_weights(weights))
         if not len(rows):
             if not hasattr(self, "net_"):
                 raise ValueError("Every row has zero weight; at least one must count.")
             return weights
         # Trees, the one layer that is not continuous, see only the order of values.
         cells = X if self._is_continuous else None
-        screen, names = self._screen, getattr(self, "feature_names_in_", None)
-        self._screen, wild, was_misled = screen.apply(cells, targets, rows, names)
-        # A model from format 1 has learned rows that its screen never saw.
-        if was_misled and self._n_rows_seen <= screen.n_rows:
+        before, names = self._outliers, getattr(self, "feature_names_in_", None)
+        self._outliers, found, learned_one = before.apply(cells, targets, rows, names)
+        # Starting again must cost no more than the few rows that the filter has seen.
+        if learned_one and self._n_rows_seen <= before.n_rows:
             self._forget_training()
         weights = weights.copy()
-        weights[wild] = 0
-        if self._screen.cells and not screen.n_rows:
-            _warn_if_unscaled(self._screen.cells.scale)
+        weights[found] = 0
+        if self._outliers.cells and not before.n_rows:
+            _warn_if_unscaled(self._outliers.cells.scale)
         return weights
 
-    def _weighted_rows(
-        self, X: Any, y: np.ndarray, weights: np.ndarray
-    ) -> ArrayDataset:
+    def _as_dataset(self, X: Any, y: np.ndarray, weights: np.ndarray) -> ArrayDataset:
         """Drop rows of no weight, and bring the mean weight of all rows seen to 1."""
-        row_weights = weights.reshape(len(weights), -1).mean(axis=1)
-        kept = np.flatnonzero(row_weights)
+        by_row = row_weights(weights)
+        kept = np.flatnonzero(by_row)
         self._n_rows_seen += len(kept)
-        self._weight_seen += float(row_weights.sum())
+        self._weight_seen += float(by_row.sum())
         factor = self._n_rows_seen / (self._weight_seen or 1)
         weights = (weights * factor).astype(np.float32)
         uneven = None if (weights == 1).all() else weights
@@ -171,7 +161,21 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
         data = data if len(kept) == len(data) else data.subset(kept)
         return data.to(self._choose_device())
 
-    def _learn(
+    def _choose_device(self) -> torch.device:
+        """Return where the net runs. "auto" takes a GPU only if that can be faster."""
+        device = resolve_device(self.device)
+        if self.device != "auto" or device == CPU:
+            return device
+        net = getattr(self, "net_", None)
+        if net is None:
+            net = self._trainer.build(self._wanted_architecture(self._params()), 0, CPU)
+        is_large = is_worth_a_gpu(net.module_, self._fewest_weights_for_gpu)
+        return device if is_large else CPU
+
+    def _tune(self, data: ArrayDataset, streaming: bool) -> None:
+        """Choose, as fitted attributes, the parameters that are left to the rows."""
+
+    def _train(
         self,
         data: ArrayDataset,
         streaming: bool,
@@ -181,69 +185,40 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
 
         `prepare` changes the module first. A failure undoes that with the training.
         """
-        settings, is_new = self._settings(streaming), not hasattr(self, "net_")
-        self._provide_net(data.device)
+        params, is_new = self._params(streaming), not hasattr(self, "net_")
+        net = self._provide_net(params, data.device)
         if not len(data):
             return None
-        with nullcontext() if is_new else self.net_.undo_on_failure():
-            prepare(self.module_)
-            self.net_.configure(settings)
-            if self.random_state != self._blueprint["random_state"]:
-                self.net_.rng_ = np.random.default_rng(draw_seed(self.random_state))
-            held_out = self.net_.learn(data)
-        self._blueprint = self._blueprint | {"random_state": self.random_state}
-        self.n_iter_ = self.net_.history[-1]["epoch"]
+        with nullcontext() if is_new else net.undo_on_failure():
+            prepare(net.module_)
+            net.configure(params)
+            if self.random_state != self._seeded_by:  # For the row order and dropout.
+                net.rng_ = np.random.default_rng(draw_seed(self.random_state))
+            held_out = net.learn(data)
+        self._seeded_by, self.n_iter_ = self.random_state, net.history[-1]["epoch"]
         return held_out
 
-    def _choose_device(self) -> torch.device:
-        """Return where the net runs. "auto" takes a GPU only if that can be faster."""
-        device = resolve_device(self.device)
-        if self.device != "auto" or device == CPU:
-            return device
-        net = getattr(self, "net_", None)
-        if net is None:
-            self._blueprint = self._draw_up()
-            net = self._build_net(0, CPU)
-        is_large = is_worth_a_gpu(net.module_, self._fewest_weights_for_gpu)
-        return device if is_large else CPU
-
-    def _draw_up(self) -> State:
-        """Return the blueprint that the parameters ask for."""
-        sizes = {"input_shape": self._input_shape, "n_outputs": self._n_outputs}
-        return sizes | self._describe() | {"random_state": self.random_state}
-
-    def _provide_net(self, device: torch.device) -> None:
+    def _provide_net(self, params: State, device: torch.device) -> Net:
         """Build `net_` if there is none, and rebuild it if it is on another device."""
-        wanted = self._draw_up()
+        wanted = self._wanted_architecture(params)
         if not hasattr(self, "net_"):
-            self._blueprint = wanted
-            self.net_ = self._build_net(draw_seed(self.random_state), device)
-            return
-        self._blueprint = wanted | self._blueprint
-        # A new seed is no new net: it takes over the order of rows and the dropout.
-        seed = {"random_state": self._blueprint["random_state"]}
-        check_unchanged(self._blueprint, wanted | seed)
-        if device != self.net_.device:
-            self._rebuild_net(device)
-
-    def _build_net(self, seed: int, device: torch.device) -> Net:
-        options = {key: self._blueprint[key] for key in ("input_shape", "n_outputs")}
-        options.update(criterion=self._make_criterion(), device=device)
-        # On the CPU one seed gives the same weights for any device. A user's module may
-        # make tensors that are not moved with it.
-        is_foreign = self._blueprint.get("module") is not None
-        with seeded(seed, device), default_device(device if is_foreign else CPU):
-            return self._make_net(self._blueprint, seed=seed, **options).initialize()
-
-    def _make_criterion(self) -> WeightedLoss:
-        return WeightedLoss(self._target_kind)
+            self._architecture, self._seeded_by = wanted, self.random_state
+            self.net_ = self._trainer.build(
+                wanted, draw_seed(self.random_state), device
+            )
+        else:
+            _check_unchanged(self._architecture, wanted)
+            if device != self.net_.device:
+                self._rebuild_net(device)
+        return self.net_
 
     def _rebuild_net(
         self, device: torch.device, moved: np.ndarray | None = None
     ) -> None:
         """Go on in a new net. If it has more outputs, the old ones are at `moved`."""
         # A module may draw tensors that are not in its state_dict, so the seed matters.
-        state, net = self.net_.get_state(), self._build_net(self.net_.seed, device)
+        net = self._trainer.build(self._architecture, self.net_.seed, device)
+        state = self.net_.get_state()
         if moved is not None:
             add_outputs(state, net.module_.state_dict(), moved)
         net.take_over(self.net_)
@@ -259,40 +234,59 @@ class BaseNet(SklipEstimator, metaclass=ABCMeta):
             n_outputs=self._n_outputs,
             device=self.net_.device,
             check_X=self._check_X,
-            is_foreign=self._blueprint.get("module") is not None,
+            is_foreign=self._architecture.get("module") is not None,
             is_continuous=self._is_continuous,
             classes=getattr(self, "classes_", None),
             temperature=getattr(self, "temperature_", 1.0),
             target_mean=getattr(self, "target_mean_", None),
             target_scale=getattr(self, "target_scale_", None),
             target_ndim=getattr(self, "_target_ndim", None),
+            norm=getattr(self, "norm", 2),
+            limit=(self.net_.settings_.limit_name, self.net_.settings_.limit),
         )
 
     def _pack(self, state: State) -> None:
         if "net_" in state:
-            state["net_"] = self.net_.get_state()
-            name_saved_layers(state)
-            callbacks = getattr(self, "callbacks", None)
-            state["_callback_states"] = save_callbacks(self.net_, callbacks)
-        if "_screen" in state:
-            state["_screen"] = self._screen.state()
+            net = self.net_.get_state()
+            state["net_"] = rename_layers(net, layer_names(net["module"]))
+            state["_callback_states"] = save_callbacks(self.net_, self.callbacks)
 
     def _unpack(self, state: State) -> None:
-        self._screen = Screen.from_state(state["_screen"])
-        net = self.net_ = self._build_net(state["net_"]["seed"], CPU)
+        architecture, seed = self._architecture, state["net_"]["seed"]
+        net = self.net_ = self._trainer.build(architecture, seed, CPU)
         device = CPU
         with suppress(ValueError):  # This machine may lack the device.
             device = self._choose_device()
         if device != CPU:
-            net = self.net_ = self._build_net(net.seed, device)
+            net = self.net_ = self._trainer.build(architecture, seed, device)
         with suppress(ValueError):  # A bad parameter is refused by the next fit.
-            net.configure(self._settings(streaming=False))
+            net.configure(self._params())
         names = {b: a for a, b in layer_names(net.module_.state_dict()).items()}
         try:
             net.set_state(rename_layers(state["net_"], names))
         except RuntimeError as error:
             raise damaged(type(self).__name__, str(error).rstrip(". ")) from error
         load_callbacks(net, self.__dict__.pop("_callback_states"))
+
+
+def _check_unchanged(built: State, wanted: State) -> None:
+    """Refuse a parameter that differs from the one that the net was built with."""
+    for name in built | wanted:
+        old, new = built.get(name), wanted.get(name)
+        if old is not new and not _is_equal(old, new):
+            raise ValueError(
+                f"{name} cannot change between calls of partial_fit: the net was built "
+                f"with {old!r}, and it is now {new!r}. Set it back, or call fit to "
+                "start afresh."
+            )
+
+
+def _is_equal(old: Any, new: Any) -> bool:
+    if isinstance(old, float) != isinstance(new, float):
+        return False  # max_features=1 is one feature, and 1.0 is all of them.
+    if hasattr(old, "shape") or hasattr(new, "shape"):
+        return np.array_equal(old, new)
+    return bool(old == new)
 
 
 def _warn_if_unscaled(largest: float) -> None:

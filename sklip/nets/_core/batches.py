@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from skorch.dataset import Dataset
 
+from sklip._input.folds import hold_out
 from sklip.nets._core.datasets import DatasetRows
 from sklip.nets._core.devices import CPU
 from sklip.nets._core.runtime import seeded
@@ -50,15 +51,9 @@ def _gather(array: Any, positions: Any, device: torch.device) -> torch.Tensor:
     return rows if torch.is_tensor(rows) else to_device(rows, device)
 
 
-def is_sole_example(codes: np.ndarray) -> np.ndarray:
-    """Mark each row that is the only one of its class, or the only one with a label.
-
-    Held out, such a row can only be got wrong, and least badly by the flattest net. A
-    balanced weight lets it outvote all the others.
-    """
-    if codes.ndim == 1:
-        return np.bincount(codes)[codes] == 1
-    return codes[:, codes.sum(axis=0) == 1].sum(axis=1) > 0
+def row_weights(weights: np.ndarray) -> np.ndarray:
+    """Return one weight for each row, of weights that may differ by label."""
+    return weights.reshape(len(weights), -1).mean(axis=1)
 
 
 class ArrayDataset(Dataset):
@@ -106,19 +101,8 @@ class ArrayDataset(Dataset):
 
     def split(self, fraction: float, rng: np.random.Generator) -> tuple[Self, Self]:
         """Return training rows and a held-out `fraction`, stratified by class."""
-        if len(self) < 2:
-            raise ValueError("Holding rows out needs at least 2 rows; got 1 sample.")
-        order = rng.permutation(len(self))
-        if self.y is not None and self.y.ndim == 1:
-            order = order[np.argsort(self.y[order], kind="stable")]
-        n_held = min(max(round(fraction * len(self)), 1), len(self) - 1)
-        held = np.zeros(len(self), dtype=bool)
-        # Evenly spaced rows of the sorted order give each class its share.
-        held[order[((np.arange(n_held) + 0.5) * len(self) / n_held).astype(int)]] = True
-        if self.y is not None and self.y.dtype.kind != "f":
-            learnable = held & ~is_sole_example(self.y)
-            held = learnable if learnable.any() else held
-        return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
+        train, held_out = hold_out(len(self), fraction, rng, self.y)
+        return self.subset(train), self.subset(held_out)
 
     def to(self, device: torch.device) -> Self:
         """Return these rows, yielding batches on `device`."""

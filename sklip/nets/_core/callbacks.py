@@ -14,16 +14,14 @@ from skorch.callbacks import (
     EarlyStopping,
     EpochScoring,
     Freezer,
-    LoadInitState,
     LRScheduler,
     ParamMapper,
     PrintLog,
     Unfreezer,
 )
 
-from sklip._base.params import invalid_parameter
+from sklip._base.params import Rule
 from sklip._base.saving import State
-from sklip.nets._pickle_names import stable_name
 
 NamedCallbacks = list[tuple[str, Callback]]
 
@@ -40,14 +38,16 @@ def _kind(item: Any) -> type:
     return _bare(item) if isinstance(_bare(item), type) else type(_bare(item))
 
 
-def check_callbacks(name: str, callbacks: object) -> tuple[Any, ...]:
-    """Return the items of the `callbacks` parameter, if skorch can take them."""
-    items: Any = () if callbacks is None else callbacks
+def _are_callbacks(items: Any) -> bool:
     is_list = isinstance(items, list | tuple)
-    if is_list and all(issubclass(_kind(item), Callback) for item in items):
-        return tuple(items)
-    expected = "None or a list of skorch callbacks or (name, callback) pairs"
-    raise invalid_parameter(name, expected, callbacks)
+    return is_list and all(issubclass(_kind(item), Callback) for item in items)
+
+
+CALLBACKS = Rule(
+    "None or a list of skorch callbacks or (name, callback) pairs",
+    lambda items: items is None or _are_callbacks(items),
+    lambda items: tuple(items or ()),
+)
 
 
 def renew_callbacks(
@@ -90,7 +90,6 @@ def _start(callback: Any, epoch: int) -> Callback:
     return own
 
 
-@stable_name()
 @dataclass
 class IsEpoch:
     """Tells an epoch by its number; skorch counts the history, which a stream trims."""
@@ -139,13 +138,10 @@ def _is_data(value: Any) -> bool:
     return True
 
 
-def load_callbacks(net: Any, saved: dict[int, State] | None) -> None:
+def load_callbacks(net: Any, saved: dict[int, State]) -> None:
     """Give the net's copies of the user's callbacks what `save_callbacks` returned."""
     for position, (_, one) in enumerate(net.copies_):
-        if saved is not None:
-            vars(one).update(copy.deepcopy(saved.get(position, {})))
-        elif isinstance(one, LoadInitState):
-            one.did_load_ = True  # Format 1 saved nothing, but LoadInitState had run.
+        vars(one).update(copy.deepcopy(saved.get(position, {})))
 
 
 def watching_held_out_rows(callbacks: NamedCallbacks) -> list[str]:

@@ -1,11 +1,12 @@
-"""The public methods of a `BaseNet` for classes or labels."""
+"""The base of the nets for classes or labels."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sklip._base.decision import logits_to_codes, logits_to_proba
@@ -15,20 +16,20 @@ from sklip._base.memory import check_memory
 from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.inputs import check_sample_weight
-from sklip._input.targets import SklipClassifierMixin
 from sklip.nets._core.base import BaseNet
+from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.losses import TargetKind, fit_temperature
 
 
-class NetClassifierMixin(SklipClassifierMixin):
+class NetClassifier(ClassifierMixin, BaseNet):
     """A net with one logit for each class (two for two classes) or for each label.
 
-    It reads `class_weight`. An estimator with `calibrate` gets a `temperature_`.
+    An estimator with `calibrate` gets a `temperature_`.
     """
 
-    _blueprint: dict[str, Any]
-    _fitted_keys: ClassVar[Any] = (*BaseNet._fitted_keys, "classes_")
+    _parameter_rules = {"class_weight": labels.CLASS_WEIGHT}
+    _fitted_keys = (*BaseNet._fitted_keys, "classes_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -43,8 +44,8 @@ class NetClassifierMixin(SklipClassifierMixin):
     def _n_outputs(self) -> int:
         return len(self.classes_)
 
-    def _reset(self) -> None:
-        super()._reset()
+    def _forget_fit(self) -> None:
+        super()._forget_fit()
         if hasattr(self, "calibrate"):
             self.temperature_ = 1.0
 
@@ -69,13 +70,14 @@ class NetClassifierMixin(SklipClassifierMixin):
         self : object
             The fitted estimator.
         """
-        X, y = self._check_data(X, y, sample_weight=sample_weight, streaming=False)
-        data = self._make_dataset(X, *self._encode(y, sample_weight, streaming=False))
-        held_out = self._learn(data, streaming=False)
-        if getattr(self, "calibrate", False):
+        params = self._checked_params()
+        data = self._read_dataset(X, y, sample_weight, streaming=False)
+        self._tune(data, streaming=False)
+        held_out = self._train(data, streaming=False)
+        if params.get("calibrate") and held_out:
             with default_device(self.net_.device):
                 logits = self.net_.forward(held_out).numpy()
-            self._calibrate(logits, held_out.y, held_out.weights)
+            self.temperature_ = fit_temperature(logits, held_out.y, held_out.weights)
         return self
 
     @writes
@@ -108,36 +110,38 @@ class NetClassifierMixin(SklipClassifierMixin):
         """
         if is_empty_chunk(self, X, y):
             return self
-        X, y = self._check_data(X, y, classes, sample_weight, streaming=True)
-        data = self._make_dataset(X, *self._encode(y, sample_weight, streaming=True))
-        self._learn(data, streaming=True)
+        self._checked_params()
+        data = self._read_dataset(X, y, sample_weight, streaming=True, classes=classes)
+        self._tune(data, streaming=True)
+        self._train(data, streaming=True)
         return self
 
-    def _check_data(
-        self,
-        X: ArrayLike,
-        y: Any,
-        classes: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        streaming: bool,
+    def _read_dataset(
+        self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None
+    ) -> ArrayDataset:
+        """Return the rows to learn: those that have a weight, and are no outliers."""
+        X, y = self._read_labelled(X, y, sample_weight, streaming, classes)
+        codes, weights = self._encode(y, sample_weight, streaming)
+        return self._as_dataset(X, codes, self._zero_outliers(X, weights))
+
+    def _read_labelled(
+        self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None
     ) -> tuple[Any, Any]:
         """Return the checked rows and labels, and set `classes_`."""
         classes = to_host(classes)
-        rows, y = self._check_training_data(X, y, sample_weight, streaming, classes)
-        y = labels.check_labels(y, rows.shape[0])
-        if streaming:
-            known = getattr(self, "classes_", None)
+        X, y = self._read(X, y, sample_weight, streaming, classes)
+        y, known = labels.check_labels(y, X.shape[0]), getattr(self, "classes_", None)
+        if streaming or classes is not None:
             self.classes_ = labels.stream_classes(y, classes, known, grow=True)
-            if (moved := labels.moved_classes(known, self.classes_)) is not None:
-                self._blueprint = self._blueprint | {"n_outputs": self._n_outputs}
-                self._rebuild_net(self.net_.device, moved)
         else:
             self.classes_ = labels.find_classes(y)
-        return rows, y
+        if (moved := labels.moved_classes(known, self.classes_)) is not None:
+            self._architecture = self._architecture | {"n_outputs": self._n_outputs}
+            self._rebuild_net(self.net_.device, moved)
+        return X, y
 
     def _encode(
-        self, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
+        self, y: Any, sample_weight: ArrayLike | None, streaming: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the loss's dense targets, and weights that broadcast against them."""
         codes: Any = labels.encode_labels(y, self.classes_)
@@ -155,9 +159,6 @@ class NetClassifierMixin(SklipClassifierMixin):
         if codes.ndim == 1:
             return codes.astype(np.int64), weights
         return codes, weights.reshape(len(codes), -1)
-
-    def _calibrate(self, logits: np.ndarray, codes: Any, weights: Any) -> None:
-        self.temperature_ = fit_temperature(logits, codes, weights)
 
     @reads
     def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
@@ -213,4 +214,4 @@ class NetClassifierMixin(SklipClassifierMixin):
         return labels.decode_labels(codes, net.classes)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        return super().score(X, to_host(y), to_host(sample_weight))
+        return super().score(X, *self._for_scoring(y, sample_weight))

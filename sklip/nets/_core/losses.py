@@ -12,14 +12,11 @@ from scipy.optimize import minimize_scalar
 from torch import nn
 from torch.nn import functional as F
 
-from sklip.nets._pickle_names import stable_name
-
 TargetKind = Literal["classes", "labels", "values"]
 
 _LOG_TEMPERATURES = np.log([1e-3, 1e2])
 
 
-@stable_name()
 class WeightedLoss(nn.Module):
     """Log loss or half the squared error: summed over outputs, averaged over rows.
 
@@ -52,7 +49,6 @@ class WeightedLoss(nn.Module):
         return 0.5 * (outputs - targets).square()
 
 
-@stable_name()
 class UserLoss(WeightedLoss):
     """A loss that a user gave as a class, an instance or a function, with weights."""
 

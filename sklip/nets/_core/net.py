@@ -1,7 +1,8 @@
-"""The base of every trainer: skorch's hooks around a lean training loop."""
+"""The base of every trainer: skorch's hooks around the one training loop."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +13,13 @@ import torch
 from scipy import sparse
 from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
-from skorch.callbacks import Callback, EarlyStopping, LRScheduler
+from skorch.callbacks import EarlyStopping, LRScheduler
 from torch import Tensor, nn
 
 from sklip._base.decision import logits_to_codes, logits_to_proba
 from sklip._base.memory import check_memory
 from sklip._base.progress import progress_bar
-from sklip._base.saving import State, Upgrade, reading, stamp_format
+from sklip._base.saving import State, reading, stamp_format
 from sklip.nets._core.batches import ArrayDataset, Batch
 from sklip.nets._core.callbacks import (
     NamedCallbacks,
@@ -27,16 +28,13 @@ from sklip.nets._core.callbacks import (
     suited_to_a_stream,
     watching_held_out_rows,
 )
-from sklip.nets._core.devices import default_device, to_host
+from sklip.nets._core.devices import CPU, default_device, to_host
+from sklip.nets._core.plan import Plan
 from sklip.nets._core.runtime import bare_adam_step, seeded, suitable_threads
 from sklip.nets._core.settings import Settings
 from sklip.nets._core.state import RestorableNet
 
-#: The training rows of one epoch, and its held-out rows.
-Epoch = tuple[ArrayDataset, ArrayDataset | None]
-
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-_LOSSES = ("train_loss", "valid_loss")
 _FEWEST_ROWS_FOR_STATISTICS = 8
 _EPOCHS_KEPT_OF_A_STREAM = 100
 # A unit's float32 output before and after its activation, and a gradient.
@@ -54,18 +52,12 @@ class _Reiterable:
         return self.start()
 
 
-def _upgrade_net(state: State) -> None:
-    """Format 1 had loose attributes where `settings_` is."""
-    state.update({name: state.pop(f"{name}_") for name in ("input_shape", "n_outputs")})
-    for name in ("streaming", "bare_adam", "draws_numbers"):
-        state.pop(name, None)
-
-
 class Net(RestorableNet):
     """A `NeuralNet` that is seeded and silent, and whose steps never wait for a GPU.
 
-    An estimator calls `configure`, and then `learn`. A trainer is a subclass whose
-    `learn` plans the epochs for `run`; it may have its own `batches` and `train_step`.
+    An estimator calls `build`, and then `configure` and `learn` for each fit or chunk.
+    A trainer is a subclass that makes its `parts` and its `plan`, which `run` follows.
+    It may have its own `batches` and `train_step`.
 
     The criterion takes `(outputs, targets, weights)`. All random numbers come from
     `rng_`; `is_stochastic=False` says that the module draws none, which saves seeding
@@ -73,12 +65,12 @@ class Net(RestorableNet):
     """
 
     settings_: Any = Settings()
-    # The net's copies of `settings_.callbacks`, in their order.
+    # The net's copies of `settings_.callbacks`, and what `own_callbacks` last gave.
     copies_: NamedCallbacks = []
-    # During a run, what `callbacks_` is outside it.
-    lasting_callbacks_: NamedCallbacks | None = None
+    own_: list[tuple[str, type, tuple[Any, ...]]] = []
     skips_optimizer_hooks_ = False
-    _upgrades = {1: Upgrade({"is_stochastic": True}, _upgrade_net)}
+    # The steps that a run has made, and has planned. Outside `run`, none are planned.
+    step_ = n_steps_ = 0
 
     def __init__(
         self,
@@ -95,6 +87,22 @@ class Net(RestorableNet):
         self.input_shape, self.n_outputs = input_shape, n_outputs
         self.seed, self.is_stochastic = seed, is_stochastic
 
+    @classmethod
+    def parts(cls, architecture: State) -> State:
+        """Return the module, the criterion and the optimiser, as arguments."""
+        raise NotImplementedError
+
+    @classmethod
+    def build(cls, architecture: State, seed: int, device: torch.device) -> Self:
+        """Return an untrained net. Its `architecture` is plain data."""
+        sizes = {key: architecture[key] for key in ("input_shape", "n_outputs")}
+        # On the CPU one seed gives the same weights for any device. A user's module may
+        # make tensors that are not moved with it.
+        is_foreign = architecture.get("module") is not None
+        with seeded(seed, device), default_device(device if is_foreign else CPU):
+            parts = cls.parts(architecture)
+            return cls(**parts, **sizes, seed=seed, device=device).initialize()
+
     def initialize(self) -> Self:
         super().initialize()
         self.rng_ = np.random.default_rng(self.seed)
@@ -110,10 +118,15 @@ class Net(RestorableNet):
     def get_default_callbacks(self) -> NamedCallbacks:
         return []
 
-    def configure(self, settings: Settings) -> None:
-        """Take up `settings`. A callback starts afresh only if it has changed."""
-        old, own = self.settings_, settings.own_callbacks
-        if (own, settings.callbacks) != (old.own_callbacks, old.callbacks):
+    def own_callbacks(self, settings: Any) -> list[tuple[str, type, tuple[Any, ...]]]:
+        """Return sklip's callbacks as comparable (name, class, arguments)."""
+        return []
+
+    def configure(self, params: State) -> None:
+        """Take settings from `params`. A callback starts afresh only if it changed."""
+        old, settings = self.settings_, self.settings_.from_params(params)
+        own = self.own_callbacks(settings)
+        if (own, settings.callbacks) != (self.own_, old.callbacks):
             epoch = self.history[-1]["epoch"] + 1 if self.history else 1
             copies = renew_callbacks(
                 settings.callbacks, old.callbacks, self.copies_, epoch
@@ -121,14 +134,14 @@ class Net(RestorableNet):
             running = dict(self.callbacks_)
             made = [
                 (name, running[name])
-                if (name, kind, arguments) in old.own_callbacks
+                if (name, kind, arguments) in self.own_
                 else (name, kind(*arguments).initialize())
                 for name, kind, arguments in own
             ]
-            self.copies_, self.callbacks = copies, made + copies
+            self.own_, self.copies_, self.callbacks = own, copies, made + copies
             self.callbacks_ = in_running_order(self.callbacks)
         self.settings_, self.batch_size = settings, settings.batch_size
-        for group in self.optimizer_.param_groups if self.optimizer_ else ():
+        for group in self._groups():
             group["weight_decay"] = settings.weight_decay
             if not self.history:  # Where a user's LRScheduler starts from.
                 group["lr"] = settings.learning_rate
@@ -136,50 +149,55 @@ class Net(RestorableNet):
         is_adam = isinstance(self.optimizer_, torch.optim.Adam | torch.optim.AdamW)
         self.skips_optimizer_hooks_ = is_adam and not settings.callbacks
 
+    def _groups(self) -> list[State]:
+        return self.optimizer_.param_groups if self.optimizer_ else []
+
     def take_over(self, other: Self) -> None:
         """Go on with the settings and the very callbacks of `other`."""
-        for name in ("settings_", "copies_", "callbacks", "callbacks_"):
+        for name in ("settings_", "own_", "copies_", "callbacks", "callbacks_"):
             setattr(self, name, getattr(other, name))
-        self.configure(other.settings_)
-
-    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
-        """Make a whole fit, or one pass of a stream. Return the rows held out."""
-        raise NotImplementedError
+        self.configure(vars(other.settings_))
 
     @property
     def needs_held_out_rows(self) -> bool:
         """Whether one of the callbacks watches held-out rows."""
         return bool(watching_held_out_rows(self.callbacks_))
 
-    def run(self, epochs: Sequence[Epoch], callbacks: Sequence[Callback] = ()) -> None:
-        """Train, with `callbacks` ahead of the net's own for this run only.
+    def plan(self, data: ArrayDataset) -> Plan:
+        """Split the rows of a fit or a chunk, and say how to train on them."""
+        raise NotImplementedError
 
-        Unlike skorch's `partial_fit`, this lets Ctrl-C through.
-        """
-        settings, lasting = self.settings_, self.callbacks_
-        first, held_out = epochs[0]
-        own = suited_to_a_stream(lasting) if settings.streaming else lasting
-        if held_out is None and (watching := watching_held_out_rows(own)):
+    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
+        """Make a whole fit, or one pass of a stream. Return the rows held out."""
+        plan = self.plan(data)
+        self.run(plan)
+        return plan.held_out
+
+    def run(self, plan: Plan) -> None:
+        """Train. Unlike skorch's `partial_fit`, this lets Ctrl-C through."""
+        settings, listed, rows = self.settings_, self.callbacks_, plan.train
+        active = suited_to_a_stream(listed) if settings.streaming else listed
+        if plan.held_out is None and (watching := watching_held_out_rows(active)):
             raise ValueError(
                 f"The callback {watching[0]} watches held-out rows, and this fit has "
                 "none. Set early_stopping=True, or have it watch the training rows."
             )
-        _check_batch_memory(self.module_, min(self.batch_size, len(first)))
-        bar = progress_bar(settings.verbose, len(epochs), settings.label, "epoch")
+        _check_batch_memory(self.module_, min(self.batch_size, len(rows)))
+        n_epochs = plan.n_epochs + (plan.refit.n_epochs if plan.refit else 0)
+        bar = progress_bar(settings.verbose, n_epochs, settings.label, "epoch")
         threads = suitable_threads(self.module_, self.batch_size)
-        self.callbacks_ = [(type(c).__name__, c.initialize()) for c in callbacks] + own
-        self.lasting_callbacks_, self.stopping_ = lasting, False
+        self.callbacks_, self.stopping_ = active, False
+        self.step_, self.n_steps_ = 0, plan.count_steps(self.batch_size)
         try:
             with bar, threads, default_device(self.device), torch.enable_grad():
-                self.notify("on_train_begin", X=first.X, y=first.y)
-                for train, valid in epochs:
-                    bar.set_postfix(self._run_epoch(train, valid), refresh=False)
+                self.notify("on_train_begin", X=rows.X, y=rows.y)
+                for epoch, (train, valid) in enumerate(self._epochs(plan)):
+                    losses = self._run_epoch(plan, epoch, train, valid)
+                    bar.set_postfix(losses, refresh=False)
                     bar.update()
-                    if self.stopping_:
-                        break
-                self.notify("on_train_end", X=first.X, y=first.y)
+                self.notify("on_train_end", X=rows.X, y=rows.y)
         finally:
-            self.callbacks_, self.lasting_callbacks_ = lasting, None
+            self.callbacks_, self.n_steps_ = listed, 0
             self.module_.eval().zero_grad()
         _check_finite(self.module_)
         if settings.streaming:
@@ -189,21 +207,46 @@ class Net(RestorableNet):
         """End the run when the current epoch ends."""
         self.stopping_ = True
 
-    def set_learning_rate(self, rate: float) -> None:
-        """Set the optimiser's rate, unless a user's `LRScheduler` is in the run."""
+    def scale_rate(self, factor: float) -> None:
+        """Take `factor` times the learning rate, unless a user's scheduler sets it."""
         if not any(isinstance(one, LRScheduler) for _, one in self.callbacks_):
-            for group in self.optimizer_.param_groups:
-                group["lr"] = rate
+            for group in self._groups():
+                group["lr"] = factor * self.settings_.learning_rate
 
-    def _run_epoch(self, train: ArrayDataset, valid: ArrayDataset | None) -> State:
+    def _epochs(self, plan: Plan) -> Iterator[tuple[ArrayDataset, ArrayDataset | None]]:
+        """Yield each epoch's training and held-out rows, and then keep the best."""
+
+        def until_stopped(n_epochs: int, *rows: Any) -> Iterator[Any]:
+            epochs = itertools.repeat(rows, n_epochs)
+            return itertools.takewhile(lambda _: not self.stopping_, epochs)
+
+        yield from until_stopped(plan.n_epochs, plan.train, plan.held_out)
+        if plan.stopping is None:
+            return
+        best, last = plan.stopping.best_loss[0], self.history[-1].get("valid_loss")
+        if plan.refit and plan.refit.is_safe(best, last):
+            yield from until_stopped(plan.refit.n_epochs, plan.refit.rows, None)
+        else:
+            for member, weights in plan.stopping.best_weights.items():
+                self.load_weights(member, weights)
+
+    def _run_epoch(
+        self, plan: Plan, epoch: int, train: ArrayDataset, valid: ArrayDataset | None
+    ) -> State:
         """Run one epoch, and return its mean losses."""
         datasets = {"dataset_train": train, "dataset_valid": valid}
+        self.scale_rate(plan.schedule(epoch, self.step_, self.n_steps_))
         self.notify("on_epoch_begin", **datasets)
-        batches = self.get_iterator(train, training=True)
-        self.run_single_epoch(batches, True, "train", self.train_step)
-        batches = valid and self.get_iterator(valid)
-        self.run_single_epoch(batches, False, "valid", self.validation_step)
+        steps = self._steps(plan, epoch, self.get_iterator(train, training=True))
+        run = self.run_single_epoch
+        losses = {"train_loss": run(steps, True, "train", self.train_step)}
+        if valid:
+            batches = self.get_iterator(valid)
+            losses["valid_loss"] = run(batches, False, "valid", self.validation_step)
         self.on_epoch_end(self, **datasets)
+        rule = plan.stopping
+        if rule and rule.monitor in losses:
+            self.stopping_ |= rule.update(losses[rule.monitor], self.copy_weights)
         for _, callback in self.callbacks_:
             try:
                 callback.on_epoch_end(self, **datasets)
@@ -213,7 +256,22 @@ class Net(RestorableNet):
                 if not (is_stopper and callback.misses_ >= callback.patience):
                     raise
                 self.stop()
-        return {k: v for k, v in self.history[-1].items() if k in _LOSSES}
+        return {name: self.history[-1][name] for name in losses}
+
+    def _steps(self, plan: Plan, epoch: int, batches: Any) -> Iterator[Batch]:
+        """Yield an epoch's training batches, each under its learning rate."""
+        if plan.steps_per_epoch:
+            passes = itertools.chain.from_iterable(itertools.repeat(batches))
+            batches = itertools.islice(passes, plan.steps_per_epoch)
+        last = plan.schedule(epoch, self.step_, self.n_steps_)
+        for batch in batches:
+            # Set only on a change, so that a rate which a callback has set stays.
+            if (factor := plan.schedule(epoch, self.step_, self.n_steps_)) != last:
+                self.scale_rate(last := factor)
+            yield batch
+            self.step_ += 1
+            if plan.after_step:
+                plan.after_step()
 
     def get_dataset(self, X: Any, y: Any = None) -> ArrayDataset:
         if isinstance(X, ArrayDataset):
@@ -238,6 +296,8 @@ class Net(RestorableNet):
         done = self.history[-1] if self.history else {"epoch": 0}
         done["batches"] = []
         self.history.append({"batches": [], "epoch": done["epoch"] + 1})
+        if groups := self._groups():
+            self.history[-1]["lr"] = groups[0]["lr"]
 
     def on_batch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
         self.batch_records_.append({})  # Indexing skorch's history is slow.
@@ -249,9 +309,9 @@ class Net(RestorableNet):
         prefix: str,
         step_fn: Callable[[Batch], dict[str, Tensor]],
         **fit_params: Any,
-    ) -> None:
+    ) -> Any:
         if iterator is None:
-            return
+            return None
         self.module_.train(training)
         records = self.batch_records_ = self.history[-1]["batches"]
         first = len(records)
@@ -263,31 +323,32 @@ class Net(RestorableNet):
             records[-1][f"{prefix}_loss"] = step["loss"].detach()
             records[-1][f"{prefix}_batch_size"] = len(batch[0])
             self.notify("on_batch_end", batch=batch, training=training, **step)
-        self._record_losses(records[first:], prefix)
+        return self._record_losses(records[first:], prefix)
 
-    def _record_losses(self, records: list[State], prefix: str) -> None:
-        """Fetch an epoch's losses from the device in one transfer, and average them."""
+    def _record_losses(self, records: list[State], prefix: str) -> Any:
+        """Fetch an epoch's losses in one transfer, and return each member's mean."""
         name = f"{prefix}_loss"
         losses = torch.stack([record[name] for record in records]).tolist()
         for record, loss in zip(records, losses, strict=True):
             record[name] = loss
         sizes = [record[f"{prefix}_batch_size"] for record in records]
-        mean = sum(map(math.prod, zip(losses, sizes, strict=True))) / sum(sizes)
-        if not math.isfinite(mean):
+        means = np.dot(sizes, losses) / sum(sizes)
+        if not math.isfinite(mean := float(means.sum())):
             raise non_finite_error(f"The loss became {mean}")
         is_best = all(mean < epoch.get(name, math.inf) for epoch in self.history)
         self.history[-1].update(
             {name: mean, f"{name}_best": is_best, f"{prefix}_batch_count": len(records)}
         )
+        return means
 
     def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
-        for group in self.optimizer_.param_groups:  # `zero_grad`, less its overhead.
+        for group in self._groups():  # `zero_grad`, less its overhead.
             for parameter in group["params"]:
                 parameter.grad = None
         outputs = self.training_outputs(batch)
         loss = self.criterion_(outputs, batch[1], batch.weights)
         if loss.requires_grad:  # Every layer may be frozen.
-            loss.backward()
+            (loss.sum() if loss.ndim else loss).backward()  # A batch of nets has many.
         named = _Reiterable(self.module_.named_parameters)
         self.notify(
             "on_grad_computed", named_parameters=named, batch=batch, training=True
@@ -340,15 +401,14 @@ class Net(RestorableNet):
         return y if kind == "values" else logits_to_codes(y, kind == "labels")
 
     def __getstate__(self) -> State:
-        # Checkpoint may pickle the net during a run, whose own callbacks stay behind.
-        state = super().__getstate__()
-        if self.lasting_callbacks_ is not None:
-            state.update(callbacks_=self.lasting_callbacks_, lasting_callbacks_=None)
-        return stamp_format(state)
+        return stamp_format(
+            super().__getstate__() | {"settings_": vars(self.settings_)}
+        )
 
     def __setstate__(self, state: State) -> None:
-        with reading(type(self), state, unstamped=1) as state:
-            super().__setstate__(state)
+        with reading(type(self), state) as state:
+            settings = self.settings_.from_params(state["settings_"])
+            super().__setstate__(state | {"settings_": settings})
 
 
 def _check_batch_memory(module: nn.Module, n_rows: int) -> None:

@@ -1,11 +1,11 @@
-"""Finding the training rows that hold a wild cell or target.
+"""Finding the training rows that hold an outlying cell or target.
 
 One value of 999999 among ordinary ones swamps batch norm's variances, Adam's moments
 and the targets' scale for thousands of steps. Its row is left out of training, so the
 module stays as it is, and so do its bounds.
 
-A value is wild if a gap parts it from all the others. A heavy tail has no such gap, and
-a value that keeps coming is no accident: it is a rare indicator, or a new level.
+A value is an outlier if a gap parts it from all the others. A heavy tail has no such
+gap, and a value that keeps coming is taken for a rare indicator or a new level.
 """
 
 import warnings
@@ -16,16 +16,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from sklip._base.saving import State, load_fields, save_fields
 from sklip.nets._core.datasets import DatasetRows
 
 # A value may be this many times the largest that its column has had.
 _GAP = 10
-# No more than this share of the rows can be wild; more are a change of level.
-_WILD_SHARE = 0.05
-# Nothing is judged by fewer rows, and a short chunk is judged with this many before it.
+# No more than this share of the rows can be outliers; more are a change of level.
+_OUTLIER_SHARE = 0.05
+# No check uses fewer rows, and a short chunk is pooled with this many rows before it.
 _FEWEST_ROWS, _RECENT_ROWS = 8, 128
-# Standardising takes wild cells in 2% of the rows or fewer at least this far out, and
+# Standardising takes outliers in 2% of the rows or fewer at least this far out, and
 # leaves the rest of their column with less than this deviation.
 _FAR_Z_SCORE, _SQUASHED = 7, 0.05
 _BLOCK_VALUES = 2**20
@@ -35,45 +34,45 @@ def _empty() -> np.ndarray:
     return np.zeros(0)
 
 
-class Verdict(NamedTuple):
-    """What a `Fence` found in a chunk."""
+class Outliers(NamedTuple):
+    """What a `Magnitudes` found in a chunk."""
 
-    #: For each row, how many times it exceeds the fence; 0 unless it is wild.
+    #: For each row, how many times it exceeds the threshold; 0 unless it is an outlier.
     excess: np.ndarray
-    #: Whether one of the first few rows, which had to be let in, has proved wild.
-    was_misled: bool = False
+    #: Whether one of the first few rows, learned unchecked, has proved an outlier.
+    learned_one: bool = False
 
 
 @dataclass(frozen=True)
-class Fence:
+class Magnitudes:
     """The magnitudes that a stream has had. It is replaced, and never changed."""
 
-    #: For each column, the largest magnitude let in, and the wild ones since it rose.
+    #: For each column, the largest magnitude accepted, and the outliers since it rose.
     largest: np.ndarray
-    n_wild: np.ndarray
+    n_outliers: np.ndarray
     #: The latest magnitudes other than 0, and for a target its latest values.
     recent: np.ndarray = field(default_factory=_empty)
     values: np.ndarray = field(default_factory=_empty)
 
     @classmethod
-    def around(cls, n_columns: int) -> Self:
+    def empty(cls, n_columns: int) -> Self:
         return cls(np.zeros(n_columns), np.zeros(n_columns, dtype=np.int64))
 
     @property
     def scale(self) -> float:
-        """The largest magnitude that has been let in."""
+        """The largest magnitude that has been accepted."""
         return float(self.largest.max() or self.recent.max(initial=0))
 
-    def judge(self, sizes: np.ndarray, columns: np.ndarray) -> tuple[Self, Verdict]:
-        """Judge rows by the magnitude and the column of their largest cell."""
+    def check(self, sizes: np.ndarray, columns: np.ndarray) -> tuple[Self, Outliers]:
+        """Check rows by the magnitude and the column of their largest cell."""
         pool = np.concatenate([self.recent, sizes[sizes > 0]])
         recent, excess = pool[-_RECENT_ROWS:].copy(), np.zeros(len(sizes))
         if len(pool) < _FEWEST_ROWS:
-            return replace(self, recent=recent), Verdict(excess)
-        n_doubted = max(int(_WILD_SHARE * len(pool)), min(len(pool) // 4, 4))
+            return replace(self, recent=recent), Outliers(excess)
+        n_suspects = max(int(_OUTLIER_SHARE * len(pool)), min(len(pool) // 4, 4))
         # A dense layer mixes its columns, so what is usual in any of them harms none.
-        usual = np.partition(pool, -n_doubted - 1)[-n_doubted - 1]
-        largest, n_wild = self.largest.copy(), self.n_wild.copy()
+        usual = np.partition(pool, -n_suspects - 1)[-n_suspects - 1]
+        largest, n_outliers = self.largest.copy(), self.n_outliers.copy()
         is_far = sizes / _GAP > np.maximum(largest[columns], usual)
         np.maximum.at(largest, columns, np.where(is_far, 0, sizes))
         far = sorted(is_far.nonzero()[0], key=sizes.__getitem__)
@@ -81,25 +80,25 @@ class Fence:
         for i in far:
             j = columns[i]
             times = sizes[i] / _GAP / max(largest[j], usual)
-            # Far values vouch for each other: two reach 4 times as far, ten 100 times.
-            if times > (n_wild[j] + n_left[j]) ** 2:
+            # The threshold grows with the square of the column's outlier count.
+            if times > (n_outliers[j] + n_left[j]) ** 2:
                 excess[i] = times
-                n_wild[j] += 1
+                n_outliers[j] += 1
             else:
-                largest[j], n_wild[j] = sizes[i], 0
+                largest[j], n_outliers[j] = sizes[i], 0
             n_left[j] -= 1
-        was_unjudged = 0 < len(self.recent) < _FEWEST_ROWS
-        was_misled = was_unjudged and bool(self.recent.max() / _GAP**2 > usual)
-        fence = type(self)(largest, n_wild, recent, self.values)
-        return fence, Verdict(excess, was_misled)
+        was_unchecked = 0 < len(self.recent) < _FEWEST_ROWS
+        learned_one = was_unchecked and bool(self.recent.max() / _GAP**2 > usual)
+        seen = type(self)(largest, n_outliers, recent, self.values)
+        return seen, Outliers(excess, learned_one)
 
-    def judge_target(self, values: np.ndarray) -> tuple[Self, Verdict]:
-        """Judge one target by its distance from the median, since it has no origin."""
+    def check_target(self, values: np.ndarray) -> tuple[Self, Outliers]:
+        """Check one target by its distance from the median, since it has no origin."""
         pool = np.concatenate([self.values, values])
         ordered, middle = np.sort(pool), len(pool) // 2  # Quicker than np.median.
         sizes = np.abs(values - (ordered[middle] + ordered[~middle]) / 2)
-        fence, verdict = self.judge(sizes, np.zeros(len(sizes), dtype=np.intp))
-        return replace(fence, values=pool[-_RECENT_ROWS:].copy()), verdict
+        seen, found = self.check(sizes, np.zeros(len(sizes), dtype=np.intp))
+        return replace(seen, values=pool[-_RECENT_ROWS:].copy()), found
 
 
 def largest_cells(X: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -125,69 +124,57 @@ def largest_cells(X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Screen:
-    """The fences around an estimator's cells and around each of its targets."""
+class OutlierFilter:
+    """The magnitudes of an estimator's cells, and of each of its targets."""
 
-    cells: Fence | None = None
-    targets: tuple[Fence, ...] = ()
+    cells: Magnitudes | None = None
+    targets: tuple[Magnitudes, ...] = ()
     n_rows: int = 0
 
     def apply(
         self, X: Any, targets: np.ndarray | None, rows: np.ndarray, names: Any
     ) -> tuple[Self, np.ndarray, bool]:
-        """Judge `rows` of `X` and of `targets`, either of which may be None.
+        """Check `rows` of `X` and of `targets`, either of which may be None.
 
-        Returns the screen that has seen them, the wild ones, and `was_misled`.
+        Returns the filter that has seen them, the outliers, and `learned_one`.
         """
-        cells, fences, verdicts = self.cells, [], []
+        cells, by_target, results = self.cells, [], []
         if X is not None:
             sizes, columns = (one[rows] for one in largest_cells(X))
-            cells, verdict = (cells or Fence.around(X.shape[1])).judge(sizes, columns)
-            verdicts.append(verdict)
+            cells, found = (cells or Magnitudes.empty(X.shape[1])).check(sizes, columns)
+            results.append(found)
             if not self.n_rows and isinstance(X, np.ndarray):
                 _warn_if_squashed(X, np.unique(columns[sizes > _FAR_Z_SCORE]), names)
-            if (i := _worth_a_warning(verdict)) is not None:
+            if (i := _worth_a_warning(found)) is not None:
                 name = int(columns[i]) if names is None else names[columns[i]]
-                _warn(f"Column {name!r} of X", X[rows[i], columns[i]], verdict)
+                _warn(f"Column {name!r} of X", X[rows[i], columns[i]], found)
         for j, values in enumerate(() if targets is None else targets[rows].T):
-            known = self.targets[j] if self.targets else Fence.around(1)
-            fence, verdict = known.judge_target(values)
-            fences.append(fence)
-            verdicts.append(verdict)
-            if (i := _worth_a_warning(verdict)) is not None:
-                _warn("y", values[i], verdict)
-        is_wild = np.zeros(len(rows), dtype=bool)
-        for verdict in verdicts:
-            is_wild |= verdict.excess > 0
-        screen = type(self)(cells, tuple(fences), self.n_rows + len(rows))
-        return screen, rows[is_wild], any(one.was_misled for one in verdicts)
-
-    def state(self) -> State:
-        """Return plain data for `from_state`."""
-        cells = self.cells and save_fields(self.cells)
-        targets = [save_fields(fence) for fence in self.targets]
-        return {"cells": cells, "targets": targets, "n_rows": self.n_rows}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        cells = state["cells"] and load_fields(Fence, state["cells"])
-        targets = tuple(load_fields(Fence, one) for one in state["targets"])
-        return cls(cells, targets, state["n_rows"])
+            known = self.targets[j] if self.targets else Magnitudes.empty(1)
+            seen, found = known.check_target(values)
+            by_target.append(seen)
+            results.append(found)
+            if (i := _worth_a_warning(found)) is not None:
+                _warn("y", values[i], found)
+        is_outlier = np.zeros(len(rows), dtype=bool)
+        for found in results:
+            is_outlier |= found.excess > 0
+        updated = type(self)(cells, tuple(by_target), self.n_rows + len(rows))
+        return updated, rows[is_outlier], any(one.learned_one for one in results)
 
 
-def _worth_a_warning(verdict: Verdict) -> int | None:
-    """Return the wildest row, if it is beyond the fence by another gap.
+def _worth_a_warning(found: Outliers) -> int | None:
+    """Return the furthest row, if it is beyond the threshold by another gap.
 
     A milder one may be a category with a single row, one-hot coded and standardised.
     """
-    row = int(verdict.excess.argmax())
-    return row if verdict.excess[row] > _GAP else None
+    row = int(found.excess.argmax())
+    return row if found.excess[row] > _GAP else None
 
 
-def _warn(where: str, value: float, verdict: Verdict) -> None:
+def _warn(where: str, value: float, found: Outliers) -> None:
     warnings.warn(
         f"{where} holds {value:.6g}, far beyond its other values. The net leaves out "
-        f"the {np.count_nonzero(verdict.excess)} row(s) with such a value. If they are "
+        f"the {np.count_nonzero(found.excess)} row(s) with such a value. If they are "
         "real, compress the scale, for example with np.arcsinh.",
         UserWarning,
         stacklevel=2,
@@ -195,10 +182,10 @@ def _warn(where: str, value: float, verdict: Verdict) -> None:
 
 
 def _warn_if_squashed(X: np.ndarray, columns: np.ndarray, names: Any) -> None:
-    """Warn if a scaler has standardised one of `columns` together with a wild cell.
+    """Warn if a scaler has standardised one of `columns` together with an outlier.
 
-    The cell is then within the fence, but the other values have next to no spread. A
-    rare indicator looks the same, except that its other values are all equal.
+    The cell is then within the threshold, but the other values have next to no spread.
+    A rare indicator looks the same, except that its other values are all equal.
     """
     for j in columns:
         values = X[:, j].astype(np.float64)
@@ -208,7 +195,7 @@ def _warn_if_squashed(X: np.ndarray, columns: np.ndarray, names: Any) -> None:
             name = int(j) if names is None else names[j]
             warnings.warn(
                 f"Column {name!r} of X seems to have been standardised together with "
-                f"{len(values) - len(rest)} wild value(s): its other values have a "
+                f"{len(values) - len(rest)} outlier(s): its other values have a "
                 f"deviation of only {rest.std():.1g}, so the net will hardly see them. "
                 "Use RobustScaler, or remove those values before scaling.",
                 UserWarning,

@@ -1,10 +1,11 @@
-"""The public methods of a `BaseNet` for real values."""
+"""The base of the nets for real values."""
 
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from torch import nn
 
@@ -16,20 +17,19 @@ from sklip._input.inputs import (
     check_real_targets,
     check_sample_weight,
 )
-from sklip._input.targets import SklipRegressorMixin
 from sklip.nets._core.base import BaseNet
 from sklip.nets._core.batches import to_device
 from sklip.nets._core.devices import to_host
 
 
-class NetRegressorMixin(SklipRegressorMixin):
+class NetRegressor(RegressorMixin, BaseNet):
     """A net that learns standardised targets, one output for each."""
 
     target_mean_: np.ndarray
     target_scale_: np.ndarray
     _target_kind = "values"
     _target_keys = ("target_mean_", "target_scale_", "_target_ndim")
-    _fitted_keys: ClassVar[Any] = (*BaseNet._fitted_keys, *_target_keys)
+    _fitted_keys = (*BaseNet._fitted_keys, *_target_keys)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,7 +91,8 @@ class NetRegressorMixin(SklipRegressorMixin):
     def _learn_values(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, streaming: bool
     ) -> Self:
-        X, y = self._check_training_data(X, y, sample_weight, streaming)
+        self._checked_params()
+        X, y = self._read(X, y, sample_weight, streaming)
         values = check_real_targets(y, X.shape[0])
         is_first = not hasattr(self, "net_")
         weights = check_sample_weight(
@@ -102,7 +103,7 @@ class NetRegressorMixin(SklipRegressorMixin):
             self._target_ndim = values.ndim
         else:
             check_n_targets(table.shape[1], len(self.target_mean_))
-        weights = self._zero_wild_rows(X, weights, table)
+        weights = self._zero_outliers(X, weights, table)
         if not self._n_rows_seen:
             # Any target will do as the first mean; one of their size loses no digits.
             self.target_mean_ = table[weights.argmax()]
@@ -118,8 +119,9 @@ class NetRegressorMixin(SklipRegressorMixin):
         has_varied = old_scale > 0  # Until then, the net has learned nothing to keep.
         factor = np.where(has_varied, old_scale / divisor, 1)
         shift = np.where(has_varied, (old_mean - self.target_mean_) / divisor, 0)
-        data = self._weighted_rows(X, targets, weights[:, None])
-        self._learn(data, streaming, prepare=partial(_rescale_outputs, factor, shift))
+        data = self._as_dataset(X, targets, weights[:, None])
+        self._tune(data, streaming)
+        self._train(data, streaming, prepare=partial(_rescale_outputs, factor, shift))
         return self
 
     def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
@@ -156,7 +158,7 @@ class NetRegressorMixin(SklipRegressorMixin):
         return values[:, 0] if net.target_ndim == 1 else values
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        return super().score(X, to_host(y), to_host(sample_weight))
+        return super().score(X, *self._for_scoring(y, sample_weight))
 
 
 def _output_layer(module: nn.Module) -> nn.Linear:

@@ -41,6 +41,14 @@ class RestorableNet(NeuralNet):
         """Return the `state_dict`. `caches` are statistics that are slow to copy."""
         return self.module_.state_dict()
 
+    def copy_weights(self, member: int) -> State:
+        """Return a copy of the weights, or of those of one member of a batch."""
+        return copy.deepcopy(self.module_state(caches=False))
+
+    def load_weights(self, member: int, weights: State) -> None:
+        """Go back to what `copy_weights` returned."""
+        self.module_.load_state_dict(weights)
+
     def get_state(self, *, caches: bool = True) -> State:
         """Return a copy, as plain data, of all that training goes on from.
 
@@ -107,7 +115,7 @@ def _load_optimizer(
     rates: list[State],
 ) -> None:
     """Load the `rates`, and the `moments` of the parameters that have these `names`."""
-    # Format 1 numbered the moments, and only a module can tell whose they are.
+    # torch keys the moments by position, and such keys are passed on as they are.
     positions = {name: i for i, name in enumerate(names)}
     numbered = {positions.get(key, key): value for key, value in moments.items()}
     # The other options are this torch's and this device's, not the saved ones.
@@ -175,9 +183,3 @@ def rename_layers(state: Any, names: Mapping[str, str]) -> Any:
         name = f"{names[layer]}.{tensor}" if layer in names else names.get(key, key)
         renamed[name] = rename_layers(value, names)
     return renamed
-
-
-def name_saved_layers(state: State) -> None:
-    """Key the saved `net_` of an estimator's state by `layer_names`."""
-    if net := state.get("net_"):
-        state["net_"] = rename_layers(net, layer_names(net["module"]))

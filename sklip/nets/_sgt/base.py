@@ -5,41 +5,20 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.locks import reads, writes
-from sklip._base.params import check_bool
-from sklip._base.saving import State, Upgrade
+from sklip._base.params import BOOL, CHECKED_WITH_DATA, Int, Real
+from sklip._base.saving import State
 from sklip._input.schema import Schema
 from sklip._input.tables import read_table
-from sklip._migrations.tables import schema_of_format_1, schema_of_format_2
-from sklip.nets._architectures import check_sizes
-from sklip.nets._core import BaseNet, to_host
-from sklip.nets._sgt.trainer import TreeNet, TreeNetwork, TreeSettings
+from sklip.nets._core import DROPOUT, EPOCHS, NOT_NEGATIVE, SIZES, BaseNet, to_host
+from sklip.nets._sgt.trainer import LAYER_KEYS, TreeNet
 
-_LAYER_PARAMETERS = ("n_features", "n_estimators", "max_features", "max_bins")
 _AUTO_SIZES = ((64, 64), (128, 128))
-
-
-def _upgrade_columns(state: State) -> None:
-    """Format 1 had a vocabulary and a list of blank columns where the schema is."""
-    if "net_" in state:
-        state["_schema"] = schema_of_format_1(
-            state, state.pop("_vocabulary"), state.pop("_blank")
-        )
-        del state["_learns_categories"]
-        blueprint = state["_blueprint"]
-        layer = {k: v for k, v in blueprint["layer"].items() if k in _LAYER_PARAMETERS}
-        state["_blueprint"] = blueprint | {"layer": layer}
-
-
-def _upgrade_schema(state: State) -> None:
-    if "_schema" in state:
-        state["_schema"] = schema_of_format_2(state["_schema"])
 
 
 class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet):
@@ -49,7 +28,32 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     _is_continuous = False
     # Each step waits for the trees, which run on the CPU.
     _fewest_weights_for_gpu = 1_000_000
-    _upgrades = {1: Upgrade(step=_upgrade_columns), 2: Upgrade(step=_upgrade_schema)}
+    _trainer = TreeNet
+    _architecture_keys = (
+        *LAYER_KEYS,
+        "hidden_layer_sizes",
+        "passthrough",
+        "second_order",
+    )
+    _parameter_rules = {
+        "n_estimators": [Int(1)],
+        "hidden_layer_sizes": ["auto", SIZES],
+        "categorical_features": CHECKED_WITH_DATA,
+        "passthrough": [BOOL],
+        "max_leaf_nodes": ["auto", Int(2)],
+        "max_features": ["auto", Int(1), Real(0, 1, closed="right")],
+        "max_bins": [Int(2, 255)],
+        "grace_period": [Int(1)],
+        "delta": [Real(0, 1)],
+        "second_order": [BOOL],
+        "leaf_learning_rate": [NOT_NEGATIVE],
+        "learning_rate": [Real(0)],
+        "weight_decay": ["auto", NOT_NEGATIVE],
+        "dropout": ["auto", DROPOUT],
+        "max_epochs": ["auto", EPOCHS],
+        "early_stopping": ["auto", BOOL],
+        "max_memory_mb": [Real(0)],
+    }
     _saved_types = {"_schema": Schema}
 
     def __sklearn_tags__(self) -> Tags:
@@ -117,48 +121,26 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         )
         return table
 
-    def _settings(self, streaming: bool) -> TreeSettings:
-        n_rows, categorical = self._n_rows_seen, self._schema.categorical
-        auto = _auto_values(n_rows, self._n_outputs, self._target_kind, streaming)
-        seen = {"n_rows_seen": n_rows, "categorical": categorical}
-        return TreeSettings.of(self, streaming, auto, verbose=self.verbose, **seen)
-
-    def _describe(self) -> State:
-        sizes = self.hidden_layer_sizes
-        if isinstance(sizes, str) and sizes == "auto":
-            sizes = _AUTO_SIZES[self._n_outputs > 4]
-            built = hasattr(self, "net_") and self._blueprint["hidden_layer_sizes"]
-            if built in _AUTO_SIZES:  # Classes may have been added since.
-                sizes = built
+    def _auto_values(self, streaming: bool) -> State:
+        """Few rows get small trees and heavy penalties."""
+        n_rows, kind = self._n_rows_seen, self._target_kind
+        root, sizes = math.sqrt(n_rows), _AUTO_SIZES[self._n_outputs > 4]
+        built = hasattr(self, "net_") and self._architecture["hidden_layer_sizes"]
+        # Many classes take longer to learn, and each row says more.
+        pairs = min(self._n_outputs / 2, 16) if kind == "classes" else 1
+        batch_size = min(max(2.5 * root, 128), 1024, math.ceil(n_rows / 4))
+        # Dropout adds its variance to a squared error, so real targets get less.
+        ends = (
+            ([2.5, 4.3], [0.4, 0.05]) if kind == "values" else ([3, 4.3], [0.5, 0.15])
+        )
         return {
-            "layer": {  # The layer checks these itself.
-                "n_features": self.n_features_in_,
-                "n_estimators": self.n_estimators,
-                "max_features": self.max_features,
-                "max_bins": self.max_bins,
-            },
-            "hidden_layer_sizes": check_sizes("hidden_layer_sizes", sizes),
-            "passthrough": check_bool("passthrough", self.passthrough),
-            "second_order": check_bool("second_order", self.second_order),
+            # Classes may have been added since the net was built.
+            "hidden_layer_sizes": built if built in _AUTO_SIZES else sizes,
+            "max_epochs": round(min(max(1200 / root, 6), 25) * math.sqrt(pairs)),
+            "batch_size": 128 if streaming else round(batch_size),
+            "max_leaf_nodes": round(min(max(root / 3, 8), 256)),
+            "dropout": float(np.interp(math.log10(n_rows), *ends)),
+            "weight_decay": min(2, 4000 / n_rows) / pairs**1.5,
+            "n_rows_seen": n_rows,
+            "categorical": self._schema.categorical,
         }
-
-    def _make_net(self, blueprint: State, **options: Any) -> TreeNet:
-        options.update(optimizer=torch.optim.AdamW, optimizer__fused=True)
-        return TreeNet(TreeNetwork(blueprint), **options)
-
-
-def _auto_values(n_rows: int, n_outputs: int, kind: str, streaming: bool) -> State:
-    """Return what "auto" stands for: few rows get small trees and heavy penalties."""
-    root = math.sqrt(n_rows)
-    # Many classes take longer to learn, and each row says more.
-    pairs = min(n_outputs / 2, 16) if kind == "classes" else 1
-    batch_size = min(max(2.5 * root, 128), 1024, math.ceil(n_rows / 4))
-    # Dropout adds to a squared error the variance that it makes, so values get less.
-    ends = ([2.5, 4.3], [0.4, 0.05]) if kind == "values" else ([3, 4.3], [0.5, 0.15])
-    return {
-        "max_epochs": round(min(max(1200 / root, 6), 25) * math.sqrt(pairs)),
-        "batch_size": 128 if streaming else round(batch_size),
-        "max_leaf_nodes": round(min(max(root / 3, 8), 256)),
-        "dropout": float(np.interp(math.log10(n_rows), *ends)),
-        "weight_decay": min(2, 4000 / n_rows) / pairs**1.5,
-    }

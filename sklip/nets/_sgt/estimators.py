@@ -9,18 +9,19 @@ from numpy.typing import ArrayLike
 
 from sklip._base.decision import best_f1_labels
 from sklip._base.locks import reads
-from sklip._base.params import check_option, check_real
+from sklip._base.params import Real, check_param
 from sklip._base.saving import public
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight, decode_labels, is_multilabel
-from sklip.nets._core import NetClassifierMixin, NetRegressorMixin
+from sklip.nets._core import NetClassifier, NetRegressor
 from sklip.nets._sgt.base import BaseSGTNetwork
 
 Auto = Literal["auto"]
+_THRESHOLD = ["f1", Real(0, 1, closed="both")]
 
 
 @public("sklip")
-class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
+class SGTNetwork(NetClassifier, BaseSGTNetwork):
     """A layer of decision trees under a neural network, for classes or label sets.
 
     The trees grow from the gradient that back-propagation hands them, while the dense
@@ -84,8 +85,8 @@ class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
     n_iter_no_change : int, default=5
         The epochs without improvement that end a fit if `early_stopping` is True.
     max_memory_mb : float, default=40
-        The memory for trees and histograms, in units of 2**20 bytes. Beyond it, only
-        the most promising leaves can split.
+        The memory for trees and histograms, in millions of bytes. Beyond it, only the
+        most promising leaves can split.
     threshold : float or "f1", default="f1"
         How `predict` chooses labels from a label matrix's probabilities: those strictly
         above a number, or each row's set of best expected F1. Unused for classes.
@@ -141,6 +142,9 @@ class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
     >>> model.transform(X).shape
     (178, 48)
     """
+
+    _parameter_rules = {"threshold": _THRESHOLD}
+    _fitted_keys = (*NetClassifier._fitted_keys, "_schema")
 
     def __init__(
         self,
@@ -199,17 +203,6 @@ class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _settings(self, streaming: bool) -> Any:
-        self._cut()
-        return super()._settings(streaming)
-
-    def _cut(self) -> float | None:
-        """Return the checked `threshold`, with None for "f1"."""
-        if isinstance(self.threshold, str):
-            check_option("threshold", self.threshold, ("f1",))
-            return None
-        return check_real("threshold", self.threshold, 0, 1, closed="both")
-
     @reads
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the likeliest class, or the labels that `threshold` chooses.
@@ -224,15 +217,16 @@ class SGTNetwork(NetClassifierMixin, BaseSGTNetwork):
         y : ndarray of shape (n_samples,) or (n_samples, n_labels)
             Predictions, in the labels given to `fit`.
         """
-        proba, cut = self.predict_proba(X), self._cut()
+        proba = self.predict_proba(X)
+        cut = check_param("threshold", self.threshold, *_THRESHOLD)
         if not is_multilabel(self.classes_):
             return decode_labels(proba.argmax(axis=1), self.classes_)
-        chosen = best_f1_labels(proba) if cut is None else proba > cut
+        chosen = best_f1_labels(proba) if cut == "f1" else proba > cut
         return decode_labels(chosen, self.classes_)
 
 
 @public("sklip")
-class SGTNetworkRegressor(NetRegressorMixin, BaseSGTNetwork):
+class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
     """A layer of decision trees under a neural network, for one or many real targets.
 
     The trees grow from the gradient of the squared error, while the dense head learns
@@ -294,8 +288,8 @@ class SGTNetworkRegressor(NetRegressorMixin, BaseSGTNetwork):
     n_iter_no_change : int, default=5
         The epochs without improvement that end a fit if `early_stopping` is True.
     max_memory_mb : float, default=40
-        The memory for trees and histograms, in units of 2**20 bytes. Beyond it, only
-        the most promising leaves can split.
+        The memory for trees and histograms, in millions of bytes. Beyond it, only the
+        most promising leaves can split.
     callbacks : list of skorch callbacks, default=None
         Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
         and one that watches held-out rows turns "auto" `early_stopping` into True.
@@ -344,6 +338,8 @@ class SGTNetworkRegressor(NetRegressorMixin, BaseSGTNetwork):
     >>> model.score(X[800:], y[800:]) > 0.8
     True
     """
+
+    _fitted_keys = (*NetRegressor._fitted_keys, "_schema")
 
     def __init__(
         self,

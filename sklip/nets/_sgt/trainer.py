@@ -1,33 +1,32 @@
 """The module of an SGT network, and the skorch net that trains it."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
 from scipy import special
-from skorch.callbacks import Callback
 from torch import nn
 
-from sklip._base.params import check_bool, check_int, check_option, check_real
-from sklip._base.saving import State, Upgrade
+from sklip._base.saving import State
 from sklip.lipschitz._layers import upload
 from sklip.nets._architectures import MLP
 from sklip.nets._core import (
     ArrayDataset,
     Batch,
-    KeepBest,
     Net,
-    Patience,
+    Plan,
+    Refit,
     Settings,
-    parameter,
+    Stopping,
+    WeightedLoss,
 )
-from sklip.nets._pickle_names import stable_name
 from sklip.nets._sgt.layer import SGTLayer
 
+#: The parameters that the layer of trees is built from.
+LAYER_KEYS = ("n_estimators", "max_features", "max_bins")
 # Brings quantiles, which are uniform on an interval of length 1, to a variance of 1.
 _RANK_SCALE = 12**0.5
 # The shares of a fit's steps in which the learning rates rise, and fall.
@@ -48,19 +47,22 @@ _TOLERATED_LOSS = 0.3
 _CHANCE_GAIN = 0.015
 
 
-@stable_name()
 class TreeNetwork(nn.Module):
     """`trees`, then an MLP `head`, which with `passthrough` also sees the quantiles."""
 
     offset: torch.Tensor
 
-    def __init__(self, blueprint: State) -> None:
+    def __init__(self, architecture: State) -> None:
         super().__init__()
-        self.trees = SGTLayer(**blueprint["layer"])
-        self.trees._extra_growth = {"second_order": blueprint["second_order"]}
-        self.passthrough, n_outputs = blueprint["passthrough"], blueprint["n_outputs"]
+        layer = {key: architecture[key] for key in LAYER_KEYS}
+        self.trees = SGTLayer(*architecture["input_shape"], **layer)
+        self.trees._extra_growth = {"second_order": architecture["second_order"]}
+        self.passthrough, n_outputs = (
+            architecture["passthrough"],
+            architecture["n_outputs"],
+        )
         n_ranks = self.trees.n_features if self.passthrough else 0
-        width, sizes = self.trees.n_estimators, blueprint["hidden_layer_sizes"]
+        width, sizes = self.trees.n_estimators, architecture["hidden_layer_sizes"]
         self.head = MLP(width + n_ranks, n_outputs, sizes, batch_norm=False)
         # The best constant output, which weight decay must not pull towards zero.
         self.register_buffer("offset", torch.zeros(n_outputs))
@@ -78,65 +80,69 @@ class TreeNetwork(nn.Module):
         return self.head(self.features(x)) + self.offset
 
 
-def _check_stopping(name: str, value: Any) -> bool | str:
-    is_text = isinstance(value, str)
-    return check_option(name, value, ["auto"]) if is_text else check_bool(name, value)
-
-
-@stable_name()
 @dataclass(frozen=True, kw_only=True)
 class TreeSettings(Settings):
-    max_leaf_nodes: int = parameter(32, check_int, 2)
-    grace_period: int = parameter(100, check_int, 1)
-    delta: float = parameter(0.005, check_real, 0, 1)
-    max_memory_mb: float = parameter(40, check_real, 0)
-    leaf_learning_rate: float = parameter(0.4, check_real, 0, closed="left")
-    dropout: float = parameter(0.0, check_real, 0, 1, closed="left")
-    early_stopping: bool | str = parameter(False, _check_stopping)
+    max_leaf_nodes: int = 32
+    grace_period: int = 100
+    delta: float = 0.005
+    max_memory_mb: float = 40
+    leaf_learning_rate: float = 0.4
+    dropout: float = 0.0
     categorical: Sequence[int] = ()
     #: The rows of all chunks so far, this one included.
     n_rows_seen: int = 0
 
 
-def _upgrade_net(state: State) -> None:
-    state["settings_"] = TreeSettings(dropout=state.pop("dropout_", 0.0))
-    for name in ("rates_", "scheduled_"):
-        state.pop(name, None)
-
-
-@stable_name()
 class TreeNet(Net):
     """Trains the head of a `TreeNetwork`. The trees learn in its backward passes."""
 
     settings_ = TreeSettings()
-    _upgrades = {1: Upgrade(step=_upgrade_net)}
 
-    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
-        settings, module = self.settings_, self.module_
+    @classmethod
+    def parts(cls, architecture: State) -> State:
+        return {
+            "module": TreeNetwork(architecture),
+            "criterion": WeightedLoss(architecture["target_kind"]),
+            "optimizer": torch.optim.AdamW,
+            "optimizer__fused": True,
+        }
+
+    def plan(self, data: ArrayDataset) -> Plan:
+        settings, offset = self.settings_, self.module_.offset
         self._prepare_layer(data)
         if settings.streaming:
-            self.run([(data, None)], [_StepRates(itertools.repeat(_STREAM_RATE))])
-            return None
-        module.offset.copy_(constant_outputs(data, self.n_outputs, self.criterion.kind))
-        # Rows are held out for none, half or all of the epochs.
+            return Plan(data, schedule=lambda *_: _STREAM_RATE)
+        offset.copy_(constant_outputs(data, self.n_outputs, self.criterion.kind))
         n_epochs, fraction = settings.max_epochs, settings.validation_fraction
-        n_validated = n_epochs if settings.early_stopping else 0
-        if settings.early_stopping == "auto" and not self.needs_held_out_rows:
-            is_at_risk = len(data) in _SIZES_TO_VALIDATE and n_epochs >= 4
-            n_validated = n_epochs // 2 if is_at_risk else 0
-            fraction = max(fraction, _FEWEST_HELD_OUT / len(data))
-        train, valid = data.split(fraction, self.rng_) if n_validated else (data, None)
-        epochs = [(train, valid)] * n_validated
-        epochs += [(data, None)] * (n_epochs - n_validated)
-        n_steps = sum(math.ceil(len(rows) / self.batch_size) for rows, _ in epochs)
-        callbacks: list[Callback] = [_StepRates(_warm_up_and_decay(n_steps))]
-        if n_validated == n_epochs:
-            callbacks.append(KeepBest(Patience(settings.n_iter_no_change)))
-        elif n_validated:
-            callbacks.append(_StopIfOverfitting(n_validated))
-        self.run(epochs, callbacks)
-        self.drop_statistics()
-        return valid
+        is_auto = settings.early_stopping == "auto" and not self.needs_held_out_rows
+        is_at_risk = len(data) in _SIZES_TO_VALIDATE and n_epochs >= 4
+        if not settings.early_stopping or (is_auto and not is_at_risk):
+            return Plan(data, None, n_epochs, _rise_and_fall)
+        if not is_auto:
+            rule = Stopping(settings.n_iter_no_change)
+            return Plan(
+                *data.split(fraction, self.rng_), n_epochs, _rise_and_fall, rule
+            )
+        train, valid = data.split(
+            max(fraction, _FEWEST_HELD_OUT / len(data)), self.rng_
+        )
+        batch = valid.take(np.arange(len(valid)))
+        baseline = self.criterion_(
+            offset.expand(len(valid), -1), batch[1], batch.weights
+        )
+        half, rule = n_epochs // 2, Stopping(math.inf)
+        refit = Refit(data, n_epochs - half, partial(_is_not_overfitted, baseline))
+        return Plan(train, valid, half, _rise_and_fall, rule, refit)
+
+    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
+        held_out = super().learn(data)
+        if not self.settings_.streaming:
+            self.drop_statistics()
+        return held_out
+
+    def scale_rate(self, factor: float) -> None:
+        super().scale_rate(factor)
+        self.module_.trees.learning_rate = factor * self.settings_.leaf_learning_rate
 
     def drop_statistics(self) -> None:
         """Drop the histograms, which only growth would use."""
@@ -248,48 +254,15 @@ def input_curvature(
     return curvature
 
 
-def _warm_up_and_decay(n_steps: int) -> Iterator[float]:
-    for step in range(n_steps):
-        rise = (step + 1) / (_WARM_UP * n_steps)
-        yield min(rise, 1.0, (1 - step / n_steps) / _DECAY)
+def _rise_and_fall(epoch: int, step: int, n_steps: int) -> float:
+    return min((step + 1) / (_WARM_UP * n_steps), 1.0, (1 - step / n_steps) / _DECAY)
 
 
-class _StepRates(Callback):
-    """Give each step the next of `factors` times the peak rates of head and leaves."""
-
-    def __init__(self, factors: Iterator[float]) -> None:
-        self.factors = factors
-
-    def on_batch_begin(self, net: Net, training: bool, **kwargs: Any) -> None:
-        if training:
-            factor = next(self.factors)
-            net.module_.trees.learning_rate = factor * net.settings_.leaf_learning_rate
-            net.set_learning_rate(factor * net.settings_.learning_rate)
-
-
-class _StopIfOverfitting(KeepBest):
-    """After `n_epochs`, end at the best of them if the net is overfitting badly.
+def _is_not_overfitted(baseline: torch.Tensor, best: float, last: float) -> bool:
+    """Compare the held-out loss's rise with its best gain over a constant's loss.
 
     Held-out log loss often rises a little while accuracy still improves. So the rise is
     measured against what there was to learn, which on noise is nothing.
     """
-
-    def __init__(self, n_epochs: int) -> None:
-        super().__init__(Patience(math.inf))
-        self.n_epochs = n_epochs
-
-    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
-        if (valid := kwargs["dataset_valid"]) is None:
-            return
-        super().on_epoch_end(net)
-        if len(net.history) == self.n_epochs:
-            batch, best = valid.take(np.arange(len(valid))), self.patience.best_loss
-            constant = net.module_.offset.expand(len(valid), -1)
-            baseline = float(net.criterion_(constant, batch[1], batch.weights))
-            gain = (1 - _CHANCE_GAIN) * baseline - best
-            if net.history[-1]["valid_loss"] - best > _TOLERATED_LOSS * gain:
-                net.module_.load_state_dict(self.best_)
-                net.stop()
-
-    def on_train_end(self, net: Net, **kwargs: Any) -> None:
-        """Keep the last epoch."""
+    gain = (1 - _CHANCE_GAIN) * float(baseline) - best
+    return last - best <= _TOLERATED_LOSS * gain

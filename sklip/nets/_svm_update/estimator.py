@@ -1,37 +1,27 @@
 """The multi-layer perceptron that is trained by SVM updates."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._base.memory import check_memory
-from sklip._base.params import check_option
-from sklip._base.saving import State, Upgrade, public
+from sklip._base.params import Int, Real
+from sklip._base.saving import State, public
 from sklip._input.inputs import Seed
-from sklip._input.labels import ClassWeight, is_multilabel
-from sklip.nets._architectures import MLP, check_sizes
-from sklip.nets._core import BaseNet, NetClassifierMixin
-from sklip.nets._svm_update.trainer import SVMUpdateNet, SVMUpdateSettings
+from sklip._input.labels import ClassWeight
+from sklip.nets._core import NOT_NEGATIVE, NetClassifier
+from sklip.nets._svm_update.trainer import SVMUpdateNet
 
 _LEARNING_RATES = {"residual": 0.5, "uniform": 0.1}
-_MOST_MARGINS = 3000  # In one step, whose time and memory grow with their square.
-_BYTES_PER_PAIR = 24
+_POSITIVE_FLOAT32 = Real(0, float(torch.finfo(torch.float32).max))
 _LOSSES = ("train_loss", "valid_loss")
 _HISTORY = (*_LOSSES, "bound_term", "shortfall_bound", "batch_size", "C")
 
 
-def _name_the_sizes(state: State) -> None:
-    if "_blueprint" in state:
-        blueprint = state["_blueprint"] = dict(state["_blueprint"])
-        blueprint["hidden_layer_sizes"] = blueprint.pop("sizes")
-
-
 @public("sklip")
-class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
+class SVMUpdateMLPClassifier(NetClassifier):
     """Multi-layer perceptron whose every step solves a small SVM.
 
     A step is the shortest change of the weights that improves each margin of the
@@ -71,7 +61,7 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
         What each doubling multiplies `C` by, in (0, 1].
     max_batch_size : int, default=256
         Where doubling ends. A batch is also kept to 3,000 margins.
-    weight_decay : float, default=0.0
+    decay_per_step : float, default=0.0
         The share of each weight that is removed after a step.
     early_stopping : bool, default=False
         Whether `fit` watches the loss on held-out rows, and keeps the best epoch,
@@ -129,7 +119,19 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
 
     # Each step waits for its SVM, which is solved on the CPU.
     _fewest_weights_for_gpu = 1_000_000
-    _upgrades = {1: Upgrade(step=_name_the_sizes)}
+    _trainer = SVMUpdateNet
+    _parameter_rules = {
+        "C": [_POSITIVE_FLOAT32],
+        "batch_size": [Int(1)],
+        "targets": [*_LEARNING_RATES],
+        "epsilon": [_POSITIVE_FLOAT32],
+        "multi_class": ["ovr", "crammer_singer"],
+        "doubling_threshold": [Real(0), None],
+        "shrink": [Real(0, 1, closed="right")],
+        "max_batch_size": [Int(1)],
+        "decay_per_step": [Real(0, 1, closed="left")],
+        "tol": [NOT_NEGATIVE],
+    }
 
     def __init__(
         self,
@@ -145,7 +147,7 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
         doubling_threshold: float | None = 1.0,
         shrink: float = 0.1,
         max_batch_size: int = 256,
-        weight_decay: float = 0.0,
+        decay_per_step: float = 0.0,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
@@ -167,7 +169,7 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
         self.doubling_threshold = doubling_threshold
         self.shrink = shrink
         self.max_batch_size = max_batch_size
-        self.weight_decay = weight_decay
+        self.decay_per_step = decay_per_step
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
@@ -189,25 +191,5 @@ class SVMUpdateMLPClassifier(NetClassifierMixin, BaseNet):
             if name in epochs[0]
         }
 
-    def _settings(self, streaming: bool) -> SVMUpdateSettings:
-        targets = check_option("targets", self.targets, _LEARNING_RATES)
-        auto = {"learning_rate": _LEARNING_RATES[targets]}
-        settings = SVMUpdateSettings.of(self, streaming, auto, targets=targets)
-        n_margins, is_one_vs_rest = self._n_outputs, settings.multi_class == "ovr"
-        if not (is_multilabel(self.classes_) or (is_one_vs_rest and n_margins > 2)):
-            n_margins = 1
-        what = f"The Gram matrix of one row's {n_margins:,} margins"
-        check_memory(_BYTES_PER_PAIR * n_margins**2, what, "Use fewer outputs.")
-        wanted = max(settings.batch_size, settings.max_batch_size)
-        largest = min(wanted, max(1, _MOST_MARGINS // n_margins))
-        return replace(settings, max_batch_size=largest)
-
-    def _describe(self) -> State:
-        sizes = check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)
-        return {"hidden_layer_sizes": sizes}
-
-    def _make_net(self, blueprint: State, **options: Any) -> SVMUpdateNet:
-        shape, n_outputs = blueprint["input_shape"], blueprint["n_outputs"]
-        sizes = blueprint["hidden_layer_sizes"]
-        module = MLP(shape, n_outputs, sizes, batch_norm=False).float()
-        return SVMUpdateNet(module, **options)
+    def _auto_values(self, streaming: bool) -> State:
+        return {"learning_rate": _LEARNING_RATES[self.targets]}

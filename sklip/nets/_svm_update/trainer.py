@@ -8,50 +8,39 @@ from typing import Any, Self
 
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import Callback
 from torch import nn
 
-from sklip._base.params import check_int, check_option, check_real
-from sklip._base.saving import State, Upgrade
+from sklip._base.memory import check_memory
+from sklip._base.saving import State
+from sklip.nets._architectures import MLP
 from sklip.nets._core import (
     ArrayDataset,
     Batch,
-    KeepBest,
     Net,
-    Patience,
+    Plan,
     Settings,
-    parameter,
+    Stopping,
+    WeightedLoss,
 )
-from sklip.nets._pickle_names import stable_name
 from sklip.nets._svm_update.step import Margins, Update, forward, solve_update
 
-_LARGEST = float(torch.finfo(torch.float32).max)
+_MOST_MARGINS = 3000  # In one step, whose time and memory grow with their square.
+_BYTES_PER_PAIR = 24
 
 
-def _check_threshold(name: str, value: object) -> float:
-    return math.inf if value is None else check_real(name, value, 0)
-
-
-@stable_name("Rule")
 @dataclass(frozen=True, kw_only=True)
 class SVMUpdateSettings(Settings):
-    C: float = parameter(1.0, check_real, 0, _LARGEST)
+    C: float = 1.0
     targets: str = "residual"
-    epsilon: float = parameter(1.0, check_real, 0, _LARGEST)
-    multi_class: str = parameter("ovr", check_option, ("ovr", "crammer_singer"))
-    doubling_threshold: float = parameter(1.0, _check_threshold)
-    shrink: float = parameter(0.1, check_real, 0, 1, closed="right")
-    max_batch_size: int = parameter(256, check_int, 1)
-    weight_decay: float = parameter(0.0, check_real, 0, 1, closed="left")
-    tol: float = parameter(1e-4, check_real, 0, closed="left")
+    epsilon: float = 1.0
+    multi_class: str = "ovr"
+    doubling_threshold: float | None = 1.0
+    shrink: float = 0.1
+    max_batch_size: int = 256
+    decay_per_step: float = 0.0
+    tol: float = 1e-4
 
 
-def _upgrade_net(state: State) -> None:
-    state["settings_"] = state.pop("rule_", SVMUpdateSettings())
-    del state["given_callbacks_"]
-
-
-@stable_name()
 class SVMUpdateNet(Net):
     """A net of dense ReLU layers whose every step solves a small SVM.
 
@@ -60,22 +49,38 @@ class SVMUpdateNet(Net):
     """
 
     settings_ = SVMUpdateSettings()
-    _upgrades = {1: Upgrade(step=_upgrade_net)}
+
+    @classmethod
+    def parts(cls, architecture: State) -> State:
+        keys = ("input_shape", "n_outputs", "hidden_layer_sizes")
+        module = MLP(*(architecture[key] for key in keys), batch_norm=False).float()
+        return {
+            "module": module,
+            "criterion": WeightedLoss(architecture["target_kind"]),
+        }
 
     def initialize(self) -> Self:
         super().initialize()
         self.n_doublings_ = 0
         return self
 
-    def learn(self, data: ArrayDataset) -> ArrayDataset | None:
-        settings, train, valid = self.settings_, data, None
-        patience = Patience(settings.n_iter_no_change, settings.tol)
-        stoppers = [_StopWhenFitted(patience)]
+    def configure(self, params: State) -> None:
+        is_one_vs_rest = params["multi_class"] == "ovr" and self.n_outputs > 2
+        has_many = is_one_vs_rest or self.criterion_.kind == "labels"
+        n_margins = self.n_outputs if has_many else 1
+        what = f"The Gram matrix of one row's {n_margins:,} margins"
+        check_memory(_BYTES_PER_PAIR * n_margins**2, what, "Use fewer outputs.")
+        wanted = max(params["batch_size"], params["max_batch_size"])
+        largest = min(wanted, max(1, _MOST_MARGINS // n_margins))
+        super().configure(params | {"max_batch_size": largest})
+
+    def plan(self, data: ArrayDataset) -> Plan:
+        settings, train, valid, loss = self.settings_, data, None, "train_loss"
         if settings.early_stopping:
             train, valid = data.split(settings.validation_fraction, self.rng_)
-            stoppers = [_StopWhenFitted(Patience(math.inf)), KeepBest(patience)]
-        self.run([(train, valid)] * settings.max_epochs, stoppers)
-        return valid
+            loss = "valid_loss"
+        stopping = Stopping(settings.n_iter_no_change, settings.tol, loss)
+        return Plan(train, valid, settings.max_epochs, stopping=stopping)
 
     @property
     def C_(self) -> float:
@@ -128,14 +133,14 @@ class SVMUpdateNet(Net):
     def _apply_or_double(self, update: Update, layers: list[nn.Linear]) -> bool:
         settings = self.settings_
         can_grow = self._size() < min(settings.max_batch_size, self.n_rows_)
-        if can_grow and update.bound_term > settings.doubling_threshold:
+        if can_grow and update.bound_term > (settings.doubling_threshold or math.inf):
             self.n_doublings_ += 1
             return False
         update.gradients.add_to(layers, settings.learning_rate * update.alpha)
-        if settings.weight_decay:
+        if settings.decay_per_step:
             for layer in layers:
                 if layer.weight.requires_grad:
-                    layer.weight.mul_(1 - settings.weight_decay)
+                    layer.weight.mul_(1 - settings.decay_per_step)
         return True
 
     @torch.no_grad()
@@ -152,6 +157,8 @@ class SVMUpdateNet(Net):
         epoch.update(batch_size=self._size(), C=self.C_, n_steps=len(steps))
         for name in ("bound_term", "shortfall_bound"):
             epoch[name] = statistics.fmean([step[name] for step in steps] or [0.0])
+        if not steps:  # Every margin has reached its target.
+            self.stop()
 
     def get_state(self, *, caches: bool = True) -> State:
         return super().get_state(caches=caches) | {"n_doublings": self.n_doublings_}
@@ -159,15 +166,3 @@ class SVMUpdateNet(Net):
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self.n_doublings_ = state["n_doublings"]
-
-
-class _StopWhenFitted(Callback):
-    """Stop after an epoch that needed no step, or once the training loss stalls."""
-
-    def __init__(self, patience: Patience) -> None:
-        self.patience = patience
-
-    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
-        self.patience.update(net.history[-1]["train_loss"])
-        if self.patience.is_exhausted or not net.history[-1]["n_steps"]:
-            net.stop()

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
 from sklip import LCCNetClassifier, MaxGainNetClassifier
+from sklip.nets._constrained.trainer import ConstrainedNet
 from tests.limits import refused
 
 X = np.random.default_rng(0).normal(size=(90, 2, 3)).astype(np.float32)
@@ -163,7 +164,7 @@ def test_a_dataset_gives_the_model_of_its_arrays(dataset, targets):
 
 def test_a_dataset_is_read_anew_in_each_epoch_under_the_seed(monkeypatch):
     # A net that predicts one class is found out by one more pass.
-    monkeypatch.setattr("sklip.nets._constrained.base.warn_if_one_class", Mock())
+    monkeypatch.setattr(ConstrainedNet, "warn_if_one_class", Mock())
     state, datasets = torch.get_rng_state(), [Pairs(noise=0.5) for _ in range(2)]
     models = [net(max_epochs=3).fit(dataset) for dataset in datasets]
     assert_array_equal(*(model.predict_proba(X) for model in models))
@@ -184,7 +185,7 @@ def test_a_search_takes_a_dataset():
     assert search.fit(Pairs()).predict(Pairs()).shape == y.shape
 
 
-def test_a_wild_item_is_left_out():
+def test_an_outlying_item_is_left_out():
     rows = X.copy()
     rows[40, 1, 1] = 1e9
     with pytest.warns(UserWarning, match="Column 4 of X holds 1e"):

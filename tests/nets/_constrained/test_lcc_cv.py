@@ -48,12 +48,25 @@ def test_scores_and_final_model_equal_a_grid_search(target, params):
     assert_array_equal(model.predict_proba(X), refit.predict_proba(X))
 
 
-def test_the_grid_follows_the_scale_of_the_data():
-    model = LCCMLPClassifierCV(max_norms=4, cv=2, **SMALL)
-    usual, shrunk = (model.fit(X * factor, y).max_norms_ for factor in (1, 0.01))
-    assert usual.shape == (4,)
-    assert (np.diff(usual) > 0).all()
-    assert (shrunk > 2 * usual).all()
+def test_an_int_counts_the_limits_around_the_one_that_the_search_finds():
+    model = LCCMLPClassifierCV(cv=2, **SMALL)
+    six, four, one = (
+        model.set_params(max_norms=n).fit(X, y).max_norms_ for n in ("auto", 4, 1)
+    )
+    assert_allclose(np.diff(np.log2(six)), 0.2, atol=0.02)
+    assert_array_equal(four, six[1:5])
+    assert one == six[2] in model.limit_search_["limit"]
+    stream = LCCMLPClassifierCV(max_norms=3, **SMALL).partial_fit(X, y, [0, 1, 2])
+    assert stream.max_norms_.tolist() == [3.48, 4, 4.59]
+
+
+@pytest.mark.parametrize("max_norms", [1, [3.0]])
+def test_auto_scores_by_the_log_loss_whatever_the_limits(max_norms):
+    auto, named = (
+        LCCMLPClassifierCV(max_norms=max_norms, scoring=scoring, **SMALL).fit(X, y)
+        for scoring in ("auto", "neg_log_loss")
+    )
+    assert_allclose(auto.scores_, named.scores_)
 
 
 def test_ties_go_to_the_smallest_limit_and_nan_never_wins():
@@ -74,11 +87,12 @@ def test_out_of_fold_temperature_mends_flat_probabilities():
     assert log_loss(signs, model.predict_proba(X)) < 0.7 * flat
 
 
-def test_groups_and_a_fold_that_lacks_a_class():
-    model = LCCMLPClassifierCV(max_norms=[2, 4], cv=GroupKFold(3), **SMALL)
+@pytest.mark.parametrize("cv", [GroupKFold(3), 3])
+def test_groups_and_a_fold_that_lacks_a_class(cv):
+    model = LCCMLPClassifierCV(max_norms=[2, 4], cv=cv, scoring=None, **SMALL)
     assert model.fit(X, y, groups=y).scores_.max() < 0.2
-    with pytest.raises(ValueError, match="GroupKFold"):
-        model.set_params(cv=3).fit(X, y, groups=y)
+    with pytest.raises(ValueError, match="inconsistent numbers"):
+        model.fit(X, y, groups=y[1:])
 
 
 @pytest.mark.parametrize("target", [y, np.eye(3, dtype=int)[y]])
@@ -112,7 +126,7 @@ def test_a_scorer_may_keep_the_models_that_it_is_given():
 
 
 def test_verbose_shows_one_bar_for_the_folds_and_one_for_the_final_fit(capsys):
-    LCCMLPClassifierCV(max_norms=2, cv=2, verbose=True, **SMALL).fit(X, y)
+    LCCMLPClassifierCV(max_norms=[2, 3], cv=2, verbose=True, **SMALL).fit(X, y)
     bars = capsys.readouterr().err.strip().split("\n")
     assert [bar.split(":")[0].strip() for bar in bars] == [
         "max_norm",
@@ -129,20 +143,19 @@ def test_a_chunk_checks_the_searchs_parameters_after_the_choice_too(bad):
 
 @pytest.mark.filterwarnings("ignore:Column 0 of X holds")
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
-def test_a_wild_row_decides_neither_scores_nor_temperature(method):
-    wild, extra = X.copy(), {} if method == "fit" else {"classes": [0, 1, 2]}
-    wild[:2, 0] = 999999, -999999
+def test_an_outlier_decides_neither_scores_nor_temperature(method):
+    spoilt, extra = X.copy(), {} if method == "fit" else {"classes": [0, 1, 2]}
+    spoilt[:2, 0] = 999999, -999999
     clean, model = (
         getattr(LCCMLPClassifierCV(max_norms=[3], scoring=brier, **SMALL), method)(
             rows, y, **extra
         )
-        for rows in (X, wild)
+        for rows in (X, spoilt)
     )
     assert model.temperature_ == pytest.approx(clean.temperature_, rel=0.3)
     assert_allclose(model.scores_, clean.scores_, rtol=0.2)
 
 
-@pytest.mark.filterwarnings("ignore:The least populated class")
 def test_the_only_row_of_a_class_is_not_scored():
     model = LCCMLPClassifierCV(class_weight="balanced", **SMALL | {"max_epochs": 10})
     model.fit(X, np.r_[3, y[1:]])

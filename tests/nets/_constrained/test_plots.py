@@ -30,7 +30,7 @@ def test_folds_show_losses_or_else_scores():
     label = "held-out rows, mean of the folds"
     model = LCCMLPClassifierCV(cv=2, **SMALL).fit(X, y)
     assert_array_equal(lines_of(model)[label][1], -model.scores_.mean(axis=0))
-    lines = lines_of(model.set_params(max_norms=[3, np.inf, 1]).fit(X, y))
+    lines = lines_of(model.set_params(max_norms=[3, np.inf, 1], scoring=None).fit(X, y))
     means = model.scores_.mean(axis=0)
     assert_array_equal(lines[label], [[1, 3], means[[2, 0]]])
     assert lines["no limit"][1, 0] == means[1]

@@ -20,7 +20,6 @@ from skorch.callbacks import (
 from sklip import (
     SVMUpdateMLPClassifier,
 )
-from sklip.nets._core import Patience
 from tests.discovery import feed, quick
 from tests.nets._core.models import TRAINERS, X, fixed, small, y
 
@@ -102,13 +101,6 @@ def test_callbacks_that_cannot_start_are_refused_every_time():
     for _ in range(2):
         with pytest.raises(ValueError, match="duplicate"):
             model.partial_fit(X, y)
-
-
-def test_patience_keeps_a_small_gain_but_does_not_wait_for_it():
-    patience = Patience(2, tol=0.1)
-    found = [(patience.update(x), patience.is_exhausted) for x in (3, 4, 2, 1.95, 2)]
-    assert found == [(1, 0), (0, 0), (1, 0), (1, 0), (0, 1)]
-    assert patience.best_loss == 1.95
 
 
 class CountEpochs(Callback):

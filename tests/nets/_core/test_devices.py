@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 from sklip import LCCNetClassifier
 from sklip.nets import VGG, ConvNet
+from sklip.nets._constrained.trainer import ConstrainedNet
 from tests.discovery import feed, response, sample
 from tests.nets._core.models import NETS, fixed
 from tests.pretend_gpu import PretendGPU
@@ -117,7 +118,7 @@ def operations_a_step(model, X):
 
 def test_a_limit_adds_at_most_half_to_the_operations_of_a_step_of_vgg19(monkeypatch):
     # The check after a fit may read every batch, but is no part of a step.
-    monkeypatch.setattr("sklip.nets._constrained.base.warn_if_one_class", Mock())
+    monkeypatch.setattr(ConstrainedNet, "warn_if_one_class", Mock())
     channels = [(2,) * n for n in (2, 2, 4, 4, 4)]
     module = partial(VGG, channels=channels, hidden_layer_sizes=(4, 4))
     X = np.random.default_rng(0).normal(size=(24, 1, 4, 4))

@@ -25,7 +25,7 @@ def weights(layer):
 @pytest.mark.parametrize("position", [0, -1])
 @pytest.mark.parametrize("name", NETS)
 def test_a_frozen_layer_stays_while_the_others_learn(name, position):
-    model = fixed(name, weight_decay=0.1)
+    model = fixed(name, weight_decay=0.1, decay_per_step=0.1)
     X, y = sample(model)
     layer = dense_layers(feed(model, X, y))[position].requires_grad_(False)
     before = weights(layer), weights(dense_layers(model)[-1 - position])

@@ -1,4 +1,4 @@
-"""A wild value leaves no trace, and what is only rare or new is learned."""
+"""An outlier leaves no trace, and what is only rare or new is learned."""
 
 import pickle
 import warnings
@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import RobustScaler, StandardScaler
 
 from sklip import LCCMLPRegressor
-from sklip.nets._core.outliers import Screen, largest_cells
+from sklip.nets._core.outliers import OutlierFilter, largest_cells
 from tests.discovery import feed, response, sample
 from tests.nets._core.models import NETS, fixed, small
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*far beyond its other values")
 
 
 def spoil(name, where, row, value):
-    """Return a net, a sample with a wild value, and weights that leave its row out."""
+    """Return a net, a sample with an outlier, and weights that leave its row out."""
     model = fixed(name)
     X, y = sample(model)
     (X[:, 0] if where == "X" else y)[row] = value
@@ -39,7 +39,7 @@ CASES += [(name, "y") for name in NETS if name.endswith("Regressor")]
 
 
 @pytest.mark.parametrize(("name", "where"), CASES)
-def test_a_wild_value_counts_as_little_as_a_row_of_weight_zero(name, where):
+def test_an_outlier_counts_as_little_as_a_row_of_weight_zero(name, where):
     for row, value in (7, -999), (70, 1e30):
         model, X, y, weights = spoil(name, where, row, value)
         if name.endswith("CV"):
@@ -55,7 +55,9 @@ def test_a_wild_value_counts_as_little_as_a_row_of_weight_zero(name, where):
 @pytest.mark.filterwarnings("ignore:The largest value in X")
 @pytest.mark.parametrize("where", ["X", "y"])
 @pytest.mark.parametrize("row", [0, 1, 5])
-def test_a_stream_starts_again_if_one_of_its_first_single_rows_was_wild(where, row):
+def test_a_stream_starts_again_if_one_of_its_first_single_rows_was_an_outlier(
+    where, row
+):
     model, X, y, _ = spoil("LCCMLPRegressor", where, row, 1e6)
     stream(model, X[:12], y[:12], 1)
     assert 3 <= model.n_iter_ <= 5
@@ -77,15 +79,15 @@ def test_the_warning_names_the_column_and_a_saved_model_still_knows_its_values()
 
 
 def left_out(values, size, as_target):
-    """Return the rows that a screen finds wild, when it gets them in chunks."""
-    screen, found = Screen(), []
+    """Return the rows that a filter leaves out, when it gets them in chunks."""
+    seen, found = OutlierFilter(), []
     noise = np.random.default_rng(1).normal(size=(len(values), 3))
     for first in range(0, len(values), size):
         rows = slice(first, first + size)
         column = values[rows, None]
         tables = (None, column) if as_target else (np.c_[noise[rows], column], None)
-        screen, wild, _ = screen.apply(*tables, np.arange(len(column)), None)
-        found += list(first + wild)
+        seen, outliers, _ = seen.apply(*tables, np.arange(len(column)), None)
+        found += list(first + outliers)
     return found
 
 
@@ -105,11 +107,14 @@ def real_columns(n=10_000):
 @pytest.mark.parametrize("as_target", [False, True])
 @pytest.mark.parametrize("size", [20, 1000, 10_000])
 @pytest.mark.parametrize("kind", real_columns())
-def test_real_tails_are_kept_and_wild_values_among_them_are_not(kind, size, as_target):
+def test_real_tails_are_kept_and_outliers_among_them_are_not(kind, size, as_target):
     values = real_columns()[kind]
-    # The first of a kind may come before there is anything to vouch for it.
+    # The first of a kind may come before there is any other like it.
     assert len(left_out(values, size, as_target)) <= (size < len(values))
-    if (kind, as_target) != ("constant", True):  # That has no scale to be wild on.
+    if (kind, as_target) != (
+        "constant",
+        True,
+    ):  # That has no scale to measure an outlier by.
         values[[8800, 9500]] = 1e4 * values.max()
         assert {8800, 9500} <= set(left_out(values, size, as_target))
 
@@ -121,8 +126,8 @@ def test_a_new_level_is_taken_up_at_once(size, most, as_target):
     assert len(left_out(values, size, as_target)) <= most
 
 
-@pytest.mark.parametrize("n_wild", [1, 5])
-def test_a_column_that_a_scaler_has_squashed_gets_a_warning(n_wild):
+@pytest.mark.parametrize("n_outliers", [1, 5])
+def test_a_column_that_a_scaler_has_squashed_gets_a_warning(n_outliers):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"rare": np.arange(500) == 9, "price": rng.lognormal(0, 1, 500)})
     X["age"] = y = rng.normal(40, 10, 500)
@@ -130,8 +135,8 @@ def test_a_column_that_a_scaler_has_squashed_gets_a_warning(n_wild):
     model = make_pipeline(StandardScaler().set_output(transform="pandas"), net)
     with warnings.catch_warnings(action="error"):
         model.fit(X, y)
-    X["age"] = np.where(np.arange(500) < n_wild, 999999, y)
-    with pytest.warns(UserWarning, match=f"'age'.* {n_wild} wild .*RobustScaler"):
+    X["age"] = np.where(np.arange(500) < n_outliers, 999999, y)
+    with pytest.warns(UserWarning, match=f"'age'.* {n_outliers} outlier.*RobustScaler"):
         model.fit(X, y)
     with pytest.warns(UserWarning, match="leaves out") as caught:
         make_pipeline(RobustScaler(), net).fit(X, y)

@@ -1,27 +1,33 @@
-"""From an estimator's parameters to the settings of a run."""
-
-from types import SimpleNamespace
+"""From an estimator's parameters to the settings of its trainer."""
 
 import pytest
 
-from sklip.nets._core import Settings
-
-
-def read(streaming=False, **params):
-    model = SimpleNamespace(verbose=True, **params)
-    return Settings.of(model, streaming, {"batch_size": 7})
+import sklip
+from sklip import LCCMLPClassifier, SVMUpdateMLPClassifier
+from tests.nets._core.models import NETS, X, small, y
 
 
 def test_auto_is_resolved_only_where_it_has_a_meaning():
-    assert [read(batch_size=size).batch_size for size in ("auto", 9)] == [7, 9]
-    with pytest.raises(ValueError, match="batch_size.*'auto' or a number"):
-        read(batch_size="large")
+    sizes = [small(batch_size=size).fit(X, y).net_.batch_size for size in ("auto", 9)]
+    assert sizes == [32, 9]
+    with pytest.raises(ValueError, match="batch_size.*'auto' or an int"):
+        small(batch_size="large").fit(X, y)
     with pytest.raises(ValueError, match="max_epochs.*an int"):
-        read(max_epochs="auto")
+        small(max_epochs="auto").fit(X, y)
+    with pytest.raises(ValueError, match="batch_size.*an int"):
+        small(SVMUpdateMLPClassifier, batch_size="auto").fit(X, y)
 
 
-def test_a_chunk_is_one_epoch_but_its_parameters_are_checked():
-    chunk = read(streaming=True, max_epochs=5, early_stopping=True)
-    assert (chunk.max_epochs, chunk.early_stopping, chunk.verbose) == (1, False, False)
+def test_a_chunk_is_one_silent_epoch_but_its_parameters_are_checked(capsys):
+    model = small(LCCMLPClassifier, max_epochs=5, early_stopping=True, verbose=True)
+    (epoch,) = model.partial_fit(X, y, classes=[0, 1, 2]).net_.history
+    assert "valid_loss" not in epoch
+    assert not capsys.readouterr().err
     with pytest.raises(ValueError, match="max_epochs"):
-        read(streaming=True, max_epochs=0)
+        model.set_params(max_epochs=0).partial_fit(X, y)
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_a_net_has_at_most_five_ancestors_of_sklip(name):
+    bases = getattr(sklip, name).__mro__[1:]
+    assert sum(base.__module__.startswith("sklip") for base in bases) <= 5

@@ -43,7 +43,7 @@ def from_state(model, state):
 def test_saved_layers_are_found_after_others_are_put_between_them():
     model = small(hidden_layer_sizes=(8, 8), max_norm=1, spectral_decay=0.1).fit(X, y)
     state = pickle.loads(pickle.dumps(model.__getstate__()))
-    state["_blueprint"]["options"]["dropout"] = 1e-12  # A layer that drops nothing.
+    state["_architecture"]["dropout"] = 1e-12  # A layer that drops nothing.
     loaded = from_state(model, state | {"dropout": 1e-12})
     assert (list(model.gains(X))[-1], list(loaded.gains(X))[-1]) == ("6", "8")
     both = [one.partial_fit(X, y).predict_proba(X) for one in (model, loaded)]

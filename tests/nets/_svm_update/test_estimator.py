@@ -22,7 +22,7 @@ def digits():
 def test_small_c_is_weighted_gradient_descent_on_the_hinge(digits):
     X, y = digits[0][:20].astype(np.float32), digits[1][:20]
     weights = np.linspace(0.5, 1.5, 20)
-    model = SVMUpdateMLPClassifier((8,), C=1e-4, weight_decay=0.01, random_state=0)
+    model = SVMUpdateMLPClassifier((8,), C=1e-4, decay_per_step=0.01, random_state=0)
     model.partial_fit(X, y, classes=np.arange(10))
     module = copy.deepcopy(model.module_)
     signs = 2 * torch.eye(10)[y] - 1

@@ -1,10 +1,10 @@
-"""The layers of a stack, against torch's own."""
+"""The layers of a batch of nets, against torch's own."""
 
 import numpy as np
 import pytest
 import torch
 
-from sklip.nets._constrained.stack import _batch_norm
+from sklip.nets._constrained.batched import _batch_norm
 
 
 @pytest.mark.parametrize("n_rows", [2, 37])
