@@ -164,8 +164,10 @@ def _as_container(estimator: Any, X: Any) -> Any:
         if min(frame.shape) > 0:
             return frame
         X = np.empty(frame.shape)  # for scikit-learn's error
-    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "USm":
-        X = np.array(X, dtype=object)  # or numbers become strings or spans of time
+    # NumPy would pad each document to the longest, and turn numbers into text.
+    is_list = isinstance(X, list | tuple) and len(X) > 0
+    if is_list and (isinstance(X[0], str) or np.asarray(X).dtype.kind in "USm"):
+        X = np.array(X, dtype=object)
     options = {"dtype": None, "ensure_all_finite": False, "input_name": "X"}
     return check_array(X, accept_sparse="csr", estimator=estimator, **options)
 
