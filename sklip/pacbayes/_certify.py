@@ -66,7 +66,7 @@ def certify(
         The training rows, or their square precomputed kernel matrix. With
         ``bound="holdout"``, rows that no step of the training has seen. They are
         refused if the model holds some of them, as support vectors or neighbours; a
-        model that shows no rows cannot be checked.
+        model that keeps no rows cannot be checked.
     y : array-like of shape (n_samples,)
         Their classes.
     bound : str, default="origin"

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.semi_supervised import LabelSpreading
@@ -29,6 +29,15 @@ ALL, LABELS = RNG.normal(1, size=(400, 6)), RNG.integers(2, size=400)
 TRAIN, TEST = np.arange(200), np.arange(200, 400)
 SHUFFLED = RNG.permutation(200)
 LEAKS = [SHUFFLED, SHUFFLED[:30], np.r_[TEST, SHUFFLED[:20]], RNG.choice(TRAIN, 60)]
+
+
+class Wrapper:
+    def fit(self, X, y):
+        self._parts = {"model": KNeighborsClassifier().fit(X, y)}
+        return self
+
+    def predict(self, X):
+        return self._parts["model"].predict(X)
 
 
 def holdout(model, X, y, **options):
@@ -48,10 +57,14 @@ def assert_only_leaks_are_refused(model, rows_at, leaks=LEAKS):
     [
         SVC(gamma=5),
         NuSVC(),
+        SVC(kernel=rbf_kernel),
+        RadiusNeighborsClassifier(radius=9),
+        Wrapper(),
         KNeighborsClassifier(),
         KNeighborsClassifier(algorithm="brute"),
         KNeighborsClassifier(metric="cosine"),
         MLkNN(n_neighbors=1),
+        MLkNN(n_neighbors=1, metric="cosine"),
         StreamStackingClassifier(random_state=0),
         GaussianProcessClassifier(optimizer=None),
         LabelSpreading(gamma=1),
@@ -114,19 +127,26 @@ def test_one_row_is_found_among_neighbours(form):
     assert_only_leaks_are_refused(model, lambda i: form(ALL[i]), [np.r_[TEST, 7]])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("span", [10**5, 10**7])
-def test_neighbours_that_are_close_in_time_are_no_match(span):
+def test_neighbours_that_are_close_in_time_are_no_match(span, metric):
     rows = np.c_[1.7e9 + np.random.default_rng(0).integers(span, size=400), ALL]
-    model = KNeighborsClassifier().fit(rows[TRAIN], LABELS[TRAIN])
+    model = KNeighborsClassifier(metric=metric).fit(rows[TRAIN], LABELS[TRAIN])
     assert_only_leaks_are_refused(model, rows.__getitem__, LEAKS[:3])
 
 
-def test_one_continuous_row_is_enough_unless_the_user_knows_better():
-    svc = SVC().fit(ALL[TRAIN], LABELS[TRAIN])
+def test_rounded_rows_are_found_among_neighbours():
+    model = KNeighborsClassifier().fit(ALL[TRAIN], LABELS[TRAIN])
+    assert_only_leaks_are_refused(model, lambda i: ALL[i].round(4), LEAKS[:3])
+
+
+@pytest.mark.parametrize("X", [ALL, ALL[:, :1]], ids=["wide", "one column"])
+def test_one_continuous_row_is_enough_unless_the_user_knows_better(X):
+    svc = SVC().fit(X[TRAIN], LABELS[TRAIN])
     rows = np.r_[TEST, svc.support_[0]]
     with pytest.raises(ValueError, match="holds 1 of its 201 rows"):
-        holdout(svc, ALL[rows], LABELS[rows])
-    assert holdout(svc, ALL[rows], LABELS[rows], assume_unseen=True).n_samples == 201
+        holdout(svc, X[rows], LABELS[rows])
+    assert holdout(svc, X[rows], LABELS[rows], assume_unseen=True).n_samples == 201
 
 
 def discrete_sets():
