@@ -1,18 +1,22 @@
 """A forest whose trees add up to a prediction."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import copy
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from sklip._base.saving import Axes, State, check_axes, load_fields, save_fields
+from sklip._base.arrays import row_blocks
+from sklip._base.memory import check_prediction_memory
 from sklip._input.tables import Table
-from sklip._sgt.forest import N_RATES, Bins, Forest, Threads, TreeParams
-from sklip._sgt.losses import Objective
+from sklip._sgt.forest import N_OFFSETS, N_RATES, Bins, Forest, Threads, TreeParams
+from sklip._sgt.losses import BuiltinLoss, Objective, UserLoss
 from sklip._sgt.offsets import Offsets
 from sklip._sgt.samples import Samples
 from sklip._sgt.settings import Settings
 
+_PREDICTION_CELLS = 2**19  # pairs of a row and a tree that are routed at once
 _LONG_STEP = 4.0  # of a logit; over more than this, its loss is far from a parabola
 
 
@@ -36,8 +40,8 @@ class Booster:
     """
 
     forest: Forest
-    baseline: np.ndarray
-    error_scale: np.ndarray
+    baseline: Annotated[np.ndarray, "outputs"]
+    error_scale: Annotated[np.ndarray, "outputs"]
     offsets: Offsets | None = None
 
     @classmethod
@@ -45,16 +49,18 @@ class Booster:
         cls, settings: Settings, rows: Samples, bins: Bins, params: TreeParams
     ) -> "Booster":
         """Return bare roots that predict the best constant for `rows`."""
-        objective, y = settings.objective, settings.objective.targets(rows.y)
+        objective, y = settings.objective, rows.targets(settings.n_outputs)
         baseline, scale = objective.start(y, rows.weight.T), np.ones(len(y))
         if settings.task == "regression" and len(y) > 1:
-            scale = objective.constant_error(baseline, y).mean(axis=1)
+            scale = objective.error(
+                y, np.broadcast_to(baseline[:, None], y.shape)
+            ).mean(axis=1)
             scale[scale == 0] = 1.0
-        forest = Forest(bins, settings.subsets(), params, group_size=len(baseline))
+        forest = Forest.start(bins, settings.subsets(), params, group_size=len(y))
         return cls(forest, baseline, scale)
 
     @classmethod
-    def grow(
+    def warm_up(
         cls,
         settings: Settings,
         rows: Samples,
@@ -98,13 +104,26 @@ class Booster:
         return constants, values + (of_nodes * own).sum(axis=1)
 
     def predict(self, X: Table, horizons: list[int], threads: Threads) -> np.ndarray:
-        """Return raw outputs with the offsets for each of `horizons`, stacked."""
+        """Return raw outputs of shape (n_horizons, n_outputs, n_rows)."""
+        step = max(_PREDICTION_CELLS // self.forest.n_trees, 128)
+        if not 0 < X.shape[0] <= step:
+            shape = len(horizons), len(self.baseline), X.shape[0]
+            check_prediction_memory(math.prod(shape))
+            raw = np.empty(shape)
+            for rows in row_blocks(X.shape[0], 1, step):
+                raw[..., rows] = self.predict(X[rows], horizons, threads)
+            return raw
         _, leaves, raw = self.raw_predict(X, threads)
-        stacked = raw[None] if len(horizons) == 1 else np.stack([raw] * len(horizons))
+        raw = raw[None] if len(horizons) == 1 else np.array([raw] * len(horizons))
         if self.offsets:
-            for outputs, horizon in zip(stacked, horizons, strict=True):
+            for outputs, horizon in zip(raw, horizons, strict=True):
                 self.offsets.add(self.forest, leaves, outputs, horizon)
-        return stacked
+        return raw
+
+    def frozen(self) -> "Booster":
+        """Return a small copy that goes on predicting as these trees do now."""
+        forest = self.forest.copy(histograms=False)
+        return replace(self, forest=forest, offsets=copy.deepcopy(self.offsets))
 
     def follow(
         self, rows: Samples, settings: Settings, leaves: np.ndarray, raw: np.ndarray
@@ -112,8 +131,10 @@ class Booster:
         """Let the offsets, if any, learn `rows`; return as `Offsets.follow` does."""
         if self.offsets is None:
             return np.broadcast_to(raw, (2, *raw.shape))
-        y, weight = settings.objective.targets(rows.y), rows.weight.T.copy()
-        return self.offsets.follow(self.forest, settings, (leaves, raw, y, weight))
+        loss = settings.objective
+        assert isinstance(loss, BuiltinLoss)
+        block = leaves, raw, rows.targets(len(raw)), rows.weight.T.copy()
+        return self.offsets.follow(self.forest, loss.kind, settings.horizon, block)
 
     def raw_predict(
         self, X: Table, threads: Threads, leaves: np.ndarray | None = None
@@ -134,7 +155,7 @@ class Booster:
     ) -> Evaluation:
         """Evaluate the loss on a block. This may raise, and changes nothing."""
         X, leaves, raw = self.raw_predict(rows.X, threads, leaves)
-        y, weight = loss.targets(rows.y), rows.weight.T.copy()
+        y, weight = rows.targets(len(raw)), rows.weight.T.copy()
         return Evaluation(X, leaves, y, raw, *loss.derivatives(y, raw), weight)
 
     def errors(self, block: Evaluation, loss: Objective) -> np.ndarray:
@@ -149,13 +170,13 @@ class Booster:
         at: slice | np.ndarray = slice(None),
     ) -> np.ndarray:
         """Return the same for the outputs `raw`, at some positions."""
-        errors = loss.error(loss.targets(rows.y[at]), raw[:, at])
+        errors = loss.error(rows.targets(len(raw))[:, at], raw[:, at])
         return self._by_row(errors, rows.weight[at].T)
 
     def baseline_error(self, rows: Samples, loss: Objective) -> float:
         """Return the mean error of the constants alone."""
-        errors = loss.constant_error(self.baseline, loss.targets(rows.y))
-        return float(self._by_row(errors, rows.weight.T).mean())
+        raw = np.repeat(self.baseline[:, None], rows.size, axis=1)
+        return float(self.errors_of(rows, raw, loss).mean())
 
     def _by_row(self, errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return (errors / self.error_scale[:, None]).sum(axis=0) * weight.mean(axis=0)
@@ -174,9 +195,12 @@ class Booster:
         forest, n_outputs = self.forest, len(self.baseline)
         block = self.evaluate(rows, loss, threads, leaves)
         X, leaves, _, raw, g, h, weight = block
-        moved, steps = forest.learn(X, leaves, g, h, weight, threads)
+        moved, steps = forest.update(X, leaves, g, h, weight, threads)
         may_overshoot = forest.n_trees > n_outputs or forest.params.learning_rate > 1
-        if not len(moved) or not (may_overshoot or loss.may_flatten):
+        may_flatten = isinstance(
+            loss, UserLoss
+        )  # h may be far below what a step meets.
+        if not len(moved) or not (may_overshoot or may_flatten):
             return block
         change = forest.outputs(forest.route(X, threads, leaves), n_outputs, threads)
         change -= raw - self.baseline[:, None]
@@ -185,7 +209,7 @@ class Booster:
             by_output = _line_search(block, change, loss)
             shares = by_output[forest.stats["tree"][moved] % n_outputs]
             change *= by_output[:, None]
-        if loss.may_flatten:
+        if may_flatten:
             shares *= self._leaf_shares(block, change, loss)[moved]
         forest.move_leaves(moved, (shares - 1) * steps)
         return block
@@ -217,19 +241,15 @@ class Booster:
         is_over = (met > assumed) & (assumed > 0)
         return np.divide(assumed, met, out=np.ones(len(met)), where=is_over)
 
-    def state(self) -> State:
-        offsets = self.offsets and self.offsets.state()
-        return save_fields(self) | {"forest": self.forest.state(), "offsets": offsets}
-
-    @classmethod
-    def from_state(cls, state: State, settings: Settings) -> "Booster":
-        forest, offsets = Forest.from_state(state["forest"]), state["offsets"]
-        offsets = None if offsets is None else Offsets.from_state(offsets, settings)
-        self = load_fields(cls, state | {"forest": forest, "offsets": offsets})
-        self.configure(settings, forest.params)
-        axes: Axes = dict.fromkeys(["baseline", "error_scale"], ("outputs",))
-        check_axes(self, axes, outputs=settings.n_outputs)
-        return self
+    def is_whole(self, settings: Settings) -> bool:
+        """Tell whether loaded arrays have the sizes that `settings` call for."""
+        forest, offsets, n = self.forest, self.offsets, settings.n_outputs
+        return (
+            len(self.baseline) == n == forest.n_trees // len(forest.subsets)
+            and forest.offsets.shape[1] == N_OFFSETS * bool(offsets)
+            and (not offsets or offsets.shared.shape == (n, N_OFFSETS))
+            and (not offsets or len(offsets.groups) == settings.n_groups)
+        )
 
 
 def _line_search(block: Evaluation, change: np.ndarray, loss: Objective) -> np.ndarray:
@@ -241,7 +261,8 @@ def _line_search(block: Evaluation, change: np.ndarray, loss: Objective) -> np.n
     descent = -(weighted * block.g).sum(axis=1)
     curvature = (weighted * change * block.h).sum(axis=1)
     shares = np.divide(descent, curvature, out=ones, where=curvature > 0).clip(0, 1)
-    if not loss.has_logits or (np.abs(change).max(axis=1) * shares).max() < _LONG_STEP:
+    has_logits = isinstance(loss, BuiltinLoss) and loss.has_logits
+    if not has_logits or (np.abs(change).max(axis=1) * shares).max() < _LONG_STEP:
         return shares
 
     # A confident logit has no curvature, so it would be sent from one end to the other.

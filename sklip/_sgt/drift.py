@@ -1,16 +1,14 @@
 """Noticing that a stream has changed, and growing new trees to replace the old."""
 
-import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from sklip._base.jit import jit
-from sklip._base.saving import State, load_fields, save_fields
 from sklip._sgt.booster import Booster, Evaluation
 from sklip._sgt.forest import Threads
-from sklip._sgt.samples import Samples, concatenate, load_samples, save_samples
+from sklip._sgt.samples import Samples, concatenate
 from sklip._sgt.settings import MIN_BLOCK, Settings
 
 # The cumulative sum is in standard deviations of one row's error. It loses _SLACK a
@@ -22,99 +20,6 @@ _SETTLING, _MEMORY = 500, 20_000  # rows behind the usual level, at least and at
 # With less, a passing episode would cost the trees all that they have learned.
 _MARGIN, _LEAD = 0.06, 4.0
 _SHORTEST_TRIAL, _LONGEST_TRIAL = 5000, 200_000
-
-
-class Drift:
-    """What a stream keeps for `drift=True`. The `trial` is that of the challenger.
-
-    `suspects` are the learned rows since the error began to rise. `errors` are those
-    of the waiting rows under the champion and its offsets, during a trial.
-    """
-
-    def __init__(self) -> None:
-        self.detector, self.trial = PageHinkley(), Trial()
-        self.challenger: Booster | None = None
-        self.suspects: list[Samples] = []
-        self.errors: list[np.ndarray] = []
-
-    def watch(
-        self,
-        champion: Booster,
-        block: Samples,
-        seen: Evaluation,
-        settings: Settings,
-        threads: Threads,
-    ) -> Booster | None:
-        """Grow a challenger from each alarm on, and return it if it proves better."""
-        errors = champion.errors(seen, settings.objective)
-        if self.challenger:
-            if self.trial.is_won(self._advantage(errors, block, settings, threads)):
-                return self.challenger
-            if self.trial.is_over(self.detector.level):
-                self.challenger = None
-                champion.forest.set_params(settings.tree_params())
-        n_kept = min(self.detector.n_suspects, settings.largest_block // 2)
-        rows = concatenate([*self.suspects, block] if n_kept > block.size else [block])
-        if not self.detector.is_alarmed:
-            self.detector.update(errors)
-            self.suspects = [rows.take(slice(-n_kept, None)).copied()] if n_kept else []
-            return None
-        self.trial, self.detector = Trial(self.detector.level), PageHinkley()
-        # Memory is freed for the new challenger before it takes any.
-        self.challenger, self.suspects = None, []
-        champion.forest.set_params(half := settings.tree_params(n_forests=2))
-        rows = rows.take(slice(-max(n_kept, MIN_BLOCK), None))
-        self.challenger = Booster.grow(
-            settings, rows, champion.forest.bins, half, threads
-        )
-        self.challenger.inherit(champion)
-        return None
-
-    def _advantage(
-        self, plain: np.ndarray, block: Samples, settings: Settings, threads: Threads
-    ) -> np.ndarray:
-        """Let the challenger learn `block`; return what it saved beyond the margin.
-
-        Both sides count with their offsets, which follow a mere shift of the level.
-        """
-        assert self.challenger is not None
-        challenger, loss = self.challenger, settings.objective
-        _, leaves, raw = challenger.raw_predict(block.X, threads)
-        followed = challenger.follow(block, settings, leaves, raw)[1]
-        challenger.learn(block, loss, threads, leaves)
-        noted, self.errors = np.concatenate([plain[:0], *self.errors]), []
-        # Rows that waited in a model of format 1 have no noted error.
-        n_lacking = max(len(plain) - len(noted), 0)
-        errors = np.append(plain[:n_lacking], noted[-len(plain) :])
-        rival = challenger.errors_of(block, followed, loss)
-        return (1 - _MARGIN) * errors - rival
-
-    def copy(self) -> "Drift":
-        """Return a copy of what learning under a user's loss changes, but the trees."""
-        twin = copy.copy(self)
-        twin.detector, twin.trial = copy.copy(self.detector), copy.copy(self.trial)
-        twin.errors = list(self.errors)
-        return twin
-
-    def state(self) -> State:
-        return {
-            "detector": save_fields(self.detector),
-            "challenger": self.challenger and self.challenger.state(),
-            "trial": self.challenger and save_fields(self.trial),
-            "suspects": save_samples(self.suspects),
-            "errors": [error for part in self.errors for error in part.tolist()],
-        }
-
-    @classmethod
-    def from_state(cls, state: State, settings: Settings) -> "Drift":
-        self = cls()
-        self.detector = load_fields(PageHinkley, state["detector"])
-        self.suspects = load_samples(state["suspects"], settings.n_features)
-        self.errors = [np.array(state["errors"], dtype=np.float64)]
-        if state["challenger"]:
-            self.challenger = Booster.from_state(state["challenger"], settings)
-            self.trial = load_fields(Trial, state["trial"])
-        return self
 
 
 @dataclass
@@ -187,3 +92,75 @@ class Trial:
         """Tell whether to give up, given the error of the trees in use."""
         recovered = self.n_rows > _SHORTEST_TRIAL and level <= self.former_level
         return recovered or self.n_rows > _LONGEST_TRIAL
+
+
+@dataclass(eq=False)
+class Drift:
+    """What a stream keeps for `drift=True`. The `trial` is that of the challenger.
+
+    `suspects` are the learned rows since the error began to rise. `errors` are those
+    of the waiting rows under the champion and its offsets, during a trial.
+    """
+
+    detector: PageHinkley = field(default_factory=PageHinkley)
+    trial: Trial = field(default_factory=Trial)
+    challenger: Booster | None = None
+    suspects: list[Samples] = field(default_factory=list)
+    errors: list[np.ndarray] = field(default_factory=list)
+
+    def watch(
+        self,
+        champion: Booster,
+        block: Samples,
+        seen: Evaluation,
+        settings: Settings,
+        threads: Threads,
+    ) -> Booster | None:
+        """Grow a challenger from each alarm on, and return it if it proves better."""
+        errors = champion.errors(seen, settings.objective)
+        if self.challenger:
+            if self.trial.is_won(self._advantage(errors, block, settings, threads)):
+                return self.challenger
+            if self.trial.is_over(self.detector.level):
+                self.challenger = None
+                champion.forest.set_params(settings.tree_params())
+        n_kept = min(self.detector.n_suspects, settings.largest_block // 2)
+        rows = concatenate([*self.suspects, block] if n_kept > block.size else [block])
+        if not self.detector.is_alarmed:
+            self.detector.update(errors)
+            self.suspects = [rows.take(slice(-n_kept, None)).copied()] if n_kept else []
+            return None
+        self.trial, self.detector = Trial(self.detector.level), PageHinkley()
+        # Memory is freed for the new challenger before it takes any.
+        self.challenger, self.suspects = None, []
+        champion.forest.set_params(half := settings.tree_params(n_forests=2))
+        rows = rows.take(slice(-max(n_kept, MIN_BLOCK), None))
+        self.challenger = Booster.warm_up(
+            settings, rows, champion.forest.bins, half, threads
+        )
+        self.challenger.inherit(champion)
+        return None
+
+    def _advantage(
+        self, plain: np.ndarray, block: Samples, settings: Settings, threads: Threads
+    ) -> np.ndarray:
+        """Let the challenger learn `block`; return what it saved beyond the margin.
+
+        Both sides count with their offsets, which follow a mere shift of the level.
+        """
+        assert self.challenger is not None
+        challenger, loss = self.challenger, settings.objective
+        _, leaves, raw = challenger.raw_predict(block.X, threads)
+        followed = challenger.follow(block, settings, leaves, raw)[1]
+        challenger.learn(block, loss, threads, leaves)
+        noted, self.errors = np.concatenate([plain[:0], *self.errors]), []
+        # Rows that were waiting when classes were added have no noted error.
+        n_lacking = max(len(plain) - len(noted), 0)
+        errors = np.append(plain[:n_lacking], noted[-len(plain) :])
+        rival = challenger.errors_of(block, followed, loss)
+        return (1 - _MARGIN) * errors - rival
+
+    def copy(self) -> "Drift":
+        """Return a copy of what learning under a user's loss changes, but the trees."""
+        detector, trial = replace(self.detector), replace(self.trial)
+        return replace(self, detector=detector, trial=trial, errors=list(self.errors))

@@ -20,9 +20,10 @@ _BIN_SAMPLE = 50_000
 _STUCK, _PROBE_ROWS = 0.75, 20_000
 
 
-def auto_epochs(n_rows: int) -> int:
-    """Return 20, but more for under 2,000 rows and fewer for over 100,000."""
-    return max(min(max(20, 40_000 // n_rows), 200, 2_000_000 // n_rows), 3)
+def count_epochs(max_epochs: int | None, n_rows: int) -> int:
+    """For None: 20, but more for under 2,000 rows and fewer for over 100,000."""
+    usual = min(max(20, 40_000 // n_rows), 200, 2_000_000 // n_rows)
+    return max_epochs or max(usual, 3)
 
 
 @dataclass

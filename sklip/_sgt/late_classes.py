@@ -5,13 +5,15 @@ arrival ends the block. For a while blocks are as short as at the start of a str
 each is followed by a replay of rows drawn from all those since the arrival.
 """
 
+from dataclasses import dataclass, field
+from typing import Annotated
+
 import numpy as np
 
 from sklip._base.jit import jit, kernel_array
-from sklip._base.saving import Axes, State, check_axes
 from sklip._sgt.booster import Booster
 from sklip._sgt.forest import Threads
-from sklip._sgt.samples import Samples, concatenate, load_samples, save_samples
+from sklip._sgt.samples import Samples, concatenate
 from sklip._sgt.settings import Settings
 
 # A class has arrived if a block holds _FEWEST examples more than _SURPRISE times those
@@ -20,6 +22,7 @@ _FEWEST, _SURPRISE, _RARE = 5, 8, 2
 _REPLAYS = 3  # rows for each fresh one
 
 
+@dataclass(eq=False)
 class LateClasses:
     """The `counts` of each class's learned rows, and the `rows` since an arrival.
 
@@ -27,10 +30,9 @@ class LateClasses:
     is None if none is watched. Attributes are replaced, so a shallow copy is a backup.
     """
 
-    def __init__(self, counts: np.ndarray) -> None:
-        self.counts = counts
-        self.lacking: np.ndarray | None = None
-        self.rows: list[Samples] = []
+    counts: Annotated[np.ndarray, "classes"]
+    lacking: Annotated[np.ndarray | None, "classes"] = None
+    rows: list[Samples] = field(default_factory=list)
 
     def until_arrival(self, codes: np.ndarray) -> int:
         """Return how many of `codes` complete an arrival, or all if they do not."""
@@ -84,18 +86,6 @@ class LateClasses:
 
     def _count(self, codes: np.ndarray) -> np.ndarray:
         return np.bincount(codes.ravel(), minlength=len(self.counts))
-
-    def state(self) -> State:
-        return vars(self) | {"rows": save_samples(self.rows)}
-
-    @classmethod
-    def from_state(cls, state: State, settings: Settings) -> "LateClasses":
-        self = cls(state["counts"])
-        self.lacking = state["lacking"]
-        self.rows = load_samples(state["rows"], settings.n_features)
-        axes: Axes = dict.fromkeys(["counts", "lacking"], ("classes",))
-        check_axes(self, axes, classes=settings.n_classes)
-        return self
 
 
 @jit

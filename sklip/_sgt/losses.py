@@ -1,7 +1,10 @@
-"""Losses: the public protocol, and the objectives that boosting works with."""
+"""Losses: the public protocol, and the built-in losses of the trees and the stack.
 
-import abc
-from typing import Any, Protocol, runtime_checkable
+A built-in loss is an entry of `KINDS`, a link in `apply_link` and a branch of
+`derivatives`. Those two kernels serve single rows and blocks alike.
+"""
+
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,11 +12,24 @@ from numpy.typing import ArrayLike
 from sklip._base.jit import jit, kernel_array
 from sklip._base.saving import public
 
+# REFERENCE is a softmax with one more logit, of zero. LOGISTIC has an output for each
+# label. Kinds from SQUARED on are for regression, and from POISSON on have a log link.
+SOFTMAX, REFERENCE, LOGISTIC, SQUARED, HUBER, PINBALL, POISSON = range(7)
+#: The kind of each regression loss.
+KINDS = {
+    "squared_error": SQUARED,
+    "absolute_error": PINBALL,
+    "huber": HUBER,
+    "quantile": PINBALL,
+    "poisson": POISSON,
+}
+
 # Half of a row's worth of each class keeps the starting probabilities inside (0, 1).
 _PRIOR_ROWS = 0.5
 # 1.345 standard deviations, Huber's usual threshold, in median absolute residuals.
 _HUBER_WIDTH = 2.0
 _WIDEST = 100.0  # the most that one residual adds to a mean, in spreads of the target
+_LARGEST_LOG = 200.0
 
 Derivatives = tuple[np.ndarray, np.ndarray]
 
@@ -85,41 +101,155 @@ class Loss(Protocol):
         ...
 
 
-class Objective(abc.ABC):
-    """A loss over arrays of shape (n_outputs, n_rows)."""
+@jit(forceinline=True)
+def link(kind: int, mean: float, floor: float) -> float:
+    """Return the raw output for a mean of targets; `floor` keeps a logarithm finite."""
+    if kind == LOGISTIC:
+        return np.log((mean + floor) / (1 - mean + floor))
+    return mean if SQUARED <= kind < POISSON else np.log(mean + floor)
 
-    #: Whether h may be far below the curvature that a step meets.
-    may_flatten = False
-    #: Whether the outputs are logits, of classes or labels.
-    has_logits = False
 
-    def __init__(self, n_outputs: int) -> None:
-        self.n_outputs = n_outputs
+@jit(forceinline=True)
+def apply_link(kind: int, values: np.ndarray, row: int) -> None:
+    """Turn the raw outputs in one row of `values` into predictions, in place."""
+    size = values.shape[1]
+    if kind == LOGISTIC:
+        for k in range(size):
+            values[row, k] = 1 / (1 + np.exp(-values[row, k]))
+    elif kind >= POISSON:
+        for k in range(size):
+            values[row, k] = np.exp(min(values[row, k], _LARGEST_LOG))
+    elif kind < LOGISTIC:
+        top = 0.0 if kind == REFERENCE else values[row, 0]
+        for k in range(size):
+            top = max(top, values[row, k])
+        total = np.exp(-top) if kind == REFERENCE else 0.0
+        for k in range(size):
+            values[row, k] = np.exp(values[row, k] - top)
+            total += values[row, k]
+        for k in range(size):
+            values[row, k] /= total
 
-    def targets(self, y: np.ndarray) -> np.ndarray:
-        """Turn class codes, or a column for each output, into rows of floats."""
-        if y.ndim == 2:
-            return np.ascontiguousarray(y.T, dtype=np.float64)
-        return _one_hot(kernel_array(y, np.int32), self.n_outputs)
 
-    @abc.abstractmethod
+@jit(forceinline=True)
+def derivatives(
+    kind: int, quantile: float, scale: float, predicted: float, y: float
+) -> tuple[float, float]:
+    """Return g and h, the derivatives in the raw output that gives `predicted`.
+
+    `scale` is the typical residual, or the typical target under a log link. It frees h
+    of the target's units.
+    """
+    residual, s = predicted - y, scale + 1e-300
+    if kind < SQUARED:
+        return residual, predicted * (1 - predicted)
+    if kind == SQUARED:
+        return residual, 1.0
+    if kind == POISSON:
+        # This h is the true one on average at the optimum, and keeps a step below 2.
+        return residual / s, (predicted + y) / (2 * s)
+    # A robust loss gets the h of the parabola that touches it from above.
+    if kind == HUBER:
+        h = _HUBER_WIDTH * s / max(abs(residual), _HUBER_WIDTH * s)
+        return h * residual, h
+    slope = (residual > 0) * (1 - quantile) - (residual < 0) * quantile
+    return s * slope / np.sqrt(quantile * (1 - quantile)), s / max(abs(residual), s / 2)
+
+
+@jit
+def row_derivatives(
+    kind: int,
+    quantile: float,
+    scale: np.ndarray,
+    raw: np.ndarray,
+    y: np.ndarray,
+    g: np.ndarray,
+    h: np.ndarray,
+) -> None:
+    """Write the `derivatives` of each output of one row to `g` and `h`."""
+    for k in range(len(raw)):
+        g[k] = raw[k]
+    apply_link(kind, g[None], 0)
+    for k in range(len(raw)):
+        g[k], h[k] = derivatives(kind, quantile, scale[k], g[k], y[k])
+
+
+@jit
+def _block_derivatives(
+    kind: int, quantile: float, scale: np.ndarray, predicted: np.ndarray, y: np.ndarray
+) -> Derivatives:
+    g, h = np.empty(y.shape), np.empty(y.shape)
+    for k in range(len(y)):
+        for i in range(y.shape[1]):
+            pair = derivatives(kind, quantile, scale[k], predicted[k, i], y[k, i])
+            g[k, i], h[k, i] = pair
+    return g, h
+
+
+@jit
+def _apply_link_to_columns(kind: int, values: np.ndarray) -> None:
+    rows = values.T
+    for i in range(len(rows)):
+        apply_link(kind, rows, i)
+
+
+def predictions(kind: int, raw: np.ndarray) -> np.ndarray:
+    """Return the probabilities or means for raw outputs with a column for each row."""
+    if SQUARED <= kind < POISSON:
+        return raw
+    _apply_link_to_columns(kind, values := np.array(raw, order="C"))
+    return values
+
+
+class BuiltinLoss(NamedTuple):
+    """A kind of loss, and the quantile that PINBALL aims at.
+
+    Methods take blocks: arrays of shape (n_outputs, n_rows).
+    """
+
+    kind: int
+    quantile: float = 0.5
+
+    @property
+    def has_logits(self) -> bool:
+        return self.kind < SQUARED
+
+    @property
+    def has_log_link(self) -> bool:
+        return self.kind >= POISSON
+
     def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """Return the best constant for each output."""
+        if self.has_logits:
+            logits = np.log(_class_counts(y, weight))
+            if self.kind == SOFTMAX:
+                return logits - logits.mean()
+            on = y if self.kind == LOGISTIC else y.sum(axis=0, keepdims=True)
+            return logits - np.log(_class_counts(1 - on, weight))
+        if self.has_log_link:
+            mean = _mean(y, weight)
+            return np.log(np.where(mean > 0, mean, _PRIOR_ROWS / y.shape[1]))
+        if self.kind == SQUARED:
+            return y[:, 0] + _mean(y - y[:, :1], weight)  # exact for a constant
+        weight = np.broadcast_to(weight, y.shape)
+        return np.quantile(y, self.quantile, 1, method="inverted_cdf", weights=weight)
 
-    @abc.abstractmethod
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        """Return g and h; one row of h may stand for all."""
+        """Return g and h, at the scale that the block shows."""
+        predicted, scale = predictions(self.kind, raw), np.ones(len(y))
+        if self.has_log_link:
+            scale = ((predicted + y) / 2).mean(axis=1)
+        elif self.kind > SQUARED:
+            scale = _typical(np.abs(raw - y), y)
+        return _block_derivatives(*self, scale, kernel_array(predicted, float), y)
 
-    def error(
-        self, y: np.ndarray, raw: np.ndarray, g: np.ndarray | None = None
-    ) -> np.ndarray:
+    def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         """Return how badly each value is predicted, on a scale fixed over time."""
-        return np.square(self.derivatives(y, raw)[0] if g is None else g)
-
-    def constant_error(self, constants: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return the error of predicting one constant for each output."""
-        raw = np.repeat(constants[:, None], y.shape[1], axis=1)
-        return self.error(y, raw)
+        if self.has_log_link:
+            return np.square(np.exp(raw / 2) - np.sqrt(y))
+        if self.kind > SQUARED:
+            return (raw - y) * ((raw > y) - self.quantile)
+        return np.square(predictions(self.kind, raw) - y if g is None else g)
 
 
 def _mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -130,92 +260,11 @@ def _class_counts(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return y.shape[1] * _mean(y, weight) + _PRIOR_ROWS
 
 
-@jit
-def softmax(raw: np.ndarray, reference: bool) -> np.ndarray:
-    """Return the softmax down the columns; a `reference` is one more logit, of zero."""
-    p = np.empty(raw.shape)
-    for i in range(raw.shape[1]):
-        top = 0.0 if reference else -np.inf
-        for k in range(len(raw)):
-            top = max(top, raw[k, i])
-        total = np.exp(-top) if reference else 0.0
-        for k in range(len(raw)):
-            p[k, i] = np.exp(raw[k, i] - top)
-            total += p[k, i]
-        for k in range(len(raw)):
-            p[k, i] /= total
-    return p
-
-
-@jit
-def _softmax_derivatives(
-    y: np.ndarray, raw: np.ndarray, reference: bool
-) -> Derivatives:
-    g, h = softmax(raw, reference), np.empty(raw.shape)
-    for k in range(len(raw)):
-        for i in range(raw.shape[1]):
-            g[k, i], h[k, i] = g[k, i] - y[k, i], g[k, i] * (1 - g[k, i])
-    return g, h
-
-
-@jit
-def _logistic_derivatives(y: np.ndarray, raw: np.ndarray) -> Derivatives:
-    g, h = np.empty(raw.shape), np.empty(raw.shape)
-    for k in range(len(raw)):
-        for i in range(raw.shape[1]):
-            p = 1 / (1 + np.exp(-raw[k, i]))
-            g[k, i], h[k, i] = p - y[k, i], p * (1 - p)
-    return g, h
-
-
-@jit
-def _one_hot(codes: np.ndarray, n_outputs: int) -> np.ndarray:
-    y = np.zeros((n_outputs, len(codes)))
-    for i, code in enumerate(codes):
-        if code < n_outputs:
-            y[code, i] = 1.0
-    return y
-
-
-class Logistic(Objective):
-    has_logits = True
-
-    def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        return np.log(_class_counts(y, weight) / _class_counts(1 - y, weight))
-
-    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        return _logistic_derivatives(y, kernel_array(raw, np.float64))
-
-
-class Softmax(Objective):
-    has_logits = True
-
-    def __init__(self, n_classes: int, *, reference: bool) -> None:
-        super().__init__(n_classes - reference)
-        self.reference = reference
-
-    def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        logits = np.log(_class_counts(y, weight))
-        rest = np.log(_class_counts(1 - y.sum(axis=0, keepdims=True), weight))
-        return logits - (rest if self.reference else logits.mean())
-
-    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        return _softmax_derivatives(y, kernel_array(raw, np.float64), self.reference)
-
-
-class Squared(Objective):
-    def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        return y[:, 0] + _mean(y - y[:, :1], weight)  # exact for a constant
-
-    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        return raw - y, np.ones((1, y.shape[1]))
-
-
 def _typical(size: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Return each output's median absolute residual; their mean where that is zero.
 
     Zero is what is tiny beside the spread of the targets that differ. Beside the mean
-    residual, a few wild targets would make any median look tiny.
+    residual, a few outliers would make any median look tiny.
     """
     middle = size.shape[1] // 2
     typical = np.partition(size, middle, axis=1)[:, middle]
@@ -224,73 +273,14 @@ def _typical(size: np.ndarray, y: np.ndarray) -> np.ndarray:
         spread = np.median(distance[distance > 0]) if distance.any() else np.inf
         if typical[k] <= 1e-7 * spread:
             typical[k] = np.minimum(size[k], _WIDEST * spread).mean()
-    return typical[:, None] + 1e-300
+    return typical
 
 
-class Quantile(Objective):
-    """The pinball loss, which has no curvature of its own.
+class UserLoss(NamedTuple):
+    """A user's `Loss` with the methods of `BuiltinLoss`, and every result checked."""
 
-    h is that of the parabola which touches |r| from above at the residual r, and is
-    capped near zero. Both derivatives are multiplied by the block's typical residual,
-    so that h is free of the target's units.
-    """
-
-    def __init__(self, n_outputs: int, quantile: float = 0.5) -> None:
-        super().__init__(n_outputs)
-        self.quantile = quantile
-
-    def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        weight = np.broadcast_to(weight, y.shape)
-        return np.quantile(y, self.quantile, 1, method="inverted_cdf", weights=weight)
-
-    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        residual, q = raw - y, self.quantile
-        size = np.abs(residual)
-        scale = _typical(size, y)
-        slope = (residual > 0) * (1 - q) - (residual < 0) * q
-        return scale * slope / np.sqrt(q * (1 - q)), scale / np.maximum(size, scale / 2)
-
-    def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
-        return (raw - y) * ((raw > y) - self.quantile)
-
-
-class Huber(Quantile):
-    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        size = np.abs(raw - y)
-        width = _HUBER_WIDTH * _typical(size, y)
-        h = width / np.maximum(size, width)
-        return h * (raw - y), h
-
-
-class Poisson(Objective):
-    """The Poisson deviance under a log link, divided by the block's mean count.
-
-    h is the mean of the prediction and the count. It equals the true curvature on
-    average at the optimum, and keeps a step below 2 however large a count is.
-    """
-
-    def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        mean = _mean(y, weight)
-        return np.log(np.where(mean > 0, mean, _PRIOR_ROWS / y.shape[1]))
-
-    def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
-        mu = np.exp(raw)
-        h = (mu + y) / 2
-        scale = h.mean(axis=1, keepdims=True) + 1e-300
-        return (mu - y) / scale, h / scale
-
-    def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
-        return np.square(np.exp(raw / 2) - np.sqrt(y))
-
-
-class UserLoss(Objective):
-    """A user's `Loss`, with every result checked."""
-
-    may_flatten = True
-
-    def __init__(self, n_outputs: int, loss: Loss, *, find_start: bool) -> None:
-        super().__init__(n_outputs)
-        self.loss, self.find_start = loss, find_start
+    loss: Loss
+    is_regression: bool
 
     def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """Find where the gradient's sum changes sign, searching outwards from zero."""
@@ -299,8 +289,8 @@ class UserLoss(Objective):
             raw = np.repeat(constant[:, None], y.shape[1], axis=1)
             return (self._call("gradient", y, raw) * weight).sum(axis=1)
 
-        near = np.zeros(self.n_outputs)
-        if not self.find_start:
+        near = np.zeros(len(y))
+        if not self.is_regression:
             return near
         far = direction = -np.sign(slope(near))
         reach = 64 * (1 + np.abs(y).max(axis=1))
@@ -321,6 +311,9 @@ class UserLoss(Objective):
             )
         return g, h
 
+    def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
+        return np.square(self.derivatives(y, raw)[0] if g is None else g)
+
     def _name(self, method: str) -> str:
         return f"The loss's {method} ({type(self.loss).__name__}.{method})"
 
@@ -339,3 +332,6 @@ class UserLoss(Objective):
                 f"and raw={raw.flat[at]:g}. Make it finite, or lower learning_rate."
             )
         return np.array(result.T, order="C", ndmin=2)
+
+
+Objective = BuiltinLoss | UserLoss

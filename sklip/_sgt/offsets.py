@@ -10,12 +10,13 @@ trust is fitted to that. `predict` turns to it once the first has done worse the
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.jit import jit
-from sklip._base.saving import State, check_axes, load_records
 from sklip._sgt.forest import HELD, N_OFFSETS, N_RATES, PERIOD, Forest
+from sklip._sgt.losses import LOGISTIC, SQUARED, apply_link, derivatives
 from sklip._sgt.settings import Settings
 
 # For each learning rate: the step and the decay of the output's offset, then of the
@@ -31,7 +32,6 @@ _RIDGE = (5.0, 20.0)  # in rows
 _MOST_TRUST, _LEAST_CURVATURE = 1.5, 0.02
 # Held offsets mislead if they add this share to the error, and that of so many rows.
 _HARM_SHARE, _HARM_ROWS = 0.005, 10.0
-_IDENTITY, _SOFTMAX, _REFERENCE = range(3)
 
 #: What is known of a group of outputs under one link. A first axis of length 2 is for
 #: NEXT_ROW and AHEAD. The sums fade, and weights count as shares of `largest_weight`.
@@ -55,13 +55,13 @@ GROUP = np.dtype(
 class Offsets:
     """The offsets of the outputs, and their trust. The forest has those of leaves."""
 
-    shared: np.ndarray
-    groups: np.ndarray
+    shared: Annotated[np.ndarray, "outputs"]
+    groups: Annotated[np.ndarray, GROUP]
 
     @classmethod
     def start(cls, settings: Settings) -> "Offsets":
-        n_groups = 1 if settings.task == "classes" else settings.n_outputs
-        return cls(np.zeros((settings.n_outputs, N_OFFSETS)), np.zeros(n_groups, GROUP))
+        shared = np.zeros((settings.n_outputs, N_OFFSETS))
+        return cls(shared, np.zeros(settings.n_groups, GROUP))
 
     def trust(self, horizon: int) -> np.ndarray:
         """Return, for each output, the factor of each rate `horizon` rows ahead."""
@@ -77,31 +77,17 @@ class Offsets:
     def follow(
         self,
         forest: Forest,
-        settings: Settings,
+        kind: int,
+        horizon: int,
         block: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     ) -> np.ndarray:
         """Learn a block of leaves, raw outputs, targets and weights, row by row.
 
         Return the outputs from before each row: for `predict`, and for the next row.
         """
-        link = _IDENTITY if settings.task == "regression" else _REFERENCE
-        if settings.task == "classes" and settings.n_outputs == settings.n_columns:
-            link = _SOFTMAX
         before, own = np.empty((2, *block[1].shape)), (self.shared, self.groups)
-        _follow(forest.offsets, *own, link, settings.horizon, *block, before)
+        _follow(forest.offsets, *own, kind, horizon, *block, before)
         return before
-
-    def state(self) -> State:
-        return {"shared": self.shared.copy(), "groups": self.groups.copy()}
-
-    @classmethod
-    def from_state(cls, state: State, settings: Settings) -> "Offsets":
-        self = cls(np.array(state["shared"]), load_records(state["groups"], GROUP))
-        blank = cls.start(settings)
-        lengths = {"outputs": len(blank.shared), "groups": len(blank.groups)}
-        axes = {"shared": ("outputs", "offsets"), "groups": ("groups",)}
-        check_axes(self, axes, offsets=N_OFFSETS, **lengths)
-        return self
 
 
 @jit(forceinline=True)
@@ -142,24 +128,6 @@ def _add(
 
 
 @jit(forceinline=True)
-def _apply_link(values: np.ndarray, row: int, link: int) -> None:
-    """Turn the raw outputs in one row of `values` into predictions."""
-    size = values.shape[1]
-    if link == _REFERENCE and size == 1:
-        values[row, 0] = 1 / (1 + np.exp(-values[row, 0]))
-    elif link != _IDENTITY:
-        top = 0.0 if link == _REFERENCE else values[row, 0]
-        for k in range(size):
-            top = max(top, values[row, k])
-        total = np.exp(-top) if link == _REFERENCE else 0.0
-        for k in range(size):
-            values[row, k] = np.exp(values[row, k] - top)
-            total += values[row, k]
-        for k in range(size):
-            values[row, k] /= total
-
-
-@jit(forceinline=True)
 def _collect(
     offsets: np.ndarray, at: int, period: float, sums: np.ndarray, k: int
 ) -> None:
@@ -193,7 +161,7 @@ def _fit_trust(
     residuals: np.ndarray,
     w: float,
     kept: float,
-    link: int,
+    kind: int,
 ) -> float:
     """Add a row to the normal equations, and sweep them once; return its error."""
     gram, moment, trust, error = group["gram"], group["moment"], group["trust"], 0.0
@@ -203,7 +171,7 @@ def _fit_trust(
             gram[view, p, q] *= kept
     for k in range(len(sums)):
         mean, g = predicted[N_RATES + view, k], residuals[N_RATES + view, k]
-        h = 1.0 if link == _IDENTITY else max(mean * (1 - mean), _LEAST_CURVATURE)
+        h = max(derivatives(kind, 0.5, 1.0, mean, 0.0)[1], _LEAST_CURVATURE)
         target = h * _weighted(sums, k, view, group, view) - g  # as in Newton's method
         error += g * g
         for p in range(N_RATES):
@@ -213,7 +181,7 @@ def _fit_trust(
     group["weight"][view] = kept * group["weight"][view] + w
     group["error"][view] = kept * group["error"][view] + w * error
     ridge = _RIDGE[view]
-    if link == _IDENTITY:  # free of the target's units
+    if kind == SQUARED:  # free of the target's units
         ridge *= group["error"][view] / group["weight"][view]
     for p in range(N_RATES):
         rest = moment[view, p]
@@ -239,7 +207,7 @@ def _follow(
     offsets: np.ndarray,
     shared: np.ndarray,
     groups: np.ndarray,
-    link: int,
+    kind: int,
     horizon: int,
     leaves: np.ndarray,
     raw: np.ndarray,
@@ -253,7 +221,7 @@ def _follow(
     predicted, residuals = np.empty((stale + 1, size)), np.empty((stale + 1, size))
     sums, kept = np.empty((size, 2, N_RATES)), 1 - 1 / _MEMORY
     kept_ahead = 1 - 1 / max(_HORIZONS * float(horizon), _MEMORY)
-    most_curvature = 1.0 if link == _IDENTITY else 0.25 if size == 1 else 0.5
+    most_curvature = 1.0 if kind == SQUARED else 0.25 if kind == LOGISTIC else 0.5
     for number in range(len(groups)):
         group, first = groups[number], number * size
         for i in range(raw.shape[1]):
@@ -281,12 +249,12 @@ def _follow(
             group["largest_weight"] = max(kept * group["largest_weight"], w)
             w /= group["largest_weight"]
             for row in range(stale + 1):
-                _apply_link(predicted, row, link)
+                apply_link(kind, predicted, row)
                 for k in range(size):
                     residuals[row, k] = predicted[row, k] - y[first + k, i]
-            _fit_trust(group, NEXT_ROW, sums, predicted, residuals, w, kept, link)
+            _fit_trust(group, NEXT_ROW, sums, predicted, residuals, w, kept, kind)
             harm = -_fit_trust(
-                group, AHEAD, sums, predicted, residuals, w, kept_ahead, link
+                group, AHEAD, sums, predicted, residuals, w, kept_ahead, kind
             )
             for k in range(size):
                 harm += residuals[stale, k] ** 2

@@ -1,23 +1,23 @@
 """The rows that trees learn from."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from sklip._base.arrays import stack_rows
-from sklip._base.saving import Axes, State, check_axes
+from sklip._base.jit import jit, kernel_array
+from sklip._input.schema import Schema
 from sklip._input.tables import Table
-
-_AXES: Axes = {"X": ("rows", "features"), "y": ("rows",), "weight": ("rows",)}
+from sklip._sgt.settings import Settings
 
 
 class Samples(NamedTuple):
     """Encoded rows. `y` is class codes or columns; `weight` has one or as many."""
 
-    X: Table
-    y: np.ndarray
-    weight: np.ndarray
+    X: Annotated[Table, "rows"]
+    y: Annotated[np.ndarray, "rows"]
+    weight: Annotated[np.ndarray, "rows"]
 
     @property
     def size(self) -> int:
@@ -40,12 +40,26 @@ class Samples(NamedTuple):
             return np.arange(self.size)
         return np.flatnonzero(self.weight.any(axis=1))
 
+    def targets(self, n_outputs: int) -> np.ndarray:
+        """Return `y` as floats of shape (n_outputs, n_rows)."""
+        if self.y.ndim == 2:
+            return np.ascontiguousarray(self.y.T, dtype=np.float64)
+        return _one_hot(kernel_array(self.y, np.int32), n_outputs)
+
     def with_classes(self, places: np.ndarray) -> "Samples":
         """Return these rows with each class's code changed to its place among more."""
         return self._replace(y=places[self.y.ravel()].astype(np.int32))
 
     def copied(self) -> "Samples":
         return Samples(self.X.copy(), np.array(self.y), np.array(self.weight))
+
+
+class Chunk(NamedTuple):
+    """The rows of one call, and the schema and settings that come with them."""
+
+    rows: Samples
+    schema: Schema
+    settings: Settings
 
 
 def concatenate(parts: list[Samples]) -> Samples:
@@ -58,14 +72,15 @@ def concatenate(parts: list[Samples]) -> Samples:
     return Samples(stack_rows(tables), np.concatenate(y), np.concatenate(weight))
 
 
-def save_samples(parts: list[Samples]) -> State | None:
-    return concatenate(parts)._asdict() if parts else None
+def joined(parts: list[Samples]) -> list[Samples]:
+    """Return `parts` as at most one, which is quicker to save."""
+    return [concatenate(parts)] if parts else []
 
 
-def load_samples(state: State | None, n_features: int) -> list[Samples]:
-    """Undo `save_samples`."""
-    if state is None:
-        return []
-    rows = Samples(state["X"], state["y"], state["weight"]).copied()
-    check_axes(rows, _AXES, features=n_features)
-    return [rows]
+@jit
+def _one_hot(codes: np.ndarray, n_outputs: int) -> np.ndarray:
+    y = np.zeros((n_outputs, len(codes)))
+    for i, code in enumerate(codes):
+        if code < n_outputs:
+            y[code, i] = 1.0
+    return y

@@ -1,27 +1,19 @@
 """An estimator's checked parameters, and what follows from them."""
 
 import math
-from dataclasses import dataclass, replace
+import operator
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from sklip._base.memory import check_memory
-from sklip._base.params import (
-    check_bool,
-    check_int,
-    check_option,
-    check_real,
-    invalid_parameter,
-)
 from sklip._input.tables import Table
-from sklip._sgt import losses as _losses
+from sklip._sgt import losses
 from sklip._sgt.forest import MAX_BINS, Bins, TreeParams, deal_features
-from sklip._sgt.losses import Loss, Objective
+from sklip._sgt.losses import BuiltinLoss, Loss, Objective, UserLoss
 
-REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
 # Parameters that shape the trees, and so cannot change in the middle of a stream.
 _FIXED = (
     "n_estimators",
@@ -34,14 +26,13 @@ _FIXED = (
 
 MIN_BLOCK, MAX_BLOCK = 32, 2048
 _FEWEST_BINS = 4
-_FASTEST = 1e6  # A step is taken before it is cut back, and must not swamp the value.
 _MOST_TREES, _SURELY_FITS = 10**6, 10**8
 # A root's records, and its histogram for a feature of 32 bins.
 _ROOT_BYTES, _ROOT_FEATURE_BYTES = 160, 48 * 33
 _ENSEMBLE = 5  # members from which the defaults are those of an ensemble
 
 
-@dataclass(frozen=True)
+@dataclass
 class Settings:
     """Plain values, but for a user's loss; None stands for "auto".
 
@@ -61,7 +52,7 @@ class Settings:
     multi_class: str
     n_estimators: int
     learning_rate: float | None
-    max_features: float | None
+    max_features: float | None  # always a share
     splitter: str
     grace_period: int
     delta: float | None
@@ -75,6 +66,18 @@ class Settings:
     max_memory_mb: float
     drift: bool
     horizon: int
+    #: The parameters that were last found to give these settings.
+    _given: dict[str, Any] | None = field(default=None, init=False, compare=False)
+
+    @classmethod
+    def start(
+        cls, task: str, n_columns: int, X: Table, seed: int, params: dict[str, Any]
+    ) -> "Settings":
+        """Return the settings for the first rows `X`, and checked parameters."""
+        given = task, n_columns, X.shape[1], not isinstance(X, np.ndarray), seed
+        self = cls(*given, **_fields_of(params, X.shape[1]))
+        self.check_size()
+        return self
 
     def check_size(self) -> None:
         """Refuse more trees than the memory can hold even before they grow."""
@@ -99,9 +102,14 @@ class Settings:
         if n_bytes > _SURELY_FITS:
             check_memory(n_bytes, what, advice)
 
-    def updated(self, checked: dict[str, Any]) -> "Settings":
+    def updated(self, params: dict[str, Any]) -> "Settings":
         """Return these settings with other parameters, if a stream can take them."""
-        new = replace(self, **checked)
+        given = self._given
+        if params is given or (
+            given and all(map(operator.is_, params.values(), given.values()))
+        ):
+            return self  # Comparing the settings would take as long as a row.
+        new = replace(self, **_fields_of(params, self.n_features))
         changed = [name for name in _FIXED if getattr(self, name) != getattr(new, name)]
         if self.loss != new.loss and str in (type(self.loss), type(new.loss)):
             changed.append("loss")
@@ -110,30 +118,33 @@ class Settings:
                 f"{' and '.join(changed)} cannot change in the middle of a stream. "
                 "Call fit, or clone the estimator, to start again."
             )
+        new._given = params
         return new
 
     @cached_property
     def objective(self) -> Objective:
-        n, reference = self.n_columns, self.multi_class == "reference"
         if not isinstance(self.loss, str):
-            n -= self.task == "classes" and reference
-            return _losses.UserLoss(n, self.loss, find_start=self.task == "regression")
-        if self.task == "classes":
-            return _losses.Softmax(n, reference=reference)
-        if self.loss == "quantile":
-            return _losses.Quantile(n, self.quantile)
-        others: dict[str, type[Objective]] = {
-            "log_loss": _losses.Logistic,
-            "squared_error": _losses.Squared,
-            "absolute_error": _losses.Quantile,
-            "huber": _losses.Huber,
-            "poisson": _losses.Poisson,
-        }
-        return others[self.loss](n)
+            return UserLoss(self.loss, self.task == "regression")
+        if self.task == "regression":
+            quantile = self.quantile if self.loss == "quantile" else 0.5
+            return BuiltinLoss(losses.KINDS[self.loss], quantile)
+        if self.n_outputs < self.n_columns:
+            return BuiltinLoss(losses.REFERENCE)
+        return BuiltinLoss(losses.LOGISTIC if self.task == "labels" else losses.SOFTMAX)
 
     @cached_property
     def n_outputs(self) -> int:
-        return self.objective.n_outputs
+        has_reference = self.task == "classes" and self.multi_class == "reference"
+        return self.n_columns - has_reference
+
+    @cached_property
+    def has_log_link(self) -> bool:
+        return isinstance(self.objective, BuiltinLoss) and self.objective.has_log_link
+
+    @property
+    def n_groups(self) -> int:
+        """The number of sets of outputs that share a link, as classes do."""
+        return 1 if self.task == "classes" else self.n_outputs
 
     @property
     def n_classes(self) -> int:
@@ -142,8 +153,8 @@ class Settings:
         return 2 if is_binary else self.n_columns * (self.task == "classes")
 
     @property
-    def has_fence(self) -> bool:
-        """Whether wild targets are drawn in. A user's loss gets them as they are."""
+    def clips_targets(self) -> bool:
+        """Whether outlying targets are clipped. A user's loss gets them as they are."""
         return self.task == "regression" and isinstance(self.loss, str)
 
     @property
@@ -244,53 +255,15 @@ class Settings:
         return deal_features(self.n_estimators, self.n_features, size, rng)
 
 
-def check_parameters(params: dict[str, Any], regression: bool) -> dict[str, Any]:
-    """Return the fields of `Settings` that an estimator's parameters give, or raise."""
-
-    def real(name: str, high: float, closed: Any, none: Any = ()) -> Any:
-        value = params[name]
-        if isinstance(value, str | None) and value in none:
-            return None
-        return check_real(name, value, 0, high, closed=closed)
-
-    def option(name: str, *options: str) -> str:
-        return check_option(name, params.get(name, options[0]), options)
-
-    depth, n_bins = params["max_depth"], params["max_bins"]
-    is_auto = isinstance(n_bins, str) and n_bins == "auto"
-    seed = params["random_state"]
-    return {
-        "random_state": int(seed) if isinstance(seed, Integral) else None,
-        "loss": _check_loss(params["loss"], regression),
-        "quantile": real("quantile", 1, "neither") if regression else 0.5,
-        "multi_class": option("multi_class", "symmetric", "reference"),
-        "n_estimators": check_int("n_estimators", params["n_estimators"], 1),
-        "learning_rate": real("learning_rate", _FASTEST, "right", ["auto"]),
-        "max_features": real("max_features", 1, "right", ["auto"]),
-        "splitter": option("splitter", "auto", "best", "random"),
-        "grace_period": check_int("grace_period", params["grace_period"], 1, 2**62),
-        "delta": real("delta", 1, "neither", ["auto"]),
-        "l2_regularization": real("l2_regularization", math.inf, "left"),
-        "split_cost": real("split_cost", math.inf, "left", ["auto"]),
-        "min_gradient": 0.0 if regression else real("min_gradient", 1, "left"),
-        "max_bins": None if is_auto else check_int("max_bins", n_bins, 2, MAX_BINS),
-        "binning": option("binning", "quantile", "uniform"),
-        "categorical_split": option("categorical_split", "subset", "multiway"),
-        "max_depth": None if depth is None else check_int("max_depth", depth, 1),
-        "max_memory_mb": real("max_memory_mb", math.inf, "right", [None]) or math.inf,
-        "drift": check_bool("drift", params["drift"]),
-        "horizon": check_int("horizon", params["horizon"], 1, 2**62),
-    }
+_PARAMETERS = [one.name for one in fields(Settings) if one.init][5:]
+# For the parameters that only the regressor or only the classifier has.
+_UNUSED = {"quantile": 0.5, "multi_class": "symmetric", "min_gradient": 0.0}
 
 
-def _check_loss(loss: object, regression: bool) -> str | Loss:
-    names = REGRESSION_LOSSES if regression else ("log_loss",)
-    if isinstance(loss, str) and loss in names:
-        return loss
-    if isinstance(loss, Loss) and not isinstance(loss, type):
-        return loss
-    expected = (
-        f"{', '.join(map(repr, names))} or an object with the methods gradient(y, raw) "
-        "and hessian(y, raw)"
-    )
-    raise invalid_parameter("loss", expected, loss)
+def _fields_of(params: dict[str, Any], n_features: int) -> dict[str, Any]:
+    found = _UNUSED | {name: params[name] for name in _PARAMETERS if name in params}
+    if isinstance(count := found["max_features"], int):
+        found["max_features"] = min(count, n_features) / n_features
+    if not isinstance(found["random_state"], int):
+        found["random_state"] = None
+    return found

@@ -1,30 +1,28 @@
 """The driver of a stream: it cuts chunks into blocks, and keeps the bins fresh."""
 
 import copy
-import math
+import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from tqdm import tqdm
 
 from sklip._base.interrupts import InterruptGuard
-from sklip._base.memory import check_prediction_memory
-from sklip._base.plain import from_plain, to_plain
-from sklip._base.saving import State, load_fields, save_fields
+from sklip._base.plain import damaged
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
 from sklip._sgt.classes import with_classes
+from sklip._sgt.clipping import N_EXTREMES, TargetClipper
 from sklip._sgt.drift import Drift
-from sklip._sgt.epochs import Epochs
-from sklip._sgt.fence import Fence
+from sklip._sgt.epochs import Epochs, count_epochs
 from sklip._sgt.forest import SERIAL, Bins, Forest, HardRows, Threads
 from sklip._sgt.late_classes import LateClasses
-from sklip._sgt.samples import Samples, concatenate, load_samples, save_samples
+from sklip._sgt.samples import Chunk, Samples, concatenate, joined
 from sklip._sgt.settings import MIN_BLOCK, Settings
 
 _WARM_UP = 1000
-_PREDICTION_CELLS = 2**19  # pairs of a row and a tree that are routed at once
 
 
 def _draft_sizes(n_rows: int) -> tuple[int, int]:
@@ -33,6 +31,7 @@ def _draft_sizes(n_rows: int) -> tuple[int, int]:
     return n_rows // step * step, (n_rows // step + 1) * step
 
 
+@dataclass(eq=False)
 class Stream:
     """Rows wait in `pending` until they fill a block, which the `champion` learns.
 
@@ -43,17 +42,33 @@ class Stream:
     after Ctrl-C, because the trees may then have learned its new categories.
     """
 
-    def __init__(self, settings: Settings, schema: Schema) -> None:
-        self.settings, self.schema, self.drift = settings, schema, Drift()
-        self.champion: Booster | None = None
-        self.hard_rows = HardRows()
-        self.fence = Fence.start(settings.n_outputs) if settings.has_fence else None
-        counts = np.zeros(settings.n_classes, dtype=np.int64)
-        self.late_classes = LateClasses(counts) if len(counts) else None
-        self.pending: list[Samples] = []
-        self.n_pending = self.until_bin_check = 0
+    settings: Settings
+    schema: Schema
+    clipper: TargetClipper | None
+    late_classes: LateClasses | None
+    champion: Booster | None = None
+    drift: Drift = field(default_factory=Drift)
+    hard_rows: HardRows = field(default_factory=HardRows)
+    pending: list[Samples] = field(default_factory=list)
+    until_bin_check: int = 0
+    n_epochs: int = 0  # of `fit`, if the stream began with that
+
+    def __post_init__(self) -> None:
+        self.n_pending = sum(rows.size for rows in self.pending)
         self._leaves: list[np.ndarray] = []  # of those waiting rows that were routed
         self._draft: tuple[int, Booster] | None = None
+
+    @classmethod
+    def start(cls, settings: Settings, schema: Schema) -> "Stream":
+        """Return a stream that has learned nothing."""
+        counts = np.zeros(settings.n_classes, dtype=np.int64)
+        clipper = TargetClipper.start(settings.n_outputs)
+        return cls(
+            settings,
+            schema,
+            clipper if settings.clips_targets else None,
+            LateClasses(counts) if len(counts) else None,
+        )
 
     @property
     def booster(self) -> Booster:
@@ -63,7 +78,7 @@ class Stream:
         size, draft = _draft_sizes(self.n_pending)[0], self._draft
         if draft is None or draft[0] != size:
             rows = concatenate(self.pending).take(slice(size))
-            rows = self.fence.after(rows).clip(rows) if self.fence else rows
+            rows = self.clipper.after(rows).clip(rows) if self.clipper else rows
             draft = self._draft = size, self._warm_up(rows, SERIAL)
             draft[1].forest.drop_histograms()
         return draft[1]
@@ -80,12 +95,16 @@ class Stream:
     def _boosters(self) -> list[Booster]:
         return [b for b in (self.champion, self.drift.challenger) if b is not None]
 
-    def fit(self, rows: Samples, epochs: Epochs) -> None:
+    def fit(
+        self, rows: Samples, max_epochs: int | None, threads: Threads, bar: tqdm
+    ) -> None:
         """Learn a whole training set, in place of the warm-up."""
-        if self.fence:
-            self.fence = self.fence.after(rows)
-            rows = self.fence.clip(rows)
-        self.adopt(epochs.fit(rows))
+        if self.clipper:
+            self.clipper = self.clipper.after(rows)
+            rows = self.clipper.clip(rows)
+        self.n_epochs = count_epochs(max_epochs, rows.size)
+        plan = self.settings, self.schema.categorical, self.n_epochs
+        self.adopt(Epochs(*plan, threads, bar).fit(rows))
         self.drop_statistics()
         if self.late_classes:
             self.late_classes.end_block(rows, self.booster, self.settings, SERIAL)
@@ -95,7 +114,7 @@ class Stream:
         old, drift = self.settings, self.drift
         settings = replace(old, task="classes", n_columns=n_classes)
         settings.check_size()
-        new = Stream(settings, self.schema)
+        new = Stream.start(settings, self.schema)
         new.champion, new.drift.challenger = (
             one and with_classes(one, old, settings, places)
             for one in (self.champion, drift.challenger)
@@ -104,7 +123,7 @@ class Stream:
         new.drift.trial = copy.copy(drift.trial)
         new.pending = [rows.with_classes(places) for rows in self.pending]
         new.n_pending, new.until_bin_check = self.n_pending, self.until_bin_check
-        new.hard_rows = copy.copy(self.hard_rows)
+        new.hard_rows, new.n_epochs = copy.copy(self.hard_rows), self.n_epochs
         if self.late_classes and self.champion:
             new.late_classes = self.late_classes.with_classes(places, n_classes)
         new._share_memory()
@@ -130,73 +149,47 @@ class Stream:
         """Tell whether a recent target was about `size` or more from the others."""
         waiting = [np.abs(rows.y).max() for rows in self.pending]
         return (
-            max(*waiting, 0, self.fence.extremes.max() if self.fence else 0) > size / 2
+            max(*waiting, 0, self.clipper.extremes.max() if self.clipper else 0)
+            > size / 2
         )
 
-    def frozen(self) -> "Stream":
-        """Return a small copy that goes on predicting as this stream does now."""
-        twin, booster = Stream(self.settings, self.schema), self.booster
-        offsets = copy.deepcopy(booster.offsets)
-        twin.champion = replace(
-            booster, forest=booster.forest.frozen(), offsets=offsets
-        )
-        return twin
+    def predict(self, X: Table, threads: Threads) -> np.ndarray:
+        """Return raw outputs of shape (n_outputs, n_rows)."""
+        return self.booster.predict(X, [self.settings.horizon], threads)[0]
 
-    def predict(self, X: Table, threads: Threads, *, both: bool = False) -> np.ndarray:
-        """Return raw outputs of shape (n_outputs, n_rows).
-
-        With `both`, those that trust the offsets for the next row are stacked below.
-        """
-        booster, horizons = self.booster, [self.settings.horizon, 1][: 1 + both]
-        step = max(_PREDICTION_CELLS // booster.forest.n_trees, 128)
-        if 0 < X.shape[0] <= step:
-            raw = booster.predict(X, horizons, threads)
-        else:
-            shape = len(horizons), len(booster.baseline), X.shape[0]
-            check_prediction_memory(math.prod(shape))
-            raw = np.empty(shape)
-            for first in range(0, X.shape[0], step):
-                rows = slice(first, first + step)
-                raw[..., rows] = booster.predict(X[rows], horizons, threads)
-        return raw if both else raw[0]
-
-    def learn(
-        self,
-        rows: Samples,
-        schema: Schema,
-        settings: Settings,
-        threads: Threads,
-        before: np.ndarray | None,
+    def partial_fit(
+        self, chunk: Chunk, threads: Threads, before: np.ndarray | None
     ) -> None:
-        """Learn `rows`. Fill `before` with both raw outputs from just before each."""
+        """Do `configure` and `feed`, so that a failure leaves a sound model."""
+        rows, schema, settings = chunk
         if isinstance(settings.loss, str):  # It cannot fail, so it needs no backup.
-            self._configure(settings, schema)
+            self.configure(settings, schema)
             with InterruptGuard() as guard:
-                return self._learn(rows, threads, before, guard.hold, guard.let_through)
+                return self.feed(rows, threads, before, guard.hold, guard.let_through)
         weighted, earlier = rows.take(rows.weighted()), copy.copy(self)
         earlier.pending, earlier.drift = list(self.pending), self.drift.copy()
         earlier.hard_rows = copy.copy(self.hard_rows)
         earlier._leaves, earlier.late_classes = [], copy.copy(self.late_classes)
-        forests: dict[Booster, State] = {}
+        forests: dict[Booster, Forest] = {}
 
         def back_up() -> None:
             if not forests:
                 forests.update(self._back_up(weighted, threads))
 
         try:  # A user's loss may hang, so it is open to Ctrl-C, which undoes the chunk.
-            self._configure(settings, schema)
-            self._learn(rows, threads, before, back_up, lambda: None)
+            self.configure(settings, schema)
+            self.feed(rows, threads, before, back_up)
             if self.n_pending:  # A bad row must not wait, to fail every later chunk.
                 self._try_loss(weighted.take(slice(-self.n_pending, None)), threads)
         except BaseException:
             vars(self).update(vars(earlier))
-            for booster, state in forests.items():
-                booster.forest = Forest.from_state(state)
+            for booster, forest in forests.items():
+                booster.forest = forest
             self._retype_bins()
             self._share_memory()
             raise
 
-    def _back_up(self, rows: Samples, threads: Threads) -> dict[Booster, State]:
+    def _back_up(self, rows: Samples, threads: Threads) -> dict[Booster, Forest]:
         """Return the forests as they are before `rows`.
 
         Copying large histograms would cost far more than learning the rows, so the loss
@@ -207,14 +200,14 @@ class Stream:
         is_small = n_bytes < 4000 * max(rows.size, 1000)
         if not is_small:
             self._try_loss(rows, threads)
-        return {b: b.forest.state(histograms=is_small) for b in self._boosters}
+        return {b: b.forest.copy(histograms=is_small) for b in self._boosters}
 
     def _try_loss(self, rows: Samples, threads: Threads) -> None:
         """Let a user's loss fail on `rows` while that changes nothing."""
         for block in rows.blocks(self.settings.largest_block):
             self.booster.evaluate(block, self.settings.objective, threads)
 
-    def _configure(self, settings: Settings, schema: Schema) -> None:
+    def configure(self, settings: Settings, schema: Schema) -> None:
         """Take on the settings and the schema that come with a chunk."""
         old, self.settings = self.settings, settings
         if settings is not old and settings != old:
@@ -256,15 +249,20 @@ class Stream:
             size = settings.block_size(self.champion.forest.clock)
         return max(size - self.n_pending, 1)
 
-    def _learn(
+    def feed(
         self,
         rows: Samples,
         threads: Threads,
         before: np.ndarray | None,
-        prepare: Callable[[], None],
-        pause: Callable[[], None],
+        prepare: Callable[[], None] = lambda: None,
+        pause: Callable[[], None] = lambda: None,
     ) -> None:
-        """Call `prepare` before the trees change, and `pause` where they are sound."""
+        """Learn `rows`, and fill `before` with the raw outputs from just before each.
+
+        Its shape is (2, n_outputs, n_rows): what `predict` would have given, and the
+        same with the offsets that are trusted for the next row. `prepare` is called
+        before the trees change, and `pause` where they are sound.
+        """
         # Rows without weight get their response, and leave no other trace.
         weighted, first, n_done = rows.weighted(), 0, 0
         while first < rows.size:
@@ -277,7 +275,7 @@ class Stream:
             kept = weighted[n_done : n_done + n] - first if n < part.size else None
             out = None if before is None else before[..., first:stop]
             if self.champion and (self.settings.drift or out is not None):
-                part, kept = self._respond(self.champion, part, kept, threads, out)
+                part, kept = self._test_rows(self.champion, part, kept, threads, out)
             elif out is not None and self.pending:
                 out[:] = self.predict(part.X, threads)
             first += part.size
@@ -286,8 +284,11 @@ class Stream:
             if part.size:
                 self._receive(part, threads, prepare)
             pause()
+        grown = self.champion if self.n_pending < rows.size else None
+        if grown and (shortage := grown.forest.shortage(self.settings.tree_bytes)):
+            warnings.warn(shortage, UserWarning, stacklevel=2)
 
-    def _respond(
+    def _test_rows(
         self,
         champion: Booster,
         rows: Samples,
@@ -302,7 +303,7 @@ class Stream:
         """
         loss, drift = self.settings.objective, self.drift
         _, leaves, raw = champion.raw_predict(rows.X, threads)
-        clipped = self.fence.clip(rows) if self.fence else rows
+        clipped = self.clipper.clip(rows) if self.clipper else rows
         at = slice(None) if kept is None else kept
         has_weight = kept is None or len(kept) > 0
         if drift.detector.is_settled and has_weight:
@@ -334,14 +335,18 @@ class Stream:
             return
         block = concatenate([*self.pending, rows])
         settings, leaves = self.settings, None
-        fence = self.fence and self.fence.after(block)
-        block = fence.clip(block) if fence else block
+        clipper = self.clipper and self.clipper.after(block)
+        block = clipper.clip(block) if clipper else block
         champion = self.champion or self._warm_up(block, threads)
         if sum(part.shape[1] for part in self._leaves) == block.size:
             leaves = np.ascontiguousarray(np.concatenate(self._leaves, axis=1))
         prepare()
         self._clear_pending()
-        is_learned, self.champion, self.fence = self.champion is None, champion, fence
+        is_learned, self.champion, self.clipper = (
+            self.champion is None,
+            champion,
+            clipper,
+        )
         if not is_learned:
             leaves = None if self._refresh_bins(champion.forest, block) else leaves
             seen = champion.learn(block, settings.objective, threads, leaves)
@@ -358,7 +363,7 @@ class Stream:
         """Make the bins from the first rows, then learn those rows too."""
         settings = self.settings
         bins = settings.bins(rows.X, self.schema.categorical)
-        return Booster.grow(settings, rows, bins, settings.tree_params(), threads)
+        return Booster.warm_up(settings, rows, bins, settings.tree_params(), threads)
 
     def _refresh_bins(self, forest: Forest, block: Samples) -> bool:
         """Check the bins now and then, or for new categories; tell if they changed."""
@@ -374,40 +379,19 @@ class Stream:
         return has_changed
 
     def _rebin(self, bins: Bins) -> bool:
-        if has_changed := bins is not self.booster.forest.bins:
-            for booster in self._boosters:
-                booster.forest.rebin(bins)
-        return has_changed
+        return max(booster.forest.rebin(bins) for booster in self._boosters)
 
-    def state(self) -> State:
-        """Return plain data for `from_state`."""
-        return {
-            "settings": save_fields(self.settings),
-            "schema": to_plain(self.schema),
-            "champion": self.champion and self.champion.state(),
-            "drift": self.drift.state(),
-            "hard_rows": self.hard_rows.state(),
-            "fence": self.fence and save_fields(self.fence),
-            "late_classes": self.late_classes and self.late_classes.state(),
-            "pending": save_samples(self.pending),
-            "until_bin_check": self.until_bin_check,
-        }
+    def compacted(self) -> "Stream":
+        return replace(self, pending=joined(self.pending))
 
-    @classmethod
-    def from_state(cls, state: State) -> "Stream":
-        settings = load_fields(Settings, state["settings"])
-        self = cls(settings, from_plain(Schema, state["schema"]))
-        self.drift = Drift.from_state(state["drift"], settings)
-        self.until_bin_check = state["until_bin_check"]
-        if state["champion"]:
-            self.champion = Booster.from_state(state["champion"], settings)
-        self.hard_rows = HardRows.from_state(state["hard_rows"])
-        if state["fence"] is not None:
-            self.fence = Fence.from_state(state["fence"], settings.n_outputs)
-        if state["late_classes"] is not None:
-            self.late_classes = LateClasses.from_state(state["late_classes"], settings)
-        self.pending = load_samples(state["pending"], settings.n_features)
-        self.n_pending = sum(rows.size for rows in self.pending)
-        if not (self.champion or self.pending):
-            raise KeyError("champion")
-        return self
+    def check_loaded(self) -> None:
+        settings, late, clipper = self.settings, self.late_classes, self.clipper
+        waiting = self.pending + self.drift.suspects + (late.rows if late else [])
+        if not (
+            (self.champion or self.pending)
+            and all(rows.X.shape[1] == settings.n_features for rows in waiting)
+            and all(booster.is_whole(settings) for booster in self._boosters)
+            and (not late or len(late.counts) == settings.n_classes)
+            and (not clipper or clipper.ages.shape == (settings.n_outputs, N_EXTREMES))
+        ):
+            raise damaged("Stream", "its parts do not agree")

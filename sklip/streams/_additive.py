@@ -5,15 +5,24 @@ values that are not zero. It adds to the mean of the targets, which is an expert
 """
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.jit import GOLDEN_RATIO, jit, kernel_array
-from sklip._base.saving import Axes
 from sklip._input.tables import Table
-from sklip.streams import _losses
-from sklip.streams._features import MAX_TRACKED, Features
-from sklip.streams._losses import Loss, Targets, derivatives, link, weight_of
+from sklip._sgt.losses import (
+    BuiltinLoss,
+    link,
+    row_derivatives,
+)
+from sklip.streams._scaling import MAX_TRACKED, Scaling
+from sklip.streams._targets import (
+    Targets,
+    split_outputs,
+    split_shares,
+    weight_of,
+)
 
 _MAX_COEFFICIENTS = 2**20  # Past that, the columns of a wide table share their slots.
 _CATEGORY_SLOTS, _PROBES, _MAX_CREDIT = 2**14, 4, 16
@@ -25,16 +34,6 @@ _MAX_SCORE = 3.0
 _COUNT, _CENTER, _SPREAD = range(3)
 _N_ROWS, _WEIGHT, _SQUARED_LENGTH = range(3)
 
-AXES: Axes = {
-    "mean": ("outputs",),
-    "totals": ("totals",),
-    "moments": ("column slots", "moments"),
-    "keys": ("category slots",),
-    "credits": ("category slots",),
-    "coef": ("coefficients", "outputs"),
-    "variance": ("coefficients", "outputs"),
-}
-
 
 @dataclass(frozen=True)
 class Additive:
@@ -45,13 +44,13 @@ class Additive:
     describes the values that are not zero. `keys` is a cache of categories.
     """
 
-    mean: np.ndarray
+    mean: Annotated[np.ndarray, "outputs"]
     totals: np.ndarray
     moments: np.ndarray
-    keys: np.ndarray
-    credits: np.ndarray
-    coef: np.ndarray
-    variance: np.ndarray
+    keys: Annotated[np.ndarray, "keys"]
+    credits: Annotated[np.ndarray, "keys"]
+    coef: Annotated[np.ndarray, "coefficients", "outputs"]
+    variance: Annotated[np.ndarray, "coefficients", "outputs"]
 
     @classmethod
     def start(cls, n_features: int, n_outputs: int) -> "Additive":
@@ -81,8 +80,8 @@ class Additive:
         variance[:, moved] = self.variance
         return replace(
             self,
-            mean=_losses.split_shares(self.mean[None], moved, n_classes)[0],
-            coef=_losses.split_outputs(self.coef, moved, n_classes, 0.0, axis=1),
+            mean=split_shares(self.mean[None], moved, n_classes)[0],
+            coef=split_outputs(self.coef, moved, n_classes, 0.0, axis=1),
             variance=variance,
         )
 
@@ -97,10 +96,10 @@ class Additive:
         self,
         X: Table,
         Z: np.ndarray,
-        features: Features,
+        scaling: Scaling,
         categorical: list[int],
         targets: Targets,
-        loss: Loss,
+        loss: BuiltinLoss,
         scale: np.ndarray,
         out: np.ndarray,
     ) -> None:
@@ -108,7 +107,7 @@ class Additive:
         (n_rows, width), is_wide = X.shape, X.shape[1] > MAX_TRACKED
         roles = np.zeros(width, np.int8)
         # A trend that held for hours would be carried on for days.
-        roles[features.columns[features.is_clock]] = _SKIP
+        roles[scaling.columns[scaling.is_clock]] = _SKIP
         if categorical:
             roles[categorical] = _CATEGORY
             X = X if is_wide else np.where(roles == _CATEGORY, X, Z)
@@ -182,7 +181,7 @@ def _respond(
             continue
         _count_row(mean, totals, y, weight, row, values[:n])
         if totals[_N_ROWS] > 1:  # Before its first row the mean knew nothing.
-            derivatives(kind, quantile, scale, out[1, i], y[row], g, h)
+            row_derivatives(kind, quantile, scale, out[1, i], y[row], g, h)
             prior = _PRIOR_VARIANCE / np.sqrt(totals[_SQUARED_LENGTH])
             _update(coef, variance, prior, terms[:n], values[:n], g, h, weight, row)
         # Only now, since a category that is new must count as missing in the outputs.
@@ -289,7 +288,7 @@ def _observe(
 
 @jit(forceinline=True)
 def _track(moments: np.ndarray, slot: int, x: float) -> None:
-    """Follow a centre and a spread by bounded steps, safe from a wild value."""
+    """Follow a centre and a spread by bounded steps, safe from an outlier."""
     moments[slot, _COUNT] += 1
     count, spread = moments[slot, _COUNT], moments[slot, _SPREAD]
     error = min(max(x, -1e300), 1e300) - moments[slot, _CENTER]
@@ -298,7 +297,7 @@ def _track(moments: np.ndarray, slot: int, x: float) -> None:
     elif spread == 0:
         moments[slot, _SPREAD] = abs(error)
     else:
-        # The rates add up fast enough to recover from a wild first value.
+        # The rates add up fast enough to recover from an outlier that came first.
         rate, limit = max(count**-0.5 / 2, 0.001), _MAX_SCORE * spread
         error = min(max(error, -limit), limit)
         moments[slot, _CENTER] += rate * error

@@ -1,34 +1,31 @@
-"""What the stacking classifier and regressor share: parameters, input and saving."""
+"""What the stacking classifier and regressor share: parameters, engine and weights."""
 
-import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import Tags
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._base.estimator import SklipEstimator, transactional
-from sklip._base.interrupts import InterruptGuard
-from sklip._base.locks import reads
-from sklip._base.params import check_int, invalid_parameter
-from sklip._base.saving import State
-from sklip._input.inputs import Seed, draw_seed
-from sklip._input.labels import moved_classes
-from sklip._input.schema import Schema
-from sklip.streams import _trees
+from sklip._base.estimator import SklipEstimator
+from sklip._base.params import (
+    CHECKED_WITH_DATA,
+    N_JOBS,
+    Int,
+    check_param,
+    invalid_parameter,
+)
+from sklip._base.progress import progress_bar
+from sklip._input.tables import read_table
+from sklip._sgt.forest import Threads
+from sklip._sgt.samples import Chunk
+from sklip._sgt.stream import Stream
 from sklip.streams._experts import KINDS
 from sklip.streams._fitting import fit_stack
-from sklip.streams._stack import Stack, check_window
-from sklip.streams._trees import Estimator, Samples
+from sklip.streams._stack import Stack
 
 DEFAULT_TREES: dict[str, Any] = {"n_estimators": 10, "drift": True}
-_SMALLEST_WINDOW = 16
-
-
-@functools.cache
-def _parameter_names(kind: type) -> list[str]:
-    """Return what `get_params` lists, which would dominate a call on one row."""
-    return [name for name in kind().get_params(deep=False) if name != "random_state"]
+# The trees have these parameters too, and each may be set on either.
+_SHARED = ("categorical_features", "class_weight")
 
 
 def _is_default(value: object) -> bool:
@@ -36,39 +33,49 @@ def _is_default(value: object) -> bool:
 
 
 class BaseStack(SklipEstimator):
-    """A subclass names its trees, and passes on the arguments of `partial_fit`."""
+    """Holds a `Stack`. A mixin from the trees adds the methods that fit and predict."""
 
     trees: Any
-    window: int
-    random_state: Seed
 
     _stack: Stack
-    _fitted_keys = ("_stack",)
-    #: Trees with the default settings. They are never fitted.
-    _default_trees: ClassVar[Estimator]
-    #: Parameters that the trees have too, and that may be set on either.
-    _shared_parameters: ClassVar[tuple[str, ...]]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
+    _saved_types = {"_stack": Stack}
+    _parameter_rules = {"window": [Int(16)], "categorical_features": CHECKED_WITH_DATA}
+    #: What ``trees=None`` stands for. It is never fitted.
+    _default_trees: ClassVar[Any]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_stack")
 
-    @reads
-    def _pack(self, state: State) -> None:
-        if "_stack" in state:
-            state["_stack"] = self._stack.state()
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters of the stack or, as in ``trees__max_depth``, of its trees.
 
-    def _unpack(self, state: State) -> None:
-        self._stack = Stack.from_state(state["_stack"])
+        Parameters
+        ----------
+        **params : dict
+            The new values. If `trees` is None, the default trees take its place.
+
+        Returns
+        -------
+        self : estimator
+            This estimator.
+        """
+        is_nested = any(name.startswith("trees__") for name in params)
+        if is_nested and params.get("trees", self.trees) is None:
+            params["trees"] = clone(self._default_trees)
+        return super().set_params(**params)
 
     @property
     def trees_(self) -> Any:
         """The fitted trees. Read them, but do not train them."""
-        return self._fitted().trees
+        stream = self._fitted().trees
+        trees = clone(self._default_trees if self.trees is None else self.trees)
+        params = self._tree_params()
+        trees.set_params(
+            **{k: params[k] for k in (*_SHARED, "random_state") if k in params}
+        )
+        fitted = {k: v for k, v in vars(self).items() if k.endswith("_")}
+        vars(trees).update(fitted, _stream=stream)
+        return trees
 
     @property
     def expert_names_(self) -> np.ndarray:
@@ -87,92 +94,50 @@ class BaseStack(SklipEstimator):
         return self._fitted().weights[1]
 
     @property
-    def n_features_in_(self) -> int:
-        return self.trees_.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        return self.trees_.feature_names_in_
-
-    @property
-    def label_names_in_(self) -> np.ndarray:
-        return self.trees_.label_names_in_
+    def _stream(self) -> Stream:
+        return self._stack.trees
 
     def _fitted(self) -> Stack:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._stack
 
-    def _tree_parameters(self) -> dict[str, Any]:
-        """Return the trees' parameters, but for the seed."""
-        trees = self.trees
-        kind: Any = type(self._default_trees)
-        if trees is not None and not isinstance(trees, kind):
-            raise invalid_parameter("trees", f"an {kind.__name__} or None", trees)
-        trees = self._default_trees if trees is None else trees
-        params = {name: getattr(trees, name) for name in _parameter_names(kind)}
-        for name in self._shared_parameters:
+    def _tree_params(self) -> dict[str, Any]:
+        own = self._checked_params()
+        trees = self._default_trees if self.trees is None else self.trees
+        params = dict(trees._checked_params())
+        if not isinstance(params["loss"], str):
+            expected = "a tree estimator with a built-in loss, which all experts share"
+            raise invalid_parameter("trees", expected, trees)
+        for name in own.keys() & _SHARED:
             if _is_default(params[name]):
-                params[name] = getattr(self, name)
-            elif not _is_default(getattr(self, name)):
+                params[name] = own[name]
+            elif not _is_default(own[name]):
                 raise ValueError(
                     f"Set {name} on the stack or on its trees, not on both."
                 )
+        if own["random_state"] is not None:
+            params["random_state"] = own["random_state"]
         return params
 
-    def _new_trees(self) -> Estimator:
-        params = self._tree_parameters()
-        seed = self.random_state
-        if seed is None and self.trees is not None:
-            seed = self.trees.random_state
-        return type(self._default_trees)(**params, random_state=draw_seed(seed))
+    def _fit(self, chunk: Chunk, params: dict[str, Any]) -> None:
+        window = self._checked_params()["window"]
+        bar = progress_bar(params["verbose"], None, type(self).__name__, "row")
+        with bar, Threads(params["n_jobs"]) as threads:
+            self._stack = fit_stack(chunk, window, params["max_epochs"], threads, bar)
 
-    def _window(self) -> int:
-        return check_int("window", self.window, _SMALLEST_WINDOW)
+    def _partial_fit(self, chunk: Chunk, n_jobs: int | None, respond: bool) -> Any:
+        window = self._checked_params()["window"]
+        if not self.__sklearn_is_fitted__():
+            self._stack = Stack.start(chunk.settings, chunk.schema, window)
+        with Threads(n_jobs) as threads:  # The combiners always need the responses.
+            return self._stack.partial_fit(chunk, window, threads).T
 
-    def _fit(self, *given: Any) -> None:
-        trees, window = self._new_trees(), self._window()
-        rows, schema = _trees.read_samples(trees, *given, streaming=False)
-        self._stack = fit_stack(
-            trees, rows, schema, window, draw_seed(trees.random_state)
-        )
-
-    def _learn(self, *given: Any) -> np.ndarray:
-        """Learn a chunk, and return the raw outputs from just before each row."""
-        with InterruptGuard() as guard:
-            if self.__sklearn_is_fitted__():
-                stack = self._stack
-                rows, schema = _accept(stack.trees, self, given, guard)
-            else:
-                trees, window = self._new_trees(), self._window()
-                rows, schema = _trees.read_samples(trees, *given, streaming=True)
-                stack = Stack.start(trees, window)
-            raw = stack.learn(rows, schema, guard)
-        self._stack = stack
-        return raw
+    def _add_classes(self, places: np.ndarray, n_classes: int) -> None:
+        self._stack = self._stack.with_classes(places, n_classes)
 
     def _raw_predict(self, X: Any) -> np.ndarray:
-        stack = self._fitted()
-        return stack.predict(*_trees.read_rows(stack.trees, X))
-
-    def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
-        return _trees.respond(self._stack.trees, raw, method)
-
-
-@transactional
-def _accept(
-    trees: Estimator, model: BaseStack, given: tuple[Any, ...], guard: InterruptGuard
-) -> tuple[Samples, Schema]:
-    """Take on a chunk's parameters and classes, or refuse it and change nothing."""
-    stack, known = model._stack, getattr(trees, "classes_", None)
-    trees.__dict__.update(model._tree_parameters())
-    rows, schema = _trees.read_samples(trees, *given, streaming=True)
-    _trees.find_loss(trees)
-    moved = None if known is None else moved_classes(known, trees.classes_)
-    if (window := model._window()) != stack.experts.window or moved is not None:
-        check_window(window, trees.n_features_in_, _trees.count_outputs(trees))
-    guard.hold()
-    stack.experts.window = window
-    if moved is not None:
-        stack.add_classes(moved)
-    return rows, schema
+        table, _ = read_table(self, X, self._fitted().trees.schema, learn=False)
+        n_jobs = check_param("n_jobs", getattr(self.trees, "n_jobs", None), *N_JOBS)
+        with Threads(n_jobs) as threads:
+            return self._stack.predict(table, threads).T

@@ -7,19 +7,21 @@ units of the running variance of the residuals.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.jit import jit
-from sklip._base.saving import Axes
-from sklip.streams._losses import (
+from sklip._sgt.losses import (
     LOGISTIC,
     POISSON,
     SOFTMAX,
     SQUARED,
-    Loss,
+    BuiltinLoss,
+    row_derivatives,
+)
+from sklip.streams._targets import (
     Targets,
-    derivatives,
     weight_of,
 )
 
@@ -27,12 +29,6 @@ _DAMPING = 20.0
 _MAX_RESIDUAL = 5.0  # standard deviations, so that one row cannot swing the weights
 # The entries of a row of `Combiner.moments`.
 _N_ROWS, _SPREAD, _VARIANCE = range(3)
-
-AXES: Axes = {
-    "coef": ("groups", "experts"),
-    "hessian": ("groups", "experts", "experts"),
-    "moments": ("groups", "moments"),
-}
 
 
 @dataclass(frozen=True)
@@ -45,30 +41,39 @@ class Combiner:
 
     memory: float
     shrinkage: float
-    coef: np.ndarray
-    hessian: np.ndarray
-    moments: np.ndarray
+    coef: Annotated[np.ndarray, "groups", "experts"]
+    hessian: Annotated[np.ndarray, "groups", "experts", "experts"]
+    moments: Annotated[np.ndarray, "groups"]
 
     @classmethod
     def start(
-        cls, loss: Loss, n_outputs: int, n_experts: int, memory: float, shrinkage: float
+        cls,
+        loss: BuiltinLoss,
+        n_outputs: int,
+        n_experts: int,
+        memory: float,
+        shrinkage: float,
     ) -> "Combiner":
         """Return a combiner that trusts the first expert alone."""
-        n_groups = n_outputs if loss.is_regression else 1
+        n_groups = 1 if loss.has_logits else n_outputs
         coef = np.zeros((n_groups, n_experts))
-        coef[:, 0] = not loss.is_regression
+        coef[:, 0] = loss.has_logits
         hessian = np.zeros((n_groups, n_experts, n_experts))
         return cls(memory, shrinkage, coef, hessian, np.zeros((n_groups, 3)))
 
-    def weights(self, loss: Loss) -> np.ndarray:
+    def weights(self, loss: BuiltinLoss) -> np.ndarray:
         """Return each expert's weight, averaged over the groups."""
         weights = self.coef.mean(axis=0)
-        if loss.is_regression:
+        if not loss.has_logits:
             weights[0] = 1 - weights[1:].sum()
         return weights
 
     def respond(
-        self, outputs: np.ndarray, examples: np.ndarray, targets: Targets, loss: Loss
+        self,
+        outputs: np.ndarray,
+        examples: np.ndarray,
+        targets: Targets,
+        loss: BuiltinLoss,
     ) -> np.ndarray:
         """Combine a row's `outputs`, and then learn from its `examples`, if it has any.
 
@@ -106,7 +111,7 @@ def _respond(
         _combine(coef, kind, examples, row, f, raw)
         if kind >= SQUARED:
             _track_spread(moments, memory, kind, raw, y[row], scale)
-        derivatives(kind, quantile, scale, raw, y[row], g, h)
+        row_derivatives(kind, quantile, scale, raw, y[row], g, h)
         if kind >= SQUARED:
             _standardise(moments, memory, g, h)
         elif kind == SOFTMAX:
@@ -155,7 +160,7 @@ def _track_spread(
     """Follow the typical residual of each target, and write it to `scale`."""
     for k in range(len(raw)):
         moments[k, _N_ROWS] += 1
-        if kind != POISSON:  # Its scale would cancel in `_standardise`.
+        if kind < POISSON:  # Its scale would cancel in `_standardise`.
             spread, size = moments[k, _SPREAD], abs(raw[k] - y[k])
             size = min(size, 3 * spread) if spread > 0 else size
             rate = 1 / min(1 + moments[k, _N_ROWS] // 4, memory)

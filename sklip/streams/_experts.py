@@ -10,15 +10,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklip._base.saving import State, check_axes, damaged, load_fields, save_fields
+from sklip._base.plain import damaged
 from sklip._input.tables import Table
-from sklip.streams import _additive, _features, _filters, _gate, _neighbors
+from sklip._sgt.losses import (
+    BuiltinLoss,
+)
 from sklip.streams._additive import Additive
-from sklip.streams._features import Features, carry_over, choose_columns
-from sklip.streams._filters import Filters
+from sklip.streams._filters import PROCESS_NOISE, Filters
 from sklip.streams._gate import Gate
-from sklip.streams._losses import POISSON, Loss, Targets, target_scale
 from sklip.streams._neighbors import Neighbors, as_points
+from sklip.streams._scaling import Scaling, carry_over, choose_columns
+from sklip.streams._targets import (
+    Targets,
+    target_scale,
+)
 
 PERIOD = 512
 #: The name and the kind of each expert, in the order of their outputs.
@@ -37,13 +42,6 @@ KINDS = {
 TREES, _ADDITIVE, _FILTERS = slice(2), slice(2, 4), slice(4, 7)
 _LINEAR, _NEIGHBORS = slice(3, 7), slice(7, 10)
 _LARGEST_RATE = 100.0  # times the mean count, for a linear model under a log link
-_PARTS = {
-    "features": (Features, _features.AXES),
-    "filters": (Filters, _filters.AXES),
-    "additive": (Additive, _additive.AXES),
-    "neighbors": (Neighbors, _neighbors.AXES),
-    "gate": (Gate, _gate.AXES),
-}
 
 
 def _room(n_rows: int) -> int:
@@ -60,7 +58,7 @@ class Experts:
     n_rows: int
     scale: np.ndarray
     recent: np.ndarray
-    features: Features
+    scaling: Scaling
     filters: Filters
     additive: Additive
     neighbors: Neighbors
@@ -74,17 +72,17 @@ class Experts:
         nothing = np.zeros(n_features)
         columns = choose_columns(nothing, np.arange(0))
         recent = np.full((1, len(columns)), np.nan)
-        features = Features.fit(columns, recent, [])
+        scaling = Scaling.fit(columns, recent, [])
         none = Targets.all(np.zeros((0, n_outputs)), np.zeros((0, n_weights)))
         return cls(
             window,
             0,
             np.ones(n_outputs),
             recent,
-            features,
-            Filters.start(features, recent, n_outputs),
+            scaling,
+            Filters.start(scaling, recent, n_outputs),
             Additive.start(n_features, n_outputs),
-            Neighbors.start(features, recent[:0], none, 1, nothing[columns], nothing),
+            Neighbors.start(scaling, recent[:0], none, 1, nothing[columns], nothing),
             Gate.start().for_columns(columns[:0], columns),
         )
 
@@ -98,35 +96,35 @@ class Experts:
         X: Table,
         categorical: list[int],
         targets: Targets,
-        loss: Loss,
+        loss: BuiltinLoss,
         out: np.ndarray,
     ) -> np.ndarray:
         """Write each expert's raw outputs for a row to `out`, and then learn the row.
 
         Return the gate's log-odds that each row follows the last one learned.
         """
-        features, size = self.features, self.neighbors.size
-        Z = features.scale(rows := features.take(X))
+        scaling, size = self.scaling, self.neighbors.size
+        Z = scaling.scale(rows := scaling.take(X))
         if n_learned := len(targets.y):
             self.recent[size : size + n_learned] = rows[targets.is_learned]
             self.n_rows += n_learned
             if categorical:
                 self.additive = self.additive.with_categories()
-        task, queries = (targets, loss, self.scale), as_points(Z, features)
-        self.additive.respond(X, Z, features, categorical, *task, out[_ADDITIVE])
+        task, queries = (targets, loss, self.scale), as_points(Z, scaling)
+        self.additive.respond(X, Z, scaling, categorical, *task, out[_ADDITIVE])
         self.filters.respond(Z, *task, out[_FILTERS])
-        self.neighbors.respond(queries, features, self.window, *task, out[_NEIGHBORS])
-        if loss.kind == POISSON:
+        self.neighbors.respond(queries, scaling, self.window, *task, out[_NEIGHBORS])
+        if loss.has_log_link:
             # An unusual row must not be carried into the exponent.
             out[_LINEAR] = np.minimum(out[_LINEAR], np.log(_LARGEST_RATE * self.scale))
-        kinds = features.is_categorical, targets.is_learned
+        kinds = scaling.is_categorical, targets.is_learned
         return self.gate.respond(self.neighbors.points, size, queries, *kinds)
 
     def refreshed(
-        self, importances: np.ndarray, categorical: list[int], loss: Loss
+        self, importances: np.ndarray, categorical: list[int], loss: BuiltinLoss
     ) -> "Experts":
         """Return these experts fitted to the window as it is now, with new room."""
-        neighbors, old = self.neighbors, self.features.columns
+        neighbors, old = self.neighbors, self.scaling.columns
         relevance = importances
         if len(importances) > len(old):
             relevance = importances + self.additive.relevance(len(importances))
@@ -134,9 +132,9 @@ class Experts:
         kept = slice(max(neighbors.size - self.window, 0), neighbors.size)
         recent = carry_over(self.recent[kept], old, columns, np.nan)
         targets = Targets.all(neighbors.y[kept], neighbors.weight[kept])
-        features = Features.fit(columns, recent, categorical)
-        Z, scale = features.scale(recent), target_scale(loss, targets.y)
-        filters = Filters.start(features, Z, len(scale))
+        scaling = Scaling.fit(columns, recent, categorical)
+        Z, scale = scaling.scale(recent), target_scale(loss, targets.y)
+        filters = Filters.start(scaling, Z, len(scale))
         if len(Z) < self.n_rows or self.n_rows > PERIOD:
             filters = filters.resumed(self.filters)
         else:  # The scaling has moved a lot, and it costs little to start again.
@@ -147,10 +145,10 @@ class Experts:
             self,
             scale=scale,
             recent=np.concatenate([recent, np.zeros((room, len(columns)))]),
-            features=features,
+            scaling=scaling,
             filters=filters,
             neighbors=Neighbors.start(
-                features, Z, targets, room, log_weights, importances
+                scaling, Z, targets, room, log_weights, importances
             ),
             gate=self.gate.for_columns(old, columns),
         )
@@ -177,35 +175,19 @@ class Experts:
             neighbors=self.neighbors.with_classes(moved, n_classes),
         )
 
-    def state(self) -> State:
-        parts = {name: save_fields(getattr(self, name)) for name in _PARTS}
-        return save_fields(self) | parts
-
-    @classmethod
-    def from_state(cls, state: State, n_outputs: int, *, frozen: bool) -> "Experts":
-        parts = {
-            name: load_fields(kind, state[name]) for name, (kind, _) in _PARTS.items()
-        }
-        self: Experts = load_fields(cls, state | parts)
-        n_rows = len(self.neighbors.y)
-        lengths = {
-            "outputs": n_outputs,
-            "tracked": len(self.features.columns),
-            "rows": n_rows,
-            "kept rows": 0 if frozen else n_rows,
-            "filters": len(_filters.PROCESS_NOISE),
-            "coefficients": 1
-            + 2 * len(self.additive.moments)
-            + len(self.additive.keys),
-            "sums": 2,
-            "totals": 3,
-            "moments": 3,
-        }
-        check_axes(
-            self, {"scale": ("outputs",), "recent": ("kept rows", "tracked")}, **lengths
-        )
-        for name, (_, axes) in _PARTS.items():
-            check_axes(parts[name], axes, **lengths)
-        if self.room < 1 or self.neighbors.weight.shape[1] not in (1, n_outputs):
-            raise damaged(cls.__name__, "its window lacks rows or weights")
-        return self
+    def check_loaded(self) -> None:
+        """Refuse parts that disagree on the numbers of outputs, columns or terms."""
+        additive, neighbors = self.additive, self.neighbors
+        n_outputs, width = len(self.scale), len(self.scaling.columns)
+        n_terms = 1 + 2 * len(additive.moments) + len(additive.keys)
+        if not (
+            additive.coef.shape == (n_terms, n_outputs)
+            and len(additive.totals) == additive.moments.shape[1] == 3
+            and self.filters.coef.shape[:2] == (len(PROCESS_NOISE), n_outputs)
+            and self.gate.coef.shape == neighbors.evidence.shape == (2, width)
+            and self.recent.shape[1] == len(neighbors.points) == width
+            and neighbors.y.shape[1] == n_outputs
+            and neighbors.weight.shape[1] in (1, n_outputs)
+            and self.room > 0
+        ):
+            raise damaged("Experts", "its parts do not agree")

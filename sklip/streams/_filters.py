@@ -6,14 +6,22 @@ second derivative h. The process noise that is then added to P sets the speed.
 """
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.jit import REORDER_SUMS, jit
-from sklip._base.saving import Axes
-from sklip.streams import _losses
-from sklip.streams._features import MAX_TRACKED, Features, carry_over, sample_rows
-from sklip.streams._losses import Loss, Targets, derivatives, weight_of
+from sklip._sgt.losses import (
+    SOFTMAX,
+    BuiltinLoss,
+    row_derivatives,
+)
+from sklip.streams._scaling import MAX_TRACKED, Scaling, carry_over, sample_rows
+from sklip.streams._targets import (
+    Targets,
+    split_outputs,
+    weight_of,
+)
 
 PROCESS_NOISE = np.array([1e-6, 1e-4, 1e-2])
 # A confident mistake has almost no curvature, and would get an unbounded step.
@@ -25,14 +33,6 @@ _NEW_CLASS_LOGIT = -3.0
 _ONE, _NUMBER, _IS_MISSING = -3, -2, -1
 _VALUES = 2**32
 
-AXES: Axes = {
-    "slots": ("terms",),
-    "values": ("terms",),
-    "keys": ("terms",),
-    "coef": ("filters", "outputs", "terms"),
-    "covariance": ("filters", "terms", "terms"),
-}
-
 
 @dataclass(frozen=True)
 class Filters:
@@ -41,28 +41,28 @@ class Filters:
     `keys` names each term by its column in the table, which outlasts a new choice.
     """
 
-    slots: np.ndarray
-    values: np.ndarray
-    keys: np.ndarray
-    coef: np.ndarray
-    covariance: np.ndarray
+    slots: Annotated[np.ndarray, "terms"]
+    values: Annotated[np.ndarray, "terms"]
+    keys: Annotated[np.ndarray, "terms"]
+    coef: Annotated[np.ndarray, "filters", "outputs", "terms"]
+    covariance: Annotated[np.ndarray, "filters", "terms", "terms"]
 
     @classmethod
-    def start(cls, features: Features, Z: np.ndarray, n_outputs: int) -> "Filters":
+    def start(cls, scaling: Scaling, Z: np.ndarray, n_outputs: int) -> "Filters":
         """Return filters that know nothing yet, with terms for the scaled rows `Z`."""
-        slots, values = _choose_terms(features, sample_rows(Z))
-        keys = np.append(0, _name(features.columns[slots[1:]], values[1:]))
+        slots, values = _choose_terms(scaling, sample_rows(Z))
+        keys = np.append(0, _name(scaling.columns[slots[1:]], values[1:]))
         coef = np.zeros((len(PROCESS_NOISE), n_outputs, len(slots)))
         covariance = np.tile(np.eye(len(slots)), (len(PROCESS_NOISE), 1, 1))
         return cls(slots, values, keys, coef, covariance)
 
     def learn_afresh(
-        self, Z: np.ndarray, targets: Targets, loss: Loss, scale: np.ndarray
+        self, Z: np.ndarray, targets: Targets, loss: BuiltinLoss, scale: np.ndarray
     ) -> None:
         """Learn the first rows of a stream, from an intercept that suits them."""
-        if loss.kind == _losses.POISSON:
+        if loss.has_log_link:
             self.coef[:, :, 0] = np.log(scale)
-        elif loss.is_regression:
+        elif not loss.has_logits:
             self.coef[:, :, 0] = np.median(targets.y, axis=0)
         self.respond(
             Z, targets, loss, scale, np.empty((len(self.coef), *targets.y.shape))
@@ -79,7 +79,7 @@ class Filters:
         return replace(self, coef=coef, covariance=covariance)
 
     def with_classes(self, moved: np.ndarray, n_classes: int) -> "Filters":
-        coef = _losses.split_outputs(self.coef, moved, n_classes, 0.0, axis=1)
+        coef = split_outputs(self.coef, moved, n_classes, 0.0, axis=1)
         coef[:, np.setdiff1d(np.arange(n_classes), moved), 0] = _NEW_CLASS_LOGIT
         return replace(self, coef=coef)
 
@@ -87,7 +87,7 @@ class Filters:
         self,
         Z: np.ndarray,
         targets: Targets,
-        loss: Loss,
+        loss: BuiltinLoss,
         scale: np.ndarray,
         out: np.ndarray,
     ) -> None:
@@ -96,9 +96,9 @@ class Filters:
         _filter(*own, *loss, scale, Z, *targets, out)
 
 
-def _choose_terms(features: Features, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _choose_terms(scaling: Scaling, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a constant, the numbers, and the commonest categories and gaps."""
-    is_gap, is_categorical = np.isnan(Z), features.is_categorical
+    is_gap, is_categorical = np.isnan(Z), scaling.is_categorical
     numeric = np.flatnonzero(~is_categorical)
     # A cell that could have an indicator is named by its slot and its value at once.
     is_marked = np.where(is_categorical, ~is_gap, is_gap & ~is_gap.all(axis=0))
@@ -160,14 +160,14 @@ def _filter(
         if not is_learned[i]:
             continue
         for f in range(n_filters):
-            derivatives(kind, quantile, scale, out[f, i], y[row], g, h)
+            row_derivatives(kind, quantile, scale, out[f, i], y[row], g, h)
             curvature = total_weight = 0.0
             for k in range(n_outputs):
                 g[k] *= weight_of(weight, row, k)
                 curvature += h[k] * weight_of(weight, row, k)
                 total_weight += weight_of(weight, row, k)
             # Half the sum over the classes is, for two of them, the logistic value.
-            curvature /= 2 if kind == _losses.SOFTMAX else n_outputs
+            curvature /= 2 if kind == SOFTMAX else n_outputs
             curvature = max(curvature, _MIN_CURVATURE * total_weight / n_outputs)
             _update(coef[f], covariance[f], PROCESS_NOISE[f], z, g, curvature, u)
         row += 1

@@ -9,14 +9,15 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from tqdm import tqdm
 
-from sklip._input.schema import Schema
-from sklip.streams import _trees
+from sklip._input.folds import assign_folds, split_folds
+from sklip._sgt.forest import Threads
+from sklip._sgt.samples import Chunk
+from sklip._sgt.stream import Stream
 from sklip.streams._experts import Experts
-from sklip.streams._losses import Loss, Targets
-from sklip.streams._stack import N_EXPERTS, NEXT_ROW, Stack, expert_outputs
+from sklip.streams._stack import N_EXPERTS, NEXT_ROW, Stack
 from sklip.streams._targets import TargetRange
-from sklip.streams._trees import Estimator, Samples
 
 _N_FOLDS = 4
 # Folds are held out until they add up to enough rows, and a large one is cut short.
@@ -25,59 +26,47 @@ _BLOCK_SIZE = 512
 
 
 def fit_stack(
-    trees: Estimator, rows: Samples, schema: Schema, window: int, seed: int
+    chunk: Chunk, window: int, max_epochs: int | None, threads: Threads, bar: tqdm
 ) -> Stack:
-    """Return a stack around `trees`, which have read `rows` but not learned them."""
-    stack, loss = Stack.start(trees, window), _trees.find_loss(trees)
-    rows = rows.take(np.random.default_rng(seed).permutation(rows.weighted()))
-    if loss.is_regression:
+    """Return a stack that has learned a whole table."""
+    rows, schema, settings = chunk
+    stack = Stack.start(settings, schema, window)
+    loss, rng = stack.loss, np.random.default_rng(settings.seed)
+    rows = rows.take(rng.permutation(rows.weighted()))
+    if not loss.has_logits:
         stack.target_range = TargetRange.of(rows.y)
     rows, targets = stack.prepare(rows, np.ones(rows.size, bool), 0)
 
-    def train(at: np.ndarray | slice) -> tuple[Estimator, Experts]:
-        own = _trees.fitted_copy(trees, part := rows.take(at), schema)
-        wanted = Targets.all(targets.y[at], targets.weight[at])
-        return own, _train(
-            copy.deepcopy(stack.experts), own, part, wanted, schema, loss
-        )
+    def train(at: np.ndarray | slice) -> tuple[Stream, Experts]:
+        """Fit new trees to the rows `at`, and show those once to the other experts."""
+        trees, experts = Stream.start(settings, schema), copy.deepcopy(stack.experts)
+        trees.fit(part := rows.take(at), max_epochs, threads, bar)
+        wanted, importances = targets.take(at), trees.booster.forest.importances
+        while (first := experts.n_rows) < part.size:
+            block = wanted.take(span := slice(first, first + experts.room))
+            outputs = np.empty((N_EXPERTS, *block.y.shape))
+            experts.respond(part.X[span], schema.categorical, block, loss, outputs)
+            experts = experts.refreshed(importances, schema.categorical, loss)
+        return trees, experts
 
-    for held_out in _folds(rows.size):
-        trained = train(np.delete(np.arange(rows.size), held_out))
+    codes = rows.y.ravel() if settings.n_classes else None
+    folds = split_folds(assign_folds(rows.size, _N_FOLDS, rng, codes))
+    n_needed = math.ceil(_ENOUGH_ROWS / len(folds[0][1])) * (rows.size >= _FEWEST_ROWS)
+    for kept, held_out in folds[:n_needed]:
+        if len(held_out) > _MOST_ROWS:
+            kept, held_out = (
+                np.union1d(kept, held_out[_MOST_ROWS:]),
+                held_out[:_MOST_ROWS],
+            )
+        trees, experts = train(kept)
         for at in np.array_split(held_out, math.ceil(len(held_out) / _BLOCK_SIZE)):
-            outputs, _ = expert_outputs(*trained, rows.X[at], schema, loss)
-            wanted = Targets.all(targets.y[at], targets.weight[at])
-            stack.later.respond(outputs, outputs, wanted, loss)
+            outputs, _ = stack.expert_outputs(
+                trees.booster, experts, rows.X[at], threads
+            )
+            stack.later.respond(outputs, outputs, targets.take(at), loss)
     # Shuffled rows have no next one, so both combiners start alike.
     (memory, shrinkage), twin = NEXT_ROW, copy.deepcopy(stack.later)
     stack.next_row = replace(twin, memory=memory, shrinkage=shrinkage)
     stack.trees, stack.experts = train(slice(None))
     stack.history = stack.history.extended(rows.size, stack.weights)
     return stack
-
-
-def _folds(n_rows: int) -> list[np.ndarray]:
-    """Return the positions to hold out in turn."""
-    if n_rows < _FEWEST_ROWS:
-        return []
-    folds = np.array_split(np.arange(n_rows), _N_FOLDS)
-    n_needed = math.ceil(_ENOUGH_ROWS / len(folds[0]))
-    return [fold[:_MOST_ROWS] for fold in folds[:n_needed]]
-
-
-def _train(
-    experts: Experts,
-    trees: Estimator,
-    rows: Samples,
-    targets: Targets,
-    schema: Schema,
-    loss: Loss,
-) -> Experts:
-    """Return `experts` after one pass over `rows`."""
-    importances = trees.feature_importances_
-    while (first := experts.n_rows) < rows.size:
-        at = slice(first, first + experts.room)
-        block = Targets.all(targets.y[at], targets.weight[at])
-        outputs = np.empty((N_EXPERTS, *block.y.shape))
-        experts.respond(rows.X[at], schema.categorical, block, loss, outputs)
-        experts = experts.refreshed(importances, schema.categorical, loss)
-    return experts

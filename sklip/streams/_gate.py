@@ -1,21 +1,21 @@
 """Telling, from a row alone, whether it directly follows the last one learned.
 
 Where labels come in runs, the latest rows say much about the next and little about
-tomorrow's. Columns such as a time or a price then run on too, and give a row away.
-A logistic regression on the columns' differences learns this. Each row is a positive
-example beside the one before it, and a negative one beside a much older row.
+tomorrow's. Autocorrelated columns, such as a time or a price, then show whether a row
+follows the previous one. A logistic regression on their differences learns this: each
+row is a positive example beside the one before, and a negative one beside an old row.
 
 If rows are independent, it has no evidence. The answer then leans to the next row,
 whose combiner follows drift forty times as fast as the other.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.jit import GOLDEN_RATIO, jit
-from sklip._base.saving import Axes
-from sklip.streams._features import carry_over
+from sklip.streams._scaling import carry_over
 
 _SHORTEST_LAG, _LONGEST_LAG = 10, 1000
 _FEWEST_ROWS = 30
@@ -23,15 +23,13 @@ _HALF_WAY = 0.1  # the difference, in standard deviations, that counts as half o
 _PRIOR, _SHARPNESS = 2.0, 1.5  # the log-odds without evidence, and the weight of that
 _RATE, _DECAY = 0.3, 0.9999  # of AdaGrad
 
-AXES: Axes = {"intercept": ("sums",), "coef": ("sums", "tracked")}
-
 
 @dataclass(frozen=True)
 class Gate:
     """Each array holds coefficients, and then the sums of their squared gradients."""
 
-    intercept: np.ndarray
-    coef: np.ndarray
+    intercept: Annotated[np.ndarray, "sums"]
+    coef: Annotated[np.ndarray, "sums", "tracked"]
 
     @classmethod
     def start(cls) -> "Gate":

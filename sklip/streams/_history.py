@@ -1,14 +1,11 @@
 """The combiners' weights over a whole stream, in bounded memory."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from sklip._base.saving import Axes
-
 _MAX_POINTS = 512
-
-AXES: Axes = {"n_rows": ("points",), "weights": ("points", "combiners", "experts")}
 
 
 @dataclass(frozen=True)
@@ -16,8 +13,8 @@ class History:
     """The `weights` after each of `n_rows`. Once full, it keeps every other point."""
 
     spacing: int
-    n_rows: np.ndarray
-    weights: np.ndarray
+    n_rows: Annotated[np.ndarray, "points"]
+    weights: Annotated[np.ndarray, "points"]
 
     @classmethod
     def start(cls, n_experts: int) -> "History":

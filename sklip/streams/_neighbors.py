@@ -6,14 +6,21 @@ differ more in their target, as in ReliefF (Kononenko, 1994).
 """
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.jit import jit
-from sklip._base.saving import Axes
-from sklip.streams import _losses
-from sklip.streams._features import Features, carry_over
-from sklip.streams._losses import Loss, Targets, link, weight_of
+from sklip._sgt.losses import (
+    BuiltinLoss,
+    link,
+)
+from sklip.streams._scaling import Scaling, carry_over
+from sklip.streams._targets import (
+    Targets,
+    split_shares,
+    weight_of,
+)
 
 SPANS = np.array([50, 400, 2**62])  # The last is cut to the window.
 _N_NEIGHBORS = 8
@@ -24,15 +31,6 @@ _MISMATCH = 2.0  # the mean squared difference of two standardised numbers
 _NEGLIGIBLE = 1e-3  # of the largest weight; such columns are not scanned
 _TILE, _FAR = 64, np.int32(2**31 - 1)
 
-AXES: Axes = {
-    "points": ("tracked", "rows"),
-    "y": ("rows", "outputs"),
-    "weight": ("rows", "weights"),
-    "log_weights": ("tracked",),
-    "metric": ("tracked",),
-    "evidence": ("sums", "tracked"),
-}
-
 
 @dataclass
 class Neighbors:
@@ -42,17 +40,17 @@ class Neighbors:
     """
 
     size: int
-    points: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray
-    log_weights: np.ndarray
-    metric: np.ndarray
+    points: Annotated[np.ndarray, "tracked", "rows"]
+    y: Annotated[np.ndarray, "rows"]
+    weight: Annotated[np.ndarray, "rows"]
+    log_weights: Annotated[np.ndarray, "tracked"]
+    metric: Annotated[np.ndarray, "tracked"]
     evidence: np.ndarray
 
     @classmethod
     def start(
         cls,
-        features: Features,
+        scaling: Scaling,
         Z: np.ndarray,
         targets: Targets,
         room: int,
@@ -61,9 +59,9 @@ class Neighbors:
     ) -> "Neighbors":
         """Hold the scaled rows `Z`. The metric leans on the trees' `importances`."""
         n_rows, width = len(Z) + room, Z.shape[1]
-        prior = importances[features.columns] + _IMPORTANCE_FLOOR / len(importances)
-        metric = np.exp(log_weights) * prior**_IMPORTANCE_POWER * (features.factor > 0)
-        metric[features.is_categorical] *= _MISMATCH
+        prior = importances[scaling.columns] + _IMPORTANCE_FLOOR / len(importances)
+        metric = np.exp(log_weights) * prior**_IMPORTANCE_POWER * (scaling.factor > 0)
+        metric[scaling.is_categorical] *= _MISMATCH
         metric /= metric.max(initial=1e-300)
         metric[metric < _NEGLIGIBLE] = 0
         self = cls(
@@ -75,7 +73,7 @@ class Neighbors:
             metric.astype(np.float32),
             np.zeros((2, width)),
         )
-        self._append(as_points(Z, features), targets)
+        self._append(as_points(Z, scaling), targets)
         return self
 
     def learned_log_weights(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -86,15 +84,15 @@ class Neighbors:
         return carry_over(moved, old, new, 0.0)
 
     def with_classes(self, moved: np.ndarray, n_classes: int) -> "Neighbors":
-        return replace(self, y=_losses.split_shares(self.y, moved, n_classes))
+        return replace(self, y=split_shares(self.y, moved, n_classes))
 
     def respond(
         self,
         queries: np.ndarray,
-        features: Features,
+        scaling: Scaling,
         window: int,
         targets: Targets,
-        loss: Loss,
+        loss: BuiltinLoss,
         scale: np.ndarray,
         out: np.ndarray,
     ) -> None:
@@ -103,7 +101,7 @@ class Neighbors:
         if len(targets.y):
             self._append(queries[is_learned], targets)
         own = self.points, self.y, self.weight, self.metric, self.evidence
-        rows = queries, features.is_categorical, is_learned
+        rows = queries, scaling.is_categorical, is_learned
         _respond(*own, size, window, loss.kind, scale, *rows, out)
 
     def _append(self, points: np.ndarray, targets: Targets) -> None:
@@ -112,10 +110,10 @@ class Neighbors:
         self.weight[rows], self.size = targets.weight, rows.stop
 
 
-def as_points(Z: np.ndarray, features: Features) -> np.ndarray:
+def as_points(Z: np.ndarray, scaling: Scaling) -> np.ndarray:
     """Put missing numbers at their mean. A missing category matches no other."""
     points = Z.astype(np.float32)
-    points[np.isnan(points) & ~features.is_categorical] = 0
+    points[np.isnan(points) & ~scaling.is_categorical] = 0
     return points
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sklip._base.params import check_bool, check_option
+from sklip._base.params import BOOL, check_param
 from sklip._base.plotting import get_axes
 from sklip._base.saving import public
 from sklip.streams._base import BaseStack
@@ -56,8 +56,8 @@ def plot_expert_weights(
             "Expected a StreamStackingClassifier or StreamStackingRegressor, got "
             f"{type(model).__name__}."
         )
-    check_option("by", by, ("kind", "expert"))
-    stack, side = model._fitted(), int(check_bool("later", later))
+    check_param("by", by, "kind", "expert")
+    stack, side = model._fitted(), int(check_param("later", later, BOOL))
     n_rows = np.append(stack.history.n_rows, stack.experts.n_rows)
     weights = np.vstack([stack.history.weights[:, side], stack.weights[side]])
     marker = "o" if n_rows[0] == n_rows[-1] else None  # `fit` leaves a single point.

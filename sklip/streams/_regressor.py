@@ -1,27 +1,25 @@
 """The stream stacking regressor."""
 
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._base.locks import reads, writes
+from sklip._base.params import InstanceOf
 from sklip._base.saving import public
-from sklip._input.chunks import is_empty_chunk, learn_and_respond
 from sklip._input.inputs import Seed
-from sklip._input.targets import SklipRegressorMixin
 from sklip.streams._base import DEFAULT_TREES, BaseStack
 from sklip.trees import SGTRegressor
+from sklip.trees._core import OnlineRegressorMixin
 
 
 @public("sklip")
-class StreamStackingRegressor(SklipRegressorMixin, BaseStack):
+class StreamStackingRegressor(OnlineRegressorMixin, BaseStack):
     """A regressor for streams that combines trees, linear models and neighbours.
 
     Ten experts learn the targets, each by itself, and the stack keeps learning
     how far to trust each. It follows drift, needs no tuning and no scaling, and takes
-    raw tables and missing values. See :doc:`/guides/stacking`.
+    raw tables and missing values. `fit` finds the weights by
+    cross-validation. See :doc:`/guides/stacking`.
 
     Parameters
     ----------
@@ -70,9 +68,9 @@ class StreamStackingRegressor(SklipRegressorMixin, BaseStack):
     True
     """
 
-    _responses = ("predict",)
+    _parameter_rules = {"trees": [None, InstanceOf(SGTRegressor, "an SGTRegressor")]}
+    _fitted_keys = ("_stack", "n_features_in_", "n_outputs_")
     _default_trees = SGTRegressor(**DEFAULT_TREES)
-    _shared_parameters = ("categorical_features",)
 
     def __init__(
         self,
@@ -89,111 +87,5 @@ class StreamStackingRegressor(SklipRegressorMixin, BaseStack):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
         tags.target_tags.positive_only = getattr(self.trees, "loss", None) == "poisson"
         return tags
-
-    @property
-    def n_outputs_(self) -> int:
-        """The number of targets."""
-        return self.trees_.n_outputs_
-
-    @writes
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn a whole table afresh, with its rows shuffled.
-
-        The experts' weights are found by cross-validation.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-
-        Returns
-        -------
-        self : estimator
-            This estimator.
-        """
-        self._fit(X, y, sample_weight)
-        return self
-
-    @writes
-    def partial_fit(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Learn one more chunk of a stream, in one pass.
-
-        The same rows in the same order give the same model, however they are cut.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-
-        Returns
-        -------
-        self : estimator
-            This estimator.
-        """
-        if not is_empty_chunk(self, X, y):
-            self._learn(X, y, sample_weight)
-        return self
-
-    @writes
-    def test_then_train(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        response_method: str | tuple[str, ...] = "predict",
-    ) -> Any:
-        """Learn as `partial_fit` does, and return each row's response from before it.
-
-        The result is that of predicting and then learning one row at a time, at the
-        speed of a chunk.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-        response_method : str or tuple of str, default="predict"
-            "predict", the only response of a regressor.
-
-        Returns
-        -------
-        responses : ndarray or tuple of ndarray
-            What each method returns. Before any learning, the raw output is zero.
-        """
-
-        def learn() -> np.ndarray:
-            return self._learn(X, y, sample_weight)
-
-        return learn_and_respond(self, X, y, None, response_method, learn)
-
-    @reads
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the predicted targets.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions; one-dimensional for one target.
-        """
-        return self._respond(self._raw_predict(X), "predict")

@@ -7,7 +7,7 @@ gate mixes the two.
 """
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,174 +16,213 @@ from sklip._base.arrays import row_blocks
 from sklip._base.interrupts import InterruptGuard
 from sklip._base.jit import GOLDEN_RATIO
 from sklip._base.memory import check_memory, check_prediction_memory
-from sklip._base.saving import State, check_axes, load_fields, save_fields
+from sklip._base.plain import damaged
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
-from sklip.streams import _combiner, _history, _targets, _trees
+from sklip._sgt.booster import Booster
+from sklip._sgt.forest import Threads
+from sklip._sgt.losses import LOGISTIC, REFERENCE, SOFTMAX, BuiltinLoss
+from sklip._sgt.samples import Chunk, Samples
+from sklip._sgt.settings import Settings
+from sklip._sgt.stream import Stream
 from sklip.streams._combiner import Combiner, mix
 from sklip.streams._experts import KINDS, PERIOD, TREES, Experts
-from sklip.streams._features import MAX_TRACKED
 from sklip.streams._history import History
-from sklip.streams._losses import SOFTMAX, Loss, Targets
+from sklip.streams._scaling import MAX_TRACKED
 from sklip.streams._targets import (
     TargetRange,
+    Targets,
     has_new_level,
     range_of_far_level,
     relative_weights,
 )
-from sklip.streams._trees import Estimator, Samples
 
 N_EXPERTS = len(KINDS)
 # A combiner's memory in rows, and its shrinkage. The errors of a stale expert come in
 # long runs, so it takes many more of them to judge it.
 NEXT_ROW, LATER = (500.0, 0.0), (20_000.0, 0.03)
 _SNAPSHOT_PERIOD = 2 * PERIOD
-_FIRST_ROWS = 16  # before which the combiners wait, and no target can be called wild
+_FIRST_ROWS = 16  # before which the combiners wait, and no target is an outlier
 _MAX_OUTPUTS = 2**16  # of one expert for the rows that are handled at once
 _MAX_ROWS = 4096
 
 
 class Snapshot(NamedTuple):
-    trees: Estimator
+    trees: Booster
     experts: Experts
 
 
-def check_window(window: int, n_features: int, n_outputs: int) -> None:
+def _check_window(window: int, settings: Settings) -> None:
     """Refuse a window that, with its snapshot and its next refresh, cannot fit."""
-    row_bytes = 40 * min(n_features, MAX_TRACKED) + 48 * n_outputs
+    row_bytes = 40 * min(settings.n_features, MAX_TRACKED) + 48 * settings.n_columns
     check_memory(window * row_bytes, f"window={window}", "Lower it.")
 
 
-def expert_outputs(
-    trees: Estimator, experts: Experts, X: Table, schema: Schema, loss: Loss
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the experts' raw outputs, and the gate's log-odds. Nothing is learned."""
-    outputs = np.empty((N_EXPERTS, X.shape[0], len(experts.scale)))
-    _trees.predict(trees, X, outputs[TREES])
-    targets = Targets.none(X.shape[0])
-    return outputs, experts.respond(X, schema.categorical, targets, loss, outputs)
+def _shared_loss(settings: Settings) -> BuiltinLoss:
+    """Return the trees' loss, but with a logit for every class."""
+    loss = settings.objective
+    assert isinstance(loss, BuiltinLoss)
+    return BuiltinLoss(SOFTMAX) if loss.kind == REFERENCE else loss
 
 
-def _new_combiners(loss: Loss, n_outputs: int) -> list[Combiner]:
+def _new_combiners(loss: BuiltinLoss, n_outputs: int) -> list[Combiner]:
     return [
         Combiner.start(loss, n_outputs, N_EXPERTS, *one) for one in (NEXT_ROW, LATER)
     ]
 
 
-@dataclass
+@dataclass(eq=False)
 class Stack:
-    """`target_range` is None for a classifier, and until the first rows have come."""
+    """`target_range` is None for a classifier, and until the first rows have come.
 
-    trees: Estimator
+    The experts' `outputs` have shape (n_experts, n_rows, n_outputs).
+    """
+
+    trees: Stream
     experts: Experts
-    snapshot: Snapshot | None
     next_row: Combiner
     later: Combiner
-    target_range: TargetRange | None
-    mean_weight: float
     history: History
+    snapshot: Snapshot | None = None
+    target_range: TargetRange | None = None
+    mean_weight: float = 0.0
 
     @classmethod
-    def start(cls, trees: Estimator, window: int) -> "Stack":
-        """Return a stack that has learned nothing, around trees that have read rows."""
-        loss, n_outputs = _trees.find_loss(trees), _trees.count_outputs(trees)
-        check_window(window, trees.n_features_in_, n_outputs)
+    def start(cls, settings: Settings, schema: Schema, window: int) -> "Stack":
+        """Return a stack that has learned nothing."""
+        _check_window(window, settings)
+        loss, n_outputs = _shared_loss(settings), settings.n_columns
         # Under class_weight, each label of a row has a weight of its own.
-        n_weights = 1 if loss.is_regression or loss.kind == SOFTMAX else n_outputs
-        experts = Experts.start(window, trees.n_features_in_, n_outputs, n_weights)
+        n_weights = n_outputs if loss.kind == LOGISTIC else 1
+        experts = Experts.start(window, settings.n_features, n_outputs, n_weights)
         next_row, later = _new_combiners(loss, n_outputs)
-        history = History.start(N_EXPERTS)
-        return cls(trees, experts, None, next_row, later, None, 0.0, history)
+        trees = Stream.start(settings, schema)
+        return cls(trees, experts, next_row, later, History.start(N_EXPERTS))
+
+    @property
+    def loss(self) -> BuiltinLoss:
+        return _shared_loss(self.trees.settings)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.trees.settings.n_columns
 
     @property
     def weights(self) -> np.ndarray:
         """The experts' weights for the next row, and for later ones."""
-        loss = _trees.find_loss(self.trees)
-        return np.array([self.next_row.weights(loss), self.later.weights(loss)])
+        return np.array([one.weights(self.loss) for one in (self.next_row, self.later)])
 
-    @property
-    def _block_size(self) -> int:
-        return min(max(_MAX_OUTPUTS // len(self.experts.scale), 16), _MAX_ROWS)
-
-    def predict(self, X: Table, schema: Schema) -> np.ndarray:
-        """Return raw outputs of shape (n_rows, n_outputs)."""
-        loss, experts = _trees.find_loss(self.trees), self.experts
-        shape = n_rows, n_outputs = X.shape[0], len(experts.scale)
-        check_prediction_memory(n_rows * n_outputs)
-        raw = np.empty(shape)
-        for rows in row_blocks(n_rows, 1, self._block_size):
-            block = X if n_rows <= self._block_size else X[rows]
-            outputs, logits = expert_outputs(self.trees, experts, block, schema, loss)
-            nothing = outputs, Targets.none(len(logits)), loss
-            raw[rows] = self.next_row.respond(outputs, *nothing)
-            mix(loss.kind, logits, raw[rows], self.later.respond(outputs, *nothing))
+    def partial_fit(self, chunk: Chunk, window: int, threads: Threads) -> np.ndarray:
+        """Learn a chunk, and return the raw outputs from just before each row."""
+        (rows, schema, settings), first = chunk, 0
+        if window != self.experts.window:
+            _check_window(window, settings)
+        raw = np.empty((rows.size, settings.n_columns))
+        has_weight = np.asarray(rows.weight.any(axis=1))
+        with InterruptGuard() as guard:  # All experts must stop at the same row.
+            guard.hold()
+            self.trees.configure(settings, schema)
+            self.experts.window = window
+            while first < rows.size:
+                guard.hold()
+                at = slice(first, self._block_end(has_weight, first))
+                block = rows if at == slice(0, rows.size) else rows.take(at)
+                raw[at] = self._test_then_train(block, has_weight[at], threads)
+                if not self.experts.room:
+                    self._refresh(block, threads)
+                guard.let_through()
+                first = at.stop
         return raw
 
-    def add_classes(self, moved: np.ndarray) -> None:
-        """Follow the trees to more classes, among which the old ones have `moved`."""
-        n_classes = _trees.count_outputs(self.trees)
-        self.experts, self.snapshot = self.experts.with_classes(moved, n_classes), None
-
-    def learn(self, rows: Samples, schema: Schema, guard: InterruptGuard) -> np.ndarray:
-        """Learn `rows`, and return the raw outputs from just before each."""
-        raw = np.empty((rows.size, len(self.experts.scale)))
-        loss, first = _trees.find_loss(self.trees), 0
-        is_learned = rows.weight.any(axis=1)
-        while first < rows.size:
-            stop, room = min(first + self._block_size, rows.size), self.experts.room
-            if stop - first > room:  # A block ends where a refresh is due.
-                learned = is_learned[first:stop].nonzero()[0]
-                stop = (
-                    first + int(learned[room - 1]) + 1 if room <= len(learned) else stop
-                )
-            block = rows if stop - first == rows.size else rows.take(slice(first, stop))
-            guard.hold()  # The experts must stop at the same row.
-            raw[first:stop] = self._learn_block(
-                block, is_learned[first:stop], schema, loss
-            )
-            if not self.experts.room:
-                self._refresh(block, schema, loss)
-            guard.let_through()
-            first = stop
-        return raw
-
-    def _learn_block(
-        self, rows: Samples, is_learned: np.ndarray, schema: Schema, loss: Loss
+    def _test_then_train(
+        self, rows: Samples, has_weight: np.ndarray, threads: Threads
     ) -> np.ndarray:
-        n_before = self.experts.n_rows
-        rows, targets = self.prepare(rows, is_learned, n_before)
-        outputs = np.empty((N_EXPERTS, rows.size, len(self.experts.scale)))
-        _trees.learn(self.trees, rows, schema, outputs[TREES])
-        logits = self.experts.respond(
-            rows.X, schema.categorical, targets, loss, outputs
-        )
+        """Let the trees, the other experts and the two combiners each see a block."""
+        loss, n_before = self.loss, self.experts.n_rows
+        rows, targets = self.prepare(rows, has_weight, n_before)
+
+        outputs = np.zeros((N_EXPERTS, rows.size, self.n_outputs))
+        self.trees.feed(rows, threads, self._of_trees(outputs))
+        categorical = self.trees.schema.categorical
+        logits = self.experts.respond(rows.X, categorical, targets, loss, outputs)
+
         if n_before < _FIRST_ROWS:
             targets = Targets.none(rows.size)
         is_all = len(targets.y) == rows.size
         examples = outputs if is_all else outputs.compress(targets.is_learned, axis=1)
         raw = self.next_row.respond(outputs, examples, targets, loss)
-        examples = outputs
-        if len((targets := self._sample_for_later(targets, n_before)).y):
-            assert self.snapshot is not None
+
+        examples, targets = outputs, self._sample_for_later(targets, n_before)
+        if self.snapshot and len(targets.y):
             X = rows.X[targets.is_learned.nonzero()[0]]
-            examples, _ = expert_outputs(*self.snapshot, X, schema, loss)
-        later = self.later.respond(outputs, examples, targets, loss)
-        mix(loss.kind, logits, raw, later)
+            examples, _ = self.expert_outputs(*self.snapshot, X, threads)
+        mix(
+            loss.kind, logits, raw, self.later.respond(outputs, examples, targets, loss)
+        )
         return raw
 
+    def predict(self, X: Table, threads: Threads) -> np.ndarray:
+        """Return raw outputs of shape (n_rows, n_outputs)."""
+        loss, models = self.loss, (self.trees.booster, self.experts)
+        shape = n_rows, n_outputs = X.shape[0], self.n_outputs
+        check_prediction_memory(n_rows * n_outputs)
+        raw = np.empty(shape)
+        for rows in row_blocks(n_rows, 1, self._block_size):
+            block = X if n_rows <= self._block_size else X[rows]
+            outputs, logits = self.expert_outputs(*models, block, threads)
+            nothing = outputs, Targets.none(len(logits)), loss
+            raw[rows] = self.next_row.respond(outputs, *nothing)
+            mix(loss.kind, logits, raw[rows], self.later.respond(outputs, *nothing))
+        return raw
+
+    def expert_outputs(
+        self, trees: Booster, experts: Experts, X: Table, threads: Threads
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the experts' outputs, and the gate's log-odds. Nothing is learned."""
+        outputs = np.zeros((N_EXPERTS, X.shape[0], self.n_outputs))
+        horizons = [self.trees.settings.horizon, 1]
+        self._of_trees(outputs)[:] = trees.predict(X, horizons, threads)
+        categorical, none = self.trees.schema.categorical, Targets.none(X.shape[0])
+        return outputs, experts.respond(X, categorical, none, self.loss, outputs)
+
+    def with_classes(self, places: np.ndarray, n_classes: int) -> "Stack":
+        """Return a copy in which the classes so far have `places` among more."""
+        trees = self.trees.with_classes(places, n_classes)
+        _check_window(self.experts.window, trees.settings)
+        new = replace(self, trees=trees, snapshot=None)
+        new.experts = copy.deepcopy(self.experts).with_classes(places, n_classes)
+        new.next_row, new.later = copy.deepcopy((self.next_row, self.later))
+        return new
+
     def prepare(
-        self, rows: Samples, is_learned: np.ndarray, n_before: int
+        self, rows: Samples, has_weight: np.ndarray, n_before: int
     ) -> tuple[Samples, Targets]:
-        """Return `rows` with wild targets clipped, and what kernels learn of them."""
-        y, weight = rows.y[is_learned], rows.weight[is_learned]
+        """Return `rows` with outlying targets clipped, and what the experts learn."""
+        y, weight = rows.y[has_weight], rows.weight[has_weight]
         if y.ndim == 1:
-            y = y[:, None] == np.arange(len(self.experts.scale))
+            y = y[:, None] == np.arange(self.n_outputs)
         y = np.ascontiguousarray(y, np.float64)
         if self.target_range:
             y, rows = self.target_range.clip(y), rows._replace(y=rows.y.copy())
-            rows.y[is_learned] = y
+            rows.y[has_weight] = y
         self.mean_weight = relative_weights(weight, n_before, self.mean_weight)
-        return rows, Targets(is_learned, y, weight)
+        return rows, Targets(has_weight, y, weight)
+
+    @property
+    def _block_size(self) -> int:
+        return min(max(_MAX_OUTPUTS // self.n_outputs, 16), _MAX_ROWS)
+
+    def _block_end(self, has_weight: np.ndarray, first: int) -> int:
+        """Return where the block from `first` ends: early, if a refresh is due."""
+        stop, room = min(first + self._block_size, len(has_weight)), self.experts.room
+        if stop - first <= room:
+            return stop
+        learned = has_weight[first:stop].nonzero()[0]
+        return first + int(learned[room - 1]) + 1 if room <= len(learned) else stop
+
+    def _of_trees(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the trees' part of `outputs` in their layout. A reference stays 0."""
+        return outputs[TREES, :, : self.trees.settings.n_outputs].transpose(0, 2, 1)
 
     def _sample_for_later(self, targets: Targets, n_before: int) -> Targets:
         """Return the targets of those rows on which the snapshot is to be judged.
@@ -200,72 +239,55 @@ class Stack:
         is_learned[targets.is_learned] = is_kept
         return Targets(is_learned, targets.y[is_kept], targets.weight[is_kept])
 
-    def _refresh(self, block: Samples, schema: Schema, loss: Loss) -> None:
-        n_rows, y = self.experts.n_rows, self.experts.neighbors.y
-        if loss.is_regression and n_rows == _FIRST_ROWS and not self.target_range:
+    def _refresh(self, block: Samples, threads: Threads) -> None:
+        """Check the targets' level, refit the experts, and take a snapshot."""
+        n_rows, y, loss = self.experts.n_rows, self.experts.neighbors.y, self.loss
+        if not loss.has_logits and n_rows == _FIRST_ROWS and not self.target_range:
             self.target_range = TargetRange.of(y)
-            if (self.target_range.clip(y) != y).any():  # A wild one has been learned.
-                return self._restart(block, schema, TargetRange.of(y))
-        if loss.is_regression and has_new_level(y, PERIOD):
+            if (self.target_range.clip(y) != y).any():  # An outlier has been learned.
+                return self._restart(block, TargetRange.of(y), threads)
+        if not loss.has_logits and has_new_level(y, PERIOD):
             if target_range := range_of_far_level(y, PERIOD):
                 # Slow experts would stay so far off that no weight is small enough.
-                return self._restart(block, schema, target_range)
+                return self._restart(block, target_range, threads)
             # The experts' disagreement at the jump would outweigh thousands of rows.
-            self.next_row, self.later = _new_combiners(loss, len(self.experts.scale))
+            self.next_row, self.later = _new_combiners(loss, self.n_outputs)
             self.snapshot = None
-        importances = self.trees.feature_importances_
-        self.experts = self.experts.refreshed(importances, schema.categorical, loss)
+        trees, categorical = self.trees.booster, self.trees.schema.categorical
+        self.experts = self.experts.refreshed(
+            trees.forest.importances, categorical, loss
+        )
         if _FIRST_ROWS <= n_rows <= PERIOD or n_rows % _SNAPSHOT_PERIOD == 0:
-            self.snapshot = Snapshot(
-                _trees.frozen_copy(self.trees), self.experts.frozen()
-            )
+            self.snapshot = Snapshot(trees.frozen(), self.experts.frozen())
         self.history = self.history.extended(n_rows, self.weights)
 
     def _restart(
-        self, block: Samples, schema: Schema, target_range: TargetRange
+        self, block: Samples, target_range: TargetRange, threads: Threads
     ) -> None:
         """Forget all but the last row that was learned from `block`."""
+        settings, schema, window = (
+            self.trees.settings,
+            self.trees.schema,
+            self.experts.window,
+        )
+        new = replace(Stack.start(settings, schema, window), target_range=target_range)
         row = block.take(block.weighted()[-1:])
-        trees = _trees.restarted_copy(self.trees, row, schema)
-        stack = Stack.start(trees, self.experts.window)
-        stack.target_range = target_range
-        with InterruptGuard() as guard:  # It hands a Ctrl-C on to the caller's guard.
-            stack.learn(row, schema, guard)
-        vars(self).update(vars(stack))
+        new.partial_fit(Chunk(row, schema, settings), window, threads)
+        vars(self).update(vars(new))
 
-    def state(self) -> State:
-        """Return plain data, but for the tree estimators, which save themselves."""
-        snapshot = self.snapshot
-        return save_fields(self) | {
-            "experts": self.experts.state(),
-            "snapshot": snapshot
-            and snapshot._asdict() | {"experts": snapshot.experts.state()},
-            "next_row": save_fields(self.next_row),
-            "later": save_fields(self.later),
-            "target_range": self.target_range and save_fields(self.target_range),
-            "history": save_fields(self.history),
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> "Stack":
-        self: Stack = load_fields(cls, state)
-        # A shallow copy of the estimator must not share trees that learn in place.
-        self.trees = copy.copy(self.trees)
-        n_outputs = _trees.count_outputs(self.trees)
-        self.experts = Experts.from_state(state["experts"], n_outputs, frozen=False)
-        if saved := state["snapshot"]:
-            experts = Experts.from_state(saved["experts"], n_outputs, frozen=True)
-            self.snapshot = Snapshot(saved["trees"], experts)
-        self.next_row = load_fields(Combiner, state["next_row"])
-        self.later = load_fields(Combiner, state["later"])
-        if saved := state["target_range"]:
-            self.target_range = load_fields(TargetRange, saved)
-        self.history = load_fields(History, state["history"])
-        n_groups = n_outputs if _trees.find_loss(self.trees).is_regression else 1
-        for combiner in (self.next_row, self.later):
-            check_axes(
-                combiner, _combiner.AXES, groups=n_groups, experts=N_EXPERTS, moments=3
+    def check_loaded(self) -> None:
+        experts, n_outputs = self.experts, self.n_outputs
+        n_groups = 1 if self.loss.has_logits else n_outputs
+        trees, stale = self.snapshot or (None, experts)
+        if not (
+            len(experts.scale) == len(stale.scale) == n_outputs
+            and len(experts.recent) == len(experts.neighbors.y)
+            and (not trees or trees.is_whole(self.trees.settings))
+            and (not self.target_range or len(self.target_range.low) == n_outputs)
+            and self.history.weights.shape[1:] == (2, N_EXPERTS)
+            and all(
+                (*one.coef.shape, one.moments.shape[1]) == (n_groups, N_EXPERTS, 3)
+                for one in (self.next_row, self.later)
             )
-        check_axes(self.target_range, _targets.AXES, outputs=n_outputs)
-        check_axes(self.history, _history.AXES, combiners=2, experts=N_EXPERTS)
-        return self
+        ):
+            raise damaged("Stack", "its parts do not agree")

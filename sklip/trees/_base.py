@@ -1,60 +1,75 @@
-"""What the tree classifier and regressor share: input, saving and inspection."""
+"""What the tree classifier and regressor share: parameters, engine and inspection."""
 
-import operator
-import warnings
+import math
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.estimator import SklipEstimator
 from sklip._base.locks import reads, writes
-from sklip._base.params import check_int, check_n_jobs, check_verbose
+from sklip._base.params import (
+    BOOL,
+    CHECKED_WITH_DATA,
+    N_JOBS,
+    Int,
+    Real,
+    Rule,
+    check_param,
+)
 from sklip._base.progress import progress_bar
-from sklip._base.saving import State, Upgrade
-from sklip._input.inputs import Seed, draw_seed
-from sklip._input.schema import Schema
-from sklip._input.tables import Table, read_table
-from sklip._sgt.epochs import Epochs, auto_epochs
-from sklip._sgt.forest import Threads
-from sklip._sgt.samples import Samples
-from sklip._sgt.settings import Settings, check_parameters
+from sklip._input.tables import read_table
+from sklip._sgt.forest import MAX_BINS, Threads
+from sklip._sgt.losses import Loss
+from sklip._sgt.samples import Chunk
 from sklip._sgt.stream import Stream
-from sklip.trees._upgrades import from_format_1
+
+USER_LOSS = Rule(
+    "an object with the methods gradient(y, raw) and hessian(y, raw)",
+    lambda loss: isinstance(loss, Loss) and not isinstance(loss, type),
+)
+# The engine takes None for "auto", and infinity for no limit.
+_AUTO = Rule("'auto'", lambda v: isinstance(v, str) and v == "auto", lambda _: None)
+_NO_LIMIT = Rule("None", lambda value: value is None, lambda _: math.inf)
+_FASTEST = 1e6  # A step is taken before it is cut back, and must not swamp the value.
 
 
 class BaseSGT(SklipEstimator):
-    """A subclass checks its targets and hands over `Samples`; outputs come back raw."""
+    """Holds a `Stream`. A mixin from `_core` adds the methods that fit and predict."""
 
-    categorical_features: Any
-    max_epochs: int | str
     n_jobs: int | None
-    random_state: Seed
-    verbose: bool | int
 
     _stream: Stream
-    # The parameters as last checked: checking them again would dominate a small call.
-    _checked: tuple[dict[str, Any], Settings | None] = {}, None
-    _unsaved_keys = ("_checked",)
-    _upgrades = {1: Upgrade(added={"horizon": 1}, step=from_format_1)}
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
+    _saved_types = {"_stream": Stream}
+    _parameter_rules = {
+        "n_estimators": [Int(1)],
+        "learning_rate": [_AUTO, Real(0, _FASTEST, closed="right")],
+        "max_features": [_AUTO, Int(1), Real(0, 1, closed="right")],
+        "splitter": ["auto", "best", "random"],
+        "grace_period": [Int(1, 2**62)],
+        "delta": [_AUTO, Real(0, 1)],
+        "l2_regularization": [Real(0, closed="left")],
+        "split_cost": [_AUTO, Real(0, closed="left")],
+        "max_bins": [_AUTO, Int(2, MAX_BINS)],
+        "binning": ["quantile", "uniform"],
+        "categorical_features": CHECKED_WITH_DATA,
+        "categorical_split": ["subset", "multiway"],
+        "max_depth": [None, Int(1)],
+        "max_memory_mb": [_NO_LIMIT, Real(0, closed="right")],
+        "max_epochs": [_AUTO, Int(1)],
+        "drift": [BOOL],
+        "horizon": [Int(1, 2**62)],
+    }
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_stream")
 
-    @reads
-    def _pack(self, state: State) -> None:
-        if "_stream" in state:
-            state["_stream"] = state["_stream"].state()
-
-    def _unpack(self, state: State) -> None:
-        self._stream = Stream.from_state(state["_stream"])
+    @property
+    def n_iter_(self) -> int:
+        """The passes that `fit` made."""
+        if not (n_epochs := self._fitted().n_epochs):
+            raise AttributeError("n_iter_ exists only after fit.")
+        return n_epochs
 
     @property
     @reads
@@ -116,87 +131,35 @@ class BaseSGT(SklipEstimator):
             check_is_fitted(self)
         return self._stream
 
-    def _task(self) -> tuple[str, int]:
-        """Return the `task` and `n_columns` of `Settings`."""
-        raise NotImplementedError
+    def _tree_params(self) -> dict[str, Any]:
+        return self._checked_params()
 
-    def _read(
-        self, X: Any, weights: Any = None, *, reset: bool, is_whole: bool = False
-    ) -> tuple[Table, Schema]:
-        """Encode rows to learn from: a chunk, or a whole training set."""
-        if reset:
-            self._forget_fit()
-        schema = None if reset else self._stream.schema
-        return read_table(
-            self, X, schema, learn=True, weights=weights, is_whole=is_whole
-        )
-
-    def _check_parameters(self, params: dict[str, Any]) -> dict[str, Any]:
-        checked = check_parameters(params, self._task()[0] == "regression")
-        if not (isinstance(self.max_epochs, str) and self.max_epochs == "auto"):
-            check_int("max_epochs", self.max_epochs, 1)
-        check_verbose(self.verbose)
-        return checked
-
-    def _start(self, rows: Samples, schema: Schema) -> Stream:
-        checked = self._check_parameters(params := self.get_params(deep=False))
-        if not rows.weight.any():
-            raise ValueError(
-                "The first rows must have at least one weight that is not zero."
-            )
-        given = *self._task(), schema.n_features, sparse.issparse(rows.X)
-        settings = Settings(*given, draw_seed(self.random_state), **checked)
-        settings.check_size()
-        self._stream, self._checked = Stream(settings, schema), (params, settings)
-        return self._stream
-
-    def _fit(self, rows: Samples, schema: Schema) -> None:
-        stream, weighted = self._start(rows, schema), rows.weighted()
+    def _fit(self, chunk: Chunk, params: dict[str, Any]) -> None:
+        rows, weighted = chunk.rows, chunk.rows.weighted()
         rows = rows if len(weighted) == rows.size else rows.take(weighted)
-        auto = self.max_epochs == "auto"
-        self.n_iter_ = auto_epochs(rows.size) if auto else int(self.max_epochs)
-        bar = progress_bar(self.verbose, None, type(self).__name__, "row")
-        with bar, Threads(check_n_jobs(self.n_jobs)) as threads:
-            plan = stream.settings, schema.categorical, self.n_iter_
-            stream.fit(rows, Epochs(*plan, threads, bar))
+        self._stream = Stream.start(chunk.settings, chunk.schema)
+        bar = progress_bar(params["verbose"], None, type(self).__name__, "row")
+        with bar, Threads(params["n_jobs"]) as threads:
+            self._stream.fit(rows, params["max_epochs"], threads, bar)
 
-    def _learn(self, rows: Samples, schema: Schema, *, respond: bool = False) -> Any:
-        """Learn a chunk; if `respond`, return the raw outputs from before each row.
-
-        Their shape is (2, n_outputs, n_rows): what `predict` would have used, and the
-        same with the offsets that are trusted for the next row.
-        """
-        is_fitted = self.__sklearn_is_fitted__()
-        stream = self._stream if is_fitted else self._start(rows, schema)
-        settings = self._current_settings()
+    def _partial_fit(self, chunk: Chunk, n_jobs: int | None, respond: bool) -> Any:
+        rows, schema, settings = chunk
+        if not self.__sklearn_is_fitted__():
+            self._stream = Stream.start(settings, schema)
         before = np.zeros((2, settings.n_outputs, rows.size)) if respond else None
-        with Threads(check_n_jobs(self.n_jobs)) as threads:
-            stream.learn(rows, schema, settings, threads, before)
-        trees = stream.champion if stream.n_pending < rows.size else None  # if grown
-        if trees and (shortage := trees.forest.shortage(settings.tree_bytes)):
-            warnings.warn(shortage, UserWarning, stacklevel=4)
-        return before
-
-    def _test_then_train(self, rows: Samples, schema: Schema) -> np.ndarray:
-        """Learn a chunk, and return the raw outputs that suit each next row."""
-        before = self._learn(rows, schema, respond=True)
+        with Threads(n_jobs) as threads:
+            self._stream.partial_fit(chunk, threads, before)
+        if before is None:
+            return None
         if rows.weight.min() > 0:
             return before[1]
         return np.where(rows.weight.any(axis=1), before[1], before[0])
 
-    def _current_settings(self) -> Settings:
-        """Return the stream's settings, or new ones if a parameter has been set."""
-        old, (params, settings) = self._stream.settings, self._checked
-        now = map(vars(self).get, params)
-        if settings is old and all(map(operator.is_, now, params.values())):
-            return old
-        params = self.get_params(deep=False)
-        self._checked = params, (new := old.updated(self._check_parameters(params)))
-        return new
+    def _add_classes(self, places: np.ndarray, n_classes: int) -> None:
+        self._stream = self._stream.with_classes(places, n_classes)
 
     def _raw_predict(self, X: Any) -> np.ndarray:
-        """Return raw outputs of shape (n_outputs, n_samples)."""
         stream = self._fitted()
         table, _ = read_table(self, X, stream.schema, learn=False)
-        with Threads(check_n_jobs(self.n_jobs)) as threads:
+        with Threads(check_param("n_jobs", self.n_jobs, *N_JOBS)) as threads:
             return stream.predict(table, threads)

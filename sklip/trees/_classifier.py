@@ -1,30 +1,18 @@
 """The stochastic gradient tree classifier."""
 
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-from scipy.special import expit
-from sklearn.utils import Tags
-
-from sklip._base.arrays import to_dense
-from sklip._base.decision import logits_to_codes
-from sklip._base.estimator import transactional
-from sklip._base.jit import kernel_array
-from sklip._base.locks import reads, writes
+from sklip._base.params import Real
 from sklip._base.saving import public
 from sklip._input import labels
-from sklip._input.chunks import is_empty_chunk, learn_and_respond
-from sklip._input.inputs import Seed, check_sample_weight
-from sklip._input.schema import Schema
-from sklip._input.targets import SklipClassifierMixin, prepare_y
-from sklip._sgt.losses import Loss, softmax
-from sklip._sgt.samples import Samples
-from sklip.trees._base import BaseSGT
+from sklip._input.inputs import Seed
+from sklip._sgt.losses import Loss
+from sklip.trees._base import USER_LOSS, BaseSGT
+from sklip.trees._core import OnlineClassifierMixin
 
 
 @public("sklip")
-class SGTClassifier(SklipClassifierMixin, BaseSGT):
+class SGTClassifier(OnlineClassifierMixin, BaseSGT):
     """Stochastic gradient trees for classes and label sets, on streams or tables.
 
     A tree grows row by row from the derivatives of a loss, and splits a leaf once a
@@ -43,8 +31,8 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
     learning_rate : float or "auto", default="auto"
         The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``.
         A joint step that would overshoot is cut back whatever this is.
-    max_features : float or "auto", default="auto"
-        The share of the features that each member may use, so 1 means all of them.
+    max_features : int, float or "auto", default="auto"
+        The features that each member may use: an int is a count, and a float a share.
         "auto" falls from all for one tree to about 0.7 for 10 and 0.6 for 30, and
         lower on wide tables.
     splitter : {"auto", "best", "random"}, default="auto"
@@ -133,8 +121,12 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
     True
     """
 
-    classes_: np.ndarray
-    _responses = ("predict", "predict_proba", "decision_function")
+    _parameter_rules = {
+        "loss": ["log_loss", USER_LOSS],
+        "multi_class": ["symmetric", "reference"],
+        "min_gradient": [Real(0, 1, closed="left")],
+        "class_weight": labels.CLASS_WEIGHT,
+    }
     _fitted_keys = ("_stream", "n_features_in_", "classes_")
 
     def __init__(
@@ -144,7 +136,7 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         multi_class: str = "symmetric",
         n_estimators: int = 1,
         learning_rate: float | str = "auto",
-        max_features: float | str = "auto",
+        max_features: int | float | str = "auto",
         splitter: str = "auto",
         grace_period: int = 50,
         delta: float | str = "auto",
@@ -189,200 +181,3 @@ class SGTClassifier(SklipClassifierMixin, BaseSGT):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
-    @writes
-    @transactional
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Grow new trees, in shuffled passes over the rows.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Classes, or a 0/1 label matrix.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-
-        Returns
-        -------
-        self : estimator
-            This estimator.
-        """
-        self._fit(*self._samples(X, y, None, sample_weight, streaming=False))
-        return self
-
-    @writes
-    @transactional
-    def partial_fit(
-        self,
-        X: Any,
-        y: ArrayLike,
-        classes: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        """Learn one more chunk of a stream, in one pass.
-
-        The same rows in the same order give the same model, however they are cut.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Classes, or a 0/1 label matrix.
-        classes : array-like, default=None
-            The classes of the stream. Needed on the first call, unless `y` is a matrix.
-            A later call may list more, which adds them.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-
-        Returns
-        -------
-        self : estimator
-            This estimator.
-        """
-        if not is_empty_chunk(self, X, y):
-            self._learn(*self._samples(X, y, classes, sample_weight))
-        return self
-
-    @writes
-    @transactional
-    def test_then_train(
-        self,
-        X: Any,
-        y: ArrayLike,
-        classes: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        response_method: str | tuple[str, ...] = "predict",
-    ) -> Any:
-        """Learn as `partial_fit` does, and return each row's response from before it.
-
-        The result is that of predicting and then learning one row at a time, at the
-        speed of a chunk. With `drift`, it is that of ``horizon=1``, except that a row
-        without weight always gets what `predict` would give.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Classes, or a 0/1 label matrix.
-        classes : array-like, default=None
-            The classes of the stream. Needed on the first call, unless `y` is a matrix.
-            A later call may list more, which adds them.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-        response_method : str or tuple of str, default="predict"
-            "predict", "predict_proba" or "decision_function", or several of them.
-
-        Returns
-        -------
-        responses : ndarray or tuple of them
-            What each method returns. Before any learning, all logits are zero.
-        """
-
-        def learn() -> np.ndarray:
-            return self._test_then_train(*self._samples(X, y, classes, sample_weight))
-
-        return learn_and_respond(self, X, y, classes, response_method, learn)
-
-    @reads
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the likeliest class, or each label that is likelier than not.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_labels)
-            The predictions.
-        """
-        return self._respond(self._raw_predict(X), "predict")
-
-    @reads
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each class or label.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-
-        Returns
-        -------
-        p : ndarray of shape (n_samples, n_classes) or (n_samples, n_labels)
-            The probabilities.
-        """
-        return self._respond(self._raw_predict(X), "predict_proba")
-
-    @reads
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the logits.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-
-        Returns
-        -------
-        logits : ndarray of shape (n_samples,) or (n_samples, n_outputs)
-            One for each class or label; for two classes, that of the second.
-        """
-        return self._respond(self._raw_predict(X), "decision_function")
-
-    def _task(self) -> tuple[str, int]:
-        n = len(self.classes_)
-        if labels.is_multilabel(self.classes_):
-            return "labels", n
-        return ("labels", 1) if n == 2 else ("classes", n)
-
-    def _samples(
-        self, X: Any, y: Any, named: Any, sample_weight: Any, *, streaming: bool = True
-    ) -> tuple[Samples, Schema]:
-        """Check and encode a chunk, or the rows of `fit`, and set `classes_`."""
-        is_first = not (streaming and self.__sklearn_is_fitted__())
-        table, schema = self._read(
-            X, sample_weight, reset=is_first, is_whole=not streaming
-        )
-        y = prepare_y(self, y, sample_weight, reset=is_first, classes=named)
-        y = labels.check_labels(y, n_rows := table.shape[0])
-        known = None if is_first else self.classes_
-        if streaming:
-            self.classes_ = classes = labels.stream_classes(y, named, known, grow=True)
-        else:
-            self.classes_ = classes = labels.find_classes(y)
-        weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=streaming)
-        codes = to_dense(labels.encode_labels(y, classes))
-        if self.class_weight is not None:
-            by_class = labels.class_weight_table(
-                self.class_weight, classes, codes, weight, streaming=streaming
-            )
-            weight = labels.entry_weights(by_class, codes, weight)
-        if (places := labels.moved_classes(known, classes)) is not None:
-            self._stream = self._stream.with_classes(places, len(classes))
-        codes = codes[:, None] if classes.shape == (2,) else codes
-        return Samples(table, codes, weight.reshape(n_rows, -1)), schema
-
-    def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
-        classes, multilabel = self.classes_, labels.is_multilabel(self.classes_)
-        if classes.shape == (2,):  # The one output is the logit of the second class.
-            if method == "predict":
-                return classes.take(raw[0] > 0)
-            return expit(raw.T * [-1, 1]) if method == "predict_proba" else raw[0]
-        if len(raw) < len(classes):  # The reference class has a logit of zero.
-            raw = np.vstack([raw, np.zeros(raw.shape[1])])
-        if method == "predict":
-            return labels.decode_labels(logits_to_codes(raw.T, multilabel), classes)
-        if method == "predict_proba":  # `logits_to_proba` is slow on a single row.
-            raw = expit(raw) if multilabel else softmax(kernel_array(raw, float), False)
-        return raw.T.copy()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklip._base.params import check_int
+from sklip._base.params import Int, check_param
 from sklip._input.times import format_time
 from sklip._sgt.forest import SUBSET, THRESHOLD
 from sklip.trees._base import BaseSGT
@@ -40,7 +40,7 @@ class TreeView:
             )
         self.estimator, self.booster = estimator, estimator._fitted().booster
         self.forest = self.booster.forest
-        self.precision = check_int("precision", precision, 1, 17)
+        self.precision = check_param("precision", precision, Int(1, 17))
         width = self.forest.bins.n_features
         if feature_names is None:
             feature_names = getattr(estimator, "feature_names_in_", None)
@@ -58,7 +58,7 @@ class TreeView:
         named = getattr(self.estimator, "label_names_in_", None)
         name = k if named is None else named[k % len(named)]
         if classes is None:
-            is_log = self.estimator._stream.settings.loss == "poisson"
+            is_log = self.estimator._stream.settings.has_log_link
             what = "log of target" if is_log else "target"
             what += f" {name}" if n_outputs > 1 else ""
         elif classes.ndim == 2:
@@ -75,14 +75,13 @@ class TreeView:
 
     def walk(self, tree: int, max_depth: int | None) -> Iterator[Branch]:
         """Yield the nodes depth first. The first member includes the constant."""
-        tree = check_int("tree", tree, 0, self.forest.n_trees - 1)
-        if max_depth is not None:
-            check_int("max_depth", max_depth, 0)
+        tree = check_param("tree", tree, Int(0, self.forest.n_trees - 1))
+        check_param("max_depth", max_depth, None, Int(0))
         baseline = self.booster.baseline
         base = baseline[tree] if tree < len(baseline) else 0.0
-        stack = [(tree, -1, 0, "", "")]
-        while stack:
-            number, parent, depth, feature, condition = stack.pop()
+        to_visit = [(tree, -1, 0, "", "")]
+        while to_visit:
+            number, parent, depth, feature, condition = to_visit.pop()
             node = self.forest.nodes[number]
             first, value = int(node["child"]), float(base + node["value"])
             is_leaf = first == number
@@ -94,7 +93,7 @@ class TreeView:
                 j = int(node["feature"])
                 name = f"x{j}" if self.names is None else str(self.names[j])
                 children = reversed([*enumerate(self._conditions(node), first)])
-                stack += [(c, number, depth + 1, name, text) for c, text in children]
+                to_visit += [(c, number, depth + 1, name, text) for c, text in children]
 
     def _conditions(self, node: np.void) -> list[str]:
         j, missing = int(node["feature"]), int(node["missing"])

@@ -73,8 +73,8 @@ class Booster(lightgbm.Booster):
         """Predict as LightGBM does, for what the trees took or for its encoding."""
         if pred_contrib and not self._has_weights:
             raise ValueError(
-                "SHAP values need the weight of the rows at each node, which a model "
-                "saved in format 1 does not have. Fit it again."
+                "SHAP values need the weight of the rows at each node, which the "
+                "version of sklip that fitted this model did not save. Fit it again."
             )
         if not self._is_encoded(data):
             data = self.encode(data)

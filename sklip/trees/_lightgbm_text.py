@@ -58,9 +58,9 @@ def _binary_tree(nodes: np.ndarray, root: int, numbers: dict[int, np.ndarray]) -
     tree = _Tree()
     # Each entry: a node, those of its many branches that are left to part, if it has
     # many, and the list and the side where the result belongs.
-    stack: list[tuple[int, Any, list[int], int]] = [(root, None, [0], 0)]
-    while stack:
-        at, branches, link, side = stack.pop()
+    to_visit: list[tuple[int, Any, list[int], int]] = [(root, None, [0], 0)]
+    while to_visit:
+        at, branches, link, side = to_visit.pop()
         node = nodes[at]
         first, j, missing = (int(node[key]) for key in ("child", "feature", "missing"))
         if first == at:
@@ -90,11 +90,11 @@ def _binary_tree(nodes: np.ndarray, root: int, numbers: dict[int, np.ndarray]) -
                     (at, h) if len(h) != 1 else (first + h[0], None) for h in halves
                 ]
             if not len(bins):  # Its categories have been forgotten.
-                stack.append((*sides[1], link, side))
+                to_visit.append((*sides[1], link, side))
                 continue
             tree.add_set_split(j, numbers[j][bins])
         link[side] = len(tree.children) - 1
-        stack += [(*sides[k], tree.children[-1], k) for k in (1, 0)]
+        to_visit += [(*sides[k], tree.children[-1], k) for k in (1, 0)]
     return tree
 
 

@@ -1,31 +1,19 @@
 """The stochastic gradient tree regressor."""
 
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from sklip._base.estimator import transactional
-from sklip._base.locks import reads, writes
+from sklip._base.params import Real
 from sklip._base.saving import public
-from sklip._input.chunks import is_empty_chunk, learn_and_respond
-from sklip._input.inputs import (
-    Seed,
-    check_n_targets,
-    check_real_targets,
-    check_sample_weight,
-)
-from sklip._input.schema import Schema
-from sklip._input.targets import SklipRegressorMixin, prepare_y
-from sklip._sgt.fence import LARGEST_TARGET, N_EXTREMES
-from sklip._sgt.losses import Loss
-from sklip._sgt.samples import Samples
-from sklip.trees._base import BaseSGT
+from sklip._input.inputs import Seed
+from sklip._sgt.losses import KINDS, Loss
+from sklip.trees._base import USER_LOSS, BaseSGT
+from sklip.trees._core import OnlineRegressorMixin
 
 
 @public("sklip")
-class SGTRegressor(SklipRegressorMixin, BaseSGT):
+class SGTRegressor(OnlineRegressorMixin, BaseSGT):
     """Stochastic gradient trees for one or many real targets, on streams or tables.
 
     A tree grows row by row from the derivatives of a loss, and splits a leaf once a
@@ -47,8 +35,8 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
     learning_rate : float or "auto", default="auto"
         The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``.
         A joint step that would overshoot is cut back whatever this is.
-    max_features : float or "auto", default="auto"
-        The share of the features that each member may use, so 1 means all of them.
+    max_features : int, float or "auto", default="auto"
+        The features that each member may use: an int is a count, and a float a share.
         "auto" falls from all for one tree to about 0.7 for 10 and 0.6 for 30, and
         lower on wide tables.
     splitter : {"auto", "best", "random"}, default="auto"
@@ -131,7 +119,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
     True
     """
 
-    _responses = ("predict",)
+    _parameter_rules = {"loss": [*KINDS, USER_LOSS], "quantile": [Real(0, 1)]}
     _fitted_keys = ("_stream", "n_features_in_", "n_outputs_")
 
     def __init__(
@@ -141,7 +129,7 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
         quantile: float = 0.5,
         n_estimators: int = 1,
         learning_rate: float | str = "auto",
-        max_features: float | str = "auto",
+        max_features: int | float | str = "auto",
         splitter: str = "auto",
         grace_period: int = 50,
         delta: float | str = "auto",
@@ -185,149 +173,5 @@ class SGTRegressor(SklipRegressorMixin, BaseSGT):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
-
-    @writes
-    @transactional
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Grow new trees, in shuffled passes over the rows.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-
-        Returns
-        -------
-        self : estimator
-            This estimator.
-        """
-        self._fit(*self._samples(X, y, sample_weight, streaming=False))
-        return self
-
-    @writes
-    @transactional
-    def partial_fit(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Learn one more chunk of a stream, in one pass.
-
-        The same rows in the same order give the same model, however they are cut.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-
-        Returns
-        -------
-        self : estimator
-            This estimator.
-        """
-        if not is_empty_chunk(self, X, y):
-            self._learn(*self._samples(X, y, sample_weight))
-        return self
-
-    @writes
-    @transactional
-    def test_then_train(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        response_method: str | tuple[str, ...] = "predict",
-    ) -> Any:
-        """Learn as `partial_fit` does, and return each row's response from before it.
-
-        The result is that of predicting and then learning one row at a time, at the
-        speed of a chunk. With `drift`, it is that of ``horizon=1``, except that a row
-        without weight always gets what `predict` would give.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-        response_method : str or tuple of str, default="predict"
-            "predict" is the only response of a regressor. A tuple gives a tuple.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions. Before any learning, the trees' output is zero.
-        """
-
-        def learn() -> np.ndarray:
-            return self._test_then_train(*self._samples(X, y, sample_weight))
-
-        return learn_and_respond(self, X, y, None, response_method, learn)
-
-    @reads
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the predicted targets.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions; one-dimensional for one target.
-        """
-        return self._respond(self._raw_predict(X), "predict")
-
-    def _task(self) -> tuple[str, int]:
-        return "regression", self.n_outputs_
-
-    def _samples(
-        self, X: Any, y: ArrayLike, sample_weight: Any, *, streaming: bool = True
-    ) -> tuple[Samples, Schema]:
-        reset = not (streaming and self.__sklearn_is_fitted__())
-        table, schema = self._read(
-            X, sample_weight, reset=reset, is_whole=not streaming
-        )
-        y, n_rows = prepare_y(self, y, sample_weight, reset=reset), table.shape[0]
-        targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
-        if reset:
-            self.n_outputs_ = targets.shape[1]
-        check_n_targets(targets.shape[1], self.n_outputs_)
-        if self.loss == "poisson" and targets.min() < 0:
-            raise ValueError(
-                "loss='poisson' needs y that is not negative, but y holds "
-                f"{targets.min():g}."
-            )
-        weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=not reset)
-        if (largest := np.abs(targets).max()) > LARGEST_TARGET:
-            # One such value is wild, and will be drawn in. More are the target's scale.
-            n_beyond = (np.abs(targets[weight > 0]) > LARGEST_TARGET).any(axis=1).sum()
-            n_beyond += (
-                n_beyond and not reset and self._stream.holds_target(LARGEST_TARGET)
-            )
-            has_fence = isinstance(self.loss, str) and (
-                streaming or n_rows >= N_EXTREMES
-            )
-            if n_beyond > has_fence:
-                raise ValueError(
-                    f"y holds {largest:g} in size; the limit is {LARGEST_TARGET:g}."
-                )
-            targets = targets.clip(-LARGEST_TARGET, LARGEST_TARGET)
-        return Samples(table, targets, weight[:, None]), schema
-
-    def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
-        y = np.exp(raw) if self._stream.settings.loss == "poisson" else raw
-        return y[0] if len(y) == 1 else np.ascontiguousarray(y.T)

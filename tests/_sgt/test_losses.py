@@ -3,11 +3,32 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, huber, logsumexp
 
 from sklip import SGTClassifier, SGTRegressor
+from sklip._sgt import losses
 from tests.trees import streams
 from tests.trees.streams import Squared
+
+FORMULAS = {
+    losses.SOFTMAX: lambda raw, y: logsumexp(raw) - raw @ y,
+    losses.REFERENCE: lambda raw, y: logsumexp([*raw, 0]) - raw @ y,
+    losses.LOGISTIC: lambda raw, y: np.sum(np.logaddexp(0, raw) - raw * y),
+    losses.SQUARED: lambda raw, y: np.sum((raw - y) ** 2) / 2,
+    losses.POISSON: lambda raw, y: np.sum(np.exp(raw) - raw * y),
+    losses.HUBER: lambda raw, y: np.sum(huber(2, raw - y)),
+    losses.PINBALL: lambda raw, y: np.sum(np.maximum(2 * (y - raw), (raw - y) / 2)),
+}
+
+
+@pytest.mark.parametrize("kind", FORMULAS)
+def test_gradients_are_those_of_the_losses(kind):
+    raw, y, (g, h) = np.array([3.0, 0.4, -0.7]), np.eye(3)[1], np.empty((2, 3))
+    losses.row_derivatives(kind, 0.8, np.ones(3), raw, y, g, h)
+    loss = FORMULAS[kind]
+    slopes = [(loss(raw + e, y) - loss(raw - e, y)) / 2e-6 for e in 1e-6 * np.eye(3)]
+    assert_allclose(g, slopes, atol=1e-6)
+    assert (h > 0).all()
 
 
 class Logistic:

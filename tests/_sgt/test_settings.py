@@ -85,3 +85,20 @@ def test_a_huge_factor_is_refused_or_harmless(estimator, name):
         model = estimator(n_estimators=2, max_epochs=1, **{name: 1e308}).fit(X, y)
         assert model.n_nodes_ == 2
         assert np.isfinite(model.predict(X)).all()
+
+
+@pytest.mark.parametrize(
+    ("value", "count"), [(1, 1), (3, 3), (99, 7), (1.0, 7), (0.5, 4)]
+)
+def test_an_integer_max_features_is_a_count_and_a_float_a_share(value, count):
+    X, y = streams.values(100, width=7)
+    model = SGTRegressor(n_estimators=3, max_features=value).partial_fit(X, y)
+    used = np.unpackbits(model._stream.booster.forest.subsets, axis=1)
+    assert used.sum(axis=1).tolist() == [count] * 3
+
+
+def test_one_feature_cannot_become_all_in_a_stream():
+    X, y = streams.values(100)
+    model = SGTRegressor(max_features=1).partial_fit(X, y).partial_fit(X, y)
+    with pytest.raises(ValueError, match="max_features cannot change"):
+        model.set_params(max_features=1.0).partial_fit(X, y)

@@ -10,8 +10,9 @@ from scipy import sparse
 from sklearn.base import clone
 
 from sklip import SGTClassifier, SGTRegressor
+from sklip._base.plain import from_plain, to_plain
+from sklip._sgt.booster import Booster
 from sklip._sgt.forest import SERIAL
-from sklip._sgt.stream import Stream
 from tests.trees import streams
 from tests.trees.streams import NotBelow, Squared
 
@@ -146,13 +147,14 @@ def test_dropping_statistics_keeps_predictions_and_allows_more_learning():
 
 
 @pytest.mark.parametrize("n_rows", [500, 3000])
-def test_a_frozen_stream_predicts_as_before_and_leaves_no_trace(n_rows):
+def test_frozen_trees_predict_as_before_and_leave_no_trace(n_rows):
     X, y = eventful_stream(5000)
     model = configured(MODELS[3]).partial_fit(X[:n_rows], y[:n_rows])
-    frozen, before = model._stream.frozen(), model._stream.predict(X, SERIAL, both=True)
+    trees = model._stream.booster
+    frozen, before = trees.frozen(), trees.predict(X, [1000, 1], SERIAL)
     model.partial_fit(X[n_rows:], y[n_rows:])
-    for one in frozen, Stream.from_state(frozen.state()):
-        assert_array_equal(one.predict(X, SERIAL, both=True), before)
+    for one in frozen, from_plain(Booster, to_plain(frozen)):
+        assert_array_equal(one.predict(X, [1000, 1], SERIAL), before)
     expected = configured(MODELS[3]).partial_fit(X, y).predict(X)
     assert_array_equal(model.predict(X), expected)
 

@@ -76,13 +76,13 @@ def test_one_call_a_chunk_equals_the_loop(name, delay):
 
 @pytest.mark.parametrize("delay", [0, 30])
 def test_the_trees_are_not_called_for_each_row(delay, monkeypatch):
-    calls, real = [], sklip.SGTClassifier._samples
+    calls, real = [], sklip.SGTClassifier._read
 
     def counted(self, *args, **kwargs):
         calls.append(1)
         return real(self, *args, **kwargs)
 
-    monkeypatch.setattr(sklip.SGTClassifier, "_samples", counted)
+    monkeypatch.setattr(sklip.SGTClassifier, "_read", counted)
     scoring = ["accuracy", "neg_log_loss"]
     options = {"chunk_size": 1, "delay": delay, "scoring": scoring}
     prequential_score(sklip.SGTClassifier(), X, CLASSES, **options)

@@ -35,6 +35,14 @@ NEW_DEFAULTS |= {
 }
 # Each needs an upgrade step too.
 REMOVED = {"sklip.evaluation:PrequentialResult.curve_scores"}
+# These were properties of the stacks, and are plain fitted attributes.
+NOW_ATTRIBUTES = {
+    "classes_",
+    "n_outputs_",
+    "n_features_in_",
+    "feature_names_in_",
+    "label_names_in_",
+}
 
 
 def breaks(released, function):
@@ -61,6 +69,8 @@ def test_released_signatures_still_bind(file):
         if path in REMOVED:
             continue
         owner, _, member = path.rpartition(".")
+        if "StreamStacking" in owner and member in NOW_ATTRIBUTES:
+            continue
         if ":" in owner:
             obj = inspect.getattr_static(pkgutil.resolve_name(owner), member)
         else:

@@ -6,15 +6,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sklip.streams._additive import Additive
-from sklip.streams._features import Features
-from sklip.streams._losses import Targets
+from sklip.streams._scaling import Scaling
+from sklip.streams._targets import Targets
 from tests.streams.tools import LOSSES, gradient_and_hessian, random_targets
 
 
 def outputs(X, categorical, targets, loss):
     """Return the mean's and the model's outputs, for `X` that is scaled already."""
     (n_rows, width), n_outputs = X.shape, targets.y.shape[1]
-    features = Features.fit(np.arange(0), np.zeros((1, 0)), [])
+    features = Scaling.fit(np.arange(0), np.zeros((1, 0)), [])
     model = Additive.start(width, n_outputs).with_categories()
     task, out = (targets, loss, np.ones(n_outputs)), np.empty((2, n_rows, n_outputs))
     model.respond(X, X, features, categorical, *task, out)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 from sklip.streams._combiner import Combiner, mix
-from sklip.streams._losses import Targets
+from sklip.streams._targets import Targets
 from tests.streams.tools import LOSSES, gradient_and_hessian, random_targets
 
 

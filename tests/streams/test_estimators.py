@@ -1,15 +1,20 @@
 """What the stack learns, from clean and from hard input."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.metrics import log_loss, r2_score
+from sklearn.model_selection import GridSearchCV
 
 from sklip import SGTClassifier, StreamStackingClassifier, StreamStackingRegressor
+from sklip.trees import export_text
 from tests.limits import capped_memory
 from tests.streams.tools import TASKS, messy, plane, respond, run, stack
 
@@ -173,7 +178,7 @@ def test_a_few_useful_columns_are_found_among_many():
     X, _ = plane("binary", 4000, 200)
     y = (np.hypot(X[:, 120], X[:, 190]) > 1.2).astype(int)
     assert late_score(model := stack("binary", n_estimators=10), X, y) > 0.9
-    assert {120, 190} <= set(model._stack.experts.features.columns)
+    assert {120, 190} <= set(model._stack.experts.scaling.columns)
 
 
 def test_sparse_text_is_learned_without_being_made_dense():
@@ -214,6 +219,34 @@ def test_a_shared_parameter_is_set_in_one_place():
     with pytest.raises(ValueError, match="class_weight on the stack or on its trees"):
         model.fit(*plane("binary", 50))
     assert not hasattr(model.trees, "classes_")
+
+
+def test_the_trees_of_a_default_stack_can_be_set_and_searched():
+    model = clone(
+        StreamStackingRegressor(random_state=0).set_params(trees__max_depth=3)
+    )
+    assert (model.trees.max_depth, model.trees.n_estimators) == (3, 10)
+    X, y = plane("regression", 200)
+    grid = {"trees__max_depth": [1], "trees__max_epochs": [3]}
+    search = GridSearchCV(StreamStackingRegressor(random_state=0), grid, cv=2).fit(X, y)
+    assert 10 < search.best_estimator_.trees_.n_nodes_ <= 30
+    assert search.estimator.trees is None
+    assert StreamStackingRegressor().fit(X, y).trees_.max_depth is None
+
+
+@pytest.mark.parametrize("on_trees", [False, True])
+def test_the_fitted_trees_are_those_that_would_grow_alone(on_trees):
+    X, y, _ = messy("classes", 1300)
+    X["size"] = X["size"].round().abs()
+    listed = {"categorical_features": ["size", "shop"]}
+    model = stack("classes", **listed if on_trees else {})
+    model.set_params(**{} if on_trees else listed).partial_fit(X, y, [0, 1, 2])
+    alone = clone(model.trees).set_params(random_state=0, **listed)
+    alone.partial_fit(X, y, [0, 1, 2])
+    trees = pickle.loads(pickle.dumps(model.trees_))
+    assert trees.get_params() == alone.get_params()
+    assert export_text(trees) == export_text(alone)
+    assert_array_equal(trees.predict_proba(X), alone.predict_proba(X))
 
 
 def test_the_stack_aims_at_the_quantile_of_its_trees():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sklip.streams._features import Features
 from sklip.streams._filters import PROCESS_NOISE, Filters
+from sklip.streams._scaling import Scaling
 from tests.streams.tools import LOSSES, gradient_and_hessian, random_targets
 
 
@@ -36,7 +36,7 @@ def information_filter(design, targets, loss, noise):
 def test_the_filters_equal_an_information_filter(loss):
     rng = np.random.default_rng(0)
     (Z, design), targets = table(rng), random_targets(loss, 80, rng)
-    filters = Filters.start(Features.fit(np.arange(3), Z, [2]), Z, 3)
+    filters = Filters.start(Scaling.fit(np.arange(3), Z, [2]), Z, 3)
     filters.respond(Z, targets, loss, np.ones(3), found := np.empty((3, 80, 3)))
     for outputs, noise in zip(found, PROCESS_NOISE, strict=True):
         expected = list(information_filter(design, targets, loss, noise))
@@ -47,7 +47,7 @@ def test_what_is_known_of_a_term_outlasts_a_new_choice_of_columns():
     rng = np.random.default_rng(0)
     Z, loss = rng.normal(size=(50, 2)), LOSSES["squared"]
     old, new = (
-        Filters.start(Features.fit(np.array(columns), Z, []), Z, 3)
+        Filters.start(Scaling.fit(np.array(columns), Z, []), Z, 3)
         for columns in ([4, 7], [7, 9])
     )
     old.respond(

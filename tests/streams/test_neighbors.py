@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sklip.streams._features import Features
-from sklip.streams._losses import Targets
 from sklip.streams._neighbors import Neighbors, as_points
+from sklip.streams._scaling import Scaling
+from sklip.streams._targets import Targets
 from tests.streams.tools import LOSSES, random_targets
 
 LINKS = {
@@ -18,7 +18,7 @@ LINKS = {
 
 def scanned(Z, categorical, targets, loss, window, importances):
     """Return neighbours that have learned `Z`, and their votes on its rows."""
-    features, n_outputs = Features.fit(np.arange(Z.shape[1]), Z, categorical), 3
+    features, n_outputs = Scaling.fit(np.arange(Z.shape[1]), Z, categorical), 3
     none = Targets.all(targets.y[:0], targets.weight[:0])
     given = len(Z), np.zeros(Z.shape[1]), importances
     neighbors = Neighbors.start(features, Z[:0], none, *given)

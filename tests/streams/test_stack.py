@@ -99,6 +99,7 @@ def test_predicting_changes_nothing_and_rows_do_not_affect_each_other():
         ({"classes": [0, 1, 2, 3], "window": 3}, "window"),
         ({"window": 20, "trees__n_estimators": 5}, "n_estimators"),
         ({"trees__loss": lambda y, raw: (raw, raw)}, "loss"),
+        ({"random_state": 1}, "random_state"),
         ({"trees": "forest"}, "trees"),
     ],
 )
@@ -166,7 +167,7 @@ def arrays_in(state):
     for key, value in state.items():
         if isinstance(value, dict):
             yield from arrays_in(value)
-        elif isinstance(value, np.ndarray):
+        elif isinstance(value, np.ndarray) and isinstance(key, str):
             yield state, key
 
 

@@ -2,8 +2,14 @@
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
 
-from sklip.streams._targets import TargetRange, relative_weights
+from sklip.streams._targets import (
+    TargetRange,
+    relative_weights,
+    split_outputs,
+    split_shares,
+)
 
 
 def test_one_wild_target_is_clipped_and_a_new_level_soon_passes():
@@ -40,3 +46,10 @@ def test_weights_are_divided_by_their_mean_so_far():
     expected = weight / means[:, None]
     relative_weights(weight[20:], 20, relative_weights(weight[:20], 0, 0.0))
     assert_allclose(weight, expected)
+
+
+def test_one_logit_is_split_between_its_two_classes():
+    logits, moved = np.array([[-2.0], [0.5]]), np.array([0, 2])
+    grown = split_outputs(logits, moved, 3, -np.inf, axis=1)
+    assert_allclose(softmax(grown, axis=1)[:, 2], expit(logits[:, 0]))
+    assert split_shares(np.array([[0.25]]), moved, 3).tolist() == [[0.75, 0, 0.25]]

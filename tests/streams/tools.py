@@ -10,13 +10,14 @@ from sklip import (
     StreamStackingClassifier,
     StreamStackingRegressor,
 )
-from sklip.streams._losses import LOGISTIC, SOFTMAX, SQUARED, Loss, Targets
+from sklip._sgt.losses import LOGISTIC, SOFTMAX, SQUARED, BuiltinLoss
+from sklip.streams._targets import Targets
 
 TASKS = ["binary", "classes", "labels", "regression", "targets"]
 LOSSES = {
-    "softmax": Loss(SOFTMAX, 0.5),
-    "logistic": Loss(LOGISTIC, 0.5),
-    "squared": Loss(SQUARED, 0.5),
+    "softmax": BuiltinLoss(SOFTMAX),
+    "logistic": BuiltinLoss(LOGISTIC),
+    "squared": BuiltinLoss(SQUARED),
 }
 
 

@@ -191,7 +191,7 @@ def test_format_1_is_exported_but_not_explained(file):
     rows = as_input(saved["X"], saved["mixed"])
     booster = assert_same(model, rows)
     if model._stream.champion is not None:  # Otherwise the trees are grown today.
-        with pytest.raises(ValueError, match="format 1"):
+        with pytest.raises(ValueError, match="Fit it again"):
             booster.predict(rows, pred_contrib=True)
 
 

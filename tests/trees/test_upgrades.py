@@ -1,4 +1,4 @@
-"""A saved stream that lacks any part, in today's format or in format 1."""
+"""A saved stream that lacks any part, in any format, and what upgrades must keep."""
 
 import gzip
 import io
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning"
 )
 NAME = "SGTClassifier-challenger"
-# What format 1 saved, and loading has no use for.
-SPARE = {"link", "step", "n_pending"}
+# What old formats saved, and loading has no use for.
+SPARE = {"link", "step", "n_pending", "_sklip_format"}
 
 
 class Plain:
@@ -31,9 +31,11 @@ class PlainUnpickler(pickle.Unpickler):
 
 
 def saved_state(version):
-    if version == 2:
+    if version == 3:
         return load(FOLDER / "format_1", NAME).__getstate__()
-    data = gzip.decompress((FOLDER / "format_1" / f"{NAME}.pkl.gz").read_bytes())
+    data = gzip.decompress(
+        (FOLDER / f"format_{version}" / f"{NAME}.pkl.gz").read_bytes()
+    )
     return vars(PlainUnpickler(io.BytesIO(data)).load())
 
 
@@ -61,13 +63,16 @@ def truncations(value, path=()):
                 yield (*path, key), {k: v for k, v in value.items() if k != key}
                 for where, short in truncations(item, (*path, key)):
                     yield where, value | {key: short}
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        for where, short in truncations(value[0], path):
+            yield where, [short, *value[1:]]
     elif isinstance(value, np.ndarray) and len(value):
         yield (*path, "end"), value[:-1]
         for field in set(value.dtype.names or ()) - SPARE:
             yield (*path, field), drop_fields(value, field)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stream_that_lacks_any_part_is_refused(version):
     state = saved_state(version)
     SGTClassifier().__setstate__(state)
@@ -84,9 +89,27 @@ def test_a_stream_that_lacks_any_part_is_refused(version):
 
 
 @pytest.mark.parametrize("key", ["_stream", "classes_", "n_features_in_"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_model_that_lacks_a_fitted_attribute_is_refused(version, key):
     state = saved_state(version)
     del state[key]
     with pytest.raises(ValueError, match=f"truncated or damaged: it lacks '{key}'"):
         SGTClassifier().__setstate__(state)
+
+
+def test_an_old_integer_max_features_still_means_all_features():
+    trees = load(FOLDER / "format_2", "SGTClassifier-units")
+    stack = load(FOLDER / "format_2", "StreamStackingRegressor-units")
+    for one in trees, stack.trees, stack.trees_:
+        assert repr(one.max_features) == "1.0"
+
+
+def test_a_blank_column_of_format_1_loses_its_categorical_bins():
+    state = saved_state(1)
+    old = state["_stream"]
+    old["blank"], old["vocabulary"][0] = [0], {}
+    model = SGTClassifier()
+    model.__setstate__(state)
+    assert model._stream.schema.categorical == []
+    for booster in model._stream.champion, model._stream.drift.challenger:
+        assert booster.forest.bins.categories == {}

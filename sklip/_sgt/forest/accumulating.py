@@ -91,7 +91,7 @@ def accumulate(
     """Add a block of rows to a range of trees; return the leaves now due for a test.
 
     `binned` holds the bin of each value, then for sparse rows its listed feature and
-    the row starts. `derivatives` holds g, h and the weights, as `Forest.learn` says.
+    the row starts. `derivatives` holds g, h and the weights, as `Forest.update` says.
     """
     (codes, _, row_start), (g, h, weight) = binned, derivatives
     features, _, _, skipped, _, first_cells = layout

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.jit import jit, kernel_array
-from sklip._base.saving import Axes, State, check_axes, load_fields
+from sklip._base.plain import damaged
 from sklip._input.tables import Table
 from sklip._sgt.forest import category_bins, quantiles
 from sklip._sgt.forest.quantiles import Sample, merge, run_starts
@@ -16,8 +17,6 @@ _STALE_SHARE = 0.1
 # Cutting takes a dozen copies of its values, so many columns are cut in slabs.
 _SLAB_VALUES, _MAX_SLABS = 2**17, 16
 _NO_POSITIONS = np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int64)
-_AXES: Axes = dict.fromkeys(["features", "n_bins", "low", "high", "common"], ("items",))
-_AXES |= {"upper": ("bins",), "centre": ("bins",)}
 
 
 @dataclass(frozen=True)
@@ -35,13 +34,13 @@ class Bins:
     uniform: bool
     sparse: bool
     categories: dict[int, np.ndarray]
-    features: np.ndarray
+    features: Annotated[np.ndarray, "listed"]
     start: np.ndarray
-    upper: np.ndarray
-    centre: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    common: np.ndarray
+    upper: Annotated[np.ndarray, "bins"]
+    centre: Annotated[np.ndarray, "bins"]
+    low: Annotated[np.ndarray, "listed"]
+    high: Annotated[np.ndarray, "listed"]
+    common: Annotated[np.ndarray, "listed"]
 
     @classmethod
     def fit(
@@ -61,11 +60,9 @@ class Bins:
         categories = {j: self.categories.get(j, none) for j in categorical}
         return replace(self, categories=categories)
 
-    @classmethod
-    def from_state(cls, state: State) -> "Bins":
-        bins = load_fields(cls, state)
-        check_axes(bins, _AXES, bins=bins.n_bins.sum())
-        return bins
+    def check_loaded(self) -> None:
+        if (len(self.n_bins), self.n_bins.sum()) != (len(self.low), len(self.upper)):
+            raise damaged("Bins", "its edges are incomplete")
 
     @cached_property
     def n_bins(self) -> np.ndarray:
@@ -179,8 +176,8 @@ class Bins:
     def _recut(self, X: Table, columns: np.ndarray, first: bool) -> "Bins":
         """Return these bins with new ones for `columns`, from ranked rows."""
         recent = quantiles.sample_columns(X, columns)
-        if (is_wild := quantiles.find_wild(recent)).any():
-            recent = recent.where(self._has_categories[recent.column] | ~is_wild)
+        if (is_outlier := quantiles.find_outliers(recent)).any():
+            recent = recent.where(self._has_categories[recent.column] | ~is_outlier)
         anchors = self._anchors(columns, recent, X.shape[0], first)
         sample = merge(recent, anchors) if len(anchors.column) else recent
         common, stale = np.zeros(self.n_features), np.zeros(self.n_features, dtype=bool)

@@ -4,14 +4,16 @@ import copy
 import functools
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 from scipy.special import ndtri, stdtrit
 
-from sklip._base import saving as formats
-from sklip._base.saving import State, Upgrade, load_records, reading, save_fields
+from sklip._base.plain import damaged, load_records
 from sklip._input.tables import Table
-from sklip._sgt.forest import records, saving
+from sklip._sgt.forest import records
 from sklip._sgt.forest.accumulating import accumulate
 from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.growing import apply_changes, forget_categories, total_weights
@@ -40,42 +42,73 @@ def _t_quantiles(delta: float) -> np.ndarray:
     return np.append(ndtri(delta / 2), stdtrit(np.arange(1, 512), delta / 2))
 
 
-def _padded(rows: np.ndarray, size: int) -> np.ndarray:
-    padded = np.zeros((size, rows.shape[1]))
-    padded[: len(rows)] = rows
-    return padded
-
-
+@dataclass(eq=False, repr=False)
 class Forest:
     """Trees in flat arrays. A row of `subsets` marks the features of a group of trees.
 
     Methods take rows that went through `bins.rank_categories`, and arrays with one row
     for each tree or output and one column for each row of data. The `clock` counts the
     rows that have been learned.
+
+    The fields are given as `compacted` leaves them. The arrays of nodes are then padded
+    to `node_capacity`, and the `histograms` of the leaves with rows move to the `pool`.
     """
 
-    _upgrades = {1: Upgrade(step=saving.from_format_1)}
+    bins: Bins
+    params: TreeParams
+    subsets: np.ndarray
+    nodes: Annotated[np.ndarray, NODE, "nodes"]
+    stats: Annotated[np.ndarray, STATS, "nodes"]
+    offsets: Annotated[np.ndarray, "nodes"]
+    histograms: np.ndarray
+    n_leaves: np.ndarray
+    gains: np.ndarray
+    clock: int = 0
+    next_review: int = 0
+    node_capacity: int = 0
 
-    def __init__(
-        self,
+    def __post_init__(self) -> None:
+        self.n_trees, self.n_nodes = len(self.n_leaves), len(self.nodes)
+        n_features, (n_groups, n_bytes) = self.bins.n_features, self.subsets.shape
+        if not (n_groups and n_features == len(self.gains) <= 8 * n_bytes):
+            raise damaged("Forest", "its features are incomplete")
+        self.first_cells, width = first_cells(self.bins, self.subsets)
+        slots, has_rows = self.stats["slot"], self.stats["count"] > 0
+        filled, empty = (
+            np.flatnonzero((slots >= 0) & k) for k in (has_rows, ~has_rows)
+        )
+        n_saved, n_cells, n_sums = self.histograms.shape
+        if n_saved != len(filled) or n_cells < width or n_sums not in (3, 6):
+            raise damaged("Forest", "its histograms are incomplete")
+        self.pool = HistogramPool(vars(self).pop("histograms"))
+        slots[filled] = np.arange(n_saved)
+        slots[empty] = self.pool.take(len(empty), n_saved + len(empty))
+        self._resize(max(self.node_capacity, self.n_nodes))
+
+    @classmethod
+    def start(
+        cls,
         bins: Bins,
         subsets: np.ndarray,
         params: TreeParams,
         *,
         group_size: int = 1,
         second_order: bool = True,
-    ) -> None:
-        self.bins, self.params = bins, params
-        self.subsets = np.packbits(subsets, axis=1)
-        self.n_trees = self.n_nodes = len(subsets) * group_size
-        self.clock = self.next_review = 0
-        self.nodes, self.stats = records.bare_roots(self.n_trees, params.grace_period)
-        self.offsets = np.zeros((self.n_trees, 0))
-        self.n_leaves = np.ones(self.n_trees, dtype=np.int64)
-        self.gains = np.zeros(bins.n_features)
-        self.first_cells, width = first_cells(bins, self.subsets)
-        self.pool = HistogramPool(width, 6 if second_order else 3)
-        self._give_histograms(np.arange(self.n_trees))
+    ) -> "Forest":
+        """Return bare roots: `group_size` of them for each row of `subsets`."""
+        n_trees, subsets = len(subsets) * group_size, np.packbits(subsets, axis=1)
+        self = cls(
+            bins,
+            params,
+            subsets,
+            *records.bare_roots(n_trees, params.grace_period),
+            np.zeros((n_trees, 0)),
+            np.zeros((0, first_cells(bins, subsets)[1], 6 if second_order else 3)),
+            np.ones(n_trees, dtype=np.int64),
+            np.zeros(bins.n_features),
+        )
+        self._give_histograms(np.arange(n_trees))
+        return self
 
     @property
     def nbytes(self) -> int:
@@ -126,7 +159,7 @@ class Forest:
         threads.map(add, leaves.shape[1], self.n_trees // 16)  # A sum is light work.
         return outputs
 
-    def learn(
+    def update(
         self,
         X: Table,
         leaves: np.ndarray,
@@ -183,14 +216,14 @@ class Forest:
         self.stats["due"][leaves] = np.repeat(first_tests, 2)[: len(leaves)]
 
     def node_weights(self) -> np.ndarray | None:
-        """Return the weight of the rows at each node, or None for trees of format 1."""
+        """Return the weight of the rows at each node, or None if it is not known."""
         own = self.stats["weight"][: self.n_nodes]
         return (
             None if np.isnan(own).any() else total_weights(self.nodes[: len(own)], own)
         )
 
     def recount(self, blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Weigh the nodes afresh, by blocks of `leaves` and `weight` as in `learn`."""
+        """Weigh the nodes afresh, by blocks of `leaves` and `weight` as in `update`."""
         self.stats["weight"] = 0
         for leaves, weight in blocks:
             self.add_weights(leaves, weight)
@@ -198,10 +231,10 @@ class Forest:
     def add_weights(self, leaves: np.ndarray, weight: np.ndarray) -> None:
         np.add.at(self.stats["weight"], leaves.ravel(), np.resize(weight, leaves.size))
 
-    def rebin(self, bins: Bins) -> None:
-        """Move to `bins`, made from the present ones, and keep the statistics."""
+    def rebin(self, bins: Bins) -> bool:
+        """Move the statistics to `bins`, made from these; tell if they differ."""
         if bins is self.bins:
-            return
+            return False
         cells, width = first_cells(bins, self.subsets)
         old_width = self.pool.array.shape[1]
         width = max(width, old_width)
@@ -214,6 +247,7 @@ class Forest:
         stats = self.stats[self._repack(holders)]
         groups = stats["tree"] // (self.n_trees // len(cells))
         self.pool.widen(width, moves, np.where(stats["count"] > 0, groups, -1), limit)
+        return True
 
     def set_params(self, params: TreeParams) -> None:
         """Grow by `params` from now on, and free at once any memory beyond them."""
@@ -251,38 +285,44 @@ class Forest:
         self.pool.shrink(0)
         self.next_review = 0
 
-    def frozen(self) -> "Forest":
-        """Return a copy without histograms."""
+    def compacted(self, *, histograms: bool = True) -> "Forest":
+        """Return a copy of the fields, with no spare room. It cannot learn."""
         twin = copy.copy(self)
-        for name in "nodes", "stats", "offsets":
-            setattr(twin, name, getattr(self, name)[: self.n_nodes].copy())
+        # The padding between fields is arbitrary, and would make equal models differ.
+        twin.nodes, twin.stats = (
+            repack_fields(one[: self.n_nodes]) for one in (self.nodes, self.stats)
+        )
+        twin.offsets = self.offsets[: self.n_nodes].copy()
         twin.n_leaves, twin.gains = self.n_leaves.copy(), self.gains.copy()
-        twin.pool, twin.next_review = HistogramPool(*self.pool.array.shape[1:]), 0
-        twin.stats["slot"] = -1
+        slots = twin.stats["slot"]
+        if not histograms:
+            slots[:], twin.next_review = -1, 0
+        twin.histograms = self.pool.array[
+            slots[(slots >= 0) & (twin.stats["count"] > 0)]
+        ]
         return twin
+
+    def copy(self, *, histograms: bool = True) -> "Forest":
+        return replace(self.compacted(histograms=histograms))
 
     def with_more_trees(self, places: np.ndarray, group_size: int) -> "Forest":
         """Return a copy with larger groups: these trees at `places`, and bare roots."""
-        twin, n_groups = self.frozen(), len(self.subsets)
+        twin, n_groups = self.copy(), len(self.subsets)
         twin.n_trees = n_groups * group_size
         twin.n_nodes = self.n_nodes + twin.n_trees - self.n_trees
         trees = (places + group_size * np.arange(n_groups)[:, None]).ravel()
         moves = np.append(trees, np.arange(twin.n_trees, twin.n_nodes))
-        twin.nodes, twin.stats = records.bare_roots(
-            twin.n_nodes, self.params.grace_period
-        )
+        old = twin.nodes[: len(moves)], twin.stats[: len(moves)]
+        roots = records.bare_roots(twin.n_nodes, self.params.grace_period)
+        twin.nodes, twin.stats, twin.node_capacity = *roots, twin.n_nodes
         twin.stats["since"] = twin.stats["past_since"] = self.clock
-        twin.nodes[moves], twin.stats[moves] = (
-            self.nodes[: len(moves)],
-            self.stats[: len(moves)],
-        )
+        twin.nodes[moves], twin.stats[moves] = old
         twin.nodes["child"][moves] = moves[twin.nodes["child"][moves]]
         twin.stats["tree"][moves] = trees[twin.stats["tree"][moves]]
         twin.offsets = np.zeros((twin.n_nodes, self.offsets.shape[1]))
         twin.offsets[moves] = self.offsets[: len(moves)]
         twin.n_leaves = np.ones(twin.n_trees, dtype=np.int64)
         twin.n_leaves[trees] = self.n_leaves
-        twin.pool = self.pool.copy()
         twin._review_histograms()
         return twin
 
@@ -294,54 +334,17 @@ class Forest:
             sums[..., records.G] *= -1
             sums[..., records.GH] *= -1
 
-    def state(self, *, histograms: bool = True) -> State:
-        """Return a copy as plain data, stamped so that it may be part of any model."""
-        stats = self.stats[: self.n_nodes].copy()
-        if not histograms:
-            stats["slot"] = -1
-        filled = (stats["slot"] >= 0) & (stats["count"] > 0)
-        state = {
-            "bins": save_fields(self.bins),
-            "params": save_fields(self.params),
-            "subsets": self.subsets,
-            "nodes": self.nodes[: self.n_nodes].copy(),
-            "stats": stats,
-            "offsets": self.offsets[: self.n_nodes].copy(),
-            "histograms": self.pool.array[stats["slot"][filled]],
-            "n_leaves": self.n_leaves.copy(),
-            "gains": self.gains.copy(),
-            "clock": self.clock,
-            "next_review": self.next_review if histograms else 0,
-            "node_capacity": len(self.nodes),
-        }
-        return formats.stamp_format(state)
-
-    @classmethod
-    def from_state(cls, state: State) -> "Forest":
-        self = cls.__new__(cls)
-        with reading(cls, state, unstamped=1) as state:
-            self.bins = Bins.from_state(state["bins"])
-            self.params = formats.load_fields(TreeParams, state["params"])
-            size, histograms = state["node_capacity"], state["histograms"]
-            self.nodes = load_records(state["nodes"], NODE, size)
-            self.stats = load_records(state["stats"], STATS, size)
-            saving.check_trees(state, self.bins.n_features)
-            self.offsets = _padded(state["offsets"], size)
-            self.subsets = np.array(state["subsets"])
-            self.gains = np.array(state["gains"])
-            self.n_leaves = np.array(state["n_leaves"])
-            self.n_trees, self.n_nodes = len(self.n_leaves), len(state["nodes"])
-            self.clock, self.next_review = state["clock"], state["next_review"]
-        self.first_cells, width = first_cells(self.bins, self.subsets)
-        holders = np.flatnonzero(state["stats"]["slot"] >= 0)
-        filled = np.flatnonzero(self.stats["count"][holders] > 0)
-        n_saved, n_cells, n_sums = histograms.shape
-        is_whole = n_saved == len(filled) and n_cells >= width and n_sums in (3, 6)
-        saving.require_whole(is_whole, "histograms")
-        self.pool = HistogramPool(n_cells, n_sums)
-        self.stats["slot"][holders] = self.pool.take(len(holders), len(holders))
-        self.pool.array[filled] = histograms
-        return self
+    def check_loaded(self) -> None:
+        nodes = self.nodes[: self.n_nodes]
+        if not (
+            0 < self.n_trees == self.stats["tree"].max(initial=0) + 1
+            and self.n_trees % len(self.subsets) == 0
+            and self.n_leaves.sum() == len(records.find_leaves(nodes))
+            and (nodes["child"] >= np.arange(len(nodes))).all()
+            and (nodes["child"] + records.count_children(nodes) <= len(nodes)).all()
+            and nodes["feature"].max() < self.bins.n_features
+        ):
+            raise damaged("Forest", "its nodes are incomplete")
 
     def _test(self, due: np.ndarray, layout: Layout) -> tuple[np.ndarray, ...]:
         """Return the changes of `due` leaves that pass, and their children."""
@@ -379,10 +382,15 @@ class Forest:
         wanted = max(n_nodes, 3 * len(self.nodes) // 2, 256)
         size = int(min(wanted, self.params.max_bytes / (2 * self._node_bytes)))
         if size > len(self.nodes):
-            self.nodes = load_records(self.nodes, NODE, size)
-            self.stats = load_records(self.stats, STATS, size)
-            self.offsets = _padded(self.offsets, size)
+            self._resize(size)
             self.next_review = 0  # The histograms have less room now.
+
+    def _resize(self, size: int) -> None:
+        self.nodes = load_records(self.nodes, NODE, size)
+        self.stats = load_records(self.stats, STATS, size)
+        spare = np.zeros((size - len(self.offsets), self.offsets.shape[1]))
+        self.offsets = np.concatenate([self.offsets, spare])
+        self.node_capacity = size
 
     @property
     def _node_bytes(self) -> int:

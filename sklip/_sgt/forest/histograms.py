@@ -1,7 +1,5 @@
 """The pool of histograms that the leaves of a forest share."""
 
-import copy
-
 import numpy as np
 
 from sklip._base.jit import jit
@@ -69,10 +67,10 @@ class HistogramPool:
     of the pool. It may be resized in place: no view of it may be kept.
     """
 
-    def __init__(self, width: int, n_sums: int) -> None:
-        self.array = np.zeros((0, width, n_sums))
+    def __init__(self, histograms: np.ndarray) -> None:
+        """Take over `histograms`, of shape (n_slots, n_cells, n_sums), as in use."""
+        self.array, self.n_touched = histograms, len(histograms)
         self.free: list[int] = []
-        self.n_touched = 0
 
     @property
     def slot_bytes(self) -> int:
@@ -86,11 +84,6 @@ class HistogramPool:
     def nbytes(self) -> int:
         """The memory of the slots in use."""
         return self.n_used * self.slot_bytes
-
-    def copy(self) -> "HistogramPool":
-        twin = copy.copy(self)
-        twin.array, twin.free = self.array[: self.n_touched].copy(), list(self.free)
-        return twin
 
     def take(self, n: int, limit: int) -> list[int]:
         """Return up to `n` slots, so that at most `limit` are in use."""

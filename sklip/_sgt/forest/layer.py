@@ -1,7 +1,7 @@
 """The trees of a network's layer, which learn from one minibatch at a time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from sklip._base.arrays import to_dense
 from sklip._base.jit import jit
-from sklip._base.saving import State
+from sklip._base.plain import damaged
 from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.params import TreeParams, deal_features
@@ -32,7 +32,6 @@ _RECENT_ROWS, _RECENT_VALUES = 4096, 2**20
 _CATEGORY_ROWS = 512  # between two looks for categories that lack a bin
 # Bins come from a sample of this many values, or of this many rows if that is more.
 _SAMPLE_VALUES, _SAMPLE_ROWS = 2**19, 256
-_COUNTERS = ("n_batches", "n_rows", "square_sum", "square_count")
 
 
 @dataclass(frozen=True)
@@ -70,15 +69,26 @@ class Routed(NamedTuple):
     n_nodes: int
 
 
+@dataclass(eq=False)
 class LayerForest:
-    """A forest with one output for each tree, started on the rows `X`.
+    """A forest with one output for each tree.
 
     Rows are C-ordered float64, with a code for each category and NaN where missing.
     Outputs and derivatives have one row for each tree.
     """
 
-    def __init__(
-        self,
+    forest: Forest
+    middle: np.ndarray  # the mean bin of each listed feature
+    hard_rows: HardRows = field(default_factory=HardRows)
+    recent: list[np.ndarray] = field(default_factory=list)
+    n_batches: int = 0
+    n_rows: int = 0
+    square_sum: float = 0.0
+    square_count: float = 0.0
+
+    @classmethod
+    def start(
+        cls,
         X: np.ndarray,
         growth: Growth,
         *,
@@ -87,19 +97,15 @@ class LayerForest:
         categorical: list[int],
         max_bins: int,
         seed: int,
-    ) -> None:
+    ) -> "LayerForest":
+        """Return trees of one random split each, with bins from the rows `X`."""
         rng = np.random.default_rng(seed)
         subsets = deal_features(n_trees, X.shape[1], n_tree_features, rng)
-        bins = Bins.fit(X, categorical, max_bins)
-        self.forest = Forest(
-            bins, subsets, growth.tree_params(), second_order=growth.second_order
-        )
-        self.middle = _middle_bins(bins, X)
-        self.n_batches = self.n_rows = 0
-        self.square_sum = self.square_count = 0.0
-        self.hard_rows = HardRows()
-        self.recent: list[np.ndarray] = []
+        bins, params = Bins.fit(X, categorical, max_bins), growth.tree_params()
+        forest = Forest.start(bins, subsets, params, second_order=growth.second_order)
+        self = cls(forest, _middle_bins(bins, X))
         self._split_at_random(subsets, rng)
+        return self
 
     def retype(self, categorical: list[int]) -> None:
         """Change the kind of columns that have had no value so far."""
@@ -139,7 +145,7 @@ class LayerForest:
         may_split = forest.n_leaves.min() < growth.max_leaves
         if (may_split or not rate) and self.n_batches % growth.stride == 0:
             g = g if growth.second_order else g / scale
-            forest.learn(batch.ranked, batch.leaves, g, h)
+            forest.update(batch.ranked, batch.leaves, g, h)
             block = batch.ranked, g, np.ones((1, n_rows))
             forest.rebin(self.hard_rows.sharpened(forest.bins, *block))
         self.n_batches += 1
@@ -147,24 +153,12 @@ class LayerForest:
         if math.isinf(growth.horizon):
             self._refresh_bins(batch.rows)
 
-    def state(self, *, histograms: bool) -> State:
-        """Return plain data for `from_state`."""
-        return {name: getattr(self, name) for name in _COUNTERS} | {
-            "middle": self.middle,
-            "hard_rows": self.hard_rows.state(),
-            "forest": self.forest.state(histograms=histograms),
-            "recent": [np.concatenate(self.recent)] if self.recent else [],
-        }
+    def compacted(self) -> "LayerForest":
+        return replace(self, recent=self.recent and [np.concatenate(self.recent)])
 
-    @classmethod
-    def from_state(cls, state: State) -> "LayerForest":
-        self = cls.__new__(cls)
-        vars(self).update({name: state[name] for name in _COUNTERS})
-        self.forest = Forest.from_state(state["forest"])
-        self.middle = np.array(state["middle"])
-        self.hard_rows = HardRows.from_state(state.get("hard_rows"))
-        self.recent = [np.array(rows) for rows in state["recent"]]
-        return self
+    def check_loaded(self) -> None:
+        if len(self.middle) != len(self.forest.bins.features):
+            raise damaged("LayerForest", "its bins are incomplete")
 
     def _gradient_scale(self, g: np.ndarray) -> float:
         """Return the running root mean square of `g`, or 0 if `g` is not finite."""
@@ -190,10 +184,9 @@ class LayerForest:
         X = np.concatenate(self.recent)
         if not (lacks_bins := old.lack_categories(X)) and not is_due:
             return
-        bins, self.recent = old.refreshed(X), []
-        if bins is not old:
-            self.forest.rebin(bins)
-            self.middle = _middle_bins(bins, X)
+        self.recent = []
+        if self.forest.rebin(old.refreshed(X)):
+            self.middle = _middle_bins(self.forest.bins, X)
             if lacks_bins:
                 self._scatter_categories(old)
 

@@ -9,7 +9,7 @@ from sklip._input.tables import Table
 
 # Just past halfway, so that rounding cannot decide the side of a value at the middle.
 _EDGE_POSITION = 0.5 + 2e-7
-_MOST_WILD, _WILD_DISTANCE = 4, 10.0
+_MOST_OUTLIERS, _OUTLIER_DISTANCE = 4, 10.0
 
 
 class Sample(NamedTuple):
@@ -69,7 +69,7 @@ def modes(sample: Sample) -> np.ndarray:
     return best.value[run_starts(best.column)]
 
 
-def find_wild(sample: Sample) -> np.ndarray:
+def find_outliers(sample: Sample) -> np.ndarray:
     """Mark the few values at a column's ends that are far beyond the range of the rest.
 
     They would stretch equal bins, and hide that the feature has left its range.
@@ -79,11 +79,11 @@ def find_wild(sample: Sample) -> np.ndarray:
         return np.zeros(0, dtype=bool)
     sizes = np.diff(starts, append=len(sample.column))
     total, ends = np.add.reduceat(sample.weight, starts), np.cumsum(sample.weight)
-    n_outer, last = np.minimum(total // 16, _MOST_WILD), ends[starts + sizes - 1]
+    n_outer, last = np.minimum(total // 16, _MOST_OUTLIERS), ends[starts + sizes - 1]
     low = sample.value[ends.searchsorted(last - total + n_outer, "right")]
     high = sample.value[ends.searchsorted(last - n_outer)]
     with np.errstate(over="ignore"):
-        reach = np.where(high > low, _WILD_DISTANCE * (high - low), np.inf)
+        reach = np.where(high > low, _OUTLIER_DISTANCE * (high - low), np.inf)
         low, high = np.repeat(low - reach, sizes), np.repeat(high + reach, sizes)
     return (sample.value < low) | (sample.value > high)
 

@@ -35,7 +35,7 @@ STATS = np.dtype(
         ("count", "i8"),
         ("due", "i8"),  # the count at which the leaf is next tested
         ("since", "i8"),  # when the sums were cleared
-        ("weight", "f8"),  # of all rows that ended here; NaN if from format 1
+        ("weight", "f8"),  # of all rows that ended here; NaN if not known
         ("past_gg", "f8"),  # the sum of g^2 from `past_since` to `since`
         ("past_since", "i8"),
         ("slot", "i4"),  # its histogram, or -1

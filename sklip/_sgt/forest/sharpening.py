@@ -5,15 +5,16 @@ one, however many rows come. Its rows then keep large gradients. These *hard* ro
 collected, and a bin that holds far too many of them is cut at their ends and median.
 """
 
+from dataclasses import dataclass, field
+from typing import Annotated
+
 import numpy as np
 
 from sklip._base.arrays import to_dense
 from sklip._base.jit import jit
-from sklip._base.saving import State
 from sklip._input.tables import Table
 from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.records import table_parts
-from sklip._sgt.forest.saving import require_whole
 
 _HARD = 12.0  # times the block's mean squared gradient
 # The rows are examined at each doubling from the first number, and dropped at the last.
@@ -22,27 +23,19 @@ _MOST_VALUES = 2**16
 # A bin is cut if it holds _CROWD hard rows more than _EXCESS times its share.
 _CROWD, _EXCESS = 5, 3.5
 _FEWEST_BINS = 8
+_NONE = np.zeros(0)
 
 
+@dataclass(eq=False)
 class HardRows:
-    """The non-zero values of `n_rows` hard rows, as pairs of a feature and a value.
+    """The non-zero `values` of `n_rows` hard rows, and their `features`.
 
     Attributes are replaced, so a shallow copy is a backup.
     """
 
-    def __init__(self, n_rows: int = 0, pairs: np.ndarray | None = None) -> None:
-        self.n_rows, self.pairs = n_rows, np.zeros((0, 2)) if pairs is None else pairs
-
-    def state(self) -> State:
-        return {"n_rows": self.n_rows, "pairs": self.pairs.ravel()}
-
-    @classmethod
-    def from_state(cls, state: State | None) -> "HardRows":
-        """Undo `state`; format 1 has none."""
-        if state is None:
-            return cls()
-        require_whole(len(state["pairs"]) % 2 == 0, "hard rows")
-        return cls(state["n_rows"], np.reshape(state["pairs"], (-1, 2)))
+    n_rows: int = 0
+    features: Annotated[np.ndarray, "cells"] = field(default_factory=_NONE.copy)
+    values: Annotated[np.ndarray, "cells"] = field(default_factory=_NONE.copy)
 
     def sharpened(
         self, bins: Bins, X: Table, g: np.ndarray, weight: np.ndarray
@@ -55,8 +48,9 @@ class HardRows:
             return bins
         n_before, self.n_rows = self.n_rows, self.n_rows + len(hard)
         pairs = _pairs(*table_parts(X), len(errors), hard)
-        self.pairs = np.concatenate([self.pairs, pairs])
-        is_full = self.n_rows >= _MOST or len(self.pairs) > _MOST_VALUES
+        self.features = np.concatenate([self.features, pairs[:, 0]])
+        self.values = np.concatenate([self.values, pairs[:, 1]])
+        is_full = self.n_rows >= _MOST or len(self.values) > _MOST_VALUES
         stage = (n_before // _FEWEST).bit_length()
         if not is_full and stage == (self.n_rows // _FEWEST).bit_length():
             return bins
@@ -64,16 +58,16 @@ class HardRows:
         for feature, values in self._crowds(bins):
             column = to_dense(X[:, [feature]])[:, 0]
             # A block is a small sample, so the hard rows of earlier ones count too.
-            earlier = self.pairs[self.pairs[:, 0] == feature, 1]
+            earlier = self.values[self.features == feature]
             sizes = np.append(errors / errors.mean(), np.full(len(earlier), _HARD))
             finer = _cut(finer, feature, values, np.append(column, earlier), sizes)
         if is_full or finer is not bins:
-            self.n_rows, self.pairs = 0, np.zeros((0, 2))
+            self.n_rows, self.features, self.values = 0, _NONE, _NONE
         return finer
 
     def _crowds(self, bins: Bins) -> list[tuple[int, np.ndarray]]:
         """Return each feature with a crowded bin, and the sorted values in that."""
-        features, values = self.pairs[:, 0].astype(np.intp), self.pairs[:, 1].copy()
+        features, values = self.features.astype(np.intp), self.values
         listed, codes = bins.position[features], bins.locate(features, values)
         # A feature with few bins has one for each of its values.
         n_bins = bins.n_bins * (

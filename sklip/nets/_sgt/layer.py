@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +13,8 @@ from torch import nn
 from torch.autograd.function import once_differentiable
 
 from sklip._base.jit import kernel_array
-from sklip._base.params import check_int, check_option, check_real, invalid_parameter
+from sklip._base.params import Int, ListOf, Real, Rules, check_param, check_params
+from sklip._base.plain import from_plain, to_plain
 from sklip._base.saving import public, reading, stamp_format
 from sklip._input.categories import N_CODES
 from sklip._input.inputs import Seed, draw_seed
@@ -23,7 +24,21 @@ from sklip.nets._sgt.saving import to_arrays, to_tensors
 
 # The layer that was called, the rows of that call, and the gradient of its outputs.
 _Call = tuple["SGTLayer", Routed, torch.Tensor]
-_MOST_TREES = 100_000
+_SHAPE_RULES: Rules = {
+    "n_features": [Int(1)],
+    "n_estimators": [Int(1, 100_000)],
+    "max_features": ["auto", Int(1), Real(0, 1, closed="right")],
+    "max_bins": [Int(2, MAX_BINS)],
+    "reduction": ["mean", "sum"],
+}
+# These may be assigned between steps.
+_GROWTH_RULES: Rules = {
+    "learning_rate": [Real(0, closed="left")],
+    "max_leaf_nodes": [Int(2)],
+    "grace_period": [Int(1)],
+    "delta": [Real(0, 1)],
+    "max_memory_mb": [Real(0)],
+}
 
 
 @public("sklip.nets")
@@ -64,7 +79,7 @@ class SGTLayer(nn.Module):
     delta : float, default=1e-4
         The significance level of the test.
     max_memory_mb : float, default=64
-        The memory for trees and histograms, in units of 2**20 bytes. Beyond it, only
+        The memory for trees and histograms, in units of 10**6 bytes. Beyond it, only
         the most promising leaves can split.
     reduction : {"mean", "sum"}, default="mean"
         How the loss combines the rows of a batch. It matters only if batches differ in
@@ -126,17 +141,21 @@ class SGTLayer(nn.Module):
         random_state: Seed = None,
     ) -> None:
         super().__init__()
-        self.n_features = check_int("n_features", n_features, 1)
-        self.n_estimators = check_int("n_estimators", n_estimators, 1, _MOST_TREES)
-        self.categorical_features = _check_columns(categorical_features, n_features)
-        self.max_features = _count_features(max_features, self.n_features)
-        self.max_bins = check_int("max_bins", max_bins, 2, MAX_BINS)
+        given = n_features, n_estimators, max_features, max_bins, reduction
+        shape = check_params(_SHAPE_RULES, dict(zip(_SHAPE_RULES, given, strict=True)))
+        self.n_features, self.n_estimators = shape["n_features"], shape["n_estimators"]
+        self.max_features = _count_features(shape["max_features"], self.n_features)
+        self.max_bins, self.reduction = shape["max_bins"], shape["reduction"]
+        columns = ListOf(Int(0, self.n_features - 1), fewest=0)
+        listed = check_param(
+            "categorical_features", categorical_features, None, columns
+        )
+        self.categorical_features = sorted(set(listed or ()))
         self.learning_rate = learning_rate
         self.max_leaf_nodes = max_leaf_nodes
         self.grace_period = grace_period
         self.delta = delta
         self.max_memory_mb = max_memory_mb
-        self.reduction = check_option("reduction", reduction, ("mean", "sum"))
         # Only a caller that knows the data and the layers above can give these: more
         # fields of `Growth`, and each row's second derivatives for the next backward.
         self._extra_growth: dict[str, Any] = {}
@@ -192,44 +211,44 @@ class SGTLayer(nn.Module):
         return f"n_features={self.n_features}, n_estimators={self.n_estimators}"
 
     def get_extra_state(self) -> dict[str, Any]:
-        trees = self._trees and self._trees.state(histograms=self._saves_histograms)
+        trees = self._trees
+        if trees and not self._saves_histograms:
+            trees = replace(trees, forest=trees.forest.copy(histograms=False))
         shape = [self.n_features, self.n_estimators, list(self.categorical_features)]
         return stamp_format(
-            {"shape": shape, "seed": self._seed, "trees": to_tensors(trees)}
+            {"shape": shape, "seed": self._seed, "trees": to_tensors(to_plain(trees))}
         )
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        with reading(type(self), state) as state:
+        with reading(type(self), to_arrays(state)) as state:
             shape = [self.n_features, self.n_estimators, self.categorical_features]
             if state["shape"] != shape:
                 raise ValueError(
                     "The saved SGTLayer has n_features, n_estimators and "
                     f"categorical_features {state['shape']}, but this one has {shape}."
                 )
-            self._seed, trees = state["seed"], state["trees"]
-            self._trees = trees and LayerForest.from_state(to_arrays(trees))
+            trees = from_plain(LayerForest | None, state["trees"])
+            self._seed, self._trees = state["seed"], trees
         # What an interrupted backward pass has left belongs to the old trees.
         self._collector = self._curvature = None
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_trees": self.get_extra_state()}
         del state["_collector"], state["_curvature"]
-        return state
+        return stamp_format(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.set_extra_state(state["_trees"])
+        with reading(type(self), state) as state:
+            super().__setstate__(state)
+            self.set_extra_state(state["_trees"])
 
     def _growth(self) -> Growth:
         """Check and return the settings that may be assigned between steps."""
-        return Growth(
-            check_real("learning_rate", self.learning_rate, 0, closed="left"),
-            check_int("max_leaf_nodes", self.max_leaf_nodes, 2),
-            check_int("grace_period", self.grace_period, 1),
-            check_real("delta", self.delta, 0, 1),
-            2**20 * check_real("max_memory_mb", self.max_memory_mb, 0),
-            **self._extra_growth,
-        )
+        values = {name: getattr(self, name) for name in _GROWTH_RULES}
+        growth = check_params(_GROWTH_RULES, values)
+        growth["max_leaves"] = growth.pop("max_leaf_nodes")
+        growth["max_bytes"] = round(1e6 * growth.pop("max_memory_mb"))
+        return Growth(**growth, **self._extra_growth)
 
     def _prepare(
         self, X: Any, categorical: list[int], rng: np.random.Generator, **growth: Any
@@ -249,7 +268,7 @@ class SGTLayer(nn.Module):
 
     def _start(self, rows: np.ndarray) -> None:
         growth = self._growth()
-        self._trees = LayerForest(
+        self._trees = LayerForest.start(
             rows,
             growth,
             n_trees=self.n_estimators,
@@ -343,22 +362,10 @@ class _Receive(torch.autograd.Function):
         return torch.empty(0, device="cpu"), None, None, None
 
 
-def _check_columns(columns: Any, n_features: int) -> list[int]:
-    listed = [] if columns is None else columns
-    try:
-        return sorted({check_int("column", j, 0, n_features - 1) for j in listed})
-    except TypeError:
-        expected = f"None or a list of column positions below {n_features}"
-        raise invalid_parameter("categorical_features", expected, columns) from None
-
-
-def _count_features(max_features: object, n_features: int) -> int:
-    if isinstance(max_features, str):
-        check_option("max_features", max_features, ("auto",))
+def _count_features(max_features: Any, n_features: int) -> int:
+    count = max_features
+    if max_features == "auto":
         count = min(max(2, round(0.35 * n_features)), max(24, n_features // 10))
-    elif isinstance(max_features, Integral):
-        count = check_int("max_features", max_features, 1)
-    else:
-        share = check_real("max_features", max_features, 0, 1, closed="right")
-        count = max(1, round(share * n_features))
+    elif isinstance(max_features, float):
+        count = max(1, round(max_features * n_features))
     return min(count, n_features)

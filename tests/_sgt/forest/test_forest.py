@@ -54,13 +54,13 @@ def test_same_stream_same_tree(block, missing, kind):
     tree = reference.Tree(edges, 40, 0.1, 0.2, 0.5, multiway, relative)
     reference.learn_stream([tree], 0.0, X, derivatives, range(0, len(X) + 1, block))
     params = TreeParams(0.1, 40, 0.2, 0.5, relative_cost=relative, multiway=multiway)
-    forest = Forest(
+    forest = Forest.start(
         bins, np.ones((1, 3), bool), params, second_order=kind != "first_order"
     )
     for first in range(0, len(X), block):
         rows = slice(first, first + block)
         leaves = forest.route(form(X[rows]))
-        forest.learn(
+        forest.update(
             form(X[rows]), leaves, *derivatives(rows, forest.outputs(leaves, 1))
         )
 

@@ -1,5 +1,6 @@
 import numpy as np
 
+from sklip._base.plain import from_plain, to_plain
 from sklip._sgt.forest import Growth, LayerForest
 
 
@@ -7,14 +8,16 @@ def errors_of_a_sum(X, y, n_trees, n_leaves, categorical):
     """Fit the sum of a layer's outputs to `y`, and return each row's error."""
     growth = Growth(0.1, n_leaves, grace_period=50, delta=0.05, max_bytes=1e7)
     shape = {"n_trees": n_trees, "n_tree_features": X.shape[1], "max_bins": 32}
-    layer = LayerForest(X[:1000], growth, categorical=categorical, seed=0, **shape)
+    layer = LayerForest.start(
+        X[:1000], growth, categorical=categorical, seed=0, **shape
+    )
     errors = []
     for first in range(0, len(y), 200):
         batch = layer.route(X[first : first + 200])
         errors.append(layer.outputs(batch).sum(axis=0) - y[first : first + 200])
         layer.learn(batch, np.tile(errors[-1], (n_trees, 1)), None, growth)
         if first % 5000 == 0:
-            layer = LayerForest.from_state(layer.state(histograms=True))
+            layer = from_plain(LayerForest, to_plain(layer))
     return np.concatenate(errors), layer
 
 

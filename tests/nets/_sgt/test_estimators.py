@@ -148,7 +148,7 @@ def test_the_trees_of_a_second_order_fit_can_be_trained_on():
     for one in (layer, twin):
         one.train()(torch.tensor(X[:7])).sum().backward()
     assert_array_equal(
-        *(one._trees.forest.state()["stats"]["sums"] for one in (layer, twin))
+        *(one._trees.forest.compacted().stats["sums"] for one in (layer, twin))
     )
 
 

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sklip.nets import SGTLayer
+from tests.saved.files import FOLDER, load
 
 
 def table(n_rows, seed=0):
@@ -173,7 +174,14 @@ def test_limits_on_leaves_and_memory_hold():
     assert train(make(max_leaf_nodes=3), [128] * 40).n_leaves_.tolist() == [3] * 4
     small = train(make(max_memory_mb=0.1, delta=0.3), [128] * 60)
     assert small.n_leaves_.max() > 4
-    assert small._trees.forest.nbytes <= 0.1 * 2**20
+    assert small._trees.forest.nbytes <= 0.1e6
+
+
+@pytest.mark.parametrize("folder", ["format_1", "format_2"])
+def test_an_old_layer_keeps_its_memory_in_bytes(folder):
+    layer = load(FOLDER / folder / "parts", "SGTLayer")
+    for one in layer, copy.deepcopy(layer):
+        assert one.max_memory_mb * 1e6 == pytest.approx(64 * 2**20)
 
 
 def test_too_little_memory_for_any_split_is_reported():

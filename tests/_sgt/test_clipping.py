@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sklip import SGTRegressor
-from sklip._sgt.fence import Fence
+from sklip._sgt.clipping import TargetClipper
 from sklip._sgt.samples import Samples
 from tests.trees import streams
 
@@ -14,10 +14,10 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 def clipped(y, size):
     """Return `y` as a stream with blocks of `size` rows learns it."""
-    fence, parts = Fence.start(1), []
+    clipper, parts = TargetClipper.start(1), []
     for rows in Samples(y, y[:, None], y).blocks(size):
-        fence = fence.after(rows)
-        parts.append(fence.clip(rows).y[:, 0])
+        clipper = clipper.after(rows)
+        parts.append(clipper.clip(rows).y[:, 0])
     return np.concatenate(parts)
 
 

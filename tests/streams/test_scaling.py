@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklip.streams._features import MAX_TRACKED, Features, carry_over, choose_columns
+from sklip.streams._scaling import MAX_TRACKED, Scaling, carry_over, choose_columns
 
 
 def fitted(rows, categorical=()):
-    return Features.fit(np.arange(rows.shape[1]), rows, list(categorical))
+    return Scaling.fit(np.arange(rows.shape[1]), rows, list(categorical))
 
 
 def test_numbers_are_standardised_in_any_unit():

@@ -1,68 +1,60 @@
-"""Keeping a wild target, such as a sentinel or a slip of the unit, out of the sums.
+"""Clipping outlying targets, such as a sentinel or a value in the wrong unit.
 
-A heavy tail thins out step by step, and a new level or a rare event comes again. A wild
-value stands alone: it is many times as far from the centre as all but a few others. It
-is learned as if it were the furthest of those others.
+An outlier is many times as far from the centre as all but a few other targets, and is
+clipped to the furthest of those. A heavy tail or a new level has no such gap.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.jit import jit
-from sklip._base.saving import Axes, State, check_axes, load_fields
 from sklip._sgt.samples import Samples
 
 #: The test of a split takes fourth powers of residuals.
 LARGEST_TARGET = 1e70
-#: With fewer rows than this, every target is believed.
+#: With fewer rows than this, no target is clipped.
 N_EXTREMES = 16
-_GAP, _MOST_WILD = 10.0, 4
+_GAP, _MOST_OUTLIERS = 10.0, 4
 _MEMORY = 50_000  # rows
 _N_FOR_CENTRE = 15
 
 
 @dataclass(frozen=True)
-class Fence:
-    """For each target: its `centre`, and the `reach` of the values that are believed.
+class TargetClipper:
+    """For each target: its `centre`, and the `reach` of the values that are kept.
 
     `extremes` are the largest distances from the centre, in falling order, and `ages`
     the rows since each was seen.
     """
 
-    centre: np.ndarray
-    reach: np.ndarray
-    extremes: np.ndarray
-    ages: np.ndarray
+    centre: Annotated[np.ndarray, "targets"]
+    reach: Annotated[np.ndarray, "targets"]
+    extremes: Annotated[np.ndarray, "targets", "extremes"]
+    ages: Annotated[np.ndarray, "targets", "extremes"]
 
     @classmethod
-    def start(cls, n_targets: int) -> "Fence":
-        """Return a fence that has seen no rows, and lets everything pass."""
+    def start(cls, n_targets: int) -> "TargetClipper":
+        """Return a clipper that has seen no rows, and lets everything pass."""
         extremes, ages = np.zeros((2, n_targets, N_EXTREMES))
         return cls(np.zeros(n_targets), np.full(n_targets, np.inf), extremes, ages)
 
-    def after(self, rows: Samples) -> "Fence":
-        """Return the fence that has also seen `rows`."""
+    def after(self, rows: Samples) -> "TargetClipper":
+        """Return the clipper that has also seen `rows`."""
         if rows.size < N_EXTREMES:
             return self
         own = [a.copy() for a in (self.centre, self.reach, self.extremes, self.ages)]
         _survey(rows.y, *own)
-        return Fence(*own)
+        return TargetClipper(*own)
 
     def clip(self, rows: Samples) -> Samples:
-        """Return `rows` with their wild targets drawn in."""
+        """Return `rows` with their outlying targets clipped."""
         if not _any_beyond(rows.y, self.centre, self.reach):
             return rows
-        is_wild = np.abs(rows.y - self.centre) > _GAP * self.reach
+        is_outlier = np.abs(rows.y - self.centre) > _GAP * self.reach
         near = rows.y.clip(self.centre - self.reach, self.centre + self.reach)
-        return rows._replace(y=np.where(is_wild, near, rows.y))
-
-    @classmethod
-    def from_state(cls, state: State, n_targets: int) -> "Fence":
-        self = load_fields(cls, state)
-        axes: Axes = dict.fromkeys(state, ("targets", "extremes"))
-        check_axes(self, axes, targets=n_targets, extremes=N_EXTREMES)
-        return self
+        return rows._replace(y=np.where(is_outlier, near, rows.y))
 
 
 @jit
@@ -106,8 +98,8 @@ def _survey(
         for i in range(n_rows):
             if abs(y[i, k] - centre[k]) > top[-1]:
                 _insert(top, age, abs(y[i, k] - centre[k]), 0.0)
-        # Where few values differ from the centre at all, two of a size are believed.
+        # Where few values differ from the centre at all, two of a size are kept.
         reach[k] = top[0]
-        for j in range(1, 1 + (_MOST_WILD if top[-1] > 0 else 1)):
+        for j in range(1, 1 + (_MOST_OUTLIERS if top[-1] > 0 else 1)):
             if top[j - 1] > _GAP * top[j]:
                 reach[k] = top[j]

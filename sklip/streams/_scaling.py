@@ -1,11 +1,11 @@
 """The columns that the linear filters and the neighbours see, and their scaling."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from sklip._base.arrays import to_dense
-from sklip._base.saving import Axes
 from sklip._input.tables import Table
 
 #: The filters cost the square of their width a row, so a wider table is cut to this.
@@ -43,25 +43,25 @@ def carry_over(
 
 
 @dataclass(frozen=True)
-class Features:
-    """Takes the tracked `columns`, clips their wild values, and standardises them.
+class Scaling:
+    """Takes the tracked `columns`, clips their outliers, and standardises them.
 
     Category codes and NaN pass unchanged. A column that has not varied has factor 0.
     `is_clock` marks the numbers that only rise or only fall, such as dates.
     """
 
-    columns: np.ndarray
-    is_categorical: np.ndarray
-    is_clock: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    center: np.ndarray
-    factor: np.ndarray
+    columns: Annotated[np.ndarray, "tracked"]
+    is_categorical: Annotated[np.ndarray, "tracked"]
+    is_clock: Annotated[np.ndarray, "tracked"]
+    low: Annotated[np.ndarray, "tracked"]
+    high: Annotated[np.ndarray, "tracked"]
+    center: Annotated[np.ndarray, "tracked"]
+    factor: Annotated[np.ndarray, "tracked"]
 
     @classmethod
     def fit(
         cls, columns: np.ndarray, recent: np.ndarray, categorical: list[int]
-    ) -> "Features":
+    ) -> "Scaling":
         """Describe `columns` by their `recent` rows, of which there is at least one."""
         sample = sample_rows(recent)
         low, high = _usual_range(sample, recent)
@@ -99,9 +99,6 @@ class Features:
         scaled -= self.center
         scaled *= self.factor
         return scaled
-
-
-AXES: Axes = dict.fromkeys(Features.__annotations__, ("tracked",))
 
 
 def _usual_range(sample: np.ndarray, recent: np.ndarray) -> np.ndarray:

@@ -1,0 +1,41 @@
+"""The steps that both mixins take with rows to learn from."""
+
+from typing import Any
+
+from sklip._input.inputs import draw_seed
+from sklip._input.schema import Schema
+from sklip._input.tables import Table, read_table
+from sklip._sgt.samples import Chunk, Samples
+from sklip._sgt.settings import Settings
+from sklip._sgt.stream import Stream
+
+
+def read_features(
+    model: Any, X: Any, sample_weight: Any, params: dict[str, Any], is_whole: bool
+) -> tuple[Table, Schema, Stream | None]:
+    """Encode rows to learn from. Also return the trees that they add to, if any."""
+    trees = None if is_whole else getattr(model, "_stream", None)
+    if not trees:
+        model._forget_fit()
+    table, schema = read_table(
+        model,
+        X,
+        trees.schema if trees else None,
+        learn=True,
+        weights=sample_weight,
+        is_whole=is_whole,
+        categorical_features=params["categorical_features"],
+    )
+    return table, schema, trees
+
+
+def first_chunk(
+    rows: Samples, schema: Schema, task: str, n_columns: int, params: dict[str, Any]
+) -> Chunk:
+    """Return the rows that start a model, with the settings that they call for."""
+    if not rows.weight.any():
+        raise ValueError(
+            "The first rows must have at least one weight that is not zero."
+        )
+    seed = draw_seed(params["random_state"])
+    return Chunk(rows, schema, Settings.start(task, n_columns, rows.X, seed, params))

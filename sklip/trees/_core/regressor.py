@@ -1,0 +1,175 @@
+"""A regressor's methods: targets become samples, and raw outputs predictions."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from sklip._base.estimator import transactional
+from sklip._base.locks import reads, writes
+from sklip._input.chunks import is_empty_chunk, learn_and_respond
+from sklip._input.inputs import check_n_targets, check_real_targets, check_sample_weight
+from sklip._input.targets import SklipRegressorMixin, prepare_y
+from sklip._sgt.clipping import LARGEST_TARGET, N_EXTREMES
+from sklip._sgt.samples import Chunk, Samples
+from sklip.trees._core.chunks import first_chunk, read_features
+
+
+class OnlineRegressorMixin(SklipRegressorMixin):
+    """The public methods of the tree regressor and of the stacking regressor."""
+
+    _responses = ("predict",)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.multi_output = True
+        return tags
+
+    @writes
+    @transactional
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn a whole table afresh, in shuffled passes over its rows.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows. Values may be missing.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row. A row without weight is left out.
+
+        Returns
+        -------
+        self : estimator
+            This estimator.
+        """
+        params = self._tree_params()
+        self._fit(self._read(X, y, sample_weight, params, is_whole=True), params)
+        return self
+
+    @writes
+    @transactional
+    def partial_fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn one more chunk of a stream, in one pass.
+
+        The same rows in the same order give the same model, however they are cut.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows. Values may be missing.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row. A row without weight is left out.
+
+        Returns
+        -------
+        self : estimator
+            This estimator.
+        """
+        if not is_empty_chunk(self, X, y):
+            params = self._tree_params()
+            chunk = self._read(X, y, sample_weight, params)
+            self._partial_fit(chunk, params["n_jobs"], respond=False)
+        return self
+
+    @writes
+    @transactional
+    def test_then_train(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        response_method: str | tuple[str, ...] = "predict",
+    ) -> Any:
+        """Learn as `partial_fit` does, and return each row's response from before it.
+
+        The result is that of predicting and then learning one row at a time, at the
+        speed of a chunk. For trees with `drift`, it is that of ``horizon=1``, except
+        that a row without weight always gets what `predict` would give.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows. Values may be missing.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row. A row without weight is left out.
+        response_method : str or tuple of str, default="predict"
+            "predict" is the only response of a regressor. A tuple gives a tuple.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions. Before any learning, the raw output is zero.
+        """
+
+        def learn() -> np.ndarray:
+            params = self._tree_params()
+            chunk = self._read(X, y, sample_weight, params)
+            return self._partial_fit(chunk, params["n_jobs"], respond=True)
+
+        return learn_and_respond(self, X, y, None, response_method, learn)
+
+    @reads
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the predicted targets.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows. Values may be missing.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions; one-dimensional for one target.
+        """
+        return self._respond(self._raw_predict(X), "predict")
+
+    def _read(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: Any,
+        params: dict[str, Any],
+        is_whole: bool = False,
+    ) -> Chunk:
+        """Check and encode a chunk, or the rows of `fit`, and set `n_outputs_`."""
+        table, schema, trees = read_features(self, X, sample_weight, params, is_whole)
+        y, n_rows = prepare_y(self, y, sample_weight, reset=not trees), table.shape[0]
+        targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
+        if not trees:
+            self.n_outputs_ = targets.shape[1]
+        check_n_targets(targets.shape[1], self.n_outputs_)
+        if params["loss"] == "poisson" and targets.min() < 0:
+            raise ValueError(
+                "loss='poisson' needs y that is not negative, but y holds "
+                f"{targets.min():g}."
+            )
+        weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=bool(trees))
+        if (largest := np.abs(targets).max()) > LARGEST_TARGET:
+            # One such value is an outlier, and is clipped. More are the target's scale.
+            n_beyond = (np.abs(targets[weight > 0]) > LARGEST_TARGET).any(axis=1).sum()
+            n_beyond += bool(n_beyond and trees and trees.holds_target(LARGEST_TARGET))
+            is_too_few = is_whole and n_rows < N_EXTREMES
+            if n_beyond > (isinstance(params["loss"], str) and not is_too_few):
+                raise ValueError(
+                    f"y holds {largest:g} in size; the limit is {LARGEST_TARGET:g}."
+                )
+            targets = targets.clip(-LARGEST_TARGET, LARGEST_TARGET)
+        rows = Samples(table, targets, weight[:, None])
+        if not trees:
+            return first_chunk(rows, schema, "regression", self.n_outputs_, params)
+        return Chunk(rows, schema, trees.settings.updated(params))
+
+    def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
+        y = np.exp(raw) if self._stream.settings.has_log_link else raw
+        return y[0] if len(y) == 1 else np.ascontiguousarray(y.T)
