@@ -185,56 +185,66 @@ def _largest_over_frequencies(weight: Tensor, factors: Tensor) -> float:
 
 
 class FrequencyIteration:
-    """Power iteration on convolutions, with one vector for each frequency of each.
+    """Power iteration on a convolution, with one vector for each frequency.
 
-    It costs what a convolution and its adjoint cost on one image. Unlike iteration on
+    It costs what the convolution and its adjoint cost on one image. Unlike iteration on
     an image it cannot miss a frequency, and it approaches the same bound that the
     final projection enforces, so that this barely changes a trained model.
-
-    A tap reads one phase of the input, so a row of a layer's patches is a row of its
-    vectors times Fourier factors: one gather, and one scatter on the way back. A single
-    layer has a column for each frequency. Several layers differ in their frequencies,
-    so they share these operations as one long column.
     """
 
-    def __init__(
-        self, convolutions: list[Convolution], weights: list[Tensor], sizes: list[Size]
-    ) -> None:
-        like = working_precision(weights[0])
-        layers = zip(convolutions, weights, sizes, strict=True)
-        tables = [_frequency_tables(c, w.shape[1], size, like) for c, w, size in layers]
-        starts, sources, factors, owners = map(list, zip(*tables, strict=True))
-        counts = [(start.shape[0], start.shape[3]) for start in starts]
-        self.shapes = [(groups, -1, 2 * n) for groups, n in counts]
-        self.splits = [
-            2 * len(s) * n for s, (_, n) in zip(sources, counts, strict=True)
-        ]
-        self.vector = torch.cat([start.flatten() for start in starts])
-        parts = self.vector.split([start.numel() for start in starts])
-        #: For each layer, a view of shape (groups, frequencies, in, phases, 2).
-        self.vectors = [
-            part.view_as(start).movedim(3, 1)
-            for part, start in zip(parts, starts, strict=True)
-        ]
-        n_columns, n_entries, n_vectors = counts[0][1], 0, 0
-        for i, (groups, n) in enumerate(counts if len(counts) > 1 else []):
-            columns, n_columns = torch.arange(n, device=like.device), 1
-            factors[i] = factors[i].repeat(len(sources[i]) // len(factors[i]), 1)
-            sources[i] = (n_entries + sources[i][:, None] * n + columns).flatten()
-            owners[i] = (n_vectors + owners[i][:, None] * n + columns).flatten()
-            n_entries += starts[i].numel() // 2
-            n_vectors += groups * n
-        self.vector = self.vector.view(-1, n_columns, 2)
-        self.factors = torch.cat([each.view(-1, n_columns) for each in factors])
-        self.conjugates = self.factors.conj_physical()
-        #: The row that each patch reads, and the vector that each row is part of.
-        self.sources, self.owners = torch.cat(sources), torch.cat(owners)
-        per_layer = [groups * n for groups, n in counts]
-        #: The layer that each vector belongs to.
-        self.layers = torch.cat(
-            [self.owners.new_full((n,), i) for i, n in enumerate(per_layer)]
+    def __init__(self, convolution: Convolution, weight: Tensor, size: Size) -> None:
+        forward, size = convolution._forward(size)
+        like, factors = working_precision(weight), forward._fourier_factors(size)
+        self.factors = upload(factors, like.device, like.dtype.to_complex())
+        groups, (n_frequencies, n_phases, _) = convolution.groups, factors.shape
+        start = random_directions(groups, n_frequencies, weight.shape[1] * n_phases * 2)
+        #: Complex numbers as pairs, in the shape (groups, frequencies, in, phases, 2).
+        self.vector = upload(start.unflatten(2, (-1, n_phases, 2)), like)
+
+    def __call__(self, weight: Tensor) -> Tensor:
+        """Estimate the bound from below, and advance the vectors."""
+        groups, n_frequencies, n_in = self.vector.shape[:3]
+        patches = torch.view_as_complex(self.vector) @ self.factors
+        # The weights are real, so the two parts of each patch are two real rows.
+        rows = torch.cat([patches.real, patches.imag], 1).flatten(2)
+        kernels = working_precision(weight).reshape(groups, -1, rows.shape[-1])
+        rows = (rows @ kernels.mT @ kernels).to(rows.dtype)  # in case of autocast
+        parts = rows.view(groups, 2, n_frequencies, n_in, -1).unbind(1)
+        image = torch.view_as_real(torch.complex(*parts) @ self.factors.mH)
+        image.add_(self.vector, alpha=VECTOR_MEMORY)
+        lengths = torch.linalg.vector_norm(image, dim=(2, 3, 4), keepdim=True)
+        torch.div(image, lengths, out=self.vector)
+        return lengths.amax().sqrt_()
+
+
+class SharedIteration:
+    """Runs the `FrequencyIteration` of several small layers in few GPU operations.
+
+    Their vectors become views of one. A tap reads one phase of the input, so all the
+    patches are one gather times Fourier factors, and one scatter on the way back.
+    """
+
+    def __init__(self, layers: list[FrequencyIteration]) -> None:
+        self.vector = torch.cat([each.vector.view(-1, 2) for each in layers])
+        tables, self.shapes, start, n_vectors = [], [], 0, 0
+        for i, each in enumerate(layers):
+            groups, n_frequencies, n_in, n_phases = shape = each.vector.shape[:-1]
+            places = torch.arange(shape.numel(), device=self.vector.device)
+            each.vector = self.vector[start : start + len(places)].view(*shape, 2)
+            sources = (start + places).view(shape)[..., each.factors[0].abs().argmax(0)]
+            factors = each.factors.sum(1)[:, None].expand_as(sources)
+            owners = n_vectors + places // (n_in * n_phases)
+            layer = places.new_full((groups * n_frequencies,), i)
+            tables.append([sources.movedim(1, 3), factors.movedim(1, 3), owners, layer])
+            self.shapes.append((groups, n_in * sources.shape[3], 2 * n_frequencies))
+            start, n_vectors = start + len(places), n_vectors + len(layer)
+        # The entry that each patch reads, and its factor; the vector that each entry is
+        # part of; and the layer that each vector belongs to.
+        self.sources, self.factors, self.owners, self.layers = (
+            torch.cat([table[k].flatten() for table in tables]) for k in range(4)
         )
-        self.zeros = like.new_zeros(sum(per_layer))
+        self.conjugates = self.factors.conj_physical()
+        self.zeros = self.vector.new_zeros(n_vectors)
 
     @staticmethod
     def can_share(weight: Tensor, groups: int, size: Size) -> bool:
@@ -245,36 +255,15 @@ class FrequencyIteration:
     def __call__(self, weights: list[Tensor]) -> Tensor:
         """Estimate each layer's bound from below, and advance the vectors."""
         patches = self.vector.index_select(0, self.sources)
-        as_complex = torch.view_as_complex(patches).view(-1, *self.factors.shape)
-        as_complex.mul_(self.factors)
-        # The weights are real, so a complex column counts as two real ones.
-        parts = patches.view(-1).split(self.splits)
+        torch.view_as_complex(patches).mul_(self.factors)
+        parts = patches.view(-1).split(list(map(math.prod, self.shapes)))
         for weight, part, shape in zip(weights, parts, self.shapes, strict=True):
-            matrix = part.view(shape)
-            kernels = working_precision(weight).reshape(shape[0], -1, matrix.shape[1])
-            images = kernels.bmm(matrix).to(matrix.dtype)  # in case of autocast
-            torch.bmm(kernels.mT, images, out=matrix)
-        as_complex.mul_(self.conjugates)
+            kernels = working_precision(weight).reshape(shape[0], -1, shape[1])
+            images = kernels.bmm(part.view(shape)).to(part.dtype)  # in case of autocast
+            torch.bmm(kernels.mT, images, out=part.view(shape))
+        torch.view_as_complex(patches).mul_(self.conjugates)
         image = self.vector.mul_(VECTOR_MEMORY).index_add_(0, self.sources, patches)
-        zeros = self.zeros.view(-1, image.shape[1])
-        squares = torch.add(*image.square().unbind(-1))
-        lengths = zeros.index_add(0, self.owners, squares).sqrt_()
-        image.div_(lengths[self.owners, :, None])
+        lengths = self.zeros.index_add(0, self.owners, image.square().sum(1)).sqrt_()
+        image.div_(lengths[self.owners, None])
         largest = self.zeros[: len(weights)]
-        return largest.scatter_reduce(0, self.layers, lengths.view(-1), "amax").sqrt_()
-
-
-def _frequency_tables(
-    convolution: Convolution, n_in: int, size: Size, like: Tensor
-) -> list[Tensor]:
-    """Return one layer's first vectors, `sources`, `factors` and `owners`."""
-    forward, size = convolution._forward(size)
-    factors = forward._fourier_factors(size)
-    (n_frequencies, n_phases, _), groups = factors.shape, convolution.groups
-    start = random_directions(groups, n_frequencies, n_in * n_phases * 2)
-    start = start.view(groups, n_frequencies, n_in, n_phases, 2).movedim(1, 3)
-    rows = torch.arange(groups * n_in * n_phases, device="cpu")
-    sources = rows.view(-1, n_phases)[:, factors[0].abs().argmax(0)].flatten()
-    factors = factors.sum(1).T.to(like.dtype.to_complex())
-    tables = start.to(like.dtype), sources, factors, rows // (n_in * n_phases)
-    return [upload(table.contiguous(), like.device) for table in tables]
+        return largest.scatter_reduce(0, self.layers, lengths, "amax").sqrt_()

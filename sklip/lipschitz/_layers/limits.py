@@ -15,7 +15,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sklip.lipschitz._layers import kernels
-from sklip.lipschitz._layers.convolution import Convolution, FrequencyIteration, Size
+from sklip.lipschitz._layers.convolution import (
+    Convolution,
+    FrequencyIteration,
+    SharedIteration,
+    Size,
+)
 from sklip.lipschitz._layers.devices import constant, upload
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,
@@ -137,25 +142,27 @@ class ConvLimit(LayerLimit):
 
     @staticmethod
     def estimator(limits: list[Any]) -> Estimate:
-        convolutions = [each.convolution for each in limits]
         if (norm := limits[0].norm) != 2:
             return lambda weights: [
-                each.largest_sum(weight, norm)[None]
-                for each, weight in zip(convolutions, weights, strict=True)
+                each.convolution.largest_sum(weight, norm)[None]
+                for each, weight in zip(limits, weights, strict=True)
             ]
-        sizes = [each.largest_size() for each in limits]
-        weights = [each.layer.weight for each in limits]
-        iteration = FrequencyIteration(convolutions, weights, sizes)
-        is_new = False
-        for each, vector in zip(limits, iteration.vectors, strict=True):
-            if each.vector is not None and each.vector.shape == vector.shape:
-                vector.copy_(upload(each.vector, vector))
-            else:
-                is_new = True
-            each.vector = vector
-        for _ in range(is_new * (WARM_UP_ITERATIONS - 1)):
-            iteration(weights)
-        return lambda weights: [iteration(weights)]
+        iterations = [each._iteration() for each in limits]
+        shared = SharedIteration(iterations) if len(limits) > 1 else None
+        for each, iteration in zip(limits, iterations, strict=True):
+            each.vector = iteration.vector
+        return lambda ws: [shared(ws) if shared else iterations[0](*ws)[None]]
+
+    def _iteration(self) -> FrequencyIteration:
+        """Return an iteration that goes on from `vector`, or else is warmed up."""
+        weight = self.layer.weight
+        iteration = FrequencyIteration(self.convolution, weight, self.largest_size())
+        if self.vector is not None and self.vector.shape == iteration.vector.shape:
+            iteration.vector.copy_(upload(self.vector, iteration.vector))
+        else:
+            for _ in range(WARM_UP_ITERATIONS - 1):
+                iteration(weight)
+        return iteration
 
     def largest_size(self) -> Size:
         return self._padded(tuple(map(max, zip(*self.sizes, strict=True))))
@@ -219,7 +226,7 @@ def plan_steps(limits: list[LayerLimit]) -> list[Callable[[], None]]:
             if not each.sizes:
                 continue  # It has not run yet, and is left to the exact projection.
             n_groups, size = each.convolution.groups, each.largest_size()
-            if not FrequencyIteration.can_share(weight, n_groups, size):
+            if not SharedIteration.can_share(weight, n_groups, size):
                 alone = each
         # A weight that two layers share is measured again after the first shrank it.
         uses[weight] = uses.get(weight, 0) + 1
