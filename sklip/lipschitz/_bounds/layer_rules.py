@@ -1,9 +1,12 @@
-"""Rules for layers with weights, activations and max pooling."""
+"""Rules for layers with weights, activations and max pooling.
+
+A function that torch writes in Python hands over all its options, so its rule needs no
+defaults.
+"""
 
 import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,6 +33,7 @@ from sklip.lipschitz._bounds.graph import (
 from sklip.lipschitz._layers import (
     ROUND_UP,
     Convolution,
+    Size,
     as_double,
     batch_norm_scale,
     dense_norm,
@@ -114,11 +118,11 @@ def _batch_norm(
     x: Node,
     running_mean: Tensor,
     running_var: Tensor,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> Op:
     if training:
         raise NoBound("it uses the statistics of the batch, even in evaluation mode")
@@ -141,24 +145,14 @@ def _standardise(width: int, weight: Tensor | None, eps: float) -> Op:
 
 @unary("layer_norm", F)
 def _layer_norm(
-    call: Call,
-    x: Node,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
+    call: Call, x: Node, shape: Size, weight: Any, bias: Any, eps: float
 ) -> Op:
-    return _standardise(math.prod(normalized_shape), weight, eps)
+    return _standardise(math.prod(shape), weight, eps)
 
 
 @unary("group_norm", F)
 def _group_norm(
-    call: Call,
-    x: Node,
-    num_groups: int,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
+    call: Call, x: Node, num_groups: int, weight: Any, bias: Any, eps: float
 ) -> Op:
     return _standardise(math.prod(x.shape[1:]) // num_groups, weight, eps)
 
@@ -169,11 +163,11 @@ def _instance_norm(
     x: Node,
     running_mean: Tensor,
     running_var: Tensor,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    use_input_stats: bool = True,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
 ) -> Op:
     if use_input_stats:
         return _standardise(math.prod(x.shape[2:]), weight, eps)
@@ -181,16 +175,10 @@ def _instance_norm(
 
 
 @unary("rms_norm", F)
-def _rms_norm(
-    call: Call,
-    x: Node,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    eps: float | None = None,
-) -> Op:
+def _rms_norm(call: Call, x: Node, shape: Size, weight: Tensor | None, eps: Any) -> Op:
     if eps is None:  # torch takes the precision it computes in: float32 or finer
         eps = torch.finfo(torch.promote_types(call.dtype, torch.float32)).eps
-    return _standardise(math.prod(normalized_shape), weight, eps)
+    return _standardise(math.prod(shape), weight, eps)
 
 
 # ---- Activations

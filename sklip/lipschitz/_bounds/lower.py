@@ -16,6 +16,7 @@ from sklip._input.inputs import Seed, draw_seed
 from sklip.lipschitz._bounds.trace import explaining_shape
 from sklip.lipschitz._bounds.upper import check_shape
 from sklip.lipschitz._layers import (
+    Size,
     check_norm,
     dual_norm,
     frozen_copy,
@@ -102,9 +103,7 @@ def differentiable_copy(module: nn.Module) -> nn.Module:
     return duplicate
 
 
-def _normal(
-    shape: tuple[int, ...], generator: torch.Generator, dtype: torch.dtype | None = None
-) -> Tensor:
+def _normal(shape: Size, generator: torch.Generator, dtype: Any = None) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=dtype, device="cpu")
 
 

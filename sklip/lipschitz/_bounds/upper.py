@@ -118,14 +118,7 @@ def layer_bounds(
     {'0': 2.0, '1': 0.5}
     """
     norm, cumulative = check_norm(norm), check_param("cumulative", cumulative, BOOL)
-    nodes = trace(module, check_shape(input_shape))
-    with torch.device("cpu"):
-        return _bounds_by_layer(nodes[0], nodes[1:], norm, cumulative)
-
-
-def _bounds_by_layer(
-    source: Node, nodes: list[Node], norm: float, cumulative: bool
-) -> dict[str, float]:
+    source, *nodes = trace(module, check_shape(input_shape))
     layers: dict[str, list[Node]] = {}
     for node in nodes:
         layers.setdefault(node.name or "output", []).append(node)
@@ -139,7 +132,8 @@ def _bounds_by_layer(
             bounds = dict.fromkeys(inputs, 1.0)
         for node in members:
             before = [bounds[x] for x in node.inputs]
-            bounds[node] = _combine(node.op, before, norm, node)
+            with torch.device("cpu"):
+                bounds[node] = _combine(node.op, before, norm, node)
         result[name] = max(bounds[node] for node in members if node not in read)
     return result
 
@@ -193,23 +187,16 @@ def logit_bounds(
     """Return the bound of each output or, as a matrix, of each difference of two."""
     nodes = trace(module, input_shape)
     with torch.device("cpu"):
-        return _output_bounds(nodes, norm, differences)
-
-
-def _output_bounds(nodes: list[Node], norm: float, differences: bool) -> Tensor:
-    output = nodes[-1]
-    start, ops = _chain_before(output)
-    if not ops:
-        identity = Dense(torch.eye(output.size, dtype=torch.float64))
-        start, ops = _chain_before(Node(identity, (output,), (output.size,)))
-    chain = _checked_chain(ops, output)
-    last = chain.matrices[-1]
-    if differences:
+        start, ops = _chain_before(output := nodes[-1])
+        if not ops:
+            identity = Dense(torch.eye(output.size, dtype=torch.float64))
+            start, ops = _chain_before(Node(identity, (output,), (output.size,)))
+        chain, before = _checked_chain(ops, output), _bound(nodes, start, norm)
+        last = chain.matrices[-1]
+        if not differences:
+            return chain.row_bounds(norm, last)(last) * before
         bounds = chain.row_bounds(norm, last - last.mean(0))
-        result = torch.stack([bounds(row - last) for row in last])
-    else:
-        result = chain.row_bounds(norm, last)(last)
-    return result * _bound(nodes, start, norm)
+        return torch.stack([bounds(row - last) for row in last]) * before
 
 
 def check_shape(input_shape: object) -> Size:

@@ -5,12 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sklip._base.params import Real, check_param
-from sklip.lipschitz._layers.devices import upload
+from sklip.lipschitz._layers.devices import constant, upload
 
 # Covers the rounding of float64 sums and eigenvalues, so that a norm is never too low.
 ROUND_UP = 1 + 1e-11
@@ -90,17 +89,12 @@ def batch_norm_scales(layers: Sequence[Any], gammas: Sequence[Tensor]) -> Tensor
     """Return those diagonals as (n_layers, ..., widest), padded by repetition."""
     if len(layers) == 1:
         return batch_norm_scale(gammas[0], layers[0].running_var, layers[0].eps)[None]
-    variance = torch.cat([layer.running_var for layer in layers], -1)
-    widths = tuple(gamma.shape[-1] for gamma in gammas)
-    eps = _repeated(tuple(layer.eps for layer in layers), widths, variance.device)
-    scale = batch_norm_scale(torch.cat(list(gammas), -1), variance, eps)
-    return scale[..., channel_positions(widths, scale.device)].movedim(-2, 0)
-
-
-@functools.lru_cache(maxsize=64)
-def _repeated(values: Any, counts: Any, device: torch.device) -> Tensor:
-    repeated = np.repeat(values, counts).astype(np.float32)
-    return upload(torch.from_numpy(repeated), device)
+    both = [*gammas, *(layer.running_var for layer in layers)]
+    positions = channel_positions(tuple(t.shape[-1] for t in both), both[0].device)
+    padded = working_precision(torch.cat(both, -1))[..., positions]
+    gamma, variance = padded.chunk(2, -2)
+    eps = constant(tuple(layer.eps for layer in layers), variance)[:, None]
+    return batch_norm_scale(gamma, variance, eps).movedim(-2, 0)
 
 
 @functools.lru_cache(maxsize=64)

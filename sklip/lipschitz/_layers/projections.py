@@ -150,16 +150,11 @@ class NormProjection(Projection):
 
     def state_dict(self) -> dict[str, Any]:
         limits = self._limits.items()
-        vectors = {
-            name: each.vector for name, each in limits if each.vector is not None
-        }
-        copies = fetch(list(vectors.values()))
+        held = {name: each.vector for name, each in limits if each.vector is not None}
+        arrays = (vector.numpy().copy() for vector in fetch(list(held.values())))
         return {
             "sizes": {name: sorted(each.sizes) for name, each in limits if each.sizes},
-            "vectors": {
-                name: one.numpy().copy()
-                for name, one in zip(vectors, copies, strict=True)
-            },
+            "vectors": dict(zip(held, arrays, strict=True)),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -1,13 +1,13 @@
 """A search for the smallest perturbation that changes a net's prediction."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, overload
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse
 from torch import Tensor
 from torch.linalg import vector_norm
@@ -24,9 +24,6 @@ from sklip.lipschitz._layers import (
 )
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.view import LinearPart, View
-from sklip.nets._core import FittedNet
-
-Array = NDArray[np.float64]
 
 # A step that ends on the linearised boundary seldom crosses the true one.
 _OVERSHOOTS = (1.02, 1.2)
@@ -34,32 +31,6 @@ _SLIDING_OVERSHOOTS = (0, 0.02, 0.2)
 _N_ANCHORS = 256
 _N_BISECTIONS = 20
 _BATCH_ENTRIES = 2**17
-
-
-@overload
-def minimum_adversarial_noise(
-    model: Any,
-    X: ArrayLike,
-    norm: float = ...,
-    *,
-    features: Features = ...,
-    scales: Any = ...,
-    max_iter: int = ...,
-    return_noise: Literal[False] = ...,
-) -> Array: ...
-
-
-@overload
-def minimum_adversarial_noise(
-    model: Any,
-    X: ArrayLike,
-    norm: float = ...,
-    *,
-    features: Features = ...,
-    scales: Any = ...,
-    max_iter: int = ...,
-    return_noise: Literal[True],
-) -> tuple[Array, Array]: ...
 
 
 @public("sklip.nets")
@@ -72,7 +43,7 @@ def minimum_adversarial_noise(
     scales: Any = None,
     max_iter: int = 20,
     return_noise: bool = False,
-) -> Array | tuple[Array, Array]:
+) -> Any:
     """Return, for each row, the size of the least noise found to change its prediction.
 
     For each rival class, or each label, the search steps repeatedly to the linearised
@@ -143,25 +114,14 @@ def minimum_adversarial_noise(
 
 def _attacks(view: View) -> Iterator["_Attack"]:
     """Yield the searches, each on a batch of rows."""
-    logits, linear, start = _logit_function(view.net), view.linear_part(), 0
+    module, linear, start = differentiable_copy(view.net.module), view.linear_part(), 0
     for batch in view.net.batches(view.inputs):
         for x in batch.split(max(1, _BATCH_ENTRIES // linear.n_features)):
             rows = slice(start, start := start + len(x))
             error, present = view.error[rows].to(x.device), None
             if view.missing is not None:
                 present = torch.from_numpy(~view.missing[rows]).to(x.device)
-            yield _Attack(view, logits, linear, x.double(), view.norm, error, present)
-
-
-def _logit_function(net: FittedNet) -> Callable[[Tensor], Tensor]:
-    """Return a differentiable function that computes, and rounds, as `predict` does."""
-    module = differentiable_copy(net.module)
-
-    def logits(inputs: Tensor) -> Tensor:
-        with net.precision():
-            return module(inputs.float()).double()
-
-    return logits
+            yield _Attack(view, module, linear, x.double(), view.norm, error, present)
 
 
 @dataclass
@@ -169,7 +129,7 @@ class _Attack:
     """The search on one batch of the net's inputs, `x`. Noise is a move; see `View`."""
 
     view: View
-    logits: Callable[[Tensor], Tensor]
+    module: torch.nn.Module
     linear: LinearPart
     x: Tensor
     norm: float
@@ -183,6 +143,11 @@ class _Attack:
         self.best_size = self.x.new_full((len(self.x),), math.inf)
         self.original = self.logits(self.x)
         self.rounding = self._rounding_at(self.zero)
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        """Compute, and round, as `predict` does."""
+        with self.view.net.precision():
+            return self.module(inputs.float()).double()
 
     def run(self, n_steps: int) -> Tensor:
         """Return the shortest noise found for each row, or NaN."""

@@ -160,7 +160,8 @@ def _along_a_line(view: View, linear: LinearPart, table: Tensor) -> Tensor:
 def _radius_of_exact_rows(view: View, slope: Tensor) -> Tensor:
     """Return a radius for rows that float32 holds exactly, however small the margin.
 
-    From such a row, rounding at most doubles a distance.
+    From such a row, rounding at most doubles a distance. Without this, the allowance
+    for rounding would leave a deep convolutional net no radius at all.
     """
     X, logits = view.X, view.logits
     if view.has_steps or not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf":

@@ -83,21 +83,16 @@ def plot_gains(
             label=name,
         )
     layers = {name: (layer, kind) for name, layer, kind in weighted_layers(net.module)}
-    _draw_limits(ax, *net.limit, [layers[name][1] for name in names])
+    limits = check_limits(*net.limit)
+    heights = np.array([limits.get(layers[name][1], np.nan) for name in names])
+    if len(limited := places[~np.isnan(heights)]):
+        style: Any = {"colors": "C3", "linestyles": "dashed", "label": net.limit[0]}
+        ax.hlines(heights[limited], limited - 0.5, limited + 0.5, **style)
     ticks = [literal(f"{name}: {type(layers[name][0]).__name__}") for name in names]
     ax.set_xticks(places, ticks, rotation=30, ha="right", rotation_mode="anchor")
     ax.set(xlabel="Layer", ylabel=f"Gain ({_norm_name(norm)})", ylim=(0, None))
     ax.legend()
     return ax
-
-
-def _draw_limits(ax: Axes, parameter: str, limit: Any, kinds: list[str]) -> None:
-    limits = check_limits(parameter, limit)
-    places = np.array([i for i, kind in enumerate(kinds) if kind in limits])
-    if len(places):
-        heights = [limits[kinds[i]] for i in places]
-        style: Any = {"colors": "C3", "linestyles": "dashed", "label": parameter}
-        ax.hlines(heights, places - 0.5, places + 0.5, **style)
 
 
 @public("sklip.nets")
