@@ -30,7 +30,7 @@ MAY_IMPORT = {
     "nets._core": {"nets._architectures", "lipschitz._layers", "torch", "skorch"},
     "nets._analysis": {"nets._core", *LIPSCHITZ},
     "nets._constrained": {"nets._analysis", *NET, *LIPSCHITZ},
-    "nets._certified": {"nets._analysis", *NET},
+    "nets._certified": {"nets._analysis", "lipschitz._layers", *NET},
     "nets._sgt": {"_sgt", "lipschitz._layers", *NET},
     "nets._svm_update": {"pacbayes._solver", "lipschitz._layers", *NET},
     "evaluation": {"_migrations"},  # only to load an old result

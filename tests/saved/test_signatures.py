@@ -6,6 +6,7 @@ import pkgutil
 
 import pytest
 
+import sklip
 from tests.saved.files import FOLDER
 from tests.saved.signatures import parameters
 
@@ -42,6 +43,12 @@ NOW_ATTRIBUTES = {
     "n_features_in_",
     "feature_names_in_",
     "label_names_in_",
+}
+# An undocumented class attribute. The parameter of this name stays.
+REMOVED |= {
+    f"{module}:{name}.spectral_decay"
+    for module in ("sklip", "sklip.nets")
+    for name in sklip.__all__
 }
 
 

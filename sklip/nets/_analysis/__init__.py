@@ -3,20 +3,25 @@
 from sklip.nets._analysis.attacks import minimum_adversarial_noise
 from sklip.nets._analysis.certificates import certified_radius
 from sklip.nets._analysis.export import export_module
-from sklip.nets._analysis.methods import BoundMixin, CertificateMixin
+from sklip.nets._analysis.methods import (
+    classifier_bound,
+    classifier_radius,
+    regressor_bound,
+)
 from sklip.nets._analysis.parts import Parts
 from sklip.nets._analysis.plots import plot_certified_accuracy, plot_gains
 from sklip.nets._analysis.scoring import certified_accuracy, certified_accuracy_scorer
 
 __all__ = [
-    "BoundMixin",
-    "CertificateMixin",
     "Parts",
     "certified_accuracy",
     "certified_accuracy_scorer",
     "certified_radius",
+    "classifier_bound",
+    "classifier_radius",
     "export_module",
     "minimum_adversarial_noise",
     "plot_certified_accuracy",
     "plot_gains",
+    "regressor_bound",
 ]

@@ -1,4 +1,4 @@
-"""Bounds and certificates as methods of a `BaseNet`."""
+"""Bounds and certificates, which an estimator takes as methods by assigning them."""
 
 from typing import Any
 
@@ -25,92 +25,83 @@ def _bound(net: FittedNet, norm: float | None, last: Any = None) -> float:
     return lipschitz_bound(module, net.input_shape, net.norm if norm is None else norm)
 
 
-class BoundMixin:
-    """Gives a regressor `lipschitz_bound`."""
+@reads
+def regressor_bound(self: Any, norm: float | None = None) -> float:
+    """Return an upper bound on the Lipschitz constant of `predict`.
 
-    _fitted: Any
+    Predictions, in the units of `y`, move by at most this many times as much as the
+    input.
 
-    @reads
-    def lipschitz_bound(self, norm: float | None = None) -> float:
-        """Return an upper bound on the Lipschitz constant of `predict`.
+    Parameters
+    ----------
+    norm : {1, 2, np.inf}, default=None
+        The norm of both input and output. None takes the norm of training.
 
-        Predictions, in the units of `y`, move by at most this many times as much as the
-        input.
-
-        Parameters
-        ----------
-        norm : {1, 2, np.inf}, default=None
-            The norm of both input and output. None takes the norm of training.
-
-        Returns
-        -------
-        bound : float
-            See :func:`sklip.lipschitz.lipschitz_bound`.
-        """
-        net = self._fitted()
-        check_not_overridden(self)
-        return _bound(net, norm, sparse.diags_array(net.target_scale))
+    Returns
+    -------
+    bound : float
+        See :func:`sklip.lipschitz.lipschitz_bound`.
+    """
+    net = self._fitted()
+    check_not_overridden(self)
+    return _bound(net, norm, sparse.diags_array(net.target_scale))
 
 
-class CertificateMixin:
-    """Gives a classifier `lipschitz_bound` and `certified_radius`."""
+@reads
+def classifier_bound(
+    self: Any, norm: float | None = None, *, output: str = "logits"
+) -> float:
+    """Return an upper bound on the fitted net's Lipschitz constant.
 
-    _fitted: Any
+    The `output` moves by at most this many times as much as the input.
 
-    @reads
-    def lipschitz_bound(
-        self, norm: float | None = None, *, output: str = "logits"
-    ) -> float:
-        """Return an upper bound on the fitted net's Lipschitz constant.
+    Parameters
+    ----------
+    norm : {1, 2, np.inf}, default=None
+        The norm of both input and output. None takes the norm of training.
+    output : {"logits", "decision_function"}, default="logits"
+        What to bound: the outputs of `module_`, or :meth:`decision_function`. They
+        differ for two classes, where the second is the difference of two logits
+        and can be twice as steep. Only its bound turns a margin into a radius.
 
-        The `output` moves by at most this many times as much as the input.
+    Returns
+    -------
+    bound : float
+        See :func:`sklip.lipschitz.lipschitz_bound`.
+    """
+    net = self._fitted()
+    if check_param("output", output, "logits", "decision_function") == "logits":
+        return _bound(net, norm)
+    check_not_overridden(self)
+    is_binary = net.classes.shape == (2,)
+    return _bound(net, norm, np.array([[-1.0, 1.0]]) if is_binary else None)
 
-        Parameters
-        ----------
-        norm : {1, 2, np.inf}, default=None
-            The norm of both input and output. None takes the norm of training.
-        output : {"logits", "decision_function"}, default="logits"
-            What to bound: the outputs of `module_`, or :meth:`decision_function`. They
-            differ for two classes, where the second is the difference of two logits
-            and can be twice as steep. Only its bound turns a margin into a radius.
 
-        Returns
-        -------
-        bound : float
-            See :func:`sklip.lipschitz.lipschitz_bound`.
-        """
-        net = self._fitted()
-        if check_param("output", output, "logits", "decision_function") == "logits":
-            return _bound(net, norm)
-        check_not_overridden(self)
-        is_binary = net.classes.shape == (2,)
-        return _bound(net, norm, np.array([[-1.0, 1.0]]) if is_binary else None)
+def classifier_radius(
+    self: Any,
+    X: ArrayLike,
+    norm: float | None = None,
+    *,
+    features: Features = None,
+    scales: Any = None,
+) -> NDArray[np.float64]:
+    """Return, for each row, a distance within which its prediction cannot change.
 
-    def certified_radius(
-        self,
-        X: ArrayLike,
-        norm: float | None = None,
-        *,
-        features: Features = None,
-        scales: Any = None,
-    ) -> NDArray[np.float64]:
-        """Return, for each row, a distance within which its prediction cannot change.
+    Parameters
+    ----------
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The rows to certify.
+    norm : {1, 2, np.inf}, default=None
+        The norm of the perturbation. None takes the norm of training.
+    features : str, int or list, default=None
+        The columns that may move, as names, positions or a mask. None lets all.
+    scales : dict, Series or array-like, default=None
+        The size of one unit in each column; 1 for a column that is left out.
 
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to certify.
-        norm : {1, 2, np.inf}, default=None
-            The norm of the perturbation. None takes the norm of training.
-        features : str, int or list, default=None
-            The columns that may move, as names, positions or a mask. None lets all.
-        scales : dict, Series or array-like, default=None
-            The size of one unit in each column; 1 for a column that is left out.
-
-        Returns
-        -------
-        radius : ndarray of shape (n_samples,)
-            See :func:`sklip.nets.certified_radius`, which also takes a pipeline.
-        """
-        norm = self._fitted().norm if norm is None else norm
-        return certified_radius(self, X, norm, features=features, scales=scales)
+    Returns
+    -------
+    radius : ndarray of shape (n_samples,)
+        See :func:`sklip.nets.certified_radius`, which also takes a pipeline.
+    """
+    norm = self._fitted().norm if norm is None else norm
+    return certified_radius(self, X, norm, features=features, scales=scales)

@@ -9,13 +9,13 @@ import torch
 from sklip._base.saving import State, public
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight
-from sklip.nets._analysis import CertificateMixin
+from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._certified.trainer import CertifiedNet
 from sklip.nets._core import EPOCHS, NOT_NEGATIVE, ArrayDataset, NetClassifier
 
 
 @public("sklip")
-class CertifiedMLPClassifier(CertificateMixin, NetClassifier):
+class CertifiedMLPClassifier(NetClassifier):
     """Multi-layer perceptron that is trained to be provably right within a radius.
 
     Its hidden layers keep distances, so a row's margin says how far the nearest
@@ -105,6 +105,7 @@ class CertifiedMLPClassifier(CertificateMixin, NetClassifier):
         "radius": ["auto", NOT_NEGATIVE],
         "max_epochs": ["auto", EPOCHS],
     }
+    lipschitz_bound, certified_radius = classifier_bound, classifier_radius
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sklip._base.arrays import to_dense
 from sklip._base.saving import State
+from sklip.lipschitz._layers import fetch
 from sklip.nets._architectures import check_size, count_connections
 from sklip.nets._certified.geometry import measure
 from sklip.nets._certified.layers import orthogonal_mlp, orthogonalise, project_gradient
@@ -297,11 +298,7 @@ def _joined(steps: deque[tuple[Tensor, Batch]]) -> list[np.ndarray]:
     weights = torch.ones_like(targets, dtype=torch.float32)
     if batches[0].weights is not None:
         weights *= torch.cat([batch.weights for batch in batches])
-    # One table, since each transfer waits for a GPU.
-    table = torch.column_stack([logits, targets.float(), weights]).cpu().numpy()
-    width = logits.shape[1]
-    rest = (a.reshape(targets.shape) for a in np.hsplit(table[:, width:], 2))
-    return [table[:, :width], next(rest).astype(np.int64), next(rest)]
+    return [one.numpy() for one in fetch([logits, targets.long(), weights])]
 
 
 def _weights(weights: np.ndarray | None, targets: Any) -> np.ndarray:

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from torch import nn
 
-from sklip._base.params import BOOL, Int, Rule
+from sklip._base.params import BOOL, Int, Rule, Rules
 from sklip._base.saving import Named, State
 from sklip._input.frames import as_frame
-from sklip.nets._analysis import CertificateMixin
+from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._architectures import check_sizes
 from sklip.nets._constrained.base import RULES, ConstrainedMLP, auto_steps, gains
 from sklip.nets._constrained.callbacks import Constraint
@@ -63,7 +63,7 @@ class AnyModuleClassifier(NetClassifier):
     _trainer = ConstrainedNet
     _architecture_keys = (*ConstrainedMLP._architecture_keys, "module", "criterion")
     _fitted_keys = (*NetClassifier._fitted_keys, "temperature_", "_row_shape")
-    _parameter_rules = {
+    _parameter_rules: ClassVar[Rules] = {
         **RULES,
         "module": _RECIPE,
         "criterion": _RECIPE,
@@ -73,8 +73,7 @@ class AnyModuleClassifier(NetClassifier):
         "flip": [BOOL],
     }
     gains = gains
-    lipschitz_bound = CertificateMixin.lipschitz_bound
-    certified_radius = CertificateMixin.certified_radius
+    lipschitz_bound, certified_radius = classifier_bound, classifier_radius
 
     def get_params(self, deep: bool = True) -> State:
         return super().get_params(deep) | _nested(vars(self))

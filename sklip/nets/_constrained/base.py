@@ -61,7 +61,7 @@ class ConstrainedMLP(BaseNet):
     _constraint: ClassVar[Constraint]
     _trainer = ConstrainedNet
     _architecture_keys = ("hidden_layer_sizes", "batch_norm", "dropout", "solver")
-    _parameter_rules = {
+    _parameter_rules: ClassVar[Rules] = {
         **RULES,
         "batch_norm": ["auto", BOOL],
         "dropout": ["auto", DROPOUT],
@@ -85,7 +85,7 @@ class ConstrainedMLP(BaseNet):
             seed = draw_seed(self.random_state)
             rng = np.random.default_rng(seed)
             self._search_limit(*data.split(_HELD_OUT_SHARE, rng), seed)
-        params = self._params()
+        params = self._params(streaming)
         for key in name, "batch_norm", "dropout":
             setattr(self, f"{key}_", params[key])
 

@@ -22,7 +22,7 @@ from sklip._input.chunks import is_empty_chunk
 from sklip._input.folds import assign_folds, is_sole_example, split_folds
 from sklip._input.inputs import Seed, check_sample_weight, draw_seed
 from sklip._input.labels import ClassWeight
-from sklip.nets._analysis import CertificateMixin
+from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._constrained.base import ConstrainedMLP
 from sklip.nets._constrained.batched import train_batch
 from sklip.nets._constrained.callbacks import LCC
@@ -34,6 +34,7 @@ from sklip.nets._core import (
     NetClassifier,
     WeightedLoss,
     fit_temperature,
+    row_weights,
     to_host,
 )
 
@@ -164,8 +165,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         "scoring": [InstanceOf(str, "a str"), CALLABLE, None],
         "norm": LCC.norms,
     }
-    lipschitz_bound = CertificateMixin.lipschitz_bound
-    certified_radius = CertificateMixin.certified_radius
+    lipschitz_bound, certified_radius = classifier_bound, classifier_radius
 
     def __init__(
         self,
@@ -246,7 +246,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         self : object
             The fitted estimator.
         """
-        return self._choose_and_train(X, y, sample_weight, False, groups=groups)
+        return self._choose_and_fit(X, y, sample_weight, streaming=False, groups=groups)
 
     @writes
     @transactional
@@ -259,9 +259,11 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
     ) -> Self:
         if is_empty_chunk(self, X, y):
             return self
-        return self._choose_and_train(X, y, sample_weight, True, classes=classes)
+        return self._choose_and_fit(
+            X, y, sample_weight, streaming=True, classes=classes
+        )
 
-    def _choose_and_train(
+    def _choose_and_fit(
         self,
         X: Any,
         y: Any,
@@ -270,6 +272,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         classes: Any = None,
         groups: Any = None,
     ) -> Self:
+        """Learn a chunk or make a fit, after choosing the limit if that is open."""
         params = self._checked_params()
         scorer = None if self.scoring == "auto" else check_scoring(self, self.scoring)
         X, y = self._read_labelled(X, y, sample_weight, streaming, classes)
@@ -282,7 +285,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
             self._scores_are_losses = scorer is None
             if not streaming or _can_fill_folds(data.y, params["cv"]):
                 y, seed = to_dense(y), draw_seed(self.random_state)
-                kept = weights.reshape(len(y), -1).any(axis=1)
+                kept = row_weights(weights) > 0
                 folds = _make_folds(params["cv"], X, y, groups, kept, data.y, seed)
                 limits = listed or self._grid(data, folds[0], streaming, seed)
                 given = check_sample_weight(to_host(sample_weight), len(y))
@@ -316,7 +319,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         own = {"callbacks", "verbose", "calibrate", "random_state"}
         shared = template.get_params().keys() & (vars(self).keys() - own)
         template.set_params(**{name: getattr(self, name) for name in shared})
-        if hasattr(self, "dropout_"):
+        if hasattr(self, "dropout_"):  # The search, or an earlier chunk, has chosen.
             template.set_params(batch_norm=self.batch_norm_, dropout=self.dropout_)
         task = delayed(_score_fold)
         tasks = [task(template, limits, scorer, rows, self.classes_, f) for f in folds]

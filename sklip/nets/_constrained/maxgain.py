@@ -9,7 +9,7 @@ from sklip._base.saving import public
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight
 from sklip.lipschitz._layers import Limit
-from sklip.nets._analysis import BoundMixin, CertificateMixin
+from sklip.nets._analysis import classifier_bound, classifier_radius, regressor_bound
 from sklip.nets._constrained.base import CHOICES, ConstrainedMLP
 from sklip.nets._constrained.callbacks import MAX_GAIN
 from sklip.nets._constrained.trainer import Schedule
@@ -120,8 +120,7 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
 
     _constraint, _parameter_rules = MAX_GAIN, MAX_GAIN.rules("auto")
     _fitted_keys = (*NetClassifier._fitted_keys, "temperature_", "max_gain_", *CHOICES)
-    lipschitz_bound = CertificateMixin.lipschitz_bound
-    certified_radius = CertificateMixin.certified_radius
+    lipschitz_bound, certified_radius = classifier_bound, classifier_radius
 
     def __init__(
         self,
@@ -265,7 +264,7 @@ class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
 
     _constraint, _parameter_rules = MAX_GAIN, MAX_GAIN.rules("auto")
     _fitted_keys = (*NetRegressor._fitted_keys, "max_gain_", *CHOICES)
-    lipschitz_bound = BoundMixin.lipschitz_bound
+    lipschitz_bound = regressor_bound
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """What every net is built from: the estimators' bases, the training loop, and data."""
 
 from sklip.nets._core.base import BaseNet
-from sklip.nets._core.batches import ArrayDataset, Batch, to_device
+from sklip.nets._core.batches import ArrayDataset, Batch, row_weights, to_device
 from sklip.nets._core.classifier import NetClassifier
 from sklip.nets._core.datasets import DatasetRows, is_dataset, read_dataset, read_inputs
 from sklip.nets._core.devices import default_device, to_host
@@ -38,6 +38,7 @@ __all__ = [
     "non_finite_error",
     "read_dataset",
     "read_inputs",
+    "row_weights",
     "to_device",
     "to_host",
 ]

@@ -18,6 +18,7 @@ from torch import nn
 
 from sklip._base.estimator import SklipEstimator
 from sklip._base.locks import reads
+from sklip._base.params import Rules
 from sklip._base.plain import damaged
 from sklip._base.saving import State
 from sklip._input.inputs import draw_seed, require_y
@@ -43,11 +44,13 @@ class BaseNet(SklipEstimator):
     #: The parameters that `net_` is built from, which a chunk cannot change.
     _architecture_keys: ClassVar[tuple[str, ...]] = ("hidden_layer_sizes",)
     _architecture: State
+    #: The `random_state` from which the net last took its generator.
+    _seeded_by: Any
     _is_continuous = True
     #: With fewer, a dense net is faster on a CPU than a GPU can start its kernels.
     _fewest_weights_for_gpu = 150_000
 
-    _parameter_rules = RULES
+    _parameter_rules: ClassVar[Rules] = RULES
     _saved_types = {"_outliers": OutlierFilter}
     _fitted_keys: ClassVar[Any] = (
         *("n_features_in_", "n_iter_", "_n_rows_seen", "_weight_seen", "_outliers"),

@@ -1,7 +1,7 @@
 """The base of the nets for classes or labels."""
 
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,7 @@ from sklip._base.decision import logits_to_codes, logits_to_proba
 from sklip._base.estimator import transactional
 from sklip._base.locks import reads, writes
 from sklip._base.memory import check_memory
+from sklip._base.params import Rules
 from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.inputs import check_sample_weight
@@ -28,7 +29,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
     An estimator with `calibrate` gets a `temperature_`.
     """
 
-    _parameter_rules = {"class_weight": labels.CLASS_WEIGHT}
+    _parameter_rules: ClassVar[Rules] = {"class_weight": labels.CLASS_WEIGHT}
     _fitted_keys = (*BaseNet._fitted_keys, "classes_")
 
     def __sklearn_tags__(self) -> Tags:

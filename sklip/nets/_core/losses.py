@@ -111,7 +111,7 @@ class UserLoss(WeightedLoss):
 
 
 def fit_temperature(
-    logits: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+    logits: np.ndarray, codes: Any, weights: np.ndarray | None
 ) -> float:
     """Return the divisor of least log loss, on class positions or a label matrix."""
     is_matrix = codes.ndim == 2

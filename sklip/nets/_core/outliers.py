@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from sklip._base.arrays import row_blocks
 from sklip.nets._core.datasets import DatasetRows
 
 # A value may be this many times the largest that its column has had.
@@ -28,10 +29,6 @@ _FEWEST_ROWS, _RECENT_ROWS = 8, 128
 # leaves the rest of their column with less than this deviation.
 _FAR_Z_SCORE, _SQUASHED = 7, 0.05
 _BLOCK_VALUES = 2**20
-
-
-def _empty() -> np.ndarray:
-    return np.zeros(0)
 
 
 class Outliers(NamedTuple):
@@ -51,8 +48,8 @@ class Magnitudes:
     largest: np.ndarray
     n_outliers: np.ndarray
     #: The latest magnitudes other than 0, and for a target its latest values.
-    recent: np.ndarray = field(default_factory=_empty)
-    values: np.ndarray = field(default_factory=_empty)
+    recent: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    values: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def empty(cls, n_columns: int) -> Self:
@@ -114,9 +111,7 @@ def largest_cells(X: Any) -> tuple[np.ndarray, np.ndarray]:
         found = np.flatnonzero(magnitudes == sizes.astype(X.dtype).repeat(counts))
         columns[X.indptr.searchsorted(found, "right") - 1] = X.indices[found]
         return sizes, columns
-    step = max(_BLOCK_VALUES // n_columns, 1)
-    for first in range(0, n_rows, step):
-        rows = slice(first, first + step)
+    for rows in row_blocks(n_rows, n_columns, _BLOCK_VALUES):
         block = np.abs(X[rows])
         columns[rows] = block.argmax(axis=1)
         sizes[rows] = block[np.arange(len(block)), columns[rows]]
