@@ -13,7 +13,7 @@ from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 from sklip._base.arrays import Matrix, entries, in_threads
 from sklip._base.estimator import seeded_clone
-from sklip._base.memory import check_memory, format_bytes, memory_limit
+from sklip._base.memory import check_memory, format_bytes
 from sklip._base.progress import progress_bar
 from sklip.multilabel._embeddings.scaling import Scaling
 from sklip.multilabel._search.metrics import narrow_indices
@@ -35,7 +35,7 @@ def _as_float32(X: Matrix) -> Matrix:
 
 
 def default_forest(
-    X: Matrix, n_estimators: int, max_leaves: int | None = None
+    X: Matrix, n_estimators: int, max_leaves: int | None
 ) -> RandomForestRegressor:
     """Return a forest that tries sqrt(n_features) features a split, or more if sparse.
 
@@ -60,27 +60,20 @@ def check_forest_cost(
     n_components: int,
     per_component: bool,
 ) -> None:
-    """Refuse forests that cannot fit in memory, and warn of slow ones, by one tree."""
+    """Fit one tree, to refuse forests that exceed memory and warn of slow ones."""
     n_rows, n_outputs = X.shape[0], 1 if per_component else n_components
     n_trees = forest.n_estimators * n_components // n_outputs
-    what = f"{n_trees:,} trees on {n_rows:,} rows"
-
-    def n_bytes(n_nodes: int) -> int:
-        return n_trees * (_TREE_BYTES + n_nodes * (_NODE_BYTES + 8 * n_outputs))
-
-    check_memory(n_bytes(1), what, _CHEAPER)
-    is_slow = n_trees * n_rows >= _SLOW_TREE_ROWS
-    if not is_slow and n_bytes(2 * n_rows) <= memory_limit():
-        return
     # Like the real targets, these have a value for each label set.
     rng = np.random.default_rng(0)
     targets = labels @ rng.normal(size=(labels.shape[1], n_outputs))
     probe = clone(forest).set_params(n_estimators=1, random_state=0)
     start = time.thread_time()
-    size = n_bytes(probe.fit(X, _squeeze(targets)).estimators_[0].tree_.node_count)
+    n_nodes = 2 * probe.fit(X, _squeeze(targets))[0].get_n_leaves() - 1
     minutes = math.ceil(n_trees * (time.thread_time() - start) / 60)
+    size = n_trees * (_TREE_BYTES + int(n_nodes) * (_NODE_BYTES + 8 * n_outputs))
+    what = f"{n_trees:,} trees on {n_rows:,} rows"
     check_memory(size, what, _CHEAPER)
-    if is_slow:
+    if n_trees * n_rows >= _SLOW_TREE_ROWS:
         warnings.warn(
             f"{what} will take about {minutes:,} min on one core, and "
             f"{format_bytes(size)}. {_CHEAPER}",
@@ -155,7 +148,8 @@ def predict_targets(
     def predict(regressor: BaseEstimator) -> np.ndarray:
         if not is_default:
             return regressor.predict(X)
-        # For a few rows, `predict` spends nearly all its time checking each tree.
+        # `tree_.predict` is private, but for one row it is twice as fast as a tree's
+        # unchecked `predict`, and ten times as fast as the forest's.
         total = sum(tree.tree_.predict(X) for tree in regressor.estimators_)
         return np.reshape(total, (X.shape[0], -1)) / len(regressor.estimators_)
 

@@ -182,7 +182,7 @@ def test_out_of_bag_rows_match_scikit_learn():
 def test_short_texts_get_more_features_a_split(n_words, expected):
     X = np.zeros((5, 900))
     X[:, :n_words] = 1
-    assert regression.default_forest(X, 1).max_features == expected
+    assert regression.default_forest(X, 1, None).max_features == expected
 
 
 def test_slow_forests_are_announced_before_the_work(monkeypatch):
@@ -210,8 +210,7 @@ def test_huge_sizes_are_refused(params, shape, cause):
 
 
 def test_forests_that_cannot_fit_are_refused(monkeypatch):
-    for module in memory_checks, regression:
-        monkeypatch.setattr(module, "memory_limit", lambda: 3 * 10**6)
+    monkeypatch.setattr(memory_checks, "memory_limit", lambda: 3 * 10**6)
     with pytest.raises(MemoryError, match="1,600 trees on 60 rows.*per_component"):
         JaccardEmbedding(max_iter=5, random_state=0).fit(*make_data())
 
