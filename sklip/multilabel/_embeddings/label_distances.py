@@ -5,9 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from sklip._base.jit import jit
 from sklip._base.params import invalid_parameter
-from sklip.multilabel._search.kernels import add_sparse_product, csr_arrays
 from sklip.multilabel._search.metrics import Metric, distance_block
 
 _MAX_TABLE_SETS = 2048  # about as many pairs as the shortest fit looks at
@@ -46,19 +44,14 @@ class LabelSets:
         """Return the distance of each set in `first` to each set in `second`."""
         if self._table is not None:
             return self._table[np.ix_(first, second)]
-        block = self._measure(first, second)
-        if self._metric == "jaccard":  # It needs no scaling.
-            return block
-        return np.minimum(block / self._scale, 1)
+        return np.minimum(self._measure(first, second) / self._scale, 1)
 
     def _measure(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         a, b = self._sets[first], self._sets[second]
         if self._metric == "jaccard":
-            block = np.zeros((len(first), len(second)))
-            by_label = csr_arrays(b.tocsc(), float)  # the rows of its transpose
-            add_sparse_product(csr_arrays(a, float), by_label, block)
-            _to_jaccard(block, self._sizes[first], self._sizes[second])
-            return block
+            shared = (a @ b.T).toarray()
+            union = self._sizes[first, None] + self._sizes[second] - shared
+            return (union - shared) / np.maximum(union, 1)
         try:
             block = distance_block(a, b, self._metric, {})
         except ValueError as error:
@@ -72,13 +65,3 @@ class LabelSets:
         # Several metrics are not defined for two empty sets.
         block[first[:, None] == second] = 0
         return block
-
-
-@jit
-def _to_jaccard(shared: np.ndarray, sizes: np.ndarray, other_sizes: np.ndarray) -> None:
-    """Turn the numbers of labels that sets share into their distances, in place."""
-    for i in range(len(shared)):
-        row, size = shared[i], sizes[i]
-        for j in range(len(row)):
-            union = size + other_sizes[j] - row[j]
-            row[j] = (union - row[j]) / max(union, 1.0)
