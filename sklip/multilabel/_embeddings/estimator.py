@@ -201,7 +201,7 @@ class JaccardEmbedding(
         self : JaccardEmbedding
             The fitted embedding.
         """
-        self._fit(X, y)
+        self._fit(X, y, hold_out=False)
         return self
 
     @transactional
@@ -224,12 +224,8 @@ class JaccardEmbedding(
         embedded : ndarray of shape (n_samples, n_components)
             Their embeddings.
         """
-        fit_fold, n_rows, rng = self._fit(X, y)
-        if not self.cross_fit:
-            return self.transform(X)
-        if fit_fold is None:
-            return self.oob_embedding_.copy()
-        return cross_fit(fit_fold, n_rows, rng)
+        held_out = self._fit(X, y, hold_out=self.cross_fit)
+        return self.transform(X) if held_out is None else held_out
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Embed rows.
@@ -260,8 +256,8 @@ class JaccardEmbedding(
         rows = read_numbers(self, X, reset=reset, dtype=np.float64)
         return narrow_indices(to_csr(rows)) if sparse.issparse(rows) else rows
 
-    def _fit(self, X: Any, y: Any) -> tuple[FitFold | None, int, np.random.Generator]:
-        """Fit. Return how to fit a fold, or None if `oob_embedding_` spares that."""
+    def _fit(self, X: Any, y: Any, hold_out: bool) -> np.ndarray | None:
+        """Fit and, if asked, return each row as embedded without its own labels."""
         params = self._checked_params()
         if self.method == "kernel" and self.label_metric != "jaccard":
             expected = "left at its default for method='kernel'"
@@ -282,12 +278,16 @@ class JaccardEmbedding(
             self._kernel, self.oob_embedding_, error = fit_kernel(
                 X, labels, size, params["n_centers"], rng, self.verbose
             )
-            fit_fold, self.loss_curve_ = None, np.array([error])
+            self.loss_curve_ = np.array([error])
         else:
             fit = self._fit_linear if self.method == "linear" else self._fit_nonlinear
             fit_fold = fit(X, labels, schedule, rng)
         self.n_iter_ = len(self.loss_curve_)
-        return fit_fold, X.shape[0], rng
+        if not hold_out:
+            return None
+        if hasattr(self, "oob_embedding_"):
+            return self.oob_embedding_.copy()
+        return cross_fit(fit_fold, X.shape[0], rng)
 
     def _size(self, n_rows: int, n_labels: int) -> int:
         if self.n_components != "auto":
@@ -298,7 +298,7 @@ class JaccardEmbedding(
 
     def _fit_linear(
         self, X: Matrix, labels: Matrix, schedule: Schedule, rng: np.random.Generator
-    ) -> FitFold | None:
+    ) -> FitFold:
         def fit(X: Matrix, y: Matrix) -> tuple[np.ndarray, np.ndarray]:
             sets = LabelSets(y, self.label_metric)
             return optimize.fit_linear(X, sets, self._n_features_out, schedule, rng)
@@ -313,7 +313,7 @@ class JaccardEmbedding(
 
     def _fit_nonlinear(
         self, X: Matrix, labels: Matrix, schedule: Schedule, rng: np.random.Generator
-    ) -> FitFold | None:
+    ) -> FitFold:
         size, model = self._n_features_out, self.regressor
         if model is None:
             self._scaling = tree_scaling(X)
@@ -329,11 +329,13 @@ class JaccardEmbedding(
             options = self.per_component, rng, self.n_jobs, self.verbose
             return regression.fit_regressors(model, X, y, *options)
 
+        def fit_fold(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+            return self._predict(fit(X[train], targets[train])[0], X[test])
+
         self.regressors_, out_of_bag = fit(X, targets)
         if out_of_bag is not None:
             self.oob_embedding_ = out_of_bag
-            return None
-        return lambda seen, test: self._predict(fit(X[seen], targets[seen])[0], X[test])
+        return fit_fold
 
     def _predict(self, regressors: list[BaseEstimator], X: Matrix) -> np.ndarray:
         is_default = self._scaling is not None
