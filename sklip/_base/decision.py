@@ -5,10 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import expit, softmax
 
-from sklip._base.params import Real, check_param
+from sklip._base.params import Real
 
-RULES = ("f1", "cardinality")
-THRESHOLD = [Real(0, 1, closed="both"), *RULES]
+THRESHOLD = [Real(0, 1, closed="both"), "f1", "cardinality"]
 
 
 def logits_to_proba(logits: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -24,11 +23,7 @@ def logits_to_codes(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     return logits > 0 if multilabel else logits.argmax(axis=1)
 
 
-def check_threshold(threshold: object) -> float | str:  # GOING
-    return check_param("threshold", threshold, *THRESHOLD)
-
-
-def top_labels(proba: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def mark_likeliest(proba: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Mark the `sizes[i]` likeliest labels of row i; ties go to the first label."""
     # Sorting values is many times as fast as a stable argsort.
     last = np.sort(proba, axis=1)[np.arange(len(proba)), -np.maximum(sizes, 1), None]
@@ -47,7 +42,7 @@ def best_f1_labels(proba: np.ndarray) -> np.ndarray:
     of_top = 2 * sums / (np.arange(1, proba.shape[1] + 1) + sums[:, -1:])
     of_none = np.prod(1 - proba, axis=1)
     sizes = np.where(of_none > of_top.max(axis=1), 0, of_top.argmax(axis=1) + 1)
-    return top_labels(proba, sizes)
+    return mark_likeliest(proba, sizes)
 
 
 def cardinality_cut(blocks: Iterable[np.ndarray], count: int) -> float:

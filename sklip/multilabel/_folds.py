@@ -22,7 +22,7 @@ class MultilabelStratifiedKFold(Versioned, BaseCrossValidator):
     """K folds in which each label has about its overall share of the rows.
 
     This is iterative stratification (Sechidis, Tsoumakas and Vlahavas, 2011): the label
-    with the fewest rows left is dealt first, each row to the fold that has least of it.
+    with the fewest rows left is placed first, each row in the fold with least of it.
     The folds' sizes differ by at most one row. A sparse `y` stays sparse.
 
     Parameters
@@ -30,7 +30,7 @@ class MultilabelStratifiedKFold(Versioned, BaseCrossValidator):
     n_splits : int, default=5
         The number of folds, at least 2.
     random_state : int, generator or None, default=0
-        Seeds the order in which rows are dealt. With an int, every call to `split`
+        Seeds the order in which rows are assigned. With an int, every call to `split`
         gives the same folds.
 
     Examples
@@ -88,16 +88,18 @@ class MultilabelStratifiedKFold(Versioned, BaseCrossValidator):
         if self.n_splits > n_rows:
             raise ValueError(f"n_splits is {self.n_splits}, but X has {n_rows} rows.")
         order = np.random.default_rng(draw_seed(self.random_state)).permutation(n_rows)
-        return iter(split_folds(_deal(labels[order], self.n_splits)[order.argsort()]))
+        return iter(
+            split_folds(_stratify(labels[order], self.n_splits)[order.argsort()])
+        )
 
 
-def _deal(labels: sparse.csr_array, n_folds: int) -> np.ndarray:
+def _stratify(labels: sparse.csr_array, n_folds: int) -> np.ndarray:
     """Return each row's fold."""
     n_rows, n_labels = labels.shape
     by_label = labels.tocsc()
     left = np.diff(by_label.indptr).astype(np.int64)
-    urgency = 1 / np.maximum(left, 1)
-    dealt = np.zeros((n_labels, n_folds), dtype=np.int64)
+    rarity = 1 / np.maximum(left, 1)
+    counts = np.zeros((n_labels, n_folds), dtype=np.int64)
     room = np.bincount(np.arange(n_rows) % n_folds)
     folds = np.full(n_rows, -1)
     # A label that loses rows gets a new entry, which is ahead of its stale one.
@@ -111,9 +113,9 @@ def _deal(labels: sparse.csr_array, n_folds: int) -> np.ndarray:
         for row in rows:
             own = labels.indices[labels.indptr[row] : labels.indptr[row + 1]]
             # Ties go to the fold with least of the row's other labels, then of rows.
-            keys = -room, urgency[own] @ dealt[own], dealt[label], room == 0
+            keys = -room, rarity[own] @ counts[own], counts[label], room == 0
             fold = folds[row] = np.lexsort(keys)[0]
-            dealt[own, fold] += 1
+            counts[own, fold] += 1
             left[own] -= 1
             room[fold] -= 1
         for other in np.unique(labels[rows].indices).tolist():

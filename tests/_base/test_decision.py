@@ -8,7 +8,7 @@ from sklip._base.decision import (
     cardinality_cut,
     logits_to_codes,
     logits_to_proba,
-    top_labels,
+    mark_likeliest,
 )
 
 
@@ -27,7 +27,7 @@ def test_f1_rule_picks_the_best_of_all_label_sets():
 
 
 def test_tied_labels_go_to_the_first():
-    chosen = top_labels(np.array([[0.2, 0.7, 0.2, 0.2]]), np.array([2]))
+    chosen = mark_likeliest(np.array([[0.2, 0.7, 0.2, 0.2]]), np.array([2]))
     assert chosen.tolist() == [[True, True, False, False]]
 
 

@@ -8,7 +8,7 @@ from joblib import Memory
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklip._base.decision import top_labels
+from sklip._base.decision import mark_likeliest
 from sklip._base.params import Rules, check_param
 from sklip._base.saving import public
 from sklip._input.labels import is_multilabel
@@ -158,7 +158,7 @@ class BRkNN(IncrementalNeighbors):
         proba = self._proba(self._tally([found]))
         if variant == "b":
             sizes = np.diff(self._labels.indptr)[found.indices].mean(axis=1)
-            return top_labels(proba, (sizes + 0.5).astype(int))
+            return mark_likeliest(proba, (sizes + 0.5).astype(int))
         chosen = self._decide(proba)
         chosen[np.arange(len(proba)), proba.argmax(axis=1)] = True
         return chosen

@@ -11,7 +11,7 @@ from sklip.multilabel._search.search import Queries
 
 _FIRST_DEPTH = 16  # times k
 _GROWTH = 4
-_BLOCK_STEPS = 2**28  # bounds a kernel call's work, so that Ctrl-C is heard
+_BLOCK_STEPS = 2**28  # bounds a kernel call's work, so that Ctrl-C acts soon
 
 
 def draw_chains(

@@ -65,7 +65,7 @@ def fit_embedding(
 ) -> tuple[BaseEstimator, Matrix]:
     """Return a fitted clone of `embedding`, and the embedded rows."""
     embedding = clone(embedding)
-    # With `cross_fit`, fit_transform would give held-out rows, which are less sharp.
+    # Under `cross_fit`, fit_transform would return held-out rows, not in-sample ones.
     is_ours = isinstance(embedding, JaccardEmbedding)
     if hasattr(embedding, "fit_transform") and not is_ours:
         return embedding, check_points(embedding.fit_transform(X, y))

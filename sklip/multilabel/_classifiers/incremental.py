@@ -164,8 +164,8 @@ class IncrementalNeighbors(NeighborClassifier):
                 labels = labels[-votes.shape[0] :]
         else:
             self._lists = []
-        # First votes that were not kept cannot be counted again. While most rows lack
-        # votes, what was learnt stands, unless it was learnt with other settings.
+        # The first call's rows lack votes if none were needed then, or k has changed.
+        # While they are the majority, only new settings justify learning from the rest.
         now = self.n_neighbors_, self.smoothing, len(self.classes_), self._needs_cut()
         if 2 * labels.shape[0] >= n_rows or now != self._learnt_with:
             self._learnt_with = now
@@ -209,9 +209,9 @@ class IncrementalNeighbors(NeighborClassifier):
                 "weights": self._wanted_weights() != self._weights,
                 "metric or metric_params": not self._has_metric(*metric),
             }
-        for name in filter(changed.get, changed):
+        if names := [name for name, differs in changed.items() if differs]:
             raise ValueError(
-                f"{name} cannot change between calls to partial_fit, because an "
+                f"{names[0]} cannot change between calls to partial_fit, because an "
                 "embedding learns from the first call only. Set it back, or call fit."
             )
         if search.metric == "nan_euclidean" and self.metric != "nan_euclidean":

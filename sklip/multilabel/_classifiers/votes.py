@@ -12,8 +12,8 @@ MAX_SMOOTHING = 1e100
 SMOOTHING = ["auto", Real(0, MAX_SMOOTHING, closed="both")]
 
 _SHARPNESS = 8.0  # For unit vectors, a vote's weight is then exp(16 x cosine).
-_LEAST = 0.01  # The smoothing where none is learnt, as a share of the voters.
-_CANDIDATES = np.geomspace(_LEAST, 100, 41)
+_MIN_RATIO = 0.01  # The smoothing where none is learnt, as a share of the voters.
+_CANDIDATES = np.geomspace(_MIN_RATIO, 100, 41)
 _POOLED_POSITIVES = 10
 
 
@@ -79,7 +79,7 @@ def fit_smoothing(
     """
     if shares is not None:
         return n_voters * _best_ratios(sparse.csr_array(shares), labels, prior)
-    fixed = _LEAST * n_voters if smoothing == "auto" else float(smoothing)
+    fixed = _MIN_RATIO * n_voters if smoothing == "auto" else float(smoothing)
     return np.full(len(prior), fixed)
 
 
@@ -88,8 +88,8 @@ def _best_ratios(
 ) -> np.ndarray:
     """Return each label's r for the least log loss of (share + r prior) / (1 + r).
 
-    A label's own loss is joined by a little of the loss of all labels, so that a rare
-    one follows the others.
+    A little of the pooled loss is added to each label's own, so that a rare label gets
+    a ratio like that of the others.
     """
     n_rows, n_labels = labels.shape
     # Adding two sparse matrices lines up their entries, and a complex sum keeps both

@@ -36,7 +36,7 @@ _SLOPE_ROWS = 400
 _NULL_FITS = 8
 _NULL_QUANTILE = 0.9
 _MAX_HALVINGS = 5  # of the kernel's width
-_CLEAR_WIN = 0.9
+_ERROR_RATIO = 0.9  # below which a narrower kernel is preferred
 # Regression shrinks an uncertain row towards the mean target, so rows are compared by
 # their angle as seen from this share of the mean.
 _MEAN_SHARE = 0.3
@@ -183,9 +183,8 @@ def _run_pilot(
         if narrower.error >= last.error:
             break
         last = narrower
-        # A narrow kernel fits squared error a little better than it ranks labels, so it
-        # has to win clearly.
-        if last.error < _CLEAR_WIN * pilot.error:
+        # Squared error favours narrow kernels more than label ranking does.
+        if last.error < _ERROR_RATIO * pilot.error:
             pilot = last
     return pilot
 
@@ -223,8 +222,8 @@ def _relevance(
     """Return a weight for each feature, from how steeply the pilot depends on it.
 
     The slopes are compared with those of fits to its residuals with random signs, and
-    features that chance can explain all get weight 1. Weights that followed chance
-    would carry each row's labels into its held-out embedding.
+    features that chance can explain all get weight 1. Weights fitted to noise
+    would leak each row's labels into its held-out embedding.
     """
     points, penalty = pilot.scaling.apply(X), _PENALTIES[pilot.step]
     relevance, used = np.ones(X.shape[1]), np.flatnonzero(abs(points).sum(axis=0))

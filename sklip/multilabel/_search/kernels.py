@@ -66,7 +66,7 @@ def _sort_heap(distances: np.ndarray, rows: np.ndarray) -> None:
 
 
 @jit
-def _ceiling(values: np.ndarray, count: int) -> float:
+def _upper_bound(values: np.ndarray, count: int) -> float:
     """Return a value that `count` entries or a few more do not exceed, or infinity.
 
     It is the `count`-th smallest of the minima of interleaved groups, which takes no
@@ -80,13 +80,13 @@ def _ceiling(values: np.ndarray, count: int) -> float:
         run = values[start : start + _GROUPS]
         for j in range(len(run)):
             minima[j] = min(minima[j], run[j])
-    ceiling = np.inf
+    bound = np.inf
     for value in minima:
         rank = np.int32(0)
         for j in range(_GROUPS):
             rank = np.int32(rank + (minima[j] <= value))
-        ceiling = min(ceiling, value if rank >= count else np.inf)
-    return ceiling
+        bound = min(bound, value if rank >= count else np.inf)
+    return bound
 
 
 @jit
@@ -94,10 +94,10 @@ def _fill_heap(
     values: np.ndarray, skip: int, distances: np.ndarray, rows: np.ndarray
 ) -> None:
     """Put the smallest `values`, but for the one at `skip`, in the heap."""
-    distances[:] = _ceiling(values, len(rows) + 1)
+    distances[:] = _upper_bound(values, len(rows) + 1)
     rows[:] = NO_ROW
     for start in range(0, len(values), _RUN):
-        # Most runs hold nothing for the heap, which vector registers see at once.
+        # This test is vectorised, and skips most runs of values.
         run, worst, hit = values[start : start + _RUN], distances[0], False
         for j in range(len(run)):
             hit |= run[j] <= worst
@@ -190,7 +190,7 @@ def nearest_euclidean(
 
 @jit
 def _insert(distances: np.ndarray, rows: np.ndarray, distance: float, row: int) -> None:
-    """Put a row in a sorted list, after its ties, and let the last entry go."""
+    """Put a row in a sorted list, after its ties, and drop the last entry."""
     slot = len(rows) - 1
     while slot > 0 and distances[slot - 1] > distance:
         distances[slot], rows[slot] = distances[slot - 1], rows[slot - 1]

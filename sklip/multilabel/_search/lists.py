@@ -27,10 +27,10 @@ def update_lists(
 
     Since `old` was made, `n_dropped` points have left at the front and `n_new` have
     come at the end. Old rows are compared only with the new ones, unless their lists
-    have run short. A `depth` above k keeps spares, which makes that rare.
+    have run short. A `depth` above k keeps spare neighbours, which makes that rare.
     """
     n_old, shape = search.n_points - n_new, (search.n_points - first, depth)
-    # A blank with key 0 says nothing, and no new point is inserted before it.
+    # No point is inserted before a blank with key 0, so such a row is searched anew.
     lists = Neighbors(np.zeros(shape), np.full(shape, BLANK, dtype=np.int32))
     if old is not None and (n_kept := min(n_old - first, len(old.indices))) > 0:
         kept = lists.part(slice(n_old - first - n_kept, n_old - first))
