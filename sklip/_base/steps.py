@@ -29,28 +29,30 @@ def _parts_key(step: Any) -> str | None:
     return next((key for cls, key in _PARTS.items() if isinstance(step, cls)), None)
 
 
-def updatable_parts(step: Any) -> Iterator[Any]:
-    """Yield the estimators that `update` trains."""
-    if can_update(step):
+def _innermost_parts(step: Any) -> Iterator[Any]:
+    if hasattr(step, "partial_fit") or not (key := _parts_key(step)):
         yield step
-    elif key := _parts_key(step):
+    else:
         for _, part, *_ in getattr(step, key):
-            yield from updatable_parts(part)
+            yield from _innermost_parts(part)
+
+
+def updatable_parts(step: Any) -> list[Any]:
+    """Return the estimators that `update` trains."""
+    return list(filter(can_update, _innermost_parts(step)))
 
 
 def warn_of_hidden_parts(step: Any) -> None:
     """Warn of estimators that could learn from chunks, where `update` cannot reach."""
-    if hasattr(step, "partial_fit") or not hasattr(step, "get_params"):
-        return
-    if key := _parts_key(step):
-        for _, part, *_ in getattr(step, key):
-            warn_of_hidden_parts(part)
-    elif hidden := [name for name, p in step.get_params().items() if can_update(p)]:
-        warnings.warn(
-            f"update_transformers cannot reach {hidden[0]!r} inside "
-            f"{type(step).__name__}, so it stays as the first chunk left it.",
-            stacklevel=2,
-        )
+    for part in _innermost_parts(step):
+        if hasattr(part, "partial_fit") or not hasattr(part, "get_params"):
+            continue
+        if hidden := [name for name, p in part.get_params().items() if can_update(p)]:
+            warnings.warn(
+                f"update_transformers cannot reach {hidden[0]!r} inside "
+                f"{type(part).__name__}, so it stays as the first chunk left it.",
+                stacklevel=2,
+            )
 
 
 def update(step: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
@@ -58,18 +60,18 @@ def update(step: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
     if can_update(step):
         step.partial_fit(X, y, **params)
         return step
-    if not (key := _parts_key(step)) or not [*updatable_parts(step)]:
+    if not (key := _parts_key(step)) or not updatable_parts(step):
         return step
     # The composite alone knows what each part is to see. So a copy of it transforms
     # the chunk, through parts that first learn from it.
-    twin, parts = copy.copy(step), []
+    stand_in, parts = copy.copy(step), []
     for name, part, *columns in getattr(step, key):
-        if [*updatable_parts(part)]:
+        if updatable_parts(part):
             part = _Learning(part, y, _params_of_part(step, name, params))
         parts.append((name, part, *columns))
-    setattr(twin, key, parts)
-    twin.n_jobs = None  # Other processes would train copies.
-    return twin
+    setattr(stand_in, key, parts)
+    stand_in.n_jobs = None  # Other processes would train copies.
+    return stand_in
 
 
 def _params_of_part(

@@ -40,13 +40,6 @@ class Chunk:
         X = take_rows(self.X, rows)
         return Chunk(X, self.y[rows], self.weight[rows], self.y_frame)
 
-    def weighted(self) -> Chunk:
-        """Return the rows that count."""
-        rows = self if self.weight.all() else self[np.flatnonzero(self.weight)]
-        return (
-            replace(rows, y=frames.unboxed(rows.y)) if rows.y.dtype == object else rows
-        )
-
 
 def join_targets(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Join targets. A part of only missing ones must not turn 1 into 1.0, or "1"."""

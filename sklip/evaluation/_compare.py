@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -205,22 +206,25 @@ def compare(
     if isinstance(cv, int | np.integer):
         if groups is not None:
             raise ValueError("groups needs a splitter for cv, such as GroupKFold(5).")
-        repeats = (1 if paired else 3) if n_repeats is None else n_repeats
-        cv = _shuffled_folds(named, y, int(cv), repeats, random_state)
+        is_stratified = any(map(is_classifier, named.values())) and (
+            type_of_target(y) in ("binary", "multiclass")
+        )
+        n_repeats = check_param("n_repeats", n_repeats, None, Int(1))
+        cv = (RepeatedStratifiedKFold if is_stratified else RepeatedKFold)(
+            n_splits=check_param("cv", cv, Int(2)),
+            n_repeats=n_repeats or (1 if paired else 3),
+            random_state=draw_seed(random_state),
+        )
     elif n_repeats is not None:
         raise ValueError("n_repeats applies only when cv is a number of folds.")
     folds = list(check_cv(cv).split(X, y, groups))
     correction = _variance_correction(folds, paired)
 
-    tasks = [
-        delayed(_run_fold)(estimator, X, y, fold, scoring)
-        for estimator in named.values()
-        for fold in folds
-    ]
-    results = run_tasks(
-        tasks, n_jobs, progress_bar(verbose, len(tasks), "compare", "fit")
-    )
-    return _tabulate(list(named), results, correction)
+    # One call for each fit, so that the jobs and the progress bar span them all.
+    run = partial(cross_validate, scoring=scoring, error_score="raise", n_jobs=1)
+    tasks = [delayed(run)(e, X, y, cv=[fold]) for e in named.values() for fold in folds]
+    bar = progress_bar(verbose, len(tasks), "compare", "fit")
+    return _tabulate(list(named), run_tasks(tasks, n_jobs, bar), correction)
 
 
 def _name_estimators(estimators: Any) -> dict[str, BaseEstimator]:
@@ -235,19 +239,6 @@ def _name_estimators(estimators: Any) -> dict[str, BaseEstimator]:
         name if names.count(name) == 1 else f"{name}-{names[: i + 1].count(name)}": e
         for i, (name, (_, e)) in enumerate(zip(names, pairs, strict=True))
     }
-
-
-def _shuffled_folds(
-    named: dict[str, BaseEstimator], y: Any, n_splits: int, n_repeats: int, seed: Seed
-) -> Any:
-    stratify = any(map(is_classifier, named.values())) and (
-        type_of_target(y) in ("binary", "multiclass")
-    )
-    return (RepeatedStratifiedKFold if stratify else RepeatedKFold)(
-        n_splits=check_param("cv", n_splits, Int(2)),
-        n_repeats=check_param("n_repeats", n_repeats, Int(1)),
-        random_state=draw_seed(seed),
-    )
 
 
 def _variance_correction(folds: Folds, paired: bool) -> float:
@@ -265,17 +256,8 @@ def _variance_correction(folds: Folds, paired: bool) -> float:
     return 0.0
 
 
-def _run_fold(
-    estimator: BaseEstimator, X: Any, y: Any, fold: tuple[Any, Any], scoring: Any
-) -> dict[str, float]:
-    result = cross_validate(
-        estimator, X, y, cv=[fold], scoring=scoring, error_score="raise", n_jobs=1
-    )
-    return {key: values[0] for key, values in result.items()}
-
-
 def _tabulate(
-    names: list[str], results: list[dict[str, float]], correction: float
+    names: list[str], results: list[dict[str, Any]], correction: float
 ) -> Comparison:
     grid = {
         key: np.reshape([result[key] for result in results], (len(names), -1))

@@ -1,6 +1,5 @@
 """The estimator under test: what it is told to learn, and what it answered."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -40,35 +39,33 @@ def _classes_in(chunk: Chunk) -> np.ndarray:
 
 
 def first_classes(
-    model: BaseEstimator, chunks: Iterator[Chunk], whole: Chunk | None
-) -> tuple[Any, Iterator[Chunk]]:
-    """Return `classes` for a new classifier, and the chunks, with none used up.
+    model: BaseEstimator, first: Chunk, rest: Iterator[Chunk], is_whole: bool
+) -> tuple[Any, list[Chunk]]:
+    """Return `classes` for a new classifier, and the chunks read to find them.
 
     From a source of chunks these are the first two, and the rest join as they come.
     """
-    ahead = [next(chunks)]
-    y = ahead[0].y
-    if _is_matrix(y):
-        is_by_label = isinstance(_last_step(model), MultiOutputClassifier)
-        classes = [np.arange(2)] * y.shape[1] if is_by_label else np.arange(y.shape[1])
-        return classes, itertools.chain(ahead, chunks)
-    if whole is not None:
-        return np.unique(_classes_in(whole)), itertools.chain(ahead, chunks)
+    if _is_matrix(first.y):
+        n_labels = first.y.shape[1]
+        if isinstance(_last_step(model), MultiOutputClassifier):
+            return [np.arange(2)] * n_labels, [first]
+        return np.arange(n_labels), [first]
+    if is_whole:
+        return np.unique(_classes_in(first)), [first]
     if not isinstance(_last_step(model), SklipEstimator):
         raise ValueError("Pass classes, since chunks do not tell them in advance.")
-    seen: dict[Any, None] = {}
-    while True:
-        seen |= dict.fromkeys(_classes_in(ahead[-1]).tolist())
-        if len(seen) >= 2 or (chunk := next(chunks, None)) is None:
-            return np.unique(list(seen)[:2]), itertools.chain(ahead, chunks)
+    ahead, seen = [first], dict.fromkeys(_classes_in(first).tolist())
+    while len(seen) < 2 and (chunk := next(rest, None)) is not None:
         ahead.append(chunk)
+        seen |= dict.fromkeys(_classes_in(chunk).tolist())
+    return np.unique(list(seen)[:2]), ahead
 
 
 class Learner:
     """Passes chunks to `model`, and keeps its answers to each of `methods`.
 
-    `classes` goes to a model that is not fitted yet. Unless `is_closed`, a class that
-    the model does not know is added when its first row is learned.
+    `classes` goes to a model that is not fitted yet. Unless `has_all_classes`, a class
+    that the model does not know is added when its first row is learned.
     """
 
     def __init__(
@@ -76,15 +73,14 @@ class Learner:
         model: BaseEstimator,
         methods: Sequence[str],
         classes: Any,
-        *,
         is_fitted: bool,
-        is_closed: bool,
+        has_all_classes: bool,
     ) -> None:
         self.model, self.methods, self.classes = model, tuple(methods), classes
         self.is_fitted = is_fitted
-        self._is_closed = is_closed or not is_classifier(model)
+        self._has_all_classes = has_all_classes or not is_classifier(model)
         # A warm start may be given a longer list, and must then keep to it.
-        self._is_named = is_fitted and classes is not None
+        self._keeps_to_list = is_fitted and classes is not None
         self._takes_frames = isinstance(_last_step(model), SklipEstimator)
         # For each call: the classes that the model knew, and each method's answer.
         self._answers: list[tuple[Any, Sequence[Response]]] = []
@@ -97,15 +93,16 @@ class Learner:
     def learn(self, chunk: Chunk) -> None:
         """Call `partial_fit` on the rows that have weight."""
         if chunk.weight.any():
-            chunk = chunk.weighted()
+            chunk = chunk if chunk.weight.all() else chunk[np.flatnonzero(chunk.weight)]
             params = self._class_params(chunk) | weight_params(chunk.weight)
-            self.model.partial_fit(chunk.X, self._named(chunk, chunk.y), **params)
+            y = self._with_names(chunk, unboxed(chunk.y))
+            self.model.partial_fit(chunk.X, y, **params)
             self.is_fitted = True
 
     def test_then_train(self, chunk: Chunk, asked: np.ndarray) -> None:
         """Learn row by row, and keep the answers from just before the `asked` rows."""
         # A new class is announced with its first row, and no earlier.
-        while len(late := self._late_rows(chunk)):
+        while len(late := self._new_class_rows(chunk)):
             i = late[0]
             self._in_one_call(chunk[:i], asked[:i])
             if asked[i]:
@@ -126,31 +123,32 @@ class Learner:
         params = self._class_params(chunk) | weight_params(chunk.weight)
         is_one = len(self.methods) == 1
         params["response_method"] = self.methods[0] if is_one else self.methods
-        y = self._named(chunk, unboxed(y))
+        y = self._with_names(chunk, unboxed(y))
         answers = self.model.test_then_train(chunk.X, y, **params)
         if not self.is_fitted:
             asked, self.is_fitted = asked & (np.arange(len(chunk)) > first), True
         if asked.any():
             self._keep([rows_of(a, asked) for a in ([answers] if is_one else answers)])
 
-    def _late_rows(self, chunk: Chunk) -> np.ndarray:
+    def _new_class_rows(self, chunk: Chunk) -> np.ndarray:
         """Return the positions of the rows to learn whose class is not known yet."""
-        if self._is_closed or _is_matrix(chunk.y):
+        if self._has_all_classes or _is_matrix(chunk.y):
             return np.empty(0, np.intp)
         known = self.model.classes_ if self.is_fitted else self.classes
         rows = np.flatnonzero(chunk.weight)
         return rows[~np.isin(chunk.y[rows].ravel(), known)]
 
     def _class_params(self, chunk: Chunk) -> dict[str, Any]:
-        if not self.is_fitted and (self._is_closed or _is_matrix(chunk.y)):
+        """Return `classes` for the first call, and for one that brings a new class."""
+        if not self.is_fitted and (self._has_all_classes or _is_matrix(chunk.y)):
             return {} if self.classes is None else {"classes": self.classes}
-        if self.is_fitted and not len(self._late_rows(chunk)):
+        if self.is_fitted and not len(self._new_class_rows(chunk)):
             return {}
         known = self.model.classes_ if self.is_fitted else self.classes
-        new = list(self.classes) if self._is_named else _classes_in(chunk)
+        new = list(self.classes) if self._keeps_to_list else _classes_in(chunk)
         return {"classes": np.union1d(known, new)}
 
-    def _named(self, chunk: Chunk, y: np.ndarray) -> Any:
+    def _with_names(self, chunk: Chunk, y: np.ndarray) -> Any:
         """Return `y` under its column names, for estimators that keep them."""
         if chunk.y_frame is None or not self._takes_frames:
             return y
@@ -159,7 +157,7 @@ class Learner:
         return named.to_native()
 
     def _keep(self, answers: Sequence[Response]) -> None:
-        classes = None if self._is_closed else self.model.classes_
+        classes = None if self._has_all_classes else self.model.classes_
         self._answers.append((classes, answers))
 
     def responses(self) -> dict[str, Response]:

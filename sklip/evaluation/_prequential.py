@@ -1,7 +1,7 @@
 """Test-then-train evaluation of a stream learner."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -131,25 +131,32 @@ def prequential_score(
     chunks = filter(len, read_source(X) if whole is None else [whole])
     if (first := next(chunks, None)) is None:
         raise ValueError("The stream has no rows.")
-    source: Iterator[Chunk] = itertools.chain([first], chunks)
-    is_closed = not is_fitted and (classes is not None or whole is not None)
+    ahead = [first]
+    has_all_classes = not is_fitted and (classes is not None or whole is not None)
     if not is_classifier(model):
         classes = None
     elif classes is None and not is_fitted:
-        classes, source = first_classes(model, source, whole)
+        classes, ahead = first_classes(model, first, chunks, whole is not None)
 
     known = getattr(model, "classes_", classes) if is_fitted else classes
     sample = first.y[:chunk_size], first.weight[:chunk_size]
     wanted = [response_method(one, model, known, *sample) for one in scorers.values()]
     methods = list(dict.fromkeys(wanted + returned))
-    learner = Learner(model, methods, classes, is_fitted=is_fitted, is_closed=is_closed)
+    learner = Learner(model, methods, classes, is_fitted, has_all_classes)
     test = _schedule.test_each_chunk
     if chunk_size == 1 and _schedule.can_test_each_row(model, methods, delay):
         test, chunk_size = _schedule.test_each_row, _ROW_BY_ROW_BATCH
     targets: list[tuple[np.ndarray, np.ndarray]] = []
     total = None if whole is None else len(whole)
     with progress_bar(verbose, total, "test then train", "row") as bar:
-        test(learner, _recording_targets(cut(source, chunk_size), targets, bar), delay)
+
+        def stream() -> Iterator[Chunk]:
+            for chunk in cut(itertools.chain(ahead, chunks), chunk_size):
+                targets.append((chunk.y, chunk.weight))
+                yield chunk
+                bar.update(len(chunk))
+
+        test(learner, stream(), delay)
     return _result(learner, scorers, targets, window)
 
 
@@ -180,16 +187,6 @@ def _returned_methods(return_predictions: Any, model: BaseEstimator) -> list[str
     names = return_predictions if is_list else [return_predictions]
     offered = [name for name in METHODS if hasattr(model, name)]
     return [check_param("return_predictions", name, *offered) for name in names]
-
-
-def _recording_targets(
-    chunks: Iterable[Chunk], targets: list[tuple[np.ndarray, np.ndarray]], bar: Any
-) -> Iterator[Chunk]:
-    """Pass chunks on, and add their targets and weights to `targets`."""
-    for chunk in chunks:
-        targets.append((chunk.y, chunk.weight))
-        yield chunk
-        bar.update(len(chunk))
 
 
 def _result(

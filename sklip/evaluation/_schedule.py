@@ -7,7 +7,7 @@ other row has no weight, and no estimator needs to know about delays.
 """
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -17,40 +17,32 @@ from sklip.evaluation._chunks import Chunk, cut, join_tables, join_targets
 from sklip.evaluation._learner import Learner
 
 
-class _Waiting:
-    """The rows that have been predicted, and whose targets have not arrived."""
-
-    def __init__(self) -> None:
-        self.chunks: deque[Chunk] = deque()
-        self.size = 0
-
-    def push(self, chunk: Chunk) -> None:
-        self.chunks.append(chunk)
-        self.size += len(chunk)
-
-    def pop(self, *, leave: int) -> list[Chunk]:
-        """Remove and return all but the latest rows."""
-        due = []
-        while (n_due := self.size - leave) > 0:
-            chunk = self.chunks.popleft()
-            if len(chunk) > n_due:
-                self.chunks.appendleft(chunk[n_due:])
-                chunk = chunk[:n_due]
-            due.append(chunk)
-            self.size -= len(chunk)
-        return due
+def _delayed(
+    chunks: Iterable[Chunk], delay: int
+) -> Iterator[tuple[Chunk | None, list[Chunk]]]:
+    """Yield each chunk with the rows whose targets then arrive, and last the rest."""
+    waiting: deque[Chunk] = deque()
+    n_due = -delay
+    for chunk in chunks:
+        waiting.append(chunk)
+        n_due, due = n_due + len(chunk), []
+        while n_due > 0:
+            due.append(oldest := waiting.popleft())
+            if len(oldest) > n_due:
+                due[-1] = oldest[:n_due]
+                waiting.appendleft(oldest[n_due:])
+            n_due -= len(due[-1])
+        yield chunk, due
+    yield None, list(waiting)
 
 
 def test_each_chunk(learner: Learner, chunks: Iterable[Chunk], delay: int) -> None:
     """Predict each chunk, then learn the rows whose targets have arrived."""
-    waiting = _Waiting()
-    for chunk in chunks:
-        learner.respond(chunk)
-        waiting.push(chunk)
-        for due in waiting.pop(leave=delay):
-            learner.learn(due)
-    for due in waiting.pop(leave=0):
-        learner.learn(due)
+    for chunk, due in _delayed(chunks, delay):
+        if chunk is not None:
+            learner.respond(chunk)
+        for arrived in due:
+            learner.learn(arrived)
 
 
 def can_test_each_row(model: BaseEstimator, methods: Sequence[str], delay: int) -> bool:
@@ -67,19 +59,15 @@ def can_test_each_row(model: BaseEstimator, methods: Sequence[str], delay: int) 
 
 def test_each_row(learner: Learner, chunks: Iterable[Chunk], delay: int) -> None:
     """Do as `test_each_chunk` does with chunks of one row, in one call a chunk."""
-    waiting = _Waiting()
-    for chunk in chunks:
-        if delay == 0:
-            learner.test_then_train(chunk, np.ones(len(chunk), bool))
+    for chunk, due in _delayed(chunks, delay):
+        if chunk is None or delay == 0:
+            for arrived in due:
+                learner.test_then_train(arrived, np.full(len(arrived), delay == 0))
             continue
-        n_early = min(delay - waiting.size, len(chunk))  # No target follows these.
-        waiting.push(chunk)
-        if n_early:
+        if n_early := len(chunk) - sum(map(len, due)):  # No target follows these.
             learner.respond(chunk[:n_early])
-        if due := waiting.pop(leave=delay):
+        if due:
             _alternate(learner, chunk[n_early:] if n_early else chunk, due)
-    for rest in waiting.pop(leave=0):
-        learner.test_then_train(rest, np.zeros(len(rest), bool))
 
 
 def _alternate(learner: Learner, tested: Chunk, due: list[Chunk]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklip._base.params import Int, ListOf, Real, Rule, check_param
 from sklip._base.saving import public
 from sklip._input.labels import Labels, encode_labels
 from sklip.pacbayes._kl import gibbs_risk_bound
-from sklip.pacbayes._margins import Margins
+from sklip.pacbayes._margins import Margins, margins_of
 
 ROUNDING = 1e-6  # How far rounding may take a cosine beyond 1.
 _LONGEST_LIST = 100_000
@@ -72,15 +72,6 @@ def deterministic(bound: float, risk: float, n: int) -> Certificate:
     return Certificate(bound, bound, float(risk), 0.0, np.inf, n)
 
 
-def summed(parts: Sequence[Certificate]) -> Certificate:
-    """Bound the argmax by its one-vs-rest problems, in one of which each error lies."""
-    if len(parts) == 1:
-        return parts[0]
-    gibbs, risk, empirical, kl = np.sum(parts, axis=0)[:4].tolist()
-    n = parts[0].n_samples
-    return Certificate(min(gibbs, 1.0), min(risk, 1.0), empirical, kl, np.nan, n)
-
-
 def share_delta(delta: float, n_candidates: int) -> float:
     """Return the failure probability left to each of `n_candidates` bounds."""
     delta = check_param("delta", delta, Real(0, 1))
@@ -132,7 +123,7 @@ def check_margins(margins: Any, *, normalised: bool) -> Margins:
             "margins must be normalised, y f(x) / (|w| sqrt(k(x, x))), and so lie "
             f"between -1 and 1; got {values[np.abs(values).argmax()]:g}."
         )
-    return Margins(values)
+    return margins_of(values[None], np.ones(1))
 
 
 def check_cosine(name: str, value: float, low: float = -1.0) -> float:
@@ -141,15 +132,11 @@ def check_cosine(name: str, value: float, low: float = -1.0) -> float:
     return min(max(value, low), 1.0)
 
 
-def _best_scale(margins: Margins, mu: np.ndarray, kl: np.ndarray, delta: float) -> int:
-    return int(gibbs_risk_bound(margins.risks(mu), kl, len(margins), delta).argmin())
-
-
 def tightest(
     margins: Margins, mu: np.ndarray, kl: np.ndarray, delta: float
 ) -> Certificate:
     """Return the best certificate among Gaussian posteriors at the scales `mu`."""
-    best = _best_scale(margins, mu, kl, delta)
+    best = gibbs_risk_bound(margins.risks(mu), kl, len(margins), delta).argmin()
     return randomised(margins.risk(mu[best]), kl[best], mu[best], len(margins), delta)
 
 
@@ -160,17 +147,15 @@ def search_scale(
 
     `kl` maps a column of scales to their divergences, one column for each prior.
     """
-    if not margins.values.any():
+    if not margins.leads.any():
         return Certificate(1.0, 1.0, margins.risk(0.0), 0.0, 0.0, len(margins))
-
-    def around(mu: float, step: float, reach: int) -> tuple[np.ndarray, np.ndarray]:
-        scales = mu * step ** np.arange(-reach, reach + 1)
-        return scales, kl(scales[:, None]).min(axis=1)
 
     # A grid over [0.1, 1000] for each class's weights, then finer ones between the
     # neighbours of the best point.
     mu, step = 10 * math.sqrt(margins.n_problems), 10 ** (1 / 8)
-    for reach in (16, 3):
-        scales, kls = around(mu, step, reach)
-        mu, step = scales[_best_scale(margins, scales, kls, delta)], step ** (1 / 4)
-    return tightest(margins, *around(mu, step, 3), delta)
+    for reach in (16, 3, 3):
+        scales = mu * step ** np.arange(-reach, reach + 1)
+        risks, kls = margins.risks(scales), kl(scales[:, None]).min(axis=1)
+        best = gibbs_risk_bound(risks, kls, len(margins), delta).argmin()
+        mu, step = scales[best], step ** (1 / 4)
+    return randomised(margins.risk(mu), kls[best], mu, len(margins), delta)

@@ -17,9 +17,9 @@ from sklip.pacbayes._assumptions import broken_premises
 from sklip.pacbayes._certificate import (
     ROUNDING,
     Certificate,
+    deterministic,
     one_vs_rest,
     share_delta,
-    summed,
 )
 from sklip.pacbayes._finite_bounds import holdout_bound
 from sklip.pacbayes._gram import PrimalGram
@@ -126,11 +126,18 @@ def certify(
     model = read_svm(svc, X, bias)
     labels = _check_y(X, y, svc, len(model.lengths))
     signs = one_vs_rest(labels, svc.classes_).astype(np.float64)
-    delta /= _N_POSITIVE_DOUBLES if model.estimated_gamma else 1
+    if getattr(svc, "kernel", None) in ("rbf", "poly") and svc.gamma == "scale":
+        delta /= _N_POSITIVE_DOUBLES
     if bound in _STABILITY_BOUNDS:
         _check_stable(svc, model)
         return _stability_certificate(model, signs, svc.C, bound, delta)
-    return _margin_certificate(model, signs, bound, delta)
+    norm = float(np.linalg.norm(model.norms)) or math.inf
+    scores = np.clip(model.outputs / model.lengths / norm, -1, 1)
+    margins: Any = margins_of(scores, signs)
+    if bound == "origin":
+        return origin_bound(margins, delta=delta)
+    squares = squared_mean_norms(model.kernel, model.rows, signs, [model.bias])
+    return EXPECTATION_BOUNDS[bound](margins, math.sqrt(squares.mean()), delta=delta)
 
 
 def _check_y(X: Any, y: ArrayLike, model: Any, n: int, ndim: int = 1) -> np.ndarray:
@@ -186,18 +193,6 @@ def _check_stable(svc: Any, model: FittedSVM) -> None:
     )
 
 
-def _margin_certificate(
-    model: FittedSVM, signs: np.ndarray, bound: str, delta: float
-) -> Certificate:
-    norm = float(np.linalg.norm(model.norms)) or math.inf
-    scores = np.clip(model.outputs / model.lengths / norm, -1, 1)
-    margins: Any = margins_of(scores, signs)
-    if bound == "origin":
-        return origin_bound(margins, delta=delta)
-    squares = squared_mean_norms(model.kernel, model.rows, signs, [model.bias])
-    return EXPECTATION_BOUNDS[bound](margins, math.sqrt(squares.mean()), delta=delta)
-
-
 def _stability_certificate(
     model: FittedSVM, signs: np.ndarray, C: float, bound: str, delta: float
 ) -> Certificate:
@@ -214,9 +209,10 @@ def _stability_certificate(
     if bound == "stability":
         margins: Any = margins_of(model.outputs / model.lengths, signs)
         return stability_bound(margins, C, duality_gap=sum(gaps), delta=delta)
-    return summed(
-        [
-            bousquet_elisseeff_bound(one, C, duality_gap=gap, delta=delta / len(gaps))
-            for one, gap in zip(signs * model.outputs, gaps, strict=True)
-        ]
-    )
+    # Each error of the argmax is an error in one of the one-vs-rest problems.
+    parts = [
+        bousquet_elisseeff_bound(one, C, duality_gap=gap, delta=delta / len(gaps))
+        for one, gap in zip(signs * model.outputs, gaps, strict=True)
+    ]
+    risk = sum(part.empirical_risk for part in parts)
+    return deterministic(sum(part.risk_bound for part in parts), risk, n)

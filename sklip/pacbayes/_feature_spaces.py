@@ -7,9 +7,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from sklip._base.estimator import seeded_clone
-from sklip._input.frames import whole_table
-from sklip._input.inputs import take_rows
 from sklip.pacbayes._kernels import (
     FAR_OFF,
     Features,
@@ -35,14 +32,6 @@ class Spaces:
     settings: list[dict[str, Any]]
     mean: np.ndarray
     scale: np.ndarray
-
-
-def fit_transformer(
-    transformer: Any, X: Any, y: np.ndarray, prior_rows: np.ndarray, seed: int
-) -> Any:
-    """Return a clone that is fitted to `prior_rows`, and seeded where it was not."""
-    X = X.tocsr() if sparse.issparse(X) else whole_table(X)
-    return seeded_clone(transformer, seed).fit(take_rows(X, prior_rows), y[prior_rows])
 
 
 def learn_spaces(

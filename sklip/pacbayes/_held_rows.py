@@ -6,6 +6,7 @@ so the repeats within them tell how many matches between them to expect.
 """
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -98,8 +99,8 @@ def _search_estimator(model: Any, X: Any, rows: Any, seen: set[int]) -> Iterator
         held = numeric_rows(own.get("support_vectors_"))
         at = own.get("support_", [np.inf])
         if held is not None and np.max(at) < rows.shape[0]:
-            ids = (row_ids(one, np.float32) for one in (rows[at], held))
-            if np.array_equal(*ids):
+            in_place = row_ids(rows[at], np.float32)
+            if np.array_equal(in_place, row_ids(held, np.float32)):
                 yield "its support vectors are in their places"
         for i, at in enumerate(own.get("estimators_features_", ())):  # as in bagging
             yield from _search(model.estimators_[i], rows[:, at], rows[:, at], seen)
@@ -110,7 +111,7 @@ def _compare(rows: Matrix, held: Matrix) -> Iterator[str]:
     """Yield evidence if `rows` match more of the rows `held` than chance explains."""
     sizes = [to_dense(abs(X).max(axis=0)).ravel() for X in (rows, held)]
     size = np.nan_to_num(np.fmax(*sizes), nan=1.0) + 1e-300
-    chance = column_agreement(rows).prod()
+    chance = functools.cache(lambda: column_agreement(rows).prod())  # Seldom needed.
     # The grids match rows that were rounded, or transformed in another precision.
     for precision in np.float64, np.float32, size / 2**12, size / 2**6:
         ids = np.r_[row_ids(rows, precision), row_ids(held, precision)]
@@ -124,9 +125,9 @@ def _compare(rows: Matrix, held: Matrix) -> Iterator[str]:
             continue
         # A solver may keep one of several equal rows, and so hide the repeats. Hence
         # the matches must also exceed those that independent columns would give.
-        expected = given.sum() * np.count_nonzero(kept) * chance
+        expected = given.sum() * np.count_nonzero(kept) * chance()
         is_many = n_matches > poisson.isf(_UNLIKELY, 1.5 * expected + 1e-300)
-        is_found = _pairs_lie_across(given, kept)
+        is_found = _are_pairs_split(given, kept)
         if kept.max() == 1 and not isinstance(precision, np.ndarray):
             # The model's rows show no repeats, so two of these signs are enough.
             signs = given.max() == 1, n_matches > _LONE_MATCHES
@@ -136,7 +137,7 @@ def _compare(rows: Matrix, held: Matrix) -> Iterator[str]:
 
 
 def _holds_all(given: np.ndarray, kept: np.ndarray) -> bool:
-    """Tell whether all held rows are given, each as often as held, against the odds."""
+    """Tell whether all held rows are given, as often as held, and not by chance."""
     if (given == kept).all():
         log_chances = binom.logpmf(kept, 2 * kept, 0.5)
     elif (given >= kept).all():
@@ -146,7 +147,7 @@ def _holds_all(given: np.ndarray, kept: np.ndarray) -> bool:
     return log_chances.sum() < np.log(_UNLIKELY)
 
 
-def _pairs_lie_across(given: np.ndarray, kept: np.ndarray) -> bool:
+def _are_pairs_split(given: np.ndarray, kept: np.ndarray) -> bool:
     """Tell whether too many of the rows that occur twice do so once on each side."""
     n, m, is_pair = given.sum(), kept.sum(), given + kept == 2
     # The odds for two samples of one distribution, and half again, since the held rows

@@ -1,6 +1,5 @@
 """Kernel functions, evaluated in blocks over dense or sparse rows."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,6 +10,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from sklip._base.arrays import row_blocks, shift
 from sklip._base.params import Int, check_param
+from sklip._input.row_hashes import spread_rows
 
 BLOCK_BYTES = 2**23  # Larger blocks leave the processor's cache and gain nothing.
 HIGHEST_DEGREE = 1000
@@ -244,7 +244,7 @@ def check_kernel_matrix(table: Any) -> None:
         valid &= bool(np.all(np.abs(block - table[:, part].T) <= limit * tol))
     if valid:
         kernel = Precomputed(table)
-        sample = kernel.rows(np.arange(0, n, math.ceil(n / 1000)))
+        sample = kernel.rows(np.arange(n)[spread_rows(n, 1000)])
         spectrum = np.linalg.eigvalsh(kernel.cosines(sample, sample))
         valid = spectrum[0] >= -tol * spectrum[-1]
     if not valid:

@@ -9,10 +9,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
 
 from sklip._base.jit import jit, kernel_array
-from sklip.pacbayes._kernels import Features, Kernel, blocks
+from sklip.pacbayes._kernels import Features, Kernel
 
 # A rival that is this far behind wins with a probability below _NEGLIGIBLE.
 _FAR, _NEGLIGIBLE = 9.0, 1e-10
@@ -21,53 +20,22 @@ _REACH = 7.0  # The quadrature's nodes, in standard deviations.
 
 @dataclass(frozen=True)
 class Margins:
-    """``y f(x)`` for each row, between two classes."""
+    """For each row, the lead of its class's score over each other class's."""
 
-    values: np.ndarray
+    leads: np.ndarray
+    mean: float  # The weights' inner product with the mean of the signed features.
+    n_problems: int
 
     def __len__(self) -> int:
-        return len(self.values)
-
-    @property
-    def n_problems(self) -> int:
-        return 1
-
-    @property
-    def mean(self) -> float:
-        """The weights' inner product with the mean of the signed, unit features."""
-        return float(self.values.mean())
+        return len(self.leads)
 
     def risks(self, mu: np.ndarray) -> np.ndarray:
-        """Return the error rate, or a bound on it, for the weights times each `mu`."""
-        parts = (
-            np.outer(-mu[part], self.values) for part in blocks(len(mu), len(self))
-        )
-        return np.hstack([ndtr(part).mean(axis=1) for part in parts])
+        """Return a quick upper bound on the error rate of the weights times each mu."""
+        return np.array([_mean_error(self.leads, scale, False) for scale in mu])
 
     def risk(self, mu: float) -> float:
         """Return the error rate at one scale. Any rounding is upwards."""
-        return float(self.risks(np.array([mu]))[0])
-
-
-@dataclass(frozen=True)
-class JointMargins(Margins):
-    """For each row, the lead of its class's score over each other class's."""
-
-    signed_mean: float
-
-    @property
-    def n_problems(self) -> int:
-        return self.values.shape[1] + 1
-
-    @property
-    def mean(self) -> float:
-        return self.signed_mean
-
-    def risks(self, mu: np.ndarray) -> np.ndarray:
-        return np.array([_mean_error(self.values, scale, False) for scale in mu])
-
-    def risk(self, mu: float) -> float:
-        return _mean_error(self.values, mu, True)
+        return _mean_error(self.leads, mu, True)
 
 
 def margins_of(scores: np.ndarray, signs: np.ndarray) -> Margins:
@@ -75,14 +43,16 @@ def margins_of(scores: np.ndarray, signs: np.ndarray) -> Margins:
 
     Both have a row for each class, or one row for two classes.
     """
-    signed = signs * scores
+    signed, is_true = signs * scores, signs.T > 0
     if len(scores) == 1:
-        return Margins(signed[0])
-    is_true = signs.T > 0
-    leads = scores.T[is_true][:, None] - scores.T[~is_true].reshape(len(is_true), -1)
+        # A lead meets the noise of two classes, and a margin that of only one vector.
+        leads = math.sqrt(2) * signed.T
+    else:
+        rivals = scores.T[~is_true].reshape(len(is_true), -1)
+        leads = scores.T[is_true][:, None] - rivals
     # The signed features of all classes, end to end, have length sqrt(n_classes).
     mean = signed.sum(axis=0).mean() / math.sqrt(len(scores))
-    return JointMargins(kernel_array(leads, float), float(mean))
+    return Margins(kernel_array(leads, float), float(mean), len(scores))
 
 
 def squared_mean_norms(
@@ -109,16 +79,19 @@ def _mean_error(leads: np.ndarray, mu: float, integrate: bool) -> float:
     factors' own, Phi(mu lead / sqrt(2)). That is exact for one close rival, and quick.
     """
     total, close = 0.0, np.empty(leads.shape[1])
+    far, slack = _FAR, _NEGLIGIBLE * (len(close) + 1)
+    if len(close) == 1:  # Two classes need no approximation, only rounding.
+        far, slack = np.inf, 1e-15
     for row in leads:
         n_close, right = 0, 1.0
         for lead in row:
-            if mu * lead < _FAR:
+            if mu * lead < far:
                 close[n_close] = mu * lead
                 n_close += 1
                 right *= _cdf(mu * lead / math.sqrt(2))
         if integrate and n_close > 1 and close[:n_close].min() > -_FAR:
             right = max(right, _integral(close[:n_close]))
-        total += min(1 - right + _NEGLIGIBLE * (len(row) + 1), 1.0)
+        total += min(1 - right + slack, 1.0)
     return total / len(leads)
 
 

@@ -14,6 +14,8 @@ _DEFAULT_BOUND = {"eta": "tau_prior", "fixed": "prior", "origin": "origin"}
 _DEFAULT_GAMMAS = [0.125, 0.5, 2.0]
 # One class against many needs a more intricate boundary than one against another.
 _DEFAULT_COSTS = [(0.1, 1.0, 10.0), (0.1, 1.0, 10.0, 100.0)]
+# Where the second stage puts its prior, in lengths of the SVM that gave the direction.
+_PRIOR_DISTANCES = {"origin": (), "eta": (0.0,), "fixed": (1.0, 3.0)}
 _MOST_SCALING_ROWS = 500
 
 
@@ -28,6 +30,7 @@ class Plan:
     posterior_C: np.ndarray
     bias: np.ndarray
     prior: str
+    prior_distances: tuple[float, ...]
     bound: str
     scale: bool | str
     delta: float
@@ -66,8 +69,7 @@ class Plan:
     @property
     def n_svms(self) -> int:
         """Count the SVMs that are trained with each kernel."""
-        n_posteriors = {"origin": 0, "eta": 1, "fixed": 2}[self.prior]
-        n_stages = 1 + n_posteriors * len(self.posterior_C)
+        n_stages = 1 + len(self.prior_distances) * len(self.posterior_C)
         return self.n_problems * len(self.bias) * len(self.C) * n_stages
 
     def kernels(self, n_features: int, variance: float = 1.0) -> list[dict[str, Any]]:
@@ -127,6 +129,7 @@ def make_plan(params: dict[str, Any], n_problems: int) -> Plan:
     p["relative_gamma"] = (
         _DEFAULT_GAMMAS if gammas is None else [1.0] * ("scale" in gammas)
     )
+    p["prior_distances"] = _PRIOR_DISTANCES[p["prior"]]
     p["C"] = p["C"] or _DEFAULT_COSTS[n_problems > 1]
     p |= {name: np.unique(p[name]) for name in ("C", "posterior_C", "bias")}
     p["cache_bytes"] = min(p.pop("cache_size"), 2**40) * 2**20

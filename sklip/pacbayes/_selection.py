@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.utils.parallel import Parallel, delayed
 
+from sklip._base.arrays import in_threads
 from sklip._base.progress import progress_bar
 from sklip.pacbayes._certificate import Certificate
 from sklip.pacbayes._feature_spaces import Spaces
@@ -60,10 +60,9 @@ def search(spaces: Spaces, labels: np.ndarray, plan: Plan, seed: int) -> Outcome
         return outcome
 
     n_jobs = min(effective_n_jobs(plan.n_jobs), len(spaces.kernels))
-    parallel = Parallel(n_jobs=n_jobs, require="sharedmem")
     with progress_bar(plan.verbose, len(spaces.kernels), "Search", "kernel") as bar:
         try:
-            outcomes = parallel(delayed(run)(kernel) for kernel in spaces.kernels)
+            outcomes = in_threads(run, spaces.kernels, n_jobs)
         finally:
             stopped.set()
     pairs = zip(spaces.settings, outcomes, strict=True)
@@ -108,10 +107,8 @@ def _train(trainer: Trainer) -> list[SVM]:
     if plan.bound in LEARNED_BOUNDS:
         priors = list(trainer.plain_svms(slice(certified.start)))
         trainer.evaluate(priors, everything)
-    if plan.prior == "eta":
-        svms = list(trainer.eta_prior_svms(priors, certified))
-    elif plan.prior == "fixed":
-        svms = list(trainer.prior_svms(priors, certified))
+    if plan.prior != "origin":
+        svms = list(trainer.posterior_svms(priors))
     else:
         # The stability bound is about the SVM of exactly the certified rows.
         part = certified if plan.bound == "stability" else everything

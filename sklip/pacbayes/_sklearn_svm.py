@@ -32,7 +32,6 @@ class FittedSVM:
     outputs: np.ndarray  # Of shape (n_problems, n_rows).
     norms: np.ndarray  # Of the weight vectors.
     lengths: np.ndarray  # Of the feature vectors, with 1 in place of 0.
-    estimated_gamma: bool
 
 
 def read_svm(svc: Any, X: Any, bias: float) -> FittedSVM:
@@ -40,13 +39,12 @@ def read_svm(svc: Any, X: Any, bias: float) -> FittedSVM:
     outputs = np.atleast_2d(svc.decision_function(X).T).astype(np.float64)
     # The model has just checked the columns, so the reader's record of them is dropped.
     X = read_numbers(SimpleNamespace(), X, reset=True, dtype=np.float64)
-    estimated = False
     if isinstance(svc, LinearSVC):
         kernel: Kernel = Linear()
-        rows, squares = _rows(X), (to_dense(svc.coef_).astype(float) ** 2).sum(axis=1)
+        rows = Features.from_scaled(X, np.zeros(X.shape[1]), np.ones(X.shape[1]))
+        squares = (to_dense(svc.coef_).astype(float) ** 2).sum(axis=1)
         bias = bias if svc.fit_intercept else 0.0
     else:
-        estimated = svc.kernel in ("rbf", "poly") and svc.gamma == "scale"
         kernel, rows, support = _kernel_space(svc, X)
         coef = to_dense(svc.dual_coef_).T
         _check_agreement(svc, kernel, rows[:100], support, outputs[0, :100])
@@ -55,12 +53,7 @@ def read_svm(svc: Any, X: Any, bias: float) -> FittedSVM:
         squares = squares + svc.intercept_**2 / bias
     lengths = kernel.lengths(rows, bias)
     norms = np.sqrt(np.maximum(squares, 0))
-    return FittedSVM(kernel, rows, bias, outputs, norms, lengths, estimated)
-
-
-def _rows(X: Any, origin: np.ndarray | None = None) -> Features:
-    origin = np.zeros(X.shape[1]) if origin is None else origin
-    return Features.from_scaled(X, origin, np.ones(X.shape[1]))
+    return FittedSVM(kernel, rows, bias, outputs, norms, lengths)
 
 
 def _kernel_space(svc: Any, X: Any) -> tuple[Kernel, Features, Features]:
@@ -81,8 +74,9 @@ def _kernel_space(svc: Any, X: Any) -> tuple[Kernel, Features, Features]:
         table = Precomputed(X)
         return table, table.rows(np.arange(len(X))), table.rows(svc.support_)
     kernel = make_kernel({**svc.get_params(), "gamma": _gamma(svc, X)})
-    origin = gaussian_origin(X, 0) if svc.kernel == "rbf" else None
-    return kernel, _rows(X, origin), _rows(svc.support_vectors_, origin)
+    scaling = gaussian_origin(X, 0) * (svc.kernel == "rbf"), np.ones(X.shape[1])
+    support = Features.from_scaled(svc.support_vectors_, *scaling)
+    return kernel, Features.from_scaled(X, *scaling), support
 
 
 def _gamma(svc: Any, X: Any) -> float:

@@ -122,10 +122,10 @@ def bousquet_elisseeff_bound(
     >>> round(bousquet_elisseeff_bound(margins, C=0.0005).risk_bound, 2)
     0.37
     """
-    values = check_margins(margins, normalised=False).values
-    C, n = check_param("C", C, Real(0)), len(values)
+    n = len(check_margins(margins, normalised=False))
+    C = check_param("C", C, Real(0))
     deviation = math.sqrt(-math.log(share_delta(delta, n_candidates)) / (2 * n))
-    risk = np.clip(1 - values, 0, 1).mean()
+    risk = np.clip(1 - np.asarray(margins, np.float64), 0, 1).mean()
     # The loss is 1-Lipschitz in w: an inexact w costs once in each of the two risks.
     inexact = 2 * _solver_error(duality_gap)
     return deterministic(risk + 2 * C + (1 + 4 * C * n) * deviation + inexact, risk, n)

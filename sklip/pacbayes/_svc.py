@@ -5,16 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._base.estimator import SklipEstimator, transactional
+from sklip._base.estimator import SklipEstimator, seeded_clone, transactional
 from sklip._base.params import BOOL, Int, Real, Rule
 from sklip._base.plain import Axes, check_axes
 from sklip._base.saving import State, public
 from sklip._input.columns import check_feature_names, check_width, has_no_rows
 from sklip._input.frames import whole_table
-from sklip._input.inputs import Seed, count_rows, draw_seed
+from sklip._input.inputs import Seed, count_rows, draw_seed, take_rows
 from sklip._input.labels import check_labels, find_classes
 from sklip._input.tables import read_numbers
 from sklip._input.targets import SklipClassifierMixin, prepare_y
@@ -26,7 +27,7 @@ from sklip.pacbayes._certificate import (
     one_vs_rest,
 )
 from sklip.pacbayes._cost import check_cost
-from sklip.pacbayes._feature_spaces import Spaces, fit_transformer, learn_spaces
+from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
 from sklip.pacbayes._kernels import HIGHEST_DEGREE, Features, make_kernel
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
 from sklip.pacbayes._planning import LEARNED_BOUNDS, make_plan
@@ -308,9 +309,10 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         rng = np.random.default_rng(draw_seed(self.random_state))
         prior_rows, self.certified_rows_ = plan.split(len(labels), rng)
         if self.transformer is not None:
-            self.transformer_ = fit_transformer(
-                self.transformer, X, labels, prior_rows, draw_seed(rng)
-            )
+            table = X.tocsr() if sparse.issparse(X) else whole_table(X)
+            rows = take_rows(table, prior_rows)
+            transformer = seeded_clone(self.transformer, draw_seed(rng))
+            self.transformer_ = transformer.fit(rows, labels[prior_rows])
             features = self._read_features(X, reset=True)
         check_cost(plan, features, len(prior_rows))
         advice = "Pass the raw rows, and any step that learns as transformer."

@@ -19,8 +19,6 @@ from sklip.pacbayes._solver import Solver
 
 # A squared length below this share of its terms' size is rounding error.
 _CANCELLATION = 1e-13
-# Where the prior SVM puts its prior, in lengths of the SVM that gave the direction.
-_PRIOR_DISTANCES = (1.0, 3.0)
 
 
 @dataclass(eq=False)
@@ -39,12 +37,6 @@ class SVM:
     outputs: np.ndarray = field(init=False)  # <w, phi(x)> for each row.
     norm: float = field(init=False)
     cosine: float = field(init=False)  # Between w and the prior's weights.
-
-    def posterior(
-        self, rows: slice, coef: np.ndarray, eta: float, settings: dict[str, float]
-    ) -> "SVM":
-        """Return an SVM that has this one as its prior."""
-        return SVM(self.problem, self.bias, self.C, rows, coef, self, eta, settings)
 
     def keep_near_prior(self) -> None:
         """Keep what w adds across the prior's weights, and take those as they are.
@@ -88,48 +80,40 @@ class Trainer:
         """Return the length of each feature vector before scaling; 1 in place of 0."""
         return self.kernel.lengths(self.rows, bias)
 
-    def signs(self, problem: int, bias: float) -> np.ndarray:
-        """Return the factors that turn outputs into margins."""
-        return self.labels[problem] / self.lengths(bias)
-
     def plain_svms(self, part: slice) -> Iterator[SVM]:
         """Train the ordinary SVMs on the rows in `part`."""
         problems, costs = range(len(self.labels)), self.plan.C
         gram = make_gram(self.kernel, self.rows[part], self.plan.cache_bytes)
         for problem, bias in itertools.product(problems, self.plan.bias.tolist()):
-            signs = self.signs(problem, bias)[part]
+            signs = (self.labels[problem] / self.lengths(bias))[part]
             extra, ones = np.full((len(signs), 1), math.sqrt(bias)), np.ones(len(signs))
             path = self.solver.path(gram, signs, extra, ones, costs)
             for C, alpha in zip(costs.tolist(), path, strict=True):
                 yield SVM(problem, bias, C, part, alpha * signs)
 
-    def prior_svms(self, priors: list[SVM], part: slice) -> Iterator[SVM]:
-        """Train prior SVMs, which minimise ``|w - eta prior.w|^2 / 2 + C hinge``."""
-        costs = self.plan.posterior_C
-        gram = make_gram(self.kernel, self.rows[part], self.plan.cache_bytes)
-        for prior, eta in itertools.product(priors, _PRIOR_DISTANCES):
-            signs = self.signs(prior.problem, prior.bias)[part]
-            extra = np.full((len(signs), 1), math.sqrt(prior.bias))
-            targets = 1 - eta * signs * prior.outputs[part]
-            path = self.solver.path(gram, signs, extra, targets, costs)
-            for C, alpha in zip(costs.tolist(), path, strict=True):
-                settings = {"posterior_C": C, "prior_distance": eta}
-                yield prior.posterior(part, alpha * signs, eta, settings)
+    def posterior_svms(self, priors: list[SVM]) -> Iterator[SVM]:
+        """Train the prior SVMs or the eta-prior SVMs on the certified rows.
 
-    def eta_prior_svms(self, priors: list[SVM], part: slice) -> Iterator[SVM]:
-        """Train eta-prior SVMs, whose regulariser is the stretched prior's."""
-        costs, tau = self.plan.posterior_C, self.plan.tau
-        gram = make_gram(self.kernel, self.rows[part], self.plan.cache_bytes)
-        for prior in priors:
-            signs = self.signs(prior.problem, prior.bias)[part]
-            # The stretch acts as one more feature: sqrt(tau^2 - 1) <u, phi(x)>.
-            stretch = math.sqrt(tau**2 - 1) / prior.norm if prior.norm else 0.0
-            feature, ones = stretch * prior.outputs[part], np.ones(len(signs))
-            extra = np.column_stack([math.sqrt(prior.bias) * ones, feature])
-            path = self.solver.path(gram, signs, extra, ones, costs)
-            for C, alpha in zip(costs.tolist(), path, strict=True):
-                eta = stretch * float((alpha * signs) @ feature)
-                yield prior.posterior(part, alpha * signs, eta, {"posterior_C": C})
+        Both minimise ``|w - eta prior.w|^2 / 2 + C hinge``. A fixed eta shifts the
+        target margins. A learned eta is the weight of one more feature, which is
+        sqrt(tau^2 - 1) times the output of the prior's unit direction.
+        """
+        plan, part, is_fixed = self.plan, self.certified, self.plan.prior == "fixed"
+        gram = make_gram(self.kernel, self.rows[part], plan.cache_bytes)
+        for prior, fixed_eta in itertools.product(priors, plan.prior_distances):
+            problem, bias, outputs = prior.problem, prior.bias, prior.outputs[part]
+            signs = (self.labels[problem] / self.lengths(bias))[part]
+            stretch = 0.0
+            if prior.norm and not is_fixed:
+                stretch = math.sqrt(plan.tau**2 - 1) / prior.norm
+            extra = np.c_[np.full(len(signs), math.sqrt(bias)), stretch * outputs]
+            targets = 1 - fixed_eta * signs * outputs
+            path = self.solver.path(gram, signs, extra, targets, plan.posterior_C)
+            settings = {"prior_distance": fixed_eta} if is_fixed else {}
+            for C, alpha in zip(plan.posterior_C.tolist(), path, strict=True):
+                coef, named = alpha * signs, {"posterior_C": C, **settings}
+                eta = fixed_eta + stretch * float(coef @ (stretch * outputs))
+                yield SVM(problem, bias, prior.C, part, coef, prior, eta, named)
 
     def evaluate(self, svms: list[SVM], at: slice) -> None:
         """Set the exact norms of `svms`, and their outputs on the rows in `at`.
