@@ -80,8 +80,8 @@ def _mean_error(leads: np.ndarray, mu: float, integrate: bool) -> float:
     """
     total, close = 0.0, np.empty(leads.shape[1])
     far, slack = _FAR, _NEGLIGIBLE * (len(close) + 1)
-    if len(close) == 1:  # Two classes need no approximation, only rounding.
-        far, slack = np.inf, 1e-15
+    if len(close) == 1:  # With no integral to shorten, only rounding error is left out.
+        far, slack = 12.0, 1e-15
     for row in leads:
         n_close, right = 0, 1.0
         for lead in row:
