@@ -10,7 +10,11 @@ import numpy as np
 from sklip._base.arrays import row_blocks
 from sklip._base.memory import check_prediction_memory
 from sklip._input.tables import Table
-from sklip._sgt.forest import N_OFFSETS, N_RATES, Bins, Forest, Threads, TreeParams
+from sklip._sgt.forest.binning import Bins
+from sklip._sgt.forest.forest import Forest
+from sklip._sgt.forest.params import TreeParams
+from sklip._sgt.forest.records import N_OFFSETS, N_RATES
+from sklip._sgt.forest.threads import Threads
 from sklip._sgt.losses import BuiltinLoss, Objective, UserLoss
 from sklip._sgt.offsets import Offsets
 from sklip._sgt.samples import Samples

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sklip._sgt.booster import Booster
-from sklip._sgt.forest import PERIOD
+from sklip._sgt.forest.records import PERIOD
 from sklip._sgt.offsets import Offsets
 from sklip._sgt.settings import Settings
 

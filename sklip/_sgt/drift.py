@@ -7,7 +7,7 @@ import numpy as np
 
 from sklip._base.jit import jit
 from sklip._sgt.booster import Booster, Evaluation
-from sklip._sgt.forest import Threads
+from sklip._sgt.forest.threads import Threads
 from sklip._sgt.samples import Samples, concatenate
 from sklip._sgt.settings import MIN_BLOCK, Settings
 

@@ -11,7 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from sklip._sgt.booster import Booster
-from sklip._sgt.forest import HardRows, Threads
+from sklip._sgt.forest.sharpening import HardRows
+from sklip._sgt.forest.threads import Threads
 from sklip._sgt.samples import Samples
 from sklip._sgt.settings import MAX_BLOCK, Settings
 

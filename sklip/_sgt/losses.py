@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklip._base.jit import jit, kernel_array
+from sklip._base.jit import jit
 from sklip._base.saving import public
 
 # REFERENCE is a softmax with one more logit, of zero. LOGISTIC has an output for each
@@ -236,12 +236,12 @@ class BuiltinLoss(NamedTuple):
 
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         """Return g and h, at the scale that the block shows."""
-        predicted, scale = predictions(self.kind, raw), np.ones(len(y))
+        predicted, scale = predictions(self.kind, raw), np.zeros(len(y))
         if self.has_log_link:
             scale = ((predicted + y) / 2).mean(axis=1)
         elif self.kind > SQUARED:
             scale = _typical(np.abs(raw - y), y)
-        return _block_derivatives(*self, scale, kernel_array(predicted, float), y)
+        return _block_derivatives(*self, scale, predicted, y)
 
     def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         """Return how badly each value is predicted, on a scale fixed over time."""

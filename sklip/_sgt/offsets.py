@@ -15,7 +15,8 @@ from typing import Annotated
 import numpy as np
 
 from sklip._base.jit import jit
-from sklip._sgt.forest import HELD, N_OFFSETS, N_RATES, PERIOD, Forest
+from sklip._sgt.forest.forest import Forest
+from sklip._sgt.forest.records import HELD, N_OFFSETS, N_RATES, PERIOD
 from sklip._sgt.losses import LOGISTIC, SQUARED, apply_link, derivatives
 from sklip._sgt.settings import Settings
 

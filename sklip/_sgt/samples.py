@@ -6,7 +6,6 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from sklip._base.arrays import stack_rows
-from sklip._base.jit import jit, kernel_array
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.settings import Settings
@@ -44,7 +43,7 @@ class Samples(NamedTuple):
         """Return `y` as floats of shape (n_outputs, n_rows)."""
         if self.y.ndim == 2:
             return np.ascontiguousarray(self.y.T, dtype=np.float64)
-        return _one_hot(kernel_array(self.y, np.int32), n_outputs)
+        return (self.y == np.arange(n_outputs)[:, None]).astype(np.float64)
 
     def with_classes(self, places: np.ndarray) -> "Samples":
         """Return these rows with each class's code changed to its place among more."""
@@ -75,12 +74,3 @@ def concatenate(parts: list[Samples]) -> Samples:
 def joined(parts: list[Samples]) -> list[Samples]:
     """Return `parts` as at most one, which is quicker to save."""
     return [concatenate(parts)] if parts else []
-
-
-@jit
-def _one_hot(codes: np.ndarray, n_outputs: int) -> np.ndarray:
-    y = np.zeros((n_outputs, len(codes)))
-    for i, code in enumerate(codes):
-        if code < n_outputs:
-            y[code, i] = 1.0
-    return y

@@ -11,7 +11,9 @@ import numpy as np
 from sklip._base.memory import check_memory
 from sklip._input.tables import Table
 from sklip._sgt import losses
-from sklip._sgt.forest import MAX_BINS, Bins, TreeParams, deal_features
+from sklip._sgt.forest.binning import Bins
+from sklip._sgt.forest.params import TreeParams, deal_features
+from sklip._sgt.forest.records import MAX_BINS
 from sklip._sgt.losses import BuiltinLoss, Loss, Objective, UserLoss
 
 # Parameters that shape the trees, and so cannot change in the middle of a stream.

@@ -17,7 +17,10 @@ from sklip._sgt.classes import with_classes
 from sklip._sgt.clipping import N_EXTREMES, TargetClipper
 from sklip._sgt.drift import Drift
 from sklip._sgt.epochs import Epochs, count_epochs
-from sklip._sgt.forest import SERIAL, Bins, Forest, HardRows, Threads
+from sklip._sgt.forest.binning import Bins
+from sklip._sgt.forest.forest import Forest
+from sklip._sgt.forest.sharpening import HardRows
+from sklip._sgt.forest.threads import SERIAL, Threads
 from sklip._sgt.late_classes import LateClasses
 from sklip._sgt.samples import Chunk, Samples, concatenate, joined
 from sklip._sgt.settings import MIN_BLOCK, Settings
@@ -148,10 +151,8 @@ class Stream:
     def holds_target(self, size: float) -> bool:
         """Tell whether a recent target was about `size` or more from the others."""
         waiting = [np.abs(rows.y).max() for rows in self.pending]
-        return (
-            max(*waiting, 0, self.clipper.extremes.max() if self.clipper else 0)
-            > size / 2
-        )
+        learned = self.clipper.extremes.max() if self.clipper else 0
+        return max([*waiting, learned]) > size / 2
 
     def predict(self, X: Table, threads: Threads) -> np.ndarray:
         """Return raw outputs of shape (n_outputs, n_rows)."""
@@ -342,12 +343,9 @@ class Stream:
             leaves = np.ascontiguousarray(np.concatenate(self._leaves, axis=1))
         prepare()
         self._clear_pending()
-        is_learned, self.champion, self.clipper = (
-            self.champion is None,
-            champion,
-            clipper,
-        )
-        if not is_learned:
+        has_warmed_up = self.champion is None  # That has learned the block already.
+        self.champion, self.clipper = champion, clipper
+        if not has_warmed_up:
             leaves = None if self._refresh_bins(champion.forest, block) else leaves
             seen = champion.learn(block, settings.objective, threads, leaves)
             bins = champion.forest.bins

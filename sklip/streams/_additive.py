@@ -9,8 +9,9 @@ from typing import Annotated
 
 import numpy as np
 
-from sklip._base.jit import GOLDEN_RATIO, jit, kernel_array
+from sklip._base.jit import GOLDEN_RATIO, jit
 from sklip._input.tables import Table
+from sklip._sgt.forest.records import table_parts
 from sklip._sgt.losses import (
     BuiltinLoss,
     link,
@@ -113,21 +114,14 @@ class Additive:
             X = X if is_wide else np.where(roles == _CATEGORY, X, Z)
         elif not is_wide:
             X = Z
-        if isinstance(X, np.ndarray):
-            rows = X.ravel(), _DENSE, np.arange(n_rows + 1) * width
-        else:
-            rows = (
-                X.data,
-                kernel_array(X.indices, np.int64),
-                kernel_array(X.indptr, np.int64),
-            )
+        data, indices, indptr = table_parts(X)
+        rows = data, indices, indptr if len(indptr) else np.arange(n_rows + 1) * width
         own = self.mean, self.totals, self.moments, self.keys, self.credits
         model = *own, self.coef, self.variance
         _respond(*model, *loss, scale, roles, is_wide, *rows, *targets, out)
 
 
 _NUMBER, _CATEGORY, _SKIP = range(3)
-_DENSE = np.zeros(0, np.int64)  # stands for the column indices of a dense table
 
 
 @jit

@@ -16,7 +16,7 @@ from sklip._base.params import (
 )
 from sklip._base.progress import progress_bar
 from sklip._input.tables import read_table
-from sklip._sgt.forest import Threads
+from sklip._sgt.forest.threads import Threads
 from sklip._sgt.samples import Chunk
 from sklip._sgt.stream import Stream
 from sklip.streams._experts import KINDS

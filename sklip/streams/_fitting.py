@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from sklip._input.folds import assign_folds, split_folds
-from sklip._sgt.forest import Threads
+from sklip._sgt.forest.threads import Threads
 from sklip._sgt.samples import Chunk
 from sklip._sgt.stream import Stream
 from sklip.streams._experts import Experts

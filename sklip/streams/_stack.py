@@ -20,7 +20,7 @@ from sklip._base.plain import damaged
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
-from sklip._sgt.forest import Threads
+from sklip._sgt.forest.threads import Threads
 from sklip._sgt.losses import LOGISTIC, REFERENCE, SOFTMAX, BuiltinLoss
 from sklip._sgt.samples import Chunk, Samples
 from sklip._sgt.settings import Settings
@@ -198,10 +198,8 @@ class Stack:
         self, rows: Samples, has_weight: np.ndarray, n_before: int
     ) -> tuple[Samples, Targets]:
         """Return `rows` with outlying targets clipped, and what the experts learn."""
-        y, weight = rows.y[has_weight], rows.weight[has_weight]
-        if y.ndim == 1:
-            y = y[:, None] == np.arange(self.n_outputs)
-        y = np.ascontiguousarray(y, np.float64)
+        y = np.ascontiguousarray(rows.targets(self.n_outputs).T[has_weight])
+        weight = rows.weight[has_weight]
         if self.target_range:
             y, rows = self.target_range.clip(y), rows._replace(y=rows.y.copy())
             rows.y[has_weight] = y

@@ -19,7 +19,8 @@ from sklip._base.params import (
 )
 from sklip._base.progress import progress_bar
 from sklip._input.tables import read_table
-from sklip._sgt.forest import MAX_BINS, Threads
+from sklip._sgt.forest.records import MAX_BINS
+from sklip._sgt.forest.threads import Threads
 from sklip._sgt.losses import Loss
 from sklip._sgt.samples import Chunk
 from sklip._sgt.stream import Stream

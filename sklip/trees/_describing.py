@@ -8,7 +8,7 @@ import numpy as np
 
 from sklip._base.params import Int, check_param
 from sklip._input.times import format_time
-from sklip._sgt.forest import SUBSET, THRESHOLD
+from sklip._sgt.forest.records import SUBSET, THRESHOLD
 from sklip.trees._base import BaseSGT
 
 _DROPPED = "<forgotten>"

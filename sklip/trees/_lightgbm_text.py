@@ -14,7 +14,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from sklip._sgt.forest import SUBSET, THRESHOLD, Forest
+from sklip._sgt.forest.forest import Forest
+from sklip._sgt.forest.records import SUBSET, THRESHOLD
 
 # The bits of a split's `decision_type`.
 _CATEGORICAL, _MISSING_LEFT, _NAN_IS_MISSING = 1, 2, 8

@@ -5,7 +5,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from sklip import SGTClassifier, SGTRegressor
-from sklip._sgt.forest import HELD, N_RATES
+from sklip._sgt.forest.records import HELD, N_RATES
 from sklip._sgt.offsets import _RATES
 from tests.trees import streams
 

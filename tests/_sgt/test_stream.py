@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklip import SGTClassifier, SGTRegressor
 from sklip._base.plain import from_plain, to_plain
 from sklip._sgt.booster import Booster
-from sklip._sgt.forest import SERIAL
+from sklip._sgt.forest.threads import SERIAL
 from tests.trees import streams
 from tests.trees.streams import NotBelow, Squared
 

@@ -40,9 +40,8 @@ class Threads(AbstractContextManager):
 
         `work` counts the pairs of a row and a tree in each item.
         """
-        if self.n_jobs == 1 or (n := min(size, size * work // _MIN_WORK)) <= 1:
-            return [task(0, size)]
-        if (n := min(n, self._n_threads)) == 1:
+        n = min(size, size * work // _MIN_WORK)
+        if n <= 1 or (n := min(n, self._n_threads)) == 1:
             return [task(0, size)]
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self._n_threads - 1)

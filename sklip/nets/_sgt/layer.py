@@ -18,7 +18,8 @@ from sklip._base.plain import from_plain, to_plain
 from sklip._base.saving import public, reading, stamp_format
 from sklip._input.categories import N_CODES
 from sklip._input.inputs import Seed, draw_seed
-from sklip._sgt.forest import MAX_BINS, Growth, LayerForest, Routed, sample_for_bins
+from sklip._sgt.forest.layer import Growth, LayerForest, Routed, sample_for_bins
+from sklip._sgt.forest.records import MAX_BINS
 from sklip.lipschitz._layers import upload
 from sklip.nets._sgt.saving import to_arrays, to_tensors
 

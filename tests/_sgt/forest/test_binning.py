@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from sklip._base.saving import save_fields
+from sklip._base.plain import to_plain
 from sklip._sgt.forest import binning
 from sklip._sgt.forest.binning import Bins
 
@@ -51,4 +51,4 @@ def test_many_columns_are_cut_in_slabs_to_the_same_bins(monkeypatch):
     monkeypatch.setattr(binning, "_MAX_SLABS", 1)
     whole = Bins.fit(X, [0, 98], 32)
     assert peak < 5 * X.nbytes
-    np.testing.assert_equal(save_fields(sliced), save_fields(whole))
+    np.testing.assert_equal(to_plain(sliced), to_plain(whole))

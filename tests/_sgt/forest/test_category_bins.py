@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sklip import SGTClassifier
 from sklip._input import categories
-from sklip._sgt.forest import Bins, category_bins
+from sklip._sgt.forest import category_bins
+from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.records import WEIGHT, G
 from sklip.trees import export_text
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from sklip._base.plain import from_plain, to_plain
-from sklip._sgt.forest import Growth, LayerForest
+from sklip._sgt.forest.layer import Growth, LayerForest
 
 
 def errors_of_a_sum(X, y, n_trees, n_leaves, categorical):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sklip._sgt.forest import deal_features
+from sklip._sgt.forest.params import deal_features
 
 
 @pytest.mark.parametrize("n_each", [1, 3, 7])

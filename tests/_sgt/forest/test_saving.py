@@ -3,7 +3,7 @@ from numpy.lib.recfunctions import require_fields
 from numpy.testing import assert_array_equal
 
 from sklip._base.plain import from_plain, to_plain
-from sklip._sgt.forest import Forest
+from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.records import NODE
 from tests.saved.files import FOLDER, load
 from tests.trees import streams

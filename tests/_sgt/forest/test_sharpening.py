@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from sklip import SGTClassifier, SGTRegressor
-from sklip._sgt.forest import Bins, HardRows
+from sklip._sgt.forest.binning import Bins
+from sklip._sgt.forest.sharpening import HardRows
 from tests.trees import streams
 
 

@@ -4,7 +4,7 @@ from joblib.parallel import ThreadingBackend
 from numpy.testing import assert_array_equal
 
 from sklip import SGTClassifier
-from sklip._sgt.forest import Threads
+from sklip._sgt.forest.threads import Threads
 from tests.trees import streams
 
 
