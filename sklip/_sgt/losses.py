@@ -30,6 +30,7 @@ _PRIOR_ROWS = 0.5
 _HUBER_WIDTH = 2.0
 _WIDEST = 100.0  # the most that one residual adds to a mean, in spreads of the target
 _LARGEST_LOG = 200.0
+_NO_SCALE = np.zeros(0)  # for the kinds up to SQUARED
 
 Derivatives = tuple[np.ndarray, np.ndarray]
 
@@ -176,13 +177,15 @@ def row_derivatives(
 
 @jit
 def _block_derivatives(
-    kind: int, quantile: float, scale: np.ndarray, predicted: np.ndarray, y: np.ndarray
+    kind: int, quantile: float, scale: np.ndarray, raw: np.ndarray, y: np.ndarray
 ) -> Derivatives:
-    g, h = np.empty(y.shape), np.empty(y.shape)
+    g, h = raw.copy(), np.empty(y.shape)
+    if not SQUARED <= kind < POISSON:
+        _apply_link_to_columns(kind, g)
     for k in range(len(y)):
+        s = scale[k] if kind > SQUARED else 1.0
         for i in range(y.shape[1]):
-            pair = derivatives(kind, quantile, scale[k], predicted[k, i], y[k, i])
-            g[k, i], h[k, i] = pair
+            g[k, i], h[k, i] = derivatives(kind, quantile, s, g[k, i], y[k, i])
     return g, h
 
 
@@ -236,12 +239,12 @@ class BuiltinLoss(NamedTuple):
 
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         """Return g and h, at the scale that the block shows."""
-        predicted, scale = predictions(self.kind, raw), np.zeros(len(y))
-        if self.has_log_link:
-            scale = ((predicted + y) / 2).mean(axis=1)
-        elif self.kind > SQUARED:
+        kind, quantile, scale = self.kind, self.quantile, _NO_SCALE
+        if kind >= POISSON:
+            scale = ((np.exp(raw) + y) / 2).mean(axis=1)
+        elif kind > SQUARED:
             scale = _typical(np.abs(raw - y), y)
-        return _block_derivatives(*self, scale, predicted, y)
+        return _block_derivatives(kind, quantile, scale, raw, y)
 
     def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         """Return how badly each value is predicted, on a scale fixed over time."""

@@ -6,13 +6,12 @@ from typing import Annotated
 
 import numpy as np
 
-from sklip._base.arrays import entries
 from sklip._base.jit import jit, kernel_array
 from sklip._base.plain import damaged
 from sklip._input.tables import Table
 from sklip._sgt.forest import category_bins, quantiles
 from sklip._sgt.forest.quantiles import Sample, merge, run_starts
-from sklip._sgt.forest.records import MAX_BINS
+from sklip._sgt.forest.records import MAX_BINS, table_parts
 
 _STALE_SHARE = 0.1
 # Cutting takes a dozen copies of its values, so many columns are cut in slabs.
@@ -190,14 +189,10 @@ class Bins:
     def _outgrown(self, X: Table) -> np.ndarray:
         """Mark features that leave their range: the fewer their bins, the sooner."""
         low, high = self._for_all(self.low), self._for_all(self.high)
-        values, at = entries(X)
-        is_out = (values < low[at]) | (values > high[at])
-        is_out |= np.isnan(values) & (self.position[at] < 0)
-        if isinstance(at, slice):
-            n_out = is_out.sum(axis=0)
-        else:
-            n_out = np.bincount(at[is_out], minlength=self.n_features)
-            n_zeros = X.shape[0] - np.bincount(at, minlength=self.n_features)
+        values, columns, _ = table_parts(X)
+        n_out = _count_outside(values, columns, (low, high, self.position))
+        if not isinstance(X, np.ndarray):
+            n_zeros = X.shape[0] - np.bincount(columns, minlength=self.n_features)
             n_out += n_zeros * ((low > 0) | (high < 0))
         is_full = 2 * self.n_bins > self.max_bins
         shares = np.where(is_full, _STALE_SHARE, _STALE_SHARE / 5 * (self.n_bins > 4))
@@ -255,6 +250,27 @@ class Bins:
             high=high[features],
             common=common[features],
         )
+
+
+@jit(inline="always")
+def _is_outside(x: float, low: float, high: float, listed: int) -> bool:
+    return (x < low) | (x > high) | (np.isnan(x) & (listed < 0))
+
+
+@jit
+def _count_outside(
+    values: np.ndarray, columns: np.ndarray, ranges: tuple[np.ndarray, ...]
+) -> np.ndarray:
+    """Count each feature's values out of range; NaN is one if it is not listed."""
+    low, high, listed = ranges
+    counts, width = np.zeros(len(low), dtype=np.int64), len(low)
+    for k, j in enumerate(columns):
+        counts[j] += _is_outside(values[k], low[j], high[j], listed[j])
+    for first in range(0, 0 if len(columns) else len(values), width):
+        row = values[first : first + width]
+        for j in range(width):
+            counts[j] += _is_outside(row[j], low[j], high[j], listed[j])
+    return counts
 
 
 @jit

@@ -68,18 +68,16 @@ class HardRows:
     def _crowds(self, bins: Bins) -> list[tuple[int, np.ndarray]]:
         """Return each feature with a crowded bin, and the sorted values in that."""
         features, values = self.features.astype(np.intp), self.values
-        listed = bins.position[features]
-        features, values, listed = (a[listed >= 0] for a in (features, values, listed))
-        cells = bins.start[listed] + bins.locate(features, values)
-        _, first, counts = np.unique(cells, return_index=True, return_counts=True)
-        n_bins = bins.n_bins[j := listed[first]]
+        listed, codes = bins.position[features], bins.locate(features, values)
         # A feature with few bins has one for each of its values.
-        may_cut = ~bins.is_categorical[j] & (2 * n_bins > bins.max_bins)
-        is_crowded = may_cut & (counts >= _CROWD + _EXCESS * self.n_rows / n_bins)
-        return [
-            (int(features[i]), np.sort(values[cells == cells[i]]))
-            for i in first[is_crowded]
-        ]
+        n_bins = bins.n_bins * (
+            ~bins.is_categorical & (2 * bins.n_bins > bins.max_bins)
+        )
+        crowds = []
+        for i in _find_crowds(listed, codes, bins.start, n_bins, self.n_rows):
+            own = values[(listed == listed[i]) & (codes == codes[i])]
+            crowds.append((int(features[i]), np.sort(own)))
+        return sorted(crowds, key=lambda crowd: (crowd[0], crowd[1][0]))
 
 
 def _cut(
@@ -155,3 +153,23 @@ def _pairs(
                 pairs[n, 1] = values[k]
                 n += 1
     return pairs[:n]
+
+
+@jit
+def _find_crowds(
+    listed: np.ndarray,
+    codes: np.ndarray,
+    start: np.ndarray,
+    n_bins: np.ndarray,
+    n_rows: int,
+) -> np.ndarray:
+    """Return the position of a value in each crowded bin; `n_bins` of 0 bars one."""
+    counts, found, n = np.zeros(start[-1]), np.empty(len(codes), dtype=np.int64), 0
+    for i, j in enumerate(listed):
+        if j >= 0 and n_bins[j]:
+            cell = start[j] + codes[i]
+            counts[cell] += 1
+            if counts[cell] == np.ceil(_CROWD + _EXCESS * n_rows / n_bins[j]):
+                found[n] = i
+                n += 1
+    return found[:n]
