@@ -11,7 +11,8 @@ import pytest
 from sklearn.base import BaseEstimator
 
 import sklip
-from tests.discovery import MODULES
+from sklip._base.estimator import parameter_rules
+from tests.discovery import MODULES, NAMES
 
 
 def run(code, **env):
@@ -62,3 +63,25 @@ def test_runs_with_no_writable_cache_folder():
     output = run(code).split()
     assert "refused" in output
     assert output[-1] == "0.11"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_parameter_has_a_rule(name):
+    cls = getattr(sklip, name)
+    assert cls().get_params(deep=False).keys() <= parameter_rules(cls).keys()
+
+
+@pytest.mark.parametrize("name", sklip.__all__)
+def test_an_estimator_has_few_ancestors(name):
+    bases = getattr(sklip, name).__mro__[1:]
+    assert sum(base.__module__.startswith("sklip") for base in bases) <= 5
+
+
+def test_only_an_old_model_loads_the_migrations():
+    code = (
+        "import pickle, sys, sklip, sklip.datasets, sklip.evaluation\n"
+        "for name in set(sklip.__all__) - {'IncrementalPipeline'}:\n"
+        "    pickle.loads(pickle.dumps(getattr(sklip, name)()))\n"
+        "print([name for name in sys.modules if '_migrations' in name])"
+    )
+    assert run(code) == "[]"

@@ -11,7 +11,7 @@ from tests.saved.files import FOLDER
 from tests.saved.signatures import parameters
 
 # (callable, parameter): defaults that have improved. Each needs an upgrade step in
-# doc/guides/saving.rst.
+# doc/changelog.rst.
 NEW_DEFAULTS = {
     ("sklip:JaccardEmbedding", "n_components"),
     ("sklip.multilabel:JaccardEmbedding", "n_components"),
