@@ -37,8 +37,8 @@ def jit(function: Any = None, /, **options: Any) -> Any:
     if options.get("fastmath") is True:
         options["fastmath"] = _FAST_MATH
     kernel: Any = numba.njit(**options)(function)
-    with contextlib.suppress(RuntimeError):  # No cache folder is writable.
-        kernel._cache = KernelCache(kernel, function)
+    with contextlib.suppress(RuntimeError, OSError):  # No source or writable folder.
+        kernel._cache = KernelCache(function)
     return kernel
 
 

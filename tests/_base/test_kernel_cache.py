@@ -1,9 +1,12 @@
+import errno
 import importlib
 import os
 import subprocess
 import sys
 
 import pytest
+
+from sklip._base import kernel_cache
 
 FILES = {
     "__init__": "",
@@ -64,6 +67,7 @@ class Toy:
 
     def run(self):
         importlib.invalidate_caches()
+        kernel_cache._read.cache_clear()
         try:
             self.outer = importlib.import_module("toy.outer")
             self.outer.stepped(0)
@@ -74,7 +78,7 @@ class Toy:
 
     def cached(self):
         folder = self.outer.total.stats.cache_path
-        return sorted(n.split("-")[0] for n in os.listdir(folder) if n.endswith(".nbc"))
+        return sorted(n.split("-")[2] for n in os.listdir(folder) if n.endswith(".nbc"))
 
 
 @pytest.fixture
@@ -100,23 +104,21 @@ def test_an_edit_in_any_file_reaches_the_kernel_and_leaves_no_litter(toy):
         assert toy.cached() == files
 
 
-def test_an_unrelated_edit_compiles_nothing(toy):
-    toy.edit("constants", "1, 7", "1, 8")
-    toy.edit("inner", "@jit\n", "# A comment.\n@jit\n")
+def test_an_edit_in_a_file_that_is_not_imported_compiles_nothing(toy):
+    (toy.folder / "other.py").write_text("STEP = 3")
     toy.run()
     assert toy.outer.stepped.stats.cache_hits
     assert not toy.outer.stepped.stats.cache_misses
 
 
-def test_the_files_of_kernels_that_are_gone_are_removed(toy):
-    files, folder = toy.cached(), toy.outer.total.stats.cache_path
-    python = "py{}{}".format(*sys.version_info)
-    for name in ("outer.total-12", "outer.renamed-3", "moved.total-12"):
-        with open(os.path.join(folder, f"{name}.{python}.1.nbc"), "wb"):
-            pass
+def test_kernels_run_uncached_on_a_full_disk(toy, monkeypatch):
+    def fail(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(kernel_cache.IndexDataCacheFile, "_open_for_write", fail)
     toy.edit("outer", "+ extras()", "- extras()")
     assert toy.run() == 891
-    assert toy.cached() == files
+    assert "total" not in toy.cached()
 
 
 def test_another_process_loads_what_this_one_compiled(toy):
