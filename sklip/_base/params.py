@@ -8,11 +8,10 @@ A class lists what each parameter may be. Text, numbers and None stand for thems
 import math
 import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-T = TypeVar("T")
 #: For each parameter, its alternatives: each a `Rule` or an allowed value.
 Rules = Mapping[str, Sequence[Any]]
 
@@ -132,37 +131,3 @@ def check_params(rules: Rules, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return, checked and converted, those `values` that have rules."""
     names = (name for name in rules if name in values)
     return {name: check_param(name, values[name], *rules[name]) for name in names}
-
-
-# BEGIN GOING: each call becomes a line of a table, or a call of `check_param`.
-def check_int(
-    name: str, value: object, low: int | None = None, high: int | None = None
-) -> int:
-    bounds = -math.inf if low is None else low, math.inf if high is None else high
-    return check_param(name, value, Int(*bounds))
-
-
-def check_real(name: str, value: object, *bounds: Any, **closed: Any) -> float:
-    return check_param(name, value, Real(*bounds, **closed))
-
-
-def check_n_jobs(n_jobs: object) -> int | None:
-    return check_param("n_jobs", n_jobs, *N_JOBS)
-
-
-def check_bool(name: str, value: object) -> bool:
-    return check_param(name, value, BOOL)
-
-
-def check_option(name: str, value: object, options: Collection[T]) -> T:
-    return check_param(name, value, *options)
-
-
-def check_verbose(verbose: object) -> bool:
-    return bool(check_param("verbose", verbose, *VERBOSE))
-
-
-def is_auto(name: str, value: object, otherwise: str = " or a number") -> bool:
-    if isinstance(value, str) and value != "auto":
-        raise invalid_parameter(name, f"'auto'{otherwise}", value)
-    return isinstance(value, str)

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
-
-from sklip._base import plain
-from sklip._base.plain import Axes, damaged, from_plain, load_records, to_plain  # noqa
+from sklip._base.plain import damaged, from_plain, to_plain
 
 FORMAT_VERSION = 3
 _FORMAT_KEY = "_sklip_format"
@@ -33,15 +30,13 @@ def stamp_format(state: State) -> State:
 
 
 @contextmanager
-def reading(
-    owner: type, state: State, *, unstamped: int | None = None
-) -> Iterator[State]:
+def reading(owner: type, state: State) -> Iterator[State]:
     """Yield a copy of `state` in today's format, for the block to rebuild an `owner`.
 
     A key or field that turns out to be missing is reported as a damaged file.
     """
     state = dict(state)
-    version = state.pop(_FORMAT_KEY, unstamped)
+    version = state.pop(_FORMAT_KEY, None)
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError(
             f"This {owner.__name__} was saved in format {version} by a newer sklip; "
@@ -72,8 +67,6 @@ class Versioned:
     _saved_types: ClassVar[Mapping[str, Any]] = {}
     #: Caches, and what `_unpack` derives. Both tables add to those of the bases.
     _unsaved_keys: ClassVar[Collection[str]] = ()
-    _upgrades: ClassVar[Any] = {}  # GOING
-    _unstamped: ClassVar[int | None] = None  # GOING
 
     def _required_keys(self) -> list[str]:
         """Return what every saved state has, whether it is fitted or not."""
@@ -99,7 +92,7 @@ class Versioned:
         return stamp_format(self._convert(state, lambda t, v: to_plain(v, t)))
 
     def __setstate__(self, state: State) -> None:
-        with reading(type(self), state, unstamped=self._unstamped) as state:
+        with reading(type(self), state) as state:
             fitted = self._fitted_keys
             is_unfitted = bool(fitted) and state.keys().isdisjoint(fitted)
             for key in *self._required_keys(), *(() if is_unfitted else fitted):
@@ -109,28 +102,3 @@ class Versioned:
             getattr(super(), "__setstate__", vars(self).update)(state)
             if not is_unfitted:
                 self._unpack(state)
-
-
-# BEGIN GOING: `plain` and `_migrations` take the place of all below.
-@dataclass(frozen=True)
-class Upgrade:
-    added: Mapping[str, Any] = field(default_factory=dict)
-    step: Callable[[State], None] = lambda state: None
-
-
-Upgrades = Mapping[int, Upgrade]
-
-
-def check_axes(model: Any, axes: Axes, **lengths: int) -> None:
-    arrays = {key: getattr(model, key, None) for key in axes}
-    plain.check_axes(type(model), arrays, axes, **lengths)
-
-
-def save_fields(instance: Any) -> State:
-    return {one.name: getattr(instance, one.name) for one in fields(instance)}
-
-
-def load_fields(cls: Any, state: State) -> Any:
-    saved = {one.name: state[one.name] for one in fields(cls)}
-    arrays = {k: np.array(v) for k, v in saved.items() if isinstance(v, np.ndarray)}
-    return cls(**saved | arrays)

@@ -77,7 +77,7 @@ class SklipClassifierMixin(ClassifierMixin):
         accuracy : float
             The weighted mean accuracy.
         """
-        return super().score(X, _scored(self, y, sample_weight), sample_weight)
+        return super().score(X, scored_y(self, y, sample_weight), sample_weight)
 
 
 class SklipRegressorMixin(RegressorMixin):
@@ -100,10 +100,11 @@ class SklipRegressorMixin(RegressorMixin):
         r2 : float
             The mean over the targets.
         """
-        return super().score(X, _scored(self, y, sample_weight), sample_weight)
+        return super().score(X, scored_y(self, y, sample_weight), sample_weight)
 
 
-def _scored(estimator: Any, y: Any, sample_weight: ArrayLike | None) -> Any:
+def scored_y(estimator: Any, y: Any, sample_weight: ArrayLike | None) -> Any:
+    """Return `y` as `fit` reads it, for one of scikit-learn's metrics."""
     y = prepare_y(estimator, y, sample_weight, reset=False)
     # scikit-learn's metrics refuse numbers that are held as objects.
     is_objects = isinstance(y, np.ndarray) and y.dtype == object

@@ -27,10 +27,6 @@ def migrate(owner: type, state: State, version: object) -> None:
     if not isinstance(version, int) or version < 1:
         raise damaged(owner.__name__, "it records no format version")
     for old in range(version, FORMAT_VERSION):
-        for base in reversed(owner.__mro__):  # GOING
-            if upgrade := vars(base).get("_upgrades", {}).get(old):
-                state.update({**upgrade.added, **state})
-                upgrade.step(state)
         for start, owners, step in STEPS:
             if start == old and names.intersection(owners):
                 step(state)

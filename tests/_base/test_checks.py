@@ -1,38 +1,59 @@
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
+from sklip._base.estimator import SklipEstimator
 from sklip._base.memory import check_memory
-from sklip._base.params import check_bool, check_int, check_option, check_real
+from sklip._base.params import BOOL, Int, ListOf, Real, check_param
 from sklip._input.inputs import check_sample_weight, draw_seed, take_rows
 from tests.limits import capped_memory, refused
 
 
 @pytest.mark.parametrize(
-    ("check", "value", "limits"),
+    ("value", "allowed", "expected"),
     [
-        (check_int, True, (0,)),
-        (check_int, 1.0, (0,)),
-        (check_int, 4, (0, 3)),
-        (check_real, np.nan, ()),
-        (check_real, np.inf, (0,)),
-        (check_real, 0, (0,)),
-        (check_real, "1", ()),
-        (check_bool, 1, ()),
-        (check_option, True, ((1, 2),)),
-        (check_option, np.ones(2), ((1, 2),)),
+        (True, [Int(0)], "an int in the range [0, inf)"),
+        (1.0, [Int(0)], "an int"),
+        (4, ["auto", None, Int(0, 3)], "'auto', None or an int in the range [0, 3]"),
+        (np.nan, [Real()], "a number"),
+        (np.inf, [Real(0, closed="left")], "a number in the range [0, inf)"),
+        (0, [Real(0)], "a number in the range (0, inf)"),
+        ("1", [Real()], "a number"),
+        (1, [BOOL], "True or False"),
+        (True, [1, 2], "one of 1, 2"),
+        (np.ones(2), [1, 2], "one of 1, 2"),
+        ([], [ListOf(Int(1))], "a non-empty sequence"),
+        ([3, 0], [ListOf(Int(1))], "a non-empty sequence, each item an int"),
     ],
 )
-def test_a_bad_parameter_is_named(check, value, limits):
-    with pytest.raises(ValueError, match="The 'size' parameter must be"):
-        check("size", value, *limits)
+def test_a_bad_parameter_is_named(value, allowed, expected):
+    message = re.escape(f"The 'size' parameter must be {expected}")
+    with pytest.raises(ValueError, match=message):
+        check_param("size", value, *allowed)
 
 
-def test_closed_ends_and_numpy_numbers_pass():
-    assert check_real("p", np.inf, 1, closed="both") == np.inf
-    assert check_int("n", np.int8(3), 3, 3) == 3
-    assert check_option("norm", 2.0, (1, 2)) == 2
+def test_closed_ends_and_numpy_numbers_pass_as_plain_values():
+    assert check_param("p", np.inf, Real(1, closed="both")) == np.inf
+    assert repr(check_param("n", np.arange(3, 5), ListOf(Int(3, 4)))) == "(3, 4)"
+    assert repr(check_param("norm", 2.0, 1, 2)) == "2"
+
+
+def test_parameters_are_checked_again_once_set_or_changed_in_place():
+    class Model(SklipEstimator):
+        _parameter_rules = {"sizes": [ListOf(Int(1))]}
+
+        def __init__(self, sizes):
+            self.sizes = sizes
+
+    model = Model([1])
+    assert model._checked_params() is model._checked_params()
+    model.sizes.append(2)
+    assert model._checked_params() == {"sizes": (1, 2)}
+    with pytest.raises(ValueError, match="'sizes'"):
+        model.set_params(sizes=[0])._checked_params()
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from sklip._base.plain import damaged
 from sklip._base.saving import State
 from sklip._input.inputs import draw_seed, require_y
 from sklip._input.tables import read_numbers
-from sklip._input.targets import prepare_y
+from sklip._input.targets import prepare_y, scored_y
 from sklip.nets._core.batches import ArrayDataset, row_weights
 from sklip.nets._core.callbacks import load_callbacks, save_callbacks
 from sklip.nets._core.devices import CPU, is_worth_a_gpu, resolve_device, to_host
@@ -118,12 +118,7 @@ class BaseNet(SklipEstimator):
     def _for_scoring(self, y: Any, sample_weight: Any) -> tuple[Any, Any]:
         """Return `y` and the weights as `fit` reads them."""
         weights = to_host(sample_weight)
-        y = prepare_y(self, to_host(y), weights, reset=False)
-        # scikit-learn's metrics refuse numbers that are held as objects.
-        is_objects = isinstance(y, np.ndarray) and y.dtype == object
-        return np.array(
-            y.tolist()
-        ) if is_objects and weights is not None else y, weights
+        return scored_y(self, to_host(y), weights), weights
 
     def _forget_training(self) -> None:
         self.__dict__.pop("net_", None)
