@@ -1,5 +1,7 @@
 """Whether a column holds numbers, times or categories, and its numbers or seconds."""
 
+import contextlib
+import functools
 import math
 import re
 import warnings
@@ -9,47 +11,90 @@ from typing import Any
 
 import numpy as np
 
-from sklip._input import frames, times
+from sklip._input import frames, notation, times
 from sklip._input.categories import BOOLEANS, is_blank, plain
+from sklip._input.notation import PLAIN, Notation
 
 NUMBERS, CATEGORIES = "numbers", "categories"
 
 # Among numbers or times, these words can only be gaps. Among categories, "NA" may be
 # North America.
-_GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?"}
-_LOCAL_DATE = re.compile(r"\d\d?/\d\d?/\d\d|\d\d?[.-]\d\d?[.-]\d{4}|\d{4}/\d\d?/\d")
+_GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?"}
+_GAPS |= {"-", "--", "\u2013", "\u2014", ".", "missing", "#div/0!", "#value!"}
+# Whole numbers that may be codes, as in "007" or the seat "12A".
+_CODE = re.compile(r"-?\d+(?:[A-Za-z]+| [\d ]+)?")
 _NEARLY_ALL = 0.9
 _MANY_VALUES = 20
+_MOST_UNITS = 4  # More are words, as in "12 Oak" and "14 Elm".
 _SAMPLED_VALUES = 100
 
 
-def find_kind(column: Any, name: Any, rows: np.ndarray, from_dtype: bool) -> str | None:
-    """Return a column's kind, from the `rows` marked, or None if they have no value.
+def find_kind(
+    column: Any, name: Any, rows: np.ndarray, from_dtype: bool
+) -> tuple[str | None, Notation]:
+    """Return the kind and notation of the `rows` marked; no kind if all are missing.
 
-    With `from_dtype`, text and categorical dtypes are categories even if they hold
-    numbers. Without it, only what cannot be a number is.
+    With `from_dtype`, a categorical dtype and text that may be codes are categories.
+    Without it, only what cannot be a number is.
     """
     is_declared = from_dtype and frames.is_categorical(column)
     if not is_declared and (array := frames.typed_values(column)) is not None:
         is_empty = frames.missing_mask(array)[rows].all()
-        return None if is_empty else _kind_of_array(array, column)
+        return None if is_empty else _kind_of_array(array, column), PLAIN
     values, positions = frames.factorize(column)
     used = np.bincount(positions[rows & (positions >= 0)]).nonzero()[0]
     cells = list(dict.fromkeys(map(values.__getitem__, used.tolist())))
-    if all(map(is_blank, cells)):
-        return None
-    if is_declared:
-        return CATEGORIES
-    sample = list(map(plain, cells[:: len(cells) // _SAMPLED_VALUES + 1]))
-    known = [cell for cell in sample if not _is_gap(cell)]
-    found = Counter(time[0] for time in map(times.read_time, known) if time)
-    if found and found.total() >= _NEARLY_ALL * len(known):
-        return found.most_common(1)[0][0]
-    is_text = from_dtype and any(isinstance(v, str | bytes) and v for v in cells)
-    if known and not is_text and all(map(_may_be_number, cells)):
-        return NUMBERS
-    _warn_if_misread(known, cells, name)
-    return CATEGORIES
+    cells = [plain(cell) for cell in cells if not is_blank(cell)]
+    if is_declared and cells:
+        return CATEGORIES, PLAIN
+    if not (known := [cell for cell in cells if not _is_gap(cell)]):
+        return None, PLAIN
+    sample = known[:: len(known) // _SAMPLED_VALUES + 1]
+    found = Counter(time[0] for time in map(notation.read_date, sample) if time)
+    if found.total() >= _NEARLY_ALL * len(sample):
+        return found.most_common(1)[0][0], notation.date_notation(known, name)
+    texts = [cell for cell in sample if isinstance(cell, str)]
+    if from_dtype and _may_be_codes(texts, has_gap_words=len(known) < len(cells)):
+        return CATEGORIES, PLAIN
+    if sum(map(_may_be_number, sample)) < _NEARLY_ALL * len(sample):
+        return CATEGORIES, PLAIN
+    return _kind_of_numbers(known, name)
+
+
+def _may_be_codes(texts: list[str], has_gap_words: bool) -> bool:
+    """Tell whether numerals are text on purpose, and not through a CSV reader."""
+    numerals = list(filter(_may_be_number, texts))
+    if not numerals or not all(map(_CODE.fullmatch, numerals)):
+        return False
+    is_padded = any(len(text) > 1 and text[0] == "0" for text in numerals)
+    is_many = len(texts) >= _MANY_VALUES
+    endings = {text.lstrip("-0123456789 ") for text in numerals}
+    is_measured = has_gap_words if endings == {""} else is_many
+    return (
+        is_padded or len(numerals) < len(texts) or len(endings) > 1 or not is_measured
+    )
+
+
+def _kind_of_numbers(cells: list[Any], name: Any) -> tuple[str, Notation]:
+    """Return the kind of a column whose distinct `cells` are nearly all numbers."""
+    texts = [cell for cell in cells if isinstance(cell, str) and not _is_inf(cell)]
+    odd = [cell for cell in cells if not _may_be_number(cell)]
+    amounts = {text: one for text in texts if (one := notation.split_amount(text))}
+    found = notation.number_notation(amounts, name) if amounts else PLAIN
+    if found and not odd:
+        numbers = {one.value(found.decimal_mark) for one in amounts.values()}
+        is_outline = len(numbers) < len(amounts) < _MANY_VALUES  # as in 1.1 and 1.10
+        return (CATEGORIES, PLAIN) if is_outline else (NUMBERS, found)
+    units = {one.unit: text for text, one in amounts.items()}
+    if len(cells) < _MANY_VALUES or len(units) > _MOST_UNITS:
+        return CATEGORIES, PLAIN
+    marks = {one.value(".") is None: text for text, one in amounts.items()}
+    a, b, *_ = [*(units if len(units) > 1 else marks).values(), *odd[:1], cells[0]]
+    raise ValueError(
+        f"Column {name!r} of X holds numbers, but not in one form: it has {a!r} and "
+        f"{b!r}. Convert the column or, if it holds categories, list it in "
+        "categorical_features."
+    )
 
 
 def _kind_of_array(array: np.ndarray, column: Any) -> str:
@@ -64,44 +109,18 @@ def _is_gap(value: Any) -> bool:
     return frames.is_missing(value)
 
 
+def _is_inf(text: str) -> bool:
+    return text.strip().lower().lstrip("+-") in ("inf", "infinity")
+
+
 def _may_be_number(value: Any) -> bool:
     """Tell whether a value is read as a number, or else refused as one."""
-    if _is_gap(value) or isinstance(value, complex):
-        return True
-    if isinstance(value, str) and "_" in value:  # Python would read the id 1_2 as 12.
-        return False
-    try:
-        float(value)
-    except (TypeError, ValueError):
-        return False
-    return True
+    if isinstance(value, str):
+        return _is_inf(value) or notation.split_amount(value) is not None
+    return isinstance(value, Number)
 
 
-def _warn_if_misread(sample: list[Any], cells: list[Any], name: Any) -> None:
-    """Warn of dates or measurements that are taken for categories, being text."""
-    texts = [cell for cell in sample if isinstance(cell, str)]
-    if len(texts) < _MANY_VALUES:
-        return
-    dates = [text for text in texts if _LOCAL_DATE.match(text) or times.read_time(text)]
-    numbers = list(filter(_may_be_number, texts))
-    if 2 * len(dates) > len(texts):
-        what = f"dates such as {dates[0]!r}, but not all in ISO 8601 form"
-    elif len(numbers) >= _NEARLY_ALL * len(texts) and (
-        # Whole numbers may be ids, unless a word for a gap is why they are text.
-        any(float(text) % 1 > 0 for text in numbers)
-        or any(_is_gap(cell) and not is_blank(cell) for cell in cells)
-    ):
-        what = f"numbers as text, such as {numbers[0]!r}"
-    else:
-        return
-    warnings.warn(
-        f"Column {name!r} of X seems to hold {what}, and is taken as categories, which "
-        "have no order. Convert it, or list it in categorical_features.",
-        stacklevel=2,
-    )
-
-
-def read_numbers(column: Any, name: Any) -> np.ndarray:
+def read_numbers(column: Any, name: Any, written: Notation = PLAIN) -> np.ndarray:
     """Return the values of a column of numbers, with NaN for the missing ones."""
     if (array := frames.typed_values(column)) is not None:
         if array.dtype.kind in "biuf":
@@ -110,29 +129,33 @@ def read_numbers(column: Any, name: Any) -> np.ndarray:
             raise TypeError("complex data is not supported")
         return _gaps_only(array, name, _kind_of_array(array, column), NUMBERS)
     listed = column.tolist() if isinstance(column, np.ndarray) else column.to_list()
-    try:
-        return np.array([math.nan if v is None else float(v) for v in listed])
-    except (TypeError, ValueError):
-        return np.array([_number(value, name) for value in listed])
+    if written == PLAIN:
+        with contextlib.suppress(TypeError, ValueError):
+            return np.array([math.nan if v is None else float(v) for v in listed])
+    read = functools.cache(lambda value: _number(value, name, written))
+    return np.array([read(value) for value in listed])
 
 
-def _number(value: Any, name: Any) -> float:
+def _number(value: Any, name: Any, written: Notation) -> float:
     if _is_gap(value := plain(value)):
         return math.nan
-    if time := times.read_time(value):
+    if isinstance(value, str):
+        if (number := notation.read_number(value, written)) is not None:
+            return number
+        if (word := value.strip().lower()) in BOOLEANS or _is_inf(word):
+            return float(BOOLEANS.get(word, word))
+    if time := notation.read_date(value):
         raise _changed_kind(name, time[0], NUMBERS)
     if isinstance(value, str):
-        value = BOOLEANS.get(value.strip().lower(), value)
-    try:
-        return float(value)
-    except ValueError:
         raise ValueError(
-            f"Column {name!r} of X is taken as numeric, but it holds {value!r}. If it "
-            "holds categories, list it in categorical_features from the first chunk on."
-        ) from None
+            f"Column {name!r} of X is taken as numeric, but it holds {value!r}. Write "
+            "it like the column's first values or, if the column holds categories, "
+            "list it in categorical_features from the first chunk on."
+        )
+    return float(value)
 
 
-def read_seconds(column: Any, name: Any, kind: str) -> np.ndarray:
+def read_seconds(column: Any, name: Any, kind: str, written: Notation) -> np.ndarray:
     """Return the seconds of a column of times of `kind`, with NaN for missing ones."""
     if (array := frames.typed_values(column)) is not None:
         if (found := _kind_of_array(array, column)) == kind:
@@ -140,20 +163,28 @@ def read_seconds(column: Any, name: Any, kind: str) -> np.ndarray:
         return _gaps_only(array, name, found, kind)
     values, positions = frames.factorize(column)
     seconds, unread = np.full(len(values) + 1, np.nan), []
-    for i in np.unique(positions[positions >= 0]).tolist():
-        if frames.is_missing(value := plain(values[i])):
+    cells = {i: plain(values[i]) for i in np.unique(positions[positions >= 0]).tolist()}
+    if written.day_first is None:
+        written = notation.date_notation(cells.values(), name)
+    for i, value in cells.items():
+        if frames.is_missing(value):
             continue
-        if (time := times.read_time(value)) and time[0] == kind:
+        if (time := notation.read_date(value, written.day_first)) and time[0] == kind:
             seconds[i] = time[1]
         elif time or isinstance(value, Number):
             raise _changed_kind(name, time[0] if time else NUMBERS, kind)
+        elif notation.read_date(value):
+            raise ValueError(
+                f"Column {name!r} of X holds {value!r}, but its first dates had day "
+                "and month in the other order. Write all dates in one form."
+            )
         elif not _is_gap(value):
             unread.append(value)
     if unread:
         warnings.warn(
-            f"Column {name!r} of X holds {kind}, but {unread[0]!r} is not one in ISO "
-            "8601 form, so it counts as missing. Convert the column or, if it holds "
-            "categories, list it in categorical_features.",
+            f"Column {name!r} of X holds {kind}, but {unread[0]!r} is not one, so it "
+            "counts as missing. If the column holds categories, list it in "
+            "categorical_features.",
             stacklevel=2,
         )
     return seconds[positions]

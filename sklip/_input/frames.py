@@ -49,10 +49,23 @@ def as_frame(X: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def _as_lazy(X: Any) -> Any:
+    """Return a lazy table, of Dask or polars say, as narwhals'; else None."""
+    if isinstance(X, np.ndarray | list) or is_pandas_dataframe(X):
+        return None
+    frame = nw.from_native(X, pass_through=True)
+    return frame if isinstance(frame, nw.LazyFrame) else None
+
+
+def collected(X: Any) -> Any:
+    """Compute a lazy table, with its names and dtypes, and return all else as it is."""
+    return X if (lazy := _as_lazy(X)) is None else lazy.collect().to_native()
+
+
 def column_names(X: Any) -> list[Any] | None:
     """Return the names of a frame's columns, or None if `X` is no frame."""
     if (frame := as_frame(X)) is None:
-        return None
+        return None if (lazy := _as_lazy(X)) is None else lazy.collect_schema().names()
     return frame.columns if isinstance(frame, nw.DataFrame) else frame.columns.tolist()
 
 

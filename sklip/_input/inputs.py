@@ -73,7 +73,15 @@ def check_real_targets(y: ArrayLike | None, n_samples: int) -> NDArray[np.float6
     else:
         if not sparse.issparse(y) and frames.missing_mask(np.asarray(y)).any():
             raise ValueError(f"Input y contains NaN. {MISSING_TARGET}")
-        targets = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        try:
+            targets = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        except (TypeError, ValueError) as error:
+            if np.asarray(y).dtype.kind not in "OSUT" or sparse.issparse(y):
+                raise
+            raise ValueError(
+                f"A regressor needs numbers in y, but {error}. Convert y or, if it "
+                "holds classes, use a classifier."
+            ) from None
     check_n_rows(len(targets), n_samples)
     return targets
 

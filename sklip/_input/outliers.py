@@ -139,7 +139,7 @@ class OutlierDetector:
             raise damaged("OutlierDetector", "its ends are incomplete")
 
     def after(self, values: np.ndarray) -> tuple["OutlierDetector", np.ndarray]:
-        """Return the detector that has seen `values`, and those clipped as they came."""
+        """Return the detector that has seen `values`, and them, clipped in turn."""
         own = self.ends.copy(), self.rows.copy(), self.n_ends.copy(), self.ranges.copy()
         clipped = np.array(values, np.float64, order="C")
         _follow(*own, self.n_rows, clipped)

@@ -12,6 +12,7 @@ from sklip._input import column_kinds as kinds
 from sklip._input import frames
 from sklip._input.categories import Categories
 from sklip._input.columns import naming_column
+from sklip._input.notation import PLAIN, Notation
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Schema:
     categories: dict[int, Categories]
     #: The kind of time in each column that holds times.
     times: dict[int, str]
+    #: The notation of each column of numbers or times that has its own.
+    notations: dict[int, Notation]
     #: The columns that have had no value yet, and so have no kind.
     blank: list[int]
     #: The rows learned from while a column was categorical.
@@ -43,7 +46,7 @@ class Schema:
         listed = listed_columns(wanted, width, names)
         categories = {j: Categories() for j in listed} if type(listed) is list else {}
         blank = [j for j in range(width) if j not in categories]
-        return cls(width, names, listed, categories, {}, blank, 0)
+        return cls(width, names, listed, categories, {}, {}, blank, 0)
 
     @property
     def is_numeric(self) -> bool:
@@ -52,9 +55,13 @@ class Schema:
     def name(self, j: int) -> str | int:
         return j if self.names is None else self.names[j]
 
+    def notation(self, j: int) -> Notation:
+        return self.notations.get(j, PLAIN)
+
     def with_kinds(self, X: Any, has_weight: np.ndarray) -> "Schema":
         """Give a kind to each blank column that has a value in a row with weight."""
         categories, times, blank = dict(self.categories), dict(self.times), []
+        notations = dict(self.notations)
         if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
             row = X[has_weight.argmax(), self.blank]  # Most have a value in any row.
             columns = np.array(self.blank)[np.isnan(row) | ~has_weight.any()]
@@ -64,7 +71,11 @@ class Schema:
             for j in self.blank:
                 column = frames.get_column(X, j)
                 with naming_column(name := self.name(j)):
-                    kind = kinds.find_kind(column, name, has_weight, from_dtype)
+                    kind, written = kinds.find_kind(
+                        column, name, has_weight, from_dtype
+                    )
+                if written != PLAIN:
+                    notations[j] = written
                 if kind is None:
                     blank.append(j)
                 elif kind == kinds.CATEGORIES and self.listed is not None:
@@ -72,7 +83,9 @@ class Schema:
                 elif kind not in (kinds.CATEGORIES, kinds.NUMBERS):
                     times[j] = kind
         categories = dict(sorted(categories.items()))
-        return replace(self, categories=categories, times=times, blank=blank)
+        return replace(
+            self, categories=categories, times=times, notations=notations, blank=blank
+        )
 
     def with_most_frequent(self, X: Any, has_weight: np.ndarray) -> "Schema":
         """Give each categorical column its most frequent values in a training set."""

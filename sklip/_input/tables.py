@@ -8,6 +8,7 @@ import contextlib
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
@@ -111,7 +112,7 @@ def read_numbers(
         "estimator": estimator,
         "input_name": "X",
     }
-    native = rows if frames.as_frame(X) is None else frames.for_numpy(X)
+    native = frames.for_numpy(nw.to_native(rows, pass_through=True))
     with np.errstate(over="ignore"):  # The infinity that results gets an error.
         try:
             return check_array(native, order="C", copy=copy, **options)
@@ -160,7 +161,7 @@ def _as_container(estimator: Any, X: Any) -> Any:
     """Return a non-empty frame, two-dimensional array or sparse matrix."""
     if _is_plain(X):
         return X
-    if (frame := frames.as_frame(X)) is not None:
+    if (frame := frames.as_frame(X := frames.collected(X))) is not None:
         if min(frame.shape) > 0:
             return frame
         X = np.empty(frame.shape)  # for scikit-learn's error
@@ -208,9 +209,11 @@ def _encode(
                 seen = name, schema.n_rows, has_weight, warn
                 table[:, j], categories[j] = categories[j].encode(column, *seen)
             elif j in schema.times:
-                table[:, j] = kinds.read_seconds(column, name, schema.times[j])
+                table[:, j] = kinds.read_seconds(
+                    column, name, schema.times[j], schema.notation(j)
+                )
             else:
-                table[:, j] = kinds.read_numbers(column, name)
+                table[:, j] = kinds.read_numbers(column, name, schema.notation(j))
         except (TypeError, OverflowError) as error:
             raise columns.unreadable(name, error) from error
     _check_no_infinity(table, schema)

@@ -32,4 +32,4 @@ def schema_of_format_2(schema: State) -> State:
         if j not in schema["blank"]:
             codes = history[j]["codes"] or list(range(len(values)))
             categories[j] = history[j] | {"codes": {"keys": values, "values": codes}}
-    return schema | {"categories": categories}
+    return schema | {"categories": categories, "notations": {}}

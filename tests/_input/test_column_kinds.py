@@ -139,20 +139,6 @@ def test_stray_text_among_times_is_missing_and_reported():
         assert np.isnan(values).tolist() == [False] * 30 + [True]
 
 
-@pytest.mark.parametrize(
-    ("texts", "message"),
-    [
-        ([f"{day}/1/2013" for day in range(1, 30)], "dates such as '1/1/2013'"),
-        ([*map(str, range(30)), "NA"], "numbers as text"),
-        ([*map(str, np.arange(30) / 4), "-"], "numbers as text"),
-    ],
-)
-def test_ordered_values_that_are_taken_as_categories_are_reported(texts, message):
-    with pytest.warns(UserWarning, match=f"'c' of X seems to hold {message}"):
-        stream(texts)
-    assert stream(texts, listed=[0])[1].categorical == [0]
-
-
 def test_an_id_with_an_underscore_is_no_number():
     assert stream(["1_23", "12_3"], listed=[])[0].tolist() == [0, 1]
 
