@@ -1,0 +1,64 @@
+"""Which rows must not be held out from each other: copies, and a user's groups."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from sklip._base.arrays import Matrix
+from sklip._input import frames
+from sklip._input.row_hashes import column_agreement, row_ids
+
+# A row is a frequent value, as an empty text is, if it makes up more than this share.
+_FREQUENT_SHARE, _FEWEST_FREQUENT = 0.1, 10
+
+
+def check_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """Return a code for each row's group, in order of appearance; None stays None."""
+    if groups is None:
+        return None
+    is_listed = isinstance(groups, list | tuple)
+    values = np.asarray(frames.for_numpy(groups), object if is_listed else None)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.shape != (n_rows,):
+        raise ValueError(f"groups has shape {values.shape}, but X has {n_rows} rows.")
+    if frames.missing_mask(values).any():
+        raise ValueError("groups holds a missing value. Give each row a group.")
+    codes: dict[Any, int] = {}
+    return np.array([codes.setdefault(v, len(codes)) for v in values.tolist()], np.intp)
+
+
+def find_copies(X: Matrix, y: Any) -> np.ndarray | None:
+    """Return a code for each row that its copies share, or None if there are none.
+
+    Copies are equal in `X` and in the numeric `y`. Rows that merely coincide, as in a
+    table of a few flags, are not copies: new rows will coincide with them too.
+    """
+    _, first, codes, counts = np.unique(row_ids(X), True, True, True)
+    if (n_rows := len(codes)) == len(first):
+        return None
+    targets = row_ids(y if sparse.issparse(y) else np.reshape(y, (n_rows, -1)))
+    is_copied = (counts > 1) & (
+        counts <= max(_FREQUENT_SHARE * n_rows, _FEWEST_FREQUENT)
+    )
+    is_copied[codes[targets != targets[first][codes]]] = False
+    # The share of rows that would have an equal if the columns were independent.
+    by_chance = -np.expm1(-n_rows * column_agreement(X).prod())
+    if (has_copy := is_copied[codes]).mean() <= 2 * by_chance:
+        return None
+    return np.where(has_copy, first[codes], np.arange(n_rows))
+
+
+def fold_groups(X: Matrix, y: Any, groups: np.ndarray | None) -> np.ndarray | None:
+    """Return the splitter's `groups`: the checked `groups`, joined by their copies."""
+    copies = find_copies(X, y)
+    if groups is None or copies is None:
+        return copies if groups is None else groups
+    size = int(groups.max()) + 1
+    links = sparse.coo_array(
+        (np.ones(len(groups)), (groups, groups[copies])), (size,) * 2
+    )
+    joined = connected_components(links, directed=False)[1][groups]
+    # A few rows that coincide can chain most groups into one, and leave no split.
+    return joined if 2 * np.bincount(joined).max() <= len(joined) else groups
