@@ -25,6 +25,14 @@ WITHOUT_DRIFT = {
     "format_1/later/SGTClassifier-stream.npy": [0.493894, 0.208203, 0.297903],
     "format_1/later/SGTClassifier-challenger.npy": [0.454227, 0.208351, 0.337421],
 }
+# Patterns for the models that now learn by a corrected rule, each with the correction.
+# They must still move as the release did, though not to the digit.
+CORRECTED = {
+    # trees
+    # stacks
+    # nets
+    # neighbours
+}
 
 
 def each(pattern):
@@ -59,6 +67,11 @@ def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
         monkeypatch.setattr("sklip._sgt.booster._LONG_STEP", np.inf)
         last = after_more_training(model.set_params(drift=False), saved)[-1]
         assert_allclose(last.mean(axis=0), means, atol=1e-6)
+    elif any(map(file.match, CORRECTED)):
+        found, released = after_more_training(model, saved), np.load(file)
+        moves = [(one[-1] - saved["expected"]).ravel() for one in (found, released)]
+        assert np.corrcoef(moves)[0, 1] > 0.8
+        assert 0.25 < np.divide(*np.linalg.norm(moves, axis=1)) < 4
     else:
         found = after_more_training(model, saved)
         assert_allclose(found, np.load(file), **AFTER_TRAINING)
