@@ -120,11 +120,14 @@ class BaseStack(SklipEstimator):
             params["random_state"] = own["random_state"]
         return params
 
-    def _fit(self, chunk: Chunk, params: dict[str, Any]) -> None:
+    def _fit(
+        self, chunk: Chunk, params: dict[str, Any], groups: np.ndarray | None
+    ) -> None:
         window = self._checked_params()["window"]
         bar = progress_bar(params["verbose"], None, type(self).__name__, "row")
         with bar, Threads(params["n_jobs"]) as threads:
-            self._stack = fit_stack(chunk, window, params["max_epochs"], threads, bar)
+            plan = window, params["max_epochs"], threads, bar
+            self._stack = fit_stack(chunk, groups, *plan)
 
     def _partial_fit(self, chunk: Chunk, n_jobs: int | None, respond: bool) -> Any:
         window = self._checked_params()["window"]

@@ -12,6 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from sklip._input.folds import assign_folds, split_folds
+from sklip._input.groups import fold_groups
 from sklip._sgt.forest.threads import Threads
 from sklip._sgt.samples import Chunk
 from sklip._sgt.stream import Stream
@@ -26,13 +27,19 @@ _BLOCK_SIZE = 512
 
 
 def fit_stack(
-    chunk: Chunk, window: int, max_epochs: int | None, threads: Threads, bar: tqdm
+    chunk: Chunk,
+    groups: np.ndarray | None,
+    window: int,
+    max_epochs: int | None,
+    threads: Threads,
+    bar: tqdm,
 ) -> Stack:
     """Return a stack that has learned a whole table."""
     rows, schema, settings = chunk
     stack = Stack.start(settings, schema, window)
     loss, rng = stack.loss, np.random.default_rng(settings.seed)
-    rows = rows.take(rng.permutation(rows.weighted()))
+    rows = rows.take(order := rng.permutation(rows.weighted()))
+    groups = fold_groups(rows.X, rows.y, None if groups is None else groups[order])
     if not loss.has_logits:
         stack.target_range = TargetRange.of(rows.y)
     rows, targets = stack.prepare(rows, np.ones(rows.size, bool), 0)
@@ -50,8 +57,9 @@ def fit_stack(
         return trees, experts
 
     codes = rows.y.ravel() if settings.n_classes else None
-    folds = split_folds(assign_folds(rows.size, _N_FOLDS, rng, codes))
-    n_needed = math.ceil(_ENOUGH_ROWS / len(folds[0][1])) * (rows.size >= _FEWEST_ROWS)
+    folds = split_folds(assign_folds(rows.size, _N_FOLDS, rng, codes, groups))
+    can_hold_out = rows.size >= _FEWEST_ROWS and len(folds) > 1
+    n_needed = math.ceil(_ENOUGH_ROWS / len(folds[0][1])) * can_hold_out
     for kept, held_out in folds[:n_needed]:
         if len(held_out) > _MOST_ROWS:
             kept, held_out = (

@@ -135,7 +135,9 @@ class BaseSGT(SklipEstimator):
     def _tree_params(self) -> dict[str, Any]:
         return self._checked_params()
 
-    def _fit(self, chunk: Chunk, params: dict[str, Any]) -> None:
+    def _fit(
+        self, chunk: Chunk, params: dict[str, Any], groups: np.ndarray | None
+    ) -> None:
         rows, weighted = chunk.rows, chunk.rows.weighted()
         rows = rows if len(weighted) == rows.size else rows.take(weighted)
         self._stream = Stream.start(chunk.settings, chunk.schema)

@@ -5,7 +5,7 @@ n_rows), into responses. In between, it uses these members of the estimator:
 
     _tree_params()                        The checked parameters of the trees.
     _stream                               Their `Stream`, once it is fitted.
-    _fit(chunk, params)                   Learn a whole table afresh.
+    _fit(chunk, params, groups)           Learn a whole table afresh.
     _partial_fit(chunk, n_jobs, respond)  Learn; give raw outputs from before each row.
     _raw_predict(X)                       Return raw outputs.
     _add_classes(places, n_classes)       Swap the engine for a copy with more classes.

@@ -13,6 +13,7 @@ from sklip._base.estimator import transactional
 from sklip._base.locks import reads, writes
 from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk, learn_and_respond
+from sklip._input.groups import check_groups
 from sklip._input.inputs import check_sample_weight
 from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip._sgt.losses import SOFTMAX, predictions
@@ -34,7 +35,14 @@ class OnlineClassifierMixin(SklipClassifierMixin):
 
     @writes
     @transactional
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Learn a whole table afresh, in shuffled passes over its rows.
 
         Parameters
@@ -45,6 +53,9 @@ class OnlineClassifierMixin(SklipClassifierMixin):
             Classes, or a 0/1 label matrix.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
+        groups : array-like of shape (n_samples,), default=None
+            The group of each row, such as a patient. Where rows are held out, as for a
+            stack's weights, a group stays together, and so do copies of a row.
 
         Returns
         -------
@@ -52,7 +63,8 @@ class OnlineClassifierMixin(SklipClassifierMixin):
             This estimator.
         """
         params = self._tree_params()
-        self._fit(self._read(X, y, None, sample_weight, params, is_whole=True), params)
+        chunk = self._read(X, y, None, sample_weight, params, is_whole=True)
+        self._fit(chunk, params, check_groups(groups, chunk.rows.size))
         return self
 
     @writes
