@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn import get_config
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -33,8 +32,8 @@ from sklip._base.steps import (
 )
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.columns import has_no_rows
-from sklip._input.inputs import count_rows, take_rows
-from sklip._input.wild_rows import FRAGILE_SCALERS, find_wild_rows
+from sklip._input.outliers import OutlierDetector
+from sklip._input.wild_rows import FRAGILE_SCALERS, clip_outliers
 
 __all__ = ["IncrementalPipeline"]
 
@@ -75,8 +74,9 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
     make the first chunk large enough to stand for the stream, or wrap a transformer
     that is already fitted in :class:`~sklearn.frozen.FrozenEstimator`.
 
-    While a `StandardScaler`, `MinMaxScaler` or `MaxAbsScaler` learns, a row is left
-    out, with a warning, if a cell is 100 times as far out as the rest of its column.
+    While a `StandardScaler`, `MinMaxScaler` or `MaxAbsScaler` learns, a lone outlier
+    is clipped to the range of its column's other values. A value that keeps coming is
+    taken as it is.
 
     Parameters
     ----------
@@ -127,7 +127,8 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         **dict.fromkeys(["steps", "transform_input", "memory"], CHECKED_WITH_DATA),
     }
     steps: list[tuple[str, Any]]
-    _recent_rows: Any = None  # The context in which a short chunk's outliers are found.
+    _outliers: OutlierDetector | None = None
+    _saved_types = {"_outliers": OutlierDetector | None}
 
     def __init__(
         self,
@@ -163,17 +164,16 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
             The fitted pipeline.
         """
         updates = self._checked_params()["update_transformers"]
-        steps, recent = list(self.steps), None
-        if self._has_outlier_sensitive_scaler() and count_rows(X):
-            outliers, recent = find_wild_rows(X, None)
-            X, y, params = _without_rows(outliers, X, y, params)
+        steps, outliers = list(self.steps), None
+        if self._has_outlier_sensitive_scaler():
+            X, outliers = clip_outliers(X, None, is_stream=updates)
         try:
             with _restored_on_error([step for _, step in self._transformers()]):
                 super().fit(X, y, **params)
         except BaseException:
             self.steps = steps  # With `memory`, Pipeline swaps in fitted clones.
             raise
-        self._recent_rows = recent if updates else None
+        self._outliers = outliers
         return self
 
     @available_if(_last_step_streams)
@@ -215,17 +215,10 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         if is_empty_chunk(self, X, y):
             return self
         last_name, last = self.steps[-1]
-        is_first, recent = not is_fitted(last), None
+        is_first, outliers = not is_fitted(last), None
         if (is_first or updates) and self._has_outlier_sensitive_scaler():
-            outliers, recent = find_wild_rows(
-                X, None if is_first else self._recent_rows
-            )
-            if len(outliers) == count_rows(X):
-                self._recent_rows = recent
-                return self
-            params["sample_weight"] = sample_weight
-            X, y, params = _without_rows(outliers, X, y, params)
-            sample_weight = params.pop("sample_weight")
+            before = None if is_first else self._outliers
+            X, outliers = clip_outliers(X, before, is_stream=updates)
         fitting, transforming = self._route(sample_weight, params)
         if classes is not None:
             fitting[last_name]["classes"] = classes
@@ -247,7 +240,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
                     step = update(step, X, y, fitting[name])
                 X = step.transform(X, **transforming[name])
             last.partial_fit(X, y, **fitting[last_name])
-        self._recent_rows = recent if updates else None
+        self._outliers = outliers
         return self
 
     predict = _also_for_no_rows("predict")
@@ -336,23 +329,6 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
             for callee, given in calls.items():
                 (transforming if callee == "transform" else fitting)[name] |= given
         return fitting, transforming
-
-
-def _without_rows(
-    rows: np.ndarray, X: Any, y: Any, params: dict[str, Any]
-) -> tuple[Any, Any, dict[str, Any]]:
-    """Remove `rows` from `X`, and from all else that has an entry for each row."""
-    if not len(rows):
-        return X, y, params
-    n_rows = count_rows(X) or 0
-    kept = np.delete(np.arange(n_rows), rows)
-
-    def rest(data: Any) -> Any:
-        if isinstance(data, str | dict) or count_rows(data) != n_rows:
-            return data
-        return take_rows(data.tocsr() if sparse.issparse(data) else data, kept)
-
-    return rest(X), rest(y), {key: rest(value) for key, value in params.items()}
 
 
 @contextlib.contextmanager

@@ -1,75 +1,67 @@
-"""Finding the rows that would ruin a pipeline's scaler.
+"""Clipping the outliers that would ruin a pipeline's scaler.
 
 One cell of 999999 sets its column's deviation or range by itself. Every other value is
 then scaled to nearly the same number, and no later step can tell them apart again.
 """
 
-import warnings
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
-from sklip._base.arrays import Matrix, entries, stack_rows
+from sklip._base.arrays import entries, row_blocks, to_dense
 from sklip._input import frames
-from sklip._input.spread import describe_columns
+from sklip._input.outliers import OutlierDetector, usual_ranges
 from sklip._input.tables import numeric_cells
 
 #: The steps that scale by moments or by extremes.
 FRAGILE_SCALERS = MaxAbsScaler, MinMaxScaler, StandardScaler
 
-# Far beyond the steps by which a real heavy tail thins out.
-_GAP = 100
-# A column is judged by no fewer values that differ from its median. A short chunk is
-# judged together with the rows before it.
-_FEWEST_VALUES, _RECENT_ROWS = 16, 64
+# A detector is dense, so each chunk of a wider table is judged by itself.
+_MOST_FOLLOWED_COLUMNS = 10_000
 
 
-def find_wild_rows(X: Any, recent: Any) -> tuple[np.ndarray, Any]:
-    """Return the rows of `X` with a wild cell, and `recent` for the next chunk."""
+def clip_outliers(
+    X: Any, detector: OutlierDetector | None, is_stream: bool
+) -> tuple[Any, OutlierDetector | None]:
+    """Return `X` with its outliers clipped, and the detector for the next chunk.
+
+    `X` is whatever a pipeline takes, and keeps its type.
+    """
     if (values := numeric_cells(X)) is None:
-        return np.empty(0, np.intp), recent
-    if (frame := frames.as_frame(X)) is not None:
-        is_coded = list(map(frames.is_categorical, frames.split_columns(frame)))
-        values[:, is_coded] = np.nan
-    pool, n_rows = values, values.shape[0]
-    is_alike = type(recent) is type(values) and recent.shape[1] == values.shape[1]
-    if is_alike and n_rows < _RECENT_ROWS:
-        pool = stack_rows([recent, values])
-    columns = describe_columns(_without_gaps(pool))
-    reach = _GAP * np.maximum(-columns.below, columns.above)
-    reach[columns.count < _FEWEST_VALUES] = np.inf
-    cells, at = entries(values)
-    # Infinity is left for the steps to refuse.
-    is_wild = (np.abs(cells - columns.median[at]) > reach[at]) & np.isfinite(cells)
-    if not isinstance(values, np.ndarray):
-        rows, where = (index[is_wild] for index in values.tocoo().coords)
+        return X, detector
+    n_rows, width = values.shape
+    if is_stream and width <= _MOST_FOLLOWED_COLUMNS:
+        if detector is None or len(detector.ends) != width:
+            detector = OutlierDetector.start(width)
+        for block in row_blocks(n_rows, width):
+            detector, _ = detector.after(to_dense(values[block]))
+        low, high = detector.ranges
     else:
-        rows, where = is_wild.nonzero()
-    if len(rows):
-        names = frames.column_names(X) or range(values.shape[1])
-        warnings.warn(
-            f"Column {names[where[0]]!r} of X holds {cells[is_wild][0]:.6g}, far "
-            "beyond its other values, which would ruin the pipeline's scaler. The "
-            f"{len(set(rows))} row(s) with such a value are left out. If they are "
-            "real, use RobustScaler, or a logarithm of the column.",
-            UserWarning,
-            stacklevel=4,
-        )
-    # The wild rows are remembered too: a value that keeps coming is a new level.
-    return np.unique(rows), pool[-_RECENT_ROWS:].copy()
+        low, high = usual_ranges(values)
+    cells, at = entries(values)
+    clipped = np.clip(cells, low[at], high[at])
+    # Infinity is left for the steps to refuse.
+    if not (is_outlier := (clipped != cells) & np.isfinite(cells)).any():
+        return X, detector
+    if not isinstance(values, np.ndarray):
+        cells[is_outlier] = clipped[is_outlier]
+        return type(X)(values.astype(X.dtype)), detector
+    return _with_cells(X, clipped, is_outlier), detector
 
 
-def _without_gaps(X: Matrix) -> Matrix:
-    """Return `X` with a value that counts as no deviation for each that is missing."""
-    values = entries(X)[0]
-    if (is_known := np.isfinite(values)).all():
+def _with_cells(X: Any, values: np.ndarray, mask: np.ndarray) -> Any:
+    """Return a copy of a dense table that has `values` where `mask` is set."""
+    if (frame := frames.as_frame(X)) is None:
+        X = np.array(X, None if np.asarray(X).dtype.kind in "iuf" else object)
+        is_number = [not isinstance(cell, str) for cell in X[mask]]
+        X[mask] = np.where(is_number, values[mask].astype(object), X[mask])
         return X
-    if not isinstance(X, np.ndarray):
-        return sparse.csr_array(
-            (np.where(is_known, values, 0), X.indices, X.indptr), X.shape
-        )
-    in_order = np.sort(np.where(is_known, X, np.inf), axis=0)
-    median = in_order[is_known.sum(axis=0) // 2, np.arange(X.shape[1])]
-    return np.where(is_known, X, np.where(np.isfinite(median), median, 0))
+    frame = nw.from_native(frame, eager_only=True)
+    for j in np.flatnonzero(mask.any(axis=0)).tolist():
+        column, rows = frame[:, j], np.flatnonzero(mask[:, j])
+        if column.dtype.is_numeric() or column.dtype == nw.Object:
+            new = values[rows, j].astype(int if column.dtype.is_integer() else float)
+            frame = frame.with_columns(column.scatter(rows.tolist(), new.tolist()))
+    return frame.to_native()

@@ -12,6 +12,7 @@ from sklip._migrations import (  # noqa: F401  Each registers its steps.
     multilabel,
     nets,
     pacbayes,
+    pipeline,
     skorch_nets,
     streams,
     trees,
