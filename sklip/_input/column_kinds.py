@@ -22,8 +22,7 @@ NUMBERS, CATEGORIES = "numbers", "categories"
 _GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?"}
 _GAPS |= {"-", "--", "\u2013", "\u2014", ".", "missing", "#div/0!", "#value!"}
 # Whole numbers that may be codes, as in "007" or the seat "12A".
-_CODE = re.compile(r"-?\d+(?:[A-Za-z]+| [\d ]+)?")
-_NEARLY_ALL = 0.9
+_CODE = re.compile(r"-?\d+(?:[A-Za-z]+[23]?| [\d ]+)?")
 _MANY_VALUES = 20
 _MOST_UNITS = 4  # More are words, as in "12 Oak" and "14 Elm".
 _SAMPLED_VALUES = 100
@@ -51,12 +50,13 @@ def find_kind(
         return None, PLAIN
     sample = known[:: len(known) // _SAMPLED_VALUES + 1]
     found = Counter(time[0] for time in map(notation.read_date, sample) if time)
-    if found.total() >= _NEARLY_ALL * len(sample):
+    if 2 * found.total() > len(sample):
         return found.most_common(1)[0][0], notation.date_notation(known, name)
     texts = [cell for cell in sample if isinstance(cell, str)]
-    if from_dtype and _may_be_codes(texts, has_gap_words=len(known) < len(cells)):
-        return CATEGORIES, PLAIN
-    if sum(map(_may_be_number, sample)) < _NEARLY_ALL * len(sample):
+    n_numbers = sum(map(_may_be_number, sample))
+    is_text = from_dtype or n_numbers < len(sample)
+    is_codes = is_text and _may_be_codes(texts, has_gap_words=len(known) < len(cells))
+    if is_codes or 2 * n_numbers <= len(sample):
         return CATEGORIES, PLAIN
     return _kind_of_numbers(known, name)
 
@@ -76,7 +76,7 @@ def _may_be_codes(texts: list[str], has_gap_words: bool) -> bool:
 
 
 def _kind_of_numbers(cells: list[Any], name: Any) -> tuple[str, Notation]:
-    """Return the kind of a column whose distinct `cells` are nearly all numbers."""
+    """Return the kind of a column whose distinct `cells` are mostly numbers."""
     texts = [cell for cell in cells if isinstance(cell, str) and not _is_inf(cell)]
     odd = [cell for cell in cells if not _may_be_number(cell)]
     amounts = {text: one for text in texts if (one := notation.split_amount(text))}

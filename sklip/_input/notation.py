@@ -1,6 +1,7 @@
 """Numbers and dates as people type them, read in one notation for a whole column."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
@@ -10,11 +11,11 @@ from dateutil import parser
 from sklip._input import times
 
 _CURRENCY = r"[A-Z]{0,2}[$¢£¥₠-₿] ?|[A-Z]{3} (?=.*\d[.,]\d)"
-_UNIT = r"[^\W\d_]{1,12}(?:/[^\W\d_]{1,3}|[²³.])?|[%‰$¢£¥₠-₿]|°[CF]?"
+_UNIT = r"[^\W\d_]{1,12}(?:/[^\W\d_]{1,3}|[23.])?|[%‰$¢£¥₠-₿]|°[CF]?"
 _AMOUNT = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+]?)(?P<prefix>{_CURRENCY})?(?P<sign2>-?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?(?:[eE][-+]?\d+)?) ?(?P<unit>{_UNIT})?"
-    r"(?(open)\))"
+    r"(?P<sign3>-?)(?(open)\))"
 )
 # For each decimal mark. Thousands may be grouped, also in India's lakhs.
 _DIGITS = {
@@ -24,7 +25,7 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
-_PLAIN_SIGNS = str.maketrans("\u2212\u2019\u00a0\u202f\u2009", "-'   ")
+_PLAIN_SIGNS = str.maketrans("\u2212\u2019", "-'")
 
 # dateutil would make a date of almost any text, so it gets only these shapes.
 _DAY_AND_MONTH = re.compile(
@@ -69,9 +70,12 @@ class Amount(NamedTuple):
 
 def split_amount(text: str) -> Amount | None:
     """Take apart text such as "-$1,234.50", "(12,5)" or "298 kg"."""
-    if not (found := _AMOUNT.fullmatch(text.translate(_PLAIN_SIGNS).strip())):
+    text = unicodedata.normalize("NFKC", text).translate(_PLAIN_SIGNS).strip()
+    if not (found := _AMOUNT.fullmatch(text)):
         return None
-    is_negative = found["open"] or "-" in found["sign"] + found["sign2"]
+    is_negative = (
+        found["open"] or "-" in found["sign"] + found["sign2"] + found["sign3"]
+    )
     unit = (found["prefix"] or "").strip() + (found["unit"] or "")
     unit = unit.removesuffix("s") if len(unit) > 3 else unit  # "1 year", "2 years"
     amount = Amount("-" if is_negative else "", found["digits"], unit)

@@ -41,6 +41,8 @@ def through_csv(texts):
         " {:.2f} ".format,
         lambda x: f"${x:,.2f}" if x >= 0 else f"(${-x:,.2f})",
         lambda x: f"£{x:,.2f}" if x >= 0 else f"\u2212£{-x:,.2f}",
+        lambda x: f"{abs(x):.2f}" + ("-" if x < 0 else ""),
+        lambda x: swap(f"{x:.2f} m²", "-.1", "\uff0d\uff0e\uff11"),
         lambda x: swap(f"{x:.2f}", ".", ","),
         lambda x: swap(f"{x:,.2f} €", ",.", ".,"),
         lambda x: swap(f"{x:,.2f}", ",.", "\u202f,"),
@@ -102,6 +104,7 @@ def test_typed_clocks_and_zones_are_read():
         ([[*(f"{k}.5 kg" for k in range(30)), "3.5 lb"]], "'29.5 kg' and '3.5 lb'"),
         ([[*(f"{k}.5" for k in range(30)), "TBD"]], "'29.5' and 'TBD'"),
         ([[*(f"{k}.5" for k in range(30)), "3,5"]], "'29.5' and '3,5'"),
+        ([[f"{'<' * (k % 3 == 0)}{k}.5" for k in range(30)]], "'29.5' and '<0.5'"),
         ([["2.5 kg"], ["3 lb"]], "is taken as numeric, but it holds '3 lb'"),
     ],
 )

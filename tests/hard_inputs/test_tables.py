@@ -3,6 +3,7 @@
 import io
 from itertools import pairwise
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,7 +12,15 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.base import clone, is_regressor
 
-from tests.discovery import RAW_TABLES, WEIGHTED, feed, quick, response
+from tests.discovery import (
+    NAMES,
+    RAW_TABLES,
+    REGRESSORS,
+    WEIGHTED,
+    feed,
+    quick,
+    response,
+)
 from tests.hard_inputs.tools import FRAMES, also, each, setup
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -114,3 +123,21 @@ def test_rows_of_no_weight_teach_no_category(name):
     expected = feed(clone(model), X[kept], y[kept])
     feed(model, X, y, sample_weight=kept)
     assert_array_equal(response(model, X[kept]), response(expected, X[kept]))
+
+
+@each(NAMES)
+@pytest.mark.filterwarnings("ignore:.*predicts one class")
+def test_a_lazy_table_is_read_with_its_names(name):
+    model, X, y = setup(name, 60)
+    X = pd.DataFrame(X, columns=list("abcde"))
+    model.fit(dd.from_pandas(X, 2), y)
+    assert_array_equal(response(model, pl.from_pandas(X).lazy()), response(model, X))
+    with pytest.raises(ValueError, match="same order as they were in fit"):
+        response(model, dd.from_pandas(X[list("bacde")], 2))
+
+
+@each(REGRESSORS)
+def test_a_text_target_is_named(name):
+    model, X, y = setup(name, 20)
+    with pytest.raises(ValueError, match="needs numbers in y, but .*'high'"):
+        model.fit(X, pd.Series(np.where(y > 99, "low", "high")))

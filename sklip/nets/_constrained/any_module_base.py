@@ -12,7 +12,7 @@ from torch import nn
 
 from sklip._base.params import BOOL, Int, Rule, Rules
 from sklip._base.saving import Named, State
-from sklip._input.frames import as_frame
+from sklip._input.frames import as_frame, collected
 from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._architectures import check_sizes
 from sklip.nets._constrained.base import RULES, ConstrainedMLP, auto_steps, gains
@@ -171,7 +171,7 @@ class AnyModuleClassifier(NetClassifier):
         if isinstance(X, DatasetRows):
             self._check_X(np.zeros((1, *X.row_shape)), reset)
             return X
-        rows: Any = read_inputs(X) if is_dataset(X) else to_host(X)
+        rows: Any = read_inputs(X) if is_dataset(X) else collected(to_host(X))
         if not sparse.issparse(rows) and as_frame(rows) is None:
             rows = np.asarray(rows)
         found = tuple(rows.shape[1:])
