@@ -35,6 +35,7 @@ _FIRST_ONLY = {
     "_has_compatible_shallow_copy_type",
 }
 _CONVOLUTIONS = {f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3)}
+_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 
 
 def _tensors(*values):
@@ -101,11 +102,35 @@ class _Gradients(TorchDispatchMode):
         return result
 
 
+class _Generator(torch.Generator):
+    """As on a GPU, seeding it makes cuDNN's dropout state stale."""
+
+    is_reseeded = True
+
+    def manual_seed(self, seed):
+        self.is_reseeded = True
+        return super().manual_seed(seed)
+
+    def set_state(self, state):
+        self.is_reseeded = True
+        return super().set_state(state)
+
+
+def _rebuilds_dropout(*args):
+    """Tell whether cuDNN would rebuild its dropout state for a recurrent call."""
+    at = next(i for i, value in enumerate(args) if isinstance(value, float))
+    (dropout, training), generator = args[at : at + 2], torch.cuda.default_generators[0]
+    if is_stale := bool(dropout and training and generator.is_reseeded):
+        generator.is_reseeded = False
+    return is_stale
+
+
 class PretendGPU(TorchFunctionMode):
     """With `tf32`, layers round their operands wherever torch's switches allow it.
 
     `waits` counts the times that the host would wait, and `copies` the bytes that cross
     over, by the line that asked. `doubles` counts the layers that ran in float64.
+    After `fork`, starting CUDA raises, and `starts` counts the attempts.
     """
 
     def __init__(self, *, tf32=False, count_kernels=False, free_bytes=2**33):
@@ -114,7 +139,7 @@ class PretendGPU(TorchFunctionMode):
         self.tf32, self.free_bytes = tf32, free_bytes
         self.waits, self.copies, self.doubles = Counter(), Counter(), Counter()
         self._kernels = _Kernels() if count_kernels else contextlib.nullcontext()
-        self._undo = []
+        self._undo, self.is_forked, self.starts = [], False, Counter()
 
     @property
     def kernels(self):
@@ -124,6 +149,16 @@ class PretendGPU(TorchFunctionMode):
     def n_waits(self):
         return self.waits.total()
 
+    def fork(self):
+        """Act from now on as in a child that was forked after CUDA was used."""
+        self.is_forked = True
+
+    def _start(self, result=None):
+        if self.is_forked:
+            self.starts[_caller()] += 1
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
+        return result
+
     def __enter__(self):
         undo = contextlib.ExitStack()
         if not self._undo:
@@ -131,12 +166,12 @@ class PretendGPU(TorchFunctionMode):
                 torch.cuda,
                 is_available=lambda: True,
                 device_count=lambda: 1,
-                current_device=lambda: 0,
-                init=lambda: None,
+                current_device=lambda: self._start(0),
+                init=self._start,
                 synchronize=lambda device=None: self.waits.update([_caller()]),
                 is_current_stream_capturing=lambda: False,
                 mem_get_info=lambda device=None: (self.free_bytes, self.free_bytes),
-                default_generators=(torch.Generator(),),
+                default_generators=(_Generator(),),
             )
             undo.enter_context(cuda)
             loader = (0, lambda storage: None, _load_storage)
@@ -151,6 +186,7 @@ class PretendGPU(TorchFunctionMode):
         return super().__exit__(*error)
 
     def _mark(self, result):
+        self._start()
         for tensor in _tensors(result):
             tensor.untyped_storage().pretends = True
         return result
@@ -268,7 +304,7 @@ class PretendGPU(TorchFunctionMode):
                 f"Expected all tensors to be on the same device, but {name} found "
                 f"{self.device} and cpu."
             )
-        if name in _WAITING:
+        if name in _WAITING or (name in _RECURRENT and _rebuilds_dropout(*args)):
             self.waits[_caller()] += 1
         if name == "linear" or name in _CONVOLUTIONS:
             if args[0].dtype == torch.float64:

@@ -18,6 +18,7 @@ from sklip.lipschitz._bounds.upper import check_shape
 from sklip.lipschitz._layers import (
     Size,
     check_norm,
+    default_modes,
     dual_norm,
     frozen_copy,
     placement,
@@ -32,8 +33,7 @@ _BATCH_ENTRIES = 2**16
 
 
 @public("sklip.lipschitz")
-@torch.inference_mode(False)
-@torch.enable_grad()
+@default_modes()
 def lipschitz_lower_bound(
     module: nn.Module,
     X: ArrayLike | Tensor | tuple[int, ...],
@@ -103,7 +103,9 @@ def differentiable_copy(module: nn.Module) -> nn.Module:
     return duplicate
 
 
-def _normal(shape: Size, generator: torch.Generator, dtype: Any = None) -> Tensor:
+def _normal(
+    shape: Size, generator: torch.Generator, dtype: Any = torch.float32
+) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=dtype, device="cpu")
 
 

@@ -22,11 +22,11 @@ from sklip.lipschitz._bounds.graph import (
 )
 from sklip.lipschitz._bounds.trace import trace
 from sklip.lipschitz._bounds.tracer import USER_RULES
-from sklip.lipschitz._layers import Size, check_norm
+from sklip.lipschitz._layers import Size, check_norm, default_modes
 
 
 @public("sklip.lipschitz")
-@torch.inference_mode(False)
+@default_modes()
 def lipschitz_bound(
     module: nn.Module, input_shape: int | Sequence[int], norm: float = 2
 ) -> float:
@@ -77,7 +77,7 @@ def lipschitz_bound(
 
 
 @public("sklip.lipschitz")
-@torch.inference_mode(False)
+@default_modes()
 def layer_bounds(
     module: nn.Module,
     input_shape: int | Sequence[int],
@@ -180,7 +180,7 @@ def register_rule(
         USER_RULES[target] = check_param("rule", rule, CALLABLE, None)
 
 
-@torch.inference_mode(False)
+@default_modes()
 def logit_bounds(
     module: nn.Module, input_shape: Size, norm: float, *, differences: bool
 ) -> Tensor:

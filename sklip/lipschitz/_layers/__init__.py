@@ -1,7 +1,7 @@
 """Single layers: their operator norms, gains and projections."""
 
 from sklip.lipschitz._layers.convolution import Convolution, Size, per_axis
-from sklip.lipschitz._layers.devices import fetch, upload, without_tf32
+from sklip.lipschitz._layers.devices import fetch, upload
 from sklip.lipschitz._layers.gains import layer_gains
 from sklip.lipschitz._layers.modules import (
     Limit,
@@ -24,6 +24,7 @@ from sklip.lipschitz._layers.norms import (
     start_vector,
     steepest_direction,
 )
+from sklip.lipschitz._layers.precision import GlobalSetting, default_modes, without_tf32
 from sklip.lipschitz._layers.projections import (
     GainProjection,
     NormProjection,
@@ -34,6 +35,7 @@ __all__ = [
     "ROUND_UP",
     "Convolution",
     "GainProjection",
+    "GlobalSetting",
     "Limit",
     "NormProjection",
     "Projection",
@@ -43,6 +45,7 @@ __all__ = [
     "check_gain_norm",
     "check_limits",
     "check_norm",
+    "default_modes",
     "dense_norm",
     "describe",
     "dual_norm",

@@ -24,6 +24,7 @@ from sklip.lipschitz._layers import (
 )
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.view import LinearPart, View
+from sklip.nets._core import torch_defaults
 
 # A step that ends on the linearised boundary seldom crosses the true one.
 _OVERSHOOTS = (1.02, 1.2)
@@ -34,6 +35,7 @@ _BATCH_ENTRIES = 2**17
 
 
 @public("sklip.nets")
+@torch_defaults()
 def minimum_adversarial_noise(
     model: Any,
     X: ArrayLike,
@@ -99,7 +101,7 @@ def minimum_adversarial_noise(
     if return_noise:
         check_memory(16 * math.prod(shape), "The noise", "Pass fewer rows.")
     sizes, moves = [], []
-    with torch.inference_mode(False), without_tf32(view.net.device):
+    with without_tf32(view.net.device):
         for attack in _attacks(view):
             move = attack.run(max_iter).cpu()
             sizes.append(vector_norm(move, norm, dim=1).nan_to_num(math.inf, math.inf))

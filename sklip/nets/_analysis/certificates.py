@@ -12,6 +12,7 @@ from sklip._base.saving import public
 from sklip.lipschitz._bounds import logit_bounds
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.view import LinearPart, View
+from sklip.nets._core import torch_defaults
 
 # Up to this many moving columns, each pattern of missing values gets its own bounds.
 _MOST_COLUMNS_FOR_PATTERNS = 4
@@ -19,6 +20,7 @@ _N_STEPS_ALONG_A_LINE = 50
 
 
 @public("sklip.nets")
+@torch_defaults()
 def certified_radius(
     model: Any,
     X: ArrayLike,

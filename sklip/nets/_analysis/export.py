@@ -14,10 +14,11 @@ from sklip.lipschitz._layers import frozen_copy, placement
 from sklip.nets._analysis.affine import affine_form, as_weight, branches, is_imputer
 from sklip.nets._analysis.overrides import library_class
 from sklip.nets._analysis.parts import Parts, flatten, with_parts
-from sklip.nets._core import FittedNet
+from sklip.nets._core import FittedNet, torch_defaults
 
 
 @public("sklip.nets")
+@torch_defaults()
 def export_module(model: Any) -> nn.Module:
     """Return a plain torch module from raw rows to the model's final answer.
 

@@ -14,9 +14,10 @@ from sklip.nets._analysis.certificates import certified_radius
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.overrides import check_not_overridden
 from sklip.nets._analysis.view import LinearPart
-from sklip.nets._core import FittedNet
+from sklip.nets._core import FittedNet, torch_defaults
 
 
+@torch_defaults()
 def _bound(net: FittedNet, norm: float | None, last: Any = None) -> float:
     """Return the bound of the net's outputs, after the matrix `last` if given."""
     module = net.module

@@ -14,6 +14,7 @@ from sklip.lipschitz._layers import check_limits, layer_gains, weighted_layers
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.parts import Parts
 from sklip.nets._analysis.scoring import dense_labels, radii_where_right
+from sklip.nets._core import torch_defaults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +25,7 @@ def _norm_name(norm: float) -> str:
 
 
 @public("sklip.nets")
+@torch_defaults()
 def plot_gains(
     model: Any,
     X_train: ArrayLike,

@@ -17,7 +17,7 @@ from sklip.lipschitz._layers import check_norm
 from sklip.nets._analysis.certificates import radii
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.view import View
-from sklip.nets._core import to_host
+from sklip.nets._core import to_host, torch_defaults
 
 _RADIUS = Real(0, closed="left")
 
@@ -131,6 +131,7 @@ def dense_labels(y: ArrayLike, n_rows: int) -> np.ndarray:
     return to_dense(labels.check_labels(y, n_rows))
 
 
+@torch_defaults()
 def radii_where_right(
     model: Any,
     X: ArrayLike,

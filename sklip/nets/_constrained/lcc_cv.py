@@ -36,6 +36,7 @@ from sklip.nets._core import (
     fit_temperature,
     row_weights,
     to_host,
+    torch_defaults,
 )
 
 Fold = tuple[np.ndarray, np.ndarray]
@@ -219,6 +220,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         self.verbose = verbose
 
     @writes
+    @torch_defaults()
     @transactional
     def fit(
         self,
@@ -249,6 +251,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         return self._choose_and_fit(X, y, sample_weight, streaming=False, groups=groups)
 
     @writes
+    @torch_defaults()
     @transactional
     def partial_fit(  # The docstring is inherited.
         self,

@@ -10,6 +10,7 @@ from sklip.nets._core.losses import UserLoss, WeightedLoss, fit_temperature
 from sklip.nets._core.net import DivergedError, Net, non_finite_error
 from sklip.nets._core.plan import Plan, Refit, Stopping
 from sklip.nets._core.regressor import NetRegressor
+from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import DROPOUT, EPOCHS, NOT_NEGATIVE, SIZES, Settings
 
 __all__ = [
@@ -41,4 +42,5 @@ __all__ = [
     "row_weights",
     "to_device",
     "to_host",
+    "torch_defaults",
 ]

@@ -26,10 +26,11 @@ from sklip._input.tables import read_numbers
 from sklip._input.targets import prepare_y, scored_y
 from sklip.nets._core.batches import ArrayDataset, row_weights
 from sklip.nets._core.callbacks import load_callbacks, save_callbacks
-from sklip.nets._core.devices import CPU, is_worth_a_gpu, resolve_device, to_host
+from sklip.nets._core.devices import CPU, choose_device, to_host
 from sklip.nets._core.fitted import FittedNet
 from sklip.nets._core.net import Net
 from sklip.nets._core.outliers import OutlierFilter
+from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import RULES
 from sklip.nets._core.state import add_outputs, layer_names, rename_layers
 
@@ -160,15 +161,13 @@ class BaseNet(SklipEstimator):
         return data.to(self._choose_device())
 
     def _choose_device(self) -> torch.device:
-        """Return where the net runs. "auto" takes a GPU only if that can be faster."""
-        device = resolve_device(self.device)
-        if self.device != "auto" or device == CPU:
-            return device
-        net = getattr(self, "net_", None)
-        if net is None:
-            net = self._trainer.build(self._wanted_architecture(self._params()), 0, CPU)
-        is_large = is_worth_a_gpu(net.module_, self._fewest_weights_for_gpu)
-        return device if is_large else CPU
+        def get_module() -> nn.Module:
+            if hasattr(self, "net_"):
+                return self.module_
+            architecture = self._wanted_architecture(self._params())
+            return self._trainer.build(architecture, 0, CPU).module_
+
+        return choose_device(self.device, get_module, self._fewest_weights_for_gpu)
 
     def _tune(self, data: ArrayDataset, streaming: bool) -> None:
         """Choose, as fitted attributes, the parameters that are left to the rows."""
@@ -249,6 +248,7 @@ class BaseNet(SklipEstimator):
             state["net_"] = rename_layers(net, layer_names(net["module"]))
             state["_callback_states"] = save_callbacks(self.net_, self.callbacks)
 
+    @torch_defaults()
     def _unpack(self, state: State) -> None:
         architecture, seed = self._architecture, state["net_"]["seed"]
         net = self.net_ = self._trainer.build(architecture, seed, CPU)

@@ -21,6 +21,7 @@ from sklip.nets._core.base import BaseNet
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.losses import TargetKind, fit_temperature
+from sklip.nets._core.runtime import torch_defaults
 
 
 class NetClassifier(ClassifierMixin, BaseNet):
@@ -51,6 +52,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
             self.temperature_ = 1.0
 
     @writes
+    @torch_defaults()
     @transactional
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -82,6 +84,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
         return self
 
     @writes
+    @torch_defaults()
     @transactional
     def partial_fit(
         self,

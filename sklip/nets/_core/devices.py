@@ -1,6 +1,7 @@
 """Which device a net runs on."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -14,9 +15,7 @@ _DENSE = (nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.PReLU)
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """Return the device that the `device` parameter names, if this machine has it."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+    """Return the device of this name, if this process can use it."""
     try:
         chosen = torch.device(device) if isinstance(device, str) else device
     except RuntimeError:
@@ -31,11 +30,27 @@ def resolve_device(device: str | torch.device) -> torch.device:
             f"device={device!r} is not available: torch finds {n_gpus or 'no'} CUDA "
             "GPU on this machine. Use device='auto' or device='cpu'."
         )
-    index = torch.cuda.current_device() if chosen.index is None else chosen.index
-    return torch.device("cuda", index)
+    try:
+        current = torch.cuda.current_device()
+    except RuntimeError as error:  # As in a process forked after CUDA was used.
+        raise ValueError(f"device={device!r} is not available: {error}") from error
+    return torch.device("cuda", current if chosen.index is None else chosen.index)
 
 
-def is_worth_a_gpu(module: nn.Module, fewest_weights: int) -> bool:
+def choose_device(
+    device: str | torch.device, get_module: Callable[[], nn.Module], fewest_weights: int
+) -> torch.device:
+    """Return where a net runs. "auto" takes a GPU only if that can be faster."""
+    if device != "auto":
+        return resolve_device(device)
+    # Unlike `is_available`, counting the GPUs does not start CUDA.
+    if torch.cuda.device_count() and _is_worth_a_gpu(get_module(), fewest_weights):
+        with suppress(ValueError):
+            return resolve_device("cuda")
+    return CPU
+
+
+def _is_worth_a_gpu(module: nn.Module, fewest_weights: int) -> bool:
     """Tell whether a step has enough arithmetic to outweigh starting GPU kernels.
 
     Convolutional, recurrent and attention layers use each weight many times.

@@ -18,6 +18,7 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 from sklip.lipschitz._layers import without_tf32
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import default_device
+from sklip.nets._core.runtime import torch_defaults
 
 # The most inputs in a batch, and the most outputs of one dense layer.
 _VALUES_PER_BATCH, _UNITS_PER_BATCH = 2**18, 2**23
@@ -111,6 +112,7 @@ class FittedNet:
         ):
             yield
 
+    @torch_defaults()
     def outputs(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the module's outputs for a user's rows."""
         if self.module.training:  # A callback is predicting, in the middle of a run.

@@ -30,7 +30,12 @@ from sklip.nets._core.callbacks import (
 )
 from sklip.nets._core.devices import CPU, default_device, to_host
 from sklip.nets._core.plan import Plan
-from sklip.nets._core.runtime import bare_adam_step, seeded, suitable_threads
+from sklip.nets._core.runtime import (
+    bare_adam_step,
+    seeded,
+    seeded_epoch,
+    suitable_threads,
+)
 from sklip.nets._core.settings import Settings
 from sklip.nets._core.state import RestorableNet
 
@@ -99,7 +104,8 @@ class Net(RestorableNet):
         # On the CPU one seed gives the same weights for any device. A user's module may
         # make tensors that are not moved with it.
         is_foreign = architecture.get("module") is not None
-        with seeded(seed, device), default_device(device if is_foreign else CPU):
+        where = device if is_foreign else CPU
+        with seeded(seed, where), seeded(seed, CPU), default_device(where):
             parts = cls.parts(architecture)
             return cls(**parts, **sizes, seed=seed, device=device).initialize()
 
@@ -239,7 +245,8 @@ class Net(RestorableNet):
         self.notify("on_epoch_begin", **datasets)
         steps = self._steps(plan, epoch, self.get_iterator(train, training=True))
         run = self.run_single_epoch
-        losses = {"train_loss": run(steps, True, "train", self.train_step)}
+        with seeded_epoch(self.rng_, self.device if self._may_draw else CPU):
+            losses = {"train_loss": run(steps, True, "train", self.train_step)}
         if valid:
             batches = self.get_iterator(valid)
             losses["valid_loss"] = run(batches, False, "valid", self.validation_step)
@@ -359,6 +366,10 @@ class Net(RestorableNet):
             self.optimizer_.step()
         return {"loss": loss, "y_pred": outputs.detach()}
 
+    @property
+    def _may_draw(self) -> bool:
+        return self.is_stochastic or bool(self.settings_.callbacks)
+
     def training_outputs(self, batch: Batch) -> Tensor:
         """Run the module in training mode, with dropout seeded by `rng_`."""
         # A handful of rows has no usable statistics: normalise by the running ones.
@@ -367,8 +378,7 @@ class Net(RestorableNet):
         norms = [m.eval() for m in layers if isinstance(m, _BATCH_NORMS) and m.training]
         # Drawn in either case, so that the order of the batches is the same.
         seed = self.rng_.bit_generator.random_raw()
-        may_draw = self.is_stochastic or self.settings_.callbacks
-        with seeded(seed, self.device) if may_draw else nullcontext():
+        with seeded(seed, CPU) if self._may_draw else nullcontext():
             outputs = self.module_(batch[0])
         for layer in norms:
             layer.train()

@@ -20,6 +20,7 @@ from sklip._input.inputs import (
 from sklip.nets._core.base import BaseNet
 from sklip.nets._core.batches import to_device
 from sklip.nets._core.devices import to_host
+from sklip.nets._core.runtime import torch_defaults
 
 
 class NetRegressor(RegressorMixin, BaseNet):
@@ -41,6 +42,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         return len(self.target_mean_)
 
     @writes
+    @torch_defaults()
     @transactional
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -64,6 +66,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         return self._learn_values(X, y, sample_weight, streaming=False)
 
     @writes
+    @torch_defaults()
     @transactional
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None

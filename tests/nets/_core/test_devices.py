@@ -7,7 +7,8 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from torch import nn
 
 from sklip import LCCNetClassifier
 from sklip.nets import VGG, ConvNet
@@ -86,6 +87,85 @@ def test_auto_takes_a_gpu_only_for_enough_work(name, params, expected, cuda):
     model = fixed(name, **params)
     loaded = pickle.loads(pickle.dumps(feed(model, *sample(model, 20))))
     assert model.net_.device.type == loaded.net_.device.type == expected
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_a_small_net_never_starts_cuda(name, monkeypatch):
+    for kind in torch.optim.Adam, torch.optim.AdamW:  # These ask about graph capture.
+        monkeypatch.setattr(kind, "step", lambda self: torch.cuda.init())
+    model = fixed(name, dropout=0.1)
+    X, y = sample(model, 40)
+    with PretendGPU() as gpu:
+        gpu.fork()
+        feed(pickle.loads(pickle.dumps(model.fit(X, y))), X, y).predict(X)
+    assert not gpu.starts
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda", "cuda:0"])
+def test_a_forked_child_uses_the_cpu_unless_told_to_learn_on_the_gpu(device):
+    model = fixed("LCCNetClassifier", device=device, **CONVOLUTIONAL)
+    X, y = sample(model, 40)
+    with PretendGPU() as gpu:
+        saved, expected = pickle.dumps(model.fit(X, y)), response(model, X)
+        gpu.fork()
+        loaded = pickle.loads(saved)
+        assert_allclose(response(loaded, X), expected, atol=1e-5)
+        if device == "auto":
+            assert loaded.fit(X, y).net_.device.type == "cpu"
+        else:
+            with pytest.raises(ValueError, match="not available.*forked"):
+                loaded.fit(X, y)
+
+
+class Recurrent(nn.Module):
+    def __init__(self, n_outputs):
+        super().__init__()
+        self.rnn = nn.GRU(1, 4, num_layers=2, dropout=0.5, batch_first=True)
+        self.last = nn.Linear(4, n_outputs)
+
+    def forward(self, x):
+        return self.last(self.rnn(x[..., None])[0][:, -1])
+
+
+def recurrent(**params):
+    options = {"module": Recurrent, "hidden_layer_sizes": None, "device": "cuda"}
+    return fixed("LCCNetClassifier", **options | params)
+
+
+@pytest.mark.filterwarnings("ignore:PyTorch was compiled without cuDNN")
+def test_cudnn_rebuilds_its_dropout_state_once_an_epoch():
+    model = recurrent(batch_size=5)
+    with PretendGPU() as gpu:
+        model.fit(*sample(model, 40))
+    in_forward = [n for line, n in gpu.waits.items() if "test_devices" in line]
+    assert in_forward == [model.n_iter_]
+
+
+@pytest.mark.filterwarnings("ignore:PyTorch was compiled without cuDNN")
+def test_a_gpus_draws_follow_the_seed_differ_by_epoch_and_resume(monkeypatch):
+    draws, forward = [], Recurrent.forward
+
+    def drawing(self, x):
+        if self.training:
+            generator = torch.cuda.default_generators[0]
+            draws.append(float(torch.rand((), generator=generator, device="cpu")))
+        return forward(self, x)
+
+    def run(seed, save):
+        draws.clear()
+        model = recurrent(random_state=seed, batch_size=20, max_epochs=2)
+        X, y = sample(model, 40)
+        model.fit(X, y)
+        feed(pickle.loads(pickle.dumps(model)) if save else model, X, y)
+        return list(draws)
+
+    monkeypatch.setattr(Recurrent, "forward", drawing)
+    with PretendGPU():
+        state = torch.cuda.default_generators[0].get_state()
+        first, resumed, other = run(0, False), run(0, True), run(1, False)
+        assert_array_equal(torch.cuda.default_generators[0].get_state(), state)
+    assert first == resumed
+    assert len({*first, *other}) == 2 * len(first) >= 12
 
 
 # The trees and the small SVM are on the CPU, so their steps must wait.
