@@ -108,5 +108,9 @@ def default_modes() -> Iterator[None]:
             stack.enter_context(
                 torch.autocast(kind, enabled=False, cache_enabled=False)
             )
-        with torch.inference_mode(False), torch.enable_grad(), _without_bfloat16():
+        # Entered only if needed, since they slow the prediction of a single row.
+        if torch.is_inference_mode_enabled() or not torch.is_grad_enabled():
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+        with _without_bfloat16():
             yield
