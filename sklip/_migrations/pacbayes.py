@@ -15,7 +15,7 @@ add_keys(1, "PACBayesSVC", transformer=None)
 def _sum_certificates(state: State) -> None:
     """Format 1 bounded many classes by the sum of their one-vs-rest problems."""
     if parts := state.get("certificates_"):
-        gibbs, risk, empirical, kl = np.sum(parts, axis=0)[:4].tolist()
+        gibbs, risk, empirical, kl = np.sum([p[:4] for p in parts], axis=0).tolist()
         total = min(gibbs, 1.0), min(risk, 1.0), empirical, kl, np.nan, parts[0][5]
         state["certificate_"] = total if len(parts) > 1 else parts[0]
         state["transformer_"] = None
@@ -25,5 +25,7 @@ def _sum_certificates(state: State) -> None:
 def _name_the_terms(state: State) -> None:
     if "certificates_" in state:
         tuples = state["certificate_"], *state["certificates_"]
-        joint, *parts = (dict(zip(_TERMS, one, strict=False)) for one in tuples)
+        joint, *parts = (
+            dict(zip(_TERMS, one, strict=False), majority_error=None) for one in tuples
+        )
         state.update(certificate_=joint, certificates_=parts)

@@ -5,14 +5,16 @@ show. Passing them proves nothing: feature selection, for one, leaves no mark.
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from sklip._base.arrays import Matrix, entries, to_csr, to_dense
+from sklip._input.groups import check_groups
 from sklip._input.row_hashes import column_agreement, row_ids, spread_rows
 from sklip._input.tables import numeric_cells
+
+STABILITY_BOUNDS = ("stability", "bousquet_elisseeff")
 
 _FEWEST_ROWS = 20
 _MOST_COLUMNS, _SAMPLE_ROWS = 32, 1000
@@ -21,29 +23,44 @@ _REPEATED_SHARE = 0.2
 _TOLERANCE = 1e-6  # for what a transformer computed in single precision
 
 
-def broken_premises(
-    X: Any, y: np.ndarray, advice: str, is_kernel: bool, features: Any = None
-) -> Iterator[str]:
-    """Yield the cause and the cure for copied rows, and for columns fitted to `X`.
+def read_groups(groups: Any, n_rows: int, bound: str) -> np.ndarray | None:
+    """Return a code for each row's group, if `bound` can hold for groups."""
+    if groups is not None and bound in STABILITY_BOUNDS:
+        raise ValueError(
+            f"bound={bound!r} does not hold for groups: it rests on how little one row "
+            "can move the SVM, and a group is many rows. Use bound='origin'."
+        )
+    return check_groups(groups, n_rows)
 
-    If `X` is no table of numbers, copies are sought among its `features`.
+
+def broken_premise(
+    X: Any, y: np.ndarray, *, has_groups: bool, is_kernel: bool, features: Any = None
+) -> tuple[str | None, np.ndarray | None]:
+    """Return why no bound holds, with the cure, and a code that copies of a row share.
+
+    Either is None if nothing shows. If `X` is no table of numbers, copies are sought
+    among its `features`.
     """
     numbers = numeric_rows(X)
     rows = numeric_rows(features) if numbers is None else numbers
     if rows is None or rows.shape[0] < _FEWEST_ROWS:
-        return
-    if n_copies := _count_copies(rows, y):
-        yield (
-            f"{n_copies:,} of the {len(y):,} rows are copies of other rows, more than "
-            "their values can explain by chance. The bounds assume independent rows, "
-            "and may be far too low. Pass the rows as they were collected, without "
-            "oversampling or repeated records."
+        return None, None
+    causes = []
+    if (copies := None if has_groups else _evident_copies(rows, y)) is not None:
+        causes.append(
+            f"{len(y) - copies.max() - 1:,} of the {len(y):,} rows are copies of other "
+            "rows, more than chance explains, and the bounds need independent draws. "
+            "Pass groups, with one group for a row and its copies, or pass the rows as "
+            "they were collected."
         )
     if numbers is not None and not is_kernel and (step := fitted_step(rows)):
-        yield (
-            f"The columns of X look {step} on these very rows. A step that was fitted "
-            f"on the certified rows voids the bounds. {advice}"
+        causes.append(
+            f"The columns of X look {step} on these very rows, and a step that was "
+            "fitted on the certified rows voids the bounds. Fit that step on other "
+            "rows, or pass the raw rows to PACBayesSVC with the step as transformer; "
+            "it needs no scaler."
         )
+    return " ".join(causes) or None, copies
 
 
 def numeric_rows(X: Any) -> Matrix | None:
@@ -57,23 +74,25 @@ def numeric_rows(X: Any) -> Matrix | None:
     return cells if isinstance(cells, np.ndarray) else to_csr(cells)
 
 
-def _count_copies(X: Matrix, y: np.ndarray) -> int:
-    """Return how many rows repeat an earlier one, or 0 if few do or chance would."""
-    ids = row_ids(X)
-    _, first, group, counts = np.unique(ids, True, True, True)
+def _evident_copies(X: Matrix, y: np.ndarray) -> np.ndarray | None:
+    """Return a code that equal rows share, or None if few repeat or chance would.
+
+    This asks far more evidence than `find_copies`, whose false alarms cost nothing.
+    """
+    _, first, group, counts = np.unique(row_ids(X), True, True, True)
     n_copies = len(y) - len(first)
     # One frequent row, such as an empty text, is no sign of copying.
     is_common = n_copies - (counts.max() - 1) > _REPEATED_SHARE * len(y)
     # Rows that merely coincide are free to differ in class, and copies are not.
     if not is_common or np.count_nonzero(y != y[first][group]) > 0.02 * n_copies:
-        return 0
+        return None
     if len(first) >= _FEWEST_ROWS and np.gcd.reduce(counts) > 1:
-        return n_copies
+        return group
     # The pairs that would coincide if the columns were independent. A column that
     # tells all rows apart may still have no more values than these.
     shares = np.maximum(column_agreement(X[first]), 1 / len(first) ** 2)
     expected = len(first) ** 2 / 2 * math.exp(np.log(shares).sum())
-    return n_copies if expected < 1e-3 and (counts > 1).sum() >= 5 else 0
+    return group if expected < 1e-3 and (counts > 1).sum() >= 5 else None
 
 
 def fitted_step(X: Matrix) -> str | None:

@@ -40,7 +40,11 @@ class Certificate(NamedTuple):
         The posterior is a unit Gaussian around `mu` times the vector whose margins were
         given. Infinite where no Gaussian noise is added.
     n_samples : int
-        The number of certified rows.
+        The number of certified rows; with `groups`, the number of certified groups.
+    majority_error : float or None
+        The error rate, on the certified rows, of always predicting their most frequent
+        class. A `risk_bound` above it does not show that the model beats that guess.
+        None from the functions that are not given the classes.
 
     Examples
     --------
@@ -57,6 +61,7 @@ class Certificate(NamedTuple):
     kl: float
     mu: float
     n_samples: int
+    majority_error: float | None = None
 
 
 def randomised(risk: float, kl: float, mu: float, n: int, delta: float) -> Certificate:

@@ -1,7 +1,6 @@
 """Certificates for SVMs that scikit-learn has already fitted."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklip._base.params import BOOL, Real, check_param
 from sklip._base.saving import public
 from sklip._input.labels import check_labels
-from sklip.pacbayes._assumptions import broken_premises
+from sklip.pacbayes._assumptions import STABILITY_BOUNDS, broken_premise, read_groups
 from sklip.pacbayes._certificate import (
     ROUNDING,
     Certificate,
@@ -24,15 +23,20 @@ from sklip.pacbayes._certificate import (
 from sklip.pacbayes._finite_bounds import holdout_bound
 from sklip.pacbayes._gram import PrimalGram
 from sklip.pacbayes._held_rows import check_unseen, takes_kernel
+from sklip.pacbayes._kl import kl_inverse
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS, origin_bound
-from sklip.pacbayes._margins import margins_of, squared_mean_norms
+from sklip.pacbayes._margins import (
+    group_shares,
+    majority_error,
+    margins_of,
+    squared_mean_norms,
+)
 from sklip.pacbayes._planning import LEARNED_BOUNDS
 from sklip.pacbayes._sklearn_svm import FittedSVM, read_svm
 from sklip.pacbayes._solver import Solver
 from sklip.pacbayes._stability_bounds import bousquet_elisseeff_bound, stability_bound
 
-_STABILITY_BOUNDS = ("stability", "bousquet_elisseeff")
-_BOUNDS = ("origin", *EXPECTATION_BOUNDS, *_STABILITY_BOUNDS, "holdout")
+_BOUNDS = ("origin", *EXPECTATION_BOUNDS, *STABILITY_BOUNDS, "holdout")
 _N_POSITIVE_DOUBLES = 2**63
 
 
@@ -42,6 +46,7 @@ def certify(
     X: ArrayLike,
     y: ArrayLike,
     *,
+    groups: ArrayLike | None = None,
     bound: str = "origin",
     delta: float = 0.01,
     n_candidates: int = 1,
@@ -50,9 +55,10 @@ def certify(
 ) -> Certificate:
     """Bound the error rate of a fitted scikit-learn SVM, from its own training rows.
 
-    The rows must be independent draws, and the feature space must have been fixed
-    without them: **a scaler fitted on these rows voids the guarantee**. Copied rows and
-    columns that look fitted to `X` give a warning, but not every such step shows.
+    The rows, or their `groups`, must be independent draws, and the feature space must
+    have been fixed without them: **a scaler fitted on these rows voids the guarantee**.
+    Copied rows and columns that look fitted to `X` are refused, but not every such step
+    shows.
     ``gamma="scale"`` is such an estimate too, but a single number, so it is paid for as
     a choice among all doubles (44 nats); a number fixed in advance gives a tighter
     bound.
@@ -69,6 +75,11 @@ def certify(
         model that keeps no rows cannot be checked.
     y : array-like of shape (n_samples,)
         Their classes.
+    groups : array-like of shape (n_samples,), default=None
+        The source of each row, such as a patient, if only the sources are independent.
+        The bound is then on the mean error rate within a new group, and each group
+        counts equally. With ``bound="holdout"``, the training must have seen no row of
+        these groups. The two stability bounds do not take groups.
     bound : str, default="origin"
         "origin", "expectation", "tau_expectation", "stability", "bousquet_elisseeff" or
         "holdout", named after the functions of this module. The two stability bounds
@@ -95,7 +106,7 @@ def certify(
     Raises
     ------
     ValueError
-        If the theorem does not cover the model, with the reason.
+        If the theorem does not cover the model or the rows, with the reason.
 
     Examples
     --------
@@ -117,37 +128,63 @@ def certify(
     check_param("assume_unseen", assume_unseen, BOOL)
     if bound == "holdout":
         predictions = np.asarray(svc.predict(X))
-        labels = _check_y(X, y, svc, len(predictions), predictions.ndim)
+        labels = _check_y(y, len(predictions), predictions.ndim)
         if not assume_unseen:
             check_unseen(svc, X)
-        n_errors = int((predictions != labels).sum())
-        return holdout_bound(n_errors, len(labels), delta=delta)
-    _check_model(svc)
-    model = read_svm(svc, X, bias)
-    labels = _check_y(X, y, svc, len(model.lengths))
+    else:
+        _check_model(svc)
+        model = read_svm(svc, X, bias)
+        labels = _check_y(y, len(model.lengths))
+    codes = read_groups(groups, len(labels), bound)
+    has_groups, shares = codes is not None, group_shares(codes, len(labels))
+    cause, _ = broken_premise(
+        X, labels, has_groups=has_groups, is_kernel=takes_kernel(svc)
+    )
+    if cause:
+        raise ValueError(f"No bound can be given. {cause}")
+    if bound != "holdout":
+        found = _svm_certificate(svc, model, labels, shares, bound, delta)
+    elif codes is None:
+        found = holdout_bound(
+            int((predictions != labels).sum()), len(labels), delta=delta
+        )
+    else:
+        # A group's loss is a fraction, so Chernoff's bound replaces the binomial tail.
+        risk, n = (
+            np.average(predictions != labels, weights=shares),
+            int(codes.max()) + 1,
+        )
+        found = deterministic(float(kl_inverse(risk, -math.log(delta) / n)), risk, n)
+    return found._replace(majority_error=majority_error(labels, shares))
+
+
+def _svm_certificate(
+    svc: Any,
+    model: FittedSVM,
+    labels: np.ndarray,
+    shares: np.ndarray,
+    bound: str,
+    delta: float,
+) -> Certificate:
     signs = one_vs_rest(labels, svc.classes_).astype(np.float64)
     if getattr(svc, "kernel", None) in ("rbf", "poly") and svc.gamma == "scale":
         delta /= _N_POSITIVE_DOUBLES
-    if bound in _STABILITY_BOUNDS:
+    if bound in STABILITY_BOUNDS:
         _check_stable(svc, model)
         return _stability_certificate(model, signs, svc.C, bound, delta)
     norm = float(np.linalg.norm(model.norms)) or math.inf
     scores = np.clip(model.outputs / model.lengths / norm, -1, 1)
-    margins: Any = margins_of(scores, signs)
+    margins: Any = margins_of(scores, signs, shares)
     if bound == "origin":
         return origin_bound(margins, delta=delta)
-    squares = squared_mean_norms(model.kernel, model.rows, signs, [model.bias])
+    squares = squared_mean_norms(model.kernel, model.rows, signs, shares, [model.bias])
     return EXPECTATION_BOUNDS[bound](margins, math.sqrt(squares.mean()), delta=delta)
 
 
-def _check_y(X: Any, y: ArrayLike, model: Any, n: int, ndim: int = 1) -> np.ndarray:
-    """Return the classes of the rows, with a warning if those look dependent."""
+def _check_y(y: ArrayLike, n: int, ndim: int = 1) -> np.ndarray:
     labels = check_labels(y, n)
     if labels.ndim != 1 or ndim != 1:
         raise ValueError("certify takes one class a row, not a label matrix.")
-    advice = "Fit it on other rows, or pass it to PACBayesSVC as transformer."
-    for cause in broken_premises(X, labels, advice, is_kernel=takes_kernel(model)):
-        warnings.warn(cause, stacklevel=3)
     return labels
 
 

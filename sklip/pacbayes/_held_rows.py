@@ -8,7 +8,7 @@ so the repeats within them tell how many matches between them to expect.
 import contextlib
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from sklip._base.arrays import Matrix, to_dense
+from sklip._base.estimator import SklipEstimator
 from sklip._input.frames import as_frame
 from sklip._input.row_hashes import column_agreement, row_ids, spread_rows
+from sklip._input.schema import Schema
+from sklip._input.tables import read_table
 from sklip.pacbayes._assumptions import computed_columns, fitted_step, numeric_rows
 
 _UNLIKELY = 1e-4
@@ -66,16 +69,39 @@ def _search(part: Any, X: Any, rows: Any, seen: set[int]) -> Iterator[str]:
             yield from _compare(rows, held)
     elif isinstance(part, BaseEstimator):
         yield from _search_estimator(part, X, rows, seen)
-    elif not callable(part):
-        members = part if isinstance(part, list | tuple | dict) else None
-        members = members or getattr(part, "__dict__", ())
-        for member in members.values() if isinstance(members, dict) else members:
+    else:
+        for member in _members(part):
             yield from _search(member, X, rows, seen)
+
+
+def _members(part: Any) -> Iterable[Any]:
+    """Return the items of a container, or the attributes of an object."""
+    if not isinstance(part, list | tuple | dict):
+        part = {} if callable(part) else getattr(part, "__dict__", {})
+    return part.values() if isinstance(part, dict) else part
+
+
+def _find_schema(model: Any) -> Schema | None:
+    """Return what codes categories and times for `model` itself, if it has that."""
+    parts, seen = list(_members(model)), set()
+    for part in parts:
+        if isinstance(part, Schema):
+            return part
+        if id(part) not in seen and not isinstance(part, BaseEstimator):
+            seen.add(id(part))
+            parts.extend(_members(part))
+    return None
 
 
 def _search_estimator(model: Any, X: Any, rows: Any, seen: set[int]) -> Iterator[str]:
     """Search each part of `model` with the rows as they reach it."""
     own = vars(model)
+    if isinstance(model, SklipEstimator) and (schema := _find_schema(model)):
+        # It holds its rows coded. Within a wrapper, it may take other columns.
+        with contextlib.suppress(ValueError, TypeError):
+            rows = read_table(model, X, schema, learn=False, categorical_features=None)[
+                0
+            ]
     if isinstance(model, Pipeline):
         steps = [step for _, step in model.steps[:-1]]
     elif isinstance(rows, np.ndarray) and takes_kernel(model):

@@ -20,25 +20,46 @@ _REACH = 7.0  # The quadrature's nodes, in standard deviations.
 
 @dataclass(frozen=True)
 class Margins:
-    """For each row, the lead of its class's score over each other class's."""
+    """For each row, the lead of its class's score over each other class's.
+
+    The length is the number of independent draws: rows, or groups of rows.
+    """
 
     leads: np.ndarray
     mean: float  # The weights' inner product with the mean of the signed features.
     n_problems: int
+    shares: np.ndarray  # The part of one draw that each row is.
 
     def __len__(self) -> int:
-        return len(self.leads)
+        return max(round(self.shares.sum()), 1)
 
     def risks(self, mu: np.ndarray) -> np.ndarray:
         """Return a quick upper bound on the error rate of the weights times each mu."""
-        return np.array([_mean_error(self.leads, scale, False) for scale in mu])
+        return np.array([_mean_error(self.leads, self.shares, m, False) for m in mu])
 
     def risk(self, mu: float) -> float:
         """Return the error rate at one scale. Any rounding is upwards."""
-        return _mean_error(self.leads, mu, True)
+        return _mean_error(self.leads, self.shares, mu, True)
 
 
-def margins_of(scores: np.ndarray, signs: np.ndarray) -> Margins:
+def group_shares(groups: np.ndarray | None, n_rows: int) -> np.ndarray:
+    """Return one over the size of each row's group.
+
+    A group's loss is then the mean of its rows', and so lies between 0 and 1, which is
+    all that the theorem asks of a draw.
+    """
+    return np.ones(n_rows) if groups is None else 1 / np.bincount(groups)[groups]
+
+
+def majority_error(labels: np.ndarray, shares: np.ndarray) -> float:
+    """Return the error rate of always predicting the most frequent of `labels`."""
+    totals = np.bincount(np.unique(labels, return_inverse=True)[1], shares)
+    return float(1 - totals.max() / totals.sum())
+
+
+def margins_of(
+    scores: np.ndarray, signs: np.ndarray, shares: np.ndarray | None = None
+) -> Margins:
     """Return the margins of `scores`, given the signs of one class against the rest.
 
     Both have a row for each class, or one row for two classes.
@@ -51,15 +72,21 @@ def margins_of(scores: np.ndarray, signs: np.ndarray) -> Margins:
         rivals = scores.T[~is_true].reshape(len(is_true), -1)
         leads = scores.T[is_true][:, None] - rivals
     # The signed features of all classes, end to end, have length sqrt(n_classes).
-    mean = signed.sum(axis=0).mean() / math.sqrt(len(scores))
-    return Margins(kernel_array(leads, float), float(mean), len(scores))
+    shares = np.ones(len(leads)) if shares is None else kernel_array(shares, float)
+    mean = np.average(signed.sum(axis=0), weights=shares) / math.sqrt(len(scores))
+    return Margins(kernel_array(leads, float), float(mean), len(scores), shares)
 
 
 def squared_mean_norms(
-    kernel: Kernel, rows: Features, signs: np.ndarray, biases: list[float]
+    kernel: Kernel,
+    rows: Features,
+    signs: np.ndarray,
+    shares: np.ndarray,
+    biases: list[float],
 ) -> np.ndarray:
     """Return the squared length of the mean y phi(x), for each bias and problem."""
-    coef = np.vstack([signs / kernel.lengths(rows, b) for b in biases]).T / len(rows)
+    coef = np.vstack([signs / kernel.lengths(rows, b) for b in biases]).T
+    coef *= shares[:, None] / shares.sum()
     squares = (coef * kernel.dot(rows, rows, coef)).sum(axis=0)
     squares += np.repeat(biases, len(signs)) * coef.sum(axis=0) ** 2
     # A square that was lost to rounding is below this floor; a larger one is safe.
@@ -72,7 +99,9 @@ def _cdf(x: float) -> float:
 
 
 @jit
-def _mean_error(leads: np.ndarray, mu: float, integrate: bool) -> float:
+def _mean_error(
+    leads: np.ndarray, shares: np.ndarray, mu: float, integrate: bool
+) -> float:
     """Bound from above the mean of 1 - E prod Phi(t + mu lead), for a normal t.
 
     Every factor rises with t, so the expectation is at least the product of the
@@ -82,7 +111,7 @@ def _mean_error(leads: np.ndarray, mu: float, integrate: bool) -> float:
     far, slack = _FAR, _NEGLIGIBLE * (len(close) + 1)
     if len(close) == 1:  # With no integral to shorten, only rounding error is left out.
         far, slack = 12.0, 1e-15
-    for row in leads:
+    for i, row in enumerate(leads):
         n_close, right = 0, 1.0
         for lead in row:
             if mu * lead < far:
@@ -91,8 +120,8 @@ def _mean_error(leads: np.ndarray, mu: float, integrate: bool) -> float:
                 right *= _cdf(mu * lead / math.sqrt(2))
         if integrate and n_close > 1 and close[:n_close].min() > -_FAR:
             right = max(right, _integral(close[:n_close]))
-        total += min(1 - right + slack, 1.0)
-    return total / len(leads)
+        total += shares[i] * min(1 - right + slack, 1.0)
+    return min(total / shares.sum(), 1.0)
 
 
 @jit

@@ -84,13 +84,20 @@ class Plan:
         return [{"kernel": k, **s} for k in self.kernel for s in settings.get(k, [{}])]
 
     def split(
-        self, n_rows: int, rng: np.random.Generator
+        self, n_rows: int, groups: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the prior's rows and the certified rows.
 
         The prior must be independent of the certified rows, so the split sees neither
-        the rows nor their classes, and is not stratified.
+        the rows, nor their classes, nor the sizes of their groups.
         """
+        if groups is not None:
+            if (n_groups := int(groups.max()) + 1) < 2:
+                raise ValueError(
+                    "A bound on new groups needs at least 2 groups; got 1."
+                )
+            is_prior = np.isin(groups, self.split(n_groups, None, rng)[0])
+            return np.flatnonzero(is_prior), np.flatnonzero(~is_prior)
         if isinstance(self.prior_size, int):
             n_prior = check_param("prior_size", self.prior_size, Int(1, n_rows - 1))
         elif self.prior_size is not None:

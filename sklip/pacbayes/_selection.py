@@ -24,7 +24,7 @@ from sklip.pacbayes._margin_bounds import (
     prior_bound,
     tau_prior_bound,
 )
-from sklip.pacbayes._margins import margins_of, squared_mean_norms
+from sklip.pacbayes._margins import majority_error, margins_of, squared_mean_norms
 from sklip.pacbayes._planning import LEARNED_BOUNDS, Plan
 from sklip.pacbayes._solver import Solver
 from sklip.pacbayes._stability_bounds import stability_bound
@@ -43,7 +43,9 @@ class Outcome:
     n_iter: int
 
 
-def search(spaces: Spaces, labels: np.ndarray, plan: Plan, seed: int) -> Outcome:
+def search(
+    spaces: Spaces, labels: np.ndarray, shares: np.ndarray, plan: Plan, seed: int
+) -> Outcome:
     """Search each kernel in a thread, and stop them all if one is interrupted."""
     stopped, certified = threading.Event(), slice(spaces.n_prior, None)
     delta = plan.delta / (len(spaces.kernels) * plan.n_priors)
@@ -54,7 +56,7 @@ def search(spaces: Spaces, labels: np.ndarray, plan: Plan, seed: int) -> Outcome
 
     def run(kernel: Kernel) -> Outcome:
         solver = Solver(plan.tol, plan.max_iter, seed, poll)
-        trainer = Trainer(kernel, spaces.rows, labels, certified, plan, solver)
+        trainer = Trainer(kernel, spaces.rows, labels, shares, certified, plan, solver)
         outcome = _search_kernel(trainer, delta)
         bar.update()
         return outcome
@@ -83,16 +85,23 @@ def _search_kernel(trainer: Trainer, delta: float) -> Outcome:
     squares = {}
     if trainer.plan.bound in EXPECTATION_BOUNDS:
         part, biases = trainer.certified, trainer.plan.bias.tolist()
-        certified = trainer.rows[part], trainer.labels[:, part]
+        certified = trainer.rows[part], trainer.labels[:, part], trainer.shares[part]
         by_bias = squared_mean_norms(trainer.kernel, *certified, biases)
         squares = dict(zip(biases, by_bias, strict=True))
     found = [_certify(svms, trainer, squares, delta) for svms in groups.values()]
     bounds = np.array([one.gibbs_bound for one in found])
     svms, best = list(groups.values())[bounds.argmin()], found[bounds.argmin()]
-    by_problem = [best]
+    by_problem = [best := _with_majority_error(best, trainer.labels, trainer)]
     if len(svms) > 1:
         share = delta / len(svms)
-        by_problem = [_certify([svm], trainer, squares, share) for svm in svms]
+        by_problem = [
+            _with_majority_error(
+                _certify([svm], trainer, squares, share),
+                trainer.labels[[svm.problem]],
+                trainer,
+            )
+            for svm in svms
+        ]
     coef = np.array([svm.expansion(len(trainer.rows)) for svm in svms])
     # A common positive factor keeps every prediction, and puts margins near -1 and 1.
     coef /= trainer.lengths(svms[0].bias).mean()
@@ -100,19 +109,27 @@ def _search_kernel(trainer: Trainer, delta: float) -> Outcome:
     return Outcome(settings, bounds, best, by_problem, coef, trainer.solver.n_iter)
 
 
+def _with_majority_error(
+    certificate: Certificate, signs: np.ndarray, trainer: Trainer
+) -> Certificate:
+    labels = signs[0] if len(signs) == 1 else signs.argmax(axis=0)
+    error = majority_error(labels[trainer.certified], trainer.shares[trainer.certified])
+    return certificate._replace(majority_error=error)
+
+
 def _train(trainer: Trainer) -> list[SVM]:
     """Return the evaluated SVMs. Each stage frees its kernel cache for the next."""
     plan, certified, everything = trainer.plan, trainer.certified, slice(None)
     priors: list[SVM] = []
     if plan.bound in LEARNED_BOUNDS:
-        priors = list(trainer.plain_svms(slice(certified.start)))
+        priors = list(trainer.plain_svms(slice(certified.start), is_prior=True))
         trainer.evaluate(priors, everything)
     if plan.prior != "origin":
         svms = list(trainer.posterior_svms(priors))
     else:
         # The stability bound is about the SVM of exactly the certified rows.
         part = certified if plan.bound == "stability" else everything
-        svms = list(trainer.plain_svms(part))
+        svms = list(trainer.plain_svms(part, is_prior=False))
         for svm, prior in zip(svms, priors, strict=False):
             svm.prior = prior
     trainer.evaluate(svms, svms[0].rows)
@@ -144,7 +161,8 @@ def _certify(
         gap = max(0.0, norm**2 + C * hinge - alpha.sum())
         margins: Any = margins_of(scores, labels)
         return stability_bound(margins, C, duality_gap=gap, delta=delta)
-    margins = margins_of(np.clip(scores / (norm or math.inf), -1, 1), labels)
+    scores = np.clip(scores / (norm or math.inf), -1, 1)
+    margins = margins_of(scores, labels, trainer.shares[part])
     if plan.bound == "origin":
         return origin_bound(margins, delta=delta)
     if plan.bound in EXPECTATION_BOUNDS:

@@ -95,12 +95,17 @@ class Solver:
         extra: np.ndarray,
         targets: np.ndarray,
         costs: np.ndarray,
+        shares: np.ndarray | float = 1.0,
     ) -> list[np.ndarray]:
-        """Return the solution for each of the rising `costs`, warm-starting each."""
+        """Return the solution for each of the rising `costs`, warm-starting each.
+
+        A row's cost is multiplied by its entry in `shares`.
+        """
         alpha, gradient = np.zeros(len(signs)), targets.astype(np.float64)
         solutions = []
         for C in costs:
-            self._improve(gram, signs, extra, alpha, gradient, C)
+            upper = np.full(len(signs), C * shares)
+            self._improve(gram, signs, extra, alpha, gradient, upper)
             solutions.append(alpha.copy())
         return solutions
 
@@ -111,7 +116,7 @@ class Solver:
         extra: np.ndarray,
         alpha: np.ndarray,
         gradient: np.ndarray,
-        C: float,
+        C: np.ndarray,
     ) -> None:
         """Move `alpha` to the optimum in place, keeping `gradient` in step."""
         rng = np.random.default_rng(self.seed)
@@ -132,7 +137,7 @@ class Solver:
                 curvature[active],
                 gradient[active],
                 new,
-                np.full(len(active), C),
+                C[active],
                 max(self.tol, worst / 10),
                 min(budget, _SWEEPS * len(active)),
                 int(rng.integers(2**31)),
@@ -150,7 +155,7 @@ class Solver:
 
 
 def _working_set(
-    alpha: np.ndarray, gradient: np.ndarray, C: float, size: int, rng: Generator
+    alpha: np.ndarray, gradient: np.ndarray, C: np.ndarray, size: int, rng: Generator
 ) -> tuple[np.ndarray, float]:
     """Return the rows to work on next, and the steepest slope into the box."""
     rise = np.where(alpha < C, gradient, -np.inf)

@@ -1,7 +1,7 @@
 """The self-certifying support vector classifier."""
 
-import warnings
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,7 @@ from sklip._input.inputs import Seed, count_rows, draw_seed, take_rows
 from sklip._input.labels import check_labels, find_classes
 from sklip._input.tables import read_numbers
 from sklip._input.targets import SklipClassifierMixin, prepare_y
-from sklip.pacbayes._assumptions import broken_premises
+from sklip.pacbayes._assumptions import broken_premise, read_groups
 from sklip.pacbayes._certificate import (
     NOT_NEGATIVE,
     Certificate,
@@ -30,7 +30,8 @@ from sklip.pacbayes._cost import check_cost
 from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
 from sklip.pacbayes._kernels import HIGHEST_DEGREE, Features, make_kernel
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
-from sklip.pacbayes._planning import LEARNED_BOUNDS, make_plan
+from sklip.pacbayes._margins import group_shares
+from sklip.pacbayes._planning import LEARNED_BOUNDS, Plan, make_plan
 from sklip.pacbayes._selection import search
 
 _LARGEST = 1e50  # Products of the settings, and their squares, must not overflow.
@@ -55,6 +56,21 @@ _KERNEL_AXES: Axes = {
     "support_vectors_": ("support vectors", "features"),
 }
 _FLOATS = [np.float64, np.float32]
+_BOUND_KEYS = "certificate_", "certificates_", "gibbs_bound_", "risk_bound_", "results_"
+
+
+class NoBoundError(ValueError, AttributeError):
+    """A bound was withheld. As an AttributeError, it makes `hasattr` return False."""
+
+
+class _Bound:
+    """Says why a bound is missing. An instance's own attribute hides it."""
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None:
+            return self
+        check_is_fitted(model)
+        raise NoBoundError(f"This {owner.__name__} has no bound. {model._no_bound}")
 
 
 @public("sklip")
@@ -70,8 +86,10 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     **Pass the features unscaled.** A scaler, a feature selection or a search fitted on
     the same rows beforehand, also within a pipeline, voids the guarantee. The estimator
     scales by itself, from rows that it does not certify, and fits `transformer` on
-    those too. It warns of copied rows and of columns that look fitted to `X`, but not
-    every such step shows.
+    those too. If the rows are visibly copies of each other, or the columns look fitted
+    to `X`, the model predicts as usual but has no bound: reading `risk_bound_`,
+    `gibbs_bound_`, `results_` or a certificate raises an error with the cause. Not
+    every such step shows. If rows share a source, such as a patient, pass `groups`.
 
     Parameters
     ----------
@@ -109,7 +127,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         The share or number of rows, drawn at random, from which the prior, the scaling
         and `gamma` are learned. They train the classifier too, but are not certified.
         None is half for a learned prior or a `transformer`. Otherwise it is a tenth, at
-        most 500, or no row if there is nothing to learn.
+        most 500, or no row if there is nothing to learn. With `groups`, it counts
+        groups.
     transformer : transformer, default=None
         Steps that learn, such as an imputer, an encoder, TF-IDF, PCA or a pipeline of
         them. A clone is fitted to the prior's rows and their classes, which keeps the
@@ -148,7 +167,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         report, and it does not cover :meth:`predict`. More than two classes are bounded
         jointly: each class's weights get their own noise, and the highest score wins.
     certificate_ : Certificate
-        These two bounds, with their terms.
+        These two bounds, with their terms and the error of guessing the majority.
     certificates_ : list of Certificate
         A bound for each class against the rest; for two classes, just `certificate_`.
         They hold together with probability ``1 - delta``, as a statement apart.
@@ -222,9 +241,11 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     _saved_types = {"certificate_": Certificate, "certificates_": list[Certificate]}
     _fitted_keys = (
         *_AXES,
-        *("transformer_", "classes_", "n_iter_", "results_", "best_params_"),
-        *("certificate_", "certificates_", "gibbs_bound_", "risk_bound_"),
-        "certified_rows_",
+        *("transformer_", "classes_", "n_iter_", "best_params_", "certified_rows_"),
+    )
+    _no_bound: str | None = None  # The premise that the last fit saw fail.
+    certificate_ = certificates_ = gibbs_bound_ = risk_bound_ = results_ = cast(
+        Any, _Bound()
     )
 
     def __init__(
@@ -282,7 +303,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         return tags
 
     @transactional
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train every setting, and keep the one with the lowest bound.
 
         Parameters
@@ -291,6 +312,11 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
             Independent rows, unscaled; or their square kernel matrix.
         y : array-like of shape (n_samples,)
             The class labels.
+        groups : array-like of shape (n_samples,), default=None
+            The source of each row, such as a patient, if only the sources are
+            independent. The bounds are then on the mean error rate within a new group,
+            and each group counts equally, in the hinge loss too. A group is certified
+            whole or not at all. ``bound="stability"`` does not take groups.
 
         Returns
         -------
@@ -301,34 +327,60 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         self._forget_fit()
         self.transformer_ = None
         if self.transformer is None:
-            X = features = self._read_features(X, reset=True)
+            X = self._read_features(X, reset=True)
         labels = self._read_labels(y, count_rows(X) or 0)
 
         # Whatever shapes the feature space is learned from the prior's rows alone.
         plan = make_plan(params, self._n_problems)
         rng = np.random.default_rng(draw_seed(self.random_state))
-        prior_rows, self.certified_rows_ = plan.split(len(labels), rng)
-        if self.transformer is not None:
-            table = X.tocsr() if sparse.issparse(X) else whole_table(X)
-            rows = take_rows(table, prior_rows)
-            transformer = seeded_clone(self.transformer, draw_seed(rng))
-            self.transformer_ = transformer.fit(rows, labels[prior_rows])
-            features = self._read_features(X, reset=True)
+        codes = read_groups(groups, len(labels), plan.bound)
+        shares = group_shares(codes, len(labels))
+        features, prior_rows = self._split(X, labels, codes, plan, rng)
+        self._no_bound, copies = broken_premise(
+            X,
+            labels,
+            has_groups=codes is not None,
+            is_kernel=plan.is_precomputed,
+            features=features,
+        )
+        if copies is not None and plan.bound != "stability":
+            # A bound that counted each copy would select the model that memorises best.
+            # Copies still add weight, which is the purpose of oversampling.
+            shares *= (copies.max() + 1) / len(labels)
+            if isinstance(plan.prior_size, int):
+                plan = replace(plan, prior_size=plan.prior_size / len(labels))
+            features, prior_rows = self._split(X, labels, copies, plan, rng)
         check_cost(plan, features, len(prior_rows))
-        advice = "Pass the raw rows, and any step that learns as transformer."
-        for cause in broken_premises(X, labels, advice, plan.is_precomputed, features):
-            warnings.warn(cause, stacklevel=3)
         spaces = learn_spaces(plan, features, prior_rows, self.certified_rows_)
 
         signs = one_vs_rest(labels[spaces.order], self.classes_)
-        best = search(spaces, signs, plan, draw_seed(rng))
-        self.results_ = {"params": best.settings, "gibbs_bound": best.bounds}
+        best = search(spaces, signs, shares[spaces.order], plan, draw_seed(rng))
         self.best_params_ = dict(best.settings[best.bounds.argmin()])
-        self.certificate_, self.certificates_ = best.certificate, best.by_problem
-        self.gibbs_bound_, self.risk_bound_ = best.certificate[:2]
         self.n_iter_ = best.n_iter
         self._keep_weights(features, spaces, best.coef)
+        if self._no_bound is None:
+            self.results_ = {"params": best.settings, "gibbs_bound": best.bounds}
+            self.certificate_, self.certificates_ = best.certificate, best.by_problem
+            self.gibbs_bound_, self.risk_bound_ = best.certificate[:2]
         return self
+
+    def _split(
+        self,
+        X: Any,
+        labels: np.ndarray,
+        groups: np.ndarray | None,
+        plan: Plan,
+        rng: np.random.Generator,
+    ) -> tuple[Any, np.ndarray]:
+        """Choose the prior's rows and fit the transformer; return features and them."""
+        prior_rows, self.certified_rows_ = plan.split(len(labels), groups, rng)
+        if self.transformer is None:
+            return X, prior_rows
+        table = X.tocsr() if sparse.issparse(X) else whole_table(X)
+        rows = take_rows(table, prior_rows)
+        transformer = seeded_clone(self.transformer, draw_seed(rng))
+        self.transformer_ = transformer.fit(rows, labels[prior_rows])
+        return self._read_features(X, reset=True), prior_rows
 
     @property
     def _n_problems(self) -> int:
@@ -416,6 +468,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         return self.classes_[outputs.argmax(axis=1)]
 
     def _unpack(self, state: State) -> None:
+        if self._no_bound is None and (lost := set(_BOUND_KEYS) - state.keys()):
+            raise KeyError(min(lost))
         kernel = self.best_params_["kernel"]
         if kernel != "precomputed" and not _KERNEL_AXES.keys() & state.keys():
             raise KeyError("coef_" if kernel == "linear" else "support_vectors_")

@@ -72,6 +72,7 @@ class Trainer:
     kernel: Kernel
     rows: Features
     labels: np.ndarray  # +1 or -1, of shape (n_problems, n_rows).
+    shares: np.ndarray  # The part of one independent draw that each row is.
     certified: slice  # The rows before these are the prior's.
     plan: Plan
     solver: Solver
@@ -80,14 +81,19 @@ class Trainer:
         """Return the length of each feature vector before scaling; 1 in place of 0."""
         return self.kernel.lengths(self.rows, bias)
 
-    def plain_svms(self, part: slice) -> Iterator[SVM]:
-        """Train the ordinary SVMs on the rows in `part`."""
+    def plain_svms(self, part: slice, is_prior: bool) -> Iterator[SVM]:
+        """Train the ordinary SVMs on the rows in `part`.
+
+        The bound credits a group with one row's evidence, so a posterior pays for it as
+        for one row. A prior is free to learn all that it can.
+        """
+        shares = 1.0 if is_prior else self.shares[part]
         problems, costs = range(len(self.labels)), self.plan.C
         gram = make_gram(self.kernel, self.rows[part], self.plan.cache_bytes)
         for problem, bias in itertools.product(problems, self.plan.bias.tolist()):
             signs = (self.labels[problem] / self.lengths(bias))[part]
             extra, ones = np.full((len(signs), 1), math.sqrt(bias)), np.ones(len(signs))
-            path = self.solver.path(gram, signs, extra, ones, costs)
+            path = self.solver.path(gram, signs, extra, ones, costs, shares)
             for C, alpha in zip(costs.tolist(), path, strict=True):
                 yield SVM(problem, bias, C, part, alpha * signs)
 
@@ -108,7 +114,9 @@ class Trainer:
                 stretch = math.sqrt(plan.tau**2 - 1) / prior.norm
             extra = np.c_[np.full(len(signs), math.sqrt(bias)), stretch * outputs]
             targets = 1 - fixed_eta * signs * outputs
-            path = self.solver.path(gram, signs, extra, targets, plan.posterior_C)
+            path = self.solver.path(
+                gram, signs, extra, targets, plan.posterior_C, self.shares[part]
+            )
             settings = {"prior_distance": fixed_eta} if is_fixed else {}
             for C, alpha in zip(plan.posterior_C.tolist(), path, strict=True):
                 coef, named = alpha * signs, {"posterior_C": C, **settings}

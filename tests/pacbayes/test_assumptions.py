@@ -1,17 +1,20 @@
-import warnings
+import pickle
 
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import datasets, preprocessing
+from sklearn.base import clone
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from sklip import PACBayesSVC
 from sklip.pacbayes import certify
-from sklip.pacbayes._assumptions import broken_premises
+from sklip.pacbayes._assumptions import broken_premise
+from tests.pacbayes.reference import two_gaussians
 
 pytestmark = pytest.mark.filterwarnings("error")
 RNG = np.random.default_rng(0)
@@ -21,8 +24,8 @@ FORMS = [np.asarray, np.float32, sparse.csr_array]
 
 
 def check(X, y=y):
-    for cause in broken_premises(X, y, "", is_kernel=False):
-        warnings.warn(cause, stacklevel=2)
+    if cause := broken_premise(X, y, has_groups=False, is_kernel=False)[0]:
+        raise ValueError(cause)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -44,7 +47,7 @@ def check(X, y=y):
 )
 def test_a_step_shows_on_its_own_rows_and_on_no_others(step, mark, form):
     codes = np.arange(300)[:, None] % [2, 5]
-    with pytest.warns(UserWarning, match=mark):
+    with pytest.raises(ValueError, match=mark):
         check(form(np.c_[step.fit_transform(X, y), codes]))
     check(form(step.transform(np.random.default_rng(1).normal(3, 2, size=X.shape))))
 
@@ -61,7 +64,7 @@ def test_a_step_shows_on_its_own_rows_and_on_no_others(step, mark, form):
     ids=["repeated", "bootstrapped", "oversampled"],
 )
 def test_copied_rows_show(table, rows, form):
-    with pytest.warns(UserWarning, match="copies of other rows"):
+    with pytest.raises(ValueError, match="copies of other rows"):
         check(form(table[rows]), y[rows])
 
 
@@ -90,18 +93,50 @@ def test_ordinary_data_raises_no_alarm(form):
 
 
 @pytest.mark.parametrize("bound", ["origin", "expectation", "holdout"])
-def test_certify_warns_at_the_users_line(bound):
+def test_certify_refuses(bound):
     svc = SVC(gamma=0.1).fit(X[100:], y[100:])
-    with pytest.warns(UserWarning, match="copies") as caught:
+    with pytest.raises(ValueError, match="copies"):
         certify(svc, X[:30].repeat(9, axis=0), y[:30].repeat(9), bound=bound)
-    assert caught[0].filename == __file__
-    with pytest.warns(UserWarning, match="standardised"):
+    with pytest.raises(ValueError, match="standardised"):
         certify(svc, preprocessing.scale(X[:100]), y[:100], bound=bound)
 
 
-def test_the_estimator_warns_of_a_learned_step_in_its_pipeline():
-    with pytest.warns(UserWarning, match="as transformer"):
-        make_pipeline(LinearDiscriminantAnalysis(), PACBayesSVC(C=1)).fit(X, y)
-    with pytest.warns(UserWarning, match="copies") as caught:
-        PACBayesSVC(C=1).fit(X[:10].repeat(20, axis=0), y[:10].repeat(20))
-    assert caught[0].filename == __file__
+BOUNDS = ["risk_bound_", "gibbs_bound_", "certificate_", "certificates_", "results_"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "cause"),
+    [
+        (LinearDiscriminantAnalysis().fit_transform(X, y), y, "centred.*transformer"),
+        (X[:50].repeat(6, axis=0), y[:50].repeat(6), "250 of the 300.*groups"),
+    ],
+    ids=["fitted columns", "copies"],
+)
+def test_a_model_without_a_bound_is_otherwise_whole(rows, labels, cause):
+    model = PACBayesSVC(C=1, random_state=0).fit(X, y).fit(rows, labels)
+    loaded = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(loaded.predict(rows), model.predict(rows))
+    for name in BOUNDS:
+        for one in model, loaded:
+            assert not hasattr(one, name)
+            with pytest.raises(ValueError, match=cause):
+                getattr(one, name)
+        with pytest.raises(ValueError, match="not fitted"):
+            getattr(clone(model), name)
+    assert "PACBayesSVC" in model._repr_html_()
+    assert model.fit(X, y).risk_bound_ == 1
+
+
+def test_a_search_over_a_scaled_pipeline_still_predicts():
+    steps = make_pipeline(preprocessing.StandardScaler(), PACBayesSVC(random_state=0))
+    search = GridSearchCV(steps, {"pacbayessvc__C": [1, 10]}, cv=2, error_score="raise")
+    assert search.fit(X, X[:, 0] > 3).best_score_ > 0.85
+
+
+@pytest.mark.parametrize("prior_size", [None, 900])
+def test_copies_do_not_select_the_model_that_memorises(prior_size):
+    rows, labels = two_gaussians(300, 0)
+    model = PACBayesSVC(gamma=[0.05, 20], prior_size=prior_size, random_state=0)
+    model.fit(rows.repeat(6, axis=0), labels.repeat(6))
+    assert model.best_params_["gamma"] == 0.05
+    assert set(np.bincount(model.certified_rows_ // 6)) == {0, 6}

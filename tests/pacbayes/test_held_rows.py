@@ -51,7 +51,6 @@ def assert_only_leaks_are_refused(model, rows_at, leaks=LEAKS):
             holdout(model, rows_at(rows), LABELS[rows])
 
 
-@pytest.mark.filterwarnings("ignore:.*are copies")
 @pytest.mark.parametrize(
     "model",
     [
@@ -85,7 +84,7 @@ def test_rows_are_found_in_any_model_that_holds_them(model):
     assert_only_leaks_are_refused(model.fit(ALL[TRAIN], LABELS[TRAIN]), ALL.__getitem__)
 
 
-@pytest.mark.filterwarnings("ignore:.*are copies", "ignore:X has feature names")
+@pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize(
     "form", [np.float32, np.float16, sparse.csc_array, np.ndarray.tolist, pl.DataFrame]
 )
@@ -112,6 +111,18 @@ def test_rows_are_found_behind_an_encoder():
     )
     model = make_pipeline(encode, SVC()).fit(frame[:200], LABELS[TRAIN])
     assert_only_leaks_are_refused(model, frame.take, LEAKS[:3])
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("first", [[], ["passthrough"]])
+def test_rows_of_a_raw_table_are_found_in_a_stack(form, first):
+    frame = pd.DataFrame(ALL.round(1), columns=list("abcdef")).assign(
+        word=np.tile(list("xyzw"), 100), day=pd.date_range("2024", periods=400)
+    )
+    frame.loc[::7, "a"] = np.nan
+    stack = StreamStackingClassifier(random_state=0).fit(frame[:200], LABELS[TRAIN])
+    model = make_pipeline(*first, stack) if first else stack
+    assert_only_leaks_are_refused(model, lambda i: form(frame.take(i)), LEAKS[:3])
 
 
 def test_a_scaler_gives_away_its_own_rows():

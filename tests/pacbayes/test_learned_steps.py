@@ -64,8 +64,9 @@ def test_text_and_its_copies():
     ]
     model = PACBayesSVC(kernel="linear", transformer=TfidfVectorizer(), random_state=0)
     assert pickle.loads(pickle.dumps(model.fit(texts, y))).score(texts, y) == 1
-    with pytest.warns(UserWarning, match="copies"):
-        model.fit(texts[:50] * 5, np.tile(y[:50], 5))
+    model.fit(texts[:50] * 5, np.tile(y[:50], 5))
+    with pytest.raises(ValueError, match="copies"):
+        _ = model.risk_bound_
 
 
 def test_one_seed_gives_one_model_and_a_frozen_step_is_left_alone():

@@ -153,7 +153,7 @@ PARTS = {
         lambda: compare_ranks({"a": [0.7, 0.8, 0.9], "b": [0.8, 0.7, 0.95]}),
         use_ranks,
     ),
-    "Certificate": (lambda: origin_bound([0.3] * 100), tuple),
+    "Certificate": (lambda: origin_bound([0.3] * 100), lambda one: one[:6]),
     "LCCMLPRegressor-spectral-net_": (
         lambda: fitted("LCCMLPRegressor", spectral_decay=0.01).net_,
         partial(use_net, trains=False),
