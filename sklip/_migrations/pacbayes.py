@@ -28,4 +28,4 @@ def _name_the_terms(state: State) -> None:
         joint, *parts = (
             dict(zip(_TERMS, one, strict=False), majority_error=None) for one in tuples
         )
-        state.update(certificate_=joint, certificates_=parts)
+        state.update(certificate_=joint, certificates_=parts, _no_bound=None)

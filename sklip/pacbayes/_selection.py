@@ -14,8 +14,9 @@ from joblib import effective_n_jobs
 
 from sklip._base.arrays import in_threads
 from sklip._base.progress import progress_bar
+from sklip._input.inputs import draw_seed
 from sklip.pacbayes._certificate import Certificate
-from sklip.pacbayes._feature_spaces import Spaces
+from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
 from sklip.pacbayes._kernels import Kernel
 from sklip.pacbayes._margin_bounds import (
     EXPECTATION_BOUNDS,
@@ -47,6 +48,7 @@ def search(
     spaces: Spaces, labels: np.ndarray, shares: np.ndarray, plan: Plan, seed: int
 ) -> Outcome:
     """Search each kernel in a thread, and stop them all if one is interrupted."""
+    labels, shares = labels[:, spaces.order], shares[spaces.order]
     stopped, certified = threading.Event(), slice(spaces.n_prior, None)
     delta = plan.delta / (len(spaces.kernels) * plan.n_priors)
 
@@ -73,6 +75,31 @@ def search(
         settings=[space | setting for space, one in pairs for setting in one.settings],
         bounds=np.concatenate([one.bounds for one in outcomes]),
         n_iter=max(one.n_iter for one in outcomes),
+    )
+
+
+def select_among_copies(
+    plan: Plan, X: Any, labels: np.ndarray, copies: np.ndarray, rng: np.random.Generator
+) -> Plan:
+    """Narrow `plan` to the best setting when a row and its `copies` are one draw.
+
+    A bound that counted each copy would select the model that memorises best. Copies
+    still add weight, which is the purpose of oversampling.
+    """
+    n_rows, size = len(copies), plan.prior_size
+    by_share = replace(
+        plan, prior_size=size / n_rows if isinstance(size, int) else size
+    )
+    spaces = learn_spaces(plan, X, *by_share.split(n_rows, copies, rng))
+    shares = np.full(n_rows, (copies.max() + 1) / n_rows)
+    found = search(spaces, labels, shares, plan, draw_seed(rng))
+    best = found.settings[found.bounds.argmin()]
+    grids: Any = {
+        k: np.array([best[k]]) for k in ("C", "posterior_C", "bias") if k in best
+    }
+    gamma = [best["gamma"]] if "gamma" in best else []
+    return replace(
+        plan, kernel=[best["kernel"]], gamma=gamma, relative_gamma=[], **grids
     )
 
 

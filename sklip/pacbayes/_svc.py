@@ -1,6 +1,5 @@
 """The self-certifying support vector classifier."""
 
-from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -31,8 +30,8 @@ from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
 from sklip.pacbayes._kernels import HIGHEST_DEGREE, Features, make_kernel
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
 from sklip.pacbayes._margins import group_shares
-from sklip.pacbayes._planning import LEARNED_BOUNDS, Plan, make_plan
-from sklip.pacbayes._selection import search
+from sklip.pacbayes._planning import LEARNED_BOUNDS, make_plan
+from sklip.pacbayes._selection import search, select_among_copies
 
 _LARGEST = 1e50  # Products of the settings, and their squares, must not overflow.
 _COSTS = OneOrMore(Real(0, _LARGEST, "right"))
@@ -242,8 +241,9 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     _fitted_keys = (
         *_AXES,
         *("transformer_", "classes_", "n_iter_", "best_params_", "certified_rows_"),
+        "_no_bound",
     )
-    _no_bound: str | None = None  # The premise that the last fit saw fail.
+    _no_bound: str | None  # The premise that the last fit saw fail.
     certificate_ = certificates_ = gibbs_bound_ = risk_bound_ = results_ = cast(
         Any, _Bound()
     )
@@ -327,7 +327,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         self._forget_fit()
         self.transformer_ = None
         if self.transformer is None:
-            X = self._read_features(X, reset=True)
+            X = features = self._read_features(X, reset=True)
         labels = self._read_labels(y, count_rows(X) or 0)
 
         # Whatever shapes the feature space is learned from the prior's rows alone.
@@ -335,7 +335,14 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         rng = np.random.default_rng(draw_seed(self.random_state))
         codes = read_groups(groups, len(labels), plan.bound)
         shares = group_shares(codes, len(labels))
-        features, prior_rows = self._split(X, labels, codes, plan, rng)
+        prior_rows, self.certified_rows_ = plan.split(len(labels), codes, rng)
+        if self.transformer is not None:
+            table = X.tocsr() if sparse.issparse(X) else whole_table(X)
+            rows = take_rows(table, prior_rows)
+            transformer = seeded_clone(self.transformer, draw_seed(rng))
+            self.transformer_ = transformer.fit(rows, labels[prior_rows])
+            features = self._read_features(X, reset=True)
+        check_cost(plan, features, len(prior_rows))
         self._no_bound, copies = broken_premise(
             X,
             labels,
@@ -343,18 +350,11 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
             is_kernel=plan.is_precomputed,
             features=features,
         )
+        signs = one_vs_rest(labels, self.classes_)
         if copies is not None and plan.bound != "stability":
-            # A bound that counted each copy would select the model that memorises best.
-            # Copies still add weight, which is the purpose of oversampling.
-            shares *= (copies.max() + 1) / len(labels)
-            if isinstance(plan.prior_size, int):
-                plan = replace(plan, prior_size=plan.prior_size / len(labels))
-            features, prior_rows = self._split(X, labels, copies, plan, rng)
-        check_cost(plan, features, len(prior_rows))
+            plan = select_among_copies(plan, features, signs, copies, rng)
         spaces = learn_spaces(plan, features, prior_rows, self.certified_rows_)
-
-        signs = one_vs_rest(labels[spaces.order], self.classes_)
-        best = search(spaces, signs, shares[spaces.order], plan, draw_seed(rng))
+        best = search(spaces, signs, shares, plan, draw_seed(rng))
         self.best_params_ = dict(best.settings[best.bounds.argmin()])
         self.n_iter_ = best.n_iter
         self._keep_weights(features, spaces, best.coef)
@@ -363,24 +363,6 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
             self.certificate_, self.certificates_ = best.certificate, best.by_problem
             self.gibbs_bound_, self.risk_bound_ = best.certificate[:2]
         return self
-
-    def _split(
-        self,
-        X: Any,
-        labels: np.ndarray,
-        groups: np.ndarray | None,
-        plan: Plan,
-        rng: np.random.Generator,
-    ) -> tuple[Any, np.ndarray]:
-        """Choose the prior's rows and fit the transformer; return features and them."""
-        prior_rows, self.certified_rows_ = plan.split(len(labels), groups, rng)
-        if self.transformer is None:
-            return X, prior_rows
-        table = X.tocsr() if sparse.issparse(X) else whole_table(X)
-        rows = take_rows(table, prior_rows)
-        transformer = seeded_clone(self.transformer, draw_seed(rng))
-        self.transformer_ = transformer.fit(rows, labels[prior_rows])
-        return self._read_features(X, reset=True), prior_rows
 
     @property
     def _n_problems(self) -> int:

@@ -139,4 +139,3 @@ def test_copies_do_not_select_the_model_that_memorises(prior_size):
     model = PACBayesSVC(gamma=[0.05, 20], prior_size=prior_size, random_state=0)
     model.fit(rows.repeat(6, axis=0), labels.repeat(6))
     assert model.best_params_["gamma"] == 0.05
-    assert set(np.bincount(model.certified_rows_ // 6)) == {0, 6}
