@@ -1,43 +1,56 @@
-"""Holding back Ctrl-C while a model is changed in place."""
+"""Holding back Ctrl-C, timeouts and other signals while a model is changed in place."""
 
+# The wrappers in `signal` convert to enums, which takes longer than learning a row.
+import _signal  # type: ignore[import-not-found]
 import signal
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, Self
+
+_SIGNALS = [int(number) for number in signal.valid_signals()]
 
 
-class InterruptGuard(AbstractContextManager):
-    """From `hold` on, a Ctrl-C waits for `release` or the end of the `with` block.
+class InterruptGuard:
+    """In its `with` block, a signal's handler waits for `let_through` or the end.
 
-    Swapping the handler takes as long as learning dozens of rows. So it is put off
-    until there is something to guard, and then serves the rest of the call.
+    Any other exception, such as one that another thread injects, leaves the model half
+    changed. It is passed to `on_failure`.
     """
 
-    _handler: Any = None
-    is_pressed = False
+    def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
+        self._on_failure, self._is_holding = on_failure, False
+        self._handlers: dict[int, Any] = {}
+        self._waiting: dict[int, FrameType | None] = {}
 
-    def hold(self) -> None:
-        # In another thread, or without a Python handler, Ctrl-C raises nothing here.
-        if self._handler or threading.current_thread() is not threading.main_thread():
-            return
-        if callable(handler := signal.getsignal(signal.SIGINT)):
-            self._handler = handler
-            signal.signal(signal.SIGINT, self._note)
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():  # Handlers run there.
+            for number in _SIGNALS:
+                if callable(handler := _signal.getsignal(number)):
+                    self._handlers[number] = handler
+                    _signal.signal(number, self._receive)
+        self._is_holding = True
+        return self
 
-    def _note(self, _: int, frame: FrameType | None) -> None:
-        self.is_pressed, self._frame = True, frame
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        if self._is_holding:
+            self._waiting[number] = frame
+        else:
+            self._handlers[number](number, frame)
 
     def let_through(self) -> None:
-        """Let a Ctrl-C that is waiting take effect here."""
-        if self.is_pressed:
-            self.release()
+        """Run the handlers that are waiting. The model must be sound here."""
+        self._is_holding = False
+        while self._waiting:
+            self._receive(*self._waiting.popitem())
+        self._is_holding = True
 
-    def release(self, *_: object) -> None:
-        if handler := self._handler:
-            signal.signal(signal.SIGINT, handler)
-            self._handler, was_pressed, self.is_pressed = None, self.is_pressed, False
-            if was_pressed:
-                handler(signal.SIGINT, self._frame)
-
-    __exit__ = release
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None and self._is_holding:
+            self._on_failure(error)
+        self._is_holding = False
+        for number, handler in self._handlers.items():
+            if _signal.getsignal(number) == self._receive:  # A handler may set another.
+                _signal.signal(number, handler)
+        if self._waiting:
+            self.let_through()

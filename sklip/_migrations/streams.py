@@ -2,7 +2,11 @@
 
 from numbers import Integral
 
+import numpy as np
+
+from sklip._base.plain import to_plain
 from sklip._base.saving import State
+from sklip._input.outliers import OutlierDetector
 from sklip._migrations.steps import upgrade
 
 _FITTED = (
@@ -29,17 +33,34 @@ def _from_format_2(state: State) -> None:
     seed, stream = state["random_state"], trees["_stream"]
     seed = getattr(state["trees"], "random_state", None) if seed is None else seed
     given = {"random_state": int(seed) if isinstance(seed, Integral) else None}
-    snapshot, target_range = old["snapshot"], old["target_range"]
+    snapshot, monitor = old["snapshot"], None
+    if "n_outputs_" in state:
+        neighbors = old["experts"]["neighbors"]
+        y = neighbors["y"][: neighbors["size"]]
+        outliers, _ = OutlierDetector.start(y.shape[1]).after(y)
+        monitor = {"outliers": to_plain(outliers), "latest": y}
+        is_poisson = stream["settings"]["loss"] == "poisson"
+        mean = old["experts"]["scale"] if is_poisson else None
+        old = old | {k: _in_target_units(old[k], mean) for k in ("next_row", "later")}
     state["_stack"] = old | {
         "trees": stream | {"settings": stream["settings"] | given},
         "experts": _renamed(old["experts"], "features", "scaling"),
-        "target_range": target_range and _renamed(target_range, "n_wild", "n_outliers"),
+        "monitor": monitor,
     }
     if snapshot:
         state["_stack"]["snapshot"] = {
             "trees": snapshot["trees"].__getstate__()["_stream"]["champion"],
             "experts": _renamed(snapshot["experts"], "features", "scaling"),
         }
+
+
+def _in_target_units(combiner: State, mean_count: np.ndarray | None) -> State:
+    """Undo the division of a regression's Hessians by the residuals' variance."""
+    n_rows, spread, variance = combiner["moments"].T
+    hessian = combiner["hessian"] * variance[:, None, None]
+    if mean_count is not None:
+        spread, variance = mean_count, variance * mean_count
+    return combiner | {"hessian": hessian, "moments": np.c_[n_rows, spread, variance]}
 
 
 def _renamed(state: State, old: str, new: str) -> State:

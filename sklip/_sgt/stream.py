@@ -60,6 +60,7 @@ class Stream:
         self.n_pending = sum(rows.size for rows in self.pending)
         self._leaves: list[np.ndarray] = []  # of those waiting rows that were routed
         self._draft: tuple[int, Booster] | None = None
+        self.failure = ""  # the name of the exception that left it half changed
 
     @classmethod
     def start(cls, settings: Settings, schema: Schema) -> "Stream":
@@ -76,6 +77,7 @@ class Stream:
     @property
     def booster(self) -> Booster:
         """The trees that predict."""
+        self.check_sound()
         if self.champion is not None:
             return self.champion
         size, draft = _draft_sizes(self.n_pending)[0], self._draft
@@ -114,6 +116,7 @@ class Stream:
 
     def with_classes(self, places: np.ndarray, n_classes: int) -> "Stream":
         """Return a copy in which the classes so far have `places` among more."""
+        self.check_sound()
         old, drift = self.settings, self.drift
         settings = replace(old, task="classes", n_columns=n_classes)
         settings.check_size()
@@ -163,10 +166,11 @@ class Stream:
     ) -> None:
         """Do `configure` and `feed`, so that a failure leaves a sound model."""
         rows, schema, settings = chunk
+        self.check_sound()
         if isinstance(settings.loss, str):  # It cannot fail, so it needs no backup.
-            self.configure(settings, schema)
-            with InterruptGuard() as guard:
-                return self.feed(rows, threads, before, guard.hold, guard.let_through)
+            with InterruptGuard(self._note_failure) as guard:
+                self.configure(settings, schema)
+                return self.feed(rows, threads, before, pause=guard.let_through)
         weighted, earlier = rows.take(rows.weighted()), copy.copy(self)
         earlier.pending, earlier.drift = list(self.pending), self.drift.copy()
         earlier.hard_rows = copy.copy(self.hard_rows)
@@ -189,6 +193,18 @@ class Stream:
             self._retype_bins()
             self._share_memory()
             raise
+
+    def _note_failure(self, error: BaseException) -> None:
+        if not isinstance(error, Warning):  # `feed` warns only once it is done.
+            self.failure = type(error).__name__
+
+    def check_sound(self) -> None:
+        """Refuse further use of a model whose learning broke off half-way."""
+        if self.failure:
+            raise RuntimeError(
+                f"This model is unusable, since {self.failure} was raised while it was "
+                "changing in partial_fit. Load a saved copy, or fit it again."
+            )
 
     def _back_up(self, rows: Samples, threads: Threads) -> dict[Booster, Forest]:
         """Return the forests as they are before `rows`.
@@ -380,6 +396,7 @@ class Stream:
         return max(booster.forest.rebin(bins) for booster in self._boosters)
 
     def compacted(self) -> "Stream":
+        self.check_sound()
         return replace(self, pending=joined(self.pending))
 
     def check_loaded(self) -> None:

@@ -2,11 +2,16 @@
 
 With the loss's gradient g and Hessian H in the weights a, each row does
 A = (1 - 1 / memory) A + H, and a -= inv(A + damping I) g. In regression the experts
-enter as differences from the first, so that the weights sum to 1, and g and H are in
-units of the running variance of the residuals.
+enter as differences from the first, so that the weights sum to 1, and the damping is in
+units of the residuals' variance. No residual is capped or weighted by its size, which
+would pull a skewed target's mean towards its median.
+
+The first weight of a regression is thus free to be an intercept. It is learned under a
+log link, where a mix of unbiased experts is biased. Otherwise it fades.
 """
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -26,7 +31,7 @@ from sklip.streams._targets import (
 )
 
 _DAMPING = 20.0
-_MAX_RESIDUAL = 5.0  # standard deviations, so that one row cannot swing the weights
+_VARIANCE_ROWS = 20_000.0  # Rare large residuals must not be forgotten between two.
 # The entries of a row of `Combiner.moments`.
 _N_ROWS, _SPREAD, _VARIANCE = range(3)
 
@@ -60,6 +65,19 @@ class Combiner:
         coef[:, 0] = loss.has_logits
         hessian = np.zeros((n_groups, n_experts, n_experts))
         return cls(memory, shrinkage, coef, hessian, np.zeros((n_groups, 3)))
+
+    @property
+    def n_rows(self) -> int:
+        """The rows that a regression has learned since it was last restarted."""
+        return int(self.moments[:, _N_ROWS].min())
+
+    def restart(self, group: int, expert: int, intercept: float) -> None:
+        """Forget what one target has taught, and trust one `expert` for it."""
+        self.coef[group], self.hessian[group], self.moments[group] = 0, 0, 0
+        self.coef[group, [0, expert]] = intercept, 1
+
+    def copy_with(self, memory: float, shrinkage: float) -> "Combiner":
+        return replace(copy.deepcopy(self), memory=memory, shrinkage=shrinkage)
 
     def weights(self, loss: BuiltinLoss) -> np.ndarray:
         """Return each expert's weight, averaged over the groups."""
@@ -103,17 +121,20 @@ def _respond(
     combined, f = np.empty((n_rows, n_outputs)), np.empty((n_outputs, n_experts))
     raw, scale = np.empty(n_outputs), np.ones(n_outputs)
     g, h, step = np.empty(n_outputs), np.empty(n_outputs), np.empty(n_experts)
-    factor = np.empty((n_experts, n_experts))
+    factor, damping = np.empty((n_experts, n_experts)), np.full(len(coef), _DAMPING)
     for i in range(n_rows):
         _combine(coef, kind, outputs, i, f, combined[i])
         if not is_learned[i]:
             continue
         _combine(coef, kind, examples, row, f, raw)
-        if kind >= SQUARED:
-            _track_spread(moments, memory, kind, raw, y[row], scale)
+        if SQUARED < kind < POISSON:
+            _track_spread(moments, memory, raw, y[row], scale)
         row_derivatives(kind, quantile, scale, raw, y[row], g, h)
         if kind >= SQUARED:
-            _standardise(moments, memory, g, h)
+            _track_variance(moments, kind, y[row], g, h, damping)
+            if kind < POISSON:
+                f[:, 0] = 0
+                coef[:, 0] *= decay
         elif kind == SOFTMAX:
             _center(f, y[row], g, h)
         for k in range(n_outputs):
@@ -122,7 +143,7 @@ def _respond(
         for group in range(len(coef)):
             ks = group * size, (group + 1) * size
             _add_row(coef[group], hessian[group], decay, shrinkage, f, g, h, *ks, step)
-            _solve(hessian[group], factor, step)
+            _solve(hessian[group], damping[group], factor, step)
             for e in range(n_experts):
                 coef[group, e] -= step[e]
         row += 1
@@ -143,7 +164,7 @@ def _combine(
         group = min(k, len(coef) - 1)
         base, total = outputs[0, row, k] if kind >= SQUARED else 0.0, 0.0
         for e in range(len(outputs)):
-            f[k, e] = outputs[e, row, k] - base
+            f[k, e] = outputs[e, row, k] - base if e or kind < SQUARED else 1.0
             total += coef[group, e] * f[k, e]
         raw[k] = base + total
 
@@ -152,35 +173,42 @@ def _combine(
 def _track_spread(
     moments: np.ndarray,
     memory: float,
-    kind: int,
     raw: np.ndarray,
     y: np.ndarray,
     scale: np.ndarray,
 ) -> None:
-    """Follow the typical residual of each target, and write it to `scale`."""
+    """Follow each target's typical residual, the `scale` of a robust loss."""
     for k in range(len(raw)):
-        moments[k, _N_ROWS] += 1
-        if kind < POISSON:  # Its scale would cancel in `_standardise`.
-            spread, size = moments[k, _SPREAD], abs(raw[k] - y[k])
-            size = min(size, 3 * spread) if spread > 0 else size
-            rate = 1 / min(1 + moments[k, _N_ROWS] // 4, memory)
-            scale[k] = moments[k, _SPREAD] = spread + rate * (size - spread)
+        spread, size = moments[k, _SPREAD], abs(raw[k] - y[k])
+        size = min(size, 3 * spread) if spread > 0 else size
+        rate = 1 / min(1 + moments[k, _N_ROWS] // 4, memory)
+        scale[k] = moments[k, _SPREAD] = spread + rate * (size - spread)
 
 
 @jit
-def _standardise(
-    moments: np.ndarray, memory: float, g: np.ndarray, h: np.ndarray
+def _track_variance(
+    moments: np.ndarray,
+    kind: int,
+    y: np.ndarray,
+    g: np.ndarray,
+    h: np.ndarray,
+    damping: np.ndarray,
 ) -> None:
-    """Divide by the running mean of g^2 / h, which is the variance if h is 1."""
+    """Write each target's `damping`, by the mean of g^2 / h: the variance if h is 1.
+
+    Under a log link h grows with the target, so mean(g^2) / mean(y) is taken.
+    """
     for k in range(len(g)):
-        variance, squared = moments[k, _VARIANCE], g[k] * (g[k] / (h[k] + 1e-300))
-        limit = _MAX_RESIDUAL**2 * variance
-        if 0 < limit < squared:
-            g[k], squared = g[k] * np.sqrt(limit / squared), limit
-        variance += (squared - variance) / min(1 + moments[k, _N_ROWS] // 4, memory)
-        moments[k, _VARIANCE] = variance
-        inverse = 1 / variance if variance > 1e-200 else 0.0
-        g[k], h[k] = g[k] * inverse, h[k] * inverse
+        moments[k, _N_ROWS] += 1
+        rate = 1 / min(1 + moments[k, _N_ROWS] // 4, _VARIANCE_ROWS)
+        unit, squared = 1.0, g[k] * (g[k] / (h[k] + 1e-300))
+        if kind >= POISSON:
+            moments[k, _SPREAD] += rate * (y[k] - moments[k, _SPREAD])
+            if moments[k, _SPREAD] == 0:  # Zeros alone would send the weights off.
+                g[k] = h[k] = 0.0
+            unit, squared = moments[k, _SPREAD] + 1e-300, g[k] * g[k]
+        moments[k, _VARIANCE] += rate * (squared - moments[k, _VARIANCE])
+        damping[k] = _DAMPING * moments[k, _VARIANCE] / unit + 1e-200
 
 
 @jit
@@ -224,14 +252,16 @@ def _add_row(
 
 
 @jit
-def _solve(hessian: np.ndarray, factor: np.ndarray, x: np.ndarray) -> None:
+def _solve(
+    hessian: np.ndarray, damping: float, factor: np.ndarray, x: np.ndarray
+) -> None:
     """Multiply `x` by the inverse of the damped Hessian, through Cholesky's factor.
 
     The factor's diagonal is kept inverted. LAPACK's overhead would dwarf ten experts.
     """
     n = len(x)
     for e in range(n):
-        pivot = hessian[e, e] * (1 + 1e-9) + _DAMPING  # 1e-9 outweighs rounding.
+        pivot = hessian[e, e] * (1 + 1e-11) + damping  # 1e-11 outweighs rounding.
         for c in range(e):
             entry = hessian[e, c]
             for j in range(c):

@@ -41,6 +41,8 @@ KINDS = {
 }
 TREES, _ADDITIVE, _FILTERS = slice(2), slice(2, 4), slice(4, 7)
 _LINEAR, _NEIGHBORS = slice(3, 7), slice(7, 10)
+#: The expert that is the first to forget, and all that favour the latest rows.
+QUICKEST, FORGETFUL = 7, [1, 5, 6, 7, 8]
 _LARGEST_RATE = 100.0  # times the mean count, for a linear model under a log link
 
 
@@ -98,10 +100,12 @@ class Experts:
         targets: Targets,
         loss: BuiltinLoss,
         out: np.ndarray,
+        drifts: bool = True,
     ) -> np.ndarray:
         """Write each expert's raw outputs for a row to `out`, and then learn the row.
 
-        Return the gate's log-odds that each row follows the last one learned.
+        Return the gate's log-odds that each row follows the last one learned. Unless
+        the stream `drifts`, the filters forget nothing.
         """
         scaling, size = self.scaling, self.neighbors.size
         Z = scaling.scale(rows := scaling.take(X))
@@ -112,7 +116,7 @@ class Experts:
                 self.additive = self.additive.with_categories()
         task, queries = (targets, loss, self.scale), as_points(Z, scaling)
         self.additive.respond(X, Z, scaling, categorical, *task, out[_ADDITIVE])
-        self.filters.respond(Z, *task, out[_FILTERS])
+        self.filters.respond(Z, *task, out[_FILTERS], drifts)
         self.neighbors.respond(queries, scaling, self.window, *task, out[_NEIGHBORS])
         if loss.has_log_link:
             # An unusual row must not be carried into the exponent.

@@ -90,10 +90,12 @@ class Filters:
         loss: BuiltinLoss,
         scale: np.ndarray,
         out: np.ndarray,
+        drifts: bool = True,
     ) -> None:
         """Write each filter's outputs for a row to `out`, and then learn the row."""
         own = self.slots, self.values, self.coef, self.covariance
-        _filter(*own, *loss, scale, Z, *targets, out)
+        noise = PROCESS_NOISE if drifts else np.zeros(len(PROCESS_NOISE))
+        _filter(*own, noise, *loss, scale, Z, *targets, out)
 
 
 def _choose_terms(scaling: Scaling, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,6 +138,7 @@ def _filter(
     values: np.ndarray,
     coef: np.ndarray,
     covariance: np.ndarray,
+    noise: np.ndarray,
     kind: int,
     quantile: float,
     scale: np.ndarray,
@@ -169,7 +172,7 @@ def _filter(
             # Half the sum over the classes is, for two of them, the logistic value.
             curvature /= 2 if kind == SOFTMAX else n_outputs
             curvature = max(curvature, _MIN_CURVATURE * total_weight / n_outputs)
-            _update(coef[f], covariance[f], PROCESS_NOISE[f], z, g, curvature, u)
+            _update(coef[f], covariance[f], noise[f], z, g, curvature, u)
         row += 1
 
 

@@ -6,19 +6,20 @@ the combiners learn from cross-validated outputs, and the experts then from all 
 
 import copy
 import math
-from dataclasses import replace
 
 import numpy as np
 from tqdm import tqdm
 
 from sklip._input.folds import assign_folds, split_folds
-from sklip._input.groups import fold_groups
+from sklip._input.groups import find_copies, fold_groups
+from sklip._input.outliers import usual_ranges
 from sklip._sgt.forest.threads import Threads
-from sklip._sgt.samples import Chunk
+from sklip._sgt.losses import POISSON, SQUARED
+from sklip._sgt.samples import Chunk, Samples
 from sklip._sgt.stream import Stream
-from sklip.streams._experts import Experts
-from sklip.streams._stack import N_EXPERTS, NEXT_ROW, Stack
-from sklip.streams._targets import TargetRange
+from sklip.streams._experts import FORGETFUL, Experts
+from sklip.streams._stack import LATER, N_EXPERTS, NEXT_ROW, Stack
+from sklip.streams._targets import TargetMonitor, Targets, relative_weights
 
 _N_FOLDS = 4
 # Folds are held out until they add up to enough rows, and a large one is cut short.
@@ -38,11 +39,14 @@ def fit_stack(
     rows, schema, settings = chunk
     stack = Stack.start(settings, schema, window)
     loss, rng = stack.loss, np.random.default_rng(settings.seed)
-    rows = rows.take(order := rng.permutation(rows.weighted()))
-    groups = fold_groups(rows.X, rows.y, None if groups is None else groups[order])
-    if not loss.has_logits:
-        stack.target_range = TargetRange.of(rows.y)
-    rows, targets = stack.prepare(rows, np.ones(rows.size, bool), 0)
+    rows, groups = _distinct_rows(rows, groups)
+    rows = rows.take(order := rng.permutation(rows.size))
+    groups = None if groups is None else groups[order]
+    y = np.ascontiguousarray(rows.targets(stack.n_outputs).T)
+    if stack.monitor:
+        stack.monitor, y = TargetMonitor.of(y), y.clip(*usual_ranges(y))
+    targets = Targets.all(y, rows.weight.copy())
+    stack.mean_weight = relative_weights(targets.weight, 0, 0.0)
 
     def train(at: np.ndarray | slice) -> tuple[Stream, Experts]:
         """Fit new trees to the rows `at`, and show those once to the other experts."""
@@ -52,10 +56,12 @@ def fit_stack(
         while (first := experts.n_rows) < part.size:
             block = wanted.take(span := slice(first, first + experts.room))
             outputs = np.empty((N_EXPERTS, *block.y.shape))
-            experts.respond(part.X[span], schema.categorical, block, loss, outputs)
+            task = schema.categorical, block, loss, outputs
+            experts.respond(part.X[span], *task, drifts=loss.kind != SQUARED)
             experts = experts.refreshed(importances, schema.categorical, loss)
         return trees, experts
 
+    combiner = stack.next_row.copy_with(*LATER)
     codes = rows.y.ravel() if settings.n_classes else None
     folds = split_folds(assign_folds(rows.size, _N_FOLDS, rng, codes, groups))
     can_hold_out = rows.size >= _FEWEST_ROWS and len(folds) > 1
@@ -71,10 +77,44 @@ def fit_stack(
             outputs, _ = stack.expert_outputs(
                 trees.booster, experts, rows.X[at], threads
             )
-            stack.later.respond(outputs, outputs, targets.take(at), loss)
-    # Shuffled rows have no next one, so both combiners start alike.
-    (memory, shrinkage), twin = NEXT_ROW, copy.deepcopy(stack.later)
-    stack.next_row = replace(twin, memory=memory, shrinkage=shrinkage)
+            if not loss.has_logits:  # The luck of the last rows would shift the total.
+                outputs[FORGETFUL] = outputs[0]
+            combiner.respond(outputs, outputs, targets.take(at), loss)
     stack.trees, stack.experts = train(slice(None))
+    stack.next_row, stack.later = combiner, None
+    if loss.kind in (SQUARED, POISSON):
+        combiner.coef[:, 0] += _missing_total(stack, rows, y, threads)
+    # Shuffled rows have no next one, so both combiners start alike.
+    stack.next_row, stack.later = combiner.copy_with(*NEXT_ROW), combiner
     stack.history = stack.history.extended(rows.size, stack.weights)
     return stack
+
+
+def _distinct_rows(
+    rows: Samples, groups: np.ndarray | None
+) -> tuple[Samples, np.ndarray | None]:
+    """Return the rows that have weight, with copies merged, and their groups.
+
+    Copies add to a row's weight. Left apart, they would fill its neighbourhood, and
+    pass for independent evidence in the trees' tests.
+    """
+    rows = rows.take(weighted := rows.weighted())
+    if groups is not None:
+        groups = fold_groups(rows.X, rows.y, groups[weighted])
+    if (copies := find_copies(rows.X, rows.y)) is None:
+        return rows, groups
+    weight, first = np.zeros_like(rows.weight), np.unique(copies)
+    np.add.at(weight, copies, rows.weight)
+    merged = rows._replace(weight=weight / (rows.size / len(first))).take(first)
+    return merged, None if groups is None else groups[first]
+
+
+def _missing_total(
+    stack: Stack, rows: Samples, y: np.ndarray, threads: Threads
+) -> np.ndarray:
+    """Return the intercepts with which the predictions add up to the targets `y`."""
+    raw, weight = stack.predict(rows.X, threads), rows.weight[:, 0]
+    if not stack.loss.has_log_link:
+        return np.average(y - raw, axis=0, weights=weight)
+    ratio = (weight @ y) / (weight @ np.exp(raw))
+    return np.log(np.where(ratio > 0, ratio, 1.0))

@@ -17,12 +17,13 @@ from sklip._sgt.losses import (
 )
 from sklip.streams._scaling import Scaling, carry_over
 from sklip.streams._targets import (
+    NEW_ROWS,
     Targets,
     split_shares,
     weight_of,
 )
 
-SPANS = np.array([50, 400, 2**62])  # The last is cut to the window.
+SPANS = np.array([NEW_ROWS, 400, 2**62])  # The last is cut to the window.
 _N_NEIGHBORS = 8
 _FLOOR = 0.05  # added to a share of the votes before its logarithm is taken
 _METRIC_RATE, _METRIC_DECAY = 0.2, 0.98

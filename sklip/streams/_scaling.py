@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from sklip._base.arrays import to_dense
+from sklip._input.outliers import usual_ranges
 from sklip._input.tables import Table
 
 #: The filters cost the square of their width a row, so a wider table is cut to this.
@@ -44,8 +45,9 @@ def carry_over(
 
 @dataclass(frozen=True)
 class Scaling:
-    """Takes the tracked `columns`, clips their outliers, and standardises them.
+    """Takes the tracked `columns`, and standardises them by all but their outliers.
 
+    A linear model extrapolates up to `low` and `high`, a width beyond the usual range.
     Category codes and NaN pass unchanged. A column that has not varied has factor 0.
     `is_clock` marks the numbers that only rise or only fall, such as dates.
     """
@@ -64,19 +66,20 @@ class Scaling:
     ) -> "Scaling":
         """Describe `columns` by their `recent` rows, of which there is at least one."""
         sample = sample_rows(recent)
-        low, high = _usual_range(sample, recent)
+        low, high = usual_ranges(recent) if len(columns) else np.zeros((2, 0))
         # A blank column gets its kind from a chunk's later rows, which must not show.
-        is_categorical = np.isin(columns, categorical) & ~np.isnan(low)
-        low, high = np.nan_to_num([low, high]).clip(-_LARGEST, _LARGEST)
+        is_categorical = np.isin(columns, categorical) & np.isfinite(low)
+        low, high = np.where(np.isfinite(low), [low, high], 0).clip(-_LARGEST, _LARGEST)
         varies = (width := high - low) > 1 / _LARGEST
         unit = np.where(varies, width, 1.0)
-        shares = (sample.clip(low - width, high + width) - low) / unit
+        shares = (sample.clip(low, high) - low) / unit
         is_known = ~np.isnan(shares)
         n_known = np.maximum(is_known.sum(axis=0), 1)
         mean = shares.sum(axis=0, where=is_known) / n_known
         variance = np.square(shares - mean).sum(axis=0, where=is_known) / n_known
         # The floor keeps a rare indicator from dwarfing the other columns.
-        factor = varies / (unit * np.maximum(np.sqrt(variance), 1 / 8))
+        floor = np.where(((shares > 0) & (shares < 1)).any(axis=0), 1 / 32, 1 / 8)
+        factor = varies / (unit * np.maximum(np.sqrt(variance), floor))
         steps = np.diff(shares, axis=0)
         n_up, n_down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
         return cls(
@@ -99,15 +102,3 @@ class Scaling:
         scaled -= self.center
         scaled *= self.factor
         return scaled
-
-
-def _usual_range(sample: np.ndarray, recent: np.ndarray) -> np.ndarray:
-    """Return each column's 1% and 99% points, or its extremes where those are equal."""
-    ordered = np.sort(sample, axis=0)  # NaN goes last.
-    n_known = (~np.isnan(ordered)).sum(axis=0)
-    n_cut = np.maximum(n_known // 100, n_known >= 5)
-    ends = np.take_along_axis(ordered, np.array([n_cut, n_known - 1 - n_cut]), axis=0)
-    if (is_flat := ~(ends[0] < ends[1])).any():
-        flat = recent[:, is_flat]
-        ends[:, is_flat] = np.fmin.reduce(flat, axis=0), np.fmax.reduce(flat, axis=0)
-    return ends

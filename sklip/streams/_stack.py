@@ -26,25 +26,20 @@ from sklip._sgt.samples import Chunk, Samples
 from sklip._sgt.settings import Settings
 from sklip._sgt.stream import Stream
 from sklip.streams._combiner import Combiner, mix
-from sklip.streams._experts import KINDS, PERIOD, TREES, Experts
+from sklip.streams._experts import KINDS, PERIOD, QUICKEST, TREES, Experts
 from sklip.streams._history import History
 from sklip.streams._scaling import MAX_TRACKED
-from sklip.streams._targets import (
-    TargetRange,
-    Targets,
-    has_new_level,
-    range_of_far_level,
-    relative_weights,
-)
+from sklip.streams._targets import TargetMonitor, Targets, relative_weights
 
 N_EXPERTS = len(KINDS)
 # A combiner's memory in rows, and its shrinkage. The errors of a stale expert come in
 # long runs, so it takes many more of them to judge it.
 NEXT_ROW, LATER = (500.0, 0.0), (20_000.0, 0.03)
 _SNAPSHOT_PERIOD = 2 * PERIOD
-_FIRST_ROWS = 16  # before which the combiners wait, and no target is an outlier
+_FIRST_ROWS = 16  # before which the combiners wait, and an outlier may go unnoticed
 _MAX_OUTPUTS = 2**16  # of one expert for the rows that are handled at once
 _MAX_ROWS = 4096
+_BELOW_FLOOR = -3.0  # The log of a vote of zeros stops at a twentieth of the mean.
 
 
 class Snapshot(NamedTuple):
@@ -65,15 +60,9 @@ def _shared_loss(settings: Settings) -> BuiltinLoss:
     return BuiltinLoss(SOFTMAX) if loss.kind == REFERENCE else loss
 
 
-def _new_combiners(loss: BuiltinLoss, n_outputs: int) -> list[Combiner]:
-    return [
-        Combiner.start(loss, n_outputs, N_EXPERTS, *one) for one in (NEXT_ROW, LATER)
-    ]
-
-
 @dataclass(eq=False)
 class Stack:
-    """`target_range` is None for a classifier, and until the first rows have come.
+    """`monitor` is None for a classifier, and `later` for a while after a jump.
 
     The experts' `outputs` have shape (n_experts, n_rows, n_outputs).
     """
@@ -81,10 +70,10 @@ class Stack:
     trees: Stream
     experts: Experts
     next_row: Combiner
-    later: Combiner
+    later: Combiner | None
     history: History
+    monitor: TargetMonitor | None
     snapshot: Snapshot | None = None
-    target_range: TargetRange | None = None
     mean_weight: float = 0.0
 
     @classmethod
@@ -95,9 +84,13 @@ class Stack:
         # Under class_weight, each label of a row has a weight of its own.
         n_weights = n_outputs if loss.kind == LOGISTIC else 1
         experts = Experts.start(window, settings.n_features, n_outputs, n_weights)
-        next_row, later = _new_combiners(loss, n_outputs)
+        next_row = Combiner.start(loss, n_outputs, N_EXPERTS, *NEXT_ROW)
+        later, history = next_row.copy_with(*LATER), History.start(N_EXPERTS)
+        monitor = (
+            None if loss.has_logits else TargetMonitor.of(np.empty((0, n_outputs)))
+        )
         trees = Stream.start(settings, schema)
-        return cls(trees, experts, next_row, later, History.start(N_EXPERTS))
+        return cls(trees, experts, next_row, later, history, monitor)
 
     @property
     def loss(self) -> BuiltinLoss:
@@ -110,7 +103,8 @@ class Stack:
     @property
     def weights(self) -> np.ndarray:
         """The experts' weights for the next row, and for later ones."""
-        return np.array([one.weights(self.loss) for one in (self.next_row, self.later)])
+        combiners = self.next_row, self.later or self.next_row
+        return np.array([one.weights(self.loss) for one in combiners])
 
     def partial_fit(self, chunk: Chunk, window: int, threads: Threads) -> np.ndarray:
         """Learn a chunk, and return the raw outputs from just before each row."""
@@ -119,28 +113,49 @@ class Stack:
             _check_window(window, settings)
         raw = np.empty((rows.size, settings.n_columns))
         has_weight = np.asarray(rows.weight.any(axis=1))
-        with InterruptGuard() as guard:  # All experts must stop at the same row.
-            guard.hold()
+        self.trees.check_sound()
+        with InterruptGuard(self._note_failure) as guard:  # All must stop at one row.
             self.trees.configure(settings, schema)
             self.experts.window = window
             while first < rows.size:
-                guard.hold()
                 at = slice(first, self._block_end(has_weight, first))
                 block = rows if at == slice(0, rows.size) else rows.take(at)
-                raw[at] = self._test_then_train(block, has_weight[at], threads)
+                block, targets, jumped = self._prepare(block, has_weight[at])
+                at = slice(first, first + block.size)
+                raw[at] = self._test_then_train(block, targets, threads)
+                if jumped >= 0:
+                    self._follow_jump(jumped, targets.y[-1, jumped])
                 if not self.experts.room:
                     self._refresh(block, threads)
                 guard.let_through()
                 first = at.stop
         return raw
 
+    def _note_failure(self, error: BaseException) -> None:
+        self.trees.failure = type(error).__name__
+
+    def _prepare(
+        self, rows: Samples, has_weight: np.ndarray
+    ) -> tuple[Samples, Targets, int]:
+        """Return `rows` up to a jump, their targets, and the one that jumped, or -1.
+
+        Outliers are clipped in those targets alone, since the trees clip their own.
+        """
+        y, jumped = np.ascontiguousarray(rows.targets(self.n_outputs).T[has_weight]), -1
+        if self.monitor:
+            self.monitor, y, jumped = self.monitor.after(y)
+        if jumped >= 0:
+            at = slice(has_weight.nonzero()[0][len(y) - 1] + 1)
+            rows, has_weight = rows.take(at), has_weight[at]
+        weight, n_before = rows.weight[has_weight], self.experts.n_rows
+        self.mean_weight = relative_weights(weight, n_before, self.mean_weight)
+        return rows, Targets(has_weight, y, weight), jumped
+
     def _test_then_train(
-        self, rows: Samples, has_weight: np.ndarray, threads: Threads
+        self, rows: Samples, targets: Targets, threads: Threads
     ) -> np.ndarray:
         """Let the trees, the other experts and the two combiners each see a block."""
         loss, n_before = self.loss, self.experts.n_rows
-        rows, targets = self.prepare(rows, has_weight, n_before)
-
         outputs = np.zeros((N_EXPERTS, rows.size, self.n_outputs))
         self.trees.feed(rows, threads, self._of_trees(outputs))
         categorical = self.trees.schema.categorical
@@ -151,6 +166,8 @@ class Stack:
         is_all = len(targets.y) == rows.size
         examples = outputs if is_all else outputs.compress(targets.is_learned, axis=1)
         raw = self.next_row.respond(outputs, examples, targets, loss)
+        if not self.later:
+            return raw
 
         examples, targets = outputs, self._sample_for_later(targets, n_before)
         if self.snapshot and len(targets.y):
@@ -172,7 +189,8 @@ class Stack:
             outputs, logits = self.expert_outputs(*models, block, threads)
             nothing = outputs, Targets.none(len(logits)), loss
             raw[rows] = self.next_row.respond(outputs, *nothing)
-            mix(loss.kind, logits, raw[rows], self.later.respond(outputs, *nothing))
+            if self.later:
+                mix(loss.kind, logits, raw[rows], self.later.respond(outputs, *nothing))
         return raw
 
     def expert_outputs(
@@ -193,18 +211,6 @@ class Stack:
         new.experts = copy.deepcopy(self.experts).with_classes(places, n_classes)
         new.next_row, new.later = copy.deepcopy((self.next_row, self.later))
         return new
-
-    def prepare(
-        self, rows: Samples, has_weight: np.ndarray, n_before: int
-    ) -> tuple[Samples, Targets]:
-        """Return `rows` with outlying targets clipped, and what the experts learn."""
-        y = np.ascontiguousarray(rows.targets(self.n_outputs).T[has_weight])
-        weight = rows.weight[has_weight]
-        if self.target_range:
-            y, rows = self.target_range.clip(y), rows._replace(y=rows.y.copy())
-            rows.y[has_weight] = y
-        self.mean_weight = relative_weights(weight, n_before, self.mean_weight)
-        return rows, Targets(has_weight, y, weight)
 
     @property
     def _block_size(self) -> int:
@@ -237,38 +243,41 @@ class Stack:
         is_learned[targets.is_learned] = is_kept
         return Targets(is_learned, targets.y[is_kept], targets.weight[is_kept])
 
+    def _follow_jump(self, target: int, level: float) -> None:
+        """Trust the one expert that has forgotten the old level, and learn from there.
+
+        The others' errors at the jump would outweigh thousands of later rows.
+        """
+        is_off = self.loss.has_log_link and level == 0
+        self.next_row.restart(target, QUICKEST, _BELOW_FLOOR * is_off)
+        self.later = self.snapshot = None
+
     def _refresh(self, block: Samples, threads: Threads) -> None:
-        """Check the targets' level, refit the experts, and take a snapshot."""
+        """Refit the experts, and take a snapshot."""
         n_rows, y, loss = self.experts.n_rows, self.experts.neighbors.y, self.loss
-        if not loss.has_logits and n_rows == _FIRST_ROWS and not self.target_range:
-            self.target_range = TargetRange.of(y)
-            if (self.target_range.clip(y) != y).any():  # An outlier has been learned.
-                return self._restart(block, TargetRange.of(y), threads)
-        if not loss.has_logits and has_new_level(y, PERIOD):
-            if target_range := range_of_far_level(y, PERIOD):
-                # Slow experts would stay so far off that no weight is small enough.
-                return self._restart(block, target_range, threads)
-            # The experts' disagreement at the jump would outweigh thousands of rows.
-            self.next_row, self.later = _new_combiners(loss, self.n_outputs)
-            self.snapshot = None
+        monitor = self.monitor
+        if monitor and n_rows == _FIRST_ROWS and (monitor.outliers.clip(y) != y).any():
+            return self._restart(block, threads)  # An outlier has been learned.
         trees, categorical = self.trees.booster, self.trees.schema.categorical
         self.experts = self.experts.refreshed(
             trees.forest.importances, categorical, loss
         )
         if _FIRST_ROWS <= n_rows <= PERIOD or n_rows % _SNAPSHOT_PERIOD == 0:
             self.snapshot = Snapshot(trees.frozen(), self.experts.frozen())
+            if not self.later and self.next_row.n_rows >= _SNAPSHOT_PERIOD:
+                self.later = self.next_row.copy_with(*LATER)
+        if not self.later:  # Experts that have caught up since a jump get a new chance.
+            self.next_row.hessian[:] = 0
         self.history = self.history.extended(n_rows, self.weights)
 
-    def _restart(
-        self, block: Samples, target_range: TargetRange, threads: Threads
-    ) -> None:
+    def _restart(self, block: Samples, threads: Threads) -> None:
         """Forget all but the last row that was learned from `block`."""
         settings, schema, window = (
             self.trees.settings,
             self.trees.schema,
             self.experts.window,
         )
-        new = replace(Stack.start(settings, schema, window), target_range=target_range)
+        new = replace(Stack.start(settings, schema, window), monitor=self.monitor)
         row = block.take(block.weighted()[-1:])
         new.partial_fit(Chunk(row, schema, settings), window, threads)
         vars(self).update(vars(new))
@@ -281,11 +290,12 @@ class Stack:
             len(experts.scale) == len(stale.scale) == n_outputs
             and len(experts.recent) == len(experts.neighbors.y)
             and (not trees or trees.is_whole(self.trees.settings))
-            and (not self.target_range or len(self.target_range.low) == n_outputs)
+            and (not self.monitor or self.monitor.latest.shape[1] == n_outputs)
+            and (not self.monitor or len(self.monitor.outliers.ends) == n_outputs)
             and self.history.weights.shape[1:] == (2, N_EXPERTS)
             and all(
                 (*one.coef.shape, one.moments.shape[1]) == (n_groups, N_EXPERTS, 3)
-                for one in (self.next_row, self.later)
+                for one in (self.next_row, self.later or self.next_row)
             )
         ):
             raise damaged("Stack", "its parts do not agree")

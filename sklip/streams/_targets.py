@@ -1,4 +1,4 @@
-"""Targets and weights as the experts need them: within bounds, and free of units."""
+"""Targets and weights as the experts need them: without outliers, and free of units."""
 
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
@@ -6,14 +6,15 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from sklip._base.jit import jit
+from sklip._input.outliers import FEW, GAP, OutlierDetector
 from sklip._sgt.losses import BuiltinLoss
 
-_MARGIN = 4.0  # widths of the range so far, by which a target may lie outside it
-_SHRINKAGE = 1e-5  # of the range, a row
-# Targets this many widths out are outliers, if the memory holds only a few such.
-_FAR, _MOST_OUTLIERS, _MEMORY = 10.0, 4, 50_000
-_REPEAT = 0.002  # what an outlier counts for, if it repeats the one before
-_LEVEL_ROWS, _LEVEL_GAP = 32, 0.25  # the latter in widths of the earlier range
+#: The rows after which a new level of a target is taken to last.
+NEW_ROWS = 50
+# The kinds of jump: the rows at the old level, the rows that the change may take, and
+# the gap between the levels, in widths of the wider one. A random walk shows none.
+_JUMPS = (128, 0, 0.25), (128, 16, 2.0), (FEW + 1, 0, GAP)
+_N_LATEST = max(n_old + n_between for n_old, n_between, _ in _JUMPS) + NEW_ROWS
 _WEIGHT_ROWS = 1000
 
 
@@ -48,84 +49,62 @@ def weight_of(weight: np.ndarray, row: int, output: int) -> float:
 
 
 @dataclass(frozen=True)
-class TargetRange:
-    """Clips a target that is far outside the range so far, and then takes it in.
+class TargetMonitor:
+    """Clips a stream's outlying targets, and finds jumps in the `latest` ones."""
 
-    Extremes that recur, or a new level, widen the range fivefold each time and soon
-    pass unchanged. Sentinels would do so too, by steps too small for the trees to clip.
-    So the first few outliers count as the range's end, and leave it as it is.
-    `n_outliers` is their fading count. An outage repeats one sentinel row after row, as
-    a new level does not, so a target that equals the `last` one hardly counts.
-    """
-
-    low: Annotated[np.ndarray, "outputs"]
-    high: Annotated[np.ndarray, "outputs"]
-    n_outliers: Annotated[np.ndarray, "outputs"]
-    last: Annotated[np.ndarray, "outputs"]
+    outliers: OutlierDetector
+    latest: Annotated[np.ndarray, "rows", "outputs"]
 
     @classmethod
-    def of(cls, y: np.ndarray) -> "TargetRange":
-        """Return the range of `y` without its least, greatest and outlying values."""
-        ordered, n_cut = np.sort(y, axis=0), int(len(y) >= 10)
-        kept = ordered[n_cut : len(y) - n_cut]
-        if len(y) >= 4 * _MOST_OUTLIERS:
-            low, high = ordered[_MOST_OUTLIERS], ordered[-1 - _MOST_OUTLIERS]
-            reach = np.where(high > low, _FAR * (high - low), np.inf)
-            kept = np.where((kept < low - reach) | (kept > high + reach), low, kept)
-        n_outliers, last = np.zeros(y.shape[1]), np.zeros(y.shape[1])
-        return cls(kept.min(axis=0), kept.max(axis=0), n_outliers, last)
+    def of(cls, y: np.ndarray) -> "TargetMonitor":
+        """Return a monitor that has seen `y`, which may have no rows."""
+        outliers, y = OutlierDetector.start(y.shape[1]).after(y)
+        return cls(outliers, y[-_N_LATEST:].copy())
 
-    def clip(self, y: np.ndarray) -> np.ndarray:
-        """Return `y` clipped, and follow it."""
-        clipped = np.array(y, order="C")
-        _clip(self.low, self.high, self.n_outliers, self.last, clipped)
-        return clipped
+    def after(self, y: np.ndarray) -> tuple["TargetMonitor", np.ndarray, int]:
+        """Follow `y` up to the first row that confirms a jump.
+
+        Return the monitor then, those rows clipped, and the target that jumped, or -1.
+        """
+        outliers, clipped = self.outliers.after(y)
+        seen = np.concatenate([self.latest, clipped])
+        stop, jumped = _first_jump(seen, len(self.latest))
+        if stop < len(seen):
+            return self.after(y[: stop - len(seen)])
+        return TargetMonitor(outliers, seen[-_N_LATEST:].copy()), clipped, jumped
 
 
 @jit
-def _clip(
-    low: np.ndarray,
-    high: np.ndarray,
-    n_outliers: np.ndarray,
-    last: np.ndarray,
-    y: np.ndarray,
-) -> None:
-    for i in range(len(y)):
-        for k in range(len(low)):
-            n_outliers[k] *= 1 - 1 / _MEMORY
-            width, end = high[k] - low[k], min(max(y[i, k], low[k]), high[k])
-            count = n_outliers[k] + (_REPEAT if y[i, k] == last[k] else 1.0)
-            last[k] = y[i, k]
-            if 0 < _FAR * width < abs(y[i, k] - end) and count <= _MOST_OUTLIERS:
-                y[i, k], n_outliers[k] = end, count
-            elif width > 0:
-                margin = _MARGIN * width
-                y[i, k] = min(max(y[i, k], low[k] - margin), high[k] + margin)
-            # The range creeps back, so that rare outlying values do not add up.
-            low[k] = min(y[i, k], low[k] + _SHRINKAGE * (y[i, k] - low[k]))
-            high[k] = max(y[i, k], high[k] + _SHRINKAGE * (y[i, k] - high[k]))
+def _first_jump(y: np.ndarray, first: int) -> tuple[int, int]:
+    """Return the end of the first `NEW_ROWS` at a new level, and their column."""
+    for stop in range(first + 1, len(y) + 1):
+        for n_old, n_between, least_gap in _JUMPS:
+            end = stop - NEW_ROWS - n_between
+            for k in range(y.shape[1] if end >= n_old else 0):
+                gap, width = _gap(y, k, end - n_old, end, stop - NEW_ROWS, stop)
+                # A few equal values among zeros are an event, and no level.
+                if least_gap * width < gap and (width > 0 or n_old > NEW_ROWS):
+                    return stop, k
+    return len(y), -1
 
 
-def has_new_level(y: np.ndarray, n_fresh: int) -> bool:
-    """Tell whether a target has left its range for good in the last `n_fresh` rows."""
-    gap, width = _level_gap(y, n_fresh)
-    return bool((gap > _LEVEL_GAP * width).any())
+@jit(forceinline=True)
+def _gap(
+    y: np.ndarray, k: int, a_first: int, a_stop: int, b_first: int, b_stop: int
+) -> tuple[float, float]:
+    """Return the gap between the ranges of two runs of rows, and the wider one's width.
 
-
-def range_of_far_level(y: np.ndarray, n_fresh: int) -> TargetRange | None:
-    """Return the range of the latest rows, if they are all outliers to the old."""
-    gap, width = _level_gap(y, n_fresh)
-    is_far = (width > 0) & (gap > _FAR * width)
-    return TargetRange.of(y[-_LEVEL_ROWS:]) if is_far.any() else None
-
-
-def _level_gap(y: np.ndarray, n_fresh: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return how far the latest rows lie outside the earlier range, and its width."""
-    before, latest = y[: -n_fresh - _LEVEL_ROWS], y[-_LEVEL_ROWS:]
-    if len(before) < 4 * _LEVEL_ROWS:
-        return np.zeros(1), np.zeros(1)
-    low, high = before.min(axis=0), before.max(axis=0)
-    return np.maximum(latest.min(axis=0) - high, low - latest.max(axis=0)), high - low
+    Ranges nearly always overlap within a few rows, which ends the scan.
+    """
+    a_low = a_high = y[a_first, k]
+    b_low = b_high = y[b_first, k]
+    for i in range(max(a_stop - a_first, b_stop - b_first)):
+        a, b = y[min(a_first + i, a_stop - 1), k], y[min(b_first + i, b_stop - 1), k]
+        a_low, a_high = min(a_low, a), max(a_high, a)
+        b_low, b_high = min(b_low, b), max(b_high, b)
+        if a_low <= b_high and b_low <= a_high:
+            return 0.0, 0.0
+    return max(a_low - b_high, b_low - a_high), max(a_high - a_low, b_high - b_low)
 
 
 @jit

@@ -30,6 +30,7 @@ WITHOUT_DRIFT = {
 CORRECTED = {
     # trees
     # stacks
+    "StreamStackingRegressor*": "one rule for outliers, and no cap on residuals",
     # nets
     # neighbours
 }

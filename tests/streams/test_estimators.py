@@ -151,11 +151,69 @@ def test_a_few_sentinels_do_not_harm_other_rows(method):
     assert model.score(X[700:], y[700:]) > 0.95
 
 
-def test_an_outage_of_the_target_does_not_harm_later_rows():
-    X, y = plane("regression", 1600)
-    y[900:1000] = 999_999
-    model = stack("regression").partial_fit(X[:1400], y[:1400])
-    assert model.score(X[1400:], y[1400:]) > 0.9
+@pytest.mark.parametrize(
+    ("loss", "spread", "value", "length"),
+    [
+        ("squared_error", 1, 0, 1000),
+        ("squared_error", 20, 0, 300),
+        ("squared_error", 1, 999_999, 20),
+        ("squared_error", 1, -9999, 100),
+        ("poisson", 10, 0, 1000),
+        ("absolute_error", 10, 0, 300),
+    ],
+)
+def test_a_run_of_one_value_is_followed_and_so_is_its_end(loss, spread, value, length):
+    X, signal = plane("regression", (end := 1500 + length) + 2000)
+    y = 230 + spread * signal
+    y[1500:end] = value
+    model = stack("regression", loss=loss)
+    error = np.abs(run(model, X[: end + 100], y[: end + 100]) - y[: end + 100])
+    assert error[1560:end].max(initial=0) < 12
+    model = pickle.loads(pickle.dumps(model))
+    error = np.abs(run(model, X[end + 100 :], y[end + 100 :]) - y[end + 100 :])
+    assert error[:200].mean() < 0.5 * spread
+    assert error[200:].mean() < 0.3 * spread
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+@pytest.mark.parametrize("share", [0.01, 1])
+def test_the_total_of_a_skewed_or_mostly_zero_target_is_kept(loss, share):
+    rng = np.random.default_rng(0)
+    X, weight = rng.normal(size=(20_000, 3)), rng.uniform(0.5, 2, 3000)
+    y = np.exp(0.5 * X[:, 0] + 1.2 * rng.normal(size=len(X)))
+    y *= rng.random(len(X)) < share
+    model = stack("regression", loss=loss).fit(X[:3000], y[:3000], weight)
+    assert weight @ model.predict(X[:3000]) == pytest.approx(weight @ y[:3000], 0.005)
+
+
+@pytest.mark.parametrize("task", ["classes", "labels", "regression"])
+def test_copies_of_rows_change_nothing_in_fit(task):
+    X, y = plane(task, 400)
+    at = np.repeat(np.arange(300), 5)
+    found, expected = stack(task).fit(X[at], y[at]), stack(task).fit(X[:300], y[:300])
+    assert_allclose(respond(found, X[300:]), respond(expected, X[300:]), atol=1e-9)
+
+
+def test_copies_of_one_class_count_as_its_weight():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(600, 4)), (rng.random(600) < 0.2).astype(int)
+    at = np.repeat(np.arange(600), 1 + 3 * y)
+    found = stack("binary").fit(X[at], y[at]).predict_proba(rng.normal(size=(500, 4)))
+    assert found[:, 1].mean() == pytest.approx(y[at].mean(), abs=0.07)
+
+
+def test_groups_keep_near_copies_from_earning_trust():
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(200), 5)
+    X, y = rng.normal(size=(700, 4)), rng.integers(2, size=700)
+    near = X[groups] + 0.01 * rng.normal(size=(1000, 4))
+    apart, together, one = (
+        log_loss(
+            y[200:], respond(stack("binary").fit(near, y[groups], groups=g), X[200:])
+        )
+        for g in (None, groups, 0 * groups)
+    )
+    assert together < 0.75 < 1 < apart  # A coin scores 0.69.
+    assert np.isfinite(one)
 
 
 @pytest.mark.parametrize("jump", [100, -1e4])

@@ -1,6 +1,7 @@
 """Scaling, and the choice of columns."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklip.streams._scaling import MAX_TRACKED, Scaling, carry_over, choose_columns
@@ -22,8 +23,14 @@ def test_a_wild_value_is_clipped_and_hardly_moves_the_others():
     clean = fitted(rows).scale(rows)
     rows[5] = 1e308
     scaled = fitted(rows).scale(rows)
-    assert scaled[5] < 8
+    assert scaled[5] == pytest.approx(clean.max() + np.ptp(clean), rel=0.01)
     assert_allclose(scaled[6:], clean[6:], atol=0.1)
+
+
+def test_a_far_value_that_keeps_coming_is_kept():
+    rows = np.random.default_rng(0).normal(size=(1000, 1))
+    rows[::200] = 1e4
+    assert_allclose(fitted(rows).scale(rows), (rows - rows.mean()) / rows.std())
 
 
 def test_codes_and_gaps_pass_and_a_constant_is_zero():

@@ -1,43 +1,46 @@
-"""Wild targets, and weights in any unit."""
+"""Outlying targets, jumps, and weights in any unit."""
 
 import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
+import pytest
+from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 from sklip.streams._targets import (
-    TargetRange,
+    TargetMonitor,
     relative_weights,
     split_outputs,
     split_shares,
 )
 
 
-def test_one_wild_target_is_clipped_and_a_new_level_soon_passes():
-    y = np.random.default_rng(0).uniform(size=(300, 1))
-    y[100], y[200:] = 1e9, y[200:] + 1e4
-    clipped = TargetRange.of(y[:16]).clip(y)
-    assert clipped[100] < 6
-    unchanged = np.r_[:100, 101:200, 210:300]
-    assert_array_equal(clipped[unchanged], y[unchanged])
+def jumps(y, chunk_size):
+    """Return the rows that confirm a jump, and the targets as they are learned."""
+    monitor, rows, parts = TargetMonitor.of(y[:0]), [], []
+    while (first := sum(map(len, parts))) < len(y):
+        monitor, clipped, jumped = monitor.after(y[first : first + chunk_size])
+        parts.append(clipped)
+        rows += [first + len(clipped)] * (jumped >= 0)
+    return rows, np.concatenate(parts)
 
 
-def test_a_few_sentinels_leave_the_range_as_it_is_wherever_they_come():
-    y = np.random.default_rng(0).uniform(size=(300, 4))
-    y[[1, 5, 6, 9], 0], y[[20, 90, 91, 250], 1] = 999_999, -9999
-    y[:, 2] = 1000 * (np.arange(300) % 150 == 30)  # A rare event has no range to leave.
-    is_sentinel = np.abs(y) > 1000
-    for first in y[:16], y:
-        clipped = TargetRange.of(first).clip(y)
-        assert_array_equal(clipped[~is_sentinel], y[~is_sentinel])
-        assert 0 <= clipped[is_sentinel].min() <= clipped[is_sentinel].max() <= 1
+@pytest.mark.parametrize("chunk_size", [1, 7, 1000])
+def test_a_lone_outlier_is_clipped_and_both_ends_of_a_run_are_jumps(chunk_size):
+    y = np.random.default_rng(0).uniform(size=(900, 2))
+    y[100, 0], y[300:600, 1], y[700:720, 0] = 1e9, -9999, 1e9
+    rows, clipped = jumps(y, chunk_size)
+    assert {354, 650, 770} <= set(rows) <= {*range(354, 371), *range(650, 667), 770}
+    changed = np.flatnonzero((clipped != y).any(axis=1))
+    assert changed.tolist() == [100, 300, 301, 302, 303, 700, 701, 702]
+    assert 0 <= clipped[changed].min() <= clipped[changed].max() <= 1
 
 
-def test_a_repeated_sentinel_is_clipped_until_it_has_lasted_long():
-    y = np.random.default_rng(0).uniform(size=(2000, 1))
-    y[100:] = 999_999
-    clipped = TargetRange.of(y[:16]).clip(y)
-    assert clipped[:1600].max() <= 1
-    assert_array_equal(clipped[1700:], y[1700:])
+def test_trends_cycles_and_rare_events_are_no_jumps():
+    rng, time = np.random.default_rng(0), np.arange(5000.0)
+    sunshine, walk = np.sin(time / 40).clip(0), rng.normal(size=5000).cumsum()
+    y = np.c_[
+        time, sunshine, walk, (rng.random(5000) < 0.01) * rng.lognormal(size=5000)
+    ]
+    assert jumps(y, 1000)[0] == []
 
 
 def test_weights_are_divided_by_their_mean_so_far():

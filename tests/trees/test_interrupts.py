@@ -58,11 +58,11 @@ def test_ctrl_c_in_a_stream_leaves_the_model_of_a_prefix(monkeypatch, kernel):
 def test_ctrl_c_at_the_end_of_the_warm_up_keeps_the_waiting_rows(monkeypatch):
     X, y = streams.values(1500)
     model = SGTRegressor().partial_fit(X[:900], y[:900])
-    before = model.predict(X)
+    expected = SGTRegressor().partial_fit(X[:1000], y[:1000]).predict(X)
     press_ctrl_c(monkeypatch, Booster, "learn", after=3)
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(X[900:], y[900:])
-    assert_array_equal(model.predict(X), before)
+    assert_array_equal(model.predict(X), expected)
 
 
 @pytest.mark.usefixtures("keyboard")
@@ -82,16 +82,6 @@ def test_a_stream_may_be_learned_outside_the_main_thread():
     with ThreadPoolExecutor(1) as pool:
         model = pool.submit(SGTRegressor().partial_fit, X, y).result()
     assert_array_equal(model.predict(X), SGTRegressor().partial_fit(X, y).predict(X))
-
-
-@pytest.mark.usefixtures("keyboard")
-def test_the_handler_is_swapped_once_a_call_and_not_for_a_waiting_row(monkeypatch):
-    X, y = streams.values(5000)
-    swaps = press_ctrl_c(monkeypatch, signal, "signal", after=None)
-    model = SGTRegressor().partial_fit(X, y).partial_fit(X[:1], y[:1])
-    monkeypatch.undo()
-    assert model._stream.champion.forest.clock > 4000
-    assert len(swaps) == 2
 
 
 @pytest.mark.usefixtures("keyboard")
