@@ -30,6 +30,17 @@ def forest_of_format_1(old: State) -> State:
     return old | {"stats": new, "offsets": offsets, "params": old["rule"]}
 
 
+def forest_of_format_2(old: State) -> State:
+    """Let all rows that a leaf has had count towards its running mean."""
+    stats = old["stats"]
+    kept = [(name, stats.dtype[name]) for name in stats.dtype.names]
+    new = require_fields(stats, [*kept, ("past_weight", "f8")])
+    if lost := {"weight", "sums"} - set(stats.dtype.names):
+        raise KeyError(min(lost))
+    new["past_weight"] = np.fmax(stats["weight"] - stats["sums"][:, 0], 0)
+    return old | {"stats": new}
+
+
 def hard_rows_of_format_2(old: State | None) -> State:
     """Part the pairs of a feature and a value. Format 1 had none."""
     n_rows, pairs = (0, np.zeros(0)) if old is None else (old["n_rows"], old["pairs"])
@@ -52,4 +63,5 @@ def _layer_from_format_2(state: State) -> None:
         state["max_memory_mb"] *= 2**20 / 1e6
     if trees := state.get("trees"):
         hard_rows = hard_rows_of_format_2(trees["hard_rows"])
-        state["trees"] = trees | {"hard_rows": hard_rows}
+        forest = forest_of_format_2(trees["forest"])
+        state["trees"] = trees | {"hard_rows": hard_rows, "forest": forest}

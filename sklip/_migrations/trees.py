@@ -10,6 +10,7 @@ from sklip._migrations.forest import (
     N_OFFSETS,
     N_RATES,
     forest_of_format_1,
+    forest_of_format_2,
     hard_rows_of_format_2,
 )
 from sklip._migrations.steps import add_keys, upgrade
@@ -60,7 +61,6 @@ def _from_format_1(state: State) -> None:
             "errors": [],
         },
         "hard_rows": None,
-        "fence": None,
         "late_classes": None,
         "pending": waiting[0] if waiting else None,
         "until_bin_check": old["until_bin_check"],
@@ -110,13 +110,13 @@ def _from_format_2(state: State) -> None:
     late = old["late_classes"]
     state["_stream"] = old | {
         "schema": schema,
-        "clipper": old["fence"],
+        "outliers": None,
         "late_classes": late and late | {"rows": _listed(late["rows"])},
-        "champion": _with_kinds_of(schema, old["champion"]),
+        "champion": _booster_of_format_2(schema, old["champion"]),
         "drift": {
             "detector": drift["detector"],
             "trial": drift["trial"] or _NO_TRIAL,
-            "challenger": _with_kinds_of(schema, drift["challenger"]),
+            "challenger": _booster_of_format_2(schema, drift["challenger"]),
             "suspects": _listed(drift["suspects"]),
             "errors": [np.array(drift["errors"], dtype=np.float64)],
         },
@@ -130,10 +130,12 @@ def _listed(rows: State | None) -> list[State]:
     return [] if rows is None else [rows]
 
 
-def _with_kinds_of(schema: State, booster: State | None) -> State | None:
+def _booster_of_format_2(schema: State, booster: State | None) -> State | None:
     """Return `booster` with categorical bins only where `schema` has categories."""
     if booster is None:
         return None
-    forest, bins = booster["forest"], booster["forest"]["bins"]
+    forest, bins = forest_of_format_2(booster["forest"]), booster["forest"]["bins"]
     kept = {j: v for j, v in bins["categories"].items() if j in schema["categories"]}
-    return booster | {"forest": forest | {"bins": bins | {"categories": kept}}}
+    forest |= {"bins": bins | {"categories": kept}}
+    noise = np.full(len(booster["baseline"]), np.nan)
+    return booster | {"forest": forest, "noise": noise}

@@ -7,21 +7,27 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from sklip._base.arrays import row_blocks
+from sklip._base.arrays import row_blocks, to_dense
 from sklip._base.memory import check_prediction_memory
 from sklip._input.tables import Table
 from sklip._sgt.forest.binning import Bins
+from sklip._sgt.forest.flags import LARGE, split_on_flag
 from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.params import TreeParams
 from sklip._sgt.forest.records import N_OFFSETS, N_RATES
 from sklip._sgt.forest.threads import Threads
-from sklip._sgt.losses import BuiltinLoss, Objective, UserLoss
+from sklip._sgt.losses import BuiltinLoss, Objective, UserLoss, predictions
+from sklip._sgt.means import move_to_means
 from sklip._sgt.offsets import Offsets
 from sklip._sgt.samples import Samples
 from sklip._sgt.settings import Settings
 
 _PREDICTION_CELLS = 2**19  # pairs of a row and a tree that are routed at once
 _LONG_STEP = 4.0  # of a logit; over more than this, its loss is far from a parabola
+_NOISE_MEMORY = 30_000  # rows
+# A block is at a new level if its mean error is so many standard errors, and so many
+# times the usual error of a single row.
+_SURE, _FAR = 4.0, 2.0
 
 
 class Evaluation(NamedTuple):
@@ -41,11 +47,13 @@ class Booster:
     """Output k is `baseline[k]` plus tree k of each member. All learn from the sum.
 
     Its error counts in units of `error_scale[k]`, so that no target drowns the others.
+    Leaves that keep running means need `noise`, as in `Forest.update`; NaN if unknown.
     """
 
     forest: Forest
     baseline: Annotated[np.ndarray, "outputs"]
     error_scale: Annotated[np.ndarray, "outputs"]
+    noise: Annotated[np.ndarray, "outputs"]
     offsets: Offsets | None = None
 
     @classmethod
@@ -61,7 +69,11 @@ class Booster:
             ).mean(axis=1)
             scale[scale == 0] = 1.0
         forest = Forest.start(bins, settings.subsets(), params, group_size=len(y))
-        return cls(forest, baseline, scale)
+        noise = np.full(len(y), np.nan)
+        if isinstance(objective, BuiltinLoss) and objective.predicts_mean:
+            raw = np.repeat(baseline[:, None], rows.size, axis=1)
+            noise = _noise(objective.derivatives(y, raw)[0], rows.weight.T)
+        return cls(forest, baseline, scale, noise)
 
     @classmethod
     def warm_up(
@@ -192,20 +204,73 @@ class Booster:
         threads: Threads,
         leaves: np.ndarray | None = None,
     ) -> Evaluation:
-        """Learn a block, of known `leaves` or not, and return how it was predicted.
+        """Learn a block, of known `leaves` or not, and return how it was predicted."""
+        block = self.evaluate(rows, loss, threads, leaves)
+        if isinstance(loss, BuiltinLoss) and loss.predicts_mean:
+            self._learn_means(block, loss, threads)
+        else:
+            self._grow(block, loss, threads)
+        return block
+
+    def _learn_means(
+        self, block: Evaluation, loss: BuiltinLoss, threads: Threads
+    ) -> None:
+        """Let tests decide on the splits, and keep running means in the leaves."""
+        forest, n_outputs = self.forest, len(self.baseline)
+        X, leaves, y, raw, g, _, weight = block = self._follow_level(block, loss)
+        n_rows = raw.shape[1]
+        share = n_rows / min(forest.clock + 2 * n_rows, _NOISE_MEMORY)
+        self.noise = self.noise + share * (_noise(g, weight) - self.noise)
+        if self._grow(block, loss, threads, self.noise):
+            forest.route(X, threads, leaves)
+            raw = forest.outputs(leaves, n_outputs, threads, self.baseline)
+        rate = min(forest.params.learning_rate, 1.0)
+        data = leaves, y, predictions(loss.kind, raw).copy(), weight
+        move_to_means(forest.nodes, forest.stats, *data, rate, loss.has_log_link)
+        # Members part the rows in different ways, and so do pool a flag's evidence.
+        if forest.n_trees == n_outputs and forest.bins.has_flags:
+            errors = weight * g * g
+            for k in np.flatnonzero(errors.max(axis=1) > LARGE * self.noise):
+                row = to_dense(X[[i := errors[k].argmax()]])[0]
+                split_on_flag(
+                    forest, leaves[k, i], row, self.noise[k], loss.has_log_link
+                )
+
+    def _follow_level(self, block: Evaluation, loss: BuiltinLoss) -> Evaluation:
+        """Move the baseline if `block` is at a new level; return it as it is then.
+
+        The leaves would each need rows of their own to get there.
+        """
+        _, _, y, raw, g, _, weight = block
+        total, own = weight.sum(), _noise(g, weight)
+        self.noise = np.where(np.isnan(self.noise), own, self.noise)
+        far = _FAR**2 * self.noise * raw.shape[1]
+        is_new = (g @ weight[0]) ** 2 > np.maximum(_SURE**2 * own, far) * total
+        if not is_new.any():
+            return block
+        means = (one @ weight[0] / total for one in (predictions(loss.kind, raw), y))
+        shift = is_new * loss.shift(next(means), next(means), raw.shape[1])
+        self.baseline, raw = self.baseline + shift, raw + shift[:, None]
+        if self.offsets:  # They have made up for it until now.
+            self.offsets.shared[is_new] = 0
+            self.forest.offsets[is_new[self.forest.stats["tree"] % len(raw)]] = 0
+        g, h = loss.derivatives(y, raw)
+        return block._replace(raw=raw, g=g, h=h)
+
+    def _grow(
+        self, block: Evaluation, loss: Objective, threads: Threads, *noise: np.ndarray
+    ) -> bool:
+        """Make the changes that pass their tests, and tell whether there are any.
 
         Steps that the block shows to be too long are cut back.
         """
         forest, n_outputs = self.forest, len(self.baseline)
-        block = self.evaluate(rows, loss, threads, leaves)
         X, leaves, _, raw, g, h, weight = block
-        moved, steps = forest.update(X, leaves, g, h, weight, threads)
+        moved, steps = forest.update(X, leaves, g, h, weight, threads, *noise)
         may_overshoot = forest.n_trees > n_outputs or forest.params.learning_rate > 1
-        may_flatten = isinstance(
-            loss, UserLoss
-        )  # h may be far below what a step meets.
+        may_flatten = isinstance(loss, UserLoss)  # Its h may be far below the truth.
         if not len(moved) or not (may_overshoot or may_flatten):
-            return block
+            return len(moved) > 0
         change = forest.outputs(forest.route(X, threads, leaves), n_outputs, threads)
         change -= raw - self.baseline[:, None]
         shares = np.ones(len(moved))
@@ -216,7 +281,7 @@ class Booster:
         if may_flatten:
             shares *= self._leaf_shares(block, change, loss)[moved]
         forest.move_leaves(moved, (shares - 1) * steps)
-        return block
+        return True
 
     def replay(self, rows: Samples, loss: Objective, threads: Threads) -> None:
         """Learn `rows` once more, without adding them to the weights of the nodes."""
@@ -254,6 +319,10 @@ class Booster:
             and (not offsets or offsets.shared.shape == (n, N_OFFSETS))
             and (not offsets or len(offsets.groups) == settings.n_groups)
         )
+
+
+def _noise(g: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return np.square(g * weight).sum(axis=1) / weight.sum()
 
 
 def _line_search(block: Evaluation, change: np.ndarray, loss: Objective) -> np.ndarray:

@@ -41,4 +41,5 @@ def with_classes(
         offsets.shared[owners] = booster.offsets.shared
         offsets.shared[:, :PERIOD] *= sign
     grown = {"baseline": logits, "error_scale": np.ones(len(logits))}
+    grown["noise"] = np.full(len(logits), np.nan)
     return replace(booster, forest=forest, offsets=offsets, **grown)

@@ -11,8 +11,10 @@ import numpy as np
 from tqdm import tqdm
 
 from sklip._sgt.booster import Booster
+from sklip._sgt.forest.records import WEIGHT
 from sklip._sgt.forest.sharpening import HardRows
 from sklip._sgt.forest.threads import Threads
+from sklip._sgt.losses import BuiltinLoss, predictions
 from sklip._sgt.samples import Samples
 from sklip._sgt.settings import MAX_BLOCK, Settings
 
@@ -42,13 +44,30 @@ class Epochs:
         booster, left = self._train(rows, discount_repeats=True)
         if left > _STUCK and rows.size >= 20 and self._repeats_help(booster, rows):
             booster, _ = self._train(rows, discount_repeats=False)
-        # The passes have counted each row many times, and in trees that still grew.
-        forest, rank = booster.forest, booster.forest.bins.rank_categories
-        forest.recount(
-            (forest.route(rank(block.X), self.threads), block.weight.T)
-            for block in rows.blocks(self.settings.largest_block)
-        )
+        self._settle(booster, rows)
         return booster
+
+    def _settle(self, booster: Booster, rows: Samples) -> None:
+        """Weigh the nodes, and make the predictions add up to the targets.
+
+        The passes have counted each row many times, and in trees that still grew.
+        """
+        forest, own, loss = booster.forest, self.settings.objective, None
+        if isinstance(own, BuiltinLoss) and (own.has_logits or own.predicts_mean):
+            loss = own
+        forest.stats["weight"], sums = 0, np.zeros((3, len(booster.baseline)))
+        for block in rows.blocks(self.settings.largest_block):
+            _, leaves, raw = booster.raw_predict(block.X, self.threads)
+            forest.add_weights(leaves, weight := block.weight.T)
+            if loss:
+                terms = predictions(loss.kind, raw), block.targets(len(raw)), 1.0
+                for total, term in zip(sums, terms, strict=True):
+                    total += (weight * term).sum(axis=1)
+        stats = forest.stats
+        stats["past_weight"] = stats["weight"] - stats["sums"][:, WEIGHT]
+        if loss:
+            predicted, y = sums[:2] / np.maximum(sums[2], 1e-300)
+            booster.baseline = booster.baseline + loss.shift(predicted, y, rows.size)
 
     def _repeats_help(self, trained: Booster, rows: Samples) -> bool:
         """Tell whether trees that trust repeated rows do better on held-out ones.

@@ -29,7 +29,7 @@ _PRIOR_ROWS = 0.5
 # 1.345 standard deviations, Huber's usual threshold, in median absolute residuals.
 _HUBER_WIDTH = 2.0
 _WIDEST = 100.0  # the most that one residual adds to a mean, in spreads of the target
-_LARGEST_LOG = 200.0
+_LARGEST_LOG, _LARGEST_FALL = 200.0, 1e-3
 _NO_SCALE = np.zeros(0)  # for the kinds up to SQUARED
 
 Derivatives = tuple[np.ndarray, np.ndarray]
@@ -221,6 +221,10 @@ class BuiltinLoss(NamedTuple):
     def has_log_link(self) -> bool:
         return self.kind >= POISSON
 
+    @property
+    def predicts_mean(self) -> bool:
+        return self.kind == SQUARED or self.has_log_link
+
     def start(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """Return the best constant for each output."""
         if self.has_logits:
@@ -237,11 +241,24 @@ class BuiltinLoss(NamedTuple):
         weight = np.broadcast_to(weight, y.shape)
         return np.quantile(y, self.quantile, 1, method="inverted_cdf", weights=weight)
 
+    def shift(self, predicted: np.ndarray, y: np.ndarray, n_rows: int) -> np.ndarray:
+        """Return what to add to raw outputs, to take the mean `predicted` to `y`."""
+        if self.kind == SQUARED:
+            return y - predicted
+        if self.has_log_link:
+            return np.log(np.maximum(y / (predicted + 1e-300), _LARGEST_FALL))
+        prior = _PRIOR_ROWS / n_rows
+        shift = np.log((y + prior) / (predicted + prior))
+        if self.kind == LOGISTIC:
+            shift -= np.log((1 - y + prior) / (1 - predicted + prior))
+        return shift
+
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         """Return g and h, at the scale that the block shows."""
         kind, quantile, scale = self.kind, self.quantile, _NO_SCALE
         if kind >= POISSON:
-            scale = ((np.exp(raw) + y) / 2).mean(axis=1)
+            # With y in it, the blocks that hold large targets would count for less.
+            scale = predictions(kind, raw).mean(axis=1) + 1e-30 * y.mean(axis=1)
         elif kind > SQUARED:
             scale = _typical(np.abs(raw - y), y)
         return _block_derivatives(kind, quantile, scale, raw, y)

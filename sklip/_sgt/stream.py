@@ -10,11 +10,11 @@ from tqdm import tqdm
 
 from sklip._base.interrupts import InterruptGuard
 from sklip._base.plain import damaged
+from sklip._input.outliers import OutlierDetector, usual_ranges
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
 from sklip._sgt.classes import with_classes
-from sklip._sgt.clipping import N_EXTREMES, TargetClipper
 from sklip._sgt.drift import Drift
 from sklip._sgt.epochs import Epochs, count_epochs
 from sklip._sgt.forest.binning import Bins
@@ -47,8 +47,9 @@ class Stream:
 
     settings: Settings
     schema: Schema
-    clipper: TargetClipper | None
     late_classes: LateClasses | None
+    #: It has seen the waiting rows too, whose targets are clipped when they are learned.
+    outliers: OutlierDetector | None = None
     champion: Booster | None = None
     drift: Drift = field(default_factory=Drift)
     hard_rows: HardRows = field(default_factory=HardRows)
@@ -61,18 +62,16 @@ class Stream:
         self._leaves: list[np.ndarray] = []  # of those waiting rows that were routed
         self._draft: tuple[int, Booster] | None = None
         self.failure = ""  # the name of the exception that left it half changed
+        if self.settings.clips_targets and not self.outliers:
+            self.outliers = OutlierDetector.start(self.settings.n_outputs)
+            for rows in self.pending:
+                self.outliers = self.outliers.after(rows.y)[0]
 
     @classmethod
     def start(cls, settings: Settings, schema: Schema) -> "Stream":
         """Return a stream that has learned nothing."""
         counts = np.zeros(settings.n_classes, dtype=np.int64)
-        clipper = TargetClipper.start(settings.n_outputs)
-        return cls(
-            settings,
-            schema,
-            clipper if settings.clips_targets else None,
-            LateClasses(counts) if len(counts) else None,
-        )
+        return cls(settings, schema, LateClasses(counts) if len(counts) else None)
 
     @property
     def booster(self) -> Booster:
@@ -83,7 +82,8 @@ class Stream:
         size, draft = _draft_sizes(self.n_pending)[0], self._draft
         if draft is None or draft[0] != size:
             rows = concatenate(self.pending).take(slice(size))
-            rows = self.clipper.after(rows).clip(rows) if self.clipper else rows
+            if self.outliers:
+                rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
             draft = self._draft = size, self._warm_up(rows, SERIAL)
             draft[1].forest.drop_histograms()
         return draft[1]
@@ -104,9 +104,9 @@ class Stream:
         self, rows: Samples, max_epochs: int | None, threads: Threads, bar: tqdm
     ) -> None:
         """Learn a whole training set, in place of the warm-up."""
-        if self.clipper:
-            self.clipper = self.clipper.after(rows)
-            rows = self.clipper.clip(rows)
+        if self.outliers:
+            self.outliers = self.outliers.after(rows.y)[0]
+            rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
         self.n_epochs = count_epochs(max_epochs, rows.size)
         plan = self.settings, self.schema.categorical, self.n_epochs
         self.adopt(Epochs(*plan, threads, bar).fit(rows))
@@ -152,10 +152,8 @@ class Stream:
         self.champion.forest.drop_histograms()
 
     def holds_target(self, size: float) -> bool:
-        """Tell whether a recent target was about `size` or more from the others."""
-        waiting = [np.abs(rows.y).max() for rows in self.pending]
-        learned = self.clipper.extremes.max() if self.clipper else 0
-        return max([*waiting, learned]) > size / 2
+        """Tell whether a recent target was about as large as `size`."""
+        return bool(self.outliers and np.abs(self.outliers.ends).max() > size / 2)
 
     def predict(self, X: Table, threads: Threads) -> np.ndarray:
         """Return raw outputs of shape (n_outputs, n_rows)."""
@@ -320,8 +318,10 @@ class Stream:
         """
         loss, drift = self.settings.objective, self.drift
         _, leaves, raw = champion.raw_predict(rows.X, threads)
-        clipped = self.clipper.clip(rows) if self.clipper else rows
-        at = slice(None) if kept is None else kept
+        at, clipped = slice(None) if kept is None else kept, rows
+        if self.outliers and self.settings.drift:
+            clipped = rows._replace(y=rows.y.astype(np.float64))
+            clipped.y[at] = self.outliers.after(rows.y[at])[1]
         has_weight = kept is None or len(kept) > 0
         if drift.detector.is_settled and has_weight:
             n = drift.detector.scan(champion.errors_of(clipped, raw, loss, at))
@@ -344,6 +344,8 @@ class Stream:
     ) -> None:
         """Let `rows` wait, or learn the block that they fill or an event cuts short."""
         has_arrived = self.late_classes and self.late_classes.note(rows)
+        if self.outliers:
+            self.outliers = self.outliers.after(rows.y)[0]
         if rows.size < self._room() and not (
             has_arrived or self.drift.detector.is_alarmed
         ):
@@ -352,15 +354,15 @@ class Stream:
             return
         block = concatenate([*self.pending, rows])
         settings, leaves = self.settings, None
-        clipper = self.clipper and self.clipper.after(block)
-        block = clipper.clip(block) if clipper else block
+        if self.outliers:
+            block = block._replace(y=self.outliers.clip(block.y))
         champion = self.champion or self._warm_up(block, threads)
         if sum(part.shape[1] for part in self._leaves) == block.size:
             leaves = np.ascontiguousarray(np.concatenate(self._leaves, axis=1))
         prepare()
         self._clear_pending()
         has_warmed_up = self.champion is None  # That has learned the block already.
-        self.champion, self.clipper = champion, clipper
+        self.champion = champion
         if not has_warmed_up:
             leaves = None if self._refresh_bins(champion.forest, block) else leaves
             seen = champion.learn(block, settings.objective, threads, leaves)
@@ -384,7 +386,11 @@ class Stream:
         bins, X = forest.bins, block.X
         self.until_bin_check -= block.size
         is_due = self.until_bin_check <= 0
-        if block.size < MIN_BLOCK or not (is_due or bins.lack_categories(X)):
+        # A rare flag may be absent from every block that is due, yet hold most of a total.
+        is_urgent = self.settings.task == "regression" and bins.lack_values(X)
+        if block.size < MIN_BLOCK or not (
+            is_due or is_urgent or bins.lack_categories(X)
+        ):
             return False
         has_changed = self._rebin(bins.refreshed(X))
         if is_due:  # Rebinning rewrites every histogram: the more there are, the rarer.
@@ -400,13 +406,13 @@ class Stream:
         return replace(self, pending=joined(self.pending))
 
     def check_loaded(self) -> None:
-        settings, late, clipper = self.settings, self.late_classes, self.clipper
+        settings, late, outliers = self.settings, self.late_classes, self.outliers
         waiting = self.pending + self.drift.suspects + (late.rows if late else [])
         if not (
             (self.champion or self.pending)
             and all(rows.X.shape[1] == settings.n_features for rows in waiting)
             and all(booster.is_whole(settings) for booster in self._boosters)
             and (not late or len(late.counts) == settings.n_classes)
-            and (not clipper or clipper.ages.shape == (settings.n_outputs, N_EXTREMES))
+            and (not outliers or len(outliers.ends) == settings.n_outputs)
         ):
             raise damaged("Stream", "its parts do not agree")

@@ -5,20 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sklip import SGTRegressor
-from sklip._sgt.clipping import TargetClipper
-from sklip._sgt.samples import Samples
 from tests.trees import streams
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def clipped(y, size):
-    """Return `y` as a stream with blocks of `size` rows learns it."""
-    clipper, parts = TargetClipper.start(1), []
-    for rows in Samples(y, y[:, None], y).blocks(size):
-        clipper = clipper.after(rows)
-        parts.append(clipper.clip(rows).y[:, 0])
-    return np.concatenate(parts)
 
 
 @pytest.mark.parametrize("loss", streams.LOSSES)
@@ -44,27 +33,6 @@ def test_a_wild_target_spares_offsets_in_any_chunks_and_the_other_target(row):
     assert error[20:].max() < 10
     pieces = streams.feed(SGTRegressor(drift=True), X, dirty, [1, 2, 999, 1000, 3001])
     assert_array_equal(pickle.loads(pickle.dumps(pieces)).predict(X), model.predict(X))
-
-
-@pytest.mark.parametrize("size", [32, 2000])
-def test_real_tails_and_new_levels_pass_and_wild_values_do_not(size):
-    rng = np.random.default_rng(0)
-    prices = rng.lognormal(sigma=1.5, size=64_000)
-    counts = rng.negative_binomial(0.3, 0.01, 64_000).astype(float)
-    moved = rng.normal(size=64_000) + 1e9 * (np.arange(64_000) > 30_010)
-    for y in prices, counts, moved:
-        assert_array_equal(clipped(y, size), y)
-    claims = prices * (rng.random(64_000) < 0.002)
-    assert np.sum(clipped(claims, size) != claims) <= 2
-    dirty = prices.copy()
-    dirty[[5000, 5001, 20_000, 40_000]] = 1e12, 1e9, 1e12, -1e7
-    assert np.abs(clipped(dirty, size)).max() < 2 * prices.max()
-
-
-def test_a_wild_value_is_forgotten_and_so_is_the_next():
-    y = np.random.default_rng(0).normal(size=400_000)
-    y[::20_000] = 999_999
-    assert clipped(y, 2000).max() < 6
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])

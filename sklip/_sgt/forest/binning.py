@@ -118,6 +118,21 @@ class Bins:
             return False
         return category_bins.are_many_waiting(kernel_array(X, np.float64), self._index)
 
+    def lack_values(self, X: Table) -> bool:
+        """Tell whether a number that was constant varies in dense rows."""
+        if not isinstance(X, np.ndarray) or not len(j := self._constant):
+            return False
+        return bool((np.abs(X[:, self.features[j]] - self.low[j]) > 0).any())
+
+    @cached_property
+    def _constant(self) -> np.ndarray:
+        return np.flatnonzero((self.low == self.high) & ~self.is_categorical)
+
+    @cached_property
+    def has_flags(self) -> bool:
+        """Whether any feature is categorical or has just two values."""
+        return bool((self.is_categorical | (self.n_bins == 2)).any())
+
     def given_away(self, new: "Bins") -> dict[int, np.ndarray]:
         """Return the bins that `new` has given to other categories, by feature."""
         changed = {

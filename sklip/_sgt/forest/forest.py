@@ -3,7 +3,6 @@
 import copy
 import functools
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -25,6 +24,7 @@ from sklip._sgt.forest.records import (
     GG,
     NODE,
     STATS,
+    WEIGHT,
     Layout,
     table_parts,
 )
@@ -34,7 +34,7 @@ from sklip._sgt.forest.threads import SERIAL, Threads
 
 # A leaf gives up its histogram only to one that is this many times as promising.
 _INCUMBENCY = 2.0
-_NO_CONSTANTS, _NO_MOVES = np.zeros(0), (np.zeros(0, np.intp), np.zeros(0))
+_NONE, _NO_MOVES = np.zeros(0), (np.zeros(0, np.intp), np.zeros(0))
 
 
 @functools.lru_cache(maxsize=16)
@@ -151,7 +151,7 @@ class Forest:
         leaves: np.ndarray,
         n_outputs: int,
         threads: Threads = SERIAL,
-        constants: np.ndarray = _NO_CONSTANTS,
+        constants: np.ndarray = _NONE,
     ) -> np.ndarray:
         """Return, in row k, a constant and the trees numbered k modulo `n_outputs`."""
         outputs = np.zeros((n_outputs, leaves.shape[1]))
@@ -167,11 +167,16 @@ class Forest:
         h: np.ndarray | None = None,
         weight: np.ndarray | None = None,
         threads: Threads = SERIAL,
+        noise: np.ndarray = _NONE,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Gather a block and test the leaves due; return those moved, and their steps.
 
         `g`, `h` and `weight` are finite C-ordered float64; tree t reads their row t
         modulo their height. The weights multiply `g` and `h`.
+
+        A caller that keeps running means in the leaves gives `noise`, each output's
+        long-run sum of g^2 over that of the weights. A change then leaves the mean of a
+        leaf as it is, unless that has fallen far behind.
         """
         bins, n_rows, clock = self.bins, X.shape[0], self.clock
         if not bins.sparse and not isinstance(X, np.ndarray):
@@ -184,12 +189,12 @@ class Forest:
 
         def gather_and_test(first: int, stop: int) -> tuple[np.ndarray, ...]:
             due = accumulate(self.stats, self.pool.array, layout, *block, first, stop)
-            return self._test(due, layout)
+            return self._test(due, layout, noise)
 
         parts = threads.map(gather_and_test, self.n_trees, n_rows)
         if len(parts) > 1:
             parts = [tuple(map(np.concatenate, zip(*parts, strict=True)))]
-        moved = self._apply(*parts[0])
+        moved = self.apply(*parts[0])
         if self.clock >= self.next_review:
             self._review_histograms()
         return moved
@@ -212,7 +217,7 @@ class Forest:
         """
         children = np.zeros(values.shape, dtype=CHILD)
         tests["n_children"], children["step"] = 2, values
-        leaves, _ = self._apply(tests, children)
+        leaves, _ = self.apply(tests, children)
         self.stats["due"][leaves] = np.repeat(first_tests, 2)[: len(leaves)]
 
     def node_weights(self) -> np.ndarray | None:
@@ -221,12 +226,6 @@ class Forest:
         return (
             None if np.isnan(own).any() else total_weights(self.nodes[: len(own)], own)
         )
-
-    def recount(self, blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Weigh the nodes afresh, by blocks of `leaves` and `weight` as in `update`."""
-        self.stats["weight"] = 0
-        for leaves, weight in blocks:
-            self.add_weights(leaves, weight)
 
     def add_weights(self, leaves: np.ndarray, weight: np.ndarray) -> None:
         np.add.at(self.stats["weight"], leaves.ravel(), np.resize(weight, leaves.size))
@@ -275,6 +274,7 @@ class Forest:
         # A leaf's sums must be those of its histogram, so they start again with it.
         stats, new = self.stats, best[slots < 0]
         stats["past_gg"][new] += stats["sums"][new, GG]
+        stats["past_weight"][new] += stats["sums"][new, WEIGHT]
         stats["sums"][new] = stats["count"][new] = 0
         stats["due"][new], stats["since"][new] = self.params.grace_period, self.clock
         self._give_histograms(new)
@@ -346,7 +346,9 @@ class Forest:
         ):
             raise damaged("Forest", "its nodes are incomplete")
 
-    def _test(self, due: np.ndarray, layout: Layout) -> tuple[np.ndarray, ...]:
+    def _test(
+        self, due: np.ndarray, layout: Layout, noise: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         """Return the changes of `due` leaves that pass, and their children."""
         changes, params = np.zeros(len(due), dtype=CHANGE), self.params
         children = np.empty((len(due), 256 if params.multiway else 2), dtype=CHILD)
@@ -354,13 +356,14 @@ class Forest:
             return changes, children
         gathered = self.stats, self.pool.array, layout
         group_size, t = self.n_trees // len(self.subsets), _t_quantiles(params.delta)
-        test = params.record, t, self.clock
+        test = params.record, t, self.clock, noise
         n = propose(due, *gathered, group_size, *test, changes, children)
         return changes[:n], children[:n]
 
-    def _apply(
+    def apply(
         self, changes: np.ndarray, children: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Make CHANGE records with their CHILD records; return as `update` does."""
         if not len(changes):
             return _NO_MOVES
         first = self.n_nodes
@@ -404,7 +407,7 @@ class Forest:
         room = (self.params.max_bytes - self._fixed_bytes()) / slot_bytes
         return int(min(max(room, 0), UNLIMITED))
 
-    def _may_split(self, leaves: np.ndarray) -> np.ndarray:
+    def may_split(self, leaves: np.ndarray) -> np.ndarray:
         """Return those of `leaves` that the limits on size still allow to split."""
         if self.params.max_depth < UNLIMITED:
             leaves = leaves[self.stats["depth"][leaves] < self.params.max_depth]
@@ -415,7 +418,7 @@ class Forest:
 
     def _give_histograms(self, leaves: np.ndarray) -> None:
         """Give histograms to empty `leaves`, as far as memory goes."""
-        leaves = self._may_split(leaves)
+        leaves = self.may_split(leaves)
         slots = self.pool.take(len(leaves), self._slot_limit(self.pool.slot_bytes))
         self.stats["slot"][leaves[: len(slots)]] = slots
 
@@ -426,7 +429,7 @@ class Forest:
         the loss that a split can save is proportional.
         """
         stats = self.stats[: self.n_nodes]
-        best = self._may_split(records.find_leaves(self.nodes[: self.n_nodes]))
+        best = self.may_split(records.find_leaves(self.nodes[: self.n_nodes]))
         if len(best) > limit:
             gg = stats["past_gg"][best] + stats["sums"][best, GG]
             promise = gg / (self.clock - stats["past_since"][best] + 1)

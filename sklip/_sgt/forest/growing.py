@@ -56,6 +56,7 @@ def apply_changes(
             moved[n_moved], steps[n_moved] = first + c, children[k, c]["step"]
             n_moved += 1
             new["past_gg"], new["past_since"] = children[k, c]["gg"], old["since"]
+            new["past_weight"] = children[k, c]["weight"]
             new["slot"], new["tree"], new["depth"] = old["slot"], old["tree"], depth
             new["count"], new["due"], new["since"] = 0, params["grace_period"], clock
             for s in range(6):

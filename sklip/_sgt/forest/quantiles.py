@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from sklip._input.outliers import counted_ranges
 from sklip._input.tables import Table
 
 # Just past halfway, so that rounding cannot decide the side of a value at the middle.
 _EDGE_POSITION = 0.5 + 2e-7
-_MOST_OUTLIERS, _OUTLIER_DISTANCE = 4, 10.0
+_FLOAT32_ROUNDING, _NARROW, _CONSTANT = 2.0**-19, 1e-4, 1e-10
 
 
 class Sample(NamedTuple):
@@ -70,22 +71,34 @@ def modes(sample: Sample) -> np.ndarray:
 
 
 def find_outliers(sample: Sample) -> np.ndarray:
-    """Mark the few values at a column's ends that are far beyond the range of the rest.
-
-    They would stretch equal bins, and hide that the feature has left its range.
-    """
-    starts = run_starts(sample.column)
-    if not len(starts):
-        return np.zeros(0, dtype=bool)
-    sizes = np.diff(starts, append=len(sample.column))
-    total, ends = np.add.reduceat(sample.weight, starts), np.cumsum(sample.weight)
-    n_outer, last = np.minimum(total // 16, _MOST_OUTLIERS), ends[starts + sizes - 1]
-    low = sample.value[ends.searchsorted(last - total + n_outer, "right")]
-    high = sample.value[ends.searchsorted(last - n_outer)]
-    with np.errstate(over="ignore"):
-        reach = np.where(high > low, _OUTLIER_DISTANCE * (high - low), np.inf)
-        low, high = np.repeat(low - reach, sizes), np.repeat(high + reach, sizes)
+    """Mark outliers: they would stretch equal bins, and hide a change of range."""
+    bounds = np.append(run_starts(sample.column), len(sample.column))
+    ranges = counted_ranges(sample.value, sample.weight, bounds)
+    low, high = np.repeat(ranges, np.diff(bounds), axis=1)
     return (sample.value < low) | (sample.value > high)
+
+
+def rounding_starts(sample: Sample) -> np.ndarray:
+    """Return where each run of sorted values starts that differ only by rounding.
+
+    An edge inside one would send a value to either side, according to its dtype. A run
+    is narrow by float32's precision, beside the column's range, and beside 1. So a long
+    chain of close values is none, and times and large integers keep their digits.
+    """
+    starts, value = run_starts(sample.column), sample.value / 2  # against overflow
+    sizes = np.diff(starts, append=len(value))
+    low, high = value[starts], value[starts + sizes - 1]
+    # In a column of both signs, what should be zero has the error of the larger values.
+    size = np.maximum(np.abs(value), np.repeat(np.minimum(-low, high), sizes))
+    spread = np.maximum(np.repeat(high - low, sizes), _CONSTANT * size)
+    width = np.minimum(_FLOAT32_ROUNDING * size, _NARROW * np.minimum(spread, 1))
+    is_first = np.append(True, np.diff(value) > width[1:])
+    is_first[starts] = True
+    if (first := np.flatnonzero(is_first)).size == len(value):
+        return first
+    lengths = np.diff(first, append=len(value))
+    is_chain = value[first + lengths - 1] - value[first] > width[first]
+    return np.flatnonzero(is_first | np.repeat(is_chain, lengths))
 
 
 def quantile_bins(sample: Sample, limit: int) -> tuple[Sample, np.ndarray]:
@@ -94,6 +107,9 @@ def quantile_bins(sample: Sample, limit: int) -> tuple[Sample, np.ndarray]:
     A value weighs at most two bins, so that a common one gets a bin to itself and
     leaves the rest to the others.
     """
+    runs = rounding_starts(sample)
+    greatest = np.maximum.reduceat(sample.value, runs)
+    sample = sample.where(runs)._replace(weight=np.add.reduceat(sample.weight, runs))
     starts = run_starts(sample.column)
     sizes = np.diff(starts, append=len(sample.column))
     weight = np.where(np.repeat(sizes <= limit, sizes), 1.0, sample.weight)
@@ -107,7 +123,7 @@ def quantile_bins(sample: Sample, limit: int) -> tuple[Sample, np.ndarray]:
     share = middle / np.repeat(np.add.reduceat(weight, starts), sizes)
     first = run_starts(sample.column, np.floor(share * limit))
     last = np.append(first[1:], len(share)) - 1
-    below, above = sample.value[last], sample.value[np.append(first[1:], 0)]
+    below, above = greatest[last], sample.value[np.append(first[1:], 0)]
     upper = below * (1 - _EDGE_POSITION) + above * _EDGE_POSITION
     upper = np.where((below <= upper) & (upper < above), upper, below)
     upper[last.searchsorted(starts + sizes - 1)] = np.inf
@@ -121,6 +137,7 @@ def uniform_bins(sample: Sample, n_bins: int) -> tuple[Sample, np.ndarray]:
     width = (np.maximum.reduceat(sample.value, starts)[:, None] - low) / n_bins
     upper = low + width * np.arange(1, n_bins + 1)
     centres = upper - width / 2
+    upper += _NARROW * width  # Round values lie on the edges, and must keep their side.
     upper[:, -1] = np.inf
     keep = ((width > 0) | np.isinf(upper)).ravel()
     column = np.repeat(sample.column[starts], n_bins)

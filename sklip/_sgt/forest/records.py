@@ -37,6 +37,7 @@ STATS = np.dtype(
         ("since", "i8"),  # when the sums were cleared
         ("weight", "f8"),  # of all rows that ended here; NaN if not known
         ("past_gg", "f8"),  # the sum of g^2 from `past_since` to `since`
+        ("past_weight", "f8"),  # and that of the weights
         ("past_since", "i8"),
         ("slot", "i4"),  # its histogram, or -1
         ("tree", "i4"),

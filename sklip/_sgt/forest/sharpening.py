@@ -14,6 +14,7 @@ from sklip._base.arrays import to_dense
 from sklip._base.jit import jit
 from sklip._input.tables import Table
 from sklip._sgt.forest.binning import Bins
+from sklip._sgt.forest.quantiles import Sample, rounding_starts
 from sklip._sgt.forest.records import table_parts
 
 _HARD = 12.0  # times the block's mean squared gradient
@@ -89,10 +90,13 @@ def _cut(
     """
     j = bins.position[feature]
     own = slice(bins.start[j], bins.start[j + 1])
-    upper, centre, distinct = bins.upper[own], bins.centre[own], np.unique(hard)
+    upper, centre = bins.upper[own], bins.centre[own]
+    distinct = np.unique(hard)
+    distinct = distinct[rounding_starts(Sample(0 * distinct, distinct, distinct))]
     at = int(np.searchsorted(upper, hard[0]))
     if len(distinct) < 2 or not np.isfinite(gap := np.diff(distinct / 2).min()):
         return bins
+    gap *= 0.999  # Half of a step may be another value on a grid.
     # In an outermost bin, a cut on the outer side might have no row beyond it.
     median = distinct[(len(distinct) - 1) // 2]
     points = np.array([hard[0] - gap, median + gap, hard[-1] + gap])

@@ -25,6 +25,10 @@ _MARGIN = 1e-6
 # A bin recovered by subtraction is empty below this share of the leaf's weight.
 _EMPTY = 1e-10
 _TINY = 1e-300
+# A running mean has fallen behind if its residuals add up to so many standard errors.
+_BEHIND = 4.0
+# A split is plain to see if it explains this share of the squared gradients.
+_EXPLAINED, _FEWEST_ROWS = 0.8, 30
 
 
 @jit
@@ -248,6 +252,33 @@ def _is_significant(
 
 
 @jit
+def _centre(children: np.ndarray, sums: np.ndarray) -> None:
+    """Take the leaf's own step out of the children's sums: only contrasts remain."""
+    v = _step(sums[WEIGHT], sums[G], sums[H], 0.0)
+    for c in range(len(children)):
+        children[c, G] += v * children[c, H]
+        children[c, GG] += v * (2 * children[c, GH] + v * children[c, HH])
+
+
+@jit
+def _explains_most(children: np.ndarray, n: int, weight: float, repeats: float) -> bool:
+    """Tell whether a split removes nearly all error, with no child of a single row.
+
+    Chance hardly ever parts just the rows with large errors from the rest. The t-test
+    would wait for seven of them, however large they are.
+    """
+    total = explained = 0.0
+    for c in range(len(children)):
+        effective = children[c, H] ** 2 / (children[c, HH] + _TINY)
+        if effective < 1.5 * repeats:
+            return False
+        total += children[c, GG]
+        size = max(effective, n * children[c, WEIGHT] / weight)
+        explained += children[c, G] ** 2 / size
+    return n >= _FEWEST_ROWS and explained > _EXPLAINED * total
+
+
+@jit
 def propose(
     due: np.ndarray,
     stats: np.ndarray,
@@ -257,12 +288,14 @@ def propose(
     record: np.ndarray,
     t_quantiles: np.ndarray,
     clock: int,
+    noise: np.ndarray,
     changes: np.ndarray,
     proposed: np.ndarray,
 ) -> int:
     """Test each due leaf; list the changes that pass and return how many there are.
 
-    `changes` comes zeroed. `proposed[k, c]` gets the CHILD c of change k.
+    `changes` comes zeroed. `proposed[k, c]` gets the CHILD c of change k. `noise` is
+    as in `Forest.update`.
     """
     features, start, upper, skipped, is_categorical, first_cells = layout
     params, n_changes = record[0], 0
@@ -315,7 +348,16 @@ def propose(
             elif _beats(score + cost, best):
                 best, best_cost, winner = score + cost, cost, j
         tested = children[:n_children]
-        if _is_significant(tested, l2, best_cost, leaf["count"], repeats, t_quantiles):
+        count = leaf["count"]
+        passes = _is_significant(tested, l2, best_cost, count, repeats, t_quantiles)
+        if len(noise):
+            usual = noise[leaf["tree"] % len(noise)] * sums[WEIGHT]
+            if sums[G] ** 2 <= _BEHIND**2 * max(sums[GG], usual):
+                _centre(tested, sums)
+                passes = n_children > 1 and (
+                    passes or _explains_most(tested, count, sums[WEIGHT], repeats)
+                )
+        if passes:
             change["node"], change["n_children"] = node, n_children
             change["gain"] = (unsplit - best + best_cost) / age
             for c in range(n_children):

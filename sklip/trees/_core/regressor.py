@@ -12,9 +12,12 @@ from sklip._input.chunks import is_empty_chunk, learn_and_respond
 from sklip._input.groups import check_groups
 from sklip._input.inputs import check_n_targets, check_real_targets, check_sample_weight
 from sklip._input.targets import SklipRegressorMixin, prepare_y
-from sklip._sgt.clipping import LARGEST_TARGET, N_EXTREMES
 from sklip._sgt.samples import Chunk, Samples
 from sklip.trees._core.chunks import first_chunk, read_features
+
+#: The test of a split takes fourth powers of residuals.
+LARGEST_TARGET = 1e70
+_FEWEST_ROWS = 16  # among which one such target surely stands out
 
 
 class OnlineRegressorMixin(SklipRegressorMixin):
@@ -171,7 +174,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
             # One such value is an outlier, and is clipped. More are the target's scale.
             n_beyond = (np.abs(targets[weight > 0]) > LARGEST_TARGET).any(axis=1).sum()
             n_beyond += bool(n_beyond and trees and trees.holds_target(LARGEST_TARGET))
-            is_too_few = is_whole and n_rows < N_EXTREMES
+            is_too_few = is_whole and n_rows < _FEWEST_ROWS
             if n_beyond > (isinstance(params["loss"], str) and not is_too_few):
                 raise ValueError(
                     f"y holds {largest:g} in size; the limit is {LARGEST_TARGET:g}."
