@@ -44,7 +44,7 @@ def from_plain(hint: Any, data: Any) -> Any:
 def _convert(value: Any, hint: Any, is_loading: bool) -> Any:
     if value is None and not _saved_fields(hint):
         return None
-    origin, args = get_origin(hint), get_args(hint)
+    origin, args = _parts(hint)
     if origin in (Union, UnionType):
         return _convert(value, _choose(args, value), is_loading)
     if origin is Annotated:
@@ -71,6 +71,11 @@ def _convert(value: Any, hint: Any, is_loading: bool) -> Any:
     return value.copy() if sparse.issparse(value) else value
 
 
+@functools.cache
+def _parts(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(hint), get_args(hint)
+
+
 def _choose(members: tuple[Any, ...], value: Any) -> Any:
     """Return the member of a union that a value, or its plain form, belongs to."""
     members = tuple(one for one in members if one is not NoneType)
@@ -95,9 +100,15 @@ def _saved_fields(cls: Any) -> dict[str, Any]:
 
 
 def _save(cls: type, instance: Any) -> dict[str, Any]:
-    instance = instance.compacted() if hasattr(cls, "compacted") else instance
-    hints = _saved_fields(cls).items()
-    return {name: to_plain(getattr(instance, name), hint) for name, hint in hints}
+    compact = instance.compacted() if hasattr(cls, "compacted") else instance
+    state = {}
+    for name, hint in _saved_fields(cls).items():
+        value = getattr(compact, name)
+        # An array that `compacted` has made is a copy already, and may be large.
+        is_new = value is not getattr(instance, name, None)
+        is_copy = is_new and type(value) is np.ndarray and value.base is None
+        state[name] = value if is_copy else to_plain(value, hint)
+    return state
 
 
 def _load(cls: type, state: Any) -> Any:

@@ -217,10 +217,15 @@ class Booster:
     ) -> None:
         """Let tests decide on the splits, and keep running means in the leaves."""
         forest, n_outputs = self.forest, len(self.baseline)
-        X, leaves, y, raw, g, _, weight = block = self._follow_level(block, loss)
-        n_rows = raw.shape[1]
-        share = n_rows / min(forest.clock + 2 * n_rows, _NOISE_MEMORY)
-        self.noise = self.noise + share * (_noise(g, weight) - self.noise)
+        X, leaves, y, raw, g, _, weight = block
+        noise, n_rows = _noise(g, weight), raw.shape[1]
+        self.noise = np.where(np.isnan(self.noise), noise, self.noise)
+        bar = np.maximum(_SURE**2 * noise, _FAR**2 * self.noise * n_rows) * weight.sum()
+        if (is_new := (g @ weight[0]) ** 2 > bar).any():
+            X, leaves, y, raw, g, _, weight = block = self._jump(block, is_new, loss)
+        # A block in which the level changes says nothing of the usual error.
+        share = ~is_new * n_rows / min(forest.clock + 2 * n_rows, _NOISE_MEMORY)
+        self.noise = self.noise + share * (noise - self.noise)
         if self._grow(block, loss, threads, self.noise):
             forest.route(X, threads, leaves)
             raw = forest.outputs(leaves, n_outputs, threads, self.baseline)
@@ -236,20 +241,16 @@ class Booster:
                     forest, leaves[k, i], row, self.noise[k], loss.has_log_link
                 )
 
-    def _follow_level(self, block: Evaluation, loss: BuiltinLoss) -> Evaluation:
-        """Move the baseline if `block` is at a new level; return it as it is then.
+    def _jump(
+        self, block: Evaluation, is_new: np.ndarray, loss: BuiltinLoss
+    ) -> Evaluation:
+        """Move some baselines to the level of `block`, and return that as it is then.
 
         The leaves would each need rows of their own to get there.
         """
-        _, _, y, raw, g, _, weight = block
-        total, own = weight.sum(), _noise(g, weight)
-        self.noise = np.where(np.isnan(self.noise), own, self.noise)
-        far = _FAR**2 * self.noise * raw.shape[1]
-        is_new = (g @ weight[0]) ** 2 > np.maximum(_SURE**2 * own, far) * total
-        if not is_new.any():
-            return block
-        means = (one @ weight[0] / total for one in (predictions(loss.kind, raw), y))
-        shift = is_new * loss.shift(next(means), next(means), raw.shape[1])
+        y, raw, shares = block.y, block.raw, block.weight[0] / block.weight.sum()
+        predicted = predictions(loss.kind, raw) @ shares
+        shift = is_new * loss.shift(predicted, y @ shares, len(shares))
         self.baseline, raw = self.baseline + shift, raw + shift[:, None]
         if self.offsets:  # They have made up for it until now.
             self.offsets.shared[is_new] = 0

@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from sklip._base.arrays import stack_rows
+from sklip._input.groups import find_copies
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.settings import Settings
@@ -38,6 +39,14 @@ class Samples(NamedTuple):
         if self.weight.min() > 0:
             return np.arange(self.size)
         return np.flatnonzero(self.weight.any(axis=1))
+
+    def without_copies(self) -> "Samples":
+        """Turn copies of a row into weight: a test would take them for evidence."""
+        if (codes := find_copies(self.X, self.y)) is None:
+            return self
+        weight, first = np.zeros(self.weight.shape), np.unique(codes)
+        np.add.at(weight, codes, self.weight)
+        return self._replace(weight=weight).take(first)
 
     def targets(self, n_outputs: int) -> np.ndarray:
         """Return `y` as floats of shape (n_outputs, n_rows)."""

@@ -48,7 +48,7 @@ class Stream:
     settings: Settings
     schema: Schema
     late_classes: LateClasses | None
-    #: It has seen the waiting rows too, whose targets are clipped when they are learned.
+    #: It has seen the waiting rows too, which are clipped when they are learned.
     outliers: OutlierDetector | None = None
     champion: Booster | None = None
     drift: Drift = field(default_factory=Drift)
@@ -107,6 +107,7 @@ class Stream:
         if self.outliers:
             self.outliers = self.outliers.after(rows.y)[0]
             rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
+        rows = rows.without_copies()
         self.n_epochs = count_epochs(max_epochs, rows.size)
         plan = self.settings, self.schema.categorical, self.n_epochs
         self.adopt(Epochs(*plan, threads, bar).fit(rows))
@@ -386,7 +387,7 @@ class Stream:
         bins, X = forest.bins, block.X
         self.until_bin_check -= block.size
         is_due = self.until_bin_check <= 0
-        # A rare flag may be absent from every block that is due, yet hold most of a total.
+        # A rare flag may miss every block that is due, yet hold most of a total.
         is_urgent = self.settings.task == "regression" and bins.lack_values(X)
         if block.size < MIN_BLOCK or not (
             is_due or is_urgent or bins.lack_categories(X)

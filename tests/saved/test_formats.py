@@ -29,6 +29,8 @@ WITHOUT_DRIFT = {
 # They must still move as the release did, though not to the digit.
 CORRECTED = {
     # trees
+    "SGTRegressor*",  # Leaves keep running means.
+    "StreamStackingRegressor*",  # So do those of its trees.
     # stacks
     "StreamStackingRegressor*": "one rule for outliers, and no cap on residuals",
     # nets

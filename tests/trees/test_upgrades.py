@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 NAME = "SGTClassifier-challenger"
 # What old formats saved, and loading has no use for.
-SPARE = {"link", "step", "n_pending", "_sklip_format"}
+SPARE = {"fence", "link", "step", "n_pending", "_sklip_format"}
 
 
 class Plain:

@@ -21,7 +21,8 @@ from sklip._sgt.forest.records import (
 
 #: A large error has a square of so many times the usual one.
 LARGE = 20.0
-_FEWEST_LEAVES, _EXPLAINED = 3, 0.8
+# Up to four of a flag's rows may have been clipped as outliers, and show no error.
+_FEWEST_LEAVES, _EXPLAINED = 3, 0.45
 
 
 def split_on_flag(
@@ -49,7 +50,7 @@ def split_on_flag(
         # A leaf that an earlier split has left with flagged rows alone needs no other.
         is_mixed = (2 * cells[:, WEIGHT] <= recent) & (known > 5 * unit)
         pooled = cells[is_mixed].sum(axis=0)
-        n_leaves = np.count_nonzero(cells[is_mixed, WEIGHT])
+        n_leaves = _share_an_error(cells[is_mixed], unit, noise).sum()
         if n_leaves < _FEWEST_LEAVES or not _share_an_error(pooled, unit, noise):
             continue
         leaves = forest.may_split(leaves[is_mixed])

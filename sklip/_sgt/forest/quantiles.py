@@ -10,7 +10,9 @@ from sklip._input.tables import Table
 
 # Just past halfway, so that rounding cannot decide the side of a value at the middle.
 _EDGE_POSITION = 0.5 + 2e-7
-_FLOAT32_ROUNDING, _NARROW, _CONSTANT = 2.0**-19, 1e-4, 1e-10
+# Rounding spans at most this share of a value, or of its column's range, and this much.
+_ROUNDING, _NARROW = 1e-6, 1e-4
+_LEAST_RANGE = 1e-8  # as a share of the values, so that a constant may be rounded too
 
 
 class Sample(NamedTuple):
@@ -90,8 +92,8 @@ def rounding_starts(sample: Sample) -> np.ndarray:
     low, high = value[starts], value[starts + sizes - 1]
     # In a column of both signs, what should be zero has the error of the larger values.
     size = np.maximum(np.abs(value), np.repeat(np.minimum(-low, high), sizes))
-    spread = np.maximum(np.repeat(high - low, sizes), _CONSTANT * size)
-    width = np.minimum(_FLOAT32_ROUNDING * size, _NARROW * np.minimum(spread, 1))
+    spread = np.maximum(np.repeat(high - low, sizes), _LEAST_RANGE * size)
+    width = np.minimum(_ROUNDING * np.minimum(2 * size, spread), _NARROW)
     is_first = np.append(True, np.diff(value) > width[1:])
     is_first[starts] = True
     if (first := np.flatnonzero(is_first)).size == len(value):

@@ -214,7 +214,7 @@ class SGTLayer(nn.Module):
     def get_extra_state(self) -> dict[str, Any]:
         trees = self._trees
         if trees and not self._saves_histograms:
-            trees = replace(trees, forest=trees.forest.copy(histograms=False))
+            trees = replace(trees, forest=trees.forest.compacted(histograms=False))
         shape = [self.n_features, self.n_estimators, list(self.categorical_features)]
         return stamp_format(
             {"shape": shape, "seed": self._seed, "trees": to_tensors(to_plain(trees))}
