@@ -111,6 +111,7 @@ def _from_format_2(state: State) -> None:
     state["_stream"] = old | {
         "schema": schema,
         "outliers": None,
+        "is_draft_old": True,
         "late_classes": late and late | {"rows": _listed(late["rows"])},
         "champion": _booster_of_format_2(schema, old["champion"]),
         "drift": {

@@ -83,12 +83,16 @@ class Booster:
         bins: Bins,
         params: TreeParams,
         threads: Threads,
+        running_means: bool = True,
     ) -> "Booster":
         """Start from `rows`, and then learn them as the beginning of a stream."""
-        self = cls.start(settings, rows, bins, params)
+        self, loss = cls.start(settings, rows, bins, params), settings.objective
         while (done := self.forest.clock) < rows.size:
             block = rows.take(slice(done, done + settings.block_size(done)))
-            self.learn(block, settings.objective, threads)
+            if running_means:
+                self.learn(block, loss, threads)
+            else:
+                self._grow(self.evaluate(block, loss, threads), loss, threads)
         self.configure(settings, params)
         return self
 

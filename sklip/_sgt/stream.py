@@ -56,6 +56,9 @@ class Stream:
     pending: list[Samples] = field(default_factory=list)
     until_bin_check: int = 0
     n_epochs: int = 0  # of `fit`, if the stream began with that
+    #: A draft is not saved. Until rows are added, one from before format 3 is grown
+    #: again without running means, and so predicts as it did.
+    is_draft_old: bool = False
 
     def __post_init__(self) -> None:
         self.n_pending = sum(rows.size for rows in self.pending)
@@ -84,7 +87,10 @@ class Stream:
             rows = concatenate(self.pending).take(slice(size))
             if self.outliers:
                 rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
-            draft = self._draft = size, self._warm_up(rows, SERIAL)
+            draft = self._draft = (
+                size,
+                self._warm_up(rows, SERIAL, not self.is_draft_old),
+            )
             draft[1].forest.drop_histograms()
         return draft[1]
 
@@ -347,6 +353,8 @@ class Stream:
         has_arrived = self.late_classes and self.late_classes.note(rows)
         if self.outliers:
             self.outliers = self.outliers.after(rows.y)[0]
+        if self.is_draft_old:
+            self.is_draft_old, self._draft = False, None
         if rows.size < self._room() and not (
             has_arrived or self.drift.detector.is_alarmed
         ):
@@ -376,11 +384,13 @@ class Stream:
         if self.late_classes:
             self.late_classes.end_block(block, self.champion, settings, threads)
 
-    def _warm_up(self, rows: Samples, threads: Threads) -> Booster:
+    def _warm_up(self, rows: Samples, threads: Threads, means: bool = True) -> Booster:
         """Make the bins from the first rows, then learn those rows too."""
         settings = self.settings
         bins = settings.bins(rows.X, self.schema.categorical)
-        return Booster.warm_up(settings, rows, bins, settings.tree_params(), threads)
+        return Booster.warm_up(
+            settings, rows, bins, settings.tree_params(), threads, means
+        )
 
     def _refresh_bins(self, forest: Forest, block: Samples) -> bool:
         """Check the bins now and then, or for new categories; tell if they changed."""
