@@ -8,7 +8,9 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
 
-_SIGNALS = [int(number) for number in signal.valid_signals()]
+# Those with which a user, a timer or a scheduler stops a program. Each costs a look-up.
+_NAMES = "INT", "BREAK", "TERM", "HUP", "ALRM", "VTALRM", "PROF", "XCPU", "USR1", "USR2"
+_SIGNALS = [int(one) for one in signal.Signals if one.name[3:] in _NAMES]
 
 
 class InterruptGuard:
