@@ -33,6 +33,10 @@ ORDER_MATTERS = dict.fromkeys(
     ],
     "The model depends on the order of rows, so a weight is not a repeated row.",
 )
+CROSS_FITS = dict.fromkeys(
+    ["check_transformer_general", "check_transformer_data_not_an_array"],
+    "fit_transform holds each row out, so it differs from fit(X, y).transform(X).",
+)
 # Defaults that take seconds a fit are checked on less of the same work.
 LIGHTER = {
     "CertifiedMLPClassifier": {"hidden_layer_sizes": (8,), "max_epochs": 4},
@@ -65,6 +69,9 @@ def failures(estimator, excused=None):
 @pytest.mark.parametrize("name", NAMES)
 def test_common_checks(name):
     estimator = default(name).set_params(**LIGHTER.get(name, {}))
+    if name == "JaccardEmbedding":
+        assert failures(estimator, CROSS_FITS) == {}
+        estimator.set_params(cross_fit=False)
     assert failures(estimator, ORDER_MATTERS if name in WEIGHTED else None) == {}
 
 

@@ -41,7 +41,7 @@ def test_a_missing_attribute_is_refused(model):
 def test_an_array_that_is_cut_short_on_any_axis_is_refused(model):
     state = fitted_state(model)
     for key in state.keys() - RECORDS:
-        for axis in range(getattr(state[key], "ndim", 0)):
+        for axis in np.flatnonzero(getattr(state[key], "shape", ())):
             cut = state[key][(slice(None),) * axis + (slice(-1),)]
             refuses(model, state | {key: cut})
 

@@ -163,8 +163,8 @@ def models(reduced: bool) -> dict[str, BaseEstimator]:
     )
     result |= {"MLkNN": MLkNN(), "BRkNN": BRkNN(), "ECCkNN": chains, "IBLR": IBLR()}
     for name in "Kernel", "Nonlinear":
-        step = embeddings[name]
-        held_out = clone(step).set_params(cross_fit=True)
+        held_out = embeddings[name]
+        step = clone(held_out).set_params(cross_fit=False)
         result[f"{name}, then MLkNN"] = make_pipeline(step, MLkNN())
         result[f"{name} with cross_fit, then MLkNN"] = make_pipeline(held_out, MLkNN())
         result[f"{name} with cross_fit, then Gaussian MLkNN"] = make_pipeline(

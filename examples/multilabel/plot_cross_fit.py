@@ -2,9 +2,9 @@
 Honest probabilities from a pipeline
 ====================================
 
-A :class:`~sklip.JaccardEmbedding` has seen the labels of its training rows, so the next
-step of a pipeline finds those rows easier than new ones will be, and grows
-overconfident. ``cross_fit=True`` hands on each row as embedded without its own labels.
+A :class:`~sklip.JaccardEmbedding` has seen the labels of its training rows, so it hands
+each on as embedded without its own labels. With ``cross_fit=False``, the next step of a
+pipeline finds those rows easier than new ones will be, and grows overconfident.
 """
 
 import matplotlib.pyplot as plt

@@ -44,7 +44,24 @@ def _gather_the_search(state: State) -> None:
             "points": state.pop("_points"),
             "metric": state.pop("_metric"),
             "params": state.pop("_metric_params"),
+            "groups": None,
         }
+
+
+add_keys(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR", drop_duplicates=True)
+
+
+@upgrade(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR")
+def _give_each_row_a_point(state: State) -> None:
+    """Format 2 stored every copy of a row, and nothing of an embedding's input."""
+    if "_search" not in state:
+        return
+    places = np.arange(state["_labels"].shape[0])
+    ids = places if (n_first := state.get("_n_first")) else None
+    state["_rows"] = {"places": places, "groups": None, "ids": ids, "chance": 0.0}
+    if n_first is not None:
+        n_dropped = state["n_samples_seen_"] - len(places)
+        state["_first_rows"] = np.arange(n_dropped, state.pop("_n_first"))
 
 
 @upgrade(2, "JaccardEmbedding")

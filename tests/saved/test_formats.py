@@ -35,6 +35,10 @@ CORRECTED = {
     "StreamStackingRegressor*": "one rule for outliers, and no cap on residuals",
     # nets
     # neighbours
+    # Equal rows with equal labels are taken for copies, and count once.
+    "format_2/later/BRkNN-window.npy",
+    "format_2/later/MLkNN-embedding.npy",
+    "format_2/later/MLkNN-kernel.npy",
 }
 
 

@@ -15,6 +15,8 @@ from tests.saved.signatures import parameters
 NEW_DEFAULTS = {
     ("sklip:JaccardEmbedding", "n_components"),
     ("sklip.multilabel:JaccardEmbedding", "n_components"),
+    ("sklip:JaccardEmbedding", "cross_fit"),
+    ("sklip.multilabel:JaccardEmbedding", "cross_fit"),
     ("sklip.multilabel:plot_embedding", "marker_size"),
     ("sklip:PACBayesSVC", "C"),
     ("sklip.pacbayes:PACBayesSVC", "C"),

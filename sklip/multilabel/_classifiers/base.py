@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 from sklearn.utils.validation import check_memory as check_cache
 
@@ -20,14 +20,16 @@ from sklip._base.estimator import SklipEstimator, transactional
 from sklip._base.locks import reads, writes
 from sklip._base.memory import check_memory
 from sklip._base.params import BOOL, InstanceOf, Int, Rules, check_param
-from sklip._base.plain import Axes, check_axes
+from sklip._base.plain import Axes, check_axes, damaged
 from sklip._base.saving import State
 from sklip._input import labels as targets
 from sklip._input.columns import has_no_rows
-from sklip._input.inputs import require_y
+from sklip._input.groups import find_copies
+from sklip._input.inputs import require_y, take_rows
 from sklip._input.tables import read_numbers
 from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip.multilabel._classifiers import held_out
+from sklip.multilabel._classifiers.rows import Rows, first_rows, group_ids, take
 from sklip.multilabel._embeddings.estimator import having
 from sklip.multilabel._search.metrics import METRIC, Metric, resolve_metric
 from sklip.multilabel._search.search import Queries, Search
@@ -42,7 +44,8 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     A subclass counts `_votes`, a matrix of queries by labels, and turns them into
     probabilities in `_label_proba`. If it `_learns_from_votes`, then `_learn` gets
-    those of the training rows, each held out.
+    those of the training rows, each held out. `_search` and `_labels` hold one point
+    for a row and its copies, and `_rows` tells which.
     """
 
     n_neighbors: int | str
@@ -50,6 +53,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     metric_params: Mapping[str, Any] | None
     threshold: float | str
     embedding: BaseEstimator | None
+    drop_duplicates: bool
     memory: str | Memory | None
     n_jobs: int | None
 
@@ -59,16 +63,18 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         "metric_params": [None, InstanceOf(Mapping, "a dict")],
         "threshold": THRESHOLD,
         "embedding": [None, having("transform", "a transformer")],
+        "drop_duplicates": [BOOL],
         "memory": [None, InstanceOf(str, "a path"), having("cache", "a joblib.Memory")],
     }
     _fitted_keys: ClassVar[Axes] = {
         "_search": ("rows", "features"),
         "_labels": ("rows", "labels"),
         "classes_": ("labels",),
+        "_rows": (),
         "embedding_": (),
         "n_neighbors_": (),
     }
-    _saved_types: ClassVar[Mapping[str, Any]] = {"_search": Search}
+    _saved_types: ClassVar[Mapping[str, Any]] = {"_search": Search, "_rows": Rows}
     # Tables learnt with a row left out suit a query only if it has as many neighbours.
     _same_k_in_fit = False
 
@@ -93,7 +99,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     @writes
     @transactional
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Store the training rows, and learn what the classifier needs from them.
 
         Parameters
@@ -103,13 +109,16 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             ``metric="precomputed"``, their distances, of shape (n_samples, n_samples).
         y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
             A 0/1 label matrix, or classes.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's group, such as its author. Rows of one group are held out
+            together, so that the probabilities suit new groups.
 
         Returns
         -------
         self : object
             The fitted classifier.
         """
-        return self._fit(X, y, classes=None, streaming=False)
+        return self._fit(X, y, groups, classes=None, streaming=False)
 
     @reads
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -166,7 +175,8 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features), default=None
-            The rows. None means the training rows, each left out of its own search.
+            The rows. None means the training rows, each left out of its own search
+            with its copies and its group.
         n_neighbors : int, default=None
             How many to find. None means `n_neighbors_`.
         return_distance : bool, default=True
@@ -178,20 +188,23 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             In rising order. Only if `return_distance` is true.
         indices : ndarray of shape (n_samples, n_neighbors)
             The training rows, counted from the oldest that is kept. Of equally near
-            ones, the lower index comes first.
+            ones, the lower index comes first. Of copies, only the oldest is listed.
         """
         check_is_fitted(self)
         queries = Queries.held_out(self._search) if X is None else self._queries(X)
         k = check_param("n_neighbors", n_neighbors, None, Int(1)) or self.n_neighbors_
         return_distance = check_param("return_distance", return_distance, BOOL)
-        available = self._search.n_points - (X is None)
+        available = self._rows.n_candidates() if X is None else self._search.n_points
         _warn_if_too_few(k, available)
         k = min(k, available)
         check_search_memory(queries.size, k)
         distances, indices = queries.nearest(k, self.n_jobs)
+        if len(places := self._rows.places) > self._search.n_points:
+            rows = places if X is None else slice(None)
+            distances, indices = distances[rows], self._rows.first()[indices[rows]]
         return (distances, indices) if return_distance else indices
 
-    def _fit(self, X: Any, y: Any, classes: Any, streaming: bool) -> Self:
+    def _fit(self, X: Any, y: Any, groups: Any, classes: Any, streaming: bool) -> Self:
         """Learn from the rows of `fit`, or of the first call to `partial_fit`."""
         self._check_params()
         self._forget_fit()
@@ -205,29 +218,58 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         is_trainable = held_out.is_trainable(self.embedding)
         if n_rows < 2 and (is_trainable or not streaming):
             raise ValueError(f"Neighbours need 2 rows or more; got {n_rows} sample.")
+        groups = group_ids(groups, n_rows)
         if streaming:
             self.classes_ = targets.stream_classes(y, classes, None)
         else:
             self.classes_ = targets.find_classes(y)
         y = targets.encode_labels(y, self.classes_)
         self._labels = label_matrix(y, len(self.classes_))
+
+        if is_trainable:
+            self._rows = first_rows(X, groups)
+            if self.drop_duplicates:
+                self._rows = self._rows.with_known_copies(self._labels, n_rows)
+            self._rows, kept = self._rows.last(n_rows)
+            if len(kept) < n_rows:
+                X, y = take_rows(indexable(X)[0], kept), y[kept]
+        else:
+            if self.embedding is not None:
+                points = held_out.check_points(self.embedding.transform(X))
+            self._rows = Rows(np.arange(n_rows), groups)
+            kept = self._keep_distinct(points)
+            points = take(points, kept)
+            if self.metric == "precomputed" and len(kept) < n_rows:
+                points = points[:, kept]
+        self._labels = take(self._labels, kept)
+        if not self._rows.n_candidates() and (is_trainable or not streaming):
+            raise ValueError("Holding rows out needs at least 2 groups; got 1.")
         self.n_neighbors_ = self._usable_neighbors()
         self._check_size(streaming)
 
         self.embedding_ = embedding = self._prepare()
         if is_trainable:
             fit = check_cache(self.memory).cache(held_out.fit_embedding)
-            self.embedding_, points = fit(embedding, X, y)
-        elif embedding is not None:
-            points = held_out.check_points(embedding.transform(X))
-        self._learn_rows(points, X, y)
+            self.embedding_, points = fit(embedding, X, y, self._rows.point_groups())
+        self._learn_rows(points, X, y, n_rows)
         return self
+
+    def _keep_distinct(self, points: Matrix) -> np.ndarray:
+        """Keep the window's rows, and return which of `points` stand for them."""
+        rows, kept = self._rows.last(self._window(len(self._rows.places)))
+        # Without its copies, a row of a sparse graph would lack neighbours.
+        is_graph = self.metric == "precomputed" and sparse.issparse(points)
+        copies, places = None, kept[rows.places]
+        if self.drop_duplicates and not is_graph:
+            copies = find_copies(take(points, places), take(self._labels, places))
+        self._rows, sources = rows.merged(copies)
+        return kept[sources]
 
     def _prepare(self) -> Any:
         """Do what must precede the fit of the embedding, and return the embedding."""
         return self.embedding
 
-    def _learn_rows(self, points: Matrix, X: Any, y: Matrix) -> None:
+    def _learn_rows(self, points: Matrix, X: Any, y: Matrix, n_rows: int) -> None:
         self._store(points)
         votes = self._held_out_votes(X, y) if self._needs_votes() else None
         self._calibrate(votes, self._labels)
@@ -235,7 +277,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     def _store(self, points: Matrix) -> None:
         metric, params = resolve_metric(self.metric, self.metric_params, points)
         points = fastest_layout(points) if metric == "euclidean" else points
-        self._search = Search(points, metric, params)
+        self._search = Search(points, metric, params, self._rows.point_groups())
 
     def _held_out_votes(self, X: Any, y: Matrix) -> Matrix:
         fitted = self._search, self.n_neighbors_, self.embedding_
@@ -256,9 +298,15 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     def _needs_votes(self) -> bool:
         return self._learns_from_votes() or self._needs_cut()
 
+    def _available(self, rows: Rows) -> int:
+        """Return the most neighbours that the classifier can use among `rows`."""
+        return rows.n_candidates() if self._same_k_in_fit else rows.n_points
+
+    def _kept_rows(self) -> Rows:
+        return self._rows.last(self._window(len(self._rows.places)))[0]
+
     def _usable_neighbors(self) -> int:
-        available = self._window(self._labels.shape[0]) - self._same_k_in_fit
-        return min(self._wanted_neighbors(), available)
+        return min(self._wanted_neighbors(), self._available(self._kept_rows()))
 
     def _check_params(self) -> None:
         self._checked_params()
@@ -266,11 +314,12 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             raise ValueError("metric='precomputed' cannot be used with an embedding.")
 
     def _check_size(self, streaming: bool) -> None:
-        wanted, n_kept = self._wanted_neighbors(), self._window(self._labels.shape[0])
-        # A stream will bring more rows, as far as the window lets it.
-        available = self._window(wanted + 1) if streaming else n_kept
+        wanted, rows = self._wanted_neighbors(), self._kept_rows()
+        available, n_kept = self._available(rows), rows.n_points
+        if streaming:  # More rows will come, as far as the window lets them.
+            available = self._window(wanted + 1) - self._same_k_in_fit
         enough = _FEW_NEIGHBORS if self.n_neighbors == "auto" else wanted
-        _warn_if_too_few(enough, available - self._same_k_in_fit)
+        _warn_if_too_few(enough, available)
         if not self._needs_votes():
             return
         check_search_memory(n_kept, self.n_neighbors_)
@@ -303,7 +352,11 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     def _queries(self, X: ArrayLike) -> Queries:
         check_is_fitted(self)
-        return Queries.new(self._search, self._read(X, self._search.metric, False))
+        search = self._search
+        points = self._read(X, search.metric, False)
+        if search.metric == "precomputed" and points.shape[1] > search.n_points:
+            points = points[:, self._rows.first()]
+        return Queries.new(search, points)
 
     def _blocks(self, queries: Queries) -> Iterator[slice]:
         return row_blocks(queries.size, len(self.classes_) + self.n_neighbors_)
@@ -334,7 +387,11 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     def _unpack(self, state: State) -> None:
         known = {"features": state["n_features_in_"]} if self.embedding_ is None else {}
+        if known and self._search.metric == "precomputed":
+            known = {"features": self._search.n_points}
         check_axes(type(self), state, self._fitted_keys, **known)
+        if self._rows.n_points != self._search.n_points:
+            raise damaged(type(self).__name__, "its points do not fit its rows")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -55,6 +55,9 @@ class BRkNN(IncrementalNeighbors):
         for each label that minimises the log loss of held-out training rows.
     max_samples : int, default=None
         Keep only this many of the latest rows. None keeps them all.
+    drop_duplicates : bool, default=True
+        Count a row once, however many copies of it `X` and `y` hold. False gives the
+        published method, in which a row's copies are its nearest neighbours.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -116,6 +119,7 @@ class BRkNN(IncrementalNeighbors):
         variant: str | None = None,
         smoothing: float | str = "auto",
         max_samples: int | None = None,
+        drop_duplicates: bool = True,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -128,6 +132,7 @@ class BRkNN(IncrementalNeighbors):
         self.variant = variant
         self.smoothing = smoothing
         self.max_samples = max_samples
+        self.drop_duplicates = drop_duplicates
         self.memory = memory
         self.n_jobs = n_jobs
 

@@ -131,7 +131,7 @@ def chain_votes(
             size = 0
             for place in range(depth):
                 row, square = indices[i, place], squares[i, place]
-                if square == np.inf:  # Not in a sparse graph, or not defined.
+                if square == np.inf:  # Not in a sparse graph, held out or undefined.
                     break
                 n_copies = int(copies[chain, row])
                 # Writing two copies regardless spares a branch that is hard to predict.

@@ -56,6 +56,9 @@ class ECCkNN(NeighborClassifier):
         for each label that minimises the log loss of held-out training rows.
     random_state : int, generator or None, default=None
         Seeds the samples and orders, and `embedding` if its own seed is None.
+    drop_duplicates : bool, default=True
+        Count a row once, however many copies of it `X` and `y` hold. False gives the
+        published method, in which a row's copies are its nearest neighbours.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -119,6 +122,7 @@ class ECCkNN(NeighborClassifier):
         n_estimators: int = 50,
         smoothing: float | str = "auto",
         random_state: Seed = None,
+        drop_duplicates: bool = True,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -130,6 +134,7 @@ class ECCkNN(NeighborClassifier):
         self.n_estimators = n_estimators
         self.smoothing = smoothing
         self.random_state = random_state
+        self.drop_duplicates = drop_duplicates
         self.memory = memory
         self.n_jobs = n_jobs
 

@@ -1,8 +1,8 @@
 """Training rows as queries that behave like new rows.
 
-Without an embedding it is enough to leave each row out of its own search. A supervised
-embedding has also seen the row's labels, and has put it near rows with the same. So the
-query must come from a part of the embedding that did not see it.
+Without an embedding it is enough to leave each row, with its group, out of its own
+search. A supervised embedding has also seen the row's labels, and has put it near rows
+with the same. So the query must come from a part of the embedding that did not see it.
 """
 
 import math
@@ -31,13 +31,16 @@ def out_of_bag(fitted: BaseEstimator | None) -> np.ndarray | None:
     return getattr(fitted, "oob_embedding_", None) if is_ours else None
 
 
+def _last_step(embedding: object) -> object:
+    if isinstance(embedding, FrozenEstimator):
+        return _last_step(embedding.estimator)
+    return _last_step(embedding[-1]) if isinstance(embedding, Pipeline) else embedding
+
+
 def is_kernel_embedding(embedding: object) -> bool:
     """Tell whether a transformer's output comes from the kernel method."""
-    if isinstance(embedding, FrozenEstimator):
-        return is_kernel_embedding(embedding.estimator)
-    if isinstance(embedding, Pipeline):
-        return is_kernel_embedding(embedding[-1])
-    return isinstance(embedding, JaccardEmbedding) and embedding.method == "kernel"
+    last = _last_step(embedding)
+    return isinstance(last, JaccardEmbedding) and last.method == "kernel"
 
 
 def check_raw_rows(estimator: BaseEstimator, X: Any) -> int:
@@ -61,15 +64,17 @@ def check_points(embedded: object) -> Matrix:
 
 
 def fit_embedding(
-    embedding: BaseEstimator, X: Any, y: Matrix
+    embedding: BaseEstimator, X: Any, y: Matrix, groups: np.ndarray | None
 ) -> tuple[BaseEstimator, Matrix]:
     """Return a fitted clone of `embedding`, and the embedded rows."""
     embedding = clone(embedding)
-    # Under `cross_fit`, fit_transform would return held-out rows, not in-sample ones.
-    is_ours = isinstance(embedding, JaccardEmbedding)
+    # A JaccardEmbedding's fit_transform returns held-out rows, not in-sample ones.
+    is_ours = isinstance(_last_step(embedding), JaccardEmbedding)
     if hasattr(embedding, "fit_transform") and not is_ours:
         return embedding, check_points(embedding.fit_transform(X, y))
-    return embedding, check_points(embedding.fit(X, y).transform(X))
+    takes_groups = groups is not None and isinstance(embedding, JaccardEmbedding)
+    embedding.fit(X, y, **({"groups": groups} if takes_groups else {}))
+    return embedding, check_points(embedding.transform(X))
 
 
 def is_trainable(embedding: BaseEstimator | None) -> bool:
@@ -87,7 +92,9 @@ def held_out_votes(
     memory: Memory,
 ) -> Matrix:
     """Return what `vote` gives each row of `X`, which `fitted` embedded in `search`."""
-    n_rows, k = search.n_points, min(k, search.n_points - 1)
+    n_rows, groups = search.n_points, search.groups
+    largest = 1 if groups is None else np.unique(groups, return_counts=True)[1].max()
+    k = min(k, n_rows - int(largest))
     points = out_of_bag(fitted) if is_trainable(fitted) else search.points
     if points is not None:
         return vote(Queries.held_out(search)._replace(points=points), k)
@@ -99,13 +106,14 @@ def held_out_votes(
         return vote(Queries.new(search.among(points), queries)._replace(rows=train), k)
 
     # With few rows, folds are made small enough to leave k neighbours.
-    n_folds = max(N_FOLDS, math.ceil(n_rows / (n_rows - k)))
+    # Beyond its share of the rows, a fold holds less than one group.
+    n_folds = max(N_FOLDS, math.ceil(n_rows / (n_rows - k - largest + 1)))
     # The folds are a fixed part of the method, and need no seed from the user.
-    return cross_fit(fit_fold, n_rows, np.random.default_rng(0), n_folds)
+    return cross_fit(fit_fold, n_rows, np.random.default_rng(0), groups, n_folds)
 
 
 def _embed_fold(
     embedding: BaseEstimator, X: Any, y: Matrix, train: np.ndarray, test: np.ndarray
 ) -> tuple[Matrix, Matrix]:
-    fitted, points = fit_embedding(embedding, take_rows(X, train), y[train])
+    fitted, points = fit_embedding(embedding, take_rows(X, train), y[train], None)
     return points, check_points(fitted.transform(take_rows(X, test)))

@@ -56,6 +56,9 @@ class MLkNN(IncrementalNeighbors):
         towards a logistic curve that is fitted on all labels.
     max_samples : int, default=None
         Keep only this many of the latest rows. None keeps them all.
+    drop_duplicates : bool, default=True
+        Count a row once, however many copies of it `X` and `y` hold. False gives the
+        published method, in which a row's copies are its nearest neighbours.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -122,6 +125,7 @@ class MLkNN(IncrementalNeighbors):
         weights: str = "auto",
         smoothing: float | str = "auto",
         max_samples: int | None = None,
+        drop_duplicates: bool = True,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -133,6 +137,7 @@ class MLkNN(IncrementalNeighbors):
         self.weights = weights
         self.smoothing = smoothing
         self.max_samples = max_samples
+        self.drop_duplicates = drop_duplicates
         self.memory = memory
         self.n_jobs = n_jobs
 
@@ -154,11 +159,12 @@ class MLkNN(IncrementalNeighbors):
         held_out = out_of_bag(self.embedding_)
         if held_out is None or self._weights != "uniform":
             return None
-        if len(held_out) != self._n_first:
+        first = self._first_rows
+        if first.max(initial=0) >= len(held_out):
             raise damaged(type(self).__name__, "its embedding has other rows")
-        first = self._n_first_kept()
-        later = to_dense(self._search.points[first:])  # The embedding never saw these.
-        return self._search.among(np.vstack([held_out[self._n_first - first :], later]))
+        later = to_dense(self._search.points[len(first) :])  # It never saw these.
+        points = np.vstack([held_out[first], later])
+        return self._search.among(points, self._search.groups)
 
     def _searches(self, main: Search) -> list[Search]:
         return [main] if self._oob_search is None else [main, self._oob_search]

@@ -7,6 +7,8 @@ from scipy.linalg import orthogonal_procrustes
 
 from sklip._base.arrays import Matrix, stack_rows
 from sklip._input.folds import assign_folds, split_folds
+from sklip._input.outliers import usual_ranges
+from sklip._input.row_hashes import row_ids
 
 N_FOLDS = 5
 
@@ -15,14 +17,36 @@ FitFold = Callable[[np.ndarray, np.ndarray], Matrix]
 
 
 def cross_fit(
-    fit_fold: FitFold, n_rows: int, rng: np.random.Generator, n_folds: int = N_FOLDS
+    fit_fold: FitFold,
+    n_rows: int,
+    rng: np.random.Generator,
+    groups: np.ndarray | None = None,
+    n_folds: int = N_FOLDS,
 ) -> Matrix:
     """Return each row's result from a fit on the other folds."""
     if n_rows < 2:
         raise ValueError(f"cross_fit needs 2 rows or more; got {n_rows} sample.")
-    folds = assign_folds(n_rows, n_folds, rng)
+    folds = assign_folds(n_rows, n_folds, rng, groups=groups)
     parts = [fit_fold(train, test) for train, test in split_folds(folds)]
     return stack_rows(parts)[folds.argsort(kind="stable").argsort()]
+
+
+def pool_equal_rows(points: np.ndarray, X: Matrix) -> np.ndarray:
+    """Return the mean of the `points` of each set of equal rows in `X`.
+
+    Left out one at a time, such rows differ by their own labels alone, and the next
+    step would read the labels from that.
+    """
+    _, codes, counts = np.unique(row_ids(X), return_inverse=True, return_counts=True)
+    sums = np.zeros((len(counts), points.shape[1]))
+    np.add.at(sums, codes, points)
+    means = sums / counts[:, None]
+    # Trees can give different rows one point, and the next step could then no longer
+    # tell which rows are copies. A shift far below any real distance parts them.
+    _, point, n_sets = np.unique(row_ids(means), False, True, True)
+    is_shared = n_sets[point] > 1
+    means[is_shared] += 1e-9 * np.random.default_rng(0).random(means[is_shared].shape)
+    return means[codes]
 
 
 def align(points: np.ndarray, source: np.ndarray, goal: np.ndarray) -> np.ndarray:
@@ -33,8 +57,8 @@ def align(points: np.ndarray, source: np.ndarray, goal: np.ndarray) -> np.ndarra
     start, end = np.median(source, axis=0), np.median(goal, axis=0)
     source, goal = source - start, goal - end
     # A row with an outlier lies far out, and must not decide the rotation.
-    lengths = np.linalg.norm(source, axis=1, ord=np.inf)
-    near = lengths <= 10 * np.quantile(lengths, 0.9, method="lower")
+    lengths = np.abs(np.hstack([source, goal])).max(axis=1)
+    near = lengths <= usual_ranges(lengths[:, None])[1]
     source, goal = source[near], goal[near]
     rotation = orthogonal_procrustes(source - source.mean(axis=0), goal)[0]
     moved = (points - start - source.mean(axis=0)) @ rotation

@@ -9,6 +9,7 @@ from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
+    clone,
 )
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -19,12 +20,18 @@ from sklip._base.memory import check_memory
 from sklip._base.params import BOOL, Int, Real, Rule, Rules, invalid_parameter
 from sklip._base.plain import Axes, check_axes, damaged
 from sklip._base.saving import State, public
+from sklip._input.groups import check_groups, find_copies
 from sklip._input.inputs import Seed, draw_seed
 from sklip._input.labels import check_labels
 from sklip._input.tables import read_numbers
 from sklip._input.targets import prepare_y
 from sklip.multilabel._embeddings import optimize, regression
-from sklip.multilabel._embeddings.cross_fit import FitFold, align, cross_fit
+from sklip.multilabel._embeddings.cross_fit import (
+    FitFold,
+    align,
+    cross_fit,
+    pool_equal_rows,
+)
 from sklip.multilabel._embeddings.kernel import KernelMap, fit_kernel
 from sklip.multilabel._embeddings.label_distances import LabelSets
 from sklip.multilabel._embeddings.optimize import Schedule
@@ -46,7 +53,8 @@ class JaccardEmbedding(
     For the two methods of Gouk (2019), the squared Euclidean distance of two embedded
     rows estimates the Jaccard distance of their label sets, and rows that share no
     label are pushed at least 1 apart. The kernel method returns unit vectors, whose
-    cosine follows that of the label sets. The features need no scaling.
+    cosine follows that of the label sets. The features need no scaling, and a row
+    counts once, however many copies of it `X` and `y` hold.
 
     Parameters
     ----------
@@ -59,9 +67,10 @@ class JaccardEmbedding(
         The embedding's size, up to 4,096. "auto" is 16 for "nonlinear"; the number of
         labels, between 32 and 256, for "linear"; and one more than the number of labels
         for "kernel", up to 512, or 256 beyond 50,000 rows.
-    cross_fit : bool, default=False
+    cross_fit : bool, default=True
         Make `fit_transform` return each row as embedded without its own labels, so that
         the next step of a `Pipeline` sees rows like the new ones that it will meet.
+        False returns ``fit(X, y).transform(X)``, as published.
     n_centers : int, default=None
         The number of points with which the kernel method compares a row. More are more
         accurate, and the time of a fit grows with their square. None means all rows up
@@ -105,8 +114,9 @@ class JaccardEmbedding(
         so predict through `transform`.
     oob_embedding_ : ndarray of shape (n_samples, n_components)
         The training rows, each embedded by the trees that did not see it, or by the
-        kernel regression on all the others. Only for the kernel method, and for random
-        forests and extra trees with ``bootstrap=True``.
+        kernel regression on all the others. Its copies and its group are left out too.
+        Only for the kernel method, and for random forests and extra trees with
+        ``bootstrap=True``.
     loss_curve_ : ndarray of shape (`n_iter_`,)
         The mean loss over the pairs of each step. Its least possible value is minus
         the share of pairs with no label in common. For the kernel method, the held-out
@@ -157,7 +167,7 @@ class JaccardEmbedding(
         method: str = "nonlinear",
         n_components: int | str = "auto",
         *,
-        cross_fit: bool = False,
+        cross_fit: bool = True,
         n_centers: int | None = None,
         regressor: BaseEstimator | None = None,
         per_component: bool = True,
@@ -186,7 +196,7 @@ class JaccardEmbedding(
         self.verbose = verbose
 
     @transactional
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn the embedding.
 
         Parameters
@@ -195,22 +205,27 @@ class JaccardEmbedding(
             The training rows.
         y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
             A 0/1 label matrix, or classes, which count as sets of one label.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's group, such as its author. Rows of one group are held out
+            together, so that held-out rows are like those of new groups.
 
         Returns
         -------
         self : JaccardEmbedding
             The fitted embedding.
         """
-        self._fit(X, y, hold_out=False)
+        self._fit(X, y, groups, hold_out=False)
         return self
 
     @transactional
-    def fit_transform(self, X: ArrayLike, y: Any = None) -> np.ndarray:
+    def fit_transform(
+        self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None
+    ) -> np.ndarray:
         """Learn the embedding, and embed the training rows.
 
         With `cross_fit`, this differs from ``fit(X, y).transform(X)``. It returns
         `oob_embedding_` or, where there is none, embeds each fifth of the rows by one
-        more fit on the others.
+        more fit on the others. Rows that are equal in `X` share their mean result.
 
         Parameters
         ----------
@@ -218,13 +233,16 @@ class JaccardEmbedding(
             The training rows.
         y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
             A 0/1 label matrix, or classes, which count as sets of one label.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's group, such as its author. Rows of one group are held out
+            together, so that held-out rows are like those of new groups.
 
         Returns
         -------
         embedded : ndarray of shape (n_samples, n_components)
             Their embeddings.
         """
-        held_out = self._fit(X, y, hold_out=self.cross_fit)
+        held_out = self._fit(X, y, groups, hold_out=self.cross_fit)
         return self.transform(X) if held_out is None else held_out
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -256,7 +274,7 @@ class JaccardEmbedding(
         rows = read_numbers(self, X, reset=reset, dtype=np.float64)
         return narrow_indices(to_csr(rows)) if sparse.issparse(rows) else rows
 
-    def _fit(self, X: Any, y: Any, hold_out: bool) -> np.ndarray | None:
+    def _fit(self, X: Any, y: Any, groups: Any, hold_out: bool) -> np.ndarray | None:
         """Fit and, if asked, return each row as embedded without its own labels."""
         params = self._checked_params()
         if self.method == "kernel" and self.label_metric != "jaccard":
@@ -268,6 +286,13 @@ class JaccardEmbedding(
         self._scaling: Scaling | None = None  # Only the default forests need one.
         X = self._check_rows(X, reset=True)
         labels = label_matrix(check_labels(prepare_y(self, y, reset=True), X.shape[0]))
+        groups, places = check_groups(groups, X.shape[0]), np.arange(X.shape[0])
+        if (copies := find_copies(X, labels)) is not None:
+            first, places = np.unique(copies, return_inverse=True)
+            X, labels = X[first], labels[first]
+            groups = None if groups is None else groups[first]
+        if groups is not None and not groups.any():
+            raise ValueError("Holding rows out needs at least 2 groups; got 1.")
         size = self._n_features_out = self._size(*labels.shape)
         # Adam holds four vectors for each label set or feature.
         n_vectors = X.shape[0] + (X.shape[1] if self.method == "linear" else 0)
@@ -276,18 +301,22 @@ class JaccardEmbedding(
         schedule = Schedule(params["max_iter"], params["learning_rate"], self.verbose)
         if self.method == "kernel":
             self._kernel, self.oob_embedding_, error = fit_kernel(
-                X, labels, size, params["n_centers"], rng, self.verbose
+                X, labels, groups, size, params["n_centers"], rng, self.verbose
             )
             self.loss_curve_ = np.array([error])
+        elif self.method == "linear":
+            fit_fold = self._fit_linear(X, labels, schedule, rng)
         else:
-            fit = self._fit_linear if self.method == "linear" else self._fit_nonlinear
-            fit_fold = fit(X, labels, schedule, rng)
+            fit_fold = self._fit_nonlinear(X, labels, groups, schedule, rng)
         self.n_iter_ = len(self.loss_curve_)
+        held_out = getattr(self, "oob_embedding_", None)
+        if held_out is not None:
+            self.oob_embedding_ = held_out[places]
         if not hold_out:
             return None
-        if hasattr(self, "oob_embedding_"):
-            return self.oob_embedding_.copy()
-        return cross_fit(fit_fold, X.shape[0], rng)
+        if held_out is None:
+            held_out = cross_fit(fit_fold, X.shape[0], rng, groups)
+        return pool_equal_rows(held_out, X)[places]
 
     def _size(self, n_rows: int, n_labels: int) -> int:
         if self.n_components != "auto":
@@ -312,7 +341,12 @@ class JaccardEmbedding(
         return fit_fold
 
     def _fit_nonlinear(
-        self, X: Matrix, labels: Matrix, schedule: Schedule, rng: np.random.Generator
+        self,
+        X: Matrix,
+        labels: Matrix,
+        groups: np.ndarray | None,
+        schedule: Schedule,
+        rng: np.random.Generator,
     ) -> FitFold:
         size, model = self._n_features_out, self.regressor
         if model is None:
@@ -333,6 +367,11 @@ class JaccardEmbedding(
             return self._predict(fit(X[train], targets[train])[0], X[test])
 
         self.regressors_, out_of_bag = fit(X, targets)
+        if out_of_bag is not None and groups is not None:
+            # Nearly every tree has seen some row of a group, so folds must stand in.
+            # They get as many trees as a row is out of the bag for.
+            model = clone(model).set_params(n_estimators=-(-model.n_estimators // 3))
+            out_of_bag = cross_fit(fit_fold, X.shape[0], rng, groups)
         if out_of_bag is not None:
             self.oob_embedding_ = out_of_bag
         return fit_fold

@@ -58,7 +58,10 @@ class KernelMap:
 
     def embed(self, X: Matrix) -> np.ndarray:
         result = np.empty((X.shape[0], len(self.intercept)))
-        for rows, block in _in_blocks(self.scaling, X, self.centres.size):
+        for rows in row_blocks(
+            len(result), max(self.centres.size, self.scaling.width(X))
+        ):
+            block = self.scaling.apply(X[rows])
             predictions = self.centres.kernel(block) @ self.coefficients
             result[rows] = self.directions(predictions)
         return result
@@ -85,6 +88,7 @@ class Pilot(NamedTuple):
 def fit_kernel(
     X: Matrix,
     labels: sparse.csr_array,
+    groups: np.ndarray | None,
     n_components: int,
     n_centres: int | None,
     rng: np.random.Generator,
@@ -109,32 +113,29 @@ def fit_kernel(
         sample = order[:_PILOT_ROWS]
         n_trial = max(_TRIAL_ROWS, int(_TRIAL_SHARE * n_rows))
         candidates = kernel_scalings(X)
-        pilot = _run_pilot(candidates, X[sample], targets[sample], n_trial, rng)
+        own = None if groups is None else groups[sample]
+        pilot = _run_pilot(candidates, X[sample], targets[sample], own, n_trial, rng)
         scaling, penalty = pilot.scaling, _PENALTIES[pilot.step]
         bar.update()
 
-        def passes() -> Iterator[tuple[slice, Matrix]]:
-            return _in_blocks(scaling, X, n_centres)
+        def passes(rows: np.ndarray) -> Iterator[tuple[np.ndarray, Matrix]]:
+            for block in row_blocks(len(rows), max(n_centres, scaling.width(X))):
+                yield rows[block], scaling.apply(X[rows[block]])
 
         centres = Centres(scaling.apply(X[np.sort(order[:n_centres])]))
         if n_centres == n_rows:
-            solution = solve_exactly(centres.kernel(centres.points), targets, penalty)
+            kernel = centres.kernel(centres.points)
+            solution = solve_exactly(kernel, targets, penalty, groups)
+            del kernel
         else:
-            centres = ridge.cluster_means(passes, centres)
+            centres = ridge.cluster_means(passes, n_rows, centres)
             penalty *= math.sqrt(n_centres / n_rows)  # Fewer centres are a penalty too.
-            solution = ridge.solve_on_centres(passes, centres, targets, penalty)
+            solution = ridge.solve_on_centres(passes, centres, targets, penalty, groups)
         bar.update()
     coefficients, residuals = solution
     fitted = KernelMap(scaling, centres, coefficients, (1 - _MEAN_SHARE) * mean)
     targets -= residuals
     return fitted, fitted.directions(targets), float(squared_lengths(residuals).mean())
-
-
-def _in_blocks(
-    scaling: Scaling, X: Matrix, n_centres: int
-) -> Iterator[tuple[slice, Matrix]]:
-    for rows in row_blocks(X.shape[0], max(n_centres, scaling.width(X))):
-        yield rows, scaling.apply(X[rows])
 
 
 def label_targets(
@@ -165,17 +166,19 @@ def _run_pilot(
     candidates: list[Scaling],
     X: Matrix,
     targets: np.ndarray,
+    groups: np.ndarray | None,
     n_trial: int,
     rng: np.random.Generator,
 ) -> Pilot:
     """Weight the features on all these rows, and try settings on the first few."""
 
     def tune(scaling: Scaling, step: int) -> Pilot:
-        return _tune(scaling, X[:n_trial], targets[:n_trial], step)
+        own = None if groups is None else groups[:n_trial]
+        return _tune(scaling, X[:n_trial], targets[:n_trial], own, step)
 
     pilots = [tune(_normalised(one, X), len(_PENALTIES) // 2) for one in candidates]
     pilot = min(pilots, key=lambda one: one.error)
-    relevance = _relevance(pilot, X, targets, rng)
+    relevance = _relevance(pilot, X, targets, groups, rng)
     scaling = _normalised(pilot.scaling.weighted(relevance), X)
     last = pilot = tune(scaling, pilot.step)
     for _ in range(_MAX_HALVINGS):
@@ -196,13 +199,19 @@ def _normalised(scaling: Scaling, X: Matrix) -> Scaling:
     return scaling.weighted(1 / math.sqrt(4 * variance) if variance > 1e-12 else 1.0)
 
 
-def _tune(scaling: Scaling, X: Matrix, targets: np.ndarray, step: int) -> Pilot:
+def _tune(
+    scaling: Scaling,
+    X: Matrix,
+    targets: np.ndarray,
+    groups: np.ndarray | None,
+    step: int,
+) -> Pilot:
     """Walk along the penalties from `step`, as long as the held-out error falls."""
     points = scaling.apply(X)
     kernel = Centres(points).kernel(points)
 
     def attempt(step: int) -> Pilot:
-        residuals = solve_exactly(kernel.copy(), targets, _PENALTIES[step])[1]
+        residuals = solve_exactly(kernel.copy(), targets, _PENALTIES[step], groups)[1]
         return Pilot(scaling, step, squared_lengths(residuals).mean())
 
     best = attempt(step)
@@ -217,7 +226,11 @@ def _tune(scaling: Scaling, X: Matrix, targets: np.ndarray, step: int) -> Pilot:
 
 
 def _relevance(
-    pilot: Pilot, X: Matrix, targets: np.ndarray, rng: np.random.Generator
+    pilot: Pilot,
+    X: Matrix,
+    targets: np.ndarray,
+    groups: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Return a weight for each feature, from how steeply the pilot depends on it.
 
@@ -231,8 +244,10 @@ def _relevance(
         return relevance
     points = points[:, used]
     kernel = Centres(points).kernel(points)
-    coefficients, residuals = solve_exactly(kernel.copy(), targets, penalty)
+    coefficients, residuals = solve_exactly(kernel.copy(), targets, penalty, groups)
     signs = rng.choice([-1.0, 1.0], (_NULL_FITS, len(targets), 1))
+    if groups is not None:  # The rows of a group err together, so they share a sign.
+        signs = signs[:, np.unique(groups, return_inverse=True)[1]]
     by_chance = solve_exactly(kernel.copy(), np.hstack(signs * residuals), penalty)[0]
     directions = rng.choice([-1.0, 1.0], targets[:_SLOPE_ROWS].shape)
     fits = coefficients, *np.hsplit(by_chance, _NULL_FITS)

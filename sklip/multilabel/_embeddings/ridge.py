@@ -1,10 +1,11 @@
 """Ridge regression under the kernel exp(-squared distance), with held-out residuals.
 
 Each solver returns the centres' coefficients, and for each row the residual of a fit
-on all the other rows. The targets must be centred, since there is no intercept.
+on all the other rows or, given `groups`, on the other groups. The targets must be
+centred, since there is no intercept.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
@@ -15,8 +16,10 @@ from sklip._base.arrays import Matrix, row_blocks, to_csr
 from sklip.multilabel._embeddings.scaling import squared_lengths
 from sklip.multilabel._search.kernels import add_sparse_product, csr_arrays
 
-#: Starts a pass over the training rows, which yields each slice with its rows.
-Passes: TypeAlias = Callable[[], Iterable[tuple[slice, Matrix]]]
+#: Starts a pass over these training rows, which yields blocks with their positions.
+Passes: TypeAlias = Callable[[np.ndarray], Iterable[tuple[np.ndarray, Matrix]]]
+
+_BATCH_ROWS = 512
 
 
 @dataclass
@@ -62,23 +65,42 @@ def _solve(inverse_factor: np.ndarray, right: np.ndarray) -> np.ndarray:
     return linalg.blas.dtrmm(1.0, inverse_factor, half, lower=True, trans_a=True)
 
 
+def _members(groups: np.ndarray) -> list[np.ndarray]:
+    """Return the rows of each group."""
+    order = groups.argsort(kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+
+
 def solve_exactly(
-    kernel: np.ndarray, targets: np.ndarray, penalty: float
+    kernel: np.ndarray,
+    targets: np.ndarray,
+    penalty: float,
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve with every row as a centre. `kernel` is overwritten."""
     factor = _inverse_factor(kernel, penalty)
     coefficients = _solve(factor, targets)
-    return coefficients, coefficients / squared_lengths(factor.T)[:, None]
+    residuals = coefficients / squared_lengths(factor.T)[:, None]
+    for rows in [] if groups is None else _members(groups):
+        if len(rows) > 1:  # Its block of the inverse takes the diagonal's place.
+            part = factor[:, rows]
+            residuals[rows] = np.linalg.solve(part.T @ part, coefficients[rows])
+    return coefficients, residuals
 
 
 def solve_on_centres(
-    passes: Passes, centres: Centres, targets: np.ndarray, penalty: float
+    passes: Passes,
+    centres: Centres,
+    targets: np.ndarray,
+    penalty: float,
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve with fewer centres than rows (Nyström's method), in two passes."""
     gram = centres.kernel(centres.points).T
     gram *= penalty
     moments = np.zeros((centres.size, targets.shape[1]))
-    for rows, X in passes():
+    all_rows = np.arange(len(targets))
+    for rows, X in passes(all_rows):
         kernel = centres.kernel(X).T
         gram = linalg.blas.dsyrk(1.0, kernel, 1.0, gram, lower=True, overwrite_c=True)
         moments += kernel @ targets[rows]
@@ -86,25 +108,55 @@ def solve_on_centres(
     factor = _inverse_factor(gram, 1e-13 * np.trace(gram))
     coefficients = _solve(factor, moments)
     residuals = np.empty_like(targets)
-    for rows, X in passes():
-        kernel = centres.kernel(X).T
-        in_sample = targets[rows] - kernel.T @ coefficients
-        whitened = linalg.blas.dtrmm(1.0, factor, kernel, lower=True, overwrite_b=True)
-        leverage = squared_lengths(whitened.T)[:, None]
-        residuals[rows] = in_sample / (1 - leverage)
+
+    def whitened(some: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield rows W of the hat matrix's root, and write in-sample residuals."""
+        for rows, X in passes(some):
+            kernel = centres.kernel(X).T
+            residuals[rows] = targets[rows] - kernel.T @ coefficients
+            yield rows, linalg.blas.dtrmm(1.0, factor, kernel, lower=1, overwrite_b=1).T
+
+    if groups is None:
+        for rows, root in whitened(all_rows):
+            residuals[rows] /= 1 - squared_lengths(root)[:, None]
+        return coefficients, residuals
+    # A group's held-out residuals are inv(I - W W') times its in-sample ones.
+    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    is_large = sizes > centres.size
+    # Small groups share a product with the factor, which is slow for few rows.
+    batches = np.where(
+        is_large, -1 - np.arange(len(sizes)), sizes.cumsum() // _BATCH_ROWS
+    )
+    for batch in _members(batches[codes]):
+        if is_large[codes[batch[0]]]:  # Woodbury's identity gives a smaller system.
+            system, right = np.eye(centres.size), np.zeros_like(moments)
+            for rows, root in whitened(batch):
+                system -= root.T @ root
+                right += root.T @ residuals[rows]
+            change = np.linalg.solve(system, right)
+            for rows, root in whitened(batch):
+                residuals[rows] += root @ change
+            continue
+        root = np.vstack([part for _, part in whitened(batch)])
+        for own in _members(codes[batch]):
+            system = np.eye(len(own)) - root[own] @ root[own].T
+            residuals[batch[own]] = np.linalg.solve(system, residuals[batch[own]])
     return coefficients, residuals
 
 
-def cluster_means(passes: Passes, seeds: Centres) -> Centres:
+def cluster_means(passes: Passes, n_rows: int, seeds: Centres) -> Centres:
     """Return the mean of the rows nearest to each seed: one step of k-means.
 
     Rows as centres would leave out every word that none of them has.
     """
-    nearest = np.concatenate([seeds.closeness(X).argmax(axis=1) for _, X in passes()])
+    every = np.arange(n_rows)
+    nearest = np.concatenate(
+        [seeds.closeness(X).argmax(axis=1) for _, X in passes(every)]
+    )
     _, cluster, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
     shares = 1 / sizes[cluster], (cluster, np.arange(len(cluster)))
     members = sparse.csc_array(shares)
-    return Centres(sum(members[:, rows].tocsr() @ X for rows, X in passes()))
+    return Centres(sum(members[:, rows].tocsr() @ X for rows, X in passes(every)))
 
 
 def squared_slopes(

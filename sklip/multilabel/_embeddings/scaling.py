@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sklip._base.arrays import Matrix, entries, row_blocks, shift, to_csr, to_dense
-from sklip._input.spread import Columns, describe_columns
+from sklip.multilabel._search.spread import Columns, describe_columns
 
 _SPARSE_SHARE = 0.1  # Rows with fewer nonzeros than this are treated as text.
 _TREE_LIMIT = 2.0**40  # in ranges of a column, so that float32 cannot overflow

@@ -3,6 +3,8 @@
 Rows are ranked by (distance, index), so a tie goes to the lower index. The best so far
 are held in a heap of two arrays, with the worst of them at position 0.
 
+A pair whose distance or bound is NaN is passed over.
+
 A matrix is passed as `CSRArrays`: (data, indices, indptr), with sorted indices. A
 dense matrix has its flattened values, and no indices.
 
@@ -173,6 +175,8 @@ def nearest_euclidean(
         lower, best, best_rows = lower_bounds[i], distances[i], rows[i]
         _fill_heap(lower, skip[i], lowest, likely)
         for j in likely[1:]:
+            if j == NO_ROW:  # The query's group leaves fewer than k points.
+                continue
             distance = _squared_distance(queries, i, points, j)
             _replace_worst(best, best_rows, k, distance, j)
             lower[j] = np.nan  # No comparison holds, so it is not measured again.

@@ -8,6 +8,7 @@ below which the list is known to be complete.
 import numpy as np
 
 from sklip._base.arrays import in_threads
+from sklip.multilabel._search.kernels import NO_ROW
 from sklip.multilabel._search.search import Neighbors, Queries, Search
 
 BLANK = -1
@@ -35,21 +36,32 @@ def update_lists(
     if old is not None and (n_kept := min(n_old - first, len(old.indices))) > 0:
         kept = lists.part(slice(n_old - first - n_kept, n_old - first))
         _copy_survivors(old.part(np.s_[-n_kept:, :depth]), n_dropped, kept)
-        new = search.among(search.points[n_old:])
-        points = search.points[n_old - n_kept : n_old]
-        in_threads(
-            lambda rows: new.insert(points[rows], n_old, kept.part(rows)),
-            new.blocks(points),
-            n_jobs,
-        )
+        if n_new:
+            _insert_new(search, n_old, np.arange(n_old - n_kept, n_old), kept, n_jobs)
 
     keys, indices = lists
     short = np.flatnonzero((indices[:, :k] == BLANK).any(axis=1))
     width = min(depth, search.n_points - 1)
     keys[short], indices[short] = np.inf, BLANK
     found = Queries.held_out(search).take(first + short).ranked(width, n_jobs)
-    keys[short, :width], indices[short, :width] = found
+    keys[short, :width] = found.distances
+    indices[short, :width] = np.where(found.indices == NO_ROW, BLANK, found.indices)
     return lists
+
+
+def _insert_new(
+    search: Search, n_old: int, owners: np.ndarray, lists: Neighbors, n_jobs: int | None
+) -> None:
+    """Put the points from `n_old` on into the `lists` of the points `owners`."""
+    new = search.among(search.points[n_old:], search.groups_of(np.s_[n_old:]))
+    points = search.points[owners[0] : n_old]
+
+    def insert(rows: slice) -> None:
+        new.insert(
+            points[rows], search.groups_of(owners[rows]), n_old, lists.part(rows)
+        )
+
+    in_threads(insert, new.blocks(points), n_jobs)
 
 
 def _copy_survivors(old: Neighbors, n_dropped: int, new: Neighbors) -> None:

@@ -11,8 +11,8 @@ from sklip._base.arrays import Matrix, row_blocks, to_dense
 from sklip._base.jit import kernel_array
 from sklip._base.memory import check_memory
 from sklip._base.params import CALLABLE, InstanceOf, invalid_parameter
-from sklip._input.spread import describe_columns
 from sklip.multilabel._search.kernels import nan_euclidean
+from sklip.multilabel._search.spread import describe_columns
 
 Metric = str | Callable[..., float]
 METRIC = [InstanceOf(str, "a metric's name"), CALLABLE]

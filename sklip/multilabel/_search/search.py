@@ -42,20 +42,25 @@ class Search:
     """A search among `points`, which ranks them by a key that rises with the distance.
 
     The Euclidean key is the square, since two squares can differ and have one root.
+    A point that is held out takes the others of its group with it, given `groups`.
     """
 
     points: Annotated[Matrix, "rows"]
     metric: Metric
     params: dict[str, Any]
+    groups: Annotated[np.ndarray | None, "rows"] = None
 
     def __post_init__(self) -> None:
         self.shape, self.n_points = self.points.shape, self.points.shape[0]
         self.ranks_squares = self.metric == "euclidean"
         self._screen = EuclideanScreen(self.points) if self.ranks_squares else None
 
-    def among(self, points: Matrix) -> "Search":
+    def among(self, points: Matrix, groups: np.ndarray | None = None) -> "Search":
         """Return a search like this one among other points."""
-        return Search(points, self.metric, self.params)
+        return Search(points, self.metric, self.params, groups)
+
+    def groups_of(self, points: slice | np.ndarray) -> np.ndarray | None:
+        return None if self.groups is None else self.groups[points]
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
         return np.sqrt(keys) if self.ranks_squares else keys
@@ -64,18 +69,17 @@ class Search:
         """Return the k lowest keys, and their points, for one block of queries."""
         skip = kernel_array(skip, np.int64)
         found = Neighbors(np.empty((len(skip), k)), np.empty((len(skip), k), np.int64))
-        if self._screen is None:
-            nearest_in_block(self._measure(queries), skip, *found)
-        else:
-            nearest_euclidean(*self._screen.bounds(queries), skip, *found)
+        groups = self.groups_of(skip) if skip.min() >= 0 else None
+        kernel: Any = nearest_in_block if self._screen is None else nearest_euclidean
+        kernel(*self._compare(queries, groups), skip, *found)
         return found
 
-    def insert(self, queries: Matrix, first: int, lists: Neighbors) -> None:
+    def insert(
+        self, queries: Matrix, groups: np.ndarray | None, first: int, lists: Neighbors
+    ) -> None:
         """Add the points, numbered from `first`, to the sorted lists of one block."""
-        if self._screen is None:
-            insert_from_block(self._measure(queries), first, *lists)
-        else:
-            insert_euclidean(*self._screen.bounds(queries), first, *lists)
+        kernel: Any = insert_from_block if self._screen is None else insert_euclidean
+        kernel(*self._compare(queries, groups), first, *lists)
 
     def blocks(self, queries: Matrix) -> Iterator[slice]:
         """Cut queries into blocks that fit the cache, yet make a fast product."""
@@ -84,6 +88,19 @@ class Search:
             width = max(width, queries.shape[1])
         entries = min(max(_CACHED_ENTRIES, _MIN_BLOCK_ROWS * width), 4 * BLOCK_ENTRIES)
         return row_blocks(queries.shape[0], width, entries)
+
+    def _compare(self, queries: Matrix, groups: np.ndarray | None) -> tuple[Any, ...]:
+        """Return a kernel's first arguments, with NaN for the pairs within a group."""
+
+        def apart(block: np.ndarray) -> np.ndarray:
+            if groups is None:
+                return block
+            return np.where(groups[:, None] == self.groups, np.nan, block)
+
+        if self._screen is None:
+            return (apart(self._measure(queries)),)
+        rows, points, bounds, scale = self._screen.bounds(queries)
+        return rows, points, apart(bounds), scale
 
     def _measure(self, queries: Matrix) -> np.ndarray:
         if self.metric != "precomputed":
@@ -97,9 +114,10 @@ class Search:
 
 
 class Queries(NamedTuple):
-    """Rows to look up. Query i never gets point `skip[i]`; -1 leaves out none.
+    """Rows to look up. Query i never gets point `skip[i]`, or one of its group.
 
-    If the search holds only some of the training rows, `rows` tells which.
+    `skip` is all -1 for new rows. If the search holds only some of the training rows,
+    `rows` tells which.
     """
 
     search: Search
@@ -123,11 +141,17 @@ class Queries(NamedTuple):
 
     def count_candidates(self) -> np.ndarray:
         """Return how many neighbours each query can have."""
-        if self.search.metric == "precomputed" and sparse.issparse(self.points):
-            graph = sparse.coo_array(self.points)
-            stored = graph.row[graph.col != self.skip[graph.row]]
-            return np.bincount(stored, minlength=self.size)
-        return self.search.n_points - (self.skip >= 0)
+        search, is_held_out = self.search, self.skip >= 0
+        if search.metric == "precomputed" and sparse.issparse(self.points):
+            row, column = sparse.coo_array(self.points).coords
+            is_own = column == self.skip[row]
+            if search.groups is not None:
+                is_own = search.groups[column] == search.groups[self.skip[row]]
+            return np.bincount(row[~(is_own & is_held_out[row])], minlength=self.size)
+        if search.groups is None or not is_held_out.any():
+            return search.n_points - is_held_out
+        _, codes, sizes = np.unique(search.groups, False, True, True)
+        return search.n_points - sizes[codes[self.skip]]
 
     def require(self, k: int) -> "Queries":
         """Return the queries, if each has k neighbours; a sparse graph may not."""
@@ -135,7 +159,7 @@ class Queries(NamedTuple):
         if k > fewest:
             raise ValueError(
                 f"{k} neighbours are needed, but the sparse matrix of distances has a "
-                f"row with only {fewest}, not counting the row itself."
+                f"row with only {fewest}, not counting the row and its group."
             )
         return self
 

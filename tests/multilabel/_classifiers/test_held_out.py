@@ -80,7 +80,7 @@ def test_noise_gives_probabilities_near_the_prior(classifier, embedding):
         label_log_loss(y[200:], model.fit(X[:200], y[:200]).predict_proba(X[200:]))
         for model in (
             classifier(embedding=embedding),
-            make_pipeline(clone(embedding), classifier()),
+            make_pipeline(clone(embedding).set_params(cross_fit=False), classifier()),
         )
     )
     of_prior = label_log_loss(y[200:], np.full((400, 2), 0.3))

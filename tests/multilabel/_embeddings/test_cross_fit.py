@@ -1,4 +1,4 @@
-"""With `cross_fit`, an embedding is honest as a step of a pipeline."""
+"""By default, an embedding is honest as a step of a pipeline."""
 
 import numpy as np
 import pytest
@@ -20,10 +20,6 @@ each = pytest.mark.parametrize(
 )
 
 
-def honest(embedding):
-    return clone(embedding).set_params(cross_fit=True)
-
-
 @each
 @pytest.mark.parametrize("n_noise", [0, 100])
 def test_a_pipeline_is_as_well_calibrated_as_the_parameter(embedding, n_noise):
@@ -32,7 +28,7 @@ def test_a_pipeline_is_as_well_calibrated_as_the_parameter(embedding, n_noise):
     piped, given = (
         label_log_loss(y[200:], model.fit(X[:200], y[:200]).predict_proba(X[200:]))
         for model in (
-            make_pipeline(honest(embedding), MLkNN()),
+            make_pipeline(clone(embedding), MLkNN()),
             MLkNN(embedding=embedding),
         )
     )
@@ -42,12 +38,15 @@ def test_a_pipeline_is_as_well_calibrated_as_the_parameter(embedding, n_noise):
 @each
 def test_only_fit_transform_changes(embedding):
     X, y = make_data()
-    model, plain = honest(embedding).set_output(transform="pandas"), clone(embedding)
+    model, plain = (
+        clone(embedding).set_output(transform="pandas"),
+        clone(embedding).set_params(cross_fit=False),
+    )
     held_out, in_sample = model.fit_transform(X, y), plain.fit_transform(X, y)
     assert list(held_out) == model.get_feature_names_out().tolist()
     assert not np.allclose(held_out, in_sample, atol=1e-3)
     assert_array_equal(model.transform(X), in_sample)
-    assert_array_equal(held_out, getattr(plain, "oob_embedding_", held_out))
+    assert_allclose(held_out, getattr(plain, "oob_embedding_", held_out), atol=1e-8)
     given = (MLkNN(embedding=one).fit(X, y).predict_proba(X) for one in (model, plain))
     assert_array_equal(*given)
 

@@ -21,7 +21,12 @@ from tests.multilabel.reference import jaccard, make_data, mean_loss
 
 
 def small(method="nonlinear", **params):
-    defaults = {"n_estimators": 4, "max_iter": 40, "random_state": 0}
+    defaults = {
+        "n_estimators": 4,
+        "max_iter": 40,
+        "random_state": 0,
+        "cross_fit": False,
+    }
     return JaccardEmbedding(method, 3, **defaults | params)
 
 
@@ -100,7 +105,7 @@ def test_squared_distances_match_the_label_metric(metric):
         label_metric=metric,
         random_state=0,
     )
-    points = model.fit_transform(X, y)
+    points = model.fit(X, y).transform(X)
     expected = cdist(y, y, jaccard if metric == "jaccard" else metric)
     assert_allclose(cdist(points, points, "sqeuclidean").clip(0, 1), expected, atol=0.1)
 

@@ -49,7 +49,7 @@ def test_layouts_and_pickles_give_one_model_of_unit_vectors(kind, n_centers):
     X = normalize(X) if kind == "unit rows" else X
     X[1] = X[79]
     model = clone(KERNEL).set_params(n_centers=n_centers)
-    points = model.fit_transform(X, y)
+    points = model.fit(X, y).transform(X)
     assert_allclose(np.linalg.norm(points, axis=1), 1, atol=1e-6)
     assert_array_equal(points[1], points[79])
     saved = pickle.dumps(model.fit(sparse.csc_matrix(X), sparse.csr_array(y)))
@@ -131,4 +131,4 @@ def test_a_saved_array_that_is_cut_short_is_refused():
 
 
 def test_common_checks():
-    check_estimator(KERNEL, on_skip=None)
+    check_estimator(clone(KERNEL).set_params(cross_fit=False), on_skip=None)

@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from sklip._input.spread import describe_columns
+from sklip._input.outliers import usual_ranges
 from sklip.multilabel._embeddings.scaling import tree_scaling
+from sklip.multilabel._search.spread import describe_columns
 
 pytestmark = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 
@@ -20,8 +21,8 @@ def test_columns_are_described_as_one_at_a_time(layout):
         off = (column - np.median(column))[column != np.median(column)]
         expected = [np.median(column), 0, 0, 0, 0]
         if len(off):
-            spread, bulk = np.quantile(abs(off), [0.5, 0.99], method="lower")
-            tame = np.r_[0, off[abs(off) <= 10 * bulk]]
+            spread = np.quantile(abs(off), 0.5, method="lower")
+            tame = usual_ranges(column[:, None]) - np.median(column)
             expected[1:] = tame.min(), tame.max(), spread, len(off)
         assert_allclose(found, expected)
 

@@ -1,4 +1,4 @@
-"""The place and spread of each column, unmoved by a few wild cells."""
+"""The place and spread of each column, unmoved by outliers."""
 
 from typing import NamedTuple
 
@@ -6,18 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from sklip._base.arrays import Matrix, row_blocks, shift
+from sklip._input.outliers import usual_ranges
 
-# A cell is wild if it lies this many times further from its column's median than 99% of
-# the others that differ from it. Normal data would have to stray 25 deviations.
-_FENCE = 10
-_BULK = 0.99
 _ROUNDING = 1e-13
 
 
 class Columns(NamedTuple):
     """For each column: its median, and the deviations from it that are not zero.
 
-    `below` and `above` are the extreme deviations but for wild ones, and `spread` is
+    `below` and `above` are the extreme deviations but for outliers, and `spread` is
     their median size. All three are 0 if a column varies by no more than rounding.
     """
 
@@ -50,13 +47,9 @@ def _describe(X: sparse.csr_array) -> Columns:
     deviations.eliminate_zeros()
 
     counts = np.diff(deviations.indptr).astype(np.int64)
-    below, above, spread = np.zeros((3, n_columns))
+    (below, above), spread = usual_ranges(deviations), np.zeros(n_columns)
     for count in np.unique(counts[counts > 0]):  # Columns of one length sort together.
         alike = np.flatnonzero(counts == count)
         values = deviations.data[deviations.indptr[alike, None] + np.arange(count)]
-        sizes = np.sort(np.abs(values), axis=1)
-        spread[alike] = sizes[:, (count - 1) // 2]
-        values[np.abs(values) / _FENCE > sizes[:, [int(_BULK * (count - 1))]]] = 0
-        below[alike] = values.min(axis=1, initial=0)
-        above[alike] = values.max(axis=1, initial=0)
+        spread[alike] = np.sort(np.abs(values), axis=1)[:, (count - 1) // 2]
     return Columns(median, below, above, spread, counts)
