@@ -28,6 +28,9 @@ _NOISE_MEMORY = 30_000  # rows
 # A block is at a new level if its mean error is so many standard errors, and so many
 # times the usual error of a single row.
 _SURE, _FAR = 4.0, 2.0
+_MIXED = (
+    100.0  # times the usual squared error, which a block of two levels is left with
+)
 
 
 class Evaluation(NamedTuple):
@@ -227,7 +230,6 @@ class Booster:
         bar = np.maximum(_SURE**2 * noise, _FAR**2 * self.noise * n_rows) * weight.sum()
         if (is_new := (g @ weight[0]) ** 2 > bar).any():
             X, leaves, y, raw, g, _, weight = block = self._jump(block, is_new, loss)
-        # A block in which the level changes says nothing of the usual error.
         share = ~is_new * n_rows / min(forest.clock + 2 * n_rows, _NOISE_MEMORY)
         self.noise = self.noise + share * (noise - self.noise)
         if self._grow(block, loss, threads, self.noise):
@@ -256,11 +258,26 @@ class Booster:
         predicted = predictions(loss.kind, raw) @ shares
         shift = is_new * loss.shift(predicted, y @ shares, len(shares))
         self.baseline, raw = self.baseline + shift, raw + shift[:, None]
+        forest = self.forest
+        nodes = np.flatnonzero(is_new[forest.stats["tree"][: forest.n_nodes] % len(y)])
+        forest.restart(nodes)
+        # What the leaves knew counts for little now.
+        most = forest.params.grace_period * block.weight.mean()
+        forest.stats["past_weight"][nodes] = forest.stats["past_weight"][nodes].clip(
+            0, most
+        )
         if self.offsets:  # They have made up for it until now.
-            self.offsets.shared[is_new] = 0
-            self.forest.offsets[is_new[self.forest.stats["tree"] % len(raw)]] = 0
+            self.offsets.shared[is_new] = forest.offsets[nodes] = 0
+        # A block with rows of both levels would teach the leaves only noise. The noise
+        # grows with each, or the trees would never learn under a steep trend.
+        left = _noise(loss.derivatives(y, raw)[0], block.weight)
+        is_mixed = is_new & (left > _MIXED * self.noise)
+        grown = np.maximum(4 * self.noise, left / _MIXED**1.5)
+        lowered = np.where(is_new, np.minimum(left, self.noise), self.noise)
+        self.noise = np.where(is_mixed, grown, lowered)
+        y = np.where(is_mixed[:, None], predictions(loss.kind, raw), y)
         g, h = loss.derivatives(y, raw)
-        return block._replace(raw=raw, g=g, h=h)
+        return block._replace(y=y, raw=raw, g=g, h=h)
 
     def _grow(
         self, block: Evaluation, loss: Objective, threads: Threads, *noise: np.ndarray

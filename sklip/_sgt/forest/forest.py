@@ -272,12 +272,17 @@ class Forest:
             self._repack(best)
         self.pool.shrink(limit)
         # A leaf's sums must be those of its histogram, so they start again with it.
-        stats, new = self.stats, best[slots < 0]
-        stats["past_gg"][new] += stats["sums"][new, GG]
-        stats["past_weight"][new] += stats["sums"][new, WEIGHT]
-        stats["sums"][new] = stats["count"][new] = 0
-        stats["due"][new], stats["since"][new] = self.params.grace_period, self.clock
+        self.restart(new := best[slots < 0])
         self._give_histograms(new)
+
+    def restart(self, nodes: np.ndarray) -> None:
+        """Let nodes gather their statistics afresh."""
+        stats = self.stats
+        stats["past_gg"][nodes] += stats["sums"][nodes, GG]
+        stats["past_weight"][nodes] += stats["sums"][nodes, WEIGHT]
+        stats["sums"][nodes] = stats["count"][nodes] = 0
+        stats["due"][nodes] = self.params.grace_period
+        stats["since"][nodes] = self.clock
 
     def drop_histograms(self) -> None:
         """Free every histogram. If learning goes on, leaves gather theirs afresh."""
