@@ -30,9 +30,8 @@ WITHOUT_DRIFT = {
 CORRECTED = {
     # trees
     "SGTRegressor*",  # Leaves keep running means.
-    "StreamStackingRegressor*",  # So do those of its trees.
     # stacks
-    "StreamStackingRegressor*": "one rule for outliers, and no cap on residuals",
+    "StreamStackingRegressor*",  # One rule for outliers, and no cap on residuals.
     # nets
     # neighbours
     # Equal rows with equal labels are taken for copies, and count once.
