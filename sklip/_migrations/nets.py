@@ -3,6 +3,8 @@
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from sklip._base.saving import State
 from sklip._migrations.steps import add_keys, upgrade
 from sklip._migrations.tables import schema_of_format_1, schema_of_format_2
@@ -61,8 +63,21 @@ def _make_a_schema(state: State) -> None:
         del state["_learns_categories"]
 
 
-def _rename_count(magnitudes: State) -> State:
-    return {"n_outliers" if k == "n_wild" else k: v for k, v in magnitudes.items()}
+def _outlier_detector(screen: State) -> State | None:
+    """Take a detector's ends from the recent values that format 2 kept."""
+    columns = [one["values"] for one in screen["targets"]]
+    if cells := screen["cells"]:
+        columns.insert(0, cells["recent"] * (-1) ** np.arange(len(cells["recent"])))
+    if min(map(len, columns), default=0) < 24:
+        return None
+    ends = np.array([np.sort(values)[np.r_[:12, -12:0]] for values in columns])
+    return {
+        "ends": ends,
+        "rows": np.full(ends.shape, screen["n_rows"], np.int64),
+        "n_ends": np.full(len(ends), 24, np.int64),
+        "ranges": ends[:, [0, -1]].T,
+        "n_rows": screen["n_rows"],
+    }
 
 
 @upgrade(2, "BaseNet")
@@ -78,11 +93,12 @@ def _flatten_the_architecture(state: State) -> None:
     n_axes = state["classes_"].ndim if "classes_" in state else 0
     kind = ("values", "classes", "labels")[n_axes]
     state["_architecture"] = flat | {"target_kind": kind}
-    screen = state.pop("_screen")
-    state["_outliers"] = screen | {
-        "cells": screen["cells"] and _rename_count(screen["cells"]),
-        "targets": [_rename_count(one) for one in screen["targets"]],
-    }
+    state["_outliers"] = _outlier_detector(state.pop("_screen"))
+    # A stream had one rate, and only a fit changed it. Its rows were not counted apart.
+    rates = {epoch.get("lr") for epoch in state["net_"]["history"]}
+    state["_n_rows_fitted"] = state["_n_rows_seen"] if len(rates) > 1 else 0
+    if kind == "values":
+        state["_rows_astray"] = np.zeros(len(state["target_mean_"]), np.int64)
 
 
 @upgrade(2, "LCCMLPClassifierCV")

@@ -90,7 +90,12 @@ class AnyModuleClassifier(NetClassifier):
         self.__dict__.update(nested)
 
     def fit(
-        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Train a new net.
 
@@ -102,13 +107,15 @@ class AnyModuleClassifier(NetClassifier):
             Classes, or a 0/1 matrix of labels. None takes a dataset's targets.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in the loss. Rows of weight zero are left out.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group, such as a patient's, are never held out from each other.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        return super().fit(*_with_targets(X, y), sample_weight)
+        return super().fit(*_with_targets(X, y), sample_weight, groups=groups)
 
     def partial_fit(
         self,
@@ -117,7 +124,7 @@ class AnyModuleClassifier(NetClassifier):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Make one pass over a chunk, at a constant learning rate.
+        """Make one pass over a chunk of any size.
 
         Parameters
         ----------

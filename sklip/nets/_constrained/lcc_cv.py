@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
-from sklearn.utils import check_consistent_length
 from sklearn.utils.parallel import delayed
 
 from sklip._base.arrays import to_dense
@@ -20,6 +19,7 @@ from sklip._base.progress import progress_bar, run_tasks
 from sklip._base.saving import State, public
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.folds import assign_folds, is_sole_example, split_folds
+from sklip._input.groups import fold_groups
 from sklip._input.inputs import Seed, check_sample_weight, draw_seed
 from sklip._input.labels import ClassWeight
 from sklip.nets._analysis import classifier_bound, classifier_radius
@@ -34,6 +34,7 @@ from sklip.nets._core import (
     NetClassifier,
     WeightedLoss,
     fit_temperature,
+    merge_copies,
     row_weights,
     to_host,
     torch_defaults,
@@ -281,18 +282,22 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         X, y = self._read_labelled(X, y, sample_weight, streaming, classes)
         codes, weights = self._encode(y, sample_weight, streaming)
         weights = self._zero_outliers(X, weights)
-        data = self._as_dataset(X, codes, weights)
+        merged, joined = (
+            (weights, None) if streaming else merge_copies(X, codes, weights, groups)
+        )
+        data = self._as_dataset(X, codes, merged, joined)
         if not hasattr(self, "scores_"):
             listed = params["max_norms"] if type(params["max_norms"]) is tuple else ()
             self.max_norm_ = max(listed, default=LCC.loose_limit)
             self._scores_are_losses = scorer is None
             if not streaming or _can_fill_folds(data.y, params["cv"]):
                 y, seed = to_dense(y), draw_seed(self.random_state)
-                kept = row_weights(weights) > 0
-                folds = _make_folds(params["cv"], X, y, groups, kept, data.y, seed)
+                kept = row_weights(merged) > 0
+                folds = _make_folds(params["cv"], X, y, groups, kept, data, seed)
                 limits = listed or self._grid(data, folds[0], streaming, seed)
                 given = check_sample_weight(to_host(sample_weight), len(y))
-                rows = data.X, y[kept], given[kept]
+                counts = row_weights(merged)[kept] / row_weights(weights)[kept]
+                rows = data.X, y[kept], given[kept] * counts, data.groups
                 self._cross_validate(list(limits), scorer, rows, folds, seed)
         self._tune(data, streaming)
         self._train(data, streaming)
@@ -350,15 +355,21 @@ def _can_fill_folds(codes: Any, cv: Any) -> bool:
 
 
 def _make_folds(
-    cv: Any, X: Any, y: Any, groups: Any, kept: np.ndarray, codes: Any, seed: int
+    cv: Any,
+    X: Any,
+    y: Any,
+    groups: Any,
+    kept: np.ndarray,
+    data: ArrayDataset,
+    seed: int,
 ) -> list[Fold]:
-    """Return the splits of `cv`, as positions among the `kept` rows and `codes`.
+    """Return the splits of `cv`, as positions among the `kept` rows, which are `data`.
 
     The only row of a class or label is not scored, since no limit can get it right.
     """
-    check_consistent_length(y, groups)
+    codes: Any = data.y
     if cv is None or isinstance(cv, int):
-        groups = None if groups is None else np.asarray(groups)[kept]
+        groups = fold_groups(data.X, codes, data.groups)  # A chunk keeps its copies.
         rng, n_folds = np.random.default_rng(seed), cv or _DEFAULT_FOLDS
         folds = split_folds(assign_folds(len(codes), n_folds, rng, codes, groups))
     else:
@@ -378,7 +389,7 @@ def _score_fold(
     template: LCCMLPClassifier,
     limits: list[float],
     scorer: Any,
-    rows: tuple[Any, np.ndarray, np.ndarray],
+    rows: tuple[Any, np.ndarray, np.ndarray, np.ndarray | None],
     classes: np.ndarray,
     fold: Fold,
 ) -> tuple[list[float], list[np.ndarray]]:
@@ -387,12 +398,13 @@ def _score_fold(
     A scorer takes an estimator. So one for each limit reads the training rows as `fit`
     would, and gets its weights from the one batch of nets.
     """
-    train, (X, y, weights) = ([one[part] for one in rows] for part in fold)
+    train, (X, y, weights) = ([one[part] for one in rows[:3]] for part in fold)
+    groups = None if rows[3] is None else rows[3][fold[0]]
     weighted = {} if (weights == 1).all() else {"sample_weight": weights}
     batch, scores, logits = None, [], []
     for member, limit in enumerate(limits):
         model = clone(template).set_params(max_norm=limit)
-        data = model._read_dataset(*train, streaming=False, classes=classes)
+        data = model._read_dataset(*train, False, classes, groups)
         model._tune(data, streaming=False)
         net = model._provide_net(params := model._params(), data.device)
         if batch is None:

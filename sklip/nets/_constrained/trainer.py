@@ -173,11 +173,14 @@ class ConstrainedNet(Net):
     def warn_if_one_class(self, data: ArrayDataset) -> None:
         """Warn if rows of several classes get one prediction, and the limit may be why.
 
-        A given limit that no layer has reached is not.
+        A limit that the search has found, a loose one, or one that no layer has reached
+        is not: one class is then the right answer, as it is for rare classes.
         """
         settings, is_multilabel = self.settings_, self.criterion_.kind == "labels"
         limit = check_limits(settings.limit_name, settings.limit).get("linear")
-        if limit is None or data.y is None or (data.y == data.y[0]).all():
+        if settings.was_searched or not limit or limit >= self.constraint.loose_limit:
+            return
+        if data.y is None or (data.y == data.y[0]).all():
             return
         first = None
         for inputs, _ in data.batches(self.batch_size):
@@ -185,19 +188,12 @@ class ConstrainedNet(Net):
             first = codes[0] if first is None else first
             if np.any(codes != first):
                 return
-        advice = "Raise the limit, or scale the features if they are small."
-        if settings.was_searched:
-            advice = (
-                "The search found no better limit, so the features say little, or need "
-                "scaling. Use predict_proba, or class_weight='balanced' for rare "
-                "classes."
-            )
-        elif self.largest_size([inputs]) < _NEAR_THE_LIMIT * limit:
+        if self.largest_size([inputs]) < _NEAR_THE_LIMIT * limit:
             return
         what = "set of labels" if is_multilabel else "class"
         warnings.warn(
             f"With {settings.limit_name}={limit:g}, the net predicts one {what} for "
-            f"every training row. {advice}",
+            "every training row. Raise the limit, or scale up small features.",
             UserWarning,
             stacklevel=2,
         )

@@ -1,6 +1,6 @@
 """What every net is built from: the estimators' bases, the training loop, and data."""
 
-from sklip.nets._core.base import BaseNet
+from sklip.nets._core.base import BaseNet, merge_copies
 from sklip.nets._core.batches import ArrayDataset, Batch, row_weights, to_device
 from sklip.nets._core.classifier import NetClassifier
 from sklip.nets._core.datasets import DatasetRows, is_dataset, read_dataset, read_inputs
@@ -36,6 +36,7 @@ __all__ = [
     "default_device",
     "fit_temperature",
     "is_dataset",
+    "merge_copies",
     "non_finite_error",
     "read_dataset",
     "read_inputs",

@@ -21,20 +21,24 @@ from sklip._base.locks import reads
 from sklip._base.params import Rules
 from sklip._base.plain import damaged
 from sklip._base.saving import State
+from sklip._input.groups import check_groups, find_copies, fold_groups
 from sklip._input.inputs import draw_seed, require_y
+from sklip._input.outliers import OutlierDetector
 from sklip._input.tables import read_numbers
 from sklip._input.targets import prepare_y, scored_y
 from sklip.nets._core.batches import ArrayDataset, row_weights
 from sklip.nets._core.callbacks import load_callbacks, save_callbacks
+from sklip.nets._core.datasets import DatasetRows
 from sklip.nets._core.devices import CPU, choose_device, to_host
 from sklip.nets._core.fitted import FittedNet
 from sklip.nets._core.net import Net
-from sklip.nets._core.outliers import OutlierFilter
+from sklip.nets._core.outliers import find_outliers, largest_cells
 from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import RULES
 from sklip.nets._core.state import add_outputs, layer_names, rename_layers
 
 _USUAL_MAGNITUDES = (1e-3, 1e5)
+_LEAST_RATE_SHARE = 0.1
 
 
 class BaseNet(SklipEstimator):
@@ -47,15 +51,16 @@ class BaseNet(SklipEstimator):
     _architecture: State
     #: The `random_state` from which the net last took its generator.
     _seeded_by: Any
+    _outliers: OutlierDetector | None
     _is_continuous = True
     #: With fewer, a dense net is faster on a CPU than a GPU can start its kernels.
     _fewest_weights_for_gpu = 150_000
 
     _parameter_rules: ClassVar[Rules] = RULES
-    _saved_types = {"_outliers": OutlierFilter}
+    _saved_types = {"_outliers": OutlierDetector | None}
     _fitted_keys: ClassVar[Any] = (
         *("n_features_in_", "n_iter_", "_n_rows_seen", "_weight_seen", "_outliers"),
-        *("net_", "_architecture", "_seeded_by", "_callback_states"),
+        *("net_", "_architecture", "_seeded_by", "_callback_states", "_n_rows_fitted"),
     )
 
     @property
@@ -83,6 +88,10 @@ class BaseNet(SklipEstimator):
         params = params | {k: v for k, v in auto if params.get(k, "auto") == "auto"}
         if streaming:
             params.update(max_epochs=1, early_stopping=False, verbose=False)
+            # A fit has settled, and the full rate would undo that. So the rate comes
+            # back only as the stream's share of all rows grows.
+            streamed = 1 - self._n_rows_fitted / max(self._n_rows_seen, 1)
+            params["rate_share"] = max(streamed, _LEAST_RATE_SHARE)
         return params | {"streaming": streaming, "label": type(self).__name__}
 
     def _wanted_architecture(self, params: State) -> State:
@@ -104,7 +113,7 @@ class BaseNet(SklipEstimator):
         if reset:
             self._forget_fit()
             self._forget_training()
-            self._outliers = OutlierFilter()
+            self._outliers = None
         weights = to_host(sample_weight)
         rows = self._check_training_X(X, reset, weights)
         return rows, prepare_y(self, to_host(y), weights, reset=reset, classes=classes)
@@ -124,6 +133,7 @@ class BaseNet(SklipEstimator):
     def _forget_training(self) -> None:
         self.__dict__.pop("net_", None)
         self.n_iter_, self._n_rows_seen, self._weight_seen = 0, 0, 0.0
+        self._n_rows_fitted = 0
 
     def _zero_outliers(
         self, X: Any, weights: np.ndarray, targets: np.ndarray | None = None
@@ -135,19 +145,23 @@ class BaseNet(SklipEstimator):
                 raise ValueError("Every row has zero weight; at least one must count.")
             return weights
         # Trees, the one layer that is not continuous, see only the order of values.
-        cells = X if self._is_continuous else None
-        before, names = self._outliers, getattr(self, "feature_names_in_", None)
-        self._outliers, found, learned_one = before.apply(cells, targets, rows, names)
-        # Starting again must cost no more than the few rows that the filter has seen.
-        if learned_one and self._n_rows_seen <= before.n_rows:
+        sizes = largest_cells(X)[rows] if self._is_continuous else None
+        if sizes is None and targets is None:
+            return weights
+        before, targets = self._outliers, None if targets is None else targets[rows]
+        self._outliers, is_outlier, learned_one = find_outliers(before, sizes, targets)
+        # Starting again must cost no more than the few rows that the detector has seen.
+        if before and learned_one and self._n_rows_seen <= before.n_rows:
             self._forget_training()
+        if sizes is not None and not hasattr(self, "net_"):
+            _warn_if_unscaled(sizes[~is_outlier].max())
         weights = weights.copy()
-        weights[found] = 0
-        if self._outliers.cells and not before.n_rows:
-            _warn_if_unscaled(self._outliers.cells.scale)
+        weights[rows[is_outlier]] = 0
         return weights
 
-    def _as_dataset(self, X: Any, y: np.ndarray, weights: np.ndarray) -> ArrayDataset:
+    def _as_dataset(
+        self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any = None
+    ) -> ArrayDataset:
         """Drop rows of no weight, and bring the mean weight of all rows seen to 1."""
         by_row = row_weights(weights)
         kept = np.flatnonzero(by_row)
@@ -156,7 +170,7 @@ class BaseNet(SklipEstimator):
         factor = self._n_rows_seen / (self._weight_seen or 1)
         weights = (weights * factor).astype(np.float32)
         uneven = None if (weights == 1).all() else weights
-        data = ArrayDataset(X, y, uneven, self._input_shape)
+        data = ArrayDataset(X, y, uneven, self._input_shape, groups)
         data = data if len(kept) == len(data) else data.subset(kept)
         return data.to(self._choose_device())
 
@@ -193,6 +207,8 @@ class BaseNet(SklipEstimator):
                 net.rng_ = np.random.default_rng(draw_seed(self.random_state))
             held_out = net.learn(data)
         self._seeded_by, self.n_iter_ = self.random_state, net.history[-1]["epoch"]
+        if not streaming:
+            self._n_rows_fitted = self._n_rows_seen
         return held_out
 
     def _provide_net(self, params: State, device: torch.device) -> Net:
@@ -265,6 +281,27 @@ class BaseNet(SklipEstimator):
         except RuntimeError as error:
             raise damaged(type(self).__name__, str(error).rstrip(". ")) from error
         load_callbacks(net, self.__dict__.pop("_callback_states"))
+
+
+def merge_copies(
+    X: Any, y: np.ndarray, weights: np.ndarray, groups: Any
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return weights that one of a row's copies has for all, and the splitter's groups.
+
+    The loss stays the same. But no copy can be held out from another, or count as more
+    evidence for a split, a longer run or a lighter penalty.
+    """
+    groups, rows = check_groups(to_host(groups), len(y)), row_weights(weights) > 0
+    X = X.summaries() if isinstance(X, DatasetRows) else X
+    table = (X, y) if rows.all() else (X[rows], y[rows])
+    if (copies := find_copies(*table)) is None:
+        return weights, groups
+    if groups is not None:
+        groups[rows] = fold_groups(*table, groups[rows])
+    merged = np.zeros(weights.shape)
+    np.add.at(merged, np.flatnonzero(rows)[copies], weights[rows])
+    # The mean weight stays, since the rows of a later chunk are measured against it.
+    return merged * (len(np.unique(copies)) / len(copies)), groups
 
 
 def _check_unchanged(built: State, wanted: State) -> None:

@@ -68,6 +68,8 @@ class ArrayDataset(Dataset):
     weights : float32 ndarray that broadcasts against `y`, or None
     shape : tuple of int or None
         The shape that one row is given in a batch.
+    groups : int ndarray of shape (n_samples,), or None
+        Rows of one group are never held out from each other.
     """
 
     def __init__(
@@ -76,8 +78,9 @@ class ArrayDataset(Dataset):
         y: np.ndarray | None = None,
         weights: np.ndarray | None = None,
         shape: tuple[int, ...] | None = None,
+        groups: np.ndarray | None = None,
     ) -> None:
-        self.X, self.y, self.weights = X, y, weights
+        self.X, self.y, self.weights, self.groups = X, y, weights, groups
         self.shape = tuple(X.shape[1:]) if shape is None else shape
         self.device = torch.device("cpu")
         self._preloaded: list[torch.Tensor | None] | None = None
@@ -94,14 +97,15 @@ class ArrayDataset(Dataset):
 
     def subset(self, positions: np.ndarray) -> Self:
         """Return a copy of some of the rows, on the same device."""
-        y, weights = (None if a is None else a[positions] for a in self._arrays()[1:])
+        arrays = self.y, self.weights, self.groups
+        y, weights, groups = (None if a is None else a[positions] for a in arrays)
         is_lazy = isinstance(self.X, DatasetRows)
         X = self.X.subset(positions) if is_lazy else self.X[positions]
-        return type(self)(X, y, weights, self.shape).to(self.device)
+        return type(self)(X, y, weights, self.shape, groups).to(self.device)
 
     def split(self, fraction: float, rng: np.random.Generator) -> tuple[Self, Self]:
         """Return training rows and a held-out `fraction`, stratified by class."""
-        train, held_out = hold_out(len(self), fraction, rng, self.y)
+        train, held_out = hold_out(len(self), fraction, rng, self.y, self.groups)
         return self.subset(train), self.subset(held_out)
 
     def to(self, device: torch.device) -> Self:

@@ -17,7 +17,7 @@ from sklip._base.params import Rules
 from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.inputs import check_sample_weight
-from sklip.nets._core.base import BaseNet
+from sklip.nets._core.base import BaseNet, merge_copies
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.losses import TargetKind, fit_temperature
@@ -55,7 +55,12 @@ class NetClassifier(ClassifierMixin, BaseNet):
     @torch_defaults()
     @transactional
     def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Train a new net.
 
@@ -67,6 +72,8 @@ class NetClassifier(ClassifierMixin, BaseNet):
             Classes, or a 0/1 matrix of labels.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in the loss. Rows of weight zero are left out.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group, such as a patient's, are never held out from each other.
 
         Returns
         -------
@@ -74,7 +81,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
             The fitted estimator.
         """
         params = self._checked_params()
-        data = self._read_dataset(X, y, sample_weight, streaming=False)
+        data = self._read_dataset(X, y, sample_weight, streaming=False, groups=groups)
         self._tune(data, streaming=False)
         held_out = self._train(data, streaming=False)
         if params.get("calibrate") and held_out:
@@ -93,7 +100,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Make one pass over a chunk, at a constant learning rate.
+        """Make one pass over a chunk of any size.
 
         Parameters
         ----------
@@ -121,12 +128,21 @@ class NetClassifier(ClassifierMixin, BaseNet):
         return self
 
     def _read_dataset(
-        self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        streaming: bool,
+        classes: Any = None,
+        groups: Any = None,
     ) -> ArrayDataset:
         """Return the rows to learn: those that have a weight, and are no outliers."""
         X, y = self._read_labelled(X, y, sample_weight, streaming, classes)
         codes, weights = self._encode(y, sample_weight, streaming)
-        return self._as_dataset(X, codes, self._zero_outliers(X, weights))
+        weights = self._zero_outliers(X, weights)
+        if not streaming:
+            weights, groups = merge_copies(X, codes, weights, groups)
+        return self._as_dataset(X, codes, weights, groups)
 
     def _read_labelled(
         self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import zlib
 from typing import Any, Self
 
 import numpy as np
@@ -78,8 +79,6 @@ class DatasetRows:
         return len(self.positions)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        if isinstance(rows, tuple):
-            return self[[rows[0]]][0, rows[1]]
         return np.stack([self._read(i)[0] for i in self.positions[rows].tolist()])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -92,20 +91,18 @@ class DatasetRows:
         return part
 
     def survey(self) -> np.ndarray | None:
-        """Check every item, note its largest cell, and return the targets."""
-        self._sizes, self._columns = np.empty(len(self)), np.empty(len(self), np.intp)
-        targets = []
+        """Check and summarise every item, and return the targets."""
+        self._summaries, targets = np.empty((len(self), 3)), []
         for i in range(len(self)):
             with seeded(i, CPU):
                 row, target = self._read(i)
-            self._columns[i] = column = np.abs(row).argmax()
-            self._sizes[i] = abs(row[column])
+            self._summaries[i] = np.abs(row).max(), zlib.crc32(row), zlib.adler32(row)
             targets.append(target)
         return None if targets[0] is None else np.array(targets)
 
-    def largest_cells(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the magnitude and column of each row's largest cell in the survey."""
-        return self._sizes[self.positions], self._columns[self.positions]
+    def summaries(self) -> np.ndarray:
+        """Return each row's largest magnitude, and two checksums that tell copies."""
+        return self._summaries[self.positions]
 
     def item(self, position: int) -> tuple[np.ndarray, Any]:
         """Return the input and the target at a position in the dataset."""

@@ -20,6 +20,7 @@ from sklip._base.decision import logits_to_codes, logits_to_proba
 from sklip._base.memory import check_memory
 from sklip._base.progress import progress_bar
 from sklip._base.saving import State, reading, stamp_format
+from sklip.nets._core.batch_norm import running_statistics
 from sklip.nets._core.batches import ArrayDataset, Batch
 from sklip.nets._core.callbacks import (
     NamedCallbacks,
@@ -39,8 +40,9 @@ from sklip.nets._core.runtime import (
 from sklip.nets._core.settings import Settings
 from sklip.nets._core.state import RestorableNet
 
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-_FEWEST_ROWS_FOR_STATISTICS = 8
+# With fewer rows than these, a chunk takes a shorter step, and uses batch norm's
+# running statistics. The batches of a fit are all alike, so fewer rows do there.
+_FULL_CHUNK, _FEWEST_IN_A_CHUNK, _FEWEST_IN_A_FIT = 64, 32, 8
 _EPOCHS_KEPT_OF_A_STREAM = 100
 # A unit's float32 output before and after its activation, and a gradient.
 _BYTES_PER_UNIT = 12
@@ -76,6 +78,10 @@ class Net(RestorableNet):
     skips_optimizer_hooks_ = False
     # The steps that a run has made, and has planned. Outside `run`, none are planned.
     step_ = n_steps_ = 0
+    # The share of a full batch that a short chunk has. Its rate and its gradient are
+    # each scaled by the root of that. A row then moves the weights as far as it would
+    # in a full batch, under Adam or SGD, and Adam's second moments keep their size.
+    fullness_ = 1.0
 
     def __init__(
         self,
@@ -193,6 +199,8 @@ class Net(RestorableNet):
         bar = progress_bar(settings.verbose, n_epochs, settings.label, "epoch")
         threads = suitable_threads(self.module_, self.batch_size)
         self.callbacks_, self.stopping_ = active, False
+        if settings.streaming:
+            self.fullness_ = min(len(rows) / min(self.batch_size, _FULL_CHUNK), 1.0)
         self.step_, self.n_steps_ = 0, plan.count_steps(self.batch_size)
         try:
             with bar, threads, default_device(self.device), torch.enable_grad():
@@ -203,7 +211,7 @@ class Net(RestorableNet):
                     bar.update()
                 self.notify("on_train_end", X=rows.X, y=rows.y)
         finally:
-            self.callbacks_, self.n_steps_ = listed, 0
+            self.callbacks_, self.n_steps_, self.fullness_ = listed, 0, 1.0
             self.module_.eval().zero_grad()
         _check_finite(self.module_)
         if settings.streaming:
@@ -216,6 +224,7 @@ class Net(RestorableNet):
     def scale_rate(self, factor: float) -> None:
         """Take `factor` times the learning rate, unless a user's scheduler sets it."""
         if not any(isinstance(one, LRScheduler) for _, one in self.callbacks_):
+            factor *= self.settings_.rate_share * math.sqrt(self.fullness_)
             for group in self._groups():
                 group["lr"] = factor * self.settings_.learning_rate
 
@@ -355,7 +364,9 @@ class Net(RestorableNet):
         outputs = self.training_outputs(batch)
         loss = self.criterion_(outputs, batch[1], batch.weights)
         if loss.requires_grad:  # Every layer may be frozen.
-            (loss.sum() if loss.ndim else loss).backward()  # A batch of nets has many.
+            total = loss.sum() if loss.ndim else loss  # A batch of nets has many.
+            is_full = self.fullness_ == 1
+            (total if is_full else total * math.sqrt(self.fullness_)).backward()
         named = _Reiterable(self.module_.named_parameters)
         self.notify(
             "on_grad_computed", named_parameters=named, batch=batch, training=True
@@ -372,17 +383,15 @@ class Net(RestorableNet):
 
     def training_outputs(self, batch: Batch) -> Tensor:
         """Run the module in training mode, with dropout seeded by `rng_`."""
-        # A handful of rows has no usable statistics: normalise by the running ones.
-        fewest = max(2, min(self.batch_size, _FEWEST_ROWS_FOR_STATISTICS))
-        layers = self.module_.modules() if len(batch[0]) < fewest else ()
-        norms = [m.eval() for m in layers if isinstance(m, _BATCH_NORMS) and m.training]
+        fewest = _FEWEST_IN_A_CHUNK if self.fullness_ < 1 else _FEWEST_IN_A_FIT
+        statistics: Any = nullcontext()
+        if len(batch[0]) < max(2, min(self.batch_size, fewest)):
+            fullness = len(batch[0]) / _FEWEST_IN_A_CHUNK
+            statistics = running_statistics(self.module_, fullness)
         # Drawn in either case, so that the order of the batches is the same.
         seed = self.rng_.bit_generator.random_raw()
-        with seeded(seed, CPU) if self._may_draw else nullcontext():
-            outputs = self.module_(batch[0])
-        for layer in norms:
-            layer.train()
-        return outputs
+        with statistics, seeded(seed, CPU) if self._may_draw else nullcontext():
+            return self.module_(batch[0])
 
     @torch.no_grad()
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:

@@ -1,9 +1,9 @@
 """The base of the nets for real values."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
@@ -17,10 +17,13 @@ from sklip._input.inputs import (
     check_real_targets,
     check_sample_weight,
 )
-from sklip.nets._core.base import BaseNet
-from sklip.nets._core.batches import to_device
-from sklip.nets._core.devices import to_host
+from sklip.nets._core.base import BaseNet, merge_copies
+from sklip.nets._core.batches import ArrayDataset, to_device
+from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.runtime import torch_defaults
+
+# A level has shifted if this many successive rows miss on one side by over a deviation.
+_ROWS_FOR_A_SHIFT = 64
 
 
 class NetRegressor(RegressorMixin, BaseNet):
@@ -29,7 +32,7 @@ class NetRegressor(RegressorMixin, BaseNet):
     target_mean_: np.ndarray
     target_scale_: np.ndarray
     _target_kind = "values"
-    _target_keys = ("target_mean_", "target_scale_", "_target_ndim")
+    _target_keys = ("target_mean_", "target_scale_", "_target_ndim", "_rows_astray")
     _fitted_keys = (*BaseNet._fitted_keys, *_target_keys)
 
     def __sklearn_tags__(self) -> Tags:
@@ -45,7 +48,12 @@ class NetRegressor(RegressorMixin, BaseNet):
     @torch_defaults()
     @transactional
     def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Train a new net.
 
@@ -57,13 +65,15 @@ class NetRegressor(RegressorMixin, BaseNet):
             Targets, on any scale.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in the loss. Rows of weight zero are left out.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group, such as a patient's, are never held out from each other.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        return self._learn_values(X, y, sample_weight, streaming=False)
+        return self._learn_values(X, y, sample_weight, streaming=False, groups=groups)
 
     @writes
     @torch_defaults()
@@ -71,7 +81,7 @@ class NetRegressor(RegressorMixin, BaseNet):
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Make one pass over a chunk, at a constant learning rate.
+        """Make one pass over a chunk of any size.
 
         Parameters
         ----------
@@ -92,7 +102,13 @@ class NetRegressor(RegressorMixin, BaseNet):
         return self._learn_values(X, y, sample_weight, streaming=True)
 
     def _learn_values(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, streaming: bool
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        *,
+        streaming: bool,
+        groups: Any = None,
     ) -> Self:
         self._checked_params()
         X, y = self._read(X, y, sample_weight, streaming)
@@ -107,10 +123,13 @@ class NetRegressor(RegressorMixin, BaseNet):
         else:
             check_n_targets(table.shape[1], len(self.target_mean_))
         weights = self._zero_outliers(X, weights, table)
+        if not streaming:
+            weights, groups = merge_copies(X, table, weights, groups)
         if not self._n_rows_seen:
             # Any target will do as the first mean; one of their size loses no digits.
             self.target_mean_ = table[weights.argmax()]
             self.target_scale_ = np.zeros(table.shape[1])
+            self._rows_astray = np.zeros(table.shape[1], np.int64)
         # The square of a target that is left out could overflow.
         table = np.where(weights[:, None] > 0, table, self.target_mean_)
         old_mean, old_scale = self.target_mean_, self.target_scale_
@@ -122,10 +141,42 @@ class NetRegressor(RegressorMixin, BaseNet):
         has_varied = old_scale > 0  # Until then, the net has learned nothing to keep.
         factor = np.where(has_varied, old_scale / divisor, 1)
         shift = np.where(has_varied, (old_mean - self.target_mean_) / divisor, 0)
-        data = self._as_dataset(X, targets, weights[:, None])
+        data = self._as_dataset(X, targets, weights[:, None], groups)
         self._tune(data, streaming)
-        self._train(data, streaming, prepare=partial(_rescale_outputs, factor, shift))
+
+        def prepare(module: nn.Module) -> None:
+            _rescale_outputs(factor, shift, module)
+            if streaming and self.n_iter_ and not _is_frozen(module):
+                self._follow_the_level(data)
+
+        self._train(data, streaming, prepare)
+        if not streaming and not _is_frozen(self.module_):
+            # Training ends near the mean, which may be far off for a small total.
+            self._shift_outputs(
+                np.average(self._residuals(data), 0, weights[weights > 0])
+            )
         return self
+
+    def _residuals(self, data: ArrayDataset) -> np.ndarray:
+        with torch.no_grad(), default_device(self.net_.device):
+            batches = self.net_.batches(self.net_.place(data), training=False)
+            outputs = torch.cat([self.module_(batch[0]) for batch in batches])
+        return data.y - outputs.cpu().numpy().astype(np.float64)
+
+    def _shift_outputs(self, shift: np.ndarray) -> None:
+        _rescale_outputs(np.ones_like(shift), shift, self.module_)
+
+    def _follow_the_level(self, data: ArrayDataset) -> None:
+        """Move at once to a new level, which steps would take very long to reach."""
+        residuals = self._residuals(data)
+        side = (residuals > 1).all(axis=0) * 1 - (residuals < -1).all(axis=0)
+        # Signed by the side, and counted over whole chunks.
+        count = np.where(side * self._rows_astray > 0, self._rows_astray, 0)
+        count = count + side * len(data)
+        has_shifted = np.abs(count) >= _ROWS_FOR_A_SHIFT
+        self._rows_astray = np.where(has_shifted, 0, count)
+        if has_shifted.any():
+            self._shift_outputs(has_shifted * residuals.mean(axis=0))
 
     def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
         """Pool a chunk with all rows so far. A constant target keeps a scale of 0."""

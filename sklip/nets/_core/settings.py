@@ -43,6 +43,8 @@ class Settings:
 
     #: Whether the rows are one chunk of a stream: one epoch, with none held out.
     streaming: bool = False
+    #: A factor on every learning rate, which is below 1 in a stream that follows a fit.
+    rate_share: float = 1.0
     batch_size: int = 128
     max_epochs: int = 1
     learning_rate: float = 0.01

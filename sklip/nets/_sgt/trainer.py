@@ -142,6 +142,8 @@ class TreeNet(Net):
 
     def scale_rate(self, factor: float) -> None:
         super().scale_rate(factor)
+        # The trees shorten their own step for a short batch.
+        factor *= self.settings_.rate_share
         self.module_.trees.learning_rate = factor * self.settings_.leaf_learning_rate
 
     def drop_statistics(self) -> None:

@@ -136,11 +136,13 @@ class SVMUpdateNet(Net):
         if can_grow and update.bound_term > (settings.doubling_threshold or math.inf):
             self.n_doublings_ += 1
             return False
-        update.gradients.add_to(layers, settings.learning_rate * update.alpha)
+        # A short batch needs no lower rate, since it is solved by a shorter step.
+        rate = settings.rate_share * settings.learning_rate
+        update.gradients.add_to(layers, rate * update.alpha)
         if settings.decay_per_step:
             for layer in layers:
                 if layer.weight.requires_grad:
-                    layer.weight.mul_(1 - settings.decay_per_step)
+                    layer.weight.mul_(1 - self.fullness_ * settings.decay_per_step)
         return True
 
     @torch.no_grad()

@@ -17,7 +17,6 @@ RARE = X[:, 0] > 1
         (LCCMLPClassifier(max_norm=0.3), RARE, "max_norm=0.3.* one class.*Raise"),
         (LCCNetClassifier(max_norm=0.3), RARE, "max_norm=0.3.* one class.*Raise"),
         (MaxGainMLPClassifier(max_gain=0.2), X[:, :2] > 1, "max_gain=0.2.* one set"),
-        (LCCMLPClassifier(), np.arange(len(X)) % 10 == 0, "class_weight='balanced'"),
     ],
 )
 def test_one_class_for_every_row_warns(model, target, message):
@@ -30,6 +29,7 @@ def test_no_warning_if_the_limit_is_not_to_blame():
     unlearnable = np.zeros_like(X)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        LCCMLPClassifier(**SMALL).fit(X, np.arange(len(X)) % 10 == 0)
         LCCMLPClassifier(max_norm=1.5, **SMALL).fit(X, y)
         LCCMLPClassifier(max_norm=50, **SMALL).fit(unlearnable, RARE)
         LCCMLPClassifier(max_norm=None, **SMALL).fit(unlearnable, RARE)

@@ -1,22 +1,16 @@
 """An outlier leaves no trace, and what is only rare or new is learned."""
 
 import pickle
-import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import RobustScaler, StandardScaler
 
 from sklip import LCCMLPRegressor
-from sklip.nets._core.outliers import OutlierFilter, largest_cells
+from sklip.nets._core.outliers import find_outliers, largest_cells
 from tests.discovery import feed, response, sample
 from tests.nets._core.models import NETS, fixed, small
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*far beyond its other values")
 
 
 def spoil(name, where, row, value):
@@ -60,34 +54,33 @@ def test_a_stream_starts_again_if_one_of_its_first_single_rows_was_an_outlier(
 ):
     model, X, y, _ = spoil("LCCMLPRegressor", where, row, 1e6)
     stream(model, X[:12], y[:12], 1)
-    assert 3 <= model.n_iter_ <= 5
+    assert 4 <= model.n_iter_ <= 7
     for _ in range(30):
         model.set_params(learning_rate=0.02).partial_fit(X[12:], y[12:])
     assert model.score(X[12:], y[12:]) > 0.9
 
 
-def test_the_warning_names_the_column_and_a_saved_model_still_knows_its_values():
+def test_a_saved_model_still_knows_its_values():
     model = small(LCCMLPRegressor)
     X, y = sample(model)
-    frame = pd.DataFrame(X, columns=list("abcde"))
-    loaded = pickle.loads(pickle.dumps(model.fit(frame, y)))
-    with pytest.warns(UserWarning, match="Column 'c' of X holds 999999"):
-        loaded.partial_fit(frame[:1].assign(c=999999), y[:1])
-    with pytest.warns(UserWarning, match=r"y holds -1e\+300"):
-        loaded.partial_fit(frame[:1], [-1e300])
-    assert_array_equal(loaded.predict(frame), model.predict(frame))
+    loaded = pickle.loads(pickle.dumps(model.fit(X, y)))
+    loaded.partial_fit(X[:1] + np.eye(5)[2] * 999999, y[:1]).partial_fit(
+        X[:1], [-1e300]
+    )
+    assert_array_equal(loaded.predict(X), model.predict(X))
 
 
 def left_out(values, size, as_target):
-    """Return the rows that a filter leaves out, when it gets them in chunks."""
-    seen, found = OutlierFilter(), []
+    """Return the rows that are left out, when they come in chunks."""
+    seen, found = None, []
     noise = np.random.default_rng(1).normal(size=(len(values), 3))
     for first in range(0, len(values), size):
         rows = slice(first, first + size)
         column = values[rows, None]
-        tables = (None, column) if as_target else (np.c_[noise[rows], column], None)
-        seen, outliers, _ = seen.apply(*tables, np.arange(len(column)), None)
-        found += list(first + outliers)
+        sizes = largest_cells(np.c_[noise[rows], column])
+        tables = (None, column) if as_target else (sizes, None)
+        seen, is_outlier, _ = find_outliers(seen, *tables)
+        found += list(first + np.flatnonzero(is_outlier))
     return found
 
 
@@ -126,21 +119,10 @@ def test_a_new_level_is_taken_up_at_once(size, most, as_target):
     assert len(left_out(values, size, as_target)) <= most
 
 
-@pytest.mark.parametrize("n_outliers", [1, 5])
-def test_a_column_that_a_scaler_has_squashed_gets_a_warning(n_outliers):
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"rare": np.arange(500) == 9, "price": rng.lognormal(0, 1, 500)})
-    X["age"] = y = rng.normal(40, 10, 500)
-    net = small(LCCMLPRegressor, max_epochs=1)
-    model = make_pipeline(StandardScaler().set_output(transform="pandas"), net)
-    with warnings.catch_warnings(action="error"):
-        model.fit(X, y)
-    X["age"] = np.where(np.arange(500) < n_outliers, 999999, y)
-    with pytest.warns(UserWarning, match=f"'age'.* {n_outliers} outlier.*RobustScaler"):
-        model.fit(X, y)
-    with pytest.warns(UserWarning, match="leaves out") as caught:
-        make_pipeline(RobustScaler(), net).fit(X, y)
-    assert len(caught) == 1
+def test_the_start_of_a_long_fit_is_not_forgotten():
+    values = np.random.default_rng(0).normal(size=120_000)
+    values[:1000] *= 100
+    assert not left_out(values, len(values), as_target=True)
 
 
 def test_a_rare_large_effect_is_learned():
@@ -155,7 +137,7 @@ def test_sparse_rows_have_the_largest_cells_of_their_dense_form():
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(60, 7)) * (rng.random((60, 7)) < 0.2)).astype(np.float32)
     X[[0, -1]] = 0
-    expected = np.abs(X).max(axis=1), np.abs(X).argmax(axis=1)
+    expected = np.abs(X).max(axis=1)
     for form in X, sparse.csr_array(X):
         assert_array_equal(largest_cells(form), expected)
-    assert not largest_cells(sparse.csr_array(0 * X))[0].any()
+    assert not largest_cells(sparse.csr_array(0 * X)).any()
