@@ -44,7 +44,7 @@ class CertifiedMLPClassifier(NetClassifier):
         `partial_fit`.
     learning_rate : float or "auto", default="auto"
         Adam's highest rate, which `fit` reaches after a tenth of its steps and then
-        lowers to 0. "auto" is 0.02, and a constant 0.003 in `partial_fit`.
+        lowers to 0. "auto" is 0.02, and at most 0.003 in `partial_fit`.
     validation_fraction : float, default=0.25
         The share of rows that is held out to choose the epochs and the temperature. The
         final run learns these rows too, unless a callback watches them.

@@ -62,7 +62,7 @@ class LCCNetClassifier(AnyModuleClassifier):
     solver : {"adam", "sgd"}, default="adam"
         Adam, or SGD with Nesterov momentum of 0.9.
     learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
         0.01 for the one and 0.004 for the other with flat inputs, and otherwise 0.003
         and 0.001.
     schedule : {"cosine", "constant"} or dict, default="cosine"
@@ -234,7 +234,7 @@ class MaxGainNetClassifier(AnyModuleClassifier):
     solver : {"adam", "sgd"}, default="adam"
         Adam, or SGD with Nesterov momentum of 0.9.
     learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
         0.01 for the one and 0.004 for the other with flat inputs, and otherwise 0.003
         and 0.001.
     schedule : {"cosine", "constant"} or dict, default="cosine"

@@ -48,7 +48,7 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
     solver : {"adam", "sgd"}, default="adam"
         Adam, or SGD with Nesterov momentum of 0.9.
     learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
         0.01 for the one and 0.004 for the other.
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
@@ -199,7 +199,7 @@ class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
     solver : {"adam", "sgd"}, default="adam"
         Adam, or SGD with Nesterov momentum of 0.9.
     learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the constant one of `partial_fit`. "auto" is
+        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
         0.01 for the one and 0.004 for the other.
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.

@@ -62,7 +62,7 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
         a leaf changes only when a test passes, as published.
     learning_rate : float, default=0.01
         The peak rate of the head's optimiser, AdamW. In `fit`, both rates rise briefly
-        and then fall to zero; `partial_fit` holds them at 0.3 of their peak.
+        and then fall to zero; `partial_fit` takes at most 0.3 of their peak.
     weight_decay : float or "auto", default="auto"
         AdamW's decay. "auto" is 4,000 / n_samples, at most 2, and less for many
         classes.
@@ -267,7 +267,7 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
         a leaf changes only when a test passes, as published.
     learning_rate : float, default=0.01
         The peak rate of the head's optimiser, AdamW. In `fit`, both rates rise briefly
-        and then fall to zero; `partial_fit` holds them at 0.3 of their peak.
+        and then fall to zero; `partial_fit` takes at most 0.3 of their peak.
     weight_decay : float or "auto", default="auto"
         AdamW's decay. "auto" is 4,000 / n_samples, at most 2.
     dropout : float or "auto", default="auto"

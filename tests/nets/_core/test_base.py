@@ -15,7 +15,8 @@ def test_rows_of_zero_weight_do_not_reach_batch_norm():
 
 
 def test_a_small_chunk_after_fit_keeps_the_batch_size_of_the_fit():
-    model = small(max_epochs=1).fit(np.tile(X, (8, 1)), np.tile(y, 8))
+    rows = np.random.default_rng(0).normal(np.tile(X, (8, 1)))
+    model = small(max_epochs=1).fit(rows, np.tile(y, 8))
     fit, chunk = model.partial_fit(X, y).net_.history
     assert (fit["train_batch_count"], chunk["train_batch_count"]) == (16, 2)
     assert chunk["lr"] < fit["lr"]
