@@ -112,7 +112,9 @@ def _keep_the_grid_and_the_score(state: State) -> None:
 
 
 @upgrade(2, "SVMUpdateMLPClassifier")
-def _rename_the_decay(state: State) -> None:
+def _rename_the_decay_and_add_a_temperature(state: State) -> None:
+    if "net_" in state:
+        state["temperature_"] = 1.0
     state["decay_per_step"] = state.pop("weight_decay")
 
 

@@ -27,7 +27,7 @@ from sklip.nets._core.runtime import torch_defaults
 class NetClassifier(ClassifierMixin, BaseNet):
     """A net with one logit for each class (two for two classes) or for each label.
 
-    An estimator with `calibrate` gets a `temperature_`.
+    If `temperature_` is among its `_fitted_keys`, that divides the logits.
     """
 
     _parameter_rules: ClassVar[Rules] = {"class_weight": labels.CLASS_WEIGHT}
@@ -48,7 +48,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
 
     def _forget_fit(self) -> None:
         super()._forget_fit()
-        if hasattr(self, "calibrate"):
+        if "temperature_" in self._fitted_keys:
             self.temperature_ = 1.0
 
     @writes

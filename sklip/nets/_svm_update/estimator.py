@@ -11,7 +11,7 @@ from sklip._base.params import Int, Real
 from sklip._base.saving import State, public
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight
-from sklip.nets._core import NOT_NEGATIVE, NetClassifier
+from sklip.nets._core import NOT_NEGATIVE, ArrayDataset, NetClassifier
 from sklip.nets._svm_update.trainer import SVMUpdateNet
 
 _LEARNING_RATES = {"residual": 0.5, "uniform": 0.1}
@@ -29,8 +29,8 @@ class SVMUpdateMLPClassifier(NetClassifier):
     that should carry over to other rows. While the bound is too high, the batch is
     doubled and `C` is cut, which keeps the net from memorising wrong labels.
 
-    The features should be scaled to about 1. The net minimises a hinge loss, so
-    :meth:`predict_proba` ranks rows well but is not calibrated.
+    The features should be scaled to about 1. `fit` calibrates the probabilities by a
+    short trial with held-out rows; a new stream takes the logits as they are.
 
     Parameters
     ----------
@@ -88,6 +88,8 @@ class SVMUpdateMLPClassifier(NetClassifier):
     ----------
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
+    temperature_ : float
+        What `predict_proba` divides the logits by.
     history_ : dict of ndarray
         One value an epoch: "train_loss" (and "valid_loss"), the mean "bound_term" and
         "shortfall_bound" of its steps, and "batch_size" and "C" at its end. The bounds
@@ -119,7 +121,9 @@ class SVMUpdateMLPClassifier(NetClassifier):
 
     # Each step waits for its SVM, which is solved on the CPU.
     _fewest_weights_for_gpu = 1_000_000
+    net_: SVMUpdateNet
     _trainer = SVMUpdateNet
+    _fitted_keys = (*NetClassifier._fitted_keys, "temperature_")
     _parameter_rules = {
         "C": [_POSITIVE_FLOAT32],
         "batch_size": [Int(1)],
@@ -190,6 +194,12 @@ class SVMUpdateMLPClassifier(NetClassifier):
             for name in _HISTORY
             if name in epochs[0]
         }
+
+    def _train(self, data: ArrayDataset, streaming: bool, *args: Any) -> Any:
+        held_out = super()._train(data, streaming, *args)
+        if not streaming:
+            self.temperature_ = self.net_.find_temperature(data)
+        return held_out
 
     def _auto_values(self, streaming: bool) -> State:
         return {"learning_rate": _LEARNING_RATES[self.targets]}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from skorch import NeuralNet
 from torch import nn
@@ -21,11 +22,15 @@ from sklip.nets._core import (
     Settings,
     Stopping,
     WeightedLoss,
+    default_device,
+    fit_temperature,
 )
 from sklip.nets._svm_update.step import Margins, Update, forward, solve_update
 
 _MOST_MARGINS = 3000  # In one step, whose time and memory grow with their square.
 _BYTES_PER_PAIR = 24
+# The trial that gives the temperature: its rows, and its share of the fit's epochs.
+_ROWS_FOR_TRIAL, _HELD_OUT_SHARE, _TRIAL_SHARE = 2000, 0.25, 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +87,33 @@ class SVMUpdateNet(Net):
         stopping = Stopping(settings.n_iter_no_change, settings.tol, loss)
         return Plan(train, valid, settings.max_epochs, stopping=stopping)
 
+    def find_temperature(self, data: ArrayDataset) -> float:
+        """Return the divisor of the logits that suits a short trial's held-out rows.
+
+        The hinge loss holds margins near 1, so they mean much the same in a whole fit.
+        """
+        architecture = {
+            "input_shape": self.input_shape,
+            "n_outputs": self.n_outputs,
+            "hidden_layer_sizes": [one.out_features for one in self._layers()[:-1]],
+            "target_kind": self.criterion_.kind,
+        }
+        trial, settings = (
+            self.build(architecture, self.seed, self.device),
+            self.settings_,
+        )
+        trial.configure(vars(settings) | {"callbacks": (), "verbose": False})
+        sample = data.subset(trial.rng_.permutation(len(data))[:_ROWS_FOR_TRIAL])
+        if len(sample if sample.groups is None else np.unique(sample.groups)) < 2:
+            return 1.0
+        train, valid = sample.split(_HELD_OUT_SHARE, trial.rng_)
+        trial.run(Plan(train, None, math.ceil(_TRIAL_SHARE * len(self.history))))
+        with default_device(self.device):
+            return fit_temperature(trial.forward(valid).numpy(), valid.y, valid.weights)
+
+    def _layers(self) -> list[nn.Linear]:
+        return [layer for layer in self.module_ if isinstance(layer, nn.Linear)]
+
     @property
     def C_(self) -> float:
         return self.settings_.C * self.settings_.shrink**self.n_doublings_
@@ -108,7 +140,7 @@ class SVMUpdateNet(Net):
     @torch.no_grad()
     def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, torch.Tensor]:
         settings, record = self.settings_, self.batch_records_[-1]
-        layers = [layer for layer in self.module_ if isinstance(layer, nn.Linear)]
+        layers = self._layers()
         inputs, logits = forward(layers, batch[0])
         margins = Margins.of(logits, batch[1], settings.multi_class)
         costs = torch.full_like(margins.values, self.C_)

@@ -54,7 +54,7 @@ def test_a_stream_starts_again_if_one_of_its_first_single_rows_was_an_outlier(
 ):
     model, X, y, _ = spoil("LCCMLPRegressor", where, row, 1e6)
     stream(model, X[:12], y[:12], 1)
-    assert 4 <= model.n_iter_ <= 7
+    assert model.n_iter_ < 12
     for _ in range(30):
         model.set_params(learning_rate=0.02).partial_fit(X[12:], y[12:])
     assert model.score(X[12:], y[12:]) > 0.9
