@@ -86,6 +86,7 @@ class BaseNet(SklipEstimator):
         params = self._checked_params()
         auto = self._auto_values(streaming).items()
         params = params | {k: v for k, v in auto if params.get(k, "auto") == "auto"}
+        params["n_rows_seen"] = self._n_rows_seen
         if streaming:
             params.update(max_epochs=1, early_stopping=False, verbose=False)
             # A fit has settled, and the full rate would undo that. So the rate comes

@@ -200,7 +200,9 @@ class Net(RestorableNet):
         threads = suitable_threads(self.module_, self.batch_size)
         self.callbacks_, self.stopping_ = active, False
         if settings.streaming:
-            self.fullness_ = min(len(rows) / min(self.batch_size, _FULL_CHUNK), 1.0)
+            # A young net has little to lose, so for it a sixteenth of its rows is full.
+            full = min(self.batch_size, _FULL_CHUNK, settings.n_rows_seen / 16)
+            self.fullness_ = len(rows) / max(full, len(rows))
         self.step_, self.n_steps_ = 0, plan.count_steps(self.batch_size)
         try:
             with bar, threads, default_device(self.device), torch.enable_grad():

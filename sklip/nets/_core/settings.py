@@ -45,6 +45,8 @@ class Settings:
     streaming: bool = False
     #: A factor on every learning rate, which is below 1 in a stream that follows a fit.
     rate_share: float = 1.0
+    #: The rows of all chunks so far, this one included.
+    n_rows_seen: int = 0
     batch_size: int = 128
     max_epochs: int = 1
     learning_rate: float = 0.01

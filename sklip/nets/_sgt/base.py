@@ -141,6 +141,5 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
             "max_leaf_nodes": round(min(max(root / 3, 8), 256)),
             "dropout": float(np.interp(math.log10(n_rows), *ends)),
             "weight_decay": min(2, 4000 / n_rows) / pairs**1.5,
-            "n_rows_seen": n_rows,
             "categorical": self._schema.categorical,
         }

@@ -89,8 +89,6 @@ class TreeSettings(Settings):
     leaf_learning_rate: float = 0.4
     dropout: float = 0.0
     categorical: Sequence[int] = ()
-    #: The rows of all chunks so far, this one included.
-    n_rows_seen: int = 0
 
 
 class TreeNet(Net):

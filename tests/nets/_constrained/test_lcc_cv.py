@@ -91,7 +91,7 @@ def test_out_of_fold_temperature_mends_flat_probabilities():
 def test_groups_and_a_fold_that_lacks_a_class(cv):
     model = LCCMLPClassifierCV(max_norms=[2, 4], cv=cv, scoring=None, **SMALL)
     assert model.fit(X, y, groups=y).scores_.max() < 0.2
-    with pytest.raises(ValueError, match="inconsistent numbers"):
+    with pytest.raises(ValueError, match="groups has shape"):
         model.fit(X, y, groups=y[1:])
 
 

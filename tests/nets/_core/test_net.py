@@ -25,7 +25,7 @@ def test_a_stream_of_single_rows_learns_and_keeps_a_bounded_history():
         model.partial_fit(X[[i]], signs[[i]], classes=[0, 1])
     assert model.score(X[120:], signs[120:]) > 0.8
     assert (model.n_iter_, len(model.net_.history)) == (120, 100)
-    assert set(model.net_.history[:, "lr"]) == {0.01 * (1 / 32) ** 0.5}
+    assert model.net_.history[-1, "lr"] == pytest.approx(0.01 * (16 / 120) ** 0.5)
 
 
 def test_a_chunk_that_overflows_leaves_the_stream_as_it_was():

@@ -18,7 +18,8 @@ from tests.nets._core.models import X, small, y
 
 def test_single_rows_add_up_to_the_gradient_step_of_their_batch():
     model = small(solver="sgd", batch_norm=False, max_norm=None, batch_size=32)
-    model.partial_fit(X, y, [0, 1, 2]).set_params(learning_rate=1e-3)
+    model.partial_fit(np.tile(X, (3, 1)), np.tile(y, 3), [0, 1, 2])
+    model.set_params(learning_rate=1e-3)
     moves = []
     for size in 32, 1:
         twin = copy.deepcopy(model)

@@ -30,7 +30,7 @@ def test_small_c_is_weighted_gradient_descent_on_the_hinge(digits):
     (hinge * torch.from_numpy(weights)).sum().backward()
     model.partial_fit(X, y, sample_weight=weights)
     for old, new in zip(module.parameters(), model.module_.parameters(), strict=True):
-        decay = 1 - 0.01 * 20 / 32 if old.ndim == 2 else 1
+        decay = 0.99 if old.ndim == 2 else 1
         expected = decay * (old - 0.5 * 1e-4 * old.grad)
         torch.testing.assert_close(new, expected, atol=2e-7, rtol=0)
 
