@@ -33,8 +33,6 @@ CORRECTED = {
     # stacks
     "StreamStackingRegressor*",  # One rule for outliers, and no cap on residuals.
     # nets
-    "LCC*": "the rate comes back gradually after a fit",
-    "MaxGain*": "the rate comes back gradually after a fit",
     # neighbours
     # Equal rows with equal labels are taken for copies, and count once.
     "format_2/later/BRkNN-window.npy",

@@ -366,18 +366,25 @@ class Net(RestorableNet):
         outputs = self.training_outputs(batch)
         loss = self.criterion_(outputs, batch[1], batch.weights)
         if loss.requires_grad:  # Every layer may be frozen.
-            total = loss.sum() if loss.ndim else loss  # A batch of nets has many.
-            is_full = self.fullness_ == 1
-            (total if is_full else total * math.sqrt(self.fullness_)).backward()
+            (loss.sum() if loss.ndim else loss).backward()  # A batch of nets has many.
         named = _Reiterable(self.module_.named_parameters)
         self.notify(
             "on_grad_computed", named_parameters=named, batch=batch, training=True
         )
+        if self.fullness_ < 1:
+            self._scale_gradients(math.sqrt(self.fullness_))
         if self.skips_optimizer_hooks_:
             bare_adam_step(self.optimizer_)
         else:
             self.optimizer_.step()
         return {"loss": loss, "y_pred": outputs.detach()}
+
+    def _scale_gradients(self, factor: float) -> None:
+        for group in self._groups():
+            group["weight_decay"] = factor * self.settings_.weight_decay
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    parameter.grad.mul_(factor)
 
     @property
     def _may_draw(self) -> bool:
