@@ -69,6 +69,10 @@ def test_a_saved_model_opens_whole(file):
 def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
     folder = file.parent.parent
     model, saved = load(folder, file.stem), dict(np.load(folder / f"{file.stem}.npz"))
+    if getattr(model, "_n_rows_fitted", 0):
+        # A net's rate now comes back gradually after a fit. But for that, it is exact.
+        assert model._params(streaming=True)["rate_share"] < 1
+        model._n_rows_fitted = 0
     if means := WITHOUT_DRIFT.get(file.relative_to(FOLDER).as_posix()):
         monkeypatch.setattr("sklip._sgt.booster._LONG_STEP", np.inf)
         last = after_more_training(model.set_params(drift=False), saved)[-1]
