@@ -359,10 +359,18 @@ class Forest:
         children = np.empty((len(due), 256 if params.multiway else 2), dtype=CHILD)
         if not len(due):
             return changes, children
-        gathered = self.stats, self.pool.array, layout
         group_size, t = self.n_trees // len(self.subsets), _t_quantiles(params.delta)
         test = params.record, t, self.clock, noise
-        n = propose(due, *gathered, group_size, *test, changes, children)
+        n = propose(
+            due,
+            self.stats,
+            self.pool.array,
+            layout,
+            group_size,
+            *test,
+            changes,
+            children,
+        )
         return changes[:n], children[:n]
 
     def apply(
