@@ -41,8 +41,11 @@ KINDS = {
 }
 TREES, _ADDITIVE, _FILTERS = slice(2), slice(2, 4), slice(4, 7)
 _LINEAR, _NEIGHBORS = slice(3, 7), slice(7, 10)
-#: The expert that is the first to forget, and all that favour the latest rows.
-QUICKEST, FORGETFUL = 7, [1, 5, 6, 7, 8]
+#: The expert that is the first to forget.
+QUICKEST = 7
+#: The experts that miss a table's totals: the mean those of its groups, and the others
+#: by the luck of the last rows.
+BIASED = [1, 2, 5, 6, 7, 8]
 _LARGEST_RATE = 100.0  # times the mean count, for a linear model under a log link
 
 

@@ -17,7 +17,7 @@ from sklip._sgt.forest.threads import Threads
 from sklip._sgt.losses import POISSON, SQUARED
 from sklip._sgt.samples import Chunk, Samples
 from sklip._sgt.stream import Stream
-from sklip.streams._experts import FORGETFUL, Experts
+from sklip.streams._experts import BIASED, Experts
 from sklip.streams._stack import LATER, N_EXPERTS, NEXT_ROW, Stack
 from sklip.streams._targets import TargetMonitor, Targets, relative_weights
 
@@ -77,8 +77,8 @@ def fit_stack(
             outputs, _ = stack.expert_outputs(
                 trees.booster, experts, rows.X[at], threads
             )
-            if not loss.has_logits:  # The luck of the last rows would shift the total.
-                outputs[FORGETFUL] = outputs[0]
+            if not loss.has_logits:
+                outputs[BIASED] = outputs[0]  # which leaves their weights at 0
             combiner.respond(outputs, outputs, targets.take(at), loss)
     stack.trees, stack.experts = train(slice(None))
     stack.next_row, stack.later = combiner, None
