@@ -44,6 +44,8 @@ Fold = tuple[np.ndarray, np.ndarray]
 
 _AUTO_LIMITS, _LIMITS_PER_DOUBLING = 6, 5
 _DEFAULT_FOLDS = 3
+# A limit and a temperature from a shorter chunk would be noise, and kept for good.
+_FEWEST_ROWS_TO_CHOOSE = 100
 _SPLITS = Rule(
     "a splitter or an iterable of splits",
     lambda cv: not isinstance(cv, str) and (hasattr(cv, "split") or np.iterable(cv)),
@@ -56,7 +58,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
 
     In each fold all the candidates train at once, as one batched net. The best limit is
     then fitted to all the rows. `partial_fit` keeps it. A new stream chooses on its
-    first chunk with enough rows of two classes, and has a loose limit until then.
+    first chunk of 100 rows or more with two classes, and has a loose limit until then.
     Scale the features first. Read more in the :doc:`guide </guides/nets>`.
 
     Parameters
@@ -348,7 +350,9 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
 
 
 def _can_fill_folds(codes: Any, cv: Any) -> bool:
-    """Tell whether every fold of a chunk can hold rows that differ in a label."""
+    """Tell whether a chunk is long, and each fold can hold rows of two labels."""
+    if len(codes) < _FEWEST_ROWS_TO_CHOOSE:
+        return False
     fewest = cv if isinstance(cv, int) else _DEFAULT_FOLDS
     counts = np.bincount(codes) if codes.ndim == 1 else codes.sum(axis=0)
     return bool(((counts >= fewest) & (len(codes) - counts >= fewest)).any())
