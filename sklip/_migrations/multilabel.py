@@ -64,6 +64,14 @@ def _give_each_row_a_point(state: State) -> None:
         state["_first_rows"] = np.arange(n_dropped, state.pop("_n_first"))
 
 
+@upgrade(2, "BRkNN", "ECCkNN")
+def _spell_out_the_smoothing(state: State) -> None:
+    """Without an embedding, "auto" was a hundredth of the voters."""
+    is_fixed = state["smoothing"] == "auto" and state["embedding"] is None
+    if is_fixed and "prior_" in state:
+        state["smoothing"] = state.get("n_estimators", state["n_neighbors_"]) / 100
+
+
 @upgrade(2, "JaccardEmbedding")
 def _embedding_of_format_2(state: State) -> None:
     if state.get("n_components", "auto") is None:

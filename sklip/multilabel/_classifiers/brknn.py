@@ -51,8 +51,8 @@ class BRkNN(IncrementalNeighbors):
         on average, with halves rounded up.
     smoothing : float or "auto", default="auto"
         The weight, in neighbours, of one more vote that gives each label its overall
-        frequency. "auto" is ``n_neighbors / 100`` or, with an `embedding`, the weight
-        for each label that minimises the log loss of held-out training rows.
+        frequency. "auto" is the weight for each label that minimises the log loss of
+        held-out training rows. A number spares the search for their neighbours.
     max_samples : int, default=None
         Keep only this many of the latest rows. None keeps them all.
     drop_duplicates : bool, default=True
@@ -143,7 +143,7 @@ class BRkNN(IncrementalNeighbors):
         return shares
 
     def _learns_from_votes(self) -> bool:
-        return self.smoothing == "auto" and self.embedding is not None
+        return self.smoothing == "auto"
 
     def _learn(self, shares: Any, labels: sparse.csr_array) -> None:
         self.prior_ = votes.label_prior(self._labels)

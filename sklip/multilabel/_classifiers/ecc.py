@@ -52,8 +52,8 @@ class ECCkNN(NeighborClassifier):
         The number of chains.
     smoothing : float or "auto", default="auto"
         The weight, in chains, of one more vote that gives each label its overall
-        frequency. "auto" is ``n_estimators / 100`` or, with an `embedding`, the weight
-        for each label that minimises the log loss of held-out training rows.
+        frequency. "auto" is the weight for each label that minimises the log loss of
+        held-out training rows. A number spares the search for their neighbours.
     random_state : int, generator or None, default=None
         Seeds the samples and orders, and `embedding` if its own seed is None.
     drop_duplicates : bool, default=True
@@ -151,7 +151,7 @@ class ECCkNN(NeighborClassifier):
         return run_chains(queries, self._labels, *chains, k, self.n_jobs)
 
     def _learns_from_votes(self) -> bool:
-        return self.smoothing == "auto" and self.embedding is not None
+        return self.smoothing == "auto"
 
     def _learn(self, counts: Any, labels: sparse.csr_array) -> None:
         shares = None if counts is None else counts / len(self.orders_)

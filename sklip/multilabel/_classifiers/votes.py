@@ -72,11 +72,7 @@ def fit_smoothing(
     shares: Matrix | None,
     labels: sparse.csr_array,
 ) -> np.ndarray:
-    """Return each label's smoothing, in voters: learnt, if there are held-out `shares`.
-
-    An embedding needs that. It gathers rows with equal labels, so that votes in it are
-    near unanimous whether right or wrong.
-    """
+    """Return each label's smoothing in voters: learnt, if there are held-out votes."""
     if shares is not None:
         return n_voters * _best_ratios(sparse.csr_array(shares), labels, prior)
     fixed = _MIN_RATIO * n_voters if smoothing == "auto" else float(smoothing)

@@ -14,7 +14,7 @@ from tests.multilabel.reference import smoothed
 def test_brknn(data, weights):
     X, y, queries = data
     shares = reference.vote_shares(X, y, queries, 6, weights)
-    proba = BRkNN(6, weights=weights).fit(X, y).predict_proba(queries)
+    proba = BRkNN(6, smoothing=0.06, weights=weights).fit(X, y).predict_proba(queries)
     assert_allclose(proba, smoothed(shares, 6, y, 0.06))
 
 
@@ -28,8 +28,8 @@ def test_brknn_without_smoothing_predicts_a_tied_vote(data):
 def test_brknn_variants(data):
     X, y, queries = data
     proba = smoothed(reference.vote_shares(X, y, queries, 6), 6, y, 0.06)
-    a = BRkNN(6, variant="a", threshold=0.7).fit(X, y).predict(queries)
-    b = BRkNN(6, variant="b").fit(X, y).predict(queries)
+    a = BRkNN(6, smoothing=0.06, variant="a", threshold=0.7).fit(X, y).predict(queries)
+    b = BRkNN(6, smoothing=0.06, variant="b").fit(X, y).predict(queries)
     assert (proba.max(axis=1) < 0.7).any()
     for i, query in enumerate(queries):
         ranking = sorted(range(y.shape[1]), key=lambda label: -proba[i, label])
@@ -41,7 +41,7 @@ def test_brknn_variants(data):
 
 def test_cardinality_cut_comes_from_leave_one_out_votes(data):
     X, y, queries = data
-    model = BRkNN(5, threshold="cardinality").fit(X, y)
+    model = BRkNN(5, smoothing=0.05, threshold="cardinality").fit(X, y)
     held_out = smoothed(reference.held_out_counts(X, y, 5) / 5, 5, y, 0.05)
     assert model.threshold_ == pytest.approx(cardinality_cut([held_out], y.sum()))
     chosen = model.predict_proba(queries) >= model.threshold_
