@@ -31,7 +31,9 @@ def test_ecc_shortcut_equals_a_search_at_every_link(
     monkeypatch.setattr(chains, "_FIRST_DEPTH", first_depth)
     X, y = make_data(100, n_labels=n_labels, binary=binary)
     X, y, queries = scale * X[:90], y[:90], scale * X[90:]
-    model = ECCkNN(k, metric=metric, n_estimators=3, random_state=0).fit(X, y)
+    model = ECCkNN(
+        k, metric=metric, n_estimators=3, smoothing=0.03, random_state=0
+    ).fit(X, y)
     squares = cdist(queries, X, metric) ** 2
     if metric == "euclidean":
         squares = cdist(queries, X, "sqeuclidean")
