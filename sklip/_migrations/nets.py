@@ -1,5 +1,6 @@
 """Old formats of the net estimators."""
 
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
@@ -80,6 +81,24 @@ def _outlier_detector(screen: State) -> State | None:
     }
 
 
+def _was_fitted(state: State) -> bool:
+    """Tell a fit from a stream, which has one rate, no hold-out and one pass a row."""
+    history, size = state["net_"]["history"], state["batch_size"]
+    if not isinstance(size, Integral):
+        size = 128 if "n_estimators" in state else 32  # The least that a stream took.
+    # The SVM update recorded its accepted steps, and the size that the next began with.
+    fewest_rows = sum(
+        (epoch.get("n_steps", epoch.get("train_batch_count", 1)) - 1)
+        * before.get("batch_size", size)
+        for before, epoch in pairwise(history)
+    )
+    return (
+        fewest_rows > state["_n_rows_seen"]
+        or len({epoch.get("lr") for epoch in history}) > 1
+        or any("valid_loss" in epoch for epoch in history)
+    )
+
+
 @upgrade(2, "BaseNet")
 def _flatten_the_architecture(state: State) -> None:
     if "net_" not in state:
@@ -94,9 +113,7 @@ def _flatten_the_architecture(state: State) -> None:
     kind = ("values", "classes", "labels")[n_axes]
     state["_architecture"] = flat | {"target_kind": kind}
     state["_outliers"] = _outlier_detector(state.pop("_screen"))
-    # A stream had one rate, and only a fit changed it. Its rows were not counted apart.
-    rates = {epoch.get("lr") for epoch in state["net_"]["history"]}
-    state["_n_rows_fitted"] = state["_n_rows_seen"] if len(rates) > 1 else 0
+    state["_n_rows_fitted"] = state["_n_rows_seen"] if _was_fitted(state) else 0
     if kind == "values":
         state["_rows_astray"] = np.zeros(len(state["target_mean_"]), np.int64)
 

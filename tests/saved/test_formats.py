@@ -69,6 +69,8 @@ def test_a_saved_model_opens_whole(file):
 def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
     folder = file.parent.parent
     model, saved = load(folder, file.stem), dict(np.load(folder / f"{file.stem}.npz"))
+    if hasattr(model, "net_"):  # The saved streams have had one chunk.
+        assert bool(model._n_rows_fitted) == (model.n_iter_ > 1)
     if getattr(model, "_n_rows_fitted", 0):
         # A net's rate now comes back gradually after a fit. But for that, it is exact.
         assert model._params(streaming=True)["rate_share"] < 1

@@ -6,7 +6,12 @@ from sklip.nets._core.classifier import NetClassifier
 from sklip.nets._core.datasets import DatasetRows, is_dataset, read_dataset, read_inputs
 from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.fitted import FittedNet
-from sklip.nets._core.losses import UserLoss, WeightedLoss, fit_temperature
+from sklip.nets._core.losses import (
+    UserLoss,
+    WeightedLoss,
+    constant_outputs,
+    fit_temperature,
+)
 from sklip.nets._core.net import DivergedError, Net, non_finite_error
 from sklip.nets._core.plan import Plan, Refit, Stopping
 from sklip.nets._core.regressor import NetRegressor
@@ -33,6 +38,7 @@ __all__ = [
     "Stopping",
     "UserLoss",
     "WeightedLoss",
+    "constant_outputs",
     "default_device",
     "fit_temperature",
     "is_dataset",

@@ -39,6 +39,7 @@ from sklip.nets._core.state import add_outputs, layer_names, rename_layers
 
 _USUAL_MAGNITUDES = (1e-3, 1e5)
 _LEAST_RATE_SHARE = 0.1
+_FEW_ROWS, _FEWEST_ROWS_TO_CAP = 4, 100
 
 
 class BaseNet(SklipEstimator):
@@ -159,6 +160,18 @@ class BaseNet(SklipEstimator):
         weights = weights.copy()
         weights[rows[is_outlier]] = 0
         return weights
+
+    def _cap_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Let none of the few heaviest rows outweigh all other rows together.
+
+        Such a row is fitted closely anyway. With more weight, it would shrink the
+        targets' scale to nothing, and its noise would drown the others' gradients.
+        """
+        by_row = row_weights(weights)
+        if self._n_rows_seen + np.count_nonzero(by_row) < _FEWEST_ROWS_TO_CAP:
+            return weights
+        cap = self._weight_seen + np.sort(by_row)[:-_FEW_ROWS].sum()
+        return (weights.T * (cap / np.maximum(by_row, cap))).T
 
     def _as_dataset(
         self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any = None

@@ -139,7 +139,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
         """Return the rows to learn: those that have a weight, and are no outliers."""
         X, y = self._read_labelled(X, y, sample_weight, streaming, classes)
         codes, weights = self._encode(y, sample_weight, streaming)
-        weights = self._zero_outliers(X, weights)
+        weights = self._cap_weights(self._zero_outliers(X, weights))
         if not streaming:
             weights, groups = merge_copies(X, codes, weights, groups)
         return self._as_dataset(X, codes, weights, groups)

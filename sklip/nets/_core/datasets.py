@@ -2,8 +2,8 @@
 
 import copy
 import math
-import zlib
 from typing import Any, Self
+from zlib import adler32, crc32
 
 import numpy as np
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
@@ -96,7 +96,7 @@ class DatasetRows:
         for i in range(len(self)):
             with seeded(i, CPU):
                 row, target = self._read(i)
-            self._summaries[i] = np.abs(row).max(), zlib.crc32(row), zlib.adler32(row)
+            self._summaries[i] = np.abs(row).max(), crc32(row.data), adler32(row.data)
             targets.append(target)
         return None if targets[0] is None else np.array(targets)
 

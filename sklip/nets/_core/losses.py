@@ -8,9 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from scipy import special
 from scipy.optimize import minimize_scalar
 from torch import nn
 from torch.nn import functional as F
+
+from sklip.nets._core.batches import ArrayDataset
 
 TargetKind = Literal["classes", "labels", "values"]
 
@@ -108,6 +111,22 @@ class UserLoss(WeightedLoss):
         if option := inspect.signature(self.loss).parameters.get("reduction"):
             return partial(self.loss, reduction="none"), option.default
         return self.loss, "mean"
+
+
+def constant_outputs(data: ArrayDataset, n_outputs: int, kind: str) -> torch.Tensor:
+    """Return the outputs that fit `data` best without looking at their features."""
+    y, weights = data.y, np.float32(1) if data.weights is None else data.weights
+    assert y is not None
+    each = np.broadcast_to(weights, y.shape)
+    if kind == "classes":
+        counts = np.bincount(y, each, minlength=n_outputs) + 0.5
+        outputs = np.log(counts / counts.sum())
+    elif kind == "labels":
+        on = np.einsum("ij,ij->j", each, y, dtype=np.float64)
+        outputs = special.logit((on + 0.5) / (each.sum(axis=0, dtype=np.float64) + 1))
+    else:
+        outputs = np.zeros(n_outputs)  # Targets are standardised.
+    return torch.from_numpy(outputs).float()
 
 
 def fit_temperature(

@@ -122,7 +122,7 @@ class NetRegressor(RegressorMixin, BaseNet):
             self._target_ndim = values.ndim
         else:
             check_n_targets(table.shape[1], len(self.target_mean_))
-        weights = self._zero_outliers(X, weights, table)
+        weights = self._cap_weights(self._zero_outliers(X, weights, table))
         if not streaming:
             weights, groups = merge_copies(X, table, weights, groups)
         if not self._n_rows_seen:
@@ -152,19 +152,15 @@ class NetRegressor(RegressorMixin, BaseNet):
         self._train(data, streaming, prepare)
         if not streaming and not _is_frozen(self.module_):
             # Training ends near the mean, which may be far off for a small total.
-            self._shift_outputs(
-                np.average(self._residuals(data), 0, weights[weights > 0])
-            )
+            miss = np.average(self._residuals(data), 0, weights[weights > 0])
+            _rescale_outputs(np.ones_like(miss), miss, self.module_)
         return self
 
     def _residuals(self, data: ArrayDataset) -> np.ndarray:
         with torch.no_grad(), default_device(self.net_.device):
             batches = self.net_.batches(self.net_.place(data), training=False)
             outputs = torch.cat([self.module_(batch[0]) for batch in batches])
-        return data.y - outputs.cpu().numpy().astype(np.float64)
-
-    def _shift_outputs(self, shift: np.ndarray) -> None:
-        _rescale_outputs(np.ones_like(shift), shift, self.module_)
+        return np.asarray(data.y, np.float64) - outputs.cpu().numpy()
 
     def _follow_the_level(self, data: ArrayDataset) -> None:
         """Move at once to a new level, which steps would take very long to reach."""
@@ -175,8 +171,8 @@ class NetRegressor(RegressorMixin, BaseNet):
         count = count + side * len(data)
         has_shifted = np.abs(count) >= _ROWS_FOR_A_SHIFT
         self._rows_astray = np.where(has_shifted, 0, count)
-        if has_shifted.any():
-            self._shift_outputs(has_shifted * residuals.mean(axis=0))
+        shift = has_shifted * residuals.mean(axis=0)
+        _rescale_outputs(np.ones_like(shift), shift, self.module_)
 
     def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
         """Pool a chunk with all rows so far. A constant target keeps a scale of 0."""

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy import special
 from torch import nn
 
 from sklip._base.saving import State
@@ -22,6 +21,7 @@ from sklip.nets._core import (
     Settings,
     Stopping,
     WeightedLoss,
+    constant_outputs,
 )
 from sklip.nets._sgt.layer import SGTLayer
 
@@ -209,22 +209,6 @@ class TreeNet(Net):
         *_, columns = state["module"]["trees._extra_state"]["shape"]
         self.module_.trees.categorical_features = list(columns)
         super().set_state(state)
-
-
-def constant_outputs(data: ArrayDataset, n_outputs: int, kind: str) -> torch.Tensor:
-    """Return the outputs that fit `data` best without looking at their features."""
-    y, weights = data.y, np.float32(1) if data.weights is None else data.weights
-    assert y is not None
-    each = np.broadcast_to(weights, y.shape)
-    if kind == "classes":
-        counts = np.bincount(y, each, minlength=n_outputs) + 0.5
-        outputs = np.log(counts / counts.sum())
-    elif kind == "labels":
-        on = np.einsum("ij,ij->j", each, y, dtype=np.float64)
-        outputs = special.logit((on + 0.5) / (each.sum(axis=0, dtype=np.float64) + 1))
-    else:
-        outputs = np.zeros(n_outputs)  # Targets are standardised.
-    return torch.from_numpy(outputs).float()
 
 
 def output_curvature(outputs: torch.Tensor, kind: str) -> torch.Tensor:

@@ -198,7 +198,7 @@ class SVMUpdateMLPClassifier(NetClassifier):
     def _train(self, data: ArrayDataset, streaming: bool, *args: Any) -> Any:
         held_out = super()._train(data, streaming, *args)
         if not streaming:
-            self.temperature_ = self.net_.find_temperature(data)
+            self.temperature_ = self.net_.calibrate(data, self._architecture)
         return held_out
 
     def _auto_values(self, streaming: bool) -> State:

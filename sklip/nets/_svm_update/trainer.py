@@ -13,6 +13,7 @@ from torch import nn
 
 from sklip._base.memory import check_memory
 from sklip._base.saving import State
+from sklip.lipschitz._layers import upload
 from sklip.nets._architectures import MLP
 from sklip.nets._core import (
     ArrayDataset,
@@ -22,6 +23,7 @@ from sklip.nets._core import (
     Settings,
     Stopping,
     WeightedLoss,
+    constant_outputs,
     default_device,
     fit_temperature,
 )
@@ -31,6 +33,7 @@ _MOST_MARGINS = 3000  # In one step, whose time and memory grow with their squar
 _BYTES_PER_PAIR = 24
 # The trial that gives the temperature: its rows, and its share of the fit's epochs.
 _ROWS_FOR_TRIAL, _HELD_OUT_SHARE, _TRIAL_SHARE = 2000, 0.25, 1 / 3
+_RARER = math.log(2)  # Classes within this factor of each other keep their biases.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,29 +90,34 @@ class SVMUpdateNet(Net):
         stopping = Stopping(settings.n_iter_no_change, settings.tol, loss)
         return Plan(train, valid, settings.max_epochs, stopping=stopping)
 
-    def find_temperature(self, data: ArrayDataset) -> float:
+    def calibrate(self, data: ArrayDataset, architecture: State) -> float:
         """Return the divisor of the logits that suits a short trial's held-out rows.
 
         The hinge loss holds margins near 1, so they mean much the same in a whole fit.
+        It gives -1 to every class that it cannot find, however rare. So the biases of
+        the rarer classes are lowered by their log odds, if those rows gain by it.
         """
-        architecture = {
-            "input_shape": self.input_shape,
-            "n_outputs": self.n_outputs,
-            "hidden_layer_sizes": [one.out_features for one in self._layers()[:-1]],
-            "target_kind": self.criterion_.kind,
-        }
-        trial, settings = (
-            self.build(architecture, self.seed, self.device),
-            self.settings_,
-        )
-        trial.configure(vars(settings) | {"callbacks": (), "verbose": False})
+        trial = self.build(architecture, self.seed, self.device)
+        trial.configure(vars(self.settings_) | {"callbacks": (), "verbose": False})
         sample = data.subset(trial.rng_.permutation(len(data))[:_ROWS_FOR_TRIAL])
         if len(sample if sample.groups is None else np.unique(sample.groups)) < 2:
             return 1.0
         train, valid = sample.split(_HELD_OUT_SHARE, trial.rng_)
         trial.run(Plan(train, None, math.ceil(_TRIAL_SHARE * len(self.history))))
         with default_device(self.device):
-            return fit_temperature(trial.forward(valid).numpy(), valid.y, valid.weights)
+            logits = trial.forward(valid)
+        temperature = fit_temperature(logits.numpy(), valid.y, valid.weights)
+        prior = constant_outputs(data, self.n_outputs, self.criterion_.kind)
+        # The temperature already sets the odds of the two commonest classes.
+        shift = (prior - prior.topk(min(2, len(prior)))[0][-1] + _RARER).clamp(max=0)
+        rows = valid.to(logits.device).take(np.arange(len(valid)))
+        plain, shifted = (
+            self.criterion_(logits / temperature + one, rows[1], rows.weights)
+            for one in (0, shift)
+        )
+        if shifted < plain and (bias := self._layers()[-1].bias).requires_grad:
+            bias.detach().add_(upload(min(temperature, 1) * shift, bias))
+        return temperature
 
     def _layers(self) -> list[nn.Linear]:
         return [layer for layer in self.module_ if isinstance(layer, nn.Linear)]
@@ -168,8 +176,9 @@ class SVMUpdateNet(Net):
         if can_grow and update.bound_term > (settings.doubling_threshold or math.inf):
             self.n_doublings_ += 1
             return False
-        # A short batch needs no lower rate, since it is solved by a shorter step.
-        rate = settings.rate_share * settings.learning_rate
+        # A few rows can all be fitted, noise included, so less of their step is taken.
+        # The solved step is already shorter, hence a lower root than in the other nets.
+        rate = settings.rate_share * settings.learning_rate * self.fullness_**0.25
         update.gradients.add_to(layers, rate * update.alpha)
         if settings.decay_per_step:
             for layer in layers:
