@@ -1,5 +1,6 @@
 """Which rows must not be held out from each other: copies, and a user's groups."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,25 +30,48 @@ def check_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     return np.array([codes.setdefault(v, len(codes)) for v in values.tolist()], np.intp)
 
 
-def find_copies(X: Matrix, y: Any) -> np.ndarray | None:
-    """Return a code for each row that its copies share, or None if there are none.
+def find_copies(X: Matrix, y: Any, *, strict: bool = False) -> np.ndarray | None:
+    """Return the position of each row's first copy, or None if there are no copies.
 
     Copies are equal in `X` and in the numeric `y`. Rows that merely coincide, as in a
-    table of a few flags, are not copies: new rows will coincide with them too.
+    table of a few flags, are not copies: new rows will coincide with them too. `strict`
+    asks for proof, where a false alarm would be costly.
     """
-    _, first, codes, counts = np.unique(row_ids(X), True, True, True)
-    if (n_rows := len(codes)) == len(first):
+    return match_copies(row_ids(X), y, lambda rows: column_agreement(X[rows]), strict)
+
+
+def match_copies(
+    ids: np.ndarray,
+    y: Any,
+    agreement: Callable[[Any], np.ndarray],
+    strict: bool = False,
+) -> np.ndarray | None:
+    """As `find_copies`, from hashes and the `column_agreement` of chosen rows."""
+    _, first, codes, counts = np.unique(ids, True, True, True)
+    if (n_rows := len(codes)) == (n_distinct := len(first)):
         return None
     targets = row_ids(y if sparse.issparse(y) else np.reshape(y, (n_rows, -1)))
-    is_copied = (counts > 1) & (
-        counts <= max(_FREQUENT_SHARE * n_rows, _FEWEST_FREQUENT)
-    )
-    is_copied[codes[targets != targets[first][codes]]] = False
-    # The share of rows that would have an equal if the columns were independent.
-    by_chance = -np.expm1(-n_rows * column_agreement(X).prod())
-    if (has_copy := is_copied[codes]).mean() <= 2 * by_chance:
+    differs = targets != targets[first][codes]
+    most = max(_FREQUENT_SHARE * n_rows, _FEWEST_FREQUENT)
+    is_copied = (counts > 1) & (counts <= most)
+    is_copied[codes[differs]] = False
+    if not (has_copy := is_copied[codes]).any():
         return None
-    return np.where(has_copy, first[codes], np.arange(n_rows))
+    copies = np.where(has_copy, first[codes], np.arange(n_rows))
+    # The share of rows that would have an equal if the columns were independent. It is
+    # too low for columns that go together, such as one-hot codes, so it is no proof.
+    by_chance = -np.expm1(-n_rows * agreement(slice(None)).prod())
+    if not strict and has_copy.mean() > 2 * by_chance:
+        return copies
+    # Rows that merely coincide are free to differ in their targets, and copies are not.
+    if differs.sum() > 0.02 * (n_rows - n_distinct) or is_copied.sum() < 5:
+        return None
+    # Independent draws do not come in even multiples, though a designed grid may.
+    if strict and n_distinct >= 20 and np.gcd.reduce(counts) > 1:
+        return copies
+    # A column that tells all distinct rows apart may have no more values than these.
+    chance = np.maximum(agreement(first), 1 / n_distinct**2).prod()
+    return copies if chance * n_distinct**2 / 2 < 1e-3 else None
 
 
 def fold_groups(X: Matrix, y: Any, groups: np.ndarray | None) -> np.ndarray | None:

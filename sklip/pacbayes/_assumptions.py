@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from sklip._base.arrays import Matrix, entries, to_csr, to_dense
-from sklip._input.groups import check_groups
-from sklip._input.row_hashes import column_agreement, row_ids, spread_rows
+from sklip._input.groups import check_groups, find_copies
+from sklip._input.row_hashes import spread_rows
 from sklip._input.tables import numeric_cells
 
 STABILITY_BOUNDS = ("stability", "bousquet_elisseeff")
@@ -46,9 +46,14 @@ def broken_premise(
     if rows is None or rows.shape[0] < _FEWEST_ROWS:
         return None, None
     causes = []
-    if (copies := None if has_groups else _evident_copies(rows, y)) is not None:
+    classes = np.unique(y, return_inverse=True)[1]
+    copies = None if has_groups else find_copies(rows, classes, strict=True)
+    n_copies = 0 if copies is None else len(y) - len(np.unique(copies))
+    if n_copies <= _REPEATED_SHARE * len(y):
+        copies = None
+    else:
         causes.append(
-            f"{len(y) - copies.max() - 1:,} of the {len(y):,} rows are copies of other "
+            f"{n_copies:,} of the {len(y):,} rows are copies of other "
             "rows, more than chance explains, and the bounds need independent draws. "
             "Pass groups, with one group for a row and its copies, or pass the rows as "
             "they were collected."
@@ -72,27 +77,6 @@ def numeric_rows(X: Any) -> Matrix | None:
     if cells is None or np.isinf(entries(cells)[0][:1]).any():
         return None
     return cells if isinstance(cells, np.ndarray) else to_csr(cells)
-
-
-def _evident_copies(X: Matrix, y: np.ndarray) -> np.ndarray | None:
-    """Return a code that equal rows share, or None if few repeat or chance would.
-
-    This asks far more evidence than `find_copies`, whose false alarms cost nothing.
-    """
-    _, first, group, counts = np.unique(row_ids(X), True, True, True)
-    n_copies = len(y) - len(first)
-    # One frequent row, such as an empty text, is no sign of copying.
-    is_common = n_copies - (counts.max() - 1) > _REPEATED_SHARE * len(y)
-    # Rows that merely coincide are free to differ in class, and copies are not.
-    if not is_common or np.count_nonzero(y != y[first][group]) > 0.02 * n_copies:
-        return None
-    if len(first) >= _FEWEST_ROWS and np.gcd.reduce(counts) > 1:
-        return group
-    # The pairs that would coincide if the columns were independent. A column that
-    # tells all rows apart may still have no more values than these.
-    shares = np.maximum(column_agreement(X[first]), 1 / len(first) ** 2)
-    expected = len(first) ** 2 / 2 * math.exp(np.log(shares).sum())
-    return group if expected < 1e-3 and (counts > 1).sum() >= 5 else None
 
 
 def fitted_step(X: Matrix) -> str | None:

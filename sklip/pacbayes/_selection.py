@@ -14,9 +14,8 @@ from joblib import effective_n_jobs
 
 from sklip._base.arrays import in_threads
 from sklip._base.progress import progress_bar
-from sklip._input.inputs import draw_seed
 from sklip.pacbayes._certificate import Certificate
-from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
+from sklip.pacbayes._feature_spaces import Spaces
 from sklip.pacbayes._kernels import Kernel
 from sklip.pacbayes._margin_bounds import (
     EXPECTATION_BOUNDS,
@@ -25,7 +24,7 @@ from sklip.pacbayes._margin_bounds import (
     prior_bound,
     tau_prior_bound,
 )
-from sklip.pacbayes._margins import majority_error, margins_of, squared_mean_norms
+from sklip.pacbayes._margins import margins_of, squared_mean_norms
 from sklip.pacbayes._planning import LEARNED_BOUNDS, Plan
 from sklip.pacbayes._solver import Solver
 from sklip.pacbayes._stability_bounds import stability_bound
@@ -38,7 +37,9 @@ class Outcome:
 
     settings: list[dict[str, Any]]
     bounds: np.ndarray  # The Gibbs bound of each setting.
-    certificate: Certificate  # That of the best setting.
+    best: int  # The position of the best setting.
+    rank: float  # What it was chosen by.
+    certificate: Certificate  # Its certificate.
     by_problem: list[Certificate]  # Those of its problems, apart.
     coef: np.ndarray  # Its coefficients, of shape (n_problems, n_rows).
     n_iter: int
@@ -70,36 +71,13 @@ def search(
         finally:
             stopped.set()
     pairs = zip(spaces.settings, outcomes, strict=True)
+    at = int(np.argmin([one.rank for one in outcomes]))
     return replace(
-        min(outcomes, key=lambda one: one.certificate.gibbs_bound),
+        outcomes[at],
+        best=sum(len(one.bounds) for one in outcomes[:at]) + outcomes[at].best,
         settings=[space | setting for space, one in pairs for setting in one.settings],
         bounds=np.concatenate([one.bounds for one in outcomes]),
         n_iter=max(one.n_iter for one in outcomes),
-    )
-
-
-def select_among_copies(
-    plan: Plan, X: Any, labels: np.ndarray, copies: np.ndarray, rng: np.random.Generator
-) -> Plan:
-    """Narrow `plan` to the best setting when a row and its `copies` are one draw.
-
-    A bound that counted each copy would select the model that memorises best. Copies
-    still add weight, which is the purpose of oversampling.
-    """
-    n_rows, size = len(copies), plan.prior_size
-    by_share = replace(
-        plan, prior_size=size / n_rows if isinstance(size, int) else size
-    )
-    spaces = learn_spaces(plan, X, *by_share.split(n_rows, copies, rng))
-    shares = np.full(n_rows, (copies.max() + 1) / n_rows)
-    found = search(spaces, labels, shares, plan, draw_seed(rng))
-    best = found.settings[found.bounds.argmin()]
-    grids: Any = {
-        k: np.array([best[k]]) for k in ("C", "posterior_C", "bias") if k in best
-    }
-    gamma = [best["gamma"]] if "gamma" in best else []
-    return replace(
-        plan, kernel=[best["kernel"]], gamma=gamma, relative_gamma=[], **grids
     )
 
 
@@ -116,32 +94,34 @@ def _search_kernel(trainer: Trainer, delta: float) -> Outcome:
         by_bias = squared_mean_norms(trainer.kernel, *certified, biases)
         squares = dict(zip(biases, by_bias, strict=True))
     found = [_certify(svms, trainer, squares, delta) for svms in groups.values()]
-    bounds = np.array([one.gibbs_bound for one in found])
-    svms, best = list(groups.values())[bounds.argmin()], found[bounds.argmin()]
-    by_problem = [best := _with_majority_error(best, trainer.labels, trainer)]
+    ranks = bounds = np.array([one.gibbs_bound for one in found])
+    is_grouped = trainer.plan.bound in LEARNED_BOUNDS and trainer.shares.min() < 1
+    if is_grouped and bounds.min() >= 0.5 and not trainer.is_free:
+        # So few groups prove nothing, so staying near the prior only wastes rows. The
+        # priors stay the same, and the theorem holds for any posterior.
+        plan = replace(trainer.plan, prior="origin")
+        return _search_kernel(replace(trainer, plan=plan, is_free=True), delta)
+    if trainer.is_free:  # It ranks behind any setting that proves something.
+        ranks = 0.5 + np.array([_prior_error(one, trainer) for one in groups.values()])
+    at = int(ranks.argmin())
+    svms, best = list(groups.values())[at], found[at]
+    by_problem = [best]
     if len(svms) > 1:
         share = delta / len(svms)
-        by_problem = [
-            _with_majority_error(
-                _certify([svm], trainer, squares, share),
-                trainer.labels[[svm.problem]],
-                trainer,
-            )
-            for svm in svms
-        ]
+        by_problem = [_certify([svm], trainer, squares, share) for svm in svms]
     coef = np.array([svm.expansion(len(trainer.rows)) for svm in svms])
     # A common positive factor keeps every prediction, and puts margins near -1 and 1.
     coef /= trainer.lengths(svms[0].bias).mean()
     settings = [dict(key) for key in groups]
-    return Outcome(settings, bounds, best, by_problem, coef, trainer.solver.n_iter)
+    n_iter = trainer.solver.n_iter
+    return Outcome(settings, bounds, at, ranks[at], best, by_problem, coef, n_iter)
 
 
-def _with_majority_error(
-    certificate: Certificate, signs: np.ndarray, trainer: Trainer
-) -> Certificate:
-    labels = signs[0] if len(signs) == 1 else signs.argmax(axis=0)
-    error = majority_error(labels[trainer.certified], trainer.shares[trainer.certified])
-    return certificate._replace(majority_error=error)
+def _prior_error(svms: list[SVM], trainer: Trainer) -> float:
+    """Return the priors' error rate on the certified rows, which they never saw."""
+    scores = np.array([svm.prior.outputs for svm in svms if svm.prior])
+    leads = margins_of(scores, trainer.labels).leads[trainer.certified]
+    return float(np.mean(leads.min(axis=1) <= 0))
 
 
 def _train(trainer: Trainer) -> list[SVM]:
@@ -149,14 +129,14 @@ def _train(trainer: Trainer) -> list[SVM]:
     plan, certified, everything = trainer.plan, trainer.certified, slice(None)
     priors: list[SVM] = []
     if plan.bound in LEARNED_BOUNDS:
-        priors = list(trainer.plain_svms(slice(certified.start), is_prior=True))
+        priors = list(trainer.plain_svms(slice(certified.start), is_free=True))
         trainer.evaluate(priors, everything)
     if plan.prior != "origin":
         svms = list(trainer.posterior_svms(priors))
     else:
         # The stability bound is about the SVM of exactly the certified rows.
         part = certified if plan.bound == "stability" else everything
-        svms = list(trainer.plain_svms(part, is_prior=False))
+        svms = list(trainer.plain_svms(part, trainer.is_free))
         for svm, prior in zip(svms, priors, strict=False):
             svm.prior = prior
     trainer.evaluate(svms, svms[0].rows)

@@ -1,5 +1,6 @@
 """The self-certifying support vector classifier."""
 
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -29,9 +30,9 @@ from sklip.pacbayes._cost import check_cost
 from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
 from sklip.pacbayes._kernels import HIGHEST_DEGREE, Features, make_kernel
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
-from sklip.pacbayes._margins import group_shares
+from sklip.pacbayes._margins import group_shares, majority_error
 from sklip.pacbayes._planning import LEARNED_BOUNDS, make_plan
-from sklip.pacbayes._selection import search, select_among_copies
+from sklip.pacbayes._selection import search
 
 _LARGEST = 1e50  # Products of the settings, and their squares, must not overflow.
 _COSTS = OneOrMore(Real(0, _LARGEST, "right"))
@@ -352,15 +353,24 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         )
         signs = one_vs_rest(labels, self.classes_)
         if copies is not None and plan.bound != "stability":
-            plan = select_among_copies(plan, features, signs, copies, rng)
+            # A bound that counted each copy would select the model that memorises best.
+            # Copies still add weight, which is the purpose of oversampling.
+            codes = np.unique(copies, return_inverse=True)[1]
+            shares *= (codes.max() + 1) / len(codes)
+            by_share = replace(plan, prior_size=len(prior_rows) / len(codes) or None)
+            prior_rows, self.certified_rows_ = by_share.split(len(codes), codes, rng)
         spaces = learn_spaces(plan, features, prior_rows, self.certified_rows_)
         best = search(spaces, signs, shares, plan, draw_seed(rng))
-        self.best_params_ = dict(best.settings[best.bounds.argmin()])
+        self.best_params_ = dict(best.settings[best.best])
         self.n_iter_ = best.n_iter
         self._keep_weights(features, spaces, best.coef)
         if self._no_bound is None:
             self.results_ = {"params": best.settings, "gibbs_bound": best.bounds}
-            self.certificate_, self.certificates_ = best.certificate, best.by_problem
+            rows, found = self.certified_rows_, [best.certificate, *best.by_problem]
+            self.certificate_, *self.certificates_ = (
+                one._replace(majority_error=majority_error(y[rows], shares[rows]))
+                for one, y in zip(found, [labels, *signs], strict=True)
+            )
             self.gibbs_bound_, self.risk_bound_ = best.certificate[:2]
         return self
 

@@ -76,18 +76,19 @@ class Trainer:
     certified: slice  # The rows before these are the prior's.
     plan: Plan
     solver: Solver
+    is_free: bool = False  # Whether the posterior may ignore its bound.
 
     def lengths(self, bias: float) -> np.ndarray:
         """Return the length of each feature vector before scaling; 1 in place of 0."""
         return self.kernel.lengths(self.rows, bias)
 
-    def plain_svms(self, part: slice, is_prior: bool) -> Iterator[SVM]:
+    def plain_svms(self, part: slice, is_free: bool) -> Iterator[SVM]:
         """Train the ordinary SVMs on the rows in `part`.
 
         The bound credits a group with one row's evidence, so a posterior pays for it as
         for one row. A prior is free to learn all that it can.
         """
-        shares = 1.0 if is_prior else self.shares[part]
+        shares = 1.0 if is_free else self.shares[part]
         problems, costs = range(len(self.labels)), self.plan.C
         gram = make_gram(self.kernel, self.rows[part], self.plan.cache_bytes)
         for problem, bias in itertools.product(problems, self.plan.bias.tolist()):

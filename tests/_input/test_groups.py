@@ -37,6 +37,20 @@ def test_rows_that_merely_coincide_are_no_copies():
     assert find_copies(some_empty, np.zeros(300)) is None
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_many_copies_of_a_few_narrow_rows_are_found(strict):
+    rng, source = np.random.default_rng(0), np.arange(25).repeat(40)
+    X, y = rng.normal(size=(25, 2)), rng.integers(2, size=25)
+    assert_array_equal(find_copies(X[source], y[source], strict=strict), 40 * source)
+
+
+@pytest.mark.parametrize(("n_levels", "n_columns"), [(2, 12), (3, 8), (4, 6), (50, 1)])
+def test_one_hot_rows_are_no_proof_of_copies(n_levels, n_columns):
+    codes = np.random.default_rng(0).integers(n_levels, size=(3000, n_columns))
+    X = np.eye(n_levels)[codes].reshape(3000, -1)
+    assert find_copies(X, codes[:, 0] % 2, strict=True) is None
+
+
 def test_groups_that_share_a_copy_are_joined():
     X, groups = np.random.default_rng(0).normal(size=(40, 6)), np.arange(40) // 4
     X[39] = X[0]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 from sklearn import config_context
+from sklearn.datasets import load_digits
 from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
@@ -85,6 +86,15 @@ def test_copies_of_coin_flips_prove_nothing(noise):
     y, names = rng.integers(2, size=150)[groups], [f"patient {g}" for g in groups]
     assert PACBayesSVC(random_state=0).fit(X, y, groups=names).gibbs_bound_ > 0.5
     assert certify(SVC(gamma=1).fit(X, y), X, y, groups=names).gibbs_bound > 0.5
+
+
+def test_groups_too_few_to_prove_anything_still_select_a_good_model():
+    X, y = load_digits(return_X_y=True)
+    model = PACBayesSVC(gamma=[1e-6, 0.02, 10], C=10, random_state=0)
+    model.fit(X[:600], y[:600], groups=np.arange(600) % 4)
+    assert model.risk_bound_ == 1
+    assert model.best_params_["gamma"] == 0.02
+    assert model.score(X[:600], y[:600]) == 1  # It has learnt the certified rows too.
 
 
 def test_groups_are_routed():
