@@ -20,8 +20,7 @@ def mulan(options: Options) -> Table:
     """MLkNN's probabilities against a figure from Mulan."""
     X, y = load(options, "scene")
     scaler = MinMaxScaler().fit(X[:1211])
-    # Mulan lets the few copies among these rows be each other's neighbours.
-    model = MLkNN(drop_duplicates=False).fit(scaler.transform(X[:1211]), y[:1211])
+    model = MLkNN().fit(scaler.transform(X[:1211]), y[:1211])
     proba = model.predict_proba(scaler.transform(X[1211:]))
     count = round(y[:1211].sum(axis=1).mean() * len(proba))
     cut = np.sort(proba, axis=None)[::-1][count - 1 : count + 1].mean()

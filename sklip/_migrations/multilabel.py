@@ -4,6 +4,7 @@ import numpy as np
 
 from sklip._base.plain import damaged
 from sklip._base.saving import State
+from sklip._input.row_hashes import row_ids
 from sklip._migrations.steps import add_keys, upgrade
 
 add_keys(1, "JaccardEmbedding", cross_fit=False, n_centers=None, max_leaf_nodes=None)
@@ -48,20 +49,16 @@ def _gather_the_search(state: State) -> None:
         }
 
 
-add_keys(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR", drop_duplicates=True)
-
-
 @upgrade(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR")
-def _give_each_row_a_point(state: State) -> None:
-    """Format 2 stored every copy of a row, and nothing of an embedding's input."""
-    if "_search" not in state:
-        return
-    places = np.arange(state["_labels"].shape[0])
-    ids = places if (n_first := state.get("_n_first")) else None
-    state["_rows"] = {"places": places, "groups": None, "ids": ids, "chance": 0.0}
-    if n_first is not None:
-        n_dropped = state["n_samples_seen_"] - len(places)
-        state["_first_rows"] = np.arange(n_dropped, state.pop("_n_first"))
+def _hash_the_rows(state: State) -> None:
+    """Format 2 kept nothing of an embedding's input, so no later row repeats it."""
+    if "_search" in state:
+        points = state["_search"]["points"]
+        chance = 0.0 if state.get("_n_first") else None
+        ids = np.arange(points.shape[0], dtype=np.uint64)
+        ids = row_ids(points) if chance is None else ids
+        state["_rows"] = {"ids": ids, "groups": None, "chance": chance}
+        state["_label_weights"] = None
 
 
 @upgrade(2, "BRkNN", "ECCkNN")
@@ -69,7 +66,8 @@ def _spell_out_the_smoothing(state: State) -> None:
     """Without an embedding, "auto" was a hundredth of the voters."""
     is_fixed = state["smoothing"] == "auto" and state["embedding"] is None
     if is_fixed and "prior_" in state:
-        state["smoothing"] = state.get("n_estimators", state["n_neighbors_"]) / 100
+        voters = "n_estimators" if "n_estimators" in state else "n_neighbors_"
+        state["smoothing"] = state[voters] / 100
 
 
 @upgrade(2, "JaccardEmbedding")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 from sklearn.utils.validation import check_memory as check_cache
 
@@ -24,15 +24,17 @@ from sklip._base.plain import Axes, check_axes, damaged
 from sklip._base.saving import State
 from sklip._input import labels as targets
 from sklip._input.columns import has_no_rows
-from sklip._input.groups import find_copies
-from sklip._input.inputs import require_y, take_rows
+from sklip._input.groups import check_groups
+from sklip._input.inputs import require_y
+from sklip._input.row_hashes import column_agreement, row_ids
 from sklip._input.tables import read_numbers
 from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip.multilabel._classifiers import held_out
-from sklip.multilabel._classifiers.rows import Rows, first_rows, group_ids, take
+from sklip.multilabel._classifiers.rows import Rows, read_input
+from sklip.multilabel._classifiers.votes import label_weights
 from sklip.multilabel._embeddings.estimator import having
 from sklip.multilabel._search.metrics import METRIC, Metric, resolve_metric
-from sklip.multilabel._search.search import Queries, Search
+from sklip.multilabel._search.search import Queries, Search, group_sizes
 
 _MARGIN = 1e-15  # keeps probabilities off 0 and 1, where the log loss is infinite
 _FEW_NEIGHBORS = 10
@@ -44,8 +46,8 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     A subclass counts `_votes`, a matrix of queries by labels, and turns them into
     probabilities in `_label_proba`. If it `_learns_from_votes`, then `_learn` gets
-    those of the training rows, each held out. `_search` and `_labels` hold one point
-    for a row and its copies, and `_rows` tells which.
+    those of the training rows, each held out. A copy of a row is stored, but neither
+    votes nor is learnt from: it only adds to `_label_weights`.
     """
 
     n_neighbors: int | str
@@ -53,9 +55,9 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     metric_params: Mapping[str, Any] | None
     threshold: float | str
     embedding: BaseEstimator | None
-    drop_duplicates: bool
     memory: str | Memory | None
     n_jobs: int | None
+    _label_weights: np.ndarray | None
 
     _parameter_rules: ClassVar[Rules] = {
         "n_neighbors": [Int(1)],
@@ -63,7 +65,6 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         "metric_params": [None, InstanceOf(Mapping, "a dict")],
         "threshold": THRESHOLD,
         "embedding": [None, having("transform", "a transformer")],
-        "drop_duplicates": [BOOL],
         "memory": [None, InstanceOf(str, "a path"), having("cache", "a joblib.Memory")],
     }
     _fitted_keys: ClassVar[Axes] = {
@@ -71,6 +72,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         "_labels": ("rows", "labels"),
         "classes_": ("labels",),
         "_rows": (),
+        "_label_weights": ("labels",),
         "embedding_": (),
         "n_neighbors_": (),
     }
@@ -175,8 +177,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features), default=None
-            The rows. None means the training rows, each left out of its own search
-            with its copies and its group.
+            The rows. None means the training rows, each left out of its own search.
         n_neighbors : int, default=None
             How many to find. None means `n_neighbors_`.
         return_distance : bool, default=True
@@ -188,20 +189,19 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             In rising order. Only if `return_distance` is true.
         indices : ndarray of shape (n_samples, n_neighbors)
             The training rows, counted from the oldest that is kept. Of equally near
-            ones, the lower index comes first. Of copies, only the oldest is listed.
+            ones, the lower index comes first.
         """
         check_is_fitted(self)
         queries = Queries.held_out(self._search) if X is None else self._queries(X)
+        if (search := self._search).groups is not None:  # Here, no row is hidden.
+            queries = queries._replace(search=search.among(search.points))
         k = check_param("n_neighbors", n_neighbors, None, Int(1)) or self.n_neighbors_
         return_distance = check_param("return_distance", return_distance, BOOL)
-        available = self._rows.n_candidates() if X is None else self._search.n_points
+        available = self._search.n_points - (X is None)
         _warn_if_too_few(k, available)
         k = min(k, available)
         check_search_memory(queries.size, k)
         distances, indices = queries.nearest(k, self.n_jobs)
-        if len(places := self._rows.places) > self._search.n_points:
-            rows = places if X is None else slice(None)
-            distances, indices = distances[rows], self._rows.first()[indices[rows]]
         return (distances, indices) if return_distance else indices
 
     def _fit(self, X: Any, y: Any, groups: Any, classes: Any, streaming: bool) -> Self:
@@ -218,74 +218,71 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         is_trainable = held_out.is_trainable(self.embedding)
         if n_rows < 2 and (is_trainable or not streaming):
             raise ValueError(f"Neighbours need 2 rows or more; got {n_rows} sample.")
-        groups = group_ids(groups, n_rows)
         if streaming:
             self.classes_ = targets.stream_classes(y, classes, None)
         else:
             self.classes_ = targets.find_classes(y)
         y = targets.encode_labels(y, self.classes_)
         self._labels = label_matrix(y, len(self.classes_))
-
+        groups = check_groups(groups, n_rows)
         if is_trainable:
-            self._rows = first_rows(X, groups)
-            if self.drop_duplicates:
-                self._rows = self._rows.with_known_copies(self._labels, n_rows)
-            self._rows, kept = self._rows.last(n_rows)
-            if len(kept) < n_rows:
-                X, y = take_rows(indexable(X)[0], kept), y[kept]
+            ids, points = read_input(X)
+            self._rows = Rows(ids, groups, float(column_agreement(points).prod()))
         else:
             if self.embedding is not None:
                 points = held_out.check_points(self.embedding.transform(X))
-            self._rows = Rows(np.arange(n_rows), groups)
-            kept = self._keep_distinct(points)
-            points = take(points, kept)
-            if self.metric == "precomputed" and len(kept) < n_rows:
-                points = points[:, kept]
-        self._labels = take(self._labels, kept)
-        if not self._rows.n_candidates() and (is_trainable or not streaming):
+            # Without its copies, a row of a sparse graph would lack neighbours.
+            is_graph = self.metric == "precomputed" and sparse.issparse(points)
+            self._rows = Rows(
+                np.arange(n_rows) if is_graph else row_ids(points), groups
+            )
+        n_kept = self._window(n_rows)
+        kept_groups = self._rows.last(n_kept).search_groups(points, self._labels)
+        n_voters, largest = group_sizes(kept_groups, n_kept)
+        if groups is not None and n_voters == largest:
             raise ValueError("Holding rows out needs at least 2 groups; got 1.")
-        self.n_neighbors_ = self._usable_neighbors()
+        self.n_neighbors_ = self._usable_neighbors(kept_groups, n_kept)
         self._check_size(streaming)
 
         self.embedding_ = embedding = self._prepare()
         if is_trainable:
             fit = check_cache(self.memory).cache(held_out.fit_embedding)
-            self.embedding_, points = fit(embedding, X, y, self._rows.point_groups())
-        self._learn_rows(points, X, y, n_rows)
+            self.embedding_, points = fit(embedding, X, y, groups)
+        self._learn_rows(points, X, y)
         return self
-
-    def _keep_distinct(self, points: Matrix) -> np.ndarray:
-        """Keep the window's rows, and return which of `points` stand for them."""
-        rows, kept = self._rows.last(self._window(len(self._rows.places)))
-        # Without its copies, a row of a sparse graph would lack neighbours.
-        is_graph = self.metric == "precomputed" and sparse.issparse(points)
-        copies, places = None, kept[rows.places]
-        if self.drop_duplicates and not is_graph:
-            copies = find_copies(take(points, places), take(self._labels, places))
-        self._rows, sources = rows.merged(copies)
-        return kept[sources]
 
     def _prepare(self) -> Any:
         """Do what must precede the fit of the embedding, and return the embedding."""
         return self.embedding
 
-    def _learn_rows(self, points: Matrix, X: Any, y: Matrix, n_rows: int) -> None:
+    def _learn_rows(self, points: Matrix, X: Any, y: Matrix) -> None:
         self._store(points)
         votes = self._held_out_votes(X, y) if self._needs_votes() else None
         self._calibrate(votes, self._labels)
 
     def _store(self, points: Matrix) -> None:
         metric, params = resolve_metric(self.metric, self.metric_params, points)
+        groups = self._rows.search_groups(points, self._labels)
         points = fastest_layout(points) if metric == "euclidean" else points
-        self._search = Search(points, metric, params, self._rows.point_groups())
+        self._search = Search(points, metric, params, groups)
 
     def _held_out_votes(self, X: Any, y: Matrix) -> Matrix:
         fitted = self._search, self.n_neighbors_, self.embedding_
         memory = check_cache(self.memory)
-        return held_out.held_out_votes(self._votes, *fitted, X, y, memory)
+        return held_out.held_out_votes(self._votes, *fitted, X, y, self._rows, memory)
+
+    def _voters_labels(self) -> sparse.csr_array:
+        is_copy = self._search.is_copy()
+        return self._labels[~is_copy] if is_copy.any() else self._labels
 
     def _calibrate(self, votes: Any, labels: sparse.csr_array) -> None:
         """Learn from the `votes` for held-out rows, if needed. Those have `labels`."""
+        self._label_weights = None
+        if (is_copy := self._search.is_copy()).any():
+            is_multilabel = targets.is_multilabel(self.classes_)
+            self._label_weights = label_weights(self._labels, is_copy, is_multilabel)
+            kept = np.flatnonzero(~is_copy[-labels.shape[0] :])
+            votes, labels = None if votes is None else votes[kept], labels[kept]
         self._learn(votes if self._learns_from_votes() else None, labels)
         self.__dict__.pop("threshold_", None)
         if self._needs_cut():
@@ -298,15 +295,9 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     def _needs_votes(self) -> bool:
         return self._learns_from_votes() or self._needs_cut()
 
-    def _available(self, rows: Rows) -> int:
-        """Return the most neighbours that the classifier can use among `rows`."""
-        return rows.n_candidates() if self._same_k_in_fit else rows.n_points
-
-    def _kept_rows(self) -> Rows:
-        return self._rows.last(self._window(len(self._rows.places)))[0]
-
-    def _usable_neighbors(self) -> int:
-        return min(self._wanted_neighbors(), self._available(self._kept_rows()))
+    def _usable_neighbors(self, groups: np.ndarray | None, n_rows: int) -> int:
+        n_voters, largest = group_sizes(groups, n_rows)
+        return min(self._wanted_neighbors(), n_voters - largest * self._same_k_in_fit)
 
     def _check_params(self) -> None:
         self._checked_params()
@@ -314,8 +305,8 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             raise ValueError("metric='precomputed' cannot be used with an embedding.")
 
     def _check_size(self, streaming: bool) -> None:
-        wanted, rows = self._wanted_neighbors(), self._kept_rows()
-        available, n_kept = self._available(rows), rows.n_points
+        wanted, n_kept = self._wanted_neighbors(), self._window(self._labels.shape[0])
+        available = self.n_neighbors_
         if streaming:  # More rows will come, as far as the window lets them.
             available = self._window(wanted + 1) - self._same_k_in_fit
         enough = _FEW_NEIGHBORS if self.n_neighbors == "auto" else wanted
@@ -352,18 +343,19 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     def _queries(self, X: ArrayLike) -> Queries:
         check_is_fitted(self)
-        search = self._search
-        points = self._read(X, search.metric, False)
-        if search.metric == "precomputed" and points.shape[1] > search.n_points:
-            points = points[:, self._rows.first()]
-        return Queries.new(search, points)
+        return Queries.new(self._search, self._read(X, self._search.metric, False))
 
     def _blocks(self, queries: Queries) -> Iterator[slice]:
         return row_blocks(queries.size, len(self.classes_) + self.n_neighbors_)
 
     def _proba(self, votes: Matrix) -> np.ndarray:
-        proba = self._label_proba(votes).clip(_MARGIN, 1 - _MARGIN)
-        if not targets.is_multilabel(self.classes_):
+        proba = self._label_proba(votes)
+        is_multilabel = targets.is_multilabel(self.classes_)
+        if (weights := self._label_weights) is not None:  # Bayes' rule for a new prior.
+            scale = proba * weights + (1 - proba) if is_multilabel else weights.max()
+            proba = proba * weights / scale
+        proba = proba.clip(_MARGIN, 1 - _MARGIN)
+        if not is_multilabel:
             proba /= proba.sum(axis=1, keepdims=True)
         return proba
 
@@ -387,11 +379,9 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     def _unpack(self, state: State) -> None:
         known = {"features": state["n_features_in_"]} if self.embedding_ is None else {}
-        if known and self._search.metric == "precomputed":
-            known = {"features": self._search.n_points}
         check_axes(type(self), state, self._fitted_keys, **known)
-        if self._rows.n_points != self._search.n_points:
-            raise damaged(type(self).__name__, "its points do not fit its rows")
+        if len(self._rows.ids) != self._search.n_points:
+            raise damaged(type(self).__name__, "its hashes do not fit its rows")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

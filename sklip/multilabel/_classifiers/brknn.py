@@ -55,9 +55,6 @@ class BRkNN(IncrementalNeighbors):
         held-out training rows. A number spares the search for their neighbours.
     max_samples : int, default=None
         Keep only this many of the latest rows. None keeps them all.
-    drop_duplicates : bool, default=True
-        Count a row once, however many copies of it `X` and `y` hold. False gives the
-        published method, in which a row's copies are its nearest neighbours.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -119,7 +116,6 @@ class BRkNN(IncrementalNeighbors):
         variant: str | None = None,
         smoothing: float | str = "auto",
         max_samples: int | None = None,
-        drop_duplicates: bool = True,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -132,7 +128,6 @@ class BRkNN(IncrementalNeighbors):
         self.variant = variant
         self.smoothing = smoothing
         self.max_samples = max_samples
-        self.drop_duplicates = drop_duplicates
         self.memory = memory
         self.n_jobs = n_jobs
 
@@ -146,7 +141,7 @@ class BRkNN(IncrementalNeighbors):
         return self.smoothing == "auto"
 
     def _learn(self, shares: Any, labels: sparse.csr_array) -> None:
-        self.prior_ = votes.label_prior(self._labels)
+        self.prior_ = votes.label_prior(self._voters_labels())
         self.smoothing_ = votes.fit_smoothing(
             self.smoothing, self.n_neighbors_, self.prior_, shares, labels
         )

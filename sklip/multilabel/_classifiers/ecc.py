@@ -56,9 +56,6 @@ class ECCkNN(NeighborClassifier):
         held-out training rows. A number spares the search for their neighbours.
     random_state : int, generator or None, default=None
         Seeds the samples and orders, and `embedding` if its own seed is None.
-    drop_duplicates : bool, default=True
-        Count a row once, however many copies of it `X` and `y` hold. False gives the
-        published method, in which a row's copies are its nearest neighbours.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -122,7 +119,6 @@ class ECCkNN(NeighborClassifier):
         n_estimators: int = 50,
         smoothing: float | str = "auto",
         random_state: Seed = None,
-        drop_duplicates: bool = True,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -134,7 +130,6 @@ class ECCkNN(NeighborClassifier):
         self.n_estimators = n_estimators
         self.smoothing = smoothing
         self.random_state = random_state
-        self.drop_duplicates = drop_duplicates
         self.memory = memory
         self.n_jobs = n_jobs
 

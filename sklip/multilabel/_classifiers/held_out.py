@@ -20,9 +20,10 @@ from sklearn.utils import check_array, indexable
 from sklip._base.arrays import Matrix, to_csr
 from sklip._input.columns import check_feature_names, check_width
 from sklip._input.inputs import take_rows
+from sklip.multilabel._classifiers.rows import Rows
 from sklip.multilabel._embeddings.cross_fit import N_FOLDS, cross_fit
 from sklip.multilabel._embeddings.estimator import JaccardEmbedding
-from sklip.multilabel._search.search import Queries, Search
+from sklip.multilabel._search.search import Queries, Search, group_sizes
 
 
 def out_of_bag(fitted: BaseEstimator | None) -> np.ndarray | None:
@@ -89,18 +90,28 @@ def held_out_votes(
     fitted: BaseEstimator | None,
     X: Any,
     y: Matrix,
+    rows: Rows,
     memory: Memory,
 ) -> Matrix:
     """Return what `vote` gives each row of `X`, which `fitted` embedded in `search`."""
-    n_rows, groups = search.n_points, search.groups
-    largest = 1 if groups is None else np.unique(groups, return_counts=True)[1].max()
-    k = min(k, n_rows - int(largest))
+    n_rows, largest = group_sizes(search.groups, search.n_points)
+    k, voters = min(k, n_rows - largest), np.flatnonzero(~search.is_copy())
+    # A copy gets the votes of its original, whose place it takes if that is dropped.
+    places = np.arange(n_rows)
+    if n_rows < search.n_points:
+        _, first, codes = np.unique(rows.ids, return_index=True, return_inverse=True)
+        own = np.arange(search.n_points)
+        places = voters.searchsorted(np.where(search.is_copy(), first[codes], own))
     points = out_of_bag(fitted) if is_trainable(fitted) else search.points
     if points is not None:
-        return vote(Queries.held_out(search)._replace(points=points), k)
+        queries = Queries.held_out(search)._replace(points=points)
+        if n_rows == search.n_points:
+            return vote(queries, k)
+        return vote(queries.take(voters), k)[places]
     embedding, (X, y) = clone(fitted), indexable(X, y)
 
     def fit_fold(train: np.ndarray, test: np.ndarray) -> Matrix:
+        train, test = voters[train], voters[test]
         # Separate fits differ by a rotation at least, so each fold has its own search.
         points, queries = memory.cache(_embed_fold)(embedding, X, y, train, test)
         return vote(Queries.new(search.among(points), queries)._replace(rows=train), k)
@@ -109,7 +120,9 @@ def held_out_votes(
     # Beyond its share of the rows, a fold holds less than one group.
     n_folds = max(N_FOLDS, math.ceil(n_rows / (n_rows - k - largest + 1)))
     # The folds are a fixed part of the method, and need no seed from the user.
-    return cross_fit(fit_fold, n_rows, np.random.default_rng(0), groups, n_folds)
+    groups = None if rows.groups is None else rows.groups[voters]
+    rng = np.random.default_rng(0)
+    return cross_fit(fit_fold, n_rows, rng, groups, n_folds)[places]
 
 
 def _embed_fold(

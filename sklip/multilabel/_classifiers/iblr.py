@@ -45,9 +45,6 @@ class IBLR(NeighborClassifier):
     C : float, default=3.0
         The inverse strength of the regressions' L2 penalty, as in
         :class:`~sklearn.linear_model.LogisticRegression`. ``np.inf`` means none.
-    drop_duplicates : bool, default=True
-        Count a row once, however many copies of it `X` and `y` hold. False gives the
-        published method, in which a row's copies are its nearest neighbours.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -101,7 +98,6 @@ class IBLR(NeighborClassifier):
         threshold: float | str = 0.5,
         embedding: BaseEstimator | None = None,
         C: float = 3.0,
-        drop_duplicates: bool = True,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -111,7 +107,6 @@ class IBLR(NeighborClassifier):
         self.threshold = threshold
         self.embedding = embedding
         self.C = C
-        self.drop_duplicates = drop_duplicates
         self.memory = memory
         self.n_jobs = n_jobs
 

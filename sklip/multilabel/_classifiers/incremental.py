@@ -20,30 +20,29 @@ from sklip._base.plain import Axes, damaged
 from sklip._base.saving import State
 from sklip._input import labels as targets
 from sklip._input.chunks import is_empty_chunk
+from sklip._input.row_hashes import row_ids
 from sklip._input.targets import prepare_y
 from sklip.multilabel._classifiers.base import NeighborClassifier, check_search_memory
 from sklip.multilabel._classifiers.held_out import is_trainable
-from sklip.multilabel._classifiers.rows import group_ids, input_ids, take
+from sklip.multilabel._classifiers.rows import read_input
 from sklip.multilabel._classifiers.votes import count_votes, vote_weights
 from sklip.multilabel._search.lists import BLANK, update_lists
 from sklip.multilabel._search.metrics import resolve_metric
-from sklip.multilabel._search.search import Neighbors, Queries, Search
+from sklip.multilabel._search.search import Neighbors, Queries, Search, group_sizes
 
 
 class IncrementalNeighbors(NeighborClassifier):
     """Base of the classifiers that add up their neighbours' votes, and that stream.
 
-    They learn from the votes that each stored point gets when it is held out. An
-    embedding has seen the labels of the first call's points. Those that are still kept
-    come first, are its rows `_first_rows`, and keep the `_first_votes` that they got
-    then. Any other point is held out by leaving it out of its own search, and `_lists`
-    keeps its neighbours in each search current.
+    They learn from the votes that each stored row gets when it is held out. An
+    embedding has seen the labels of the `_n_first` rows of the first call, so those
+    keep the `_first_votes` that they got then. Any other row is held out by leaving it
+    out of its own search, and `_lists` keeps its neighbours in each search current.
     """
 
     weights: str
     smoothing: float | str
     max_samples: int | None
-    _first_rows: np.ndarray
     _first_votes: sparse.csr_array | None
     _lists: list[Neighbors]
     _learnt_with: tuple[Any, ...]
@@ -51,7 +50,7 @@ class IncrementalNeighbors(NeighborClassifier):
     _parameter_rules: ClassVar[Rules] = {"max_samples": [None, Int(2)]}
     _fitted_keys: ClassVar[Axes] = NeighborClassifier._fitted_keys | {
         "n_samples_seen_": (),
-        "_first_rows": ("first rows",),
+        "_n_first": (),
         "_weights": (),
         "_learnt_with": (),
         "_first_votes": ("first rows", "labels"),
@@ -77,11 +76,7 @@ class IncrementalNeighbors(NeighborClassifier):
     @writes
     @transactional
     def partial_fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        classes: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
+        self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None
     ) -> Self:
         """Store a chunk of rows, and bring what was learnt up to date.
 
@@ -97,9 +92,6 @@ class IncrementalNeighbors(NeighborClassifier):
         classes : array-like, default=None
             All the classes, on the first call. A later call may add to them. A label
             matrix needs none.
-        groups : array-like of shape (n_samples,), default=None
-            Each row's group, such as its author. Rows of one group are held out
-            together, so that the probabilities suit new groups. A group may span calls.
 
         Returns
         -------
@@ -115,7 +107,7 @@ class IncrementalNeighbors(NeighborClassifier):
                 "stored row's distance to the new ones. Pass the features, or use fit."
             )
         if search is None:
-            return self._fit(X, y, groups, classes, streaming=True)
+            return self._fit(X, y, None, classes, streaming=True)
         self._check_params()
         self._refuse_changes()
         points = self._read(X, self.metric, reset=False)
@@ -123,71 +115,61 @@ class IncrementalNeighbors(NeighborClassifier):
         self._add_classes(targets.stream_classes(y, classes, self.classes_, grow=True))
         y = label_matrix(targets.encode_labels(y, self.classes_), len(self.classes_))
         self._labels = stack_rows([self._labels, y])
-        n_rows = points.shape[0]
-        ids = None if self._rows.ids is None else input_ids(X)[0]
-        self._rows = self._rows.extended(n_rows, group_ids(groups, n_rows), ids)
-        self.n_samples_seen_ += n_rows
+        self.n_samples_seen_ += points.shape[0]
         self._weights = self._wanted_weights()
-        points = _append(search.points, points)
-        if ids is None:
-            kept = self._keep_distinct(points)
-        else:
-            if self.drop_duplicates:
-                self._rows = self._rows.with_known_copies(self._labels, n_rows)
-            self._rows, kept = self._rows.last(self._window(len(self._rows.places)))
-        self._store_only(points, kept)
-        if (k := self._usable_neighbors()) != self.n_neighbors_:
+        ids = row_ids(points) if self._rows.chance is None else read_input(X)[0]
+        self._rows = self._rows.extended(ids)
+        n_dropped = self._store_window(_append(search.points, points))
+        k = self._usable_neighbors(self._search.groups, self._search.n_points)
+        if k != self.n_neighbors_:
             # Too few rows had limited the number of votes, or the window now does.
             self.n_neighbors_, self._first_votes = k, None
-        n_old = np.count_nonzero(kept < search.n_points)
-        n_dropped = search.n_points - n_old
-        # The lists can follow only points that leave at the front and come at the end.
-        is_shifted = np.array_equal(kept[:n_old], np.arange(n_dropped, search.n_points))
-        if search.groups is not None and is_shifted:
-            now = self._search.groups_of(slice(n_old))
-            is_shifted = np.array_equal(search.groups[n_dropped:], now)  # type: ignore[arg-type]
-        if not (is_shifted and self._has_metric(search.metric, search.params)):
+        was_copy = search.is_copy()[n_dropped:]
+        has_same_voters = (self._search.is_copy()[: len(was_copy)] == was_copy).all()
+        if not (has_same_voters and self._has_metric(search.metric, search.params)):
             self._lists = []
-        self._update(len(kept) - n_old, n_dropped)
+        self._update(points.shape[0], n_dropped)
         return self
 
-    def _learn_rows(self, points: Matrix, X: Any, y: Matrix, n_rows: int) -> None:
-        self.n_samples_seen_ = n_rows
-        self._first_rows = np.arange(points.shape[0] * is_trainable(self.embedding))
+    def _learn_rows(self, points: Matrix, X: Any, y: Matrix) -> None:
+        n_rows = self.n_samples_seen_ = points.shape[0]
+        self._n_first = n_rows if is_trainable(self.embedding) else 0
         self._weights = self._wanted_weights()
         self._first_votes, self._lists, self._learnt_with = None, [], ()
-        if len(self._first_rows) and self._needs_votes():
+        if self._n_first and self._needs_votes():
             self._store(points)
             self._first_votes = self._held_out_votes(X, y)
-        self._rows, kept = self._rows.last(self._window(n_rows))
-        self._store_only(points, kept)
-        self._update(len(kept), 0)
+        self._update(n_rows, self._store_window(points))
 
     def _window(self, n_rows: int) -> int:
         return min(n_rows, int(self.max_samples or n_rows))
 
-    def _store_only(self, points: Matrix, kept: np.ndarray) -> None:
-        """Store the `kept` points, and drop what is known of the others."""
-        first = kept[kept < len(self._first_rows)]
-        self._first_rows, self._labels = (
-            self._first_rows[first],
-            take(self._labels, kept),
-        )
+    def _store_window(self, points: Matrix) -> int:
+        """Store the latest of these rows, and return how many are dropped."""
+        if n_dropped := points.shape[0] - self._window(points.shape[0]):
+            points, self._labels = points[n_dropped:].copy(), self._labels[n_dropped:]
+            self._rows = self._rows.last(points.shape[0])
+        self._store(points)
         if self._first_votes is not None:
-            self._first_votes = take(self._first_votes, first) if len(first) else None
-        self._store(take(points, kept))
+            first = self._n_first_kept()
+            self._first_votes = self._first_votes[-first:] if first else None
+        return n_dropped
+
+    def _n_first_kept(self) -> int:
+        """Return how many of the stored rows an embedding learnt from."""
+        return max(self._n_first - (self.n_samples_seen_ - self._search.n_points), 0)
 
     def _update(self, n_new: int, n_dropped: int) -> None:
         """Learn from the stored rows' held-out votes, after some came and went."""
-        first, n_rows = len(self._first_rows), self._search.n_points
+        first, n_rows = self._n_first_kept(), self._search.n_points
         votes, labels = None, self._labels
         if self._needs_votes():
             parts = [] if self._first_votes is None else [self._first_votes]
             if first < n_rows:
-                parts.append(self._later_votes(first, n_new, n_dropped))
-            votes = stack_rows(parts or [labels[:0]])  # A chunk may hold only copies.
+                parts.append(self._later_votes(first, min(n_new, n_rows), n_dropped))
+            votes = stack_rows(parts)
             if votes.shape[0] < n_rows:
-                labels = labels[n_rows - votes.shape[0] :]
+                labels = labels[-votes.shape[0] :]
         else:
             self._lists = []
         # The first call's rows lack votes if none were needed then, or k has changed.
@@ -200,7 +182,8 @@ class IncrementalNeighbors(NeighborClassifier):
     def _later_votes(self, first: int, n_new: int, n_dropped: int) -> sparse.csr_array:
         """Update the neighbours of the rows from `first` on, and return their votes."""
         main = self._search
-        k = min(self.n_neighbors_, self._rows.n_candidates())
+        n_voters, largest = group_sizes(main.groups, main.n_points)
+        k = min(self.n_neighbors_, n_voters - largest)
         if main.metric == "precomputed":  # No chunk can follow, so no lists are kept.
             return self._votes(Queries.held_out(main), k)
         depth = max(k, 1) * (1 if self.max_samples is None else 2)
@@ -227,8 +210,8 @@ class IncrementalNeighbors(NeighborClassifier):
     def _refuse_changes(self) -> None:
         search = self._search
         changed = {"embedding": not _is_same(self.embedding, self.embedding_)}
-        if self._rows.ids is not None:  # Their votes cannot be counted again.
-            k = min(self._wanted_neighbors(), self._available(self._rows))
+        if self._n_first:  # Their votes cannot be counted again.
+            k = self._usable_neighbors(search.groups, search.n_points)
             metric = resolve_metric(self.metric, self.metric_params, search.points)
             changed |= {
                 "n_neighbors": k != self.n_neighbors_,
@@ -248,8 +231,8 @@ class IncrementalNeighbors(NeighborClassifier):
 
     def _unpack(self, state: State) -> None:
         super()._unpack(state)
-        n_rows, first = self._search.n_points, len(self._first_rows)
-        if first > n_rows:
+        n_rows, first = self._search.n_points, self._n_first_kept()
+        if self._first_votes is not None and self._first_votes.shape[0] != first:
             raise damaged(type(self).__name__, "its votes do not fit its rows")
         if len(self._lists) not in (0, len(self._searches(self._search))) or any(
             len(rows) != n_rows - first or rows.min() < BLANK or rows.max() >= n_rows

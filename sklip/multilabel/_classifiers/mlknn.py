@@ -56,9 +56,6 @@ class MLkNN(IncrementalNeighbors):
         towards a logistic curve that is fitted on all labels.
     max_samples : int, default=None
         Keep only this many of the latest rows. None keeps them all.
-    drop_duplicates : bool, default=True
-        Count a row once, however many copies of it `X` and `y` hold. False gives the
-        published method, in which a row's copies are its nearest neighbours.
     memory : str or joblib.Memory, default=None
         Where to cache fitted embeddings, so that a grid search fits each only once.
     n_jobs : int, default=None
@@ -125,7 +122,6 @@ class MLkNN(IncrementalNeighbors):
         weights: str = "auto",
         smoothing: float | str = "auto",
         max_samples: int | None = None,
-        drop_duplicates: bool = True,
         memory: str | Memory | None = None,
         n_jobs: int | None = None,
     ):
@@ -137,7 +133,6 @@ class MLkNN(IncrementalNeighbors):
         self.weights = weights
         self.smoothing = smoothing
         self.max_samples = max_samples
-        self.drop_duplicates = drop_duplicates
         self.memory = memory
         self.n_jobs = n_jobs
 
@@ -159,11 +154,11 @@ class MLkNN(IncrementalNeighbors):
         held_out = out_of_bag(self.embedding_)
         if held_out is None or self._weights != "uniform":
             return None
-        first = self._first_rows
-        if first.max(initial=0) >= len(held_out):
+        if len(held_out) != self._n_first:
             raise damaged(type(self).__name__, "its embedding has other rows")
-        later = to_dense(self._search.points[len(first) :])  # It never saw these.
-        points = np.vstack([held_out[first], later])
+        first = self._n_first_kept()
+        later = to_dense(self._search.points[first:])  # The embedding never saw these.
+        points = np.vstack([held_out[self._n_first - first :], later])
         return self._search.among(points, self._search.groups)
 
     def _searches(self, main: Search) -> list[Search]:
@@ -175,7 +170,7 @@ class MLkNN(IncrementalNeighbors):
     def _learn(self, votes: sparse.csr_array, labels: sparse.csr_array) -> None:
         counts = tables.count_cells(votes, labels, self._n_votes())
         pseudo_count = 1.0 if self.smoothing == "auto" else float(self.smoothing)
-        self.prior_ = label_prior(self._labels, pseudo_count)
+        self.prior_ = label_prior(self._voters_labels(), pseudo_count)
         is_published = self.embedding is None and self._weights == "uniform"
         if self.smoothing == "auto" and not is_published:
             table = tables.smooth_tables(counts, self.prior_)

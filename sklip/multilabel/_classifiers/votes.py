@@ -56,6 +56,17 @@ def label_prior(labels: sparse.csr_array, smoothing: float = 1.0) -> np.ndarray:
     return (smoothing + label_totals(labels)) / (2 * smoothing + labels.shape[0])
 
 
+def label_weights(
+    labels: sparse.csr_array, is_copy: np.ndarray, as_odds: bool
+) -> np.ndarray:
+    """Return the factor by which copies raise each label's frequency, or its odds."""
+    n_rows, n_distinct = len(is_copy), np.count_nonzero(~is_copy)
+    on, distinct_on = label_totals(labels), label_totals(labels[~is_copy])
+    mean = n_rows / n_distinct  # One more row, copied as often as most, steadies both.
+    off = (n_rows - on + mean) / (n_distinct - distinct_on + 1) if as_odds else mean
+    return (on + mean) / (distinct_on + 1) / off
+
+
 def smooth_shares(shares: Matrix, prior: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     """Return shares of votes, with `ratios` times as many voters who follow the prior.
 

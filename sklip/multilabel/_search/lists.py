@@ -36,8 +36,14 @@ def update_lists(
     if old is not None and (n_kept := min(n_old - first, len(old.indices))) > 0:
         kept = lists.part(slice(n_old - first - n_kept, n_old - first))
         _copy_survivors(old.part(np.s_[-n_kept:, :depth]), n_dropped, kept)
-        if n_new:
-            _insert_new(search, n_old, np.arange(n_old - n_kept, n_old), kept, n_jobs)
+        groups = None if search.groups is None else search.groups[n_old:]
+        new = search.among(search.points[n_old:], groups)
+        points = search.points[n_old - n_kept : n_old]
+        in_threads(
+            lambda rows: new.insert(points[rows], n_old, kept.part(rows)),
+            new.blocks(points),
+            n_jobs,
+        )
 
     keys, indices = lists
     short = np.flatnonzero((indices[:, :k] == BLANK).any(axis=1))
@@ -47,21 +53,6 @@ def update_lists(
     keys[short, :width] = found.distances
     indices[short, :width] = np.where(found.indices == NO_ROW, BLANK, found.indices)
     return lists
-
-
-def _insert_new(
-    search: Search, n_old: int, owners: np.ndarray, lists: Neighbors, n_jobs: int | None
-) -> None:
-    """Put the points from `n_old` on into the `lists` of the points `owners`."""
-    new = search.among(search.points[n_old:], search.groups_of(np.s_[n_old:]))
-    points = search.points[owners[0] : n_old]
-
-    def insert(rows: slice) -> None:
-        new.insert(
-            points[rows], search.groups_of(owners[rows]), n_old, lists.part(rows)
-        )
-
-    in_threads(insert, new.blocks(points), n_jobs)
 
 
 def _copy_survivors(old: Neighbors, n_dropped: int, new: Neighbors) -> None:

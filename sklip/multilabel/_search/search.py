@@ -23,8 +23,19 @@ from sklip.multilabel._search.kernels import (
 )
 from sklip.multilabel._search.metrics import Metric, distance_block
 
+#: The group of a point that repeats an older one, and so is never found.
+COPY = -1
+
 _CACHED_ENTRIES = 2**20
 _MIN_BLOCK_ROWS = 64
+
+
+def group_sizes(groups: np.ndarray | None, n_points: int) -> tuple[int, int]:
+    """Return the number of points that are no copies, and the most in one group."""
+    if groups is None:
+        return n_points, 1
+    sizes = np.unique(groups[groups != COPY], return_counts=True)[1]
+    return int(sizes.sum()), int(sizes.max())
 
 
 class Neighbors(NamedTuple):
@@ -59,8 +70,8 @@ class Search:
         """Return a search like this one among other points."""
         return Search(points, self.metric, self.params, groups)
 
-    def groups_of(self, points: slice | np.ndarray) -> np.ndarray | None:
-        return None if self.groups is None else self.groups[points]
+    def is_copy(self) -> np.ndarray:
+        return np.zeros(self.n_points, bool) if self.groups is None else self.groups < 0
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
         return np.sqrt(keys) if self.ranks_squares else keys
@@ -69,17 +80,14 @@ class Search:
         """Return the k lowest keys, and their points, for one block of queries."""
         skip = kernel_array(skip, np.int64)
         found = Neighbors(np.empty((len(skip), k)), np.empty((len(skip), k), np.int64))
-        groups = self.groups_of(skip) if skip.min() >= 0 else None
         kernel: Any = nearest_in_block if self._screen is None else nearest_euclidean
-        kernel(*self._compare(queries, groups), skip, *found)
+        kernel(*self._compare(queries, skip), skip, *found)
         return found
 
-    def insert(
-        self, queries: Matrix, groups: np.ndarray | None, first: int, lists: Neighbors
-    ) -> None:
+    def insert(self, queries: Matrix, first: int, lists: Neighbors) -> None:
         """Add the points, numbered from `first`, to the sorted lists of one block."""
         kernel: Any = insert_from_block if self._screen is None else insert_euclidean
-        kernel(*self._compare(queries, groups), first, *lists)
+        kernel(*self._compare(queries, np.array([-1])), first, *lists)
 
     def blocks(self, queries: Matrix) -> Iterator[slice]:
         """Cut queries into blocks that fit the cache, yet make a fast product."""
@@ -89,18 +97,20 @@ class Search:
         entries = min(max(_CACHED_ENTRIES, _MIN_BLOCK_ROWS * width), 4 * BLOCK_ENTRIES)
         return row_blocks(queries.shape[0], width, entries)
 
-    def _compare(self, queries: Matrix, groups: np.ndarray | None) -> tuple[Any, ...]:
-        """Return a kernel's first arguments, with NaN for the pairs within a group."""
+    def hides(self, skip: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Mark the `points` that are copies, or in the group of the points `skip`."""
+        if (groups := self.groups) is None:
+            return points == skip
+        return (groups[points] == COPY) | (skip >= 0) & (groups[points] == groups[skip])
 
-        def apart(block: np.ndarray) -> np.ndarray:
-            if groups is None:
-                return block
-            return np.where(groups[:, None] == self.groups, np.nan, block)
-
-        if self._screen is None:
-            return (apart(self._measure(queries)),)
-        rows, points, bounds, scale = self._screen.bounds(queries)
-        return rows, points, apart(bounds), scale
+    def _compare(self, queries: Matrix, skip: np.ndarray) -> list[Any]:
+        """Return a kernel's first arguments, with NaN for each hidden pair."""
+        screen, at = self._screen, 2 if self.ranks_squares else 0
+        parts: Any = [*screen.bounds(queries)] if screen else [self._measure(queries)]
+        if self.groups is not None:
+            is_hidden = self.hides(skip[:, None], np.arange(self.n_points))
+            parts[at] = np.where(is_hidden, np.nan, parts[at])
+        return parts
 
     def _measure(self, queries: Matrix) -> np.ndarray:
         if self.metric != "precomputed":
@@ -114,10 +124,9 @@ class Search:
 
 
 class Queries(NamedTuple):
-    """Rows to look up. Query i never gets point `skip[i]`, or one of its group.
+    """Rows to look up. Query i never gets point `skip[i]`; -1 leaves out none.
 
-    `skip` is all -1 for new rows. If the search holds only some of the training rows,
-    `rows` tells which.
+    If the search holds only some of the training rows, `rows` tells which.
     """
 
     search: Search
@@ -141,17 +150,16 @@ class Queries(NamedTuple):
 
     def count_candidates(self) -> np.ndarray:
         """Return how many neighbours each query can have."""
-        search, is_held_out = self.search, self.skip >= 0
+        search, skip = self.search, self.skip
         if search.metric == "precomputed" and sparse.issparse(self.points):
             row, column = sparse.coo_array(self.points).coords
-            is_own = column == self.skip[row]
-            if search.groups is not None:
-                is_own = search.groups[column] == search.groups[self.skip[row]]
-            return np.bincount(row[~(is_own & is_held_out[row])], minlength=self.size)
-        if search.groups is None or not is_held_out.any():
-            return search.n_points - is_held_out
-        _, codes, sizes = np.unique(search.groups, False, True, True)
-        return search.n_points - sizes[codes[self.skip]]
+            stored = row[~search.hides(skip[row], column)]
+            return np.bincount(stored, minlength=self.size)
+        if search.groups is None:
+            return search.n_points - (skip >= 0)
+        groups, codes, sizes = np.unique(search.groups, False, True, True)
+        sizes[groups == COPY] = 0
+        return sizes.sum() - (skip >= 0) * sizes[codes[skip]]
 
     def require(self, k: int) -> "Queries":
         """Return the queries, if each has k neighbours; a sparse graph may not."""

@@ -57,7 +57,8 @@ def test_ecc_draws_bootstrap_samples_and_different_orders():
 
 def test_ecc_leaves_every_copy_of_a_row_out_of_its_own_vote(data):
     X, y, _ = data
-    model = ECCkNN(3, n_estimators=5, threshold="cardinality", random_state=0).fit(X, y)
+    model = ECCkNN(3, n_estimators=5, smoothing=0.05, random_state=0)
+    model.set_params(threshold="cardinality").fit(X, y)
     votes = [
         reference.chain_votes(row, y, model.orders_, model.sample_counts_, 3, skip=i)
         for i, row in enumerate(cdist(X, X, "sqeuclidean"))

@@ -8,6 +8,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from scipy.special import logit
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
@@ -36,13 +37,24 @@ def assert_alike(one, other, rows=NEW):
     assert one.threshold_ == pytest.approx(other.threshold_)
 
 
-@classifiers
+@pytest.mark.parametrize("model", [MLkNN(5), BRkNN(), IBLR()], ids=str)
 @pytest.mark.parametrize(
     "embedding", [None, *EMBEDDINGS.values()], ids=["plain", *EMBEDDINGS]
 )
 def test_copies_change_nothing(model, embedding):
     model = clone(model).set_params(embedding=embedding, threshold="cardinality")
     assert_alike(clone(model).fit(X[THRICE], Y[THRICE]), model.fit(X[ONCE], Y[ONCE]))
+
+
+def test_chains_count_a_row_once():
+    model = ECCkNN(5, n_estimators=5, smoothing=0, random_state=0)
+    model.fit(X[THRICE], Y[THRICE])
+    counts = model.sample_counts_[:, np.sort(np.unique(THRICE, return_index=True)[1])]
+    votes = [
+        reference.chain_votes(row, Y[ONCE], model.orders_, counts, 5)
+        for row in cdist(NEW[:20], X[ONCE], "sqeuclidean")
+    ]
+    assert_allclose(model.predict_proba(NEW[:20]), np.array(votes) / 5, atol=1e-9)
 
 
 @embeddings
@@ -61,40 +73,55 @@ def test_copies_are_found_among_texts_and_distances():
     texts = np.array(
         [" ".join(f"w{i}" for i in (30 * row + 99).astype(int)) for row in X]
     )
-    model.set_params(
-        metric="euclidean", embedding=make_pipeline(TfidfVectorizer(), LINEAR)
-    )
+    words = TfidfVectorizer(use_idf=False)
+    model.set_params(metric="euclidean", embedding=make_pipeline(words, LINEAR))
     thrice, once = (clone(model).fit(list(texts[i]), Y[i]) for i in (THRICE, ONCE))
     assert_alike(thrice, once, texts[300:])
 
 
-def test_neighbours_are_numbered_by_the_training_rows():
-    indices = MLkNN(5).fit(X[THRICE], Y[THRICE]).kneighbors(return_distance=False)
-    expected = [reference.neighbors(X[:60], X[row], 5, row) for row in THRICE]
-    assert_array_equal(THRICE[indices], expected)
+def test_kneighbors_lists_copies_and_rows_of_the_same_group():
+    model = MLkNN(5).fit(X[THRICE], Y[THRICE], groups=GROUPS[THRICE])
+    expected = [
+        reference.neighbors(X[THRICE], X[r], 5, i) for i, r in enumerate(THRICE)
+    ]
+    assert_array_equal(model.kneighbors(return_distance=False), expected)
 
 
-def test_the_published_method_counts_copies():
-    model = MLkNN(5, drop_duplicates=False).fit(X[THRICE], Y[THRICE])
-    assert_allclose(
-        model.predict_proba(NEW), reference.mlknn(X[THRICE], Y[THRICE], NEW, 5)
+def test_a_few_repeated_rows_count_as_in_the_published_method():
+    rows = np.r_[:300, :5]
+    found = MLkNN(5).fit(X[rows], Y[rows]).predict_proba(NEW)
+    assert_allclose(found, reference.mlknn(X[rows], Y[rows], NEW, 5))
+
+
+@pytest.mark.parametrize("kind", [MLkNN, BRkNN, IBLR])
+@pytest.mark.parametrize("y", [Y, Y[:, 0]], ids=["labels", "classes"])
+def test_oversampling_multiplies_the_odds(kind, y):
+    rows = np.arange(300).repeat(np.where(Y[:300, 0], 4, 1))
+    plain, shifted = (
+        logit(kind().fit(X[i], y[i]).predict_proba(NEW)[:, 2 - y.ndim])
+        for i in (np.arange(300), rows)
     )
+    assert_allclose(shifted - plain, np.log(4), atol=0.03)
 
 
 @pytest.mark.parametrize("size", [1, 25])
 @pytest.mark.parametrize("window", [None, 70])
-@pytest.mark.parametrize("groups", [None, GROUPS[THRICE]], ids=["rows", "groups"])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
-def test_chunks_with_copies_and_groups_give_the_model_of_one_fit(
-    size, window, groups, layout
-):
+def test_chunks_with_copies_give_the_model_of_one_fit(size, window, layout):
     model = MLkNN(5, max_samples=window, threshold="cardinality")
     rows, y = layout(X[THRICE]), Y[THRICE]
-    whole = clone(model).fit(rows, y, groups=groups)
+    whole = clone(model).fit(rows, y)
     for part in np.array_split(np.arange(180), 180 // size):
-        own = None if groups is None else groups[part].astype(float)
-        model.partial_fit(rows[part], y[part], groups=own)
+        model.partial_fit(rows[part], y[part])
     assert_alike(model, whole)
+
+
+@pytest.mark.parametrize("window", [None, 70])
+def test_each_row_of_a_later_chunk_is_its_own_group(window):
+    model = MLkNN(5, max_samples=window, threshold="cardinality")
+    whole = clone(model).fit(X[:90], Y[:90], groups=np.r_[GROUPS, 20:50])
+    model.fit(X[:60], Y[:60], groups=GROUPS)
+    assert_alike(model.partial_fit(X[60:90], Y[60:90]), whole)
 
 
 @embeddings
@@ -102,10 +129,10 @@ def test_chunks_with_copies_and_groups_give_the_model_of_one_fit(
 def test_later_copies_of_an_embeddings_rows_change_nothing(kind, embedding):
     model = kind(5, embedding=embedding, threshold="cardinality").fit(X[:40], Y[:40])
     plain = pickle.loads(pickle.dumps(model)).partial_fit(X[40:60], Y[40:60])
-    for rows in np.arange(20), np.arange(30, 60), THRICE:
+    for rows in np.arange(40), np.arange(40, 60), np.arange(40, 60), THRICE:
         model.partial_fit(X[rows], Y[rows])
     assert_alike(model, plain)
-    assert model.n_samples_seen_ == 270
+    assert model.n_samples_seen_ == 300
 
 
 @pytest.mark.parametrize("kind", [MLkNN, BRkNN])

@@ -32,5 +32,6 @@ def test_smoothing_minimises_the_held_out_log_loss():
 def test_a_fixed_smoothing_gives_the_pipelines_votes():
     X, y = make_data()
     inside = BRkNN(embedding=LINEAR, smoothing=0.1).fit(X, y)
-    before = make_pipeline(clone(LINEAR).set_params(cross_fit=False), BRkNN()).fit(X, y)
+    in_sample = clone(LINEAR).set_params(cross_fit=False)
+    before = make_pipeline(in_sample, BRkNN(smoothing=0.1)).fit(X, y)
     assert_array_equal(inside.predict_proba(X + 1), before.predict_proba(X + 1))
