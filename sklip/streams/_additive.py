@@ -30,6 +30,8 @@ _CATEGORY_SLOTS, _PROBES, _MAX_CREDIT = 2**14, 4, 16
 _PRIOR_VARIANCE = 0.3  # over the length of a typical row
 _MIN_CURVATURE = 0.01
 _MEAN_ROWS = 100_000
+# In a wide table, a value's term levels off at so many spreads, as a sigmoid does: one
+# long term would shrink the steps of all others. A flag has a term of its own.
 _MAX_SCORE = 3.0
 # The columns of `Additive.moments`, and the entries of `Additive.totals`.
 _COUNT, _CENTER, _SPREAD = range(3)
@@ -282,7 +284,7 @@ def _observe(
 
 @jit(forceinline=True)
 def _track(moments: np.ndarray, slot: int, x: float) -> None:
-    """Follow a centre and a spread by bounded steps, safe from an outlier."""
+    """Follow a centre and a spread of the values as the terms saturate them."""
     moments[slot, _COUNT] += 1
     count, spread = moments[slot, _COUNT], moments[slot, _SPREAD]
     error = min(max(x, -1e300), 1e300) - moments[slot, _CENTER]
@@ -291,7 +293,7 @@ def _track(moments: np.ndarray, slot: int, x: float) -> None:
     elif spread == 0:
         moments[slot, _SPREAD] = abs(error)
     else:
-        # The rates add up fast enough to recover from an outlier that came first.
+        # The rates add up fast enough to recover from a first value that is far off.
         rate, limit = max(count**-0.5 / 2, 0.001), _MAX_SCORE * spread
         error = min(max(error, -limit), limit)
         moments[slot, _CENTER] += rate * error

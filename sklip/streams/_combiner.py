@@ -143,7 +143,13 @@ def _respond(
         for group in range(len(coef)):
             ks = group * size, (group + 1) * size
             _add_row(coef[group], hessian[group], decay, shrinkage, f, g, h, *ks, step)
-            _solve(hessian[group], damping[group], factor, step)
+            length = 1.0
+            if kind >= POISSON:
+                # Logarithms can lie far apart, and a long step among them would swing
+                # the total. This ratio is the mean squared length of a row's inputs.
+                length = np.trace(hessian[group]) / (hessian[group, 0, 0] + 1e-300)
+            dampings = damping[group], damping[group] * max(length, 1.0)
+            _solve(hessian[group], *dampings, factor, step)
             for e in range(n_experts):
                 coef[group, e] -= step[e]
         row += 1
@@ -253,14 +259,16 @@ def _add_row(
 
 @jit
 def _solve(
-    hessian: np.ndarray, damping: float, factor: np.ndarray, x: np.ndarray
+    hessian: np.ndarray, first: float, others: float, factor: np.ndarray, x: np.ndarray
 ) -> None:
     """Multiply `x` by the inverse of the damped Hessian, through Cholesky's factor.
 
-    The factor's diagonal is kept inverted. LAPACK's overhead would dwarf ten experts.
+    `first` and `others` are the dampings of the weights. The factor's diagonal is kept
+    inverted. LAPACK's overhead would dwarf ten experts.
     """
     n = len(x)
     for e in range(n):
+        damping = others if e else first
         pivot = hessian[e, e] * (1 + 1e-11) + damping  # 1e-11 outweighs rounding.
         for c in range(e):
             entry = hessian[e, c]

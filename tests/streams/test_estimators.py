@@ -184,9 +184,28 @@ def test_the_total_of_a_skewed_or_mostly_zero_target_is_kept(loss, share):
     y *= rng.random(len(X)) < share
     model = stack("regression", loss=loss).fit(X[:3000], y[:3000], weight)
     assert weight @ model.predict(X[:3000]) == pytest.approx(weight @ y[:3000], 0.005)
-    if share == 1 or loss != "poisson":  # Rare counts fall short, as the guide says.
-        found = run(stack("regression", loss=loss), X, y)
-        assert found.sum() == pytest.approx(y.sum(), rel=0.15 if share < 1 else 0.03)
+    found = run(stack("regression", loss=loss), X, y)
+    assert found.sum() == pytest.approx(y.sum(), rel=0.15 if share < 1 else 0.03)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+def test_streams_of_rare_claims_are_predicted_without_bias(loss):
+    shares = []
+    for rng in map(np.random.default_rng, range(8)):
+        X = rng.normal(size=(20_000, 2))
+        y = rng.lognormal(7, 1, len(X))
+        y *= rng.random(len(X)) < 0.002 * np.exp(0.5 * X[:, 0])
+        shares.append(run(stack("regression", loss=loss), X, y).sum() / y.sum())
+    assert np.mean(shares) == pytest.approx(1, abs=0.07)
+
+
+def test_a_rare_flag_in_a_wide_table_is_learned():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, 80))
+    X[:, -1] = rng.random(len(X)) < 0.003
+    y = 3 * X[:, 0] + 1000 * X[:, -1]
+    model = stack("regression").partial_fit(X, y)
+    assert model.predict(X[X[:, -1] == 1]).mean() == pytest.approx(1000, rel=0.3)
 
 
 @pytest.mark.parametrize("task", ["classes", "labels", "regression"])
