@@ -107,11 +107,11 @@ def _from_format_2(state: State) -> None:
     if (old := state.get("_stream")) is None:
         return
     schema, drift = schema_of_format_2(old["schema"]), old["drift"]
-    late = old["late_classes"]
+    late, pending = old["late_classes"], old["pending"]
     state["_stream"] = old | {
         "schema": schema,
         "outliers": None,
-        "is_draft_old": True,
+        "n_rows_without_means": len(pending["y"]) if pending else 0,
         "late_classes": late and late | {"rows": _listed(late["rows"])},
         "champion": _booster_of_format_2(schema, old["champion"]),
         "drift": {
@@ -122,7 +122,7 @@ def _from_format_2(state: State) -> None:
             "errors": [np.array(drift["errors"], dtype=np.float64)],
         },
         "hard_rows": hard_rows_of_format_2(old["hard_rows"]),
-        "pending": _listed(old["pending"]),
+        "pending": _listed(pending),
         "n_epochs": state.pop("n_iter_", 0),
     }
 

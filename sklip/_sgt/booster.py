@@ -28,9 +28,7 @@ _NOISE_MEMORY = 30_000  # rows
 # A block is at a new level if its mean error is so many standard errors, and so many
 # times the usual error of a single row.
 _SURE, _FAR = 4.0, 2.0
-_MIXED = (
-    100.0  # times the usual squared error, which a block of two levels is left with
-)
+_MIXED = 100.0  # times the usual squared error, which a block of two levels keeps
 
 
 class Evaluation(NamedTuple):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm import tqdm
 
+from sklip._input.folds import hold_out
 from sklip._sgt.booster import Booster
 from sklip._sgt.forest.records import WEIGHT
 from sklip._sgt.forest.sharpening import HardRows
@@ -39,10 +40,10 @@ class Epochs:
     threads: Threads
     bar: tqdm
 
-    def fit(self, rows: Samples) -> Booster:
+    def fit(self, rows: Samples, groups: np.ndarray | None) -> Booster:
         """Return trained trees, with their statistics dropped."""
         booster, left = self._train(rows, discount_repeats=True)
-        if left > _STUCK and rows.size >= 20 and self._repeats_help(booster, rows):
+        if left > _STUCK and self._repeats_help(booster, rows, groups):
             booster, _ = self._train(rows, discount_repeats=False)
         self._settle(booster, rows)
         return booster
@@ -69,14 +70,20 @@ class Epochs:
             predicted, y = sums[:2] / np.maximum(sums[2], 1e-300)
             booster.baseline = booster.baseline + loss.shift(predicted, y, rows.size)
 
-    def _repeats_help(self, trained: Booster, rows: Samples) -> bool:
+    def _repeats_help(
+        self, trained: Booster, rows: Samples, groups: np.ndarray | None
+    ) -> bool:
         """Tell whether trees that trust repeated rows do better on held-out ones.
 
         With an interaction such as XOR no first split is significant by itself.
         """
         rng, loss = np.random.default_rng(self.settings.seed), self.settings.objective
         order = rng.permutation(rows.size)[:_PROBE_ROWS]
-        held_out, rest = map(rows.take, np.split(order, [len(order) // 4]))
+        groups = None if groups is None else groups[order]
+        if rows.size < 20 or (groups is not None and not np.ptp(groups)):
+            return False
+        split = hold_out(len(order), 0.25, rng, groups=groups)
+        rest, held_out = (rows.take(order[part]) for part in split)
         before, after = (
             booster.errors(booster.evaluate(held_out, loss, self.threads), loss)
             for booster in (trained, self._train(rest, discount_repeats=False)[0])

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from sklip._base.arrays import stack_rows
-from sklip._input.groups import find_copies
+from sklip._input.groups import find_copies, fold_groups
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.settings import Settings
@@ -40,13 +40,24 @@ class Samples(NamedTuple):
             return np.arange(self.size)
         return np.flatnonzero(self.weight.any(axis=1))
 
-    def without_copies(self) -> "Samples":
-        """Turn copies of a row into weight: a test would take them for evidence."""
-        if (codes := find_copies(self.X, self.y)) is None:
-            return self
-        weight, first = np.zeros(self.weight.shape), np.unique(codes)
-        np.add.at(weight, codes, self.weight)
-        return self._replace(weight=weight).take(first)
+    def distinct(
+        self, groups: np.ndarray | None
+    ) -> tuple["Samples", np.ndarray | None]:
+        """Return the rows that have weight, with copies merged, and their fold groups.
+
+        Copies add to a row's weight. Left apart, they would pass for independent
+        evidence in the trees' tests, and fill the row's neighbourhood.
+        """
+        weighted = self.weighted()
+        rows = self if len(weighted) == self.size else self.take(weighted)
+        if groups is not None:
+            groups = fold_groups(rows.X, rows.y, groups[weighted])
+        if (copies := find_copies(rows.X, rows.y)) is None:
+            return rows, groups
+        weight, first = np.zeros(rows.weight.shape), np.unique(copies)
+        np.add.at(weight, copies, rows.weight)
+        merged = rows._replace(weight=weight).take(first)
+        return merged, None if groups is None else groups[first]
 
     def targets(self, n_outputs: int) -> np.ndarray:
         """Return `y` as floats of shape (n_outputs, n_rows)."""

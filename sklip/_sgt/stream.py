@@ -56,9 +56,9 @@ class Stream:
     pending: list[Samples] = field(default_factory=list)
     until_bin_check: int = 0
     n_epochs: int = 0  # of `fit`, if the stream began with that
-    #: A draft is not saved. Until rows are added, one from before format 3 is grown
-    #: again without running means, and so predicts as it did.
-    is_draft_old: bool = False
+    #: A draft is not saved, so it must grow again as it was. With up to this many rows
+    #: waiting, its leaves move only by tests, and keep no running means.
+    n_rows_without_means: int = 0
 
     def __post_init__(self) -> None:
         self.n_pending = sum(rows.size for rows in self.pending)
@@ -87,10 +87,8 @@ class Stream:
             rows = concatenate(self.pending).take(slice(size))
             if self.outliers:
                 rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
-            draft = self._draft = (
-                size,
-                self._warm_up(rows, SERIAL, not self.is_draft_old),
-            )
+            means = size > self.n_rows_without_means
+            draft = self._draft = size, self._warm_up(rows, SERIAL, means)
             draft[1].forest.drop_histograms()
         return draft[1]
 
@@ -107,16 +105,20 @@ class Stream:
         return [b for b in (self.champion, self.drift.challenger) if b is not None]
 
     def fit(
-        self, rows: Samples, max_epochs: int | None, threads: Threads, bar: tqdm
+        self,
+        rows: Samples,
+        groups: np.ndarray | None,
+        max_epochs: int | None,
+        threads: Threads,
+        bar: tqdm,
     ) -> None:
-        """Learn a whole training set, in place of the warm-up."""
+        """Learn a whole training set of `distinct` rows, in place of the warm-up."""
         if self.outliers:
             self.outliers = self.outliers.after(rows.y)[0]
             rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
-        rows = rows.without_copies()
         self.n_epochs = count_epochs(max_epochs, rows.size)
         plan = self.settings, self.schema.categorical, self.n_epochs
-        self.adopt(Epochs(*plan, threads, bar).fit(rows))
+        self.adopt(Epochs(*plan, threads, bar).fit(rows, groups))
         self.drop_statistics()
         if self.late_classes:
             self.late_classes.end_block(rows, self.booster, self.settings, SERIAL)
@@ -173,6 +175,8 @@ class Stream:
         rows, schema, settings = chunk
         self.check_sound()
         if isinstance(settings.loss, str):  # It cannot fail, so it needs no backup.
+            if before is None and self._only_waits(chunk):  # The guard would be slower.
+                return self._wait(rows)
             with InterruptGuard(self._note_failure) as guard:
                 self.configure(settings, schema)
                 return self.feed(rows, threads, before, pause=guard.let_through)
@@ -198,6 +202,24 @@ class Stream:
             self._retype_bins()
             self._share_memory()
             raise
+
+    def _only_waits(self, chunk: Chunk) -> bool:
+        """Tell whether `_wait` is all that `configure` and `feed` would do."""
+        rows, schema, settings = chunk
+        return (
+            settings is self.settings
+            and schema is self.schema
+            and not settings.drift
+            and (not self.late_classes or self.late_classes.lacking is None)
+            and rows.size < self._room()
+            and rows.weight.min() > 0
+        )
+
+    def _wait(self, rows: Samples) -> None:
+        outliers = self.outliers and self.outliers.after(rows.y)[0]
+        new, n_pending = [rows.copied()], self.n_pending + rows.size
+        self.pending += new  # With no call from here on, no signal's handler can run.
+        self.n_pending, self.outliers = n_pending, outliers
 
     def _note_failure(self, error: BaseException) -> None:
         if not isinstance(error, Warning):  # `feed` warns only once it is done.
@@ -351,19 +373,14 @@ class Stream:
     ) -> None:
         """Let `rows` wait, or learn the block that they fill or an event cuts short."""
         has_arrived = self.late_classes and self.late_classes.note(rows)
-        if self.outliers:
-            self.outliers = self.outliers.after(rows.y)[0]
-        if self.is_draft_old:
-            self.is_draft_old, self._draft = False, None
         if rows.size < self._room() and not (
             has_arrived or self.drift.detector.is_alarmed
         ):
-            self.pending.append(rows.copied())
-            self.n_pending += rows.size
-            return
+            return self._wait(rows)
         block = concatenate([*self.pending, rows])
         settings, leaves = self.settings, None
         if self.outliers:
+            self.outliers = self.outliers.after(rows.y)[0]
             block = block._replace(y=self.outliers.clip(block.y))
         champion = self.champion or self._warm_up(block, threads)
         if sum(part.shape[1] for part in self._leaves) == block.size:

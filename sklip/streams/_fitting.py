@@ -11,7 +11,6 @@ import numpy as np
 from tqdm import tqdm
 
 from sklip._input.folds import assign_folds, split_folds
-from sklip._input.groups import find_copies, fold_groups
 from sklip._input.outliers import usual_ranges
 from sklip._sgt.forest.threads import Threads
 from sklip._sgt.losses import POISSON, SQUARED
@@ -39,7 +38,9 @@ def fit_stack(
     rows, schema, settings = chunk
     stack = Stack.start(settings, schema, window)
     loss, rng = stack.loss, np.random.default_rng(settings.seed)
-    rows, groups = _distinct_rows(rows, groups)
+    rows, groups = rows.distinct(groups)
+    # Merging copies keeps the mean weight, against which later rows will count.
+    rows = rows._replace(weight=rows.weight * (rows.size / len(chunk.rows.weighted())))
     rows = rows.take(order := rng.permutation(rows.size))
     groups = None if groups is None else groups[order]
     y = np.ascontiguousarray(rows.targets(stack.n_outputs).T)
@@ -51,7 +52,8 @@ def fit_stack(
     def train(at: np.ndarray | slice) -> tuple[Stream, Experts]:
         """Fit new trees to the rows `at`, and show those once to the other experts."""
         trees, experts = Stream.start(settings, schema), copy.deepcopy(stack.experts)
-        trees.fit(part := rows.take(at), max_epochs, threads, bar)
+        part, own = rows.take(at), None if groups is None else groups[at]
+        trees.fit(part, own, max_epochs, threads, bar)
         wanted, importances = targets.take(at), trees.booster.forest.importances
         while (first := experts.n_rows) < part.size:
             block = wanted.take(span := slice(first, first + experts.room))
@@ -88,25 +90,6 @@ def fit_stack(
     stack.next_row, stack.later = combiner.copy_with(*NEXT_ROW), combiner
     stack.history = stack.history.extended(rows.size, stack.weights)
     return stack
-
-
-def _distinct_rows(
-    rows: Samples, groups: np.ndarray | None
-) -> tuple[Samples, np.ndarray | None]:
-    """Return the rows that have weight, with copies merged, and their groups.
-
-    Copies add to a row's weight. Left apart, they would fill its neighbourhood, and
-    pass for independent evidence in the trees' tests.
-    """
-    rows = rows.take(weighted := rows.weighted())
-    if groups is not None:
-        groups = fold_groups(rows.X, rows.y, groups[weighted])
-    if (copies := find_copies(rows.X, rows.y)) is None:
-        return rows, groups
-    weight, first = np.zeros_like(rows.weight), np.unique(copies)
-    np.add.at(weight, copies, rows.weight)
-    merged = rows._replace(weight=weight / (rows.size / len(first))).take(first)
-    return merged, None if groups is None else groups[first]
 
 
 def _missing_total(

@@ -138,12 +138,11 @@ class BaseSGT(SklipEstimator):
     def _fit(
         self, chunk: Chunk, params: dict[str, Any], groups: np.ndarray | None
     ) -> None:
-        rows, weighted = chunk.rows, chunk.rows.weighted()
-        rows = rows if len(weighted) == rows.size else rows.take(weighted)
+        rows, groups = chunk.rows.distinct(groups)
         self._stream = Stream.start(chunk.settings, chunk.schema)
         bar = progress_bar(params["verbose"], None, type(self).__name__, "row")
         with bar, Threads(params["n_jobs"]) as threads:
-            self._stream.fit(rows, params["max_epochs"], threads, bar)
+            self._stream.fit(rows, groups, params["max_epochs"], threads, bar)
 
     def _partial_fit(self, chunk: Chunk, n_jobs: int | None, respond: bool) -> Any:
         rows, schema, settings = chunk

@@ -42,7 +42,7 @@ def test_ctrl_c_in_a_stream_leaves_the_model_of_a_prefix(monkeypatch, kernel):
     X, y = streams.values(6000)
     X[:, 3] = np.arange(len(X)) // 1100 + (y > 3)
     model = SGTRegressor(categorical_features=[3]).partial_fit(X[:1000], y[:1000])
-    press_ctrl_c(monkeypatch, forest, kernel, after=20)
+    press_ctrl_c(monkeypatch, forest, kernel, after=5)
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(X[1000:], y[1000:])
     done = model._stream.champion.forest.clock
