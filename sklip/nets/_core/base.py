@@ -93,7 +93,7 @@ class BaseNet(SklipEstimator):
             # A fit has settled, and the full rate would undo that. So the rate comes
             # back only as the stream's share of all rows grows.
             streamed = 1 - self._n_rows_fitted / max(self._n_rows_seen, 1)
-            params["rate_share"] = max(streamed, _LEAST_RATE_SHARE)
+            params["rate_share"] = max(streamed**2, _LEAST_RATE_SHARE)
         return params | {"streaming": streaming, "label": type(self).__name__}
 
     def _wanted_architecture(self, params: State) -> State:
