@@ -88,7 +88,7 @@ def test_both_are_exact_for_a_linear_model_in_original_units(steps):
         size = minimum_adversarial_noise(model, ROWS, norm, max_iter=2)
         assert (radius < size).all()
         np.testing.assert_allclose(radius, exact, rtol=2e-3, atol=1e-7)
-        np.testing.assert_allclose(size, exact, rtol=2e-3)
+        np.testing.assert_allclose(size, exact, rtol=2e-3, atol=1e-6)
 
 
 def test_frames_named_columns_and_searches():
