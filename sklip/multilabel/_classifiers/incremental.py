@@ -30,6 +30,8 @@ from sklip.multilabel._search.lists import BLANK, update_lists
 from sklip.multilabel._search.metrics import resolve_metric
 from sklip.multilabel._search.search import Neighbors, Queries, Search, group_sizes
 
+_FEW_ENTRIES = 2**18  # Lists so short cost less than asking for the memory limit.
+
 
 class IncrementalNeighbors(NeighborClassifier):
     """Base of the classifiers that add up their neighbours' votes, and that stream.
@@ -187,7 +189,8 @@ class IncrementalNeighbors(NeighborClassifier):
         if main.metric == "precomputed":  # No chunk can follow, so no lists are kept.
             return self._votes(Queries.held_out(main), k)
         depth = max(k, 1) * (1 if self.max_samples is None else 2)
-        check_search_memory(main.n_points, depth)
+        if main.n_points * depth > _FEW_ENTRIES:
+            check_search_memory(main.n_points, depth)
         self._lists = [
             update_lists(old, search, first, n_new, n_dropped, k, depth, self.n_jobs)
             for old, search in zip_longest(self._lists, self._searches(main))
