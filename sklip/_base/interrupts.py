@@ -1,7 +1,5 @@
 """Holding back Ctrl-C, timeouts and other signals while a model is changed in place."""
 
-# The wrappers in `signal` convert to enums, which takes longer than learning a row.
-import _signal  # type: ignore[import-not-found]
 import signal
 import threading
 from collections.abc import Callable
@@ -9,15 +7,15 @@ from types import FrameType
 from typing import Any, Self
 
 # Those with which a user, a timer or a scheduler stops a program. Each costs a look-up.
-_NAMES = "INT", "BREAK", "TERM", "HUP", "ALRM", "VTALRM", "PROF", "XCPU", "USR1", "USR2"
-_SIGNALS = [int(one) for one in signal.Signals if one.name[3:] in _NAMES]
+_NAMES = "INT", "TERM", "ALRM", "VTALRM"
+_SIGNALS = [one for one in signal.Signals if one.name[3:] in _NAMES]
 
 
 class InterruptGuard:
     """In its `with` block, a signal's handler waits for `let_through` or the end.
 
-    Any other exception, such as one that another thread injects, leaves the model half
-    changed. It is passed to `on_failure`.
+    Any other exception, such as one from another signal or thread, leaves the model
+    half changed. It is passed to `on_failure`.
     """
 
     def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
@@ -28,9 +26,9 @@ class InterruptGuard:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # Handlers run there.
             for number in _SIGNALS:
-                if callable(handler := _signal.getsignal(number)):
+                if callable(handler := signal.getsignal(number)):
                     self._handlers[number] = handler
-                    _signal.signal(number, self._receive)
+                    signal.signal(number, self._receive)
         self._is_holding = True
         return self
 
@@ -52,7 +50,7 @@ class InterruptGuard:
             self._on_failure(error)
         self._is_holding = False
         for number, handler in self._handlers.items():
-            if _signal.getsignal(number) == self._receive:  # A handler may set another.
-                _signal.signal(number, handler)
+            if (latest := signal.signal(number, handler)) != self._receive:
+                signal.signal(number, latest)  # A handler has set another.
         if self._waiting:
             self.let_through()

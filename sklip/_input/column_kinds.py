@@ -90,7 +90,7 @@ def _kind_of_numbers(cells: list[Any], name: Any) -> tuple[str, Notation]:
         return CATEGORIES, PLAIN
     marks = {one.value(".") is None: text for text, one in amounts.items()}
     forms = list(units.values()) if len(units) > 1 else list(marks.values())
-    a, b, *_ = [*forms, *odd[:1], cells[0]]
+    a, b = [*forms, *odd[:1], cells[0]][:2]
     raise ValueError(
         f"Column {name!r} of X holds numbers, but not in one form: it has {a!r} and "
         f"{b!r}. Convert the column or, if it holds categories, list it in "

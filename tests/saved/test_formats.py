@@ -28,16 +28,9 @@ WITHOUT_DRIFT = {
 # Patterns for the models that now learn by a corrected rule, each with the correction.
 # They must still move as the release did, though not to the digit.
 CORRECTED = {
-    # trees
     "SGTRegressor*",  # Leaves keep running means.
-    # stacks
     "StreamStackingRegressor*",  # One rule for outliers, and no cap on residuals.
-    # nets
-    # neighbours
-    # Equal rows with equal labels are taken for copies, and count once.
-    "format_2/later/BRkNN-window.npy",
-    "format_2/later/MLkNN-embedding.npy",
-    "format_2/later/MLkNN-kernel.npy",
+    "format_2/later/MLkNN-*",  # Copies of an embedding's training rows are hidden.
 }
 
 

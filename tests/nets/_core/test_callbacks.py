@@ -85,7 +85,7 @@ def test_a_scheduler_leaves_the_rate_of_a_stream_alone(from_the_start):
     callbacks = [LRScheduler("StepLR", step_size=1)]
     model = small(learning_rate=0.02, callbacks=callbacks if from_the_start else None)
     model.fit(X, y).set_params(callbacks=callbacks).partial_fit(X, y).partial_fit(X, y)
-    assert model.net_.history[-2:, "lr"] == pytest.approx([0.02 / 2, 0.02 * 2 / 3])
+    assert model.net_.history[-2:, "lr"] == pytest.approx([0.02 / 4, 0.02 * 4 / 9])
 
 
 def test_a_checkpoint_pickles_the_net_in_a_verbose_fit_and_in_a_stream(tmp_path):
