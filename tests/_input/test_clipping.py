@@ -23,7 +23,7 @@ from sklearn.preprocessing import (
 
 from sklip import IncrementalPipeline
 from sklip._base.arrays import to_dense
-from sklip._input.wild_rows import clip_outliers
+from sklip._input.clipping import clip_outliers
 
 pytestmark = pytest.mark.filterwarnings("error")
 
