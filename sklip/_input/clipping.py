@@ -63,5 +63,9 @@ def _with_cells(X: Any, values: np.ndarray, mask: np.ndarray) -> Any:
         column, rows = frame[:, j], np.flatnonzero(mask[:, j])
         if column.dtype.is_numeric() or column.dtype == nw.Object:
             new = values[rows, j].astype(int if column.dtype.is_integer() else float)
-            frame = frame.with_columns(column.scatter(rows.tolist(), new.tolist()))
+            cells: Any = new.tolist()
+            if column.dtype != nw.Object:  # pandas 2 would widen the column's dtype.
+                backend = frame.implementation
+                cells = nw.new_series("", cells, column.dtype, backend=backend)
+            frame = frame.with_columns(column.scatter(rows.tolist(), cells))
     return frame.to_native()

@@ -170,7 +170,7 @@ def row_derivatives(
     """Write the `derivatives` of each output of one row to `g` and `h`."""
     for k in range(len(raw)):
         g[k] = raw[k]
-    apply_link(kind, g[None], 0)
+    apply_link(kind, g[None, :], 0)
     for k in range(len(raw)):
         g[k], h[k] = derivatives(kind, quantile, scale[k], g[k], y[k])
 

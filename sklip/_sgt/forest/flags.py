@@ -62,7 +62,7 @@ def split_on_flag(
             tests["kind"] = SUBSET
             tests["members"][:, codes[j] >> 3] = 1 << (codes[j] & 7)
         else:
-            side, tests["threshold"] = codes[j], bins.upper[bins.start[j]]
+            side, tests["threshold"] = int(codes[j]), bins.upper[bins.start[j]]
             tests["missing"] = 1 - side
         children, step = np.zeros((len(leaves), 2), CHILD), -pooled[G] / pooled[H]
         if has_log_link:  # There the step is 2 (y - p) / (y + p), and this is log y/p.

@@ -234,4 +234,5 @@ class NetClassifier(ClassifierMixin, BaseNet):
         return labels.decode_labels(codes, net.classes)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the weighted accuracy of `predict(X)`, reading `y` as `fit` does."""
         return super().score(X, *self._for_scoring(y, sample_weight))

@@ -208,6 +208,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         return values[:, 0] if net.target_ndim == 1 else values
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the weighted R² of `predict(X)`, reading `y` as `fit` does."""
         return super().score(X, *self._for_scoring(y, sample_weight))
 
 
