@@ -31,9 +31,9 @@ from sklip._base.steps import (
     warn_of_hidden_parts,
 )
 from sklip._input.chunks import is_empty_chunk
+from sklip._input.clipping import FRAGILE_SCALERS, clip_outliers
 from sklip._input.columns import has_no_rows
 from sklip._input.outliers import OutlierDetector
-from sklip._input.clipping import FRAGILE_SCALERS, clip_outliers
 
 __all__ = ["IncrementalPipeline"]
 
