@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, logsumexp, softmax
 
 from sklip._base.params import Real
 
 THRESHOLD = [Real(0, 1, closed="both"), "f1", "cardinality"]
+_LOG_TEMPERATURES = np.log([1e-3, 1e2])
 
 
 def logits_to_proba(logits: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -21,6 +23,28 @@ def logits_to_proba(logits: np.ndarray, multilabel: bool) -> np.ndarray:
 def logits_to_codes(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     """Return each row's likeliest class, or mark the labels likelier on than off."""
     return logits > 0 if multilabel else logits.argmax(axis=1)
+
+
+def fit_temperature(
+    logits: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+) -> float:
+    """Return the divisor of least log loss, on class positions or a label matrix."""
+    is_matrix, logits = codes.ndim == 2, logits.astype(np.float64)
+    # Platt's smoothed targets keep the optimum finite when no row is misclassified.
+    smoothing = 1 / (len(codes) + 2)
+    targets = codes if is_matrix else codes[:, None] == np.arange(logits.shape[1])
+    n_others = 1 if is_matrix else logits.shape[1] - 1
+    right = np.where(targets, 1 - smoothing, smoothing / n_others) * logits
+    right = right if is_matrix else right.sum(axis=1, keepdims=True)
+    by_row = 1 if weights is None else weights.reshape(len(logits), -1)
+
+    def loss(log_temperature: float) -> float:
+        z = logits * (factor := np.exp(-log_temperature))
+        total = np.logaddexp(0, z) if is_matrix else logsumexp(z, 1, keepdims=True)
+        return float(((total - factor * right) * by_row).mean())
+
+    best = minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded")
+    return float(np.exp(best.x))
 
 
 def mark_likeliest(proba: np.ndarray, sizes: np.ndarray) -> np.ndarray:

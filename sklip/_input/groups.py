@@ -77,8 +77,33 @@ def match_copies(
 def fold_groups(X: Matrix, y: Any, groups: np.ndarray | None) -> np.ndarray | None:
     """Return the splitter's `groups`: the checked `groups`, joined by their copies."""
     copies = find_copies(X, y)
-    if groups is None or copies is None:
-        return copies if groups is None else groups
+    return copies if groups is None else _join_groups(groups, copies)
+
+
+def merge_copies(
+    X: Matrix, y: Any, weights: np.ndarray, groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return weights that one of a row's copies has for all, and the splitter's groups.
+
+    The loss stays the same. But no copy can be held out from another, or count as more
+    evidence for a split, a longer run or a lighter penalty.
+    """
+    rows = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
+    table = (X, y) if len(rows) == len(weights) else (X[rows], y[rows])
+    if (copies := find_copies(*table)) is None:
+        return weights, groups
+    if groups is not None:
+        groups = groups.copy()
+        groups[rows] = _join_groups(groups[rows], copies)
+    merged = np.zeros(weights.shape)
+    np.add.at(merged, rows[copies], weights[rows])
+    # The mean weight stays, since the rows of a later chunk are measured against it.
+    return merged * (len(np.unique(copies)) / len(copies)), groups
+
+
+def _join_groups(groups: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    if copies is None:
+        return groups
     size = int(groups.max()) + 1
     links = sparse.coo_array(
         (np.ones(len(groups)), (groups, groups[copies])), (size,) * 2

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from sklip._base.arrays import stack_rows
-from sklip._input.groups import find_copies, fold_groups
+from sklip._input.groups import merge_copies
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.settings import Settings
@@ -43,21 +43,12 @@ class Samples(NamedTuple):
     def distinct(
         self, groups: np.ndarray | None
     ) -> tuple["Samples", np.ndarray | None]:
-        """Return the rows that have weight, with copies merged, and their fold groups.
-
-        Copies add to a row's weight. Left apart, they would pass for independent
-        evidence in the trees' tests, and fill the row's neighbourhood.
-        """
-        weighted = self.weighted()
-        rows = self if len(weighted) == self.size else self.take(weighted)
-        if groups is not None:
-            groups = fold_groups(rows.X, rows.y, groups[weighted])
-        if (copies := find_copies(rows.X, rows.y)) is None:
+        """Return the rows that have weight, with copies merged, and their groups."""
+        weight, groups = merge_copies(self.X, self.y, self.weight, groups)
+        rows = self._replace(weight=weight)
+        if len(kept := rows.weighted()) == self.size:
             return rows, groups
-        weight, first = np.zeros(rows.weight.shape), np.unique(copies)
-        np.add.at(weight, copies, rows.weight)
-        merged = rows._replace(weight=weight).take(first)
-        return merged, None if groups is None else groups[first]
+        return rows.take(kept), None if groups is None else groups[kept]
 
     def targets(self, n_outputs: int) -> np.ndarray:
         """Return `y` as floats of shape (n_outputs, n_rows)."""

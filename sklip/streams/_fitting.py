@@ -39,8 +39,6 @@ def fit_stack(
     stack = Stack.start(settings, schema, window)
     loss, rng = stack.loss, np.random.default_rng(settings.seed)
     rows, groups = rows.distinct(groups)
-    # Merging copies keeps the mean weight, against which later rows will count.
-    rows = rows._replace(weight=rows.weight * (rows.size / len(chunk.rows.weighted())))
     rows = rows.take(order := rng.permutation(rows.size))
     groups = None if groups is None else groups[order]
     y = np.ascontiguousarray(rows.targets(stack.n_outputs).T)

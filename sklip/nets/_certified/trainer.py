@@ -12,6 +12,7 @@ from skorch import NeuralNet
 from torch import Tensor
 
 from sklip._base.arrays import to_dense
+from sklip._base.decision import fit_temperature
 from sklip._base.saving import State
 from sklip.lipschitz._layers import fetch
 from sklip.nets._architectures import check_size, count_connections
@@ -25,7 +26,6 @@ from sklip.nets._core import (
     Plan,
     Settings,
     WeightedLoss,
-    fit_temperature,
 )
 
 # As shares of the gap between the classes: the default radius, and the least that a

@@ -12,6 +12,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import delayed
 
 from sklip._base.arrays import to_dense
+from sklip._base.decision import fit_temperature
 from sklip._base.estimator import transactional
 from sklip._base.locks import writes
 from sklip._base.params import CALLABLE, InstanceOf, Int, ListOf, Real, Rule
@@ -33,8 +34,7 @@ from sklip.nets._core import (
     ArrayDataset,
     NetClassifier,
     WeightedLoss,
-    fit_temperature,
-    merge_copies,
+    merge_rows,
     row_weights,
     to_host,
     torch_defaults,
@@ -285,7 +285,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         codes, weights = self._encode(y, sample_weight, streaming)
         weights = self._zero_outliers(X, weights)
         merged, joined = (
-            (weights, None) if streaming else merge_copies(X, codes, weights, groups)
+            (weights, None) if streaming else merge_rows(X, codes, weights, groups)
         )
         data = self._as_dataset(X, codes, merged, joined)
         if not hasattr(self, "scores_"):

@@ -1,6 +1,6 @@
 """What every net is built from: the estimators' bases, the training loop, and data."""
 
-from sklip.nets._core.base import BaseNet, merge_copies
+from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset, Batch, row_weights, to_device
 from sklip.nets._core.classifier import NetClassifier
 from sklip.nets._core.datasets import DatasetRows, is_dataset, read_dataset, read_inputs
@@ -10,7 +10,6 @@ from sklip.nets._core.losses import (
     UserLoss,
     WeightedLoss,
     constant_outputs,
-    fit_temperature,
 )
 from sklip.nets._core.net import DivergedError, Net, non_finite_error
 from sklip.nets._core.plan import Plan, Refit, Stopping
@@ -40,9 +39,8 @@ __all__ = [
     "WeightedLoss",
     "constant_outputs",
     "default_device",
-    "fit_temperature",
     "is_dataset",
-    "merge_copies",
+    "merge_rows",
     "non_finite_error",
     "read_dataset",
     "read_inputs",

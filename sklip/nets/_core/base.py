@@ -21,7 +21,7 @@ from sklip._base.locks import reads
 from sklip._base.params import Rules
 from sklip._base.plain import damaged
 from sklip._base.saving import State
-from sklip._input.groups import check_groups, find_copies, fold_groups
+from sklip._input.groups import check_groups, merge_copies
 from sklip._input.inputs import draw_seed, require_y
 from sklip._input.outliers import OutlierDetector
 from sklip._input.tables import read_numbers
@@ -297,25 +297,12 @@ class BaseNet(SklipEstimator):
         load_callbacks(net, self.__dict__.pop("_callback_states"))
 
 
-def merge_copies(
+def merge_rows(
     X: Any, y: np.ndarray, weights: np.ndarray, groups: Any
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return weights that one of a row's copies has for all, and the splitter's groups.
-
-    The loss stays the same. But no copy can be held out from another, or count as more
-    evidence for a split, a longer run or a lighter penalty.
-    """
-    groups, rows = check_groups(to_host(groups), len(y)), row_weights(weights) > 0
+    """Do `merge_copies` for any rows that a net takes, and for unchecked `groups`."""
     X = X.summaries() if isinstance(X, DatasetRows) else X
-    table = (X, y) if rows.all() else (X[rows], y[rows])
-    if (copies := find_copies(*table)) is None:
-        return weights, groups
-    if groups is not None:
-        groups[rows] = fold_groups(*table, groups[rows])
-    merged = np.zeros(weights.shape)
-    np.add.at(merged, np.flatnonzero(rows)[copies], weights[rows])
-    # The mean weight stays, since the rows of a later chunk are measured against it.
-    return merged * (len(np.unique(copies)) / len(copies)), groups
+    return merge_copies(X, y, weights, check_groups(to_host(groups), len(y)))
 
 
 def _check_unchanged(built: State, wanted: State) -> None:

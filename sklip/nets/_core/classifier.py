@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from sklip._base.decision import logits_to_codes, logits_to_proba
+from sklip._base.decision import fit_temperature, logits_to_codes, logits_to_proba
 from sklip._base.estimator import transactional
 from sklip._base.locks import reads, writes
 from sklip._base.memory import check_memory
@@ -17,10 +17,10 @@ from sklip._base.params import Rules
 from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.inputs import check_sample_weight
-from sklip.nets._core.base import BaseNet, merge_copies
+from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import default_device, to_host
-from sklip.nets._core.losses import TargetKind, fit_temperature
+from sklip.nets._core.losses import TargetKind
 from sklip.nets._core.runtime import torch_defaults
 
 
@@ -141,7 +141,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
         codes, weights = self._encode(y, sample_weight, streaming)
         weights = self._cap_weights(self._zero_outliers(X, weights))
         if not streaming:
-            weights, groups = merge_copies(X, codes, weights, groups)
+            weights, groups = merge_rows(X, codes, weights, groups)
         return self._as_dataset(X, codes, weights, groups)
 
     def _read_labelled(

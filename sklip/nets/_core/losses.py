@@ -1,23 +1,19 @@
-"""The loss that goes with each kind of target, and the temperature that lowers it."""
+"""The loss that goes with each kind of target."""
 
 import copy
 import inspect
-import math
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from scipy import special
-from scipy.optimize import minimize_scalar
 from torch import nn
 from torch.nn import functional as F
 
 from sklip.nets._core.batches import ArrayDataset
 
 TargetKind = Literal["classes", "labels", "values"]
-
-_LOG_TEMPERATURES = np.log([1e-3, 1e2])
 
 
 class WeightedLoss(nn.Module):
@@ -127,26 +123,3 @@ def constant_outputs(data: ArrayDataset, n_outputs: int, kind: str) -> torch.Ten
     else:
         outputs = np.zeros(n_outputs)  # Targets are standardised.
     return torch.from_numpy(outputs).float()
-
-
-def fit_temperature(
-    logits: np.ndarray, codes: Any, weights: np.ndarray | None
-) -> float:
-    """Return the divisor of least log loss, on class positions or a label matrix."""
-    is_matrix = codes.ndim == 2
-    # Platt's smoothed targets keep the optimum finite when no row is misclassified.
-    smoothing = 1 / (len(codes) + 2)
-    targets = codes if is_matrix else np.eye(logits.shape[1])[codes]
-    n_others = 1 if is_matrix else logits.shape[1] - 1
-    smoothed = torch.tensor(
-        np.where(targets, 1 - smoothing, smoothing / n_others), device="cpu"
-    )
-    outputs = torch.tensor(logits, dtype=torch.float64, device="cpu")
-    row_weights = None if weights is None else torch.tensor(weights, device="cpu")
-    criterion = WeightedLoss("labels" if is_matrix else "classes")
-
-    def loss(log_temperature: float) -> float:
-        scaled = outputs / math.exp(log_temperature)
-        return criterion(scaled, smoothed, row_weights).item()
-
-    return math.exp(minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded").x)

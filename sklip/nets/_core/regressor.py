@@ -17,7 +17,7 @@ from sklip._input.inputs import (
     check_real_targets,
     check_sample_weight,
 )
-from sklip.nets._core.base import BaseNet, merge_copies
+from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset, to_device
 from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.runtime import torch_defaults
@@ -124,7 +124,7 @@ class NetRegressor(RegressorMixin, BaseNet):
             check_n_targets(table.shape[1], len(self.target_mean_))
         weights = self._cap_weights(self._zero_outliers(X, weights, table))
         if not streaming:
-            weights, groups = merge_copies(X, table, weights, groups)
+            weights, groups = merge_rows(X, table, weights, groups)
         if not self._n_rows_seen:
             # Any target will do as the first mean; one of their size loses no digits.
             self.target_mean_ = table[weights.argmax()]

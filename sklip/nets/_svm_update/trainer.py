@@ -11,6 +11,7 @@ import torch
 from skorch import NeuralNet
 from torch import nn
 
+from sklip._base.decision import fit_temperature
 from sklip._base.memory import check_memory
 from sklip._base.saving import State
 from sklip.lipschitz._layers import upload
@@ -25,7 +26,6 @@ from sklip.nets._core import (
     WeightedLoss,
     constant_outputs,
     default_device,
-    fit_temperature,
 )
 from sklip.nets._svm_update.step import Margins, Update, forward, solve_update
 
