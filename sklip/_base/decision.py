@@ -26,9 +26,15 @@ def logits_to_codes(logits: np.ndarray, multilabel: bool) -> np.ndarray:
 
 
 def fit_temperature(
-    logits: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+    logits: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray | None,
+    offsets: np.ndarray | float = 0.0,
 ) -> float:
-    """Return the divisor of least log loss, on class positions or a label matrix."""
+    """Return the divisor of least log loss, on class positions or a label matrix.
+
+    The `offsets` are added to the logits undivided.
+    """
     is_matrix, logits = codes.ndim == 2, logits.astype(np.float64)
     # Platt's smoothed targets keep the optimum finite when no row is misclassified.
     smoothing = 1 / (len(codes) + 2)
@@ -39,7 +45,7 @@ def fit_temperature(
     by_row = 1 if weights is None else weights.reshape(len(logits), -1)
 
     def loss(log_temperature: float) -> float:
-        z = logits * (factor := np.exp(-log_temperature))
+        z = offsets + logits * (factor := np.exp(-log_temperature))
         total = np.logaddexp(0, z) if is_matrix else logsumexp(z, 1, keepdims=True)
         return float(((total - factor * right) * by_row).mean())
 

@@ -17,8 +17,8 @@ N_BAGS = ["auto", Int(1, 100)]
 
 _FEWEST_FOLDS, _LARGEST_FOLD = 5, 2500
 _ROWS_FOR_ALL_BAGS = 6000
-# The mean of the bags is less overconfident than the one bag that is measured.
-_SHRINKAGE = 0.7
+#: The power of a temperature for the mean of the bags, which is less overconfident.
+SHRINKAGE = 0.7
 
 
 def count_bags(most: int, n_rows: int) -> int:
@@ -52,4 +52,4 @@ def mean_temperature(
     logits: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
 ) -> float:
     """Return the divisor for the mean of the bags' logits, from out-of-bag ones."""
-    return fit_temperature(logits, codes, weights) ** _SHRINKAGE
+    return fit_temperature(logits, codes, weights) ** SHRINKAGE

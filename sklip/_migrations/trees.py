@@ -35,6 +35,8 @@ _GROUP = np.dtype(
 _NO_TRIAL = {"former_level": 0.0, "n_rows": 0, "lead": 0.0, "lead_squares": 0.0}
 
 add_keys(1, *_TREES, horizon=1)
+add_keys(2, *_TREES, n_bags="auto")
+add_keys(2, "SGTRegressor", power=1.5)
 
 
 @upgrade(1, *_TREES)
@@ -109,6 +111,7 @@ def _from_format_2(state: State) -> None:
     schema, drift = schema_of_format_2(old["schema"]), old["drift"]
     late, pending = old["late_classes"], old["pending"]
     state["_stream"] = old | {
+        "settings": old["settings"] | {"n_bags": 1, "power": 1.5},
         "schema": schema,
         "outliers": None,
         "n_rows_without_means": len(pending["y"]) if pending else 0,

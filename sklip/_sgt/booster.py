@@ -235,7 +235,8 @@ class Booster:
             raw = forest.outputs(leaves, n_outputs, threads, self.baseline)
         rate = min(forest.params.learning_rate, 1.0)
         data = leaves, y, predictions(loss.kind, raw).copy(), weight
-        move_to_means(forest.nodes, forest.stats, *data, rate, loss.has_log_link)
+        power = loss.shape * loss.has_log_link
+        move_to_means(forest.nodes, forest.stats, *data, rate, power)
         # Members part the rows in different ways, and so do pool a flag's evidence.
         if forest.n_trees == n_outputs and forest.bins.has_flags:
             errors = weight * g * g

@@ -8,21 +8,27 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import boxcox, logsumexp
 
 from sklip._base.jit import jit
 from sklip._base.saving import public
 
 # REFERENCE is a softmax with one more logit, of zero. LOGISTIC has an output for each
-# label. Kinds from SQUARED on are for regression, and from POISSON on have a log link.
-SOFTMAX, REFERENCE, LOGISTIC, SQUARED, HUBER, PINBALL, POISSON = range(7)
+# label. Kinds from SQUARED on are for regression, and TWEEDIE has a log link.
+SOFTMAX, REFERENCE, LOGISTIC, SQUARED, HUBER, PINBALL, TWEEDIE = range(7)
 #: The kind of each regression loss.
 KINDS = {
     "squared_error": SQUARED,
     "absolute_error": PINBALL,
     "huber": HUBER,
     "quantile": PINBALL,
-    "poisson": POISSON,
+    "poisson": TWEEDIE,
+    "gamma": TWEEDIE,
+    "tweedie": TWEEDIE,
 }
+LOG_LINK = [name for name, kind in KINDS.items() if kind == TWEEDIE]
+#: The power of the mean that the variance grows with.
+POWERS = {"poisson": 1.0, "gamma": 2.0}
 
 # Half of a row's worth of each class keeps the starting probabilities inside (0, 1).
 _PRIOR_ROWS = 0.5
@@ -107,7 +113,7 @@ def link(kind: int, mean: float, floor: float) -> float:
     """Return the raw output for a mean of targets; `floor` keeps a logarithm finite."""
     if kind == LOGISTIC:
         return np.log((mean + floor) / (1 - mean + floor))
-    return mean if SQUARED <= kind < POISSON else np.log(mean + floor)
+    return mean if SQUARED <= kind < TWEEDIE else np.log(mean + floor)
 
 
 @jit(forceinline=True)
@@ -117,7 +123,7 @@ def apply_link(kind: int, values: np.ndarray, row: int) -> None:
     if kind == LOGISTIC:
         for k in range(size):
             values[row, k] = 1 / (1 + np.exp(-values[row, k]))
-    elif kind >= POISSON:
+    elif kind >= TWEEDIE:
         for k in range(size):
             values[row, k] = np.exp(min(values[row, k], _LARGEST_LOG))
     elif kind < LOGISTIC:
@@ -133,34 +139,41 @@ def apply_link(kind: int, values: np.ndarray, row: int) -> None:
 
 
 @jit(forceinline=True)
+def tweedie_weight(mean: float, power: float) -> float:
+    """Return what a residual counts for at `mean`, against one under Poisson's loss."""
+    return 1.0 if power == 1 else (mean + 1e-12) ** (1 - power)
+
+
+@jit(forceinline=True)
 def derivatives(
-    kind: int, quantile: float, scale: float, predicted: float, y: float
+    kind: int, shape: float, scale: float, predicted: float, y: float
 ) -> tuple[float, float]:
     """Return g and h, the derivatives in the raw output that gives `predicted`.
 
     `scale` is the typical residual, or the typical target under a log link. It frees h
-    of the target's units.
+    of the target's units. `shape` is as in `BuiltinLoss`.
     """
     residual, s = predicted - y, scale + 1e-300
     if kind < SQUARED:
         return residual, predicted * (1 - predicted)
     if kind == SQUARED:
         return residual, 1.0
-    if kind == POISSON:
+    if kind == TWEEDIE:
         # This h is the true one on average at the optimum, and keeps a step below 2.
-        return residual / s, (predicted + y) / (2 * s)
+        unit = tweedie_weight(predicted / s, shape) / s
+        return residual * unit, (predicted + y) / 2 * unit
     # A robust loss gets the h of the parabola that touches it from above.
     if kind == HUBER:
         h = _HUBER_WIDTH * s / max(abs(residual), _HUBER_WIDTH * s)
         return h * residual, h
-    slope = (residual > 0) * (1 - quantile) - (residual < 0) * quantile
-    return s * slope / np.sqrt(quantile * (1 - quantile)), s / max(abs(residual), s / 2)
+    slope = (residual > 0) * (1 - shape) - (residual < 0) * shape
+    return s * slope / np.sqrt(shape * (1 - shape)), s / max(abs(residual), s / 2)
 
 
 @jit
 def row_derivatives(
     kind: int,
-    quantile: float,
+    shape: float,
     scale: np.ndarray,
     raw: np.ndarray,
     y: np.ndarray,
@@ -172,20 +185,20 @@ def row_derivatives(
         g[k] = raw[k]
     apply_link(kind, g[None, :], 0)
     for k in range(len(raw)):
-        g[k], h[k] = derivatives(kind, quantile, scale[k], g[k], y[k])
+        g[k], h[k] = derivatives(kind, shape, scale[k], g[k], y[k])
 
 
 @jit
 def _block_derivatives(
-    kind: int, quantile: float, scale: np.ndarray, raw: np.ndarray, y: np.ndarray
+    kind: int, shape: float, scale: np.ndarray, raw: np.ndarray, y: np.ndarray
 ) -> Derivatives:
     g, h = raw.copy(), np.empty(y.shape)
-    if not SQUARED <= kind < POISSON:
+    if not SQUARED <= kind < TWEEDIE:
         _apply_link_to_columns(kind, g)
     for k in range(len(y)):
         s = scale[k] if kind > SQUARED else 1.0
         for i in range(y.shape[1]):
-            g[k, i], h[k, i] = derivatives(kind, quantile, s, g[k, i], y[k, i])
+            g[k, i], h[k, i] = derivatives(kind, shape, s, g[k, i], y[k, i])
     return g, h
 
 
@@ -198,20 +211,20 @@ def _apply_link_to_columns(kind: int, values: np.ndarray) -> None:
 
 def predictions(kind: int, raw: np.ndarray) -> np.ndarray:
     """Return the probabilities or means for raw outputs with a column for each row."""
-    if SQUARED <= kind < POISSON:
+    if SQUARED <= kind < TWEEDIE:
         return raw
     _apply_link_to_columns(kind, values := np.array(raw, order="C"))
     return values
 
 
 class BuiltinLoss(NamedTuple):
-    """A kind of loss, and the quantile that PINBALL aims at.
+    """A kind of loss, and its `shape`: the quantile of PINBALL, or the Tweedie power.
 
     Methods take blocks: arrays of shape (n_outputs, n_rows).
     """
 
     kind: int
-    quantile: float = 0.5
+    shape: float = 0.5
 
     @property
     def has_logits(self) -> bool:
@@ -219,7 +232,7 @@ class BuiltinLoss(NamedTuple):
 
     @property
     def has_log_link(self) -> bool:
-        return self.kind >= POISSON
+        return self.kind >= TWEEDIE
 
     @property
     def predicts_mean(self) -> bool:
@@ -239,7 +252,7 @@ class BuiltinLoss(NamedTuple):
         if self.kind == SQUARED:
             return y[:, 0] + _mean(y - y[:, :1], weight)  # exact for a constant
         weight = np.broadcast_to(weight, y.shape)
-        return np.quantile(y, self.quantile, 1, method="inverted_cdf", weights=weight)
+        return np.quantile(y, self.shape, 1, method="inverted_cdf", weights=weight)
 
     def shift(self, predicted: np.ndarray, y: np.ndarray, n_rows: int) -> np.ndarray:
         """Return what to add to raw outputs, to take the mean `predicted` to `y`."""
@@ -255,21 +268,35 @@ class BuiltinLoss(NamedTuple):
 
     def derivatives(self, y: np.ndarray, raw: np.ndarray) -> Derivatives:
         """Return g and h, at the scale that the block shows."""
-        kind, quantile, scale = self.kind, self.quantile, _NO_SCALE
-        if kind >= POISSON:
+        kind, shape, scale = self.kind, self.shape, _NO_SCALE
+        if kind >= TWEEDIE:
             # With y in it, the blocks that hold large targets would count for less.
             scale = predictions(kind, raw).mean(axis=1) + 1e-30 * y.mean(axis=1)
         elif kind > SQUARED:
             scale = _typical(np.abs(raw - y), y)
-        return _block_derivatives(kind, quantile, scale, raw, y)
+        return _block_derivatives(kind, shape, scale, raw, y)
 
     def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         """Return how badly each value is predicted, on a scale fixed over time."""
         if self.has_log_link:
             return np.square(np.exp(raw / 2) - np.sqrt(y))
         if self.kind > SQUARED:
-            return (raw - y) * ((raw > y) - self.quantile)
+            return (raw - y) * ((raw > y) - self.shape)
         return np.square(predictions(self.kind, raw) - y if g is None else g)
+
+    def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        """Return the loss itself, whose sum over a row's outputs is 0 at best."""
+        if self.kind == LOGISTIC:
+            return np.logaddexp(0, raw) - y * raw
+        if self.has_logits:
+            pad = [(0, int(self.kind == REFERENCE)), (0, 0)]
+            return logsumexp(np.pad(raw, pad), axis=0) / len(raw) - y * raw
+        if not self.has_log_link:
+            return self.error(y, raw)
+        # Half the deviance. Box and Cox's transform has the limits at powers 1 and 2.
+        mean, p = predictions(self.kind, raw), self.shape
+        ratio = np.maximum(y / mean, 1e-300)
+        return mean ** (2 - p) * (ratio * boxcox(ratio, 1 - p) - boxcox(ratio, 2 - p))
 
 
 def _mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -333,6 +360,8 @@ class UserLoss(NamedTuple):
 
     def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         return np.square(self.derivatives(y, raw)[0] if g is None else g)
+
+    value = error  # Only its derivatives are known.
 
     def _name(self, method: str) -> str:
         return f"The loss's {method} ({type(self.loss).__name__}.{method})"

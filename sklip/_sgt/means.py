@@ -9,6 +9,7 @@ import numpy as np
 
 from sklip._base.jit import jit
 from sklip._sgt.forest.records import WEIGHT
+from sklip._sgt.losses import tweedie_weight
 
 _LARGEST_SHARE = 0.9  # All of it would take a leaf of zeros to the logarithm of zero.
 
@@ -22,20 +23,22 @@ def move_to_means(
     predicted: np.ndarray,
     weight: np.ndarray,
     rate: float,
-    has_log_link: bool,
+    power: float,
 ) -> None:
     """Move each leaf by its residual in a block, times the block's share of its rows.
 
     Trees go in turn and update `predicted`, so that together they cannot overshoot.
+    `power` is Tweedie's under a log link, and else 0.
     """
     sums = np.zeros((len(nodes), 3))  # of the residuals, their unit, and the weights
-    steps = np.zeros(len(nodes))
+    steps, has_log_link = np.zeros(len(nodes)), power > 0
     for tree in range(len(leaves)):
         at, own, w = leaves[tree], predicted[tree % len(y)], weight[tree % len(weight)]
-        target = y[tree % len(y)]
+        target, unit = y[tree % len(y)], own.mean() + 1e-300 if power > 1 else 1.0
         for i in range(len(at)):
-            sums[at[i], 0] += w[i] * (target[i] - own[i])
-            sums[at[i], 1] += w[i] * own[i] if has_log_link else w[i]
+            v = w[i] * tweedie_weight(own[i] / unit, power) if has_log_link else w[i]
+            sums[at[i], 0] += v * (target[i] - own[i])
+            sums[at[i], 1] += v * own[i] if has_log_link else v
             sums[at[i], 2] += w[i]
         for i in range(len(at)):
             leaf = at[i]

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from sklip._base.memory import check_memory
+from sklip._input.bags import count_bags
+from sklip._input.inputs import draw_seed
 from sklip._input.tables import Table
 from sklip._sgt import losses
 from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.params import TreeParams, deal_features
-from sklip._sgt.forest.records import MAX_BINS
+from sklip._sgt.forest.records import MAX_BINS, N_OFFSETS, NODE, STATS
 from sklip._sgt.losses import BuiltinLoss, Loss, Objective, UserLoss
 
 # Parameters that shape the trees, and so cannot change in the middle of a stream.
@@ -31,6 +33,11 @@ _FEWEST_BINS = 4
 _MOST_TREES, _SURELY_FITS = 10**6, 10**8
 # A root's records, and its histogram for a feature of 32 bins.
 _ROOT_BYTES, _ROOT_FEATURE_BYTES = 160, 48 * 33
+#: What a node takes at most, with its statistics and its offsets.
+NODE_BYTES = NODE.itemsize + STATS.itemsize + 8 * N_OFFSETS
+# For "auto": the members on a stream and in a bag, the most bags, and the memory below
+# which a tree is too small to be worth having.
+_STREAM_MEMBERS, _BAG_MEMBERS, _MOST_BAGS, _TREE_BYTES = 16, 30, 8, 25_000
 _ENSEMBLE = 5  # members from which the defaults are those of an ensemble
 
 
@@ -38,7 +45,8 @@ _ENSEMBLE = 5  # members from which the defaults are those of an ensemble
 class Settings:
     """Plain values, but for a user's loss; None stands for "auto".
 
-    The first five come with the first rows. `task` is "regression", "labels" (one
+    The first six come with the first rows, and so does "auto" for `n_estimators`,
+    the members of each bag. `task` is "regression", "labels" (one
     logistic output a column, also for two classes) or "classes"; `n_columns` counts
     the targets, labels or classes.
     """
@@ -48,9 +56,11 @@ class Settings:
     n_features: int
     is_sparse: bool
     seed: int
+    n_bags: int
     random_state: int | None  # the parameter, if it is an int
     loss: str | Loss
     quantile: float
+    power: float
     multi_class: str
     n_estimators: int
     learning_rate: float | None
@@ -73,31 +83,46 @@ class Settings:
 
     @classmethod
     def start(
-        cls, task: str, n_columns: int, X: Table, seed: int, params: dict[str, Any]
+        cls, task: str, n_columns: int, X: Table, params: dict[str, Any], is_whole: bool
     ) -> "Settings":
-        """Return the settings for the first rows `X`, and checked parameters."""
-        given = task, n_columns, X.shape[1], not isinstance(X, np.ndarray), seed
-        self = cls(*given, **_fields_of(params, X.shape[1]))
+        """Return the settings for the first rows `X`, or for a whole table."""
+        (n_rows, width), seed = X.shape, draw_seed(params["random_state"])
+        affordable = min(params["max_memory_mb"] * 1e6 / _TREE_BYTES / n_columns, 1e9)
+        n_members, n_bags = params["n_estimators"], params["n_bags"] if is_whole else 1
+        if n_members is None and not is_whole:
+            n_members = max(int(min(affordable, _STREAM_MEMBERS)), 1)
+        elif n_members is None:
+            # Where memory is short, the bags and their members give way alike.
+            share = min(math.sqrt(affordable / (_BAG_MEMBERS * _MOST_BAGS)), 1)
+            n_members = math.ceil(share * _BAG_MEMBERS)
+            n_bags = n_bags or count_bags(round(share * _MOST_BAGS), n_rows)
+        given = task, n_columns, width, not isinstance(X, np.ndarray), seed, n_bags or 1
+        self = cls(*given, **_fields_of(params, width, n_members))
         self.check_size()
         return self
 
+    @property
+    def n_members(self) -> int:
+        """The trees of each output, in all bags together."""
+        return self.n_estimators * self.n_bags
+
     def check_size(self) -> None:
         """Refuse more trees than the memory can hold even before they grow."""
-        n_trees = self.n_estimators * self.n_outputs
+        n_trees = self.n_members * self.n_outputs
         what = f"{n_trees:,} trees, n_estimators for each class or target,"
         advice = "Lower n_estimators, or learn fewer classes or targets."
         if n_trees > _MOST_TREES:
             raise ValueError(
                 f"{what} are more than the limit of {_MOST_TREES:,}. {advice}"
             )
-        n_bytes = n_trees * _ROOT_BYTES + self.n_estimators * self.n_features // 8
+        n_bytes = n_trees * _ROOT_BYTES + self.n_members * self.n_features // 8
         if n_trees > 1 and n_bytes > 1e6 * self.max_memory_mb:
             raise MemoryError(
                 f"{what} need {n_bytes / 1e6:.3g} MB before they grow, which is more "
                 f"than max_memory_mb. Raise it, or lower n_estimators."
             )
         # Dealing out the features takes tables with a cell for each member and feature.
-        n_bytes += self.n_estimators * self.n_features * (2 if self.is_sparse else 32)
+        n_bytes += self.n_members * self.n_features * (2 if self.is_sparse else 32)
         if self.max_memory_mb > _SURELY_FITS / 1e6:
             roots = n_trees * self._feature_share * self._width * _ROOT_FEATURE_BYTES
             n_bytes += int(min(roots, 1e6 * self.max_memory_mb))
@@ -111,7 +136,7 @@ class Settings:
             given and all(map(operator.is_, params.values(), given.values()))
         ):
             return self  # Comparing the settings would take as long as a row.
-        new = replace(self, **_fields_of(params, self.n_features))
+        new = replace(self, **_fields_of(params, self.n_features, self.n_estimators))
         changed = [name for name in _FIXED if getattr(self, name) != getattr(new, name)]
         if self.loss != new.loss and str in (type(self.loss), type(new.loss)):
             changed.append("loss")
@@ -128,8 +153,9 @@ class Settings:
         if not isinstance(self.loss, str):
             return UserLoss(self.loss, self.task == "regression")
         if self.task == "regression":
-            quantile = self.quantile if self.loss == "quantile" else 0.5
-            return BuiltinLoss(losses.KINDS[self.loss], quantile)
+            given = {"quantile": self.quantile, "tweedie": self.power}
+            shape = (losses.POWERS | given).get(self.loss, 0.5)
+            return BuiltinLoss(losses.KINDS[self.loss], shape)
         if self.n_outputs < self.n_columns:
             return BuiltinLoss(losses.REFERENCE)
         return BuiltinLoss(losses.LOGISTIC if self.task == "labels" else losses.SOFTMAX)
@@ -171,7 +197,7 @@ class Settings:
     @cached_property
     def _row_bytes(self) -> int:
         """The working memory of a row in a block: copies, leaves and derivatives."""
-        return 21 * self._width + self.n_outputs * (4 * self.n_estimators + 56)
+        return 21 * self._width + self.n_outputs * (4 * self.n_members + 56)
 
     @cached_property
     def largest_block(self) -> int:
@@ -195,7 +221,8 @@ class Settings:
 
     def bins(self, X: Table, categorical: list[int], *, repeated: bool = False) -> Bins:
         """Return bins for a stream's first rows, or for `repeated` ones."""
-        size = self.max_bins or (64 if repeated or self.task == "regression" else 32)
+        size = 64 if repeated or self.task == "regression" else 32
+        size = self.max_bins or (128 if self.n_bags > 1 else size)
         cut = partial(Bins.fit, X, categorical, uniform=self.binning == "uniform")
         bins = cut(size)
         size = self.max_bins or self._affordable_bins(bins)
@@ -236,7 +263,7 @@ class Settings:
             relative_cost=self.task == "regression",
             category_cost=0.7,  # more than sorting noise gains with one row a category
             multiway=self.categorical_split == "multiway",
-            learning_rate=self.learning_rate or self.n_estimators**-0.6,
+            learning_rate=(self.learning_rate or self.n_estimators**-0.6) / self.n_bags,
             min_gradient=self.min_gradient,
             scan_share=0.5 if is_random else TreeParams.scan_share,
             n_thresholds=3 if is_random else TreeParams.n_thresholds,
@@ -254,16 +281,24 @@ class Settings:
         """Return each member's features."""
         size = max(1, math.ceil(self._feature_share * self.n_features - 1e-9))
         rng = np.random.default_rng(self.seed)
-        return deal_features(self.n_estimators, self.n_features, size, rng)
+        return deal_features(self.n_members, self.n_features, size, rng)
 
 
-_PARAMETERS = [one.name for one in fields(Settings) if one.init][5:]
+_PARAMETERS = [one.name for one in fields(Settings) if one.init][6:]
 # For the parameters that only the regressor or only the classifier has.
-_UNUSED = {"quantile": 0.5, "multi_class": "symmetric", "min_gradient": 0.0}
+_UNUSED = {
+    "quantile": 0.5,
+    "power": 1.5,
+    "multi_class": "symmetric",
+    "min_gradient": 0.0,
+}
 
 
-def _fields_of(params: dict[str, Any], n_features: int) -> dict[str, Any]:
+def _fields_of(
+    params: dict[str, Any], n_features: int, n_members: int
+) -> dict[str, Any]:
     found = _UNUSED | {name: params[name] for name in _PARAMETERS if name in params}
+    found["n_estimators"] = found["n_estimators"] or n_members
     if isinstance(count := found["max_features"], int):
         found["max_features"] = min(count, n_features) / n_features
     if not isinstance(found["random_state"], int):

@@ -16,7 +16,7 @@ from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
 from sklip._sgt.classes import with_classes
 from sklip._sgt.drift import Drift
-from sklip._sgt.epochs import Epochs, count_epochs
+from sklip._sgt.fitting import Fitting, HeldOut, count_epochs
 from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.sharpening import HardRows
@@ -111,17 +111,24 @@ class Stream:
         max_epochs: int | None,
         threads: Threads,
         bar: tqdm,
-    ) -> None:
-        """Learn a whole training set of `distinct` rows, in place of the warm-up."""
+        n_held_out: int = 0,
+    ) -> HeldOut:
+        """Learn a whole training set of `distinct` rows, in place of the warm-up.
+
+        Return the out-of-bag outputs; without bags, for `n_held_out` rows if possible.
+        """
         if self.outliers:
             self.outliers = self.outliers.after(rows.y)[0]
             rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
-        self.n_epochs = count_epochs(max_epochs, rows.size)
-        plan = self.settings, self.schema.categorical, self.n_epochs
-        self.adopt(Epochs(*plan, threads, bar).fit(rows, groups))
+        max_epochs = max_epochs or count_epochs(rows.size, self.settings.n_bags)
+        data = self.schema.categorical, rows, groups
+        fitting = Fitting(self.settings, *data, max_epochs, threads, bar)
+        booster, self.n_epochs, _, held_out = fitting.run(n_held_out)
+        self.adopt(booster)
         self.drop_statistics()
         if self.late_classes:
             self.late_classes.end_block(rows, self.booster, self.settings, SERIAL)
+        return held_out
 
     def with_classes(self, places: np.ndarray, n_classes: int) -> "Stream":
         """Return a copy in which the classes so far have `places` among more."""

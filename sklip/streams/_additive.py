@@ -136,7 +136,7 @@ def _respond(
     coef: np.ndarray,
     variance: np.ndarray,
     kind: int,
-    quantile: float,
+    shape: float,
     scale: np.ndarray,
     roles: np.ndarray,
     is_wide: bool,
@@ -177,7 +177,7 @@ def _respond(
             continue
         _count_row(mean, totals, y, weight, row, values[:n])
         if totals[_N_ROWS] > 1:  # Before its first row the mean knew nothing.
-            row_derivatives(kind, quantile, scale, out[1, i], y[row], g, h)
+            row_derivatives(kind, shape, scale, out[1, i], y[row], g, h)
             prior = _PRIOR_VARIANCE / np.sqrt(totals[_SQUARED_LENGTH])
             _update(coef, variance, prior, terms[:n], values[:n], g, h, weight, row)
         # Only now, since a category that is new must count as missing in the outputs.

@@ -23,7 +23,6 @@ from sklip.streams._experts import KINDS
 from sklip.streams._fitting import fit_stack
 from sklip.streams._stack import Stack
 
-DEFAULT_TREES: dict[str, Any] = {"n_estimators": 10, "drift": True}
 # The trees have these parameters too, and each may be set on either.
 _SHARED = ("categorical_features", "class_weight")
 

@@ -6,7 +6,7 @@ from sklip._base.params import InstanceOf
 from sklip._base.saving import public
 from sklip._input.inputs import Seed
 from sklip._input.labels import CLASS_WEIGHT, ClassWeight
-from sklip.streams._base import DEFAULT_TREES, BaseStack
+from sklip.streams._base import BaseStack
 from sklip.trees import SGTClassifier
 from sklip.trees._core import OnlineClassifierMixin
 
@@ -24,7 +24,7 @@ class StreamStackingClassifier(OnlineClassifierMixin, BaseStack):
     ----------
     trees : SGTClassifier or None, default=None
         The tree expert, which is copied. None stands for
-        ``SGTClassifier(n_estimators=10, drift=True)``. Its loss must be built in.
+        ``SGTClassifier(drift=True)``. Its loss must be built in.
     window : int, default=5000
         The latest rows among which neighbours are sought. Time and memory grow with it,
         and so does accuracy on a stream that holds still.
@@ -72,7 +72,7 @@ class StreamStackingClassifier(OnlineClassifierMixin, BaseStack):
         "class_weight": CLASS_WEIGHT,
     }
     _fitted_keys = ("_stack", "n_features_in_", "classes_")
-    _default_trees = SGTClassifier(**DEFAULT_TREES)
+    _default_trees = SGTClassifier(drift=True)
 
     def __init__(
         self,

@@ -19,9 +19,9 @@ import numpy as np
 from sklip._base.jit import jit
 from sklip._sgt.losses import (
     LOGISTIC,
-    POISSON,
     SOFTMAX,
     SQUARED,
+    TWEEDIE,
     BuiltinLoss,
     row_derivatives,
 )
@@ -109,7 +109,7 @@ def _respond(
     hessian: np.ndarray,
     moments: np.ndarray,
     kind: int,
-    quantile: float,
+    shape: float,
     outputs: np.ndarray,
     examples: np.ndarray,
     is_learned: np.ndarray,
@@ -127,12 +127,12 @@ def _respond(
         if not is_learned[i]:
             continue
         _combine(coef, kind, examples, row, f, raw)
-        if SQUARED < kind < POISSON:
+        if SQUARED < kind < TWEEDIE:
             _track_spread(moments, memory, raw, y[row], scale)
-        row_derivatives(kind, quantile, scale, raw, y[row], g, h)
+        row_derivatives(kind, shape, scale, raw, y[row], g, h)
         if kind >= SQUARED:
             _track_variance(moments, kind, y[row], g, h, damping)
-            if kind < POISSON:
+            if kind < TWEEDIE:
                 f[:, 0] = 0
                 coef[:, 0] *= decay
         elif kind == SOFTMAX:
@@ -144,7 +144,7 @@ def _respond(
             ks = group * size, (group + 1) * size
             _add_row(coef[group], hessian[group], decay, shrinkage, f, g, h, *ks, step)
             length = 1.0
-            if kind >= POISSON:
+            if kind >= TWEEDIE:
                 # Logarithms can lie far apart, and a long step among them would swing
                 # the total. This ratio is the mean squared length of a row's inputs.
                 length = np.trace(hessian[group]) / (hessian[group, 0, 0] + 1e-300)
@@ -208,7 +208,7 @@ def _track_variance(
         moments[k, _N_ROWS] += 1
         rate = 1 / min(1 + moments[k, _N_ROWS] // 4, _VARIANCE_ROWS)
         unit, squared = 1.0, g[k] * (g[k] / (h[k] + 1e-300))
-        if kind >= POISSON:
+        if kind >= TWEEDIE:
             moments[k, _SPREAD] += rate * (y[k] - moments[k, _SPREAD])
             if moments[k, _SPREAD] == 0:  # Zeros alone would send the weights off.
                 g[k] = h[k] = 0.0

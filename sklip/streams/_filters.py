@@ -140,7 +140,7 @@ def _filter(
     covariance: np.ndarray,
     noise: np.ndarray,
     kind: int,
-    quantile: float,
+    shape: float,
     scale: np.ndarray,
     Z: np.ndarray,
     is_learned: np.ndarray,
@@ -163,7 +163,7 @@ def _filter(
         if not is_learned[i]:
             continue
         for f in range(n_filters):
-            row_derivatives(kind, quantile, scale, out[f, i], y[row], g, h)
+            row_derivatives(kind, shape, scale, out[f, i], y[row], g, h)
             curvature = total_weight = 0.0
             for k in range(n_outputs):
                 g[k] *= weight_of(weight, row, k)

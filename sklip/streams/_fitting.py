@@ -1,27 +1,24 @@
 """`fit`: a stack from a whole table, in whatever order its rows come.
 
 The trees make many passes and would seem better than they are on their own rows. So
-the combiners learn from cross-validated outputs, and the experts then from all rows.
+the combiners learn from out-of-bag outputs, and the experts then from all rows.
 """
 
 import copy
-import math
 
 import numpy as np
 from tqdm import tqdm
 
-from sklip._input.folds import assign_folds, split_folds
+from sklip._base.arrays import row_blocks
 from sklip._input.outliers import usual_ranges
 from sklip._sgt.forest.threads import Threads
-from sklip._sgt.losses import POISSON, SQUARED
+from sklip._sgt.losses import SQUARED, TWEEDIE
 from sklip._sgt.samples import Chunk, Samples
-from sklip._sgt.stream import Stream
 from sklip.streams._experts import BIASED, Experts
 from sklip.streams._stack import LATER, N_EXPERTS, NEXT_ROW, Stack
 from sklip.streams._targets import TargetMonitor, Targets, relative_weights
 
-_N_FOLDS = 4
-# Folds are held out until they add up to enough rows, and a large one is cut short.
+# Folds are scored until they add up to enough rows. Their experts see the most rows.
 _FEWEST_ROWS, _ENOUGH_ROWS, _MOST_ROWS = 20, 1500, 20_000
 _BLOCK_SIZE = 512
 
@@ -47,42 +44,40 @@ def fit_stack(
     targets = Targets.all(y, rows.weight.copy())
     stack.mean_weight = relative_weights(targets.weight, 0, 0.0)
 
-    def train(at: np.ndarray | slice) -> tuple[Stream, Experts]:
-        """Fit new trees to the rows `at`, and show those once to the other experts."""
-        trees, experts = Stream.start(settings, schema), copy.deepcopy(stack.experts)
-        part, own = rows.take(at), None if groups is None else groups[at]
-        trees.fit(part, own, max_epochs, threads, bar)
-        wanted, importances = targets.take(at), trees.booster.forest.importances
+    plan = max_epochs, threads, bar, _ENOUGH_ROWS * (rows.size >= _FEWEST_ROWS)
+    held_out = stack.trees.fit(rows, groups, *plan)
+    importances = stack.trees.booster.forest.importances
+
+    def train(at: np.ndarray | slice) -> Experts:
+        """Show the rows `at` once to new experts."""
+        part, experts = rows.take(at), copy.deepcopy(stack.experts)
+        wanted = targets.take(at)
         while (first := experts.n_rows) < part.size:
             block = wanted.take(span := slice(first, first + experts.room))
             outputs = np.empty((N_EXPERTS, *block.y.shape))
             task = schema.categorical, block, loss, outputs
             experts.respond(part.X[span], *task, drifts=loss.kind != SQUARED)
             experts = experts.refreshed(importances, schema.categorical, loss)
-        return trees, experts
+        return experts
 
     combiner = stack.next_row.copy_with(*LATER)
-    codes = rows.y.ravel() if settings.n_classes else None
-    folds = split_folds(assign_folds(rows.size, _N_FOLDS, rng, codes, groups))
-    can_hold_out = rows.size >= _FEWEST_ROWS and len(folds) > 1
-    n_needed = math.ceil(_ENOUGH_ROWS / len(folds[0][1])) * can_hold_out
-    for kept, held_out in folds[:n_needed]:
-        if len(held_out) > _MOST_ROWS:
-            kept, held_out = (
-                np.union1d(kept, held_out[_MOST_ROWS:]),
-                held_out[:_MOST_ROWS],
-            )
-        trees, experts = train(kept)
-        for at in np.array_split(held_out, math.ceil(len(held_out) / _BLOCK_SIZE)):
-            outputs, _ = stack.expert_outputs(
-                trees.booster, experts, rows.X[at], threads
-            )
+    n_scored, categorical = 0, schema.categorical
+    for (kept, held), raw in zip(*held_out, strict=True):
+        if n_scored >= _ENOUGH_ROWS or rows.size < _FEWEST_ROWS or not len(held):
+            break
+        n_scored += len(held)
+        experts = train(kept[-_MOST_ROWS:])
+        for span in row_blocks(len(held), 1, _BLOCK_SIZE):
+            outputs = np.zeros((N_EXPERTS, len(at := held[span]), stack.n_outputs))
+            stack.of_trees(outputs)[:] = raw[:, span]
+            none = Targets.none(len(at))
+            experts.respond(rows.X[at], categorical, none, loss, outputs)
             if not loss.has_logits:
                 outputs[BIASED] = outputs[0]  # which leaves their weights at 0
             combiner.respond(outputs, outputs, targets.take(at), loss)
-    stack.trees, stack.experts = train(slice(None))
+    stack.experts = train(slice(None))
     stack.next_row, stack.later = combiner, None
-    if loss.kind in (SQUARED, POISSON):
+    if loss.kind in (SQUARED, TWEEDIE):
         combiner.coef[:, 0] += _missing_total(stack, rows, y, threads)
     # Shuffled rows have no next one, so both combiners start alike.
     stack.next_row, stack.later = combiner.copy_with(*NEXT_ROW), combiner

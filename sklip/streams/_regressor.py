@@ -7,7 +7,8 @@ from sklearn.utils import Tags
 from sklip._base.params import InstanceOf
 from sklip._base.saving import public
 from sklip._input.inputs import Seed
-from sklip.streams._base import DEFAULT_TREES, BaseStack
+from sklip._sgt.losses import LOG_LINK
+from sklip.streams._base import BaseStack
 from sklip.trees import SGTRegressor
 from sklip.trees._core import OnlineRegressorMixin
 
@@ -25,7 +26,7 @@ class StreamStackingRegressor(OnlineRegressorMixin, BaseStack):
     ----------
     trees : SGTRegressor or None, default=None
         The tree expert, which is copied. None stands for
-        ``SGTRegressor(n_estimators=10, drift=True)``. All experts take on its loss,
+        ``SGTRegressor(drift=True)``. All experts take on its loss,
         which must be built in.
     window : int, default=5000
         The latest rows among which neighbours are sought. Time and memory grow with it,
@@ -70,7 +71,7 @@ class StreamStackingRegressor(OnlineRegressorMixin, BaseStack):
 
     _parameter_rules = {"trees": [None, InstanceOf(SGTRegressor, "an SGTRegressor")]}
     _fitted_keys = ("_stack", "n_features_in_", "n_outputs_")
-    _default_trees = SGTRegressor(**DEFAULT_TREES)
+    _default_trees = SGTRegressor(drift=True)
 
     def __init__(
         self,
@@ -87,5 +88,5 @@ class StreamStackingRegressor(OnlineRegressorMixin, BaseStack):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = getattr(self.trees, "loss", None) == "poisson"
+        tags.target_tags.positive_only = getattr(self.trees, "loss", None) in LOG_LINK
         return tags

@@ -157,7 +157,7 @@ class Stack:
         """Let the trees, the other experts and the two combiners each see a block."""
         loss, n_before = self.loss, self.experts.n_rows
         outputs = np.zeros((N_EXPERTS, rows.size, self.n_outputs))
-        self.trees.feed(rows, threads, self._of_trees(outputs))
+        self.trees.feed(rows, threads, self.of_trees(outputs))
         categorical = self.trees.schema.categorical
         logits = self.experts.respond(rows.X, categorical, targets, loss, outputs)
 
@@ -199,7 +199,7 @@ class Stack:
         """Return the experts' outputs, and the gate's log-odds. Nothing is learned."""
         outputs = np.zeros((N_EXPERTS, X.shape[0], self.n_outputs))
         horizons = [self.trees.settings.horizon, 1]
-        self._of_trees(outputs)[:] = trees.predict(X, horizons, threads)
+        self.of_trees(outputs)[:] = trees.predict(X, horizons, threads)
         categorical, none = self.trees.schema.categorical, Targets.none(X.shape[0])
         return outputs, experts.respond(X, categorical, none, self.loss, outputs)
 
@@ -224,7 +224,7 @@ class Stack:
         learned = has_weight[first:stop].nonzero()[0]
         return first + int(learned[room - 1]) + 1 if room <= len(learned) else stop
 
-    def _of_trees(self, outputs: np.ndarray) -> np.ndarray:
+    def of_trees(self, outputs: np.ndarray) -> np.ndarray:
         """Return the trees' part of `outputs` in their layout. A reference stays 0."""
         return outputs[TREES, :, : self.trees.settings.n_outputs].transpose(0, 2, 1)
 

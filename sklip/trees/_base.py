@@ -18,6 +18,7 @@ from sklip._base.params import (
     check_param,
 )
 from sklip._base.progress import progress_bar
+from sklip._input.bags import N_BAGS
 from sklip._input.tables import read_table
 from sklip._sgt.forest.records import MAX_BINS
 from sklip._sgt.forest.threads import Threads
@@ -43,7 +44,8 @@ class BaseSGT(SklipEstimator):
     _stream: Stream
     _saved_types = {"_stream": Stream}
     _parameter_rules = {
-        "n_estimators": [Int(1)],
+        "n_estimators": [_AUTO, Int(1)],
+        "n_bags": [_AUTO, *N_BAGS[1:]],
         "learning_rate": [_AUTO, Real(0, _FASTEST, closed="right")],
         "max_features": [_AUTO, Int(1), Real(0, 1, closed="right")],
         "splitter": ["auto", "best", "random"],

@@ -25,9 +25,15 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         The loss on logits; see :class:`sklip.trees.Loss` to write your own.
     multi_class : {"symmetric", "reference"}, default="symmetric"
         For K > 2 classes, grow K trees, or K - 1 with the last logit fixed at zero.
-    n_estimators : int, default=1
-        The trees for each output. Several are boosted online: they add up, and all
-        learn from the gradient of their sum. More are slower and more accurate.
+    n_estimators : int or "auto", default="auto"
+        The trees for each output, in each bag. They are boosted online: they add up,
+        and all learn from the gradient of their sum. "auto" is 30 in `fit` and 16 on a
+        stream, or fewer if memory is short. 1 is the published single tree.
+    n_bags : int or "auto", default="auto"
+        The models that `fit` averages. Each leaves out a fold, on which the passes and
+        the calibration are chosen. 1 is one model on all rows. "auto" is 8, or fewer
+        on a large table; it is 1 if `n_estimators` is a number. A model that starts
+        with `partial_fit` has one.
     learning_rate : float or "auto", default="auto"
         The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``.
         A joint step that would overshoot is cut back whatever this is.
@@ -53,7 +59,7 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         that it keeps. That saves most of the work with many classes. 0 keeps all.
     max_bins : int or "auto", default="auto"
         The most bins of a numeric feature, up to 255. "auto" is 32 on a stream, for
-        speed, and 64 in `fit`; fewer if data is too wide for `max_memory_mb`.
+        speed, 64 in `fit` and 128 with bags; fewer if data is too wide for the memory.
     binning : {"quantile", "uniform"}, default="quantile"
         Bins of equal counts or of equal widths.
     categorical_features : "from_dtype", list or None, default="from_dtype"
@@ -69,8 +75,8 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         The limit on trees, their statistics and waiting rows, in 10**6 bytes. At the
         limit only the leaves with the most to gain may split.
     max_epochs : int or "auto", default="auto"
-        The shuffled passes of `fit`. "auto" is 20, but up to 200 for under 2,000 rows
-        and down to 3 for over 100,000.
+        The shuffled passes of `fit`; bags may stop sooner. "auto" is 40 with bags and
+        20 without, but more for small tables and fewer for large ones.
     drift : bool, default=False
         Adapt to a stream that changes. When errors rise, new trees are grown beside
         the old and replace them if they prove better. Under the default loss, offsets
@@ -83,8 +89,9 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         The weight of each class; for a label matrix, of 0 and 1 in all labels or in
         each. "balanced" works in `fit` only.
     n_jobs : int, default=None
-        The threads that share the trees; None is one, in any joblib context. The model
-        does not depend on it.
+        The threads that share the bags or the trees; None is one, in any joblib
+        context. The model does not depend on it. While `fit` runs, the bag of each
+        thread may take `max_memory_mb`.
     random_state : int, NumPy generator or None, default=None
         Seeds the shuffling in `fit`, and the features of each member.
     verbose : bool, default=False
@@ -134,7 +141,8 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         *,
         loss: str | Loss = "log_loss",
         multi_class: str = "symmetric",
-        n_estimators: int = 1,
+        n_estimators: int | str = "auto",
+        n_bags: int | str = "auto",
         learning_rate: float | str = "auto",
         max_features: int | float | str = "auto",
         splitter: str = "auto",
@@ -160,6 +168,7 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         self.loss = loss
         self.multi_class = multi_class
         self.n_estimators = n_estimators
+        self.n_bags = n_bags
         self.learning_rate = learning_rate
         self.max_features = max_features
         self.splitter = splitter

@@ -118,12 +118,12 @@ def _objective(model: BaseSGT) -> tuple[str, int]:
     if settings.task == "labels":
         many = f"multiclassova num_class:{n}"
         return f"{many if n > 1 else 'binary'} sigmoid:1", n
-    if settings.loss == "poisson" and n > 1:
+    if settings.has_log_link and n > 1:
         raise ValueError(
-            "LightGBM cannot express several targets under loss='poisson'. Fit and "
-            "export a model for each target."
+            f"LightGBM cannot express several targets under loss={settings.loss!r}. "
+            "Fit and export a model for each target."
         )
-    return "poisson" if settings.loss == "poisson" else "regression", n
+    return str(settings.loss) if settings.has_log_link else "regression", n
 
 
 def _number_categories(model: BaseSGT, j: int) -> tuple[list[Any], np.ndarray]:

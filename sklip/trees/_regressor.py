@@ -7,7 +7,7 @@ from sklearn.utils import Tags
 from sklip._base.params import Real
 from sklip._base.saving import public
 from sklip._input.inputs import Seed
-from sklip._sgt.losses import KINDS, Loss
+from sklip._sgt.losses import KINDS, LOG_LINK, Loss
 from sklip.trees._base import USER_LOSS, BaseSGT
 from sklip.trees._core import OnlineRegressorMixin
 
@@ -25,13 +25,23 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
     ----------
     loss : str or Loss, default="squared_error"
         "squared_error", "absolute_error", "huber" (quadratic up to twice the median
-        absolute residual), "quantile", "poisson" (a log link, for targets that are not
-        negative), or your own :class:`sklip.trees.Loss`.
+        absolute residual), "quantile", or your own :class:`sklip.trees.Loss`. Or, with
+        a log link: "poisson" for counts, "gamma" for positive costs, and "tweedie" for
+        claims, which are costs that are often zero.
     quantile : float, default=0.5
         The quantile to predict under ``loss="quantile"``.
-    n_estimators : int, default=1
-        The trees for each output. Several are boosted online: they add up, and all
-        learn from the gradient of their sum. More are slower and more accurate.
+    power : float, default=1.5
+        Under ``loss="tweedie"``, the variance grows with this power of the mean. It is
+        between 1, which is "poisson", and 2, which is "gamma".
+    n_estimators : int or "auto", default="auto"
+        The trees for each output, in each bag. They are boosted online: they add up,
+        and all learn from the gradient of their sum. "auto" is 30 in `fit` and 16 on a
+        stream, or fewer if memory is short. 1 is the published single tree.
+    n_bags : int or "auto", default="auto"
+        The models that `fit` averages. Each leaves out a fold, on which the passes and
+        the calibration are chosen. 1 is one model on all rows. "auto" is 8, or fewer
+        on a large table; it is 1 if `n_estimators` is a number. A model that starts
+        with `partial_fit` has one.
     learning_rate : float or "auto", default="auto"
         The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``.
         A joint step that would overshoot is cut back whatever this is.
@@ -53,8 +63,8 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         The loss that each new leaf must save, in units of its residual variance.
         "auto" is 1, but for 5 or more members 0.6 on a stream and 0.25 in `fit`.
     max_bins : int or "auto", default="auto"
-        The most bins of a numeric feature, up to 255. "auto" is 64, or fewer if data is
-        too wide for `max_memory_mb`.
+        The most bins of a numeric feature, up to 255. "auto" is 64, or 128 with bags;
+        fewer if data is too wide for `max_memory_mb`.
     binning : {"quantile", "uniform"}, default="quantile"
         Bins of equal counts or of equal widths.
     categorical_features : "from_dtype", list or None, default="from_dtype"
@@ -70,8 +80,8 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         The limit on trees, their statistics and waiting rows, in 10**6 bytes. At the
         limit only the leaves with the most to gain may split.
     max_epochs : int or "auto", default="auto"
-        The shuffled passes of `fit`. "auto" is 20, but up to 200 for under 2,000 rows
-        and down to 3 for over 100,000.
+        The shuffled passes of `fit`; bags may stop sooner. "auto" is 40 with bags and
+        20 without, but more for small tables and fewer for large ones.
     drift : bool, default=False
         Adapt to a stream that changes. When errors rise, new trees are grown beside
         the old and replace them if they prove better. Under the default loss, offsets
@@ -81,8 +91,9 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         learned. `predict` distrusts offsets that go stale within so many rows. Pass 1
         if every row is learned before the next is predicted.
     n_jobs : int, default=None
-        The threads that share the trees; None is one, in any joblib context. The model
-        does not depend on it.
+        The threads that share the bags or the trees; None is one, in any joblib
+        context. The model does not depend on it. While `fit` runs, the bag of each
+        thread may take `max_memory_mb`.
     random_state : int, NumPy generator or None, default=None
         Seeds the shuffling in `fit`, and the features of each member.
     verbose : bool, default=False
@@ -112,14 +123,18 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
     >>> from sklearn.datasets import make_friedman1
     >>> from sklip import SGTRegressor
     >>> X, y = make_friedman1(11_000, random_state=0)
-    >>> model = SGTRegressor(n_estimators=10, random_state=0)
+    >>> model = SGTRegressor(random_state=0)
     >>> for i in range(0, 10_000, 1000):
     ...     model = model.partial_fit(X[i : i + 1000], y[i : i + 1000])
     >>> model.score(X[10_000:], y[10_000:]) > 0.9
     True
     """
 
-    _parameter_rules = {"loss": [*KINDS, USER_LOSS], "quantile": [Real(0, 1)]}
+    _parameter_rules = {
+        "loss": [*KINDS, USER_LOSS],
+        "quantile": [Real(0, 1)],
+        "power": [Real(1, 2)],
+    }
     _fitted_keys = ("_stream", "n_features_in_", "n_outputs_")
 
     def __init__(
@@ -127,7 +142,9 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         *,
         loss: str | Loss = "squared_error",
         quantile: float = 0.5,
-        n_estimators: int = 1,
+        power: float = 1.5,
+        n_estimators: int | str = "auto",
+        n_bags: int | str = "auto",
         learning_rate: float | str = "auto",
         max_features: int | float | str = "auto",
         splitter: str = "auto",
@@ -150,7 +167,9 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
     ) -> None:
         self.loss = loss
         self.quantile = quantile
+        self.power = power
         self.n_estimators = n_estimators
+        self.n_bags = n_bags
         self.learning_rate = learning_rate
         self.max_features = max_features
         self.splitter = splitter
@@ -173,5 +192,5 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss == "poisson"
+        tags.target_tags.positive_only = self.loss in LOG_LINK
         return tags

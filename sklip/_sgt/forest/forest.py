@@ -196,7 +196,7 @@ class Forest:
             parts = [tuple(map(np.concatenate, zip(*parts, strict=True)))]
         moved = self.apply(*parts[0])
         if self.clock >= self.next_review:
-            self._review_histograms()
+            self.review_histograms()
         return moved
 
     def move_leaves(self, leaves: np.ndarray, steps: np.ndarray) -> None:
@@ -252,11 +252,11 @@ class Forest:
         """Grow by `params` from now on, and free at once any memory beyond them."""
         old, self.params = self.params, params
         if params.max_bytes < old.max_bytes:
-            self._review_histograms()
+            self.review_histograms()
         if params != old:
             self.next_review = 0
 
-    def _review_histograms(self) -> None:
+    def review_histograms(self) -> None:
         """Give the histograms that memory allows to the most promising leaves."""
         self.next_review = self.clock + max(1000, 2 * self.n_nodes)
         limit = self._slot_limit(self.pool.slot_bytes)
@@ -328,7 +328,7 @@ class Forest:
         twin.offsets[moves] = self.offsets[: len(moves)]
         twin.n_leaves = np.ones(twin.n_trees, dtype=np.int64)
         twin.n_leaves[trees] = self.n_leaves
-        twin._review_histograms()
+        twin.review_histograms()
         return twin
 
     def negate(self) -> None:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from sklip._input.inputs import draw_seed
 from sklip._input.schema import Schema
 from sklip._input.tables import Table, read_table
 from sklip._sgt.samples import Chunk, Samples
@@ -30,12 +29,18 @@ def read_features(
 
 
 def first_chunk(
-    rows: Samples, schema: Schema, task: str, n_columns: int, params: dict[str, Any]
+    rows: Samples,
+    schema: Schema,
+    task: str,
+    n_columns: int,
+    params: dict[str, Any],
+    is_whole: bool,
 ) -> Chunk:
     """Return the rows that start a model, with the settings that they call for."""
     if not rows.weight.any():
         raise ValueError(
             "The first rows must have at least one weight that is not zero."
         )
-    seed = draw_seed(params["random_state"])
-    return Chunk(rows, schema, Settings.start(task, n_columns, rows.X, seed, params))
+    return Chunk(
+        rows, schema, Settings.start(task, n_columns, rows.X, params, is_whole)
+    )

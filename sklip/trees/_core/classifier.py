@@ -224,7 +224,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         if not trees:
             task = "classes" if codes.ndim == 1 else "labels"
             n_columns = 1 if classes.shape == (2,) else len(classes)
-            return first_chunk(rows, schema, task, n_columns, params)
+            return first_chunk(rows, schema, task, n_columns, params, is_whole)
         if (places := labels.moved_classes(known, classes)) is not None:
             self._add_classes(places, len(classes))
             trees = self._stream

@@ -12,6 +12,7 @@ from sklip._input.chunks import is_empty_chunk, learn_and_respond
 from sklip._input.groups import check_groups
 from sklip._input.inputs import check_n_targets, check_real_targets, check_sample_weight
 from sklip._input.targets import SklipRegressorMixin, prepare_y
+from sklip._sgt.losses import LOG_LINK
 from sklip._sgt.samples import Chunk, Samples
 from sklip.trees._core.chunks import first_chunk, read_features
 
@@ -164,10 +165,11 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         if not trees:
             self.n_outputs_ = targets.shape[1]
         check_n_targets(targets.shape[1], self.n_outputs_)
-        if params["loss"] == "poisson" and targets.min() < 0:
+        loss, least = params["loss"], targets.min()
+        if loss in LOG_LINK and (least < 0 or (least == 0 and loss == "gamma")):
+            needed = "positive" if loss == "gamma" else "not negative"
             raise ValueError(
-                "loss='poisson' needs y that is not negative, but y holds "
-                f"{targets.min():g}."
+                f"loss={loss!r} needs y that is {needed}, but y holds {least:g}."
             )
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=bool(trees))
         if (largest := np.abs(targets).max()) > LARGEST_TARGET:
@@ -182,7 +184,9 @@ class OnlineRegressorMixin(SklipRegressorMixin):
             targets = targets.clip(-LARGEST_TARGET, LARGEST_TARGET)
         rows = Samples(table, targets, weight[:, None])
         if not trees:
-            return first_chunk(rows, schema, "regression", self.n_outputs_, params)
+            return first_chunk(
+                rows, schema, "regression", self.n_outputs_, params, is_whole
+            )
         return Chunk(rows, schema, trees.settings.updated(params))
 
     def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:

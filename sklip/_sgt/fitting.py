@@ -1,0 +1,228 @@
+"""`fit`: bags of trees that stop by their out-of-bag loss, joined into one booster."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from sklip._base.decision import fit_temperature
+from sklip._input.bags import SHRINKAGE, deal_bags
+from sklip._input.folds import hold_out
+from sklip._sgt.booster import Booster
+from sklip._sgt.epochs import Epochs, sample_of
+from sklip._sgt.forest.joining import mean_of
+from sklip._sgt.forest.params import UNLIMITED
+from sklip._sgt.forest.records import WEIGHT
+from sklip._sgt.forest.threads import SERIAL, Threads
+from sklip._sgt.losses import REFERENCE, BuiltinLoss, predictions
+from sklip._sgt.samples import Samples
+from sklip._sgt.settings import NODE_BYTES, Settings
+
+#: Each bag's training rows and held-out rows.
+Splits = list[tuple[np.ndarray, np.ndarray]]
+
+# Trees that leave this share of the error may have missed a pure interaction.
+_STUCK, _PROBE_ROWS = 0.75, 20_000
+# The bags are scored once each has seen so many rows, and then as the passes grow.
+_FIRST_ROWS, _GROWTH = 8000, 1.5
+# The mean of the bags still improves once each alone overfits. So they go on while the
+# loss is within a share of its best, and of what the best has gained over a constant.
+_SLACK_OF_LOSS, _SLACK_OF_GAIN = 0.01, 0.05
+_LEAST_GAIN = 0.002
+
+
+class HeldOut(NamedTuple):
+    """For each of the `splits`, the raw outputs on its held-out rows."""
+
+    splits: Splits
+    raw: list[np.ndarray]
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.concatenate([held for _, held in self.splits])
+
+
+class Trained(NamedTuple):
+    """The mean of the bags, their passes, and the share of the error that they left."""
+
+    booster: Booster
+    n_epochs: int
+    left: float
+    held_out: HeldOut
+
+
+def count_epochs(n_rows: int, n_bags: int) -> int:
+    """Return the passes for "auto", which for bags are the most."""
+    if n_bags > 1:
+        return max(min(max(40, 40_000 // n_rows), 400, 500_000 // n_rows), 4)
+    return max(min(max(20, 40_000 // n_rows), 200, 2_000_000 // n_rows), 3)
+
+
+@dataclass
+class Fitting:
+    """One call of `fit`, on rows that are distinct."""
+
+    settings: Settings
+    categorical: list[int]
+    rows: Samples
+    groups: np.ndarray | None
+    max_epochs: int
+    threads: Threads
+    bar: tqdm
+
+    def __post_init__(self) -> None:
+        settings, every = self.settings, np.arange(self.rows.size)
+        self.rng = np.random.default_rng(settings.seed)
+        X = self.rows.X[sample_of(every, settings, self.rng)]
+        self.bins = settings.bins(X, self.categorical, repeated=True)
+
+    def run(self, n_held_out: int) -> Trained:
+        """Train the model. Without bags, more trees are grown to score `n_held_out`."""
+        rows, n_bags, every = self.rows, self.settings.n_bags, np.arange(self.rows.size)
+        y = rows.y.ravel() if rows.y.size == rows.size else rows.y
+        splits = deal_bags(rows.size, max(n_bags, 4), self.rng, y, self.groups)
+        own = splits[:n_bags] if n_bags > 1 else [(every, every[:0])]
+        trained, discount = self._train(own, discount_repeats=True), True
+        if trained.left > _STUCK and self._repeats_help(trained.booster):
+            trained, discount = self._train(own, discount_repeats=False), False
+        self._settle(trained.booster)
+        if n_bags == 1 and n_held_out and len(splits[0][1]):
+            splits = splits[: math.ceil(n_held_out / len(splits[0][1]))]
+            return trained._replace(held_out=self._train(splits, discount).held_out)
+        return trained
+
+    def _train(self, splits: Splits, discount_repeats: bool) -> Trained:
+        """Train a bag for each split. They take turns, so as to stop together."""
+        settings, max_leaves = self.settings, UNLIMITED
+        if settings.n_bags > 1:  # All of their nodes must fit into one forest.
+            n_trees = settings.n_members * settings.n_outputs
+            max_leaves = int(min(settings.tree_bytes / (4 * NODE_BYTES * n_trees), 1e9))
+        bags = [
+            Epochs(
+                replace(settings, n_bags=1, seed=settings.seed + k),
+                self.bins,
+                self.rows,
+                at,
+                discount_repeats=discount_repeats,
+                max_leaves=max(max_leaves, 2),
+            )
+            for k, (at, _) in enumerate(splits)
+        ]
+        self.bar.reset(self.max_epochs * sum(len(bag.at) for bag in bags))
+        held = self.rows.take(HeldOut(splits, []).rows)
+        if settings.n_bags == 1 or not held.size:
+            return self._advance(bags, splits, 0, self.max_epochs)
+        kept = self._advance(bags, splits, 0, 0)
+        losses, n_epochs = [self._score(kept, held)[0]], 0
+        while n_epochs < self.max_epochs:
+            stop = max(_GROWTH * n_epochs, _FIRST_ROWS / self.rows.size, 2)
+            latest = self._advance(bags, splits, n_epochs, math.ceil(stop))
+            loss, temperature = self._score(latest, held)
+            n_epochs, best = latest.n_epochs, min(*losses, loss)
+            slack = min(_SLACK_OF_LOSS * best, _SLACK_OF_GAIN * (losses[0] - best))
+            is_worse = loss > best + slack and len(losses) > 1
+            if not is_worse:
+                kept = _tempered(latest, temperature)
+            is_level = len(losses) > 2 and abs(loss - losses[-2]) < _LEAST_GAIN * loss
+            # Trees that trust repeated rows find an interaction late, and all at once.
+            if discount_repeats and (is_worse or is_level):
+                break
+            losses.append(loss)
+        return kept
+
+    def _advance(
+        self, bags: list[Epochs], splits: Splits, n_done: int, n_epochs: int
+    ) -> Trained:
+        """Take the bags to `n_epochs`: side by side, or one with all threads."""
+        n_epochs = min(n_epochs, self.max_epochs)
+        inner = self.threads if len(bags) == 1 else SERIAL
+
+        def advance(first: int, stop: int) -> None:
+            for bag in bags[first:stop]:
+                bag.run(n_epochs - n_done, inner, self.bar)
+
+        self.threads.map(advance, len(bags), UNLIMITED)
+        boosters = [bag.booster for bag in bags]
+        raw = [
+            one.predict(self.rows.X[held], [1], self.threads)[0]
+            for one, (_, held) in zip(boosters, splits, strict=True)
+        ]
+        mean = replace(
+            boosters[0],
+            forest=mean_of([one.forest for one in boosters]),
+            baseline=np.mean([one.baseline for one in boosters], axis=0),
+        )
+        left = float(np.mean([bag.left for bag in bags]))
+        return Trained(mean, n_epochs, left, HeldOut(splits, raw))
+
+    def _score(self, trained: Trained, held: Samples) -> tuple[float, float]:
+        """Return the out-of-bag loss at the best temperature, and that."""
+        loss, booster, temperature = self.settings.objective, trained.booster, 1.0
+        raw, constants = np.hstack(trained.held_out.raw), booster.baseline[:, None]
+        if isinstance(loss, BuiltinLoss) and loss.has_logits:
+            pad = [(0, int(loss.kind == REFERENCE)), (0, 0)]
+            logits, offsets = (
+                np.pad(one, pad).T for one in (raw - constants, constants)
+            )
+            temperature = fit_temperature(logits, held.y, held.weight, offsets)
+            raw = constants + (raw - constants) / temperature
+        losses = loss.value(held.targets(len(raw)), raw) / booster.error_scale[:, None]
+        return float((losses * held.weight.T).mean()), temperature
+
+    def _settle(self, booster: Booster) -> None:
+        """Weigh the nodes, and make the predictions add up to the targets.
+
+        The passes have counted each row many times, and in trees that still grew.
+        """
+        forest, own, loss = booster.forest, self.settings.objective, None
+        if isinstance(own, BuiltinLoss) and (own.has_logits or own.predicts_mean):
+            loss = own
+        forest.stats["weight"], sums = 0, np.zeros((3, len(booster.baseline)))
+        for block in self.rows.blocks(self.settings.largest_block):
+            _, leaves, raw = booster.raw_predict(block.X, self.threads)
+            forest.add_weights(leaves, weight := block.weight.T)
+            if loss:
+                terms = predictions(loss.kind, raw), block.targets(len(raw)), 1.0
+                for total, term in zip(sums, terms, strict=True):
+                    total += (weight * term).sum(axis=1)
+        stats = forest.stats
+        stats["past_weight"] = stats["weight"] - stats["sums"][:, WEIGHT]
+        # Blocks lengthen with the clock, and a stream must not wait long for the first.
+        for name in "since", "past_since":
+            stats[name] += self.rows.size - forest.clock
+        forest.clock = self.rows.size
+        if loss:
+            predicted, y = sums[:2] / np.maximum(sums[2], 1e-300)
+            booster.baseline = booster.baseline + loss.shift(predicted, y, forest.clock)
+
+    def _repeats_help(self, trained: Booster) -> bool:
+        """Tell whether trees that trust repeated rows do better on held-out ones.
+
+        With an interaction such as XOR no first split is significant by itself.
+        """
+        rows, loss = self.rows, self.settings.objective
+        order = self.rng.permutation(rows.size)[:_PROBE_ROWS]
+        groups = None if self.groups is None else self.groups[order]
+        if rows.size < 20 or (groups is not None and not np.ptp(groups)):
+            return False
+        rest, at = (
+            order[k] for k in hold_out(len(order), 0.25, self.rng, None, groups)
+        )
+        probe, held = self._train([(rest, at[:0])], False).booster, rows.take(at)
+        before, after = (
+            booster.errors(booster.evaluate(held, loss, self.threads), loss)
+            for booster in (trained, probe)
+        )
+        saving = before - after
+        return bool(saving.sum() > 1.5 * math.sqrt(np.square(saving).sum()))
+
+
+def _tempered(trained: Trained, temperature: float) -> Trained:
+    """Calibrate the trees, and the held-out outputs. The constants stay."""
+    booster = trained.booster
+    booster.forest.nodes["value"] /= temperature**SHRINKAGE
+    for raw in trained.held_out.raw:
+        raw += (raw - booster.baseline[:, None]) * (1 / temperature - 1)
+    return trained
