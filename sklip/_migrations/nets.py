@@ -146,3 +146,12 @@ def _convert_the_schema_and_the_memory(state: State) -> None:
     in_millions_of_bytes(state)
     if "_schema" in state:
         state["_schema"] = schema_of_format_2(state["_schema"])
+
+
+@upgrade(2, "BaseSGTNetwork")
+def _have_one_bag(state: State) -> None:
+    state.update(n_bags=1, n_jobs=None)
+    if "net_" in state:
+        state["_architecture"] = state["_architecture"] | {"n_bags": 1}
+    if "classes_" in state:
+        state["temperature_"] = 1.0

@@ -60,7 +60,7 @@ def fitted(name, **params):
 
 
 def part_of(name, attribute):
-    return getattr(fitted(name), attribute)
+    return getattr(fitted(name, n_bags=1), attribute)
 
 
 def use_module(module, shape=(5,)):
@@ -69,7 +69,7 @@ def use_module(module, shape=(5,)):
 
 
 def use_module_state(name, state):
-    module = fitted(name, random_state=1).module_
+    module = fitted(name, random_state=1, n_bags=1).module_
     module.load_state_dict(state)
     return use_module(module)
 

@@ -15,6 +15,7 @@ from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.params import TreeParams, deal_features
 from sklip._sgt.forest.records import CHANGE, SUBSET, THRESHOLD
 from sklip._sgt.forest.sharpening import HardRows
+from sklip._sgt.forest.threads import SERIAL, Threads
 
 _FIRST_VALUE = 0.1
 _MIN_LEAF_ROWS = 10
@@ -111,9 +112,11 @@ class LayerForest:
         """Change the kind of columns that have had no value so far."""
         self.forest.bins = self.forest.bins.retyped(categorical)
 
-    def route(self, X: np.ndarray) -> Routed:
+    def route(self, X: np.ndarray, threads: Threads = SERIAL) -> Routed:
         ranked = self.forest.bins.rank_categories(X)
-        return Routed(X, ranked, self.forest.route(ranked), self.forest.n_nodes)
+        return Routed(
+            X, ranked, self.forest.route(ranked, threads), self.forest.n_nodes
+        )
 
     def outputs(self, batch: Routed) -> np.ndarray:
         return self.forest.outputs(batch.leaves, self.forest.n_trees)
@@ -127,7 +130,12 @@ class LayerForest:
         return ranks
 
     def learn(
-        self, batch: Routed, g: np.ndarray, h: np.ndarray | None, growth: Growth
+        self,
+        batch: Routed,
+        g: np.ndarray,
+        h: np.ndarray | None,
+        growth: Growth,
+        threads: Threads = SERIAL,
     ) -> None:
         """Step the leaves and grow the trees, by the derivatives of each row's loss.
 
@@ -145,7 +153,7 @@ class LayerForest:
         may_split = forest.n_leaves.min() < growth.max_leaves
         if (may_split or not rate) and self.n_batches % growth.stride == 0:
             g = g if growth.second_order else g / scale
-            forest.update(batch.ranked, batch.leaves, g, h)
+            forest.update(batch.ranked, batch.leaves, g, h, threads=threads)
             block = batch.ranked, g, np.ones((1, n_rows))
             forest.rebin(self.hard_rows.sharpened(forest.bins, *block))
         self.n_batches += 1

@@ -287,7 +287,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         merged, joined = (
             (weights, None) if streaming else merge_rows(X, codes, weights, groups)
         )
-        data = self._as_dataset(X, codes, merged, joined)
+        data = self._as_dataset(X, codes, merged, streaming, joined)
         if not hasattr(self, "scores_"):
             listed = params["max_norms"] if type(params["max_norms"]) is tuple else ()
             self.max_norm_ = max(listed, default=LCC.loose_limit)

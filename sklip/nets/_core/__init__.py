@@ -1,5 +1,6 @@
 """What every net is built from: the estimators' bases, the training loop, and data."""
 
+from sklip.nets._core.bags import bag_weights, stack_bags
 from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset, Batch, row_weights, to_device
 from sklip.nets._core.classifier import NetClassifier
@@ -12,7 +13,7 @@ from sklip.nets._core.losses import (
     constant_outputs,
 )
 from sklip.nets._core.net import DivergedError, Net, non_finite_error
-from sklip.nets._core.plan import Plan, Refit, Stopping
+from sklip.nets._core.plan import Plan, Stopping
 from sklip.nets._core.regressor import NetRegressor
 from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import DROPOUT, EPOCHS, NOT_NEGATIVE, SIZES, Settings
@@ -32,11 +33,11 @@ __all__ = [
     "NetClassifier",
     "NetRegressor",
     "Plan",
-    "Refit",
     "Settings",
     "Stopping",
     "UserLoss",
     "WeightedLoss",
+    "bag_weights",
     "constant_outputs",
     "default_device",
     "is_dataset",
@@ -45,6 +46,7 @@ __all__ = [
     "read_dataset",
     "read_inputs",
     "row_weights",
+    "stack_bags",
     "to_device",
     "to_host",
     "torch_defaults",

@@ -174,7 +174,7 @@ class BaseNet(SklipEstimator):
         return (weights.T * (cap / np.maximum(by_row, cap))).T
 
     def _as_dataset(
-        self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any = None
+        self, X: Any, y: Any, weights: np.ndarray, streaming: bool, groups: Any = None
     ) -> ArrayDataset:
         """Drop rows of no weight, and bring the mean weight of all rows seen to 1."""
         by_row = row_weights(weights)
@@ -186,13 +186,13 @@ class BaseNet(SklipEstimator):
         uneven = None if (weights == 1).all() else weights
         data = ArrayDataset(X, y, uneven, self._input_shape, groups)
         data = data if len(kept) == len(data) else data.subset(kept)
-        return data.to(self._choose_device())
+        return data.to(self._choose_device(streaming))
 
-    def _choose_device(self) -> torch.device:
+    def _choose_device(self, streaming: bool = True) -> torch.device:
         def get_module() -> nn.Module:
             if hasattr(self, "net_"):
                 return self.module_
-            architecture = self._wanted_architecture(self._params())
+            architecture = self._wanted_architecture(self._params(streaming))
             return self._trainer.build(architecture, 0, CPU).module_
 
         return choose_device(self.device, get_module, self._fewest_weights_for_gpu)
@@ -208,7 +208,8 @@ class BaseNet(SklipEstimator):
     ) -> ArrayDataset | None:
         """Train `net_`, or a new one if there is none, and return the held-out rows.
 
-        `prepare` changes the module first. A failure undoes that with the training.
+        `net_.held_out_outputs` scores those. `prepare` changes the module first, and a
+        failure undoes that with the training.
         """
         params, is_new = self._params(streaming), not hasattr(self, "net_")
         net = self._provide_net(params, data.device)

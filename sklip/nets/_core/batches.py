@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from skorch.dataset import Dataset
 
+from sklip._input.bags import deal_bags
 from sklip._input.folds import hold_out
 from sklip.nets._core.datasets import DatasetRows
 from sklip.nets._core.devices import CPU
@@ -19,11 +20,12 @@ class Batch(tuple[torch.Tensor, torch.Tensor]):
     """The pair (inputs, targets) that skorch's callbacks expect, with its weights."""
 
     weights: torch.Tensor | None
+    bags: torch.Tensor | None
 
     @classmethod
-    def of(cls, inputs: Any, targets: Any, weights: Any) -> Self:
+    def of(cls, inputs: Any, targets: Any, weights: Any, bags: Any = None) -> Self:
         batch = cls((inputs, targets))
-        batch.weights = weights
+        batch.weights, batch.bags = weights, bags
         return batch
 
 
@@ -70,6 +72,8 @@ class ArrayDataset(Dataset):
         The shape that one row is given in a batch.
     groups : int ndarray of shape (n_samples,), or None
         Rows of one group are never held out from each other.
+    bags : int ndarray of shape (n_samples,), or None
+        The bag that holds each row out, or -1.
     """
 
     def __init__(
@@ -79,8 +83,10 @@ class ArrayDataset(Dataset):
         weights: np.ndarray | None = None,
         shape: tuple[int, ...] | None = None,
         groups: np.ndarray | None = None,
+        bags: np.ndarray | None = None,
     ) -> None:
-        self.X, self.y, self.weights, self.groups = X, y, weights, groups
+        self.X, self.y, self.weights = X, y, weights
+        self.groups, self.bags = groups, bags
         self.shape = tuple(X.shape[1:]) if shape is None else shape
         self.device = torch.device("cpu")
         self._preloaded: list[torch.Tensor | None] | None = None
@@ -93,20 +99,29 @@ class ArrayDataset(Dataset):
         return inputs[0], targets[0]
 
     def _arrays(self) -> list[Any]:
-        return [self.X, self.y, self.weights]
+        return [self.X, self.y, self.weights, self.bags]
 
     def subset(self, positions: np.ndarray) -> Self:
         """Return a copy of some of the rows, on the same device."""
-        arrays = self.y, self.weights, self.groups
-        y, weights, groups = (None if a is None else a[positions] for a in arrays)
+        arrays = self.y, self.weights, self.groups, self.bags
+        y, weights, *folds = (None if a is None else a[positions] for a in arrays)
         is_lazy = isinstance(self.X, DatasetRows)
         X = self.X.subset(positions) if is_lazy else self.X[positions]
-        return type(self)(X, y, weights, self.shape, groups).to(self.device)
+        return type(self)(X, y, weights, self.shape, *folds).to(self.device)
 
     def split(self, fraction: float, rng: np.random.Generator) -> tuple[Self, Self]:
         """Return training rows and a held-out `fraction`, stratified by class."""
         train, held_out = hold_out(len(self), fraction, rng, self.y, self.groups)
         return self.subset(train), self.subset(held_out)
+
+    def deal(self, n_bags: int, rng: np.random.Generator) -> tuple[Self, Self | None]:
+        """Return all rows, marked with their `bags`, and those that a bag holds out."""
+        marked, bags = copy.copy(self), np.full(len(self), -1)
+        folds = deal_bags(len(self), n_bags, rng, self.y, self.groups)
+        for bag, (_, held_out) in enumerate(folds):
+            bags[held_out] = bag
+        marked.bags, marked._preloaded = bags, None
+        return marked, marked.subset(np.flatnonzero(bags >= 0)) or None
 
     def to(self, device: torch.device) -> Self:
         """Return these rows, yielding batches on `device`."""
@@ -131,7 +146,7 @@ class ArrayDataset(Dataset):
         """Return the rows at an array of `positions` as tensors on the device."""
         if self._preloaded and type(positions) is np.ndarray:
             positions = to_device(positions, self.device)
-        inputs, targets, weights = (
+        inputs, targets, weights, bags = (
             None if a is None else _gather(a, positions, self.device)
             for a in self._preloaded or self._arrays()
         )
@@ -139,7 +154,7 @@ class ArrayDataset(Dataset):
         if inputs.shape[1:] != self.shape:
             inputs = inputs.reshape(len(inputs), *self.shape)
         targets = torch.zeros(len(inputs), device="cpu") if targets is None else targets
-        return Batch.of(inputs, targets, weights)
+        return Batch.of(inputs, targets, weights, bags)
 
     def batches(
         self, batch_size: int, rng: np.random.Generator | None = None

@@ -15,11 +15,12 @@ from sklip._base.locks import reads, writes
 from sklip._base.memory import check_memory
 from sklip._base.params import Rules
 from sklip._input import labels
+from sklip._input.bags import mean_temperature
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.inputs import check_sample_weight
 from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset
-from sklip.nets._core.devices import default_device, to_host
+from sklip.nets._core.devices import to_host
 from sklip.nets._core.losses import TargetKind
 from sklip.nets._core.runtime import torch_defaults
 
@@ -80,14 +81,14 @@ class NetClassifier(ClassifierMixin, BaseNet):
         self : object
             The fitted estimator.
         """
-        params = self._checked_params()
+        self._checked_params()
         data = self._read_dataset(X, y, sample_weight, streaming=False, groups=groups)
         self._tune(data, streaming=False)
         held_out = self._train(data, streaming=False)
-        if params.get("calibrate") and held_out:
-            with default_device(self.net_.device):
-                logits = self.net_.forward(held_out).numpy()
-            self.temperature_ = fit_temperature(logits, held_out.y, held_out.weights)
+        if held_out and self._params().get("calibrate") and self._n_outputs > 1:
+            logits = self.net_.held_out_outputs(held_out)
+            solve = fit_temperature if held_out.bags is None else mean_temperature
+            self.temperature_ = solve(logits, held_out.y, held_out.weights)
         return self
 
     @writes
@@ -125,6 +126,9 @@ class NetClassifier(ClassifierMixin, BaseNet):
         data = self._read_dataset(X, y, sample_weight, streaming=True, classes=classes)
         self._tune(data, streaming=True)
         self._train(data, streaming=True)
+        if self.net_.n_bags > 1 and len(data):
+            # The temperature undid a fit's overconfidence, which new rows wear away.
+            self.temperature_ **= 1 - len(data) / self._n_rows_seen
         return self
 
     def _read_dataset(
@@ -142,7 +146,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
         weights = self._cap_weights(self._zero_outliers(X, weights))
         if not streaming:
             weights, groups = merge_rows(X, codes, weights, groups)
-        return self._as_dataset(X, codes, weights, groups)
+        return self._as_dataset(X, codes, weights, streaming, groups)
 
     def _read_labelled(
         self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None

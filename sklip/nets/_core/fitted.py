@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.data import Dataset, IterableDataset, Subset
 
 from sklip.lipschitz._layers import without_tf32
+from sklip.nets._core.bags import dense_widths
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import default_device
 from sklip.nets._core.runtime import torch_defaults
@@ -46,7 +47,8 @@ class DoublePrecision(TorchFunctionMode):
         kwargs = kwargs or {}
         dtypes = [v.dtype for v in (*args, *kwargs.values()) if torch.is_tensor(v)]
         is_mixed = torch.float64 in dtypes and torch.float32 in dtypes
-        if func is not F.linear and (self.narrow or not is_mixed):
+        is_dense = func is F.linear or (func is torch.baddbmm and not self.narrow)
+        if not is_dense and (self.narrow or not is_mixed):
             return func(*args, **kwargs)
         widened = {name: _widen(value) for name, value in kwargs.items()}
         result = func(*map(_widen, args), **widened)
@@ -97,8 +99,7 @@ class FittedNet:
             return itertools.chain.from_iterable(map(self.batches, parts))
         data = ArrayDataset(self.check_X(X), shape=self.input_shape).to(self.device)
         if len(data) > 16:
-            layers = (m for m in self.module.modules() if isinstance(m, nn.Linear))
-            width = max((layer.out_features for layer in layers), default=1)
+            width = max(dense_widths(self.module), default=1)
             size = min(size, max(_UNITS_PER_BATCH // width, 1))
         return (batch[0] for batch in data.batches(size))
 

@@ -20,6 +20,7 @@ from sklip._base.decision import logits_to_codes, logits_to_proba
 from sklip._base.memory import check_memory
 from sklip._base.progress import progress_bar
 from sklip._base.saving import State, reading, stamp_format
+from sklip.nets._core.bags import bag_weights, dense_widths, out_of_bag
 from sklip.nets._core.batch_norm import running_statistics
 from sklip.nets._core.batches import ArrayDataset, Batch
 from sklip.nets._core.callbacks import (
@@ -72,6 +73,8 @@ class Net(RestorableNet):
     """
 
     settings_: Any = Settings()
+    #: With several, the module has `each_bag`, as `sklip.nets._core.bags` says.
+    n_bags = 1
     # The net's copies of `settings_.callbacks`, and what `own_callbacks` last gave.
     copies_: NamedCallbacks = []
     own_: list[tuple[str, type, tuple[Any, ...]]] = []
@@ -91,12 +94,13 @@ class Net(RestorableNet):
         n_outputs: int,
         seed: int,
         is_stochastic: bool = True,
+        n_bags: int = 1,
         **kwargs: Any,
     ) -> None:
         defaults = {"train_split": None, "verbose": 0, "optimizer": None}
         super().__init__(module, **defaults | kwargs)
         self.input_shape, self.n_outputs = input_shape, n_outputs
-        self.seed, self.is_stochastic = seed, is_stochastic
+        self.seed, self.is_stochastic, self.n_bags = seed, is_stochastic, n_bags
 
     @classmethod
     def parts(cls, architecture: State) -> State:
@@ -195,8 +199,7 @@ class Net(RestorableNet):
                 "none. Set early_stopping=True, or have it watch the training rows."
             )
         _check_batch_memory(self.module_, min(self.batch_size, len(rows)))
-        n_epochs = plan.n_epochs + (plan.refit.n_epochs if plan.refit else 0)
-        bar = progress_bar(settings.verbose, n_epochs, settings.label, "epoch")
+        bar = progress_bar(settings.verbose, plan.n_epochs, settings.label, "epoch")
         threads = suitable_threads(self.module_, self.batch_size)
         self.callbacks_, self.stopping_ = active, False
         if settings.streaming:
@@ -207,10 +210,14 @@ class Net(RestorableNet):
         try:
             with bar, threads, default_device(self.device), torch.enable_grad():
                 self.notify("on_train_begin", X=rows.X, y=rows.y)
-                for epoch, (train, valid) in enumerate(self._epochs(plan)):
-                    losses = self._run_epoch(plan, epoch, train, valid)
-                    bar.set_postfix(losses, refresh=False)
+                for epoch in range(plan.n_epochs):
+                    if self.stopping_:
+                        break
+                    bar.set_postfix(self._run_epoch(plan, epoch), refresh=False)
                     bar.update()
+                if plan.stopping:
+                    for member, weights in plan.stopping.best_weights.items():
+                        self.load_weights(member, weights)
                 self.notify("on_train_end", X=rows.X, y=rows.y)
         finally:
             self.callbacks_, self.n_steps_, self.fullness_ = listed, 0, 1.0
@@ -230,27 +237,9 @@ class Net(RestorableNet):
             for group in self._groups():
                 group["lr"] = factor * self.settings_.learning_rate
 
-    def _epochs(self, plan: Plan) -> Iterator[tuple[ArrayDataset, ArrayDataset | None]]:
-        """Yield each epoch's training and held-out rows, and then keep the best."""
-
-        def until_stopped(n_epochs: int, *rows: Any) -> Iterator[Any]:
-            epochs = itertools.repeat(rows, n_epochs)
-            return itertools.takewhile(lambda _: not self.stopping_, epochs)
-
-        yield from until_stopped(plan.n_epochs, plan.train, plan.held_out)
-        if plan.stopping is None:
-            return
-        best, last = plan.stopping.best_loss[0], self.history[-1].get("valid_loss")
-        if plan.refit and plan.refit.is_safe(best, last):
-            yield from until_stopped(plan.refit.n_epochs, plan.refit.rows, None)
-        else:
-            for member, weights in plan.stopping.best_weights.items():
-                self.load_weights(member, weights)
-
-    def _run_epoch(
-        self, plan: Plan, epoch: int, train: ArrayDataset, valid: ArrayDataset | None
-    ) -> State:
+    def _run_epoch(self, plan: Plan, epoch: int) -> State:
         """Run one epoch, and return its mean losses."""
+        train, valid = plan.train, plan.held_out
         datasets = {"dataset_train": train, "dataset_valid": valid}
         self.scale_rate(plan.schedule(epoch, self.step_, self.n_steps_))
         self.notify("on_epoch_begin", **datasets)
@@ -364,9 +353,19 @@ class Net(RestorableNet):
             for parameter in group["params"]:
                 parameter.grad = None
         outputs = self.training_outputs(batch)
-        loss = self.criterion_(outputs, batch[1], batch.weights)
-        if loss.requires_grad:  # Every layer may be frozen.
-            (loss.sum() if loss.ndim else loss).backward()  # A batch of nets has many.
+        if (n_bags := self.n_bags) > 1:
+            targets, weights = (
+                torch.cat([batch[1]] * n_bags),
+                bag_weights(batch, n_bags),
+            )
+            loss = self.criterion_(outputs.flatten(0, 1), targets, weights)
+            # Each bag gets the gradient that it would get alone.
+            total, outputs = n_bags * loss, outputs.detach().mean(dim=0)
+        else:
+            loss = self.criterion_(outputs, batch[1], batch.weights)
+            total = loss.sum() if loss.ndim else loss  # A batch of nets has many.
+        if total.requires_grad:  # Every layer may be frozen.
+            total.backward()
         named = _Reiterable(self.module_.named_parameters)
         self.notify(
             "on_grad_computed", named_parameters=named, batch=batch, training=True
@@ -400,13 +399,24 @@ class Net(RestorableNet):
         # Drawn in either case, so that the order of the batches is the same.
         seed = self.rng_.bit_generator.random_raw()
         with statistics, seeded(seed, CPU) if self._may_draw else nullcontext():
-            return self.module_(batch[0])
+            return (self.module_.each_bag if self.n_bags > 1 else self.module_)(
+                batch[0]
+            )
 
     @torch.no_grad()
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
-        outputs = self.module_(batch[0])
+        if batch.bags is None:
+            outputs = self.module_(batch[0])
+        else:
+            outputs = out_of_bag(self.module_.each_bag(batch[0]), batch.bags)
         loss = self.criterion_(outputs, batch[1], batch.weights)
         return {"loss": loss, "y_pred": outputs}
+
+    def held_out_outputs(self, rows: ArrayDataset) -> np.ndarray:
+        """Return the outputs for the rows that `learn` held out, each out of bag."""
+        with default_device(self.device):
+            steps = map(self.validation_step, self.get_iterator(rows))
+            return torch.cat([step["y_pred"] for step in steps]).cpu().numpy()
 
     # With the next four, skorch's scoring callbacks work, on class positions.
 
@@ -440,7 +450,7 @@ class Net(RestorableNet):
 
 
 def _check_batch_memory(module: nn.Module, n_rows: int) -> None:
-    width = sum(m.out_features for m in module.modules() if isinstance(m, nn.Linear))
+    width = sum(dense_widths(module))
     if (n_bytes := _BYTES_PER_UNIT * n_rows * width) > _SURELY_AVAILABLE:
         what = f"A batch of {n_rows:,} rows in a net of {width:,} units"
         check_memory(n_bytes, what, "Lower batch_size or hidden_layer_sizes.")

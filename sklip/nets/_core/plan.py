@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -40,15 +40,6 @@ class Stopping:
         return bool((self.misses >= self.patience).all())
 
 
-class Refit(NamedTuple):
-    """Further epochs on all rows, in place of going back to the best epoch."""
-
-    rows: ArrayDataset
-    n_epochs: int
-    #: Whether to make them, given the best and the last held-out loss.
-    is_safe: Callable[[float, float], bool]
-
-
 @dataclass(frozen=True)
 class Plan:
     """One run of the training loop."""
@@ -58,7 +49,6 @@ class Plan:
     n_epochs: int = 1
     schedule: Schedule = lambda epoch, step, n_steps: 1.0
     stopping: Stopping | None = None
-    refit: Refit | None = None
     #: None makes an epoch one pass over the rows.
     steps_per_epoch: int | None = None
     after_step: Callable[[], None] | None = None
@@ -66,5 +56,4 @@ class Plan:
     def count_steps(self, batch_size: int) -> int:
         """Return the steps of a run that does not stop early."""
         per_epoch = self.steps_per_epoch or math.ceil(len(self.train) / batch_size)
-        rows, n_more, _ = self.refit or ((), 0, None)
-        return self.n_epochs * per_epoch + n_more * math.ceil(len(rows) / batch_size)
+        return self.n_epochs * per_epoch

@@ -141,7 +141,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         has_varied = old_scale > 0  # Until then, the net has learned nothing to keep.
         factor = np.where(has_varied, old_scale / divisor, 1)
         shift = np.where(has_varied, (old_mean - self.target_mean_) / divisor, 0)
-        data = self._as_dataset(X, targets, weights[:, None], groups)
+        data = self._as_dataset(X, targets, weights[:, None], streaming, groups)
         self._tune(data, streaming)
 
         def prepare(module: nn.Module) -> None:

@@ -138,24 +138,26 @@ def add_outputs(state: State, wider: Mapping[str, Any], moved: np.ndarray) -> No
         shape = tuple(getattr(wider.get(name), "shape", ()))
         if not shape or saved.shape == shape:
             continue
-        if saved.shape != (len(moved), *shape[1:]):
+        axis = int(saved.shape[0] == shape[0])  # Bags come before outputs.
+        if saved.shape != (*shape[:axis], len(moved), *shape[axis + 1 :]):
             raise ValueError(
                 f"Classes cannot be added to this module: {name} would change its "
                 f"shape from {saved.shape} to {shape}, and not only by rows."
             )
-        start = saved.min() - _NEW_OUTPUT_GAP if saved.ndim == 1 else 0
-        state["module"][name] = _spread(saved, shape, moved, start)
+        rows, is_bias = (slice(None),) * axis + (moved,), saved.ndim == axis + 1
+        start = saved.min(axis, keepdims=True) - _NEW_OUTPUT_GAP if is_bias else 0
+        state["module"][name] = _spread(saved, shape, rows, start)
         moments = state.get("optimizer", {}).get(name, {})
         for key, moment in moments.items():
             if np.shape(moment) == saved.shape:
                 # With no second moment, Adam's first steps would be 3 times too long.
-                start = moment.mean(axis=0) if key == "exp_avg_sq" else 0
-                moments[key] = _spread(moment, shape, moved, start)
+                start = moment.mean(axis, keepdims=True) if key == "exp_avg_sq" else 0
+                moments[key] = _spread(moment, shape, rows, start)
 
 
-def _spread(rows: np.ndarray, shape: Any, moved: np.ndarray, others: Any) -> np.ndarray:
-    spread = np.full(shape, others, rows.dtype)
-    spread[moved] = rows
+def _spread(values: np.ndarray, shape: Any, rows: Any, others: Any) -> np.ndarray:
+    spread = np.full(shape, others, values.dtype)
+    spread[rows] = values
     return spread
 
 
@@ -167,7 +169,9 @@ def layer_names(weights: Mapping[str, Any]) -> dict[str, str]:
     names, counts = {}, Counter[str]()
     for key, weight in weights.items():
         if found := re.fullmatch(r"((.+\.)?\d+)\.weight", key):
-            kind = (found[2] or "") + {1: "norm", 2: "dense"}.get(weight.ndim, "conv")
+            n_bag_axes = np.ndim(weights.get(f"{found[1]}.bias")) == 2
+            kind = {1: "norm", 2: "dense"}.get(weight.ndim - n_bag_axes, "conv")
+            kind = (found[2] or "") + kind
             counts[kind] += 1
             names[found[1]] = f"{kind}#{counts[kind]}"
     return names

@@ -13,12 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from sklip._base.locks import reads, writes
 from sklip._base.params import BOOL, CHECKED_WITH_DATA, Int, Real
 from sklip._base.saving import State
+from sklip._input.bags import N_BAGS, count_bags
 from sklip._input.schema import Schema
 from sklip._input.tables import read_table
 from sklip.nets._core import DROPOUT, EPOCHS, NOT_NEGATIVE, SIZES, BaseNet, to_host
-from sklip.nets._sgt.trainer import LAYER_KEYS, TreeNet
+from sklip.nets._sgt.trainer import TreeNet
 
 _AUTO_SIZES = ((64, 64), (128, 128))
+_MOST_BAGS = 6
 
 
 class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet):
@@ -30,13 +32,12 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     _fewest_weights_for_gpu = 1_000_000
     _trainer = TreeNet
     _architecture_keys = (
-        *LAYER_KEYS,
-        "hidden_layer_sizes",
-        "passthrough",
-        "second_order",
+        *("n_estimators", "n_bags", "max_features", "max_bins"),
+        *("hidden_layer_sizes", "passthrough", "second_order"),
     )
     _parameter_rules = {
         "n_estimators": [Int(1)],
+        "n_bags": N_BAGS,
         "hidden_layer_sizes": ["auto", SIZES],
         "categorical_features": CHECKED_WITH_DATA,
         "passthrough": [BOOL],
@@ -70,7 +71,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
 
     @reads
     def transform(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Return the learned representation: the output of each tree.
+        """Return the learned representation: the output of each tree of the first bag.
 
         Parameters
         ----------
@@ -83,7 +84,8 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
             The value of the leaf that each row reaches in each tree.
         """
         net, trees = self._fitted(), self.net_.module_.trees
-        return replace(net, module=trees, n_outputs=trees.n_estimators).outputs(X)
+        outputs = replace(net, module=trees, n_outputs=trees.n_estimators).outputs(X)
+        return np.ascontiguousarray(outputs[:, : self._n_features_out])
 
     @writes
     def drop_statistics(self) -> Self:
@@ -103,7 +105,7 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
 
     @property
     def _n_features_out(self) -> int:
-        return self.net_.module_.trees.n_estimators
+        return self._architecture["n_estimators"]
 
     def _check_X(self, X: ArrayLike, reset: bool = False) -> Any:
         return read_table(self, to_host(X), self._schema, learn=False, compact=True)[0]
@@ -126,6 +128,8 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         n_rows, kind = self._n_rows_seen, self._target_kind
         root, sizes = math.sqrt(n_rows), _AUTO_SIZES[self._n_outputs > 4]
         built = hasattr(self, "net_") and self._architecture["hidden_layer_sizes"]
+        n_bags = 1 if streaming else count_bags(_MOST_BAGS, n_rows)
+        n_bags = self.net_.n_bags if built is not False else n_bags
         # Many classes take longer to learn, and each row says more.
         pairs = min(self._n_outputs / 2, 16) if kind == "classes" else 1
         batch_size = min(max(2.5 * root, 128), 1024, math.ceil(n_rows / 4))
@@ -136,6 +140,8 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         return {
             # Classes may have been added since the net was built.
             "hidden_layer_sizes": built if built in _AUTO_SIZES else sizes,
+            "n_bags": n_bags,
+            "calibrate": n_bags > 1,
             "max_epochs": round(min(max(1200 / root, 6), 25) * math.sqrt(pairs)),
             "batch_size": 128 if streaming else round(batch_size),
             "max_leaf_nodes": round(min(max(root / 3, 8), 256)),

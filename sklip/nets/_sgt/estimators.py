@@ -144,12 +144,13 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
     """
 
     _parameter_rules = {"threshold": _THRESHOLD}
-    _fitted_keys = (*NetClassifier._fitted_keys, "_schema")
+    _fitted_keys = (*NetClassifier._fitted_keys, "_schema", "temperature_")
 
     def __init__(
         self,
         n_estimators: int = 48,
         *,
+        n_bags: int | Auto = "auto",
         hidden_layer_sizes: Sequence[int] | int | Auto = "auto",
         categorical_features: Any = "from_dtype",
         passthrough: bool = True,
@@ -173,10 +174,12 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
         class_weight: ClassWeight = None,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
+        n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: bool | int = False,
     ) -> None:
         self.n_estimators = n_estimators
+        self.n_bags = n_bags
         self.hidden_layer_sizes = hidden_layer_sizes
         self.categorical_features = categorical_features
         self.passthrough = passthrough
@@ -200,6 +203,7 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
         self.class_weight = class_weight
         self.callbacks = callbacks
         self.device = device
+        self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
@@ -345,6 +349,7 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
         self,
         n_estimators: int = 48,
         *,
+        n_bags: int | Auto = "auto",
         hidden_layer_sizes: Sequence[int] | int | Auto = "auto",
         categorical_features: Any = "from_dtype",
         passthrough: bool = True,
@@ -366,10 +371,12 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
         max_memory_mb: float = 40,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
+        n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: bool | int = False,
     ) -> None:
         self.n_estimators = n_estimators
+        self.n_bags = n_bags
         self.hidden_layer_sizes = hidden_layer_sizes
         self.categorical_features = categorical_features
         self.passthrough = passthrough
@@ -391,5 +398,6 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
         self.max_memory_mb = max_memory_mb
         self.callbacks = callbacks
         self.device = device
+        self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose

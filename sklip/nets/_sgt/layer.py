@@ -20,6 +20,7 @@ from sklip._input.categories import N_CODES
 from sklip._input.inputs import Seed, draw_seed
 from sklip._sgt.forest.layer import Growth, LayerForest, Routed, sample_for_bins
 from sklip._sgt.forest.records import MAX_BINS
+from sklip._sgt.forest.threads import SERIAL
 from sklip.lipschitz._layers import upload
 from sklip.nets._sgt.saving import to_arrays, to_tensors
 
@@ -124,6 +125,7 @@ class SGTLayer(nn.Module):
     _like: torch.Tensor
     # Histograms are most of the state, so a trainer's snapshots go without them.
     _saves_histograms = True
+    _threads = SERIAL  # A trainer lends its own for the length of a run.
 
     def __init__(
         self,
@@ -202,7 +204,7 @@ class SGTLayer(nn.Module):
             self._start(rows)
         if self._trees is None or not len(rows):
             return self._like.new_zeros(shape)
-        batch = self._trees.route(rows)
+        batch = self._trees.route(rows, self._threads)
         if self.training and torch.is_grad_enabled():
             self._collector = self._collector or _Collector()
             return _Receive.apply(self._collector.anchor, self, batch, shape)
@@ -235,7 +237,8 @@ class SGTLayer(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_trees": self.get_extra_state()}
-        del state["_collector"], state["_curvature"]
+        for name in "_collector", "_curvature", "_threads":
+            state.pop(name, None)
         return stamp_format(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -321,7 +324,7 @@ class SGTLayer(nn.Module):
             g *= g.shape[1]
         curvature, self._curvature = self._curvature, None
         h = None if curvature is None else self._by_tree(curvature)
-        self._trees.learn(batch, g, h, self._growth())
+        self._trees.learn(batch, g, h, self._growth(), self._threads)
 
     def _by_tree(self, derivatives: torch.Tensor) -> np.ndarray:
         table = derivatives.reshape(-1, self.n_estimators).cpu()

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from sklip._base.saving import State
+from sklip._sgt.forest.threads import Threads
 from sklip.lipschitz._layers import upload
 from sklip.nets._architectures import MLP
 from sklip.nets._core import (
@@ -17,16 +18,15 @@ from sklip.nets._core import (
     Batch,
     Net,
     Plan,
-    Refit,
     Settings,
     Stopping,
     WeightedLoss,
+    bag_weights,
     constant_outputs,
+    stack_bags,
 )
 from sklip.nets._sgt.layer import SGTLayer
 
-#: The parameters that the layer of trees is built from.
-LAYER_KEYS = ("n_estimators", "max_features", "max_bins")
 # Brings quantiles, which are uniform on an interval of length 1, to a variance of 1.
 _RANK_SCALE = 12**0.5
 # The shares of a fit's steps in which the learning rates rise, and fall.
@@ -38,46 +38,50 @@ _FRESH_PASSES = 3
 # Trees that gather about this many rows in a fit have found most of their splits, so
 # on large data only one batch in two or three goes into the histograms.
 _ROWS_TO_GATHER, _LONGEST_STRIDE = 60_000, 3
-# Fewer rows have none to spare, and more are passed over too seldom to be memorised.
-_SIZES_TO_VALIDATE = range(250, 20_001)
-_FEWEST_HELD_OUT = 50
-# A fit has overfitted once it gives back this share of its best gain over a constant.
-_TOLERATED_LOSS = 0.3
-# The best of several epochs beats a constant by about this share even on noise.
-_CHANCE_GAIN = 0.015
 
 
 class TreeNetwork(nn.Module):
-    """`trees`, then an MLP `head`, which with `passthrough` also sees the quantiles."""
+    """`trees`, then an MLP `head`, which with `passthrough` also sees the quantiles.
+
+    Each bag has a run of the trees and a head of its own. The output is their mean.
+    """
 
     offset: torch.Tensor
+    n_bags = 1
 
     def __init__(self, architecture: State) -> None:
         super().__init__()
-        layer = {key: architecture[key] for key in LAYER_KEYS}
-        self.trees = SGTLayer(*architecture["input_shape"], **layer)
-        self.trees._extra_growth = {"second_order": architecture["second_order"]}
-        self.passthrough, n_outputs = (
-            architecture["passthrough"],
-            architecture["n_outputs"],
+        self.n_bags, width = architecture["n_bags"], architecture["n_estimators"]
+        self.passthrough = architecture["passthrough"]
+        layer = {key: architecture[key] for key in ("max_features", "max_bins")}
+        self.trees = SGTLayer(
+            *architecture["input_shape"], self.n_bags * width, **layer
         )
-        n_ranks = self.trees.n_features if self.passthrough else 0
-        width, sizes = self.trees.n_estimators, architecture["hidden_layer_sizes"]
-        self.head = MLP(width + n_ranks, n_outputs, sizes, batch_norm=False)
+        self.trees._extra_growth = {"second_order": architecture["second_order"]}
+        width += self.trees.n_features if self.passthrough else 0
+        n_outputs, sizes = architecture["n_outputs"], architecture["hidden_layer_sizes"]
+        head = partial(MLP, width, n_outputs, sizes, batch_norm=False)
+        self.head = stack_bags(head, self.n_bags)
         # The best constant output, which weight decay must not pull towards zero.
         self.register_buffer("offset", torch.zeros(n_outputs))
 
     def features(self, x: torch.Tensor) -> torch.Tensor:
-        """Return the input of the head."""
+        """Return the input of the head, with a leading axis if there are bags."""
         outputs = self.trees(x)
+        if self.n_bags > 1:
+            outputs = outputs.unflatten(-1, (self.n_bags, -1)).transpose(0, 1)
         if not self.passthrough:
             return outputs
-        ranks = self.trees._ranks(x)
-        ranks *= _RANK_SCALE
-        return torch.cat([outputs, upload(torch.from_numpy(ranks), outputs)], dim=1)
+        ranks = upload(torch.from_numpy(self.trees._ranks(x) * _RANK_SCALE), outputs)
+        return torch.cat([outputs, ranks.expand(*outputs.shape[:-1], -1)], dim=-1)
+
+    def each_bag(self, x: torch.Tensor) -> torch.Tensor:
+        """Return the outputs, with a leading axis if there are bags."""
+        return self.head(self.features(x)) + self.offset
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.head(self.features(x)) + self.offset
+        outputs = self.each_bag(x)
+        return outputs.mean(dim=0) if self.n_bags > 1 else outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +92,7 @@ class TreeSettings(Settings):
     max_memory_mb: float = 40
     leaf_learning_rate: float = 0.4
     dropout: float = 0.0
+    n_jobs: int | None = None
     categorical: Sequence[int] = ()
 
 
@@ -100,10 +105,16 @@ class TreeNet(Net):
     def parts(cls, architecture: State) -> State:
         return {
             "module": TreeNetwork(architecture),
+            "n_bags": architecture["n_bags"],
             "criterion": WeightedLoss(architecture["target_kind"]),
             "optimizer": torch.optim.AdamW,
             "optimizer__fused": True,
         }
+
+    @property
+    def n_trees(self) -> int:
+        """The number of trees in one bag."""
+        return self.module_.trees.n_estimators // self.n_bags
 
     def plan(self, data: ArrayDataset) -> Plan:
         settings, offset = self.settings_, self.module_.offset
@@ -111,29 +122,23 @@ class TreeNet(Net):
         if settings.streaming:
             return Plan(data, schedule=lambda *_: _STREAM_RATE)
         offset.copy_(constant_outputs(data, self.n_outputs, self.criterion.kind))
-        n_epochs, fraction = settings.max_epochs, settings.validation_fraction
-        is_auto = settings.early_stopping == "auto" and not self.needs_held_out_rows
-        is_at_risk = len(data) in _SIZES_TO_VALIDATE and n_epochs >= 4
-        if not settings.early_stopping or (is_auto and not is_at_risk):
-            return Plan(data, None, n_epochs, _rise_and_fall)
-        if not is_auto:
-            rule = Stopping(settings.n_iter_no_change)
-            return Plan(
-                *data.split(fraction, self.rng_), n_epochs, _rise_and_fall, rule
-            )
-        train, valid = data.split(
-            max(fraction, _FEWEST_HELD_OUT / len(data)), self.rng_
-        )
-        batch = valid.take(np.arange(len(valid)))
-        baseline = self.criterion_(
-            offset.expand(len(valid), -1), batch[1], batch.weights
-        )
-        half, rule = n_epochs // 2, Stopping(math.inf)
-        refit = Refit(data, n_epochs - half, partial(_is_not_overfitted, baseline))
-        return Plan(train, valid, half, _rise_and_fall, rule, refit)
+        train, valid, stops = data, None, settings.early_stopping
+        if self.n_bags > 1:
+            train, valid = data.deal(self.n_bags, self.rng_)
+        elif stops is True or (stops and self.needs_held_out_rows):
+            train, valid = data.split(settings.validation_fraction, self.rng_)
+        waits = stops == "auto" and not self.needs_held_out_rows
+        rule = Stopping(math.inf if waits else settings.n_iter_no_change)
+        n_epochs = settings.max_epochs
+        return Plan(train, valid, n_epochs, _rise_and_fall, rule if stops else None)
 
     def learn(self, data: ArrayDataset) -> ArrayDataset | None:
-        held_out = super().learn(data)
+        layer = self.module_.trees
+        with Threads(self.settings_.n_jobs) as layer._threads:
+            try:
+                held_out = super().learn(data)
+            finally:
+                del layer._threads
         if not self.settings_.streaming:
             self.drop_statistics()
         return held_out
@@ -168,10 +173,11 @@ class TreeNet(Net):
 
     def batches(self, data: ArrayDataset, training: bool) -> Iterator[Batch]:
         for batch in super().batches(data, training):
-            weights = (
-                None if batch.weights is None else upload(batch.weights, self.device)
+            others = batch[1], batch.weights, batch.bags
+            moved = (
+                None if one is None else upload(one, self.device) for one in others
             )
-            yield Batch.of(batch[0], upload(batch[1], self.device), weights)
+            yield Batch.of(batch[0], *moved)
 
     def training_outputs(self, batch: Batch) -> torch.Tensor:
         module, layer = self.module_, self.module_.trees
@@ -182,10 +188,10 @@ class TreeNet(Net):
         if layer._extra_growth.get("second_order"):
             with torch.no_grad():
                 h = output_curvature(outputs, self.criterion_.kind)
-                if batch.weights is not None:
-                    h *= batch.weights.reshape(len(h), -1)
+                if (weights := bag_weights(batch, self.n_bags)) is not None:
+                    h *= weights.reshape(*h.shape[:-1], -1)
                 h = input_curvature(module.head, features, h) * kept.square()
-                layer._curvature = h[:, : layer.n_estimators]
+                layer._curvature = h[..., : self.n_trees].movedim(-2, 0)
         return outputs
 
     def _dropout_mask(self, features: torch.Tensor) -> torch.Tensor:
@@ -194,7 +200,7 @@ class TreeNet(Net):
         draws = self.rng_.bit_generator.random_raw(size // 8 + 1).view(np.uint8)
         kept = (draws[:size] >= level) * np.float32(256 / (256 - level))
         kept = kept.reshape(features.shape)
-        kept[:, self.module_.trees.n_estimators :] = 1
+        kept[..., self.n_trees :] = 1
         return upload(torch.from_numpy(kept), features.device)
 
     def module_state(self, *, caches: bool) -> State:
@@ -215,7 +221,7 @@ def output_curvature(outputs: torch.Tensor, kind: str) -> torch.Tensor:
     """Return the second derivative of a row's loss in each of its outputs."""
     if kind == "values":
         return torch.ones_like(outputs)
-    p = outputs.softmax(dim=1) if kind == "classes" else outputs.sigmoid()
+    p = outputs.softmax(dim=-1) if kind == "classes" else outputs.sigmoid()
     return p * (1 - p)
 
 
@@ -240,13 +246,3 @@ def input_curvature(
 
 def _rise_and_fall(epoch: int, step: int, n_steps: int) -> float:
     return min((step + 1) / (_WARM_UP * n_steps), 1.0, (1 - step / n_steps) / _DECAY)
-
-
-def _is_not_overfitted(baseline: torch.Tensor, best: float, last: float) -> bool:
-    """Compare the held-out loss's rise with its best gain over a constant's loss.
-
-    Held-out log loss often rises a little while accuracy still improves. So the rise is
-    measured against what there was to learn, which on noise is nothing.
-    """
-    gain = (1 - _CHANCE_GAIN) * float(baseline) - best
-    return last - best <= _TOLERATED_LOSS * gain

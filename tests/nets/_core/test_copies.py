@@ -36,7 +36,7 @@ def test_no_split_parts_a_group(name, monkeypatch):
         return splits[-1]
 
     monkeypatch.setattr(ArrayDataset, "split", recorded)
-    model = quick(name, early_stopping=True, max_epochs=1)
+    model = quick(name, early_stopping=True, n_bags=1, max_epochs=1)
     model.fit(np.c_[groups / 40, X], y, np.arange(200) > 2, groups=groups)
     assert splits
     for train, held_out in splits:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from skorch.callbacks import Callback
 
-from sklip.nets._core import ArrayDataset, Plan, Refit, Stopping
+from sklip.nets._core import ArrayDataset, Plan, Stopping
 from tests.nets._core.models import X, small, y
 
 ROWS = ArrayDataset(X.astype(np.float32), y)
@@ -42,15 +42,10 @@ def test_each_step_gets_its_rate_and_an_epoch_may_take_several_passes():
     assert after == [1, 2, 3, 4, 5, 6]
 
 
-@pytest.mark.parametrize("is_safe", [False, True])
-def test_a_run_ends_on_all_rows_or_else_at_its_best_epoch(is_safe):
+def test_a_run_ends_at_its_best_epoch():
     net = small(max_epochs=1, max_norm=None).fit(X, y).net_
     train, held_out = ROWS.split(0.3, np.random.default_rng(0))
     held_out.y = (held_out.y + 1) % 3  # So that learning raises the loss.
-    rule, refit = Stopping(np.inf), Refit(ROWS, 2, lambda best, last: is_safe)
-    net.run(Plan(train, held_out, 3, stopping=rule, refit=refit))
-    held = ["valid_loss" in epoch for epoch in net.history[1:]]
-    assert held == [True] * 3 + [False] * 2 * is_safe
+    net.run(Plan(train, held_out, 3, stopping=(rule := Stopping(np.inf))))
     assert net.history[3, "valid_loss"] > rule.best_loss[0]
-    weights = net.module_[0].weight, rule.best_weights[0]["0.weight"]
-    assert torch.equal(*weights) != is_safe
+    assert torch.equal(net.module_[0].weight, rule.best_weights[0]["0.weight"])

@@ -8,7 +8,7 @@ from sklip import SGTNetwork
 
 def small(kind=SGTNetwork, **params):
     defaults = {"n_estimators": 12, "hidden_layer_sizes": (16,), "max_epochs": 8}
-    return kind(**defaults | {"random_state": 0} | params)
+    return kind(**defaults | {"n_bags": 1, "random_state": 0} | params)
 
 
 def frame(n_rows, seed=0):

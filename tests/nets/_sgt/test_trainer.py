@@ -18,16 +18,16 @@ from sklip.nets._sgt.trainer import input_curvature, output_curvature
 from tests.nets._sgt.models import frame, small
 
 
-def test_a_fit_that_does_not_overfit_ends_on_all_rows():
+def test_one_bag_learns_all_rows():
     history = small().fit(*frame(1000)).net_.history
-    assert ["valid_loss" in epoch for epoch in history] == [True] * 4 + [False] * 4
+    assert ["valid_loss" in epoch for epoch in history] == [False] * 8
     assert sum(history[-1, "batches", :, "train_batch_size"]) == 1000
 
 
 def test_trees_get_each_rows_weighted_derivatives(monkeypatch):
     seen = []
     monkeypatch.setattr(
-        LayerForest, "learn", lambda _, batch, g, h, growth: seen.append((g, h))
+        LayerForest, "learn", lambda _, batch, g, h, *others: seen.append((g, h))
     )
     model = small(SGTNetworkRegressor, hidden_layer_sizes=(), second_order=True)
     model.set_params(learning_rate=1e-12, dropout=0)
