@@ -31,7 +31,11 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
     Parameters
     ----------
     n_estimators : int, default=48
-        The number of trees, and so the width of `transform`'s output.
+        The number of trees in each bag, and the width of `transform`'s output.
+    n_bags : int or "auto", default="auto"
+        The number of networks whose outputs are averaged. In `fit`, each holds out its
+        own fold of the rows; 1 is one network on all rows. "auto" falls from 6 on 6,000
+        rows to 2 on 35,000, and is 1 for a model that starts with `partial_fit`.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         The width of each hidden layer of the head. "auto" is (64, 64), or (128, 128)
         for more than four outputs.
@@ -99,6 +103,8 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
     device : str or torch.device, default="auto"
         Where the head runs; "auto" takes a GPU from a million weights up. Trees run on
         the CPU.
+    n_jobs : int, default=None
+        The threads that share the trees; -1 uses all cores. The model is the same.
     random_state : int, NumPy generator or None, default=None
         Seeds the trees, the weights, dropout and the order of rows.
     verbose : bool or int, default=False
@@ -240,7 +246,11 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
     Parameters
     ----------
     n_estimators : int, default=48
-        The number of trees, and so the width of `transform`'s output.
+        The number of trees in each bag, and the width of `transform`'s output.
+    n_bags : int or "auto", default="auto"
+        The number of networks whose outputs are averaged. In `fit`, each holds out its
+        own fold of the rows; 1 is one network on all rows. "auto" falls from 6 on 6,000
+        rows to 2 on 35,000, and is 1 for a model that starts with `partial_fit`.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         The width of each hidden layer of the head. "auto" is (64, 64), or (128, 128)
         for more than four outputs.
@@ -300,6 +310,8 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
     device : str or torch.device, default="auto"
         Where the head runs; "auto" takes a GPU from a million weights up. Trees run on
         the CPU.
+    n_jobs : int, default=None
+        The threads that share the trees; -1 uses all cores. The model is the same.
     random_state : int, NumPy generator or None, default=None
         Seeds the trees, the weights, dropout and the order of rows.
     verbose : bool or int, default=False
