@@ -46,6 +46,7 @@ def _from_format_2(state: State) -> None:
         "trees": stream | {"settings": stream["settings"] | given},
         "experts": _renamed(old["experts"], "features", "scaling"),
         "monitor": monitor,
+        "intervals": None,
     }
     if snapshot:
         state["_stack"]["snapshot"] = {

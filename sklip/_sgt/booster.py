@@ -85,15 +85,21 @@ class Booster:
         params: TreeParams,
         threads: Threads,
         running_means: bool = True,
+        before: np.ndarray | None = None,
     ) -> "Booster":
-        """Start from `rows`, and then learn them as the beginning of a stream."""
+        """Start from `rows`, and then learn them as the beginning of a stream.
+
+        `before` is filled with the raw outputs from before each block.
+        """
         self, loss = cls.start(settings, rows, bins, params), settings.objective
         while (done := self.forest.clock) < rows.size:
             block = rows.take(slice(done, done + settings.block_size(done)))
             if running_means:
-                self.learn(block, loss, threads)
+                seen = self.learn(block, loss, threads)
             else:
-                self._grow(self.evaluate(block, loss, threads), loss, threads)
+                self._grow(seen := self.evaluate(block, loss, threads), loss, threads)
+            if before is not None:
+                before[:, done : done + block.size] = seen.raw
         self.configure(settings, params)
         return self
 

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from sklip._base.interrupts import InterruptGuard
 from sklip._base.plain import damaged
+from sklip._input.intervals import Intervals
 from sklip._input.outliers import OutlierDetector, usual_ranges
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
@@ -59,11 +60,13 @@ class Stream:
     #: A draft is not saved, so it must grow again as it was. With up to this many rows
     #: waiting, its leaves move only by tests, and keep no running means.
     n_rows_without_means: int = 0
+    #: None for classes, and in a stack, which has its own.
+    intervals: Intervals | None = None
 
     def __post_init__(self) -> None:
         self.n_pending = sum(rows.size for rows in self.pending)
         self._leaves: list[np.ndarray] = []  # of those waiting rows that were routed
-        self._draft: tuple[int, Booster] | None = None
+        self._draft: tuple[int, Booster, Intervals | None] | None = None
         self.failure = ""  # the name of the exception that left it half changed
         if self.settings.clips_targets and not self.outliers:
             self.outliers = OutlierDetector.start(self.settings.n_outputs)
@@ -79,18 +82,22 @@ class Stream:
     @property
     def booster(self) -> Booster:
         """The trees that predict."""
+        return self.predictor()[0]
+
+    def predictor(self) -> tuple[Booster, Intervals | None]:
+        """Return the trees that predict, and their intervals."""
         self.check_sound()
         if self.champion is not None:
-            return self.champion
+            return self.champion, self.intervals
         size, draft = _draft_sizes(self.n_pending)[0], self._draft
         if draft is None or draft[0] != size:
             rows = concatenate(self.pending).take(slice(size))
             if self.outliers:
                 rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
             means = size > self.n_rows_without_means
-            draft = self._draft = size, self._warm_up(rows, SERIAL, means)
+            draft = self._draft = size, *self._warm_up(rows, SERIAL, means)
             draft[1].forest.drop_histograms()
-        return draft[1]
+        return draft[1:]
 
     @property
     def nbytes(self) -> int:
@@ -99,6 +106,14 @@ class Stream:
             one.nbytes for one in self.pending + self.drift.suspects + replayed
         )
         return waiting + sum(booster.forest.nbytes for booster in self._boosters)
+
+    @property
+    def _scores_each_row(self) -> bool:
+        """Whether intervals are for the next row, and so may count on fresh offsets.
+
+        Otherwise they learn the errors of the trees alone, a block ahead.
+        """
+        return self.settings.drift and self.settings.horizon == 1
 
     @property
     def _boosters(self) -> list[Booster]:
@@ -158,7 +173,8 @@ class Stream:
 
     def drop_statistics(self) -> None:
         """Keep only what predictions need."""
-        self.champion, self.drift.challenger = self.booster, None
+        (self.champion, intervals), self.drift.challenger = self.predictor(), None
+        self.intervals = intervals and replace(intervals, rows=[], n_waiting=0)
         self.drift.suspects, self.drift.errors = [], []
         if self.late_classes:
             self.late_classes.rows = []
@@ -181,6 +197,8 @@ class Stream:
         """Do `configure` and `feed`, so that a failure leaves a sound model."""
         rows, schema, settings = chunk
         self.check_sound()
+        if settings.task == "regression" and not self.intervals:
+            self.intervals, self._draft = Intervals.start(settings.n_outputs), None
         if isinstance(settings.loss, str):  # It cannot fail, so it needs no backup.
             if before is None and self._only_waits(chunk):  # The guard would be slower.
                 return self._wait(rows)
@@ -371,6 +389,10 @@ class Stream:
             out[..., : rows.size] = before
         if has_weight:
             self._leaves.append(leaves[:, at])
+            if self.intervals and self._scores_each_row:
+                self.intervals = self._intervals_after(
+                    clipped.take(at), before[0][:, at]
+                )
             if drift.challenger:
                 drift.errors.append(champion.errors_of(clipped, before[1], loss, at))
         return rows, kept
@@ -389,7 +411,8 @@ class Stream:
         if self.outliers:
             self.outliers = self.outliers.after(rows.y)[0]
             block = block._replace(y=self.outliers.clip(block.y))
-        champion = self.champion or self._warm_up(block, threads)
+        if (champion := self.champion) is None:
+            champion, self.intervals = self._warm_up(block, threads)
         if sum(part.shape[1] for part in self._leaves) == block.size:
             leaves = np.ascontiguousarray(np.concatenate(self._leaves, axis=1))
         prepare()
@@ -399,6 +422,8 @@ class Stream:
         if not has_warmed_up:
             leaves = None if self._refresh_bins(champion.forest, block) else leaves
             seen = champion.learn(block, settings.objective, threads, leaves)
+            if not self._scores_each_row:
+                self.intervals = self._intervals_after(block, seen.raw, is_block=True)
             bins = champion.forest.bins
             self._rebin(self.hard_rows.sharpened(bins, seen.X, seen.g, seen.weight))
             if settings.drift and (
@@ -408,13 +433,24 @@ class Stream:
         if self.late_classes:
             self.late_classes.end_block(block, self.champion, settings, threads)
 
-    def _warm_up(self, rows: Samples, threads: Threads, means: bool = True) -> Booster:
+    def _intervals_after(
+        self, rows: Samples, raw: np.ndarray, *, is_block: bool = False
+    ) -> Intervals | None:
+        """Return the intervals that have seen the outputs `raw` for new `rows`."""
+        if not self.intervals:
+            return None
+        predicted = np.exp(raw.T) if self.settings.has_log_link else raw.T
+        return self.intervals.after(rows.X, predicted, *rows[1:], is_block=is_block)
+
+    def _warm_up(
+        self, rows: Samples, threads: Threads, means: bool = True
+    ) -> tuple[Booster, Intervals | None]:
         """Make the bins from the first rows, then learn those rows too."""
         settings = self.settings
         bins = settings.bins(rows.X, self.schema.categorical)
-        return Booster.warm_up(
-            settings, rows, bins, settings.tree_params(), threads, means
-        )
+        params, raw = settings.tree_params(), np.empty((settings.n_outputs, rows.size))
+        booster = Booster.warm_up(settings, rows, bins, params, threads, means, raw)
+        return booster, self._intervals_after(rows, raw)
 
     def _refresh_bins(self, forest: Forest, block: Samples) -> bool:
         """Check the bins now and then, or for new categories; tell if they changed."""

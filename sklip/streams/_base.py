@@ -15,6 +15,7 @@ from sklip._base.params import (
     invalid_parameter,
 )
 from sklip._base.progress import progress_bar
+from sklip._input.intervals import Intervals
 from sklip._input.tables import read_table
 from sklip._sgt.forest.threads import Threads
 from sklip._sgt.samples import Chunk
@@ -95,6 +96,10 @@ class BaseStack(SklipEstimator):
     @property
     def _stream(self) -> Stream:
         return self._stack.trees
+
+    @property
+    def _intervals(self) -> Intervals | None:
+        return self._stack.intervals
 
     def _fitted(self) -> Stack:
         if not self.__sklearn_is_fitted__():

@@ -17,6 +17,7 @@ from sklip._base.interrupts import InterruptGuard
 from sklip._base.jit import GOLDEN_RATIO
 from sklip._base.memory import check_memory, check_prediction_memory
 from sklip._base.plain import damaged
+from sklip._input.intervals import Intervals
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
@@ -75,6 +76,7 @@ class Stack:
     monitor: TargetMonitor | None
     snapshot: Snapshot | None = None
     mean_weight: float = 0.0
+    intervals: Intervals | None = None
 
     @classmethod
     def start(cls, settings: Settings, schema: Schema, window: int) -> "Stack":
@@ -90,7 +92,10 @@ class Stack:
             None if loss.has_logits else TargetMonitor.of(np.empty((0, n_outputs)))
         )
         trees = Stream.start(settings, schema)
-        return cls(trees, experts, next_row, later, history, monitor)
+        intervals = Intervals.start(n_outputs) if monitor else None
+        return cls(
+            trees, experts, next_row, later, history, monitor, None, 0.0, intervals
+        )
 
     @property
     def loss(self) -> BuiltinLoss:
@@ -166,17 +171,31 @@ class Stack:
         is_all = len(targets.y) == rows.size
         examples = outputs if is_all else outputs.compress(targets.is_learned, axis=1)
         raw = self.next_row.respond(outputs, examples, targets, loss)
-        if not self.later:
-            return raw
-
-        examples, targets = outputs, self._sample_for_later(targets, n_before)
-        if self.snapshot and len(targets.y):
-            X = rows.X[targets.is_learned.nonzero()[0]]
-            examples, _ = self.expert_outputs(*self.snapshot, X, threads)
-        mix(
-            loss.kind, logits, raw, self.later.respond(outputs, examples, targets, loss)
-        )
+        # The intervals are for rows far ahead, unless the user has ruled those out.
+        scores_each_row = not self.later or self.trees.settings.horizon == 1
+        if self.later:
+            examples, sample = outputs, self._sample_for_later(targets, n_before)
+            if self.snapshot and len(sample.y):
+                X = rows.X[at := sample.is_learned.nonzero()[0]]
+                examples, _ = self.expert_outputs(*self.snapshot, X, threads)
+                if self.monitor and not scores_each_row:
+                    task = examples, examples, Targets.all(*sample[1:]), loss
+                    stale = self.later.copy_with(*LATER).respond(*task)
+                    self._note_errors(rows, at, stale, sample.y)
+            later = self.later.respond(outputs, examples, sample, loss)
+            mix(loss.kind, logits, raw, later)
+        if self.monitor and scores_each_row and len(targets.y):
+            at = targets.is_learned.nonzero()[0]
+            self._note_errors(rows, at, raw[at], targets.y)
         return raw
+
+    def _note_errors(
+        self, rows: Samples, at: np.ndarray, raw: np.ndarray, y: np.ndarray
+    ) -> None:
+        """Show the intervals the outputs `raw` and the targets of the rows `at`."""
+        predicted = np.exp(raw) if self.trees.settings.has_log_link else raw
+        intervals = self.intervals or Intervals.start(self.n_outputs)
+        self.intervals = intervals.after(rows.X[at], predicted, y, rows.weight[at])
 
     def predict(self, X: Table, threads: Threads) -> np.ndarray:
         """Return raw outputs of shape (n_rows, n_outputs)."""

@@ -19,6 +19,7 @@ from sklip._base.params import (
 )
 from sklip._base.progress import progress_bar
 from sklip._input.bags import N_BAGS
+from sklip._input.intervals import Intervals
 from sklip._input.tables import read_table
 from sklip._sgt.forest.records import MAX_BINS
 from sklip._sgt.forest.threads import Threads
@@ -128,6 +129,10 @@ class BaseSGT(SklipEstimator):
         """
         self._fitted().drop_statistics()
         return self
+
+    @property
+    def _intervals(self) -> Intervals | None:
+        return self._stream.predictor()[1]
 
     def _fitted(self) -> Stream:
         if not self.__sklearn_is_fitted__():

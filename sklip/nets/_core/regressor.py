@@ -17,6 +17,7 @@ from sklip._input.inputs import (
     check_real_targets,
     check_sample_weight,
 )
+from sklip._input.intervals import Intervals, predict_interval
 from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset, to_device
 from sklip.nets._core.devices import default_device, to_host
@@ -33,7 +34,9 @@ class NetRegressor(RegressorMixin, BaseNet):
     target_scale_: np.ndarray
     _target_kind = "values"
     _target_keys = ("target_mean_", "target_scale_", "_target_ndim", "_rows_astray")
-    _fitted_keys = (*BaseNet._fitted_keys, *_target_keys)
+    _fitted_keys = (*BaseNet._fitted_keys, *_target_keys, "_intervals")
+    _intervals: Intervals | None
+    _saved_types = {"_intervals": Intervals | None}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -130,6 +133,7 @@ class NetRegressor(RegressorMixin, BaseNet):
             self.target_mean_ = table[weights.argmax()]
             self.target_scale_ = np.zeros(table.shape[1])
             self._rows_astray = np.zeros(table.shape[1], np.int64)
+            self._intervals = None
         # The square of a target that is left out could overflow.
         table = np.where(weights[:, None] > 0, table, self.target_mean_)
         old_mean, old_scale = self.target_mean_, self.target_scale_
@@ -146,8 +150,15 @@ class NetRegressor(RegressorMixin, BaseNet):
 
         def prepare(module: nn.Module) -> None:
             _rescale_outputs(factor, shift, module)
-            if streaming and self.n_iter_ and not _is_frozen(module):
-                self._follow_the_level(data)
+            if streaming:
+                self._intervals = self._intervals or Intervals.start(len(divisor))
+            if streaming and self.n_iter_ and self._intervals:
+                residuals, kept = self._residuals(data), np.flatnonzero(weights)
+                y = table[kept]
+                rows = X[kept], y - residuals * self.target_scale_, y, weights[kept]
+                self._intervals = self._intervals.after(*rows, is_block=True)
+                if not _is_frozen(module):
+                    self._follow_the_level(residuals)
 
         self._train(data, streaming, prepare)
         if not streaming and not _is_frozen(self.module_):
@@ -162,13 +173,12 @@ class NetRegressor(RegressorMixin, BaseNet):
             outputs = torch.cat([self.module_(batch[0]) for batch in batches])
         return np.asarray(data.y, np.float64) - outputs.cpu().numpy()
 
-    def _follow_the_level(self, data: ArrayDataset) -> None:
+    def _follow_the_level(self, residuals: np.ndarray) -> None:
         """Move at once to a new level, which steps would take very long to reach."""
-        residuals = self._residuals(data)
         side = (residuals > 1).all(axis=0) * 1 - (residuals < -1).all(axis=0)
         # Signed by the side, and counted over whole chunks.
         count = np.where(side * self._rows_astray > 0, self._rows_astray, 0)
-        count = count + side * len(data)
+        count = count + side * len(residuals)
         has_shifted = np.abs(count) >= _ROWS_FOR_A_SHIFT
         self._rows_astray = np.where(has_shifted, 0, count)
         shift = has_shifted * residuals.mean(axis=0)
@@ -206,6 +216,31 @@ class NetRegressor(RegressorMixin, BaseNet):
         net = self._fitted()
         values = net.outputs(X) * net.target_scale + net.target_mean
         return values[:, 0] if net.target_ndim == 1 else values
+
+    @reads
+    def predict_interval(
+        self, X: ArrayLike, coverage: float = 0.9
+    ) -> NDArray[np.float64]:
+        """Return a range that holds each row's target with probability `coverage`.
+
+        It comes from the errors on rows that `fit` held out, and on rows of a stream
+        before they were learned. See :doc:`/guides/intervals`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        coverage : float, default=0.9
+            The share of the targets to hold, on average over the rows.
+
+        Returns
+        -------
+        intervals : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
+            The lower and the upper ends. They are infinite until enough errors are
+            known, which is about ``2 / (1 - coverage)``.
+        """
+        predicted = self.predict(X)
+        return predict_interval(self._intervals, self._check_X(X), predicted, coverage)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the weighted R² of `predict(X)`, reading `y` as `fit` does."""

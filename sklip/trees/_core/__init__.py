@@ -8,6 +8,7 @@ n_rows), into responses. In between, it uses these members of the estimator:
     _fit(chunk, params, groups)           Learn a whole table afresh.
     _partial_fit(chunk, n_jobs, respond)  Learn; give raw outputs from before each row.
     _raw_predict(X)                       Return raw outputs.
+    _intervals                            A regressor's `Intervals`, if it has any.
     _add_classes(places, n_classes)       Swap the engine for a copy with more classes.
 """
 

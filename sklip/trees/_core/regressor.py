@@ -11,6 +11,8 @@ from sklip._base.locks import reads, writes
 from sklip._input.chunks import is_empty_chunk, learn_and_respond
 from sklip._input.groups import check_groups
 from sklip._input.inputs import check_n_targets, check_real_targets, check_sample_weight
+from sklip._input.intervals import predict_interval
+from sklip._input.tables import read_table
 from sklip._input.targets import SklipRegressorMixin, prepare_y
 from sklip._sgt.losses import LOG_LINK
 from sklip._sgt.samples import Chunk, Samples
@@ -149,6 +151,30 @@ class OnlineRegressorMixin(SklipRegressorMixin):
             The predictions; one-dimensional for one target.
         """
         return self._respond(self._raw_predict(X), "predict")
+
+    @reads
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return a range that holds each row's target with probability `coverage`.
+
+        It comes from the errors on rows that `fit` held out, and on rows of a stream
+        before they were learned. See :doc:`/guides/intervals`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows.
+        coverage : float, default=0.9
+            The share of the targets to hold, on average over the rows.
+
+        Returns
+        -------
+        intervals : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
+            The lower and the upper ends. They are infinite until enough errors are
+            known, which is about ``2 / (1 - coverage)``.
+        """
+        predicted = self.predict(X)
+        table, _ = read_table(self, X, self._stream.schema, learn=False)
+        return predict_interval(self._intervals, table, predicted, coverage)
 
     def _read(
         self,
