@@ -92,6 +92,22 @@ def test_a_total_is_kept(name, share):
     assert make(name).fit(X, y).predict(X).sum() == pytest.approx(y.sum(), rel=0.02)
 
 
+@each(REGRESSORS)
+@pytest.mark.parametrize("n_fitted", [3000, 1000, 0], ids=["fit", "both", "stream"])
+def test_intervals_cover_calm_and_noisy_rows(name, n_fitted):
+    X, y = problem(name, 6000, noise=0)
+    spread = np.exp(0.5 * X[:, 2])
+    y, model = y + spread * np.random.default_rng(1).normal(size=6000), make(name)
+    if n_fitted:
+        model.fit(X[:n_fitted], y[:n_fitted])
+    stream(model, X[n_fitted:3000], y[n_fitted:3000], 250)
+    low, high = model.predict_interval(X[3000:]).T
+    is_covered = (low <= y[3000:]) & (y[3000:] <= high)
+    assert is_covered.mean() == pytest.approx(0.9, abs=0.035)
+    assert is_covered[spread[3000:] > 1].mean() > 0.85
+    assert (high - low).mean() < 1.3 * (2 * 1.645 * spread).mean()
+
+
 @each(PROBABILISTIC)
 def test_rare_classes_get_probabilities_no_worse_than_their_frequencies(name):
     rng = np.random.default_rng(0)
