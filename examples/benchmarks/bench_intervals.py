@@ -121,10 +121,10 @@ def flights(options: Options) -> Table:
     return Table(
         ["Model", "Covered, %", "Worse half, %", "Mean width, minutes"],
         rows,
-        f"90% intervals for the arrival delay of {len(y):,} flights in time order, from "
-        f"the raw frame without dep_delay. After the first {FIRST:,}, each chunk of "
-        f"{CHUNK} is predicted while the labels of the {DELAY} rows before it are "
-        "unknown. The target is 87 to 93%.",
+        f"90% intervals for the arrival delay of {len(y):,} flights in time order, "
+        f"from the raw frame without dep_delay. After the first {FIRST:,}, each "
+        f"chunk of {CHUNK} is predicted while the labels of the {DELAY} rows before it "
+        "are unknown. The target is 87 to 93%.",
     )
 
 

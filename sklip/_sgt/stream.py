@@ -145,6 +145,20 @@ class Stream:
             self.late_classes.end_block(rows, self.booster, self.settings, SERIAL)
         return held_out
 
+    def fitted_intervals(
+        self, held: Samples, raw: np.ndarray, predict: Callable[[Table], np.ndarray]
+    ) -> Intervals | None:
+        """Return the intervals from the rows that `fit` held out, and their outputs.
+
+        `predict` is the whole model's. Both give shape (n_rows, n_outputs).
+        """
+        averaged = self.values(predict(held.X)) if self.settings.n_bags > 1 else None
+        return Intervals.fit(held.X, self.values(raw), *held[1:], averaged)
+
+    def values(self, raw: np.ndarray) -> np.ndarray:
+        """Return a regressor's predictions for raw outputs."""
+        return np.exp(raw) if self.settings.has_log_link else raw
+
     def with_classes(self, places: np.ndarray, n_classes: int) -> "Stream":
         """Return a copy in which the classes so far have `places` among more."""
         self.check_sound()
@@ -439,7 +453,7 @@ class Stream:
         """Return the intervals that have seen the outputs `raw` for new `rows`."""
         if not self.intervals:
             return None
-        predicted = np.exp(raw.T) if self.settings.has_log_link else raw.T
+        predicted = self.values(raw.T)
         return self.intervals.after(rows.X, predicted, *rows[1:], is_block=is_block)
 
     def _warm_up(

@@ -61,7 +61,7 @@ def fit_stack(
         return experts
 
     combiner = stack.next_row.copy_with(*LATER)
-    n_scored, categorical = 0, schema.categorical
+    n_scored, categorical, scored = 0, schema.categorical, []
     for (kept, held), raw in zip(*held_out, strict=True):
         if n_scored >= _ENOUGH_ROWS or rows.size < _FEWEST_ROWS or not len(held):
             break
@@ -75,6 +75,8 @@ def fit_stack(
             if not loss.has_logits:
                 outputs[BIASED] = outputs[0]  # which leaves their weights at 0
             combiner.respond(outputs, outputs, targets.take(at), loss)
+            if stack.monitor:
+                scored.append(outputs)
     stack.experts = train(slice(None))
     stack.next_row, stack.later = combiner, None
     if loss.kind in (SQUARED, TWEEDIE):
@@ -82,6 +84,14 @@ def fit_stack(
     # Shuffled rows have no next one, so both combiners start alike.
     stack.next_row, stack.later = combiner.copy_with(*NEXT_ROW), combiner
     stack.history = stack.history.extended(rows.size, stack.weights)
+    if stack.monitor:
+        outputs = np.hstack([np.empty((N_EXPERTS, 0, stack.n_outputs)), *scored])
+        raw = combiner.respond(outputs, outputs, Targets.none(n_scored), loss)
+        stack.intervals = stack.trees.fitted_intervals(
+            rows.take(held_out.rows[:n_scored]),
+            raw,
+            lambda X: stack.predict(X, threads),
+        )
     return stack
 
 

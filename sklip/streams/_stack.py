@@ -193,7 +193,7 @@ class Stack:
         self, rows: Samples, at: np.ndarray, raw: np.ndarray, y: np.ndarray
     ) -> None:
         """Show the intervals the outputs `raw` and the targets of the rows `at`."""
-        predicted = np.exp(raw) if self.trees.settings.has_log_link else raw
+        predicted = self.trees.values(raw)
         intervals = self.intervals or Intervals.start(self.n_outputs)
         self.intervals = intervals.after(rows.X[at], predicted, y, rows.weight[at])
 

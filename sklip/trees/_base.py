@@ -149,7 +149,14 @@ class BaseSGT(SklipEstimator):
         self._stream = Stream.start(chunk.settings, chunk.schema)
         bar = progress_bar(params["verbose"], None, type(self).__name__, "row")
         with bar, Threads(params["n_jobs"]) as threads:
-            self._stream.fit(rows, groups, params["max_epochs"], threads, bar)
+            has_intervals = chunk.settings.task == "regression"
+            plan = params["max_epochs"], threads, bar, int(has_intervals)
+            held_out = self._stream.fit(rows, groups, *plan)
+            if has_intervals:
+                held, raw = rows.take(held_out.rows), np.hstack(held_out.raw)
+                self._stream.intervals = self._stream.fitted_intervals(
+                    held, raw.T, lambda X: self._stream.predict(X, threads).T
+                )
 
     def _partial_fit(self, chunk: Chunk, n_jobs: int | None, respond: bool) -> Any:
         rows, schema, settings = chunk

@@ -216,5 +216,5 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         return Chunk(rows, schema, trees.settings.updated(params))
 
     def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
-        y = np.exp(raw) if self._stream.settings.has_log_link else raw
+        y = self._stream.values(raw)
         return y[0] if len(y) == 1 else np.ascontiguousarray(y.T)
