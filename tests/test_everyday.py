@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 import sklip
 from tests.discovery import (
     NAMES,
+    NETS,
     RAW_TABLES,
     REGRESSORS,
     STREAMING,
@@ -98,6 +99,8 @@ def test_intervals_cover_calm_and_noisy_rows(name, n_fitted):
     X, y = problem(name, 6000, noise=0)
     spread = np.exp(0.5 * X[:, 2])
     y, model = y + spread * np.random.default_rng(1).normal(size=6000), make(name)
+    if n_fitted and "n_bags" not in model.get_params() and name in NETS:
+        model.set_params(early_stopping=True)  # Or it would hold out no rows.
     if n_fitted:
         model.fit(X[:n_fitted], y[:n_fitted])
     stream(model, X[n_fitted:3000], y[n_fitted:3000], 250)

@@ -128,6 +128,13 @@ def test_counts_get_no_negative_end(how, is_stack):
 
 
 @each(REGRESSORS)
+@both_ways
+def test_amounts_get_no_negative_end(name, how):
+    X, y = problem(1500)
+    assert learn(name, how, X, y.clip(0)).predict_interval(X).min() == 0
+
+
+@each(REGRESSORS)
 def test_a_young_stream_has_infinite_ends(name):
     X, y = problem(5)
     with pytest.raises(NotFittedError):

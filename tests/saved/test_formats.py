@@ -82,6 +82,18 @@ def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
         assert_allclose(found, np.load(file), **AFTER_TRAINING)
 
 
+@each("format_*/*Regressor.npz")
+def test_a_saved_regressor_gives_intervals_once_it_has_new_rows(file):
+    model, saved = load(file.parent, file.stem), dict(np.load(file))
+    X = as_input(saved["X"], saved["mixed"])
+    with pytest.raises(ValueError, match="give new rows to partial_fit"):
+        model.predict_interval(X)
+    rng = np.random.default_rng(0)
+    for _ in range(2500 // len(X)):
+        model.partial_fit(X, rng.normal(saved["expected"]))
+    assert np.isfinite(model.predict_interval(X)).all()
+
+
 @each("format_*/parts/*.npz")
 def test_a_saved_part_works_as_it_did(file):
     if file.stem == "PrequentialResult" and SKLEARN_VERSION < (1, 9):

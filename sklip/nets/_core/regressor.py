@@ -133,7 +133,7 @@ class NetRegressor(RegressorMixin, BaseNet):
             self.target_mean_ = table[weights.argmax()]
             self.target_scale_ = np.zeros(table.shape[1])
             self._rows_astray = np.zeros(table.shape[1], np.int64)
-            self._intervals = None
+            self._intervals = Intervals.start(table.shape[1]) if streaming else None
         # The square of a target that is left out could overflow.
         table = np.where(weights[:, None] > 0, table, self.target_mean_)
         old_mean, old_scale = self.target_mean_, self.target_scale_
@@ -150,28 +150,43 @@ class NetRegressor(RegressorMixin, BaseNet):
 
         def prepare(module: nn.Module) -> None:
             _rescale_outputs(factor, shift, module)
-            if streaming:
-                self._intervals = self._intervals or Intervals.start(len(divisor))
-            if streaming and self.n_iter_ and self._intervals:
-                residuals, kept = self._residuals(data), np.flatnonzero(weights)
-                y = table[kept]
-                rows = X[kept], y - residuals * self.target_scale_, y, weights[kept]
-                self._intervals = self._intervals.after(*rows, is_block=True)
+            if streaming and self.n_iter_:
+                outputs = self._outputs(data)
+                intervals = self._intervals or Intervals.start(len(divisor))
+                rows = self._in_user_units(data, outputs, table)
+                self._intervals = intervals.after(*rows, is_block=True)
                 if not _is_frozen(module):
-                    self._follow_the_level(residuals)
+                    self._follow_the_level(data.y - outputs)
 
-        self._train(data, streaming, prepare)
+        held_out = self._train(data, streaming, prepare)
         if not streaming and not _is_frozen(self.module_):
             # Training ends near the mean, which may be far off for a small total.
-            miss = np.average(self._residuals(data), 0, weights[weights > 0])
+            miss = np.average(data.y - self._outputs(data), 0, weights[weights > 0])
             _rescale_outputs(np.ones_like(miss), miss, self.module_)
+        if held_out:
+            outputs, mean = self.net_.held_out_outputs(held_out), None
+            if held_out.bags is not None:
+                mean = self._outputs(held_out) * self.target_scale_ + self.target_mean_
+            rows = self._in_user_units(held_out, outputs, table)
+            self._intervals = Intervals.fit(*rows, mean)
         return self
 
-    def _residuals(self, data: ArrayDataset) -> np.ndarray:
+    def _in_user_units(
+        self, data: ArrayDataset, outputs: np.ndarray, table: np.ndarray
+    ) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        """Return rows, predictions, targets and weights, as `Intervals` takes them."""
+        predicted, y = (
+            np.array([outputs, data.y]) * self.target_scale_ + self.target_mean_
+        )
+        # In float32, a target of zero may have become negative, and a tiny weight zero.
+        weights = np.ones(len(y)) if data.weights is None else data.weights.clip(1e-37)
+        return data.X, predicted, y.clip(table.min(axis=0)), weights
+
+    def _outputs(self, data: ArrayDataset) -> np.ndarray:
         with torch.no_grad(), default_device(self.net_.device):
             batches = self.net_.batches(self.net_.place(data), training=False)
             outputs = torch.cat([self.module_(batch[0]) for batch in batches])
-        return np.asarray(data.y, np.float64) - outputs.cpu().numpy()
+        return outputs.cpu().numpy().astype(np.float64)
 
     def _follow_the_level(self, residuals: np.ndarray) -> None:
         """Move at once to a new level, which steps would take very long to reach."""
