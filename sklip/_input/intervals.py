@@ -21,8 +21,10 @@ _SHORTEST_STEP, _LONGEST_STEP = 32, 256
 _MOST_TERMS, _MOST_BINS, _ROWS_PER_BIN, _PRIOR_ROWS = 12, 12, 100, 10
 _CLIPPED_SHARE = 0.03
 _LARGEST_GAIN = 0.9  # Bags that nearly interpolate would seem to gain far more.
-# The margin is steered at this coverage, by a gain for each row, within these limits.
-_STEERED, _GAIN, _MARGINS = 0.9, 1e-3, (0.7, 3.0)
+_STEERED, _MARGINS = 0.9, (0.7, 3.0)  # the margin's aim, as a coverage, and its range
+_MEMORY = 1000  # rows, of the margin and the scale
+_BY_CHANCE = 4.0  # a squared change of the log scale, in standard errors
+_LEAST_FOLLOWED = 0.25
 
 
 class Term(NamedTuple):
@@ -48,6 +50,10 @@ def _clipped(sizes: np.ndarray) -> np.ndarray:
     positive = np.sort(sizes[sizes > 0])
     rank = int((1 - _CLIPPED_SHARE) * (len(positive) - 1))
     return np.minimum(sizes, positive[rank]) if len(positive) else sizes
+
+
+def _mean_size(errors: np.ndarray, weight: np.ndarray) -> float:
+    return float(np.average(_clipped(np.abs(errors)), weights=weight))
 
 
 def _fit_terms(
@@ -137,18 +143,24 @@ class TargetErrors:
 
     def after(self, rows: np.ndarray, n_new: int, refit: bool) -> "TargetErrors":
         """Learn the last `n_new` of `rows`: features, prediction, target and weight."""
-        terms, margin = self.terms, self.margin
+        terms, margin, gain = self.terms, self.margin, min(n_new / _MEMORY, 1)
         features, (y, weight) = rows[-n_new:, :-2], rows[-n_new:, -2:].T
         if len(self.scores) >= _SHORTEST_STEP:
             low, high = self.ends(features, _STEERED).T
             covered = np.average((low <= y) & (y <= high), weights=weight)
-            margin *= np.exp(_GAIN * min(n_new, 1 / _GAIN) * (_STEERED - covered))
+            margin *= np.exp(gain * (_STEERED - covered))
+        errors = y - features[:, -1]
+        scale = _mean_size(errors / _spread(terms, features), weight)
+        # A small change of the scale is mostly chance, and is only followed in part.
+        change = np.log(scale) - np.log(self.scale) if scale and self.scale else 0.0
+        ignored = _BY_CHANCE / (n_new * change**2 + 1e-9)
+        ignored = min(ignored, 1 - max(gain, _LEAST_FOLLOWED))
         if refit:
             sizes = np.abs(rows[:, -2] - rows[:, -3])
             terms = _fit_terms(rows[:, :-2], sizes, rows[:, -1])
-        errors = (y - features[:, -1]) / _spread(terms, features)
-        # By their own scale, or a burst of errors would widen all intervals for long.
-        scale = float(np.average(_clipped(np.abs(errors)), weights=weight))
+        errors = errors / _spread(terms, features)
+        # Scores take the new scale, or a burst of errors would widen them for long.
+        scale = _mean_size(errors, weight) * float(np.exp(-ignored * change))
         return TargetErrors(
             terms,
             np.r_[self.scores, errors / (scale or 1)][-_N_SCORES:].copy(),

@@ -126,8 +126,10 @@ def test_the_gain_of_averaging_is_found():
     rng = np.random.default_rng(0)
     X, y, own = np.zeros((4000, 1)), *rng.normal(size=(2, 4000, 1))
     # One bag adds noise of its own, and the mean has learned a third of each error.
-    intervals = Intervals.fit(X, 0.45 * own, y, np.ones(4000), averaged=y / 3)
-    assert_allclose(ends(intervals, X[:1])[0], np.quantile(y, [0.05, 0.95]), rtol=0.03)
+    truth = rng.uniform(-100, 100, (4000, 1))
+    rows = X, truth + 0.45 * own, truth + y, np.ones(4000)
+    found = ends(Intervals.fit(*rows, averaged=truth + y / 3), X[:1])[0]
+    assert_allclose(found, np.quantile(y, [0.05, 0.95]), rtol=0.03)
 
 
 @pytest.mark.parametrize("factor", [100, 0.01])
