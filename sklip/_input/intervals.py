@@ -56,6 +56,13 @@ def _mean_size(errors: np.ndarray, weight: np.ndarray) -> float:
     return float(np.average(_clipped(np.abs(errors)), weights=weight))
 
 
+def _excess(sizes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return the clipped `sizes` as shares of their mean, less 1."""
+    sizes = _clipped(sizes)
+    mean = weight @ sizes / weight.sum()
+    return sizes / mean - 1 if mean else sizes
+
+
 def _fit_terms(
     features: np.ndarray, sizes: np.ndarray, weight: np.ndarray
 ) -> list[Term]:
@@ -70,10 +77,8 @@ def _fit_terms(
     # Bins are narrower at the ends. Counting the edges from both sides keeps a common
     # value apart from its neighbours. The last bin is for missing values.
     shares = np.sin(np.linspace(0, np.pi / 2, n_bins + 1)[1:-1, None]) ** 2
-    ranks, bins = (
-        (shares * is_known.sum(axis=0)).astype(int),
-        np.zeros_like(is_known, "u1"),
-    )
+    ranks = (shares * is_known.sum(axis=0)).astype(int)
+    bins = np.zeros_like(is_known, np.uint8)
     for edges in np.take_along_axis(ordered, ranks, axis=0):
         bins += features > edges
         bins += features >= edges
@@ -90,13 +95,17 @@ def _fit_terms(
     freedom, odds = (counts > 0).sum(axis=1) - 1, np.log(3 * width)
     by_chance = freedom + 2 * np.sqrt(freedom * odds) + odds
     terms: list[Term] = []
-    while len(terms) < _MOST_TERMS and (mean := weight @ _clipped(sizes) / n_rows):
-        excess = _clipped(sizes) / mean - 1
+    while len(terms) < _MOST_TERMS:
+        excess = _excess(sizes, weight)
         sums, variance = by_bin(weight * excess), weight @ excess**2 / n_rows
         gains = (sums**2 / (squares + 1)).sum(axis=1) - variance * by_chance
         if gains[j := int(gains.argmax())] <= 1e-9:
             break
-        values = np.log1p(sums[j] / (totals[j] + _PRIOR_ROWS))
+        own, total = bins[:, j], totals[j] + _PRIOR_ROWS
+        values = np.log1p(sums[j] / total)
+        # Clipping has flattened these values, and a second step makes up for that.
+        left = weight * _excess(sizes / np.exp(values)[own], weight)
+        values += np.log1p(np.bincount(own, left, n_bins + 1) / total)
         used = np.flatnonzero(counts[j, :-1])
         medians = (counts[j].cumsum() - counts[j] / 2)[used].astype(int)
         terms.append(Term(j, ordered[medians, j], values[used], float(values[-1])))

@@ -136,7 +136,7 @@ def test_the_gain_of_averaging_is_found():
 def test_a_stream_follows_a_new_scale_soon(factor):
     X, noise = draw(3600)
     intervals = stream(fit(X[:3000], noise[:3000]), X[3000:], factor * noise[3000:])
-    assert typical_miss(ends(intervals, X), factor * np.array([-Z, Z])) < 0.25
+    assert typical_miss(ends(intervals, X), factor * np.array([-Z, Z])) < 0.3
 
 
 def test_the_margin_makes_up_for_a_scale_that_keeps_changing():

@@ -175,9 +175,8 @@ class NetRegressor(RegressorMixin, BaseNet):
         self, data: ArrayDataset, outputs: np.ndarray, table: np.ndarray
     ) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         """Return rows, predictions, targets and weights, as `Intervals` takes them."""
-        predicted, y = (
-            np.array([outputs, data.y]) * self.target_scale_ + self.target_mean_
-        )
+        scale, mean = self.target_scale_, self.target_mean_
+        predicted, y = outputs * scale + mean, data.y * scale + mean
         # In float32, a target of zero may have become negative, and a tiny weight zero.
         weights = np.ones(len(y)) if data.weights is None else data.weights.clip(1e-37)
         return data.X, predicted, y.clip(table.min(axis=0)), weights
