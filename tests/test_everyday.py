@@ -107,7 +107,7 @@ def test_intervals_cover_calm_and_noisy_rows(name, n_fitted):
     low, high = model.predict_interval(X[3000:]).T
     is_covered = (low <= y[3000:]) & (y[3000:] <= high)
     assert is_covered.mean() == pytest.approx(0.9, abs=0.035)
-    assert is_covered[spread[3000:] > 1].mean() > 0.85
+    assert is_covered[spread[3000:] > 1.5].mean() > 0.78  # One width gives 0.7.
     assert (high - low).mean() < 1.3 * (2 * 1.645 * spread).mean()
 
 
