@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from sklip._base.arrays import Matrix, row_blocks, to_dense
+from sklip._base.arrays import Matrix, row_blocks, stack_rows, to_dense
 from sklip._base.params import Real, check_param
 
 _MOST_FEATURES = 100  # With more, the spread depends on the prediction alone.
@@ -26,6 +26,9 @@ _MEMORY = 1000  # rows, of the margin and the scale
 _BY_CHANCE = 4.0  # a squared change of the log scale, in standard errors
 _LEAST_FOLLOWED = 0.25
 
+#: The features of some rows, and last the predictions for one target.
+Columns = list[np.ndarray]
+
 
 class Term(NamedTuple):
     """A piecewise-linear function of one column. The log spread is a sum of these."""
@@ -35,14 +38,14 @@ class Term(NamedTuple):
     values: Annotated[np.ndarray, "knots"]
     if_missing: float
 
-    def at(self, features: np.ndarray) -> np.ndarray:
-        x = features[:, self.column]
+    def at(self, columns: Columns) -> np.ndarray:
+        x = columns[self.column]
         values = np.interp(x, self.knots, self.values)
         return np.where(np.isfinite(x), values, self.if_missing)
 
 
-def _spread(terms: list[Term], features: np.ndarray) -> np.ndarray:
-    return np.exp(sum((term.at(features) for term in terms), np.zeros(len(features))))
+def _spread(terms: list[Term], columns: Columns) -> np.ndarray:
+    return np.exp(sum((term.at(columns) for term in terms), np.zeros(len(columns[0]))))
 
 
 def _clipped(sizes: np.ndarray) -> np.ndarray:
@@ -63,53 +66,49 @@ def _excess(sizes: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return sizes / mean - 1 if mean else sizes
 
 
-def _fit_terms(
-    features: np.ndarray, sizes: np.ndarray, weight: np.ndarray
-) -> list[Term]:
+def _binned(x: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return the quantile bin of each value, or `n_bins` for a missing one."""
+    known = np.sort(x[is_known := np.isfinite(x)])
+    # Bins are narrower at the ends. Counting the edges from both sides keeps a common
+    # value apart from its neighbours.
+    shares = np.sin(np.arange(1, n_bins)[:, None] * np.pi / 2 / n_bins) ** 2
+    edges = known[(shares * len(known)).astype(int)] if len(known) else shares
+    n_below = np.vstack([x > edges, x >= edges]).sum(axis=0, dtype=np.uint8)
+    return np.where(is_known, n_below // 2, n_bins)
+
+
+def _fit_terms(columns: Columns, sizes: np.ndarray, weight: np.ndarray) -> list[Term]:
     """Fit the errors' `sizes` by one column after another, while that is significant.
 
     So few values are fitted that the scores of these same rows are all but honest.
     """
-    n_rows, width = features.shape
-    n_bins = min(2 + n_rows // _ROWS_PER_BIN, _MOST_BINS)
-    is_known = np.isfinite(features)
-    ordered = np.sort(np.where(is_known, features, np.nan), axis=0)
-    # Bins are narrower at the ends. Counting the edges from both sides keeps a common
-    # value apart from its neighbours. The last bin is for missing values.
-    shares = np.sin(np.linspace(0, np.pi / 2, n_bins + 1)[1:-1, None]) ** 2
-    ranks = (shares * is_known.sum(axis=0)).astype(int)
-    bins = np.zeros_like(is_known, np.uint8)
-    for edges in np.take_along_axis(ordered, ranks, axis=0):
-        bins += features > edges
-        bins += features >= edges
-    bins = np.where(is_known, bins // 2, n_bins)
-    cells = (bins + (n_bins + 1) * np.arange(width)).ravel()
+    n_bins = min(2 + len(sizes) // _ROWS_PER_BIN, _MOST_BINS)
+    bins, weight = [_binned(x.copy(), n_bins) for x in columns], weight / weight.mean()
 
     def by_bin(values: np.ndarray) -> np.ndarray:
-        sums = np.bincount(cells, values.repeat(width), width * (n_bins + 1))
-        return sums.reshape(width, -1)
+        return np.array([np.bincount(one, values, n_bins + 1) for one in bins])
 
-    weight = weight / weight.mean()
-    counts, totals, squares = map(by_bin, (np.ones(n_rows), weight, weight**2))
+    squares = by_bin(weight**2)
     # The chi-square that the best of so many idle columns seldom reaches.
-    freedom, odds = (counts > 0).sum(axis=1) - 1, np.log(3 * width)
+    freedom, odds = (squares > 0).sum(axis=1) - 1, np.log(3 * len(columns))
     by_chance = freedom + 2 * np.sqrt(freedom * odds) + odds
     terms: list[Term] = []
     while len(terms) < _MOST_TERMS:
         excess = _excess(sizes, weight)
-        sums, variance = by_bin(weight * excess), weight @ excess**2 / n_rows
+        sums, variance = by_bin(weight * excess), weight @ excess**2 / len(sizes)
         gains = (sums**2 / (squares + 1)).sum(axis=1) - variance * by_chance
         if gains[j := int(gains.argmax())] <= 1e-9:
             break
-        own, total = bins[:, j], totals[j] + _PRIOR_ROWS
-        values = np.log1p(sums[j] / total)
+        totals = np.bincount(bins[j], weight, n_bins + 1) + _PRIOR_ROWS
+        values = np.log1p(sums[j] / totals)
         # Clipping has flattened these values, and a second step makes up for that.
-        left = weight * _excess(sizes / np.exp(values)[own], weight)
-        values += np.log1p(np.bincount(own, left, n_bins + 1) / total)
-        used = np.flatnonzero(counts[j, :-1])
-        medians = (counts[j].cumsum() - counts[j] / 2)[used].astype(int)
-        terms.append(Term(j, ordered[medians, j], values[used], float(values[-1])))
-        sizes = sizes / _spread(terms[-1:], features)
+        left = weight * _excess(sizes / np.exp(values)[bins[j]], weight)
+        values += np.log1p(np.bincount(bins[j], left, n_bins + 1) / totals)
+        counts = np.bincount(bins[j], minlength=n_bins)[:n_bins]
+        used, known = np.flatnonzero(counts), np.sort(columns[j][bins[j] < n_bins])
+        medians = known[(counts.cumsum() - counts / 2)[used].astype(int)]
+        terms.append(Term(j, medians, values[used], float(values[-1])))
+        sizes = sizes / _spread(terms[-1:], columns)
     return terms
 
 
@@ -136,38 +135,39 @@ class TargetErrors:
     #: Zero until a target is negative.
     floor: float = 0.0
 
-    def ends(self, features: np.ndarray, coverage: float) -> np.ndarray:
-        """Return the intervals, of shape (n_rows, 2). The last feature is predicted."""
+    def ends(self, columns: Columns, coverage: float) -> np.ndarray:
+        """Return the intervals, of shape (n_rows, 2)."""
         n, tail = len(self.scores), (1 - coverage) / 2
         if tail * (n + 1) < 1 - 1e-9:
-            return np.tile([self.floor if n else -np.inf, np.inf], (len(features), 1))
+            return np.tile([self.floor if n else -np.inf, np.inf], (len(columns[0]), 1))
         order = self.scores.argsort()
         weights = self.weights[order] / self.weights.mean()
         # A new score is below the i-th of n with probability i / (n + 1).
         levels = (weights.cumsum() - weights / 2 + 0.5) / (n + 1)
         middle, *ends = np.interp([0.5, tail, 1 - tail], levels, self.scores[order])
         scores = middle + self.margin * (np.array(ends) - middle)
-        spread = self.scale * _spread(self.terms, features)
-        return np.maximum(features[:, -1:] + spread[:, None] * scores, self.floor)
+        spread = self.scale * _spread(self.terms, columns)
+        return np.maximum(columns[-1][:, None] + np.outer(spread, scores), self.floor)
 
-    def after(self, rows: np.ndarray, n_new: int, refit: bool) -> "TargetErrors":
-        """Learn the last `n_new` of `rows`: features, prediction, target and weight."""
-        terms, margin, gain = self.terms, self.margin, min(n_new / _MEMORY, 1)
-        features, (y, weight) = rows[-n_new:, :-2], rows[-n_new:, -2:].T
+    def after(
+        self, columns: Columns, y: np.ndarray, weight: np.ndarray, n: int, refit: bool
+    ) -> "TargetErrors":
+        """Learn the last `n` of some rows. All of them serve to `refit` the terms."""
+        terms, margin, gain = self.terms, self.margin, min(n / _MEMORY, 1)
+        if refit:
+            terms = _fit_terms(columns, np.abs(y - columns[-1]), weight)
+        columns, y, weight = [x[-n:] for x in columns], y[-n:], weight[-n:]
         if len(self.scores) >= _SHORTEST_STEP:
-            low, high = self.ends(features, _STEERED).T
+            low, high = self.ends(columns, _STEERED).T
             covered = np.average((low <= y) & (y <= high), weights=weight)
             margin *= np.exp(gain * (_STEERED - covered))
-        errors = y - features[:, -1]
-        scale = _mean_size(errors / _spread(terms, features), weight)
+        errors = y - columns[-1]
+        scale = _mean_size(errors / _spread(self.terms, columns), weight)
         # A small change of the scale is mostly chance, and is only followed in part.
         change = np.log(scale) - np.log(self.scale) if scale and self.scale else 0.0
-        ignored = _BY_CHANCE / (n_new * change**2 + 1e-9)
+        ignored = _BY_CHANCE / (n * change**2 + 1e-9)
         ignored = min(ignored, 1 - max(gain, _LEAST_FOLLOWED))
-        if refit:
-            sizes = np.abs(rows[:, -2] - rows[:, -3])
-            terms = _fit_terms(rows[:, :-2], sizes, rows[:, -1])
-        errors = errors / _spread(terms, features)
+        errors = errors / _spread(terms, columns)
         # Scores take the new scale, or a burst of errors would widen them for long.
         scale = _mean_size(errors, weight) * float(np.exp(-ignored * change))
         return TargetErrors(
@@ -246,7 +246,7 @@ class Intervals:
             rows, n_new = [*self.rows, part], self.n_waiting + len(part)
             if len(part) < room:
                 return Intervals(self.targets, rows, n_new, self.refit_at)
-            table = np.concatenate(rows)
+            table = stack_rows(rows)
             refit = len(table) >= self.refit_at
             self = Intervals(
                 self._stepped(table, n_new, refit),
@@ -256,11 +256,12 @@ class Intervals:
         return self
 
     def _stepped(self, rows: np.ndarray, n_new: int, refit: bool) -> list[TargetErrors]:
-        n = len(self.targets)
-        width, rows = rows.shape[1] - 2 * n - 1, rows if refit else rows[-n_new:]
+        n, columns = len(self.targets), list(rows.T)
+        features, predicted = columns[: -2 * n - 1], columns[-2 * n - 1 : -n - 1]
+        each = zip(self.targets, predicted, columns[-n - 1 : -1], strict=True)
         return [
-            target.after(rows[:, [*range(width), k, k + n, -1]], n_new, refit)
-            for k, target in enumerate(self.targets, width)
+            target.after([*features, own], y, columns[-1], n_new, refit)
+            for target, own, y in each
         ]
 
     def compacted(self) -> "Intervals":
@@ -283,8 +284,14 @@ def predict_interval(
     for rows in row_blocks(len(table), _MOST_FEATURES):
         features = _features(X[rows])
         for k, target in enumerate(intervals.targets):
-            ends[rows, k] = target.ends(np.c_[features, table[rows, k]], coverage)
+            ends[rows, k] = target.ends([*features.T, table[rows, k]], coverage)
     return ends.reshape(*predicted.shape, 2)
+
+
+def stream_bytes(n_features: int, n_targets: int) -> int:
+    """Return about the most memory that the intervals of a stream take."""
+    width = n_features * (n_features <= _MOST_FEATURES) + 2 * n_targets + 1
+    return 32 * (_REFIT_ROWS * width + _N_SCORES * n_targets)
 
 
 def _features(X: Matrix) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from sklip._base.memory import check_memory
 from sklip._input.bags import count_bags
 from sklip._input.inputs import draw_seed
+from sklip._input.intervals import stream_bytes
 from sklip._input.tables import Table
 from sklip._sgt import losses
 from sklip._sgt.forest.binning import Bins
@@ -207,9 +208,11 @@ class Settings:
 
     @cached_property
     def tree_bytes(self) -> float:
-        """The memory that blocks leave to the trees."""
-        limit = 1e6 * self.max_memory_mb
-        return max(0.98 * limit - self.largest_block * self._row_bytes, limit / 2)
+        """The memory that blocks and intervals leave to the trees."""
+        limit, taken = 1e6 * self.max_memory_mb, self.largest_block * self._row_bytes
+        if self.task == "regression":
+            taken += stream_bytes(self.n_features, self.n_outputs)
+        return max(0.98 * limit - taken, limit / 2)
 
     def block_size(self, n_rows_seen: int) -> int:
         """Return the length of the next block. Trees change only between blocks.
