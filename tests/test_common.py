@@ -46,6 +46,10 @@ LIGHTER = {
         for method in ("LCC", "MaxGain")
         for kind in ("Classifier", "Regressor")
     },
+    **{
+        f"SGTNetwork{kind}": {"n_estimators": 8, "max_epochs": 8}
+        for kind in ("", "Regressor")
+    },
     "LCCMLPClassifierCV": {
         "max_norms": [4.0, 16.0],
         "max_epochs": 10,

@@ -47,6 +47,7 @@ class Growth:
     second_order: bool = False
     horizon: float = math.inf  # the rows of a data set that is passed over many times
     stride: int = 1  # one batch in this many goes into the histograms
+    skips_zeros: bool = False  # whether they leave out rows that have no gradient
 
     def tree_params(self) -> TreeParams:
         return TreeParams(
@@ -153,7 +154,8 @@ class LayerForest:
         may_split = forest.n_leaves.min() < growth.max_leaves
         if (may_split or not rate) and self.n_batches % growth.stride == 0:
             g = g if growth.second_order else g / scale
-            forest.update(batch.ranked, batch.leaves, g, h, threads=threads)
+            weight = (g != 0).astype(np.float64) if growth.skips_zeros else None
+            forest.update(batch.ranked, batch.leaves, g, h, weight, threads)
             block = batch.ranked, g, np.ones((1, n_rows))
             forest.rebin(self.hard_rows.sharpened(forest.bins, *block))
         self.n_batches += 1

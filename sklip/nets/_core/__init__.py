@@ -13,7 +13,7 @@ from sklip.nets._core.losses import (
     constant_outputs,
 )
 from sklip.nets._core.net import DivergedError, Net, non_finite_error
-from sklip.nets._core.plan import Plan, Stopping
+from sklip.nets._core.plan import BagStopping, Plan, Stopping
 from sklip.nets._core.regressor import NetRegressor
 from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import DROPOUT, EPOCHS, NOT_NEGATIVE, SIZES, Settings
@@ -24,6 +24,7 @@ __all__ = [
     "NOT_NEGATIVE",
     "SIZES",
     "ArrayDataset",
+    "BagStopping",
     "BaseNet",
     "Batch",
     "DatasetRows",

@@ -126,8 +126,8 @@ class NetClassifier(ClassifierMixin, BaseNet):
         data = self._read_dataset(X, y, sample_weight, streaming=True, classes=classes)
         self._tune(data, streaming=True)
         self._train(data, streaming=True)
-        if self.net_.n_bags > 1 and len(data):
-            # The temperature undid a fit's overconfidence, which new rows wear away.
+        if self.net_.n_bags > 1 and self.temperature_ > 1:
+            # It undoes the overconfidence of a fit's many passes, which new rows cure.
             self.temperature_ **= 1 - len(data) / self._n_rows_seen
         return self
 

@@ -11,7 +11,8 @@ from scipy import special
 from torch import nn
 from torch.nn import functional as F
 
-from sklip.nets._core.batches import ArrayDataset
+from sklip.nets._core.batches import ArrayDataset, to_device
+from sklip.nets._core.devices import CPU
 
 TargetKind = Literal["classes", "labels", "values"]
 
@@ -46,6 +47,11 @@ class WeightedLoss(nn.Module):
                 outputs, targets.to(outputs.dtype), reduction="none"
             )
         return 0.5 * (outputs - targets).square()
+
+    def of_constant(self, outputs: torch.Tensor, data: ArrayDataset) -> float:
+        """Return the loss of giving every row of `data` the same `outputs`."""
+        arrays = (a if a is None else to_device(a, CPU) for a in (data.y, data.weights))
+        return float(self(outputs.expand(len(data), -1), *arrays))
 
 
 class UserLoss(WeightedLoss):

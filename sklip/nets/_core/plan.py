@@ -12,6 +12,7 @@ from sklip.nets._core.batches import ArrayDataset
 #: The factor on the learning rate, given the epoch and the step, both counted from 0,
 #: and the steps of the whole run.
 Schedule = Callable[[int, int, int], float]
+_TOLERATED_RISE = 0.12
 
 
 class Stopping:
@@ -37,6 +38,28 @@ class Stopping:
         if self.monitor == "valid_loss":
             for member in np.flatnonzero(is_best).tolist():
                 self.best_weights[member] = copy_weights(member)
+        return bool((self.misses >= self.patience).all())
+
+
+class BagStopping(Stopping):
+    """Keeps the last epoch whose out-of-bag loss is near the best.
+
+    That loss is a single bag's, and the mean of the bags goes on improving after it has
+    begun to rise. So it may give back a share of its best gain over a constant's loss,
+    the `baseline`. On noise there is no gain, and only the best epoch is near.
+    """
+
+    def __init__(self, patience: float, baseline: float) -> None:
+        super().__init__(patience)
+        self.baseline = baseline
+
+    def update(self, loss: np.ndarray, copy_weights: Callable[[int], Any]) -> bool:
+        self.best_loss = np.minimum(self.best_loss, loss)
+        gain = np.maximum(self.baseline - self.best_loss, 0)
+        is_near = loss <= self.best_loss + _TOLERATED_RISE * gain
+        self.misses = np.where(is_near, 0, self.misses + 1)
+        if is_near.all():
+            self.best_weights[0] = copy_weights(0)
         return bool((self.misses >= self.patience).all())
 
 

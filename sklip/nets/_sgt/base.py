@@ -128,8 +128,9 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         n_rows, kind = self._n_rows_seen, self._target_kind
         root, sizes = math.sqrt(n_rows), _AUTO_SIZES[self._n_outputs > 4]
         built = hasattr(self, "net_") and self._architecture["hidden_layer_sizes"]
-        n_bags = 1 if streaming else count_bags(_MOST_BAGS, n_rows)
-        n_bags = self.net_.n_bags if built is not False else n_bags
+        n_bags = self.net_.n_bags if hasattr(self, "net_") else self.n_bags
+        if n_bags == "auto":
+            n_bags = 1 if streaming else count_bags(_MOST_BAGS, n_rows)
         # Many classes take longer to learn, and each row says more.
         pairs = min(self._n_outputs / 2, 16) if kind == "classes" else 1
         batch_size = min(max(2.5 * root, 128), 1024, math.ceil(n_rows / 4))
@@ -137,15 +138,23 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         ends = (
             ([2.5, 4.3], [0.4, 0.05]) if kind == "values" else ([3, 4.3], [0.5, 0.15])
         )
+        dropout = float(np.interp(math.log10(n_rows), *ends))
+        n_epochs = min(1200 / root, 25)
+        # Bags average away much of the noise, which lets real targets be learned more
+        # quickly. Classes gain more from bags that differ, as dropout makes them.
+        if n_bags > 1 and kind == "values":
+            dropout, n_epochs = 0.5 * dropout, 0.7 * n_epochs
+        elif n_bags > 1:
+            dropout *= 1.4
         return {
             # Classes may have been added since the net was built.
             "hidden_layer_sizes": built if built in _AUTO_SIZES else sizes,
             "n_bags": n_bags,
             "calibrate": n_bags > 1,
-            "max_epochs": round(min(max(1200 / root, 6), 25) * math.sqrt(pairs)),
+            "max_epochs": round(max(n_epochs, 6) * math.sqrt(pairs)),
             "batch_size": 128 if streaming else round(batch_size),
             "max_leaf_nodes": round(min(max(root / 3, 8), 256)),
-            "dropout": float(np.interp(math.log10(n_rows), *ends)),
+            "dropout": dropout,
             "weight_decay": min(2, 4000 / n_rows) / pairs**1.5,
             "categorical": self._schema.categorical,
         }

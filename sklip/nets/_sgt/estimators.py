@@ -72,7 +72,7 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
         classes.
     dropout : float or "auto", default="auto"
         The share of the trees' outputs dropped in training. "auto" falls from 0.5 on
-        1,000 rows to 0.15 on 20,000.
+        1,000 rows to 0.15 on 20,000, and is 1.4 times that with bags.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" grows with the rows up to 1,024 in `fit`, and is
         128 in `partial_fit`.
@@ -80,17 +80,17 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
         The passes that `fit` makes. "auto" falls from 25 on 2,000 rows to 6 on 40,000,
         and is up to four times that for many classes.
     early_stopping : bool or "auto", default="auto"
-        If True, `fit` holds rows out, stops when their loss stalls, and keeps the trees
-        and weights of the best epoch. "auto" holds rows out of 250 to 20,000 for half
-        of the epochs. It goes back to the best of those if the net is overfitting
-        badly, and otherwise finishes on all rows.
+        If True, `fit` stops when the loss on held-out rows stalls, and keeps the trees
+        and weights of the best epoch. "auto" keeps the last epoch whose out-of-bag loss
+        is near the best, and makes all epochs if there is one bag.
     validation_fraction : float, default=0.1
-        The share of rows held out for early stopping.
+        The share of rows that a single bag holds out for early stopping.
     n_iter_no_change : int, default=5
-        The epochs without improvement that end a fit if `early_stopping` is True.
+        The epochs without improvement, or under "auto" far from the best, that end a
+        fit.
     max_memory_mb : float, default=40
-        The memory for trees and histograms, in millions of bytes. Beyond it, only the
-        most promising leaves can split.
+        The memory for all trees and histograms, in millions of bytes. Beyond it, only
+        the most promising leaves can split.
     threshold : float or "f1", default="f1"
         How `predict` chooses labels from a label matrix's probabilities: those strictly
         above a number, or each row's set of best expected F1. Unused for classes.
@@ -99,7 +99,8 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
         each. "balanced" works in `fit` only.
     callbacks : list of skorch callbacks, default=None
         Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
-        and one that watches held-out rows turns "auto" `early_stopping` into True.
+        and one that watches held-out rows gets the out-of-bag ones. With one bag, it
+        turns "auto" `early_stopping` into True.
     device : str or torch.device, default="auto"
         Where the head runs; "auto" takes a GPU from a million weights up. Trees run on
         the CPU.
@@ -114,12 +115,16 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
     ----------
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
+    temperature_ : float
+        What `predict_proba` divides the logits by, from the out-of-bag ones; 1 for a
+        single bag.
     feature_importances_ : ndarray of shape (n_features,)
         Each feature's share of the loss that the trees' splits have saved. What the
         head learns through `passthrough` is not counted.
     module_ : torch.nn.Module
         The network: ``module_.trees`` is an :class:`~sklip.nets.SGTLayer` and
-        ``module_.head`` an :class:`~sklip.nets.MLP`.
+        ``module_.head`` an :class:`~sklip.nets.MLP`. With bags, the layer has the trees
+        of one after another, and the head's weights have a leading axis of bags.
     net_ : skorch.NeuralNet
         The net that trains the module, with its ``history``.
     n_iter_ : int
@@ -286,27 +291,29 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
         AdamW's decay. "auto" is 4,000 / n_samples, at most 2.
     dropout : float or "auto", default="auto"
         The share of the trees' outputs dropped in training. "auto" falls from 0.4 on
-        300 rows to 0.05 on 20,000.
+        300 rows to 0.05 on 20,000, and is half of that with bags.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" grows with the rows up to 1,024 in `fit`, and is
         128 in `partial_fit`.
     max_epochs : int or "auto", default="auto"
-        The passes that `fit` makes. "auto" falls from 25 on 2,000 rows to 6 on 40,000.
+        The passes that `fit` makes. "auto" falls from 25 on 2,000 rows to 6 on 40,000,
+        and sooner with bags.
     early_stopping : bool or "auto", default="auto"
-        If True, `fit` holds rows out, stops when their loss stalls, and keeps the trees
-        and weights of the best epoch. "auto" holds rows out of 250 to 20,000 for half
-        of the epochs. It goes back to the best of those if the net is overfitting
-        badly, and otherwise finishes on all rows.
+        If True, `fit` stops when the loss on held-out rows stalls, and keeps the trees
+        and weights of the best epoch. "auto" keeps the last epoch whose out-of-bag loss
+        is near the best, and makes all epochs if there is one bag.
     validation_fraction : float, default=0.1
-        The share of rows held out for early stopping.
+        The share of rows that a single bag holds out for early stopping.
     n_iter_no_change : int, default=5
-        The epochs without improvement that end a fit if `early_stopping` is True.
+        The epochs without improvement, or under "auto" far from the best, that end a
+        fit.
     max_memory_mb : float, default=40
-        The memory for trees and histograms, in millions of bytes. Beyond it, only the
-        most promising leaves can split.
+        The memory for all trees and histograms, in millions of bytes. Beyond it, only
+        the most promising leaves can split.
     callbacks : list of skorch callbacks, default=None
         Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
-        and one that watches held-out rows turns "auto" `early_stopping` into True.
+        and one that watches held-out rows gets the out-of-bag ones. With one bag, it
+        turns "auto" `early_stopping` into True.
     device : str or torch.device, default="auto"
         Where the head runs; "auto" takes a GPU from a million weights up. Trees run on
         the CPU.
@@ -328,7 +335,8 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
         head learns through `passthrough` is not counted.
     module_ : torch.nn.Module
         The network: ``module_.trees`` is an :class:`~sklip.nets.SGTLayer` and
-        ``module_.head`` an :class:`~sklip.nets.MLP`.
+        ``module_.head`` an :class:`~sklip.nets.MLP`. With bags, the layer has the trees
+        of one after another, and the head's weights have a leading axis of bags.
     net_ : skorch.NeuralNet
         The net that trains the module, with its ``history``.
     n_iter_ : int

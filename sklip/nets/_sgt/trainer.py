@@ -15,6 +15,7 @@ from sklip.lipschitz._layers import upload
 from sklip.nets._architectures import MLP
 from sklip.nets._core import (
     ArrayDataset,
+    BagStopping,
     Batch,
     Net,
     Plan,
@@ -117,18 +118,22 @@ class TreeNet(Net):
         return self.module_.trees.n_estimators // self.n_bags
 
     def plan(self, data: ArrayDataset) -> Plan:
-        settings, offset = self.settings_, self.module_.offset
+        settings = self.settings_
         self._prepare_layer(data)
         if settings.streaming:
             return Plan(data, schedule=lambda *_: _STREAM_RATE)
-        offset.copy_(constant_outputs(data, self.n_outputs, self.criterion.kind))
+        constant = constant_outputs(data, self.n_outputs, self.criterion.kind)
+        self.module_.offset.copy_(constant)
         train, valid, stops = data, None, settings.early_stopping
+        rule = Stopping(settings.n_iter_no_change)
         if self.n_bags > 1:
             train, valid = data.deal(self.n_bags, self.rng_)
         elif stops is True or (stops and self.needs_held_out_rows):
             train, valid = data.split(settings.validation_fraction, self.rng_)
-        waits = stops == "auto" and not self.needs_held_out_rows
-        rule = Stopping(math.inf if waits else settings.n_iter_no_change)
+        if valid and self.n_bags > 1 and stops == "auto":
+            rule = BagStopping(
+                rule.patience, self.criterion.of_constant(constant, valid)
+            )
         n_epochs = settings.max_epochs
         return Plan(train, valid, n_epochs, _rise_and_fall, rule if stops else None)
 
@@ -166,6 +171,7 @@ class TreeNet(Net):
             self.rng_,
             horizon=math.inf if settings.streaming else _FRESH_PASSES * len(data),
             stride=stride if settings.leaf_learning_rate else 1,
+            skips_zeros=self.n_bags > 1,
         )
 
     def place(self, data: ArrayDataset) -> ArrayDataset:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from skorch.callbacks import Callback
 
-from sklip.nets._core import ArrayDataset, Plan, Stopping
+from sklip.nets._core import ArrayDataset, BagStopping, Plan, Stopping
 from tests.nets._core.models import X, small, y
 
 ROWS = ArrayDataset(X.astype(np.float32), y)
@@ -25,6 +25,13 @@ def test_each_member_of_a_batch_stops_as_it_would_alone():
     stops = [rule.update(row, lambda m, e=e: (m, e)) for e, row in enumerate(losses)]
     assert stops == [False] * 4 + [True]
     assert rule.best_weights == {0: (0, 0), 1: (1, 2)}
+
+
+@pytest.mark.parametrize(("baseline", "kept"), [(11, 4), (1, 1)])
+def test_bags_may_give_back_a_little_of_their_gain(baseline, kept):
+    rule, losses = BagStopping(4, baseline), [3, 1, 2, 3, 2, 3]
+    stops = [rule.update(np.array(v), lambda _, e=e: e) for e, v in enumerate(losses)]
+    assert (rule.best_weights[0], stops) == (kept, [False] * 5 + [kept == 1])
 
 
 def test_each_step_gets_its_rate_and_an_epoch_may_take_several_passes():

@@ -56,7 +56,8 @@ def test_the_scale_of_features_does_not_matter():
 def test_noise_gives_the_base_rate_and_small_trees():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2500, 5)), rng.random(2500) < 0.2
-    models = [SGTNetwork(random_state=s).fit(X[:2000], y[:2000]) for s in range(3)]
+    models = [SGTNetwork(random_state=s).fit(X[:2000], y[:2000]) for s in range(2)]
+    assert max(model.n_iter_ for model in models) < 15  # Of 25.
     proba = np.array([model.predict_proba(X[2000:])[:, 1] for model in models])
     assert np.abs(proba - 0.2).mean() < 0.05
     assert np.mean([model.module_.trees.n_leaves_ for model in models]) < 8

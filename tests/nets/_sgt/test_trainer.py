@@ -24,25 +24,28 @@ def test_one_bag_learns_all_rows():
     assert sum(history[-1, "batches", :, "train_batch_size"]) == 1000
 
 
-def test_trees_get_each_rows_weighted_derivatives(monkeypatch):
+@pytest.mark.parametrize("n_bags", [1, 3])
+def test_trees_get_each_rows_weighted_derivatives(n_bags, monkeypatch):
     seen = []
     monkeypatch.setattr(
         LayerForest, "learn", lambda _, batch, g, h, *others: seen.append((g, h))
     )
     model = small(SGTNetworkRegressor, hidden_layer_sizes=(), second_order=True)
-    model.set_params(learning_rate=1e-12, dropout=0)
+    model.set_params(learning_rate=1e-12, dropout=0, n_bags=n_bags)
     X, y, weights = (
         np.array([[0.0], [1.0]]),
         np.array([-1.0, 1.0]),
         np.array([0.5, 1.5]),
     )
     model.partial_fit(X, y, sample_weight=weights)
-    w = model.module_.head[0].weight.detach().numpy()[0, :12]
-    residuals = (model.predict(X) - y) / model.target_scale_
+    w = model.module_.head[0].weight.detach().numpy()[..., :12].reshape(-1, 1)
+    outputs = model.module_.each_bag(torch.tensor(X)).detach().reshape(n_bags, 2)
+    targets = (y - model.target_mean_) / model.target_scale_
+    residuals = outputs.numpy().repeat(12, axis=0) - targets
     g, h = seen[0]
     order = np.argsort(h[0])
     assert_allclose(h[:, order], np.outer(w**2, weights), rtol=1e-4)
-    assert_allclose(g[:, order], np.outer(w, weights * residuals), rtol=1e-4)
+    assert_allclose(g[:, order], w * weights * residuals, rtol=1e-4)
 
 
 def test_early_stopping_restores_the_best_trees_and_weights():
