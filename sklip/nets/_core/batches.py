@@ -79,7 +79,7 @@ class ArrayDataset(Dataset):
     def __init__(
         self,
         X: Any,
-        y: np.ndarray | None = None,
+        y: Any = None,
         weights: np.ndarray | None = None,
         shape: tuple[int, ...] | None = None,
         groups: np.ndarray | None = None,

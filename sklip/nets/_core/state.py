@@ -169,7 +169,7 @@ def layer_names(weights: Mapping[str, Any]) -> dict[str, str]:
     names, counts = {}, Counter[str]()
     for key, weight in weights.items():
         if found := re.fullmatch(r"((.+\.)?\d+)\.weight", key):
-            n_bag_axes = np.ndim(weights.get(f"{found[1]}.bias")) == 2
+            n_bag_axes = np.ndim(weights.get(f"{found[1]}.bias", 0)) == 2
             kind = {1: "norm", 2: "dense"}.get(weight.ndim - n_bag_axes, "conv")
             kind = (found[2] or "") + kind
             counts[kind] += 1

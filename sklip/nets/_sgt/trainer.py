@@ -55,11 +55,10 @@ class TreeNetwork(nn.Module):
         self.n_bags, width = architecture["n_bags"], architecture["n_estimators"]
         self.passthrough = architecture["passthrough"]
         layer = {key: architecture[key] for key in ("max_features", "max_bins")}
-        self.trees = SGTLayer(
-            *architecture["input_shape"], self.n_bags * width, **layer
-        )
+        (n_features,) = architecture["input_shape"]
+        self.trees = SGTLayer(n_features, self.n_bags * width, **layer)
         self.trees._extra_growth = {"second_order": architecture["second_order"]}
-        width += self.trees.n_features if self.passthrough else 0
+        width += n_features if self.passthrough else 0
         n_outputs, sizes = architecture["n_outputs"], architecture["hidden_layer_sizes"]
         head = partial(MLP, width, n_outputs, sizes, batch_norm=False)
         self.head = stack_bags(head, self.n_bags)
