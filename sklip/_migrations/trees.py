@@ -114,6 +114,7 @@ def _from_format_2(state: State) -> None:
         "settings": old["settings"] | {"n_bags": 1, "power": 1.5},
         "schema": schema,
         "outliers": None,
+        "replay": None,
         "intervals": None,
         "n_rows_without_means": len(pending["y"]) if pending else 0,
         "late_classes": late and late | {"rows": _listed(late["rows"])},

@@ -17,6 +17,7 @@ from sklip._sgt.samples import Samples
 from sklip._sgt.settings import MAX_BLOCK, Settings
 
 _SAMPLE = 50_000
+_SMALLEST_BIN = 64  # rows, among which an event may hide
 
 
 def sample_of(
@@ -65,8 +66,9 @@ class Epochs:
                 size = self.settings.block_size(forest.clock)
                 block = self.rows.take(order[done : done + size])
                 seen = booster.learn(block, loss, threads)
-                bins = self.hard.sharpened(forest.bins, seen.X, seen.g, seen.weight)
-                forest.rebin(bins)
+                if n_rows > _SMALLEST_BIN * forest.bins.max_bins:
+                    found = forest.bins, seen.X, seen.g, seen.weight
+                    forest.rebin(self.hard.sharpened(*found))
                 error += booster.errors(seen, loss).sum()
                 done += block.size
                 bar.update(block.size)

@@ -30,7 +30,7 @@ _FIRST_ROWS, _GROWTH = 8000, 1.5
 # The mean of the bags still improves once each alone overfits. So they go on while the
 # loss is within a share of its best, and of what the best has gained over a constant.
 _SLACK_OF_LOSS, _SLACK_OF_GAIN = 0.01, 0.05
-_LEAST_GAIN = 0.002
+_LEAST_GAIN = 0.005  # over two stages
 
 
 class HeldOut(NamedTuple):
@@ -101,7 +101,7 @@ class Fitting:
             max_leaves = int(min(settings.tree_bytes / (4 * NODE_BYTES * n_trees), 1e9))
         bags = [
             Epochs(
-                replace(settings, n_bags=1, seed=settings.seed + k),
+                settings.of_bag(k),
                 self.bins,
                 self.rows,
                 at,

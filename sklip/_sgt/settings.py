@@ -107,6 +107,22 @@ class Settings:
         """The trees of each output, in all bags together."""
         return self.n_estimators * self.n_bags
 
+    def of_bag(self, number: int) -> "Settings":
+        """Return the settings of one bag. Its mistakes average out, so it is bolder."""
+        own = replace(self, n_bags=1, seed=self.seed + number)
+        if self.n_bags == 1 or self.n_estimators < _ENSEMBLE:
+            return own
+        is_real = self.task == "regression"
+        cost = 1.0 if is_real else 0.01
+        return replace(
+            own,
+            max_features=self._feature_share,
+            learning_rate=self.learning_rate
+            or self.n_estimators**-0.6 * (1 + is_real / 2),
+            delta=self.delta or (0.05 if is_real else 0.01),
+            split_cost=cost if self.split_cost is None else self.split_cost,
+        )
+
     def check_size(self) -> None:
         """Refuse more trees than the memory can hold even before they grow."""
         n_trees = self.n_members * self.n_outputs
@@ -277,7 +293,8 @@ class Settings:
     @property
     def _feature_share(self) -> float:
         """The share of the features that each member uses."""
-        n, narrowing = self.n_estimators, min(1.0, math.sqrt(30 / self.n_features))
+        n, wide = self.n_estimators, 30 if self.n_bags == 1 else 18
+        narrowing = min(1.0, math.sqrt(wide / self.n_features))
         return self.max_features or max(n**-0.15 * narrowing, min(1.0, 2 / n))
 
     def subsets(self) -> np.ndarray:

@@ -23,6 +23,7 @@ from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.sharpening import HardRows
 from sklip._sgt.forest.threads import SERIAL, Threads
 from sklip._sgt.late_classes import LateClasses
+from sklip._sgt.replay import Replay
 from sklip._sgt.samples import Chunk, Samples, concatenate, joined
 from sklip._sgt.settings import MIN_BLOCK, Settings
 
@@ -54,6 +55,7 @@ class Stream:
     champion: Booster | None = None
     drift: Drift = field(default_factory=Drift)
     hard_rows: HardRows = field(default_factory=HardRows)
+    replay: Replay | None = None
     pending: list[Samples] = field(default_factory=list)
     until_bin_check: int = 0
     n_epochs: int = 0  # of `fit`, if the stream began with that
@@ -101,10 +103,7 @@ class Stream:
 
     @property
     def nbytes(self) -> int:
-        replayed = self.late_classes.rows if self.late_classes else []
-        waiting = sum(
-            one.nbytes for one in self.pending + self.drift.suspects + replayed
-        )
+        waiting = sum(rows.nbytes for rows in self._kept_rows)
         return waiting + sum(booster.forest.nbytes for booster in self._boosters)
 
     @property
@@ -114,6 +113,11 @@ class Stream:
         Otherwise they learn the errors of the trees alone, a block ahead.
         """
         return self.settings.drift and self.settings.horizon == 1
+
+    @property
+    def _kept_rows(self) -> list[Samples]:
+        replayed = (one.rows for one in (self.late_classes, self.replay) if one)
+        return sum(replayed, self.pending + self.drift.suspects)
 
     @property
     def _boosters(self) -> list[Booster]:
@@ -143,6 +147,8 @@ class Stream:
         self.drop_statistics()
         if self.late_classes:
             self.late_classes.end_block(rows, self.booster, self.settings, SERIAL)
+        if self.settings.n_bags > 1:
+            self.replay = Replay.start(rows.size, self.settings)
         return held_out
 
     def fitted_intervals(
@@ -182,7 +188,7 @@ class Stream:
 
     def adopt(self, booster: Booster) -> None:
         """Make `booster` the champion, and watch it for drift afresh."""
-        self.champion, self.drift = booster, Drift()
+        self.champion, self.drift, self.replay = booster, Drift(), None
         self._share_memory()
 
     def drop_statistics(self) -> None:
@@ -192,6 +198,7 @@ class Stream:
         self.drift.suspects, self.drift.errors = [], []
         if self.late_classes:
             self.late_classes.rows = []
+        self.replay = self.replay and Replay(self.replay.limit)
         self.hard_rows = HardRows()
         self._clear_pending()
         self._share_memory()
@@ -446,6 +453,8 @@ class Stream:
                 self.adopt(winner)
         if self.late_classes:
             self.late_classes.end_block(block, self.champion, settings, threads)
+        if self.replay:
+            self.replay = self.replay.after(block, self.champion, settings, threads)
 
     def _intervals_after(
         self, rows: Samples, raw: np.ndarray, *, is_block: bool = False
@@ -492,10 +501,9 @@ class Stream:
 
     def check_loaded(self) -> None:
         settings, late, outliers = self.settings, self.late_classes, self.outliers
-        waiting = self.pending + self.drift.suspects + (late.rows if late else [])
         if not (
             (self.champion or self.pending)
-            and all(rows.X.shape[1] == settings.n_features for rows in waiting)
+            and all(rows.X.shape[1] == settings.n_features for rows in self._kept_rows)
             and all(booster.is_whole(settings) for booster in self._boosters)
             and (not late or len(late.counts) == settings.n_classes)
             and (not outliers or len(outliers.ends) == settings.n_outputs)
