@@ -56,7 +56,7 @@ class Trained(NamedTuple):
 def count_epochs(n_rows: int, n_bags: int) -> int:
     """Return the passes for "auto", which for bags are the most."""
     if n_bags > 1:
-        return max(min(max(40, 40_000 // n_rows), 400, 500_000 // n_rows), 4)
+        return max(min(max(27, 40_000 // n_rows), 400, 500_000 // n_rows), 4)
     return max(min(max(20, 40_000 // n_rows), 200, 2_000_000 // n_rows), 3)
 
 

@@ -19,8 +19,10 @@ from sklip.streams._stack import LATER, N_EXPERTS, NEXT_ROW, Stack
 from sklip.streams._targets import TargetMonitor, Targets, relative_weights
 
 # Folds are scored until they add up to enough rows. Their experts see the most rows.
-_FEWEST_ROWS, _ENOUGH_ROWS, _MOST_ROWS = 20, 1500, 20_000
+_FEWEST_ROWS, _ENOUGH_ROWS, _MOST_ROWS = 20, 5000, 20_000
 _BLOCK_SIZE = 512
+# The other experts are weighed against one bag, but will stand beside the mean of all.
+_SHARE_BESIDE_BAGS = 0.75
 
 
 def fit_stack(
@@ -77,6 +79,8 @@ def fit_stack(
             combiner.respond(outputs, outputs, targets.take(at), loss)
             if stack.monitor:
                 scored.append(outputs)
+    if settings.n_bags > 1 and not loss.has_logits:
+        combiner.coef[:] *= _SHARE_BESIDE_BAGS
     stack.experts = train(slice(None))
     stack.next_row, stack.later = combiner, None
     if loss.kind in (SQUARED, TWEEDIE):

@@ -75,7 +75,7 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         The limit on trees, their statistics and waiting rows, in 10**6 bytes. At the
         limit only the leaves with the most to gain may split.
     max_epochs : int or "auto", default="auto"
-        The shuffled passes of `fit`; bags may stop sooner. "auto" is 40 with bags and
+        The shuffled passes of `fit`; bags may stop sooner. "auto" is 27 with bags and
         20 without, but more for small tables and fewer for large ones.
     drift : bool, default=False
         Adapt to a stream that changes. When errors rise, new trees are grown beside
