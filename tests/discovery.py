@@ -65,21 +65,23 @@ def quick(name, **params):
     """Return a small, seeded estimator. Parameters that it lacks are ignored."""
     model = default(name)
     if name == "IncrementalPipeline":
-        return model.set_params(tree__random_state=0)
+        return model.set_params(tree=quick("SGTClassifier"))
     small = {
         "random_state": 0,
         "hidden_layer_sizes": (16,),
-        "max_epochs": 20 if name in ("SGTClassifier", "SGTRegressor") else 3,
+        "max_epochs": 3,
         "max_norms": [3.0, 10.0],
         "cv": 2,
     }
     if name == "JaccardEmbedding":
         small |= {"n_components": 2, "regressor": RandomForestRegressor(3, max_depth=4)}
+    if name in ("SGTClassifier", "SGTRegressor"):
+        small |= {"n_estimators": 2, "n_bags": 2, "max_epochs": 10}
     if name.startswith("SGTNetwork"):
         small["n_estimators"] = 6
     if name.startswith("StreamStacking"):
         kind = getattr(sklip, name.replace("StreamStacking", "SGT"))
-        small["trees"] = kind(n_estimators=2, max_epochs=3, drift=True)
+        small["trees"] = kind(n_estimators=2, n_bags=2, max_epochs=3, drift=True)
     known = model.get_params(deep=False)
     return model.set_params(**{k: v for k, v in (small | params).items() if k in known})
 

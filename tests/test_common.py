@@ -37,6 +37,7 @@ CROSS_FITS = dict.fromkeys(
     ["check_transformer_general", "check_transformer_data_not_an_array"],
     "fit_transform holds each row out, so it differs from fit(X, y).transform(X).",
 )
+FEW_TREES = {"n_estimators": 2, "n_bags": 2, "max_epochs": 3}
 # Defaults that take seconds a fit are checked on less of the same work.
 LIGHTER = {
     "CertifiedMLPClassifier": {"hidden_layer_sizes": (8,), "max_epochs": 4},
@@ -56,8 +57,10 @@ LIGHTER = {
         "hidden_layer_sizes": (32,),
         "cv": 2,
     },
-    "StreamStackingClassifier": {"trees": sklip.SGTClassifier(max_epochs=3)},
-    "StreamStackingRegressor": {"trees": sklip.SGTRegressor(max_epochs=3)},
+    "SGTClassifier": FEW_TREES | {"max_epochs": 8},
+    "SGTRegressor": FEW_TREES | {"max_epochs": 8},
+    "StreamStackingClassifier": {"trees": sklip.SGTClassifier(**FEW_TREES)},
+    "StreamStackingRegressor": {"trees": sklip.SGTRegressor(**FEW_TREES)},
 }
 
 

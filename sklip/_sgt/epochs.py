@@ -50,6 +50,7 @@ class Epochs:
         self.booster = Booster.start(settings, sample, bins, params)
         if shortage := self.booster.forest.shortage(params.max_bytes):
             raise MemoryError(shortage)
+        self.booster.forest.drop_histograms()  # Only a bag that runs has any.
         self.first_error = self.booster.baseline_error(sample, settings.objective)
 
     def run(self, n_epochs: int, threads: Threads, bar: tqdm) -> None:

@@ -90,7 +90,8 @@ class Fitting:
         self._settle(trained.booster)
         if n_bags == 1 and n_held_out and len(splits[0][1]):
             splits = splits[: math.ceil(n_held_out / len(splits[0][1]))]
-            return trained._replace(held_out=self._train(splits, discount).held_out)
+            trained = trained._replace(held_out=self._train(splits, discount).held_out)
+        self.bar.total = self.bar.n  # The bags may have stopped early.
         return trained
 
     def _train(self, splits: Splits, discount_repeats: bool) -> Trained:
@@ -125,7 +126,7 @@ class Fitting:
             is_worse = loss > best + slack and len(losses) > 1
             if not is_worse:
                 kept = _tempered(latest, temperature)
-            is_level = len(losses) > 2 and abs(loss - losses[-2]) < _LEAST_GAIN * loss
+            is_level = len(losses) > 2 and abs(loss - losses[-2]) <= _LEAST_GAIN * loss
             # Trees that trust repeated rows find an interaction late, and all at once.
             if discount_repeats and (is_worse or is_level):
                 break
@@ -168,7 +169,10 @@ class Fitting:
             )
             temperature = fit_temperature(logits, held.y, held.weight, offsets)
             raw = constants + (raw - constants) / temperature
-        losses = loss.value(held.targets(len(raw)), raw) / booster.error_scale[:, None]
+        units = booster.error_scale[:, None]
+        if isinstance(loss, BuiltinLoss) and loss.has_log_link:
+            units = units ** (2 - loss.shape)  # as the deviance grows with the target
+        losses = loss.value(held.targets(len(raw)), raw) / units
         return float((losses * held.weight.T).mean()), temperature
 
     def _settle(self, booster: Booster) -> None:

@@ -36,6 +36,9 @@ _PRIOR_ROWS = 0.5
 _HUBER_WIDTH = 2.0
 _WIDEST = 100.0  # the most that one residual adds to a mean, in spreads of the target
 _LARGEST_LOG, _LARGEST_FALL = 200.0, 1e-3
+# A row that is predicted as nearly zero would outweigh all others if its target is not.
+_LEAST_MEAN = 0.01
+_SURPRISE = 30.0  # the most that a block's mean target counts for, in mean predictions
 _NO_SCALE = np.zeros(0)  # for the kinds up to SQUARED
 
 Derivatives = tuple[np.ndarray, np.ndarray]
@@ -140,8 +143,8 @@ def apply_link(kind: int, values: np.ndarray, row: int) -> None:
 
 @jit(forceinline=True)
 def tweedie_weight(mean: float, power: float) -> float:
-    """Return what a residual counts for at `mean`, against one under Poisson's loss."""
-    return 1.0 if power == 1 else (mean + 1e-12) ** (1 - power)
+    """Return what a residual counts for at `mean`, in units of the typical target."""
+    return 1.0 if power == 1 else max(mean, _LEAST_MEAN) ** (1 - power)
 
 
 @jit(forceinline=True)
@@ -271,8 +274,13 @@ class BuiltinLoss(NamedTuple):
         kind, shape, scale = self.kind, self.shape, _NO_SCALE
         if kind >= TWEEDIE:
             # With y in it, the blocks that hold large targets would count for less.
-            scale = predictions(kind, raw).mean(axis=1) + 1e-30 * y.mean(axis=1)
-        elif kind > SQUARED:
+            mean = y.mean(axis=1)
+            scale = predictions(kind, raw).mean(axis=1) + 1e-30 * mean
+            g, h = _block_derivatives(kind, shape, scale, raw, y)
+            # But the first one after a run of zeros would swamp all later evidence.
+            share = 1 / np.maximum(mean / (_SURPRISE * scale + 1e-300), 1)[:, None]
+            return g * share, h * share
+        if kind > SQUARED:
             scale = _typical(np.abs(raw - y), y)
         return _block_derivatives(kind, shape, scale, raw, y)
 
@@ -295,8 +303,9 @@ class BuiltinLoss(NamedTuple):
             return self.error(y, raw)
         # Half the deviance. Box and Cox's transform has the limits at powers 1 and 2.
         mean, p = predictions(self.kind, raw), self.shape
-        ratio = np.maximum(y / mean, 1e-300)
-        return mean ** (2 - p) * (ratio * boxcox(ratio, 1 - p) - boxcox(ratio, 2 - p))
+        ratio = y / (mean + 1e-300)
+        first = ratio * boxcox(ratio + 1e-300, 1 - p)
+        return mean ** (2 - p) * (first - boxcox(ratio, 2 - p))
 
 
 def _mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:

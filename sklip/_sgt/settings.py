@@ -46,10 +46,9 @@ _ENSEMBLE = 5  # members from which the defaults are those of an ensemble
 class Settings:
     """Plain values, but for a user's loss; None stands for "auto".
 
-    The first six come with the first rows, and so does "auto" for `n_estimators`,
-    the members of each bag. `task` is "regression", "labels" (one
-    logistic output a column, also for two classes) or "classes"; `n_columns` counts
-    the targets, labels or classes.
+    The first six come with the first rows, and so does "auto" for `n_estimators`, the
+    members of each bag. `task` is "regression", "labels" (one logistic output a column,
+    also for two classes) or "classes"; `n_columns` counts targets, labels or classes.
     """
 
     task: str
@@ -88,7 +87,9 @@ class Settings:
     ) -> "Settings":
         """Return the settings for the first rows `X`, or for a whole table."""
         (n_rows, width), seed = X.shape, draw_seed(params["random_state"])
-        affordable = min(params["max_memory_mb"] * 1e6 / _TREE_BYTES / n_columns, 1e9)
+        # A member also has tables with a cell for each feature, and for each in use.
+        n_bytes = n_columns * _TREE_BYTES + width + 32 * min(width, X.size) * is_whole
+        affordable = min(params["max_memory_mb"] * 1e6 / n_bytes, 1e9)
         n_members, n_bags = params["n_estimators"], params["n_bags"] if is_whole else 1
         if n_members is None and not is_whole:
             n_members = max(int(min(affordable, _STREAM_MEMBERS)), 1)
@@ -126,7 +127,7 @@ class Settings:
     def check_size(self) -> None:
         """Refuse more trees than the memory can hold even before they grow."""
         n_trees = self.n_members * self.n_outputs
-        what = f"{n_trees:,} trees, n_estimators for each class or target,"
+        what = f"{n_trees:,} trees, n_estimators for each bag and class or target,"
         advice = "Lower n_estimators, or learn fewer classes or targets."
         if n_trees > _MOST_TREES:
             raise ValueError(
@@ -222,10 +223,21 @@ class Settings:
         affordable = 0.2e6 * self.max_memory_mb / self._row_bytes
         return int(max(min(affordable, MAX_BLOCK), MIN_BLOCK))
 
+    @property
+    def _sample_bytes(self) -> int:
+        return (12 if self.is_sparse else 8) * self._width + 16 * self.n_columns
+
+    @property
+    def largest_replay(self) -> int:
+        """The most rows that wait for a replay after bags: a tenth of the memory."""
+        affordable = 0.1e6 * self.max_memory_mb / self._sample_bytes
+        return int(min(affordable, 4 * self.largest_block)) * (self.n_bags > 1)
+
     @cached_property
     def tree_bytes(self) -> float:
-        """The memory that blocks and intervals leave to the trees."""
+        """The memory that blocks, a replay and intervals leave to the trees."""
         limit, taken = 1e6 * self.max_memory_mb, self.largest_block * self._row_bytes
+        taken += self.largest_replay * self._sample_bytes
         if self.task == "regression":
             taken += stream_bytes(self.n_features, self.n_outputs)
         return max(0.98 * limit - taken, limit / 2)

@@ -147,8 +147,9 @@ class Stream:
         self.drop_statistics()
         if self.late_classes:
             self.late_classes.end_block(rows, self.booster, self.settings, SERIAL)
-        if self.settings.n_bags > 1:
-            self.replay = Replay.start(rows.size, self.settings)
+        # The replay waits for about as many rows as a bag has learned.
+        if limit := min(7 * rows.size // 8, self.settings.largest_replay):
+            self.replay = Replay(limit)
         return held_out
 
     def fitted_intervals(
@@ -181,6 +182,9 @@ class Stream:
         new.pending = [rows.with_classes(places) for rows in self.pending]
         new.n_pending, new.until_bin_check = self.n_pending, self.until_bin_check
         new.hard_rows, new.n_epochs = copy.copy(self.hard_rows), self.n_epochs
+        if self.replay:
+            rows = [one.with_classes(places) for one in self.replay.rows]
+            new.replay = Replay(self.replay.limit, rows)
         if self.late_classes and self.champion:
             new.late_classes = self.late_classes.with_classes(places, n_classes)
         new._share_memory()

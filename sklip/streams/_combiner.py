@@ -127,11 +127,11 @@ def _respond(
         if not is_learned[i]:
             continue
         _combine(coef, kind, examples, row, f, raw)
-        if SQUARED < kind < TWEEDIE:
-            _track_spread(moments, memory, raw, y[row], scale)
+        if kind > SQUARED:
+            _track_scale(moments, kind, memory, raw, y[row], scale)
         row_derivatives(kind, shape, scale, raw, y[row], g, h)
         if kind >= SQUARED:
-            _track_variance(moments, kind, y[row], g, h, damping)
+            _track_variance(moments, kind, g, h, damping)
             if kind < TWEEDIE:
                 f[:, 0] = 0
                 coef[:, 0] *= decay
@@ -176,18 +176,22 @@ def _combine(
 
 
 @jit
-def _track_spread(
+def _track_scale(
     moments: np.ndarray,
+    kind: int,
     memory: float,
     raw: np.ndarray,
     y: np.ndarray,
     scale: np.ndarray,
 ) -> None:
-    """Follow each target's typical residual, the `scale` of a robust loss."""
+    """Follow each target's typical residual, or under a log link its mean."""
     for k in range(len(raw)):
         spread, size = moments[k, _SPREAD], abs(raw[k] - y[k])
         size = min(size, 3 * spread) if spread > 0 else size
         rate = 1 / min(1 + moments[k, _N_ROWS] // 4, memory)
+        if kind >= TWEEDIE:
+            size = y[k]
+            rate = 1 / min(1 + (moments[k, _N_ROWS] + 1) // 4, _VARIANCE_ROWS)
         scale[k] = moments[k, _SPREAD] = spread + rate * (size - spread)
 
 
@@ -195,24 +199,25 @@ def _track_spread(
 def _track_variance(
     moments: np.ndarray,
     kind: int,
-    y: np.ndarray,
     g: np.ndarray,
     h: np.ndarray,
     damping: np.ndarray,
 ) -> None:
     """Write each target's `damping`, by the mean of g^2 / h: the variance if h is 1.
 
-    Under a log link h grows with the target, so mean(g^2) / mean(y) is taken.
+    Under a log link, g and h are first put into the target's units, since the mean
+    that scaled them changes. Then h grows with y, so mean(g^2) / mean(y) is taken.
     """
     for k in range(len(g)):
         moments[k, _N_ROWS] += 1
         rate = 1 / min(1 + moments[k, _N_ROWS] // 4, _VARIANCE_ROWS)
         unit, squared = 1.0, g[k] * (g[k] / (h[k] + 1e-300))
         if kind >= TWEEDIE:
-            moments[k, _SPREAD] += rate * (y[k] - moments[k, _SPREAD])
+            unit = moments[k, _SPREAD] + 1e-300
+            g[k], h[k] = g[k] * unit, h[k] * unit
             if moments[k, _SPREAD] == 0:  # Zeros alone would send the weights off.
                 g[k] = h[k] = 0.0
-            unit, squared = moments[k, _SPREAD] + 1e-300, g[k] * g[k]
+            squared = g[k] * g[k]
         moments[k, _VARIANCE] += rate * (squared - moments[k, _VARIANCE])
         damping[k] = _DAMPING * moments[k, _VARIANCE] / unit + 1e-200
 

@@ -40,6 +40,7 @@ class TreeView:
             )
         self.estimator, self.booster = estimator, estimator._fitted().booster
         self.forest = self.booster.forest
+        self.is_ensemble = self.forest.n_trees > len(self.booster.baseline)
         self.precision = check_param("precision", precision, Int(1, 17))
         width = self.forest.bins.n_features
         if feature_names is None:
@@ -65,7 +66,9 @@ class TreeView:
             what = f"logit of label {name}"
         else:
             what = f"logit of class {classes[1 if len(classes) == 2 else k]}"
-        what += f", member {member}" if self.forest.n_trees > n_outputs else ""
+        if self.is_ensemble:
+            constant = f", added to {self.number(self.booster.baseline[k])}"
+            what += f", member {member}" + constant * (member == 0)
         return f"tree {tree}: {what}"
 
     def number(self, value: float) -> str:
@@ -74,11 +77,11 @@ class TreeView:
         return f"{value:.0f}" if is_long else f"{value:.{self.precision}g}"
 
     def walk(self, tree: int, max_depth: int | None) -> Iterator[Branch]:
-        """Yield the nodes depth first. The first member includes the constant."""
+        """Yield the nodes depth first. A single tree includes the constant."""
         tree = check_param("tree", tree, Int(0, self.forest.n_trees - 1))
         check_param("max_depth", max_depth, None, Int(0))
-        baseline = self.booster.baseline
-        base = baseline[tree] if tree < len(baseline) else 0.0
+        # Beside the constant, the small values of a member would be rounded away.
+        base = 0.0 if self.is_ensemble else self.booster.baseline[tree]
         to_visit = [(tree, -1, 0, "", "")]
         while to_visit:
             number, parent, depth, feature, condition = to_visit.pop()

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from sklip._base.params import Int, check_param
 from sklip._base.plotting import get_axes, literal
 from sklip._base.saving import public
 from sklip.trees._base import BaseSGT
@@ -25,12 +26,14 @@ def export_text(
     tree: int | None = None,
     feature_names: Sequence[str] | None = None,
     max_depth: int | None = None,
+    max_lines: int | None = 100,
     precision: int = 4,
 ) -> str:
     """Return fitted trees as indented rules.
 
-    An output is the sum of its trees' leaf values. The offsets of ``drift=True`` are
-    not shown.
+    An output is the sum of its trees' leaf values and, in an ensemble, of the constant
+    in its first tree's title. The offsets of ``drift=True`` are not shown. For rules
+    that say the most in a few lines, fit with ``n_estimators=1``.
 
     Parameters
     ----------
@@ -42,6 +45,8 @@ def export_text(
         By default the names seen in fitting, or else x0, x1 and so on.
     max_depth : int, default=None
         Leave out the nodes below this depth.
+    max_lines : int or None, default=100
+        After this many lines no further tree is begun, and a last line counts the rest.
     precision : int, default=4
         The significant digits of values and thresholds.
 
@@ -55,14 +60,18 @@ def export_text(
     >>> from sklip import SGTRegressor
     >>> from sklip.trees import export_text
     >>> X, y = [[1], [2], [3], [4]] * 50, [10, 10, 20, 20] * 50
-    >>> model = SGTRegressor(random_state=0).fit(X, y)
+    >>> model = SGTRegressor(n_estimators=1, random_state=0).fit(X, y)
     >>> print(export_text(model, feature_names=["rooms"]))  # doctest: +ELLIPSIS
     tree 0: target
     |-- rooms <= 2.5...: 10 (leaf 1)
     |-- rooms > 2.5...: 20 (leaf 2)
     """
     view, lines = TreeView(estimator, feature_names, precision), []
-    for t in range(view.forest.n_trees) if tree is None else [tree]:
+    check_param("max_lines", max_lines, None, Int(1))
+    for t in range(n_trees := view.forest.n_trees) if tree is None else [tree]:
+        if max_lines and len(lines) >= max_lines:
+            lines.append(f"... and {n_trees - t} more trees, shown with max_lines=None")
+            break
         for branch in view.walk(t, max_depth):
             line = view.title(t)
             if branch.depth:
@@ -79,7 +88,7 @@ def export_text(
 def plot_tree(
     estimator: BaseSGT,
     *,
-    tree: int = 0,
+    tree: int | None = None,
     feature_names: Sequence[str] | None = None,
     max_depth: int | None = 3,
     precision: int = 3,
@@ -91,8 +100,9 @@ def plot_tree(
     ----------
     estimator : SGTClassifier or SGTRegressor
         A fitted estimator.
-    tree : int, default=0
-        The tree to draw, numbered as the columns of `apply`.
+    tree : int, default=None
+        The tree to draw, numbered as the columns of `apply`; by default the largest of
+        the first output.
     feature_names : sequence of str, default=None
         By default the names seen in fitting, or else x0, x1 and so on.
     max_depth : int or None, default=3
@@ -114,11 +124,14 @@ def plot_tree(
     >>> from sklip import SGTClassifier
     >>> from sklip.trees import plot_tree
     >>> iris = load_iris()
-    >>> model = SGTClassifier(random_state=0).fit(iris.data, iris.target)
+    >>> model = SGTClassifier(n_estimators=1).fit(iris.data, iris.target)
     >>> plot_tree(model, tree=1, feature_names=iris.feature_names).get_title()
     'tree 1: logit of class 1'
     """
     view = TreeView(estimator, feature_names, precision)
+    if tree is None:
+        n_outputs = len(view.booster.baseline)
+        tree = n_outputs * int(view.forest.n_leaves[::n_outputs].argmax())
     branches = list(view.walk(tree, max_depth))
     ends = [branch for branch in branches if branch.is_leaf or branch.is_cut]
     depth, heights = max(branch.depth for branch in ends), _heights(branches, ends)

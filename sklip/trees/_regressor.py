@@ -43,7 +43,8 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         on a large table; it is 1 if `n_estimators` is a number. A model that starts
         with `partial_fit` has one.
     learning_rate : float or "auto", default="auto"
-        The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``.
+        The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``,
+        and half as much again in a bag.
         A joint step that would overshoot is cut back whatever this is.
     max_features : int, float or "auto", default="auto"
         The features that each member may use: an int is a count, and a float a share.

@@ -34,7 +34,10 @@ def test_a_users_loss_with_flat_tails_does_not_overshoot(scale, n_estimators):
 
 def test_one_tree_is_stable_at_a_rate_above_one():
     X, y = streams.values(5000)
-    assert SGTRegressor(learning_rate=5).partial_fit(X, y).score(X, y) > 0.8
+    assert (
+        SGTRegressor(n_estimators=1, learning_rate=5).partial_fit(X, y).score(X, y)
+        > 0.8
+    )
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -41,10 +41,14 @@ def test_added_classes_leave_the_odds_of_the_others_and_are_learned(known, multi
 def test_classes_added_in_the_warm_up_give_the_model_that_knew_them():
     X, y = late_stream(300, 2000, [1, 3])
     names = np.array(["ant", "bumblebee", "cat", "dog"])
-    model = SGTClassifier().partial_fit(X[:300], names[y[:300]], ["bumblebee", "dog"])
+    model = SGTClassifier(random_state=0).partial_fit(
+        X[:300], names[y[:300]], ["bumblebee", "dog"]
+    )
     model.predict(X)
     model.partial_fit(X[300:], names[y[300:]], names)
-    expected = SGTClassifier().partial_fit(X, y, range(4)).predict_proba(X)
+    expected = (
+        SGTClassifier(random_state=0).partial_fit(X, y, range(4)).predict_proba(X)
+    )
     assert_array_equal(model.predict_proba(X), expected)
 
 
@@ -82,13 +86,13 @@ def test_a_class_first_seen_late_is_learned_from_few_examples(known):
 def test_a_class_that_is_merely_rare_causes_no_replay():
     X, y = streams.classes(40_000)
     y[np.random.default_rng(0).random(len(y)) < 0.0005] = 2
-    stream = SGTClassifier().partial_fit(X, y, range(3))._stream
+    stream = SGTClassifier(random_state=0).partial_fit(X, y, range(3))._stream
     assert stream.champion.forest.clock + stream.n_pending == len(y)
 
 
 def test_a_rejected_chunk_adds_no_class():
     X, y = late_stream(1500, 500, [0, 1])
-    model = SGTClassifier().partial_fit(X[:1500], y[:1500], [0, 1])
+    model = SGTClassifier(random_state=0).partial_fit(X[:1500], y[:1500], [0, 1])
     saved = pickle.dumps(model)
     with pytest.raises(ValueError, match=r"holds \[3\], which is not in classes"):
         model.partial_fit(X, y, [0, 1, 2])

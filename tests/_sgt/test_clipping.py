@@ -26,12 +26,14 @@ def test_one_wild_target_does_no_harm(method, loss):
 def test_a_wild_target_spares_offsets_in_any_chunks_and_the_other_target(row):
     X, y = streams.values(4000)
     Y = np.column_stack([y, X[:, 2]])
-    dirty, model = Y.copy(), SGTRegressor(drift=True)
+    dirty, model = Y.copy(), SGTRegressor(random_state=0, drift=True)
     dirty[row, 0] = -1e300
     error = np.abs(model.test_then_train(X, dirty) - Y)
     assert (error[3001:].mean(axis=0) < [0.4, 0.05]).all()
     assert error[20:].max() < 10
-    pieces = streams.feed(SGTRegressor(drift=True), X, dirty, [1, 2, 999, 1000, 3001])
+    pieces = streams.feed(
+        SGTRegressor(random_state=0, drift=True), X, dirty, [1, 2, 999, 1000, 3001]
+    )
     assert_array_equal(pickle.loads(pickle.dumps(pieces)).predict(X), model.predict(X))
 
 
@@ -47,15 +49,20 @@ def test_rare_large_targets_are_learned(method):
 def test_robust_losses_take_many_huge_targets(loss):
     X, y = streams.values(10_000)
     dirty = np.where(np.arange(len(y)) % 50 == 3, 1e12, y)
-    assert SGTRegressor(loss=loss).partial_fit(X, dirty).score(X, y) > 0.9
+    assert (
+        SGTRegressor(random_state=0, loss=loss).partial_fit(X, dirty).score(X, y) > 0.9
+    )
 
 
 def test_targets_beyond_the_limit_are_refused_unless_one_stands_alone():
     X, y = streams.values(100)
-    for model, rows in (SGTRegressor(), 5), (SGTRegressor(loss=streams.Squared()), 100):
+    for model, rows in (
+        (SGTRegressor(random_state=0), 5),
+        (SGTRegressor(random_state=0, loss=streams.Squared()), 100),
+    ):
         with pytest.raises(ValueError, match=r"limit is 1e\+70"):
             model.fit(X[:rows], np.append(y[: rows - 1], 1e80))
-    model = SGTRegressor().partial_fit(X[:1], [1e80])
+    model = SGTRegressor(random_state=0).partial_fit(X[:1], [1e80])
     for rows in 1, 100:
         with pytest.raises(ValueError, match=r"limit is 1e\+70"):
             model.partial_fit(X[:rows], 1e80 * y[:rows])

@@ -21,7 +21,7 @@ def test_drift_recovers_in_regression(loss):
     X, y = streams.values(38_000)
     y = np.abs(np.where(np.arange(len(y)) < 30_000, y, 30 - 4 * y))
     model = streams.feed(
-        SGTRegressor(loss=loss, drift=True), X[:-1000], y[:-1000], 1000
+        SGTRegressor(random_state=0, loss=loss, drift=True), X[:-1000], y[:-1000], 1000
     )
     assert model.score(X[-1000:], y[-1000:]) > 0.88
 
@@ -29,7 +29,10 @@ def test_drift_recovers_in_regression(loss):
 def test_drift_costs_nothing_on_a_steady_stream():
     X, y = streams.classes(60_000, n_classes=3)
     plain, wary = (
-        np.mean(SGTClassifier(drift=drift).test_then_train(X, y, [0, 1, 2]) != y)
+        np.mean(
+            SGTClassifier(random_state=0, drift=drift).test_then_train(X, y, [0, 1, 2])
+            != y
+        )
         for drift in (False, True)
     )
     assert wary <= plain + 0.001
@@ -38,7 +41,7 @@ def test_drift_costs_nothing_on_a_steady_stream():
 def test_drift_follows_runs_of_one_label_row_by_row():
     X = np.random.default_rng(0).random((6000, 2))
     y = np.arange(len(X)) // 25 % 2
-    wrong = SGTClassifier(drift=True).test_then_train(X, y, [0, 1]) != y
+    wrong = SGTClassifier(random_state=0, drift=True).test_then_train(X, y, [0, 1]) != y
     assert wrong[2000:].mean() < 0.1
 
 
@@ -46,7 +49,7 @@ def test_drift_follows_runs_of_one_label_row_by_row():
 def test_drift_takes_a_large_target_after_a_constant_one():
     X, y = streams.values(8000)
     y = np.where(np.arange(len(y)) < 3000, 0, 1e9 * y)
-    model = SGTRegressor(drift=True).partial_fit(X, y)
+    model = SGTRegressor(random_state=0, drift=True).partial_fit(X, y)
     assert model.score(X[3000:], y[3000:]) > 0.8
 
 
@@ -62,7 +65,7 @@ def test_an_abrupt_drift_is_learned_within_a_block(n_estimators):
 def test_a_shift_of_the_level_does_not_cost_the_trees():
     X, y = streams.values(24_000)
     y[20_000:20_500] += 3
-    model = SGTRegressor(drift=True).partial_fit(X, y)
+    model = SGTRegressor(random_state=0, drift=True).partial_fit(X, y)
     assert model._stream.champion.forest.clock > 22_000
 
 
@@ -70,9 +73,9 @@ def test_rows_without_weight_do_not_move_an_alarm():
     X, y = streams.values(6000)
     y[4000:] = 6 * X[4000:, 2]
     weight = (np.random.default_rng(0).random(len(y)) < 0.7).astype(float)
-    kept, model = weight > 0, SGTRegressor(drift=True)
+    kept, model = weight > 0, SGTRegressor(random_state=0, drift=True)
     found = model.test_then_train(X, y, weight)
-    fewer = SGTRegressor(drift=True)
+    fewer = SGTRegressor(random_state=0, drift=True)
     assert_array_equal(found[kept], fewer.test_then_train(X[kept], y[kept]))
     assert_array_equal(model.predict(X), fewer.predict(X))
     assert model._stream.champion.forest.clock < 2000

@@ -24,7 +24,9 @@ def test_fit_finds_an_interaction_without_main_effects():
     X = np.random.default_rng(0).normal(size=(2000, 3))
     y = X[:, 0] * X[:, 1] > 0
     assert (
-        SGTClassifier(random_state=0).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:])
+        SGTClassifier(n_estimators=1, random_state=0)
+        .fit(X[:1000], y[:1000])
+        .score(X[1000:], y[1000:])
         > 0.9
     )
 
@@ -34,6 +36,6 @@ def test_near_copies_in_one_group_are_no_evidence_of_an_interaction(n_groups):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(300, 5)).repeat(2, 0), rng.random(300).repeat(2) < 0.5
     X += 1e-3 * rng.normal(size=X.shape)
-    model = SGTClassifier(random_state=0)
+    model = SGTClassifier(n_estimators=1, random_state=0)
     assert model.fit(X, y).score(X, y) > 0.8
     assert model.fit(X, y, groups=np.arange(600) // 2 % n_groups).score(X, y) < 0.75

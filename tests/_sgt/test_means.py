@@ -49,7 +49,7 @@ def test_a_rare_flag_is_learned_in_every_leaf(seed, params):
     X = np.c_[rng.normal(size=(12_000, 2)), rng.random(12_000) < 0.003]
     y = 20 + 3 * X[:, 0] + 1000 * X[:, 2] + rng.normal(size=len(X))
     flagged, stop = np.c_[X[:300, :2], np.ones(300)], X[:, 2].nonzero()[0][:30][-1] + 1
-    model = SGTRegressor(random_state=0, **params)
+    model = SGTRegressor(n_estimators=1, random_state=0, **params)
     assert model.partial_fit(X[:stop], y[:stop]).predict(flagged).mean() > 520
     assert model.fit(X, y).predict(flagged).mean() == pytest.approx(1020, rel=0.1)
 

@@ -28,10 +28,13 @@ def chunked_loss(model, X, y, size=500):
 
 def test_runs_help_the_next_row_and_do_not_mislead_a_chunk():
     X, y = runs(20_000)
-    plain = chunked_loss(SGTClassifier(), X, y)
-    assert chunked_loss(SGTClassifier(drift=True), X, y) < plain + 0.005
-    assert chunked_loss(SGTClassifier(drift=True, horizon=1), X, y) > plain + 0.1
-    found = SGTClassifier(drift=True).test_then_train(
+    plain = chunked_loss(SGTClassifier(n_estimators=1), X, y)
+    assert chunked_loss(SGTClassifier(n_estimators=1, drift=True), X, y) < plain + 0.005
+    assert (
+        chunked_loss(SGTClassifier(n_estimators=1, drift=True, horizon=1), X, y)
+        > plain + 0.1
+    )
+    found = SGTClassifier(n_estimators=1, drift=True).test_then_train(
         X, y, [0, 1], None, "predict_proba"
     )
     assert log_loss(y[3000:], found[3000:]) < plain - 0.08
@@ -82,9 +85,15 @@ def test_a_prediction_is_a_constant_plus_a_value_for_each_leaf(horizon):
 def test_several_responses_come_from_one_pass():
     X, y = streams.classes(1500, n_classes=3)
     methods = "predict_proba", "predict"
-    found = SGTClassifier(drift=True).test_then_train(X, y, range(3), None, methods)
+    found = SGTClassifier(n_estimators=1, drift=True).test_then_train(
+        X, y, range(3), None, methods
+    )
     for method, response in zip(methods, found, strict=True):
-        alone = SGTClassifier(drift=True).test_then_train(X, y, range(3), None, method)
+        alone = SGTClassifier(n_estimators=1, drift=True).test_then_train(
+            X, y, range(3), None, method
+        )
         assert_array_equal(response, alone)
-    (values,) = SGTRegressor().test_then_train(X, y, response_method=("predict",))
+    (values,) = SGTRegressor(n_estimators=1).test_then_train(
+        X, y, response_method=("predict",)
+    )
     assert values.shape == y.shape

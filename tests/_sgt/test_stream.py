@@ -28,11 +28,16 @@ def eventful_stream(n):
 
 
 MODELS = [
-    SGTClassifier(),
+    SGTClassifier(n_estimators=1),
     SGTClassifier(n_estimators=5, drift=True, max_memory_mb=0.5),
-    SGTClassifier(multi_class="reference", categorical_split="multiway", drift=True),
+    SGTClassifier(
+        n_estimators=1,
+        multi_class="reference",
+        categorical_split="multiway",
+        drift=True,
+    ),
     SGTRegressor(n_estimators=3, drift=True),
-    SGTRegressor(loss="huber", drift=True),
+    SGTRegressor(n_estimators=1, loss="huber", drift=True),
 ]
 
 
@@ -83,25 +88,38 @@ def test_rows_without_weight_are_left_out_and_the_scale_of_weights_is_free():
     X, y = streams.classes(4000)
     weight = np.random.default_rng(0).integers(3, size=len(y)).astype(float)
     kept = weight > 0
-    full = SGTClassifier().partial_fit(X, y, [0, 1], weight)
-    fewer = SGTClassifier().partial_fit(X[kept], y[kept], [0, 1], 1e-4 * weight[kept])
+    full = SGTClassifier(n_estimators=1).partial_fit(X, y, [0, 1], weight)
+    fewer = SGTClassifier(n_estimators=1).partial_fit(
+        X[kept], y[kept], [0, 1], 1e-4 * weight[kept]
+    )
     assert_allclose(full.predict_proba(X), fewer.predict_proba(X), rtol=1e-6)
 
 
 def test_the_caller_may_reuse_its_buffer():
     X, y = streams.values(1500)
-    model, buffer, targets = SGTRegressor(), np.empty((10, 4)), np.empty(10)
+    model, buffer, targets = (
+        SGTRegressor(n_estimators=1),
+        np.empty((10, 4)),
+        np.empty(10),
+    )
     for first in range(0, len(y), 10):
         buffer[:], targets[:] = X[first : first + 10], y[first : first + 10]
         model.partial_fit(buffer, targets)
-    assert_array_equal(model.predict(X), SGTRegressor().partial_fit(X, y).predict(X))
+    assert_array_equal(
+        model.predict(X), SGTRegressor(n_estimators=1).partial_fit(X, y).predict(X)
+    )
 
 
 def test_predictions_during_the_warm_up_use_the_rows_seen():
     X, y = streams.classes(2000)
-    early = SGTClassifier().partial_fit(X[:10], [1] * 9 + [0], classes=[0, 1])
+    early = SGTClassifier(n_estimators=1).partial_fit(
+        X[:10], [1] * 9 + [0], classes=[0, 1]
+    )
     assert_allclose(early.predict_proba(X)[:, 1], 9.5 / 11)
-    assert SGTClassifier().partial_fit(X[:500], y[:500], [0, 1]).score(X, y) > 0.75
+    assert (
+        SGTClassifier(n_estimators=1).partial_fit(X[:500], y[:500], [0, 1]).score(X, y)
+        > 0.75
+    )
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -110,7 +128,7 @@ def test_a_feature_is_used_once_it_varies_or_moves(before, form):
     X = np.random.default_rng(0).random((9000, 3))
     y = (X[:, 1] > 0.5).astype(int)
     X[:2000, 1] = X[:2000, 2] - 50 if before == "elsewhere" else before
-    model = streams.feed(SGTClassifier(), form(X[:8000]), y[:8000], 1000)
+    model = streams.feed(SGTClassifier(n_estimators=1), form(X[:8000]), y[:8000], 1000)
     assert model.score(X[8000:], y[8000:]) > 0.96
 
 
@@ -134,7 +152,7 @@ def test_memory_stays_under_the_limit_and_learning_goes_on():
 
 def test_dropping_statistics_keeps_predictions_and_allows_more_learning():
     X, y = streams.classes(30_000)
-    model = streams.feed(SGTClassifier(), X[:10_000], y[:10_000], 1000)
+    model = streams.feed(SGTClassifier(n_estimators=1), X[:10_000], y[:10_000], 1000)
     size, before, n_nodes = (
         len(pickle.dumps(model)),
         model.predict_proba(X),
@@ -162,19 +180,23 @@ def test_frozen_trees_predict_as_before_and_leave_no_trace(n_rows):
 @pytest.mark.parametrize("n_rows", [500, 2000])
 def test_a_rejected_chunk_does_not_install_its_loss(n_rows):
     X, y = streams.values(4000)
-    model = SGTRegressor(loss=(good := Squared())).partial_fit(X[:n_rows], y[:n_rows])
+    model = SGTRegressor(n_estimators=1, loss=(good := Squared())).partial_fit(
+        X[:n_rows], y[:n_rows]
+    )
     before = model.predict(X)
     with pytest.raises(ValueError, match="NaN or infinity"):
         model.set_params(loss=NotBelow(np.inf)).partial_fit(X[n_rows:], y[n_rows:])
     assert_array_equal(model.predict(X), before)
     model.set_params(loss=good).partial_fit(X[n_rows:], y[n_rows:])
-    expected = SGTRegressor(loss=good).partial_fit(X, y)
+    expected = SGTRegressor(n_estimators=1, loss=good).partial_fit(X, y)
     assert_array_equal(model.predict(X), expected.predict(X))
 
 
 def test_a_row_that_breaks_the_loss_costs_a_large_model_no_statistics():
     X, y = streams.values(14_000, width=60)
-    model = SGTRegressor(loss=NotBelow(-100)).partial_fit(X[:10_000], y[:10_000])
+    model = SGTRegressor(n_estimators=1, loss=NotBelow(-100)).partial_fit(
+        X[:10_000], y[:10_000]
+    )
     untouched = pickle.loads(pickle.dumps(model))
     assert model.memory_mb_ > 5
     with pytest.raises(ValueError, match="y=-999"):
@@ -186,5 +208,5 @@ def test_a_row_that_breaks_the_loss_costs_a_large_model_no_statistics():
 
 def test_a_row_without_weight_never_reaches_the_loss():
     X, y = streams.values(1500)
-    model = SGTRegressor(loss=NotBelow(-100)).partial_fit(X, y)
+    model = SGTRegressor(n_estimators=1, loss=NotBelow(-100)).partial_fit(X, y)
     assert model.partial_fit(X[:2], [1, -999], [1, 0]).score(X, y) > 0.8

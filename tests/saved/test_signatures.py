@@ -18,6 +18,7 @@ NEW_DEFAULTS = {
     ("sklip:JaccardEmbedding", "cross_fit"),
     ("sklip.multilabel:JaccardEmbedding", "cross_fit"),
     ("sklip.multilabel:plot_embedding", "marker_size"),
+    ("sklip.trees:plot_tree", "tree"),
     ("sklip:PACBayesSVC", "C"),
     ("sklip.pacbayes:PACBayesSVC", "C"),
     ("sklip:MLkNN", "n_neighbors"),
@@ -35,6 +36,11 @@ NEW_DEFAULTS |= {
         "SVMUpdateMLPClassifier": ["weight_decay"],
     }.items()
     for parameter in names
+}
+NEW_DEFAULTS |= {
+    (f"{module}:{name}", "n_estimators")
+    for module in ("sklip", "sklip.trees")
+    for name in ("SGTClassifier", "SGTRegressor")
 }
 # Each needs an upgrade step too.
 REMOVED = {"sklip.evaluation:PrequentialResult.curve_scores"}

@@ -17,6 +17,7 @@ from sklip import SGTClassifier, StreamStackingClassifier, StreamStackingRegress
 from sklip.trees import export_text
 from tests.limits import capped_memory
 from tests.streams.tools import TASKS, messy, plane, respond, run, stack
+from tests.trees.streams import costs
 
 
 def late_score(model, X, y, truth=None):
@@ -305,13 +306,13 @@ def test_the_trees_of_a_default_stack_can_be_set_and_searched():
     model = clone(
         StreamStackingRegressor(random_state=0).set_params(trees__max_depth=3)
     )
-    assert (model.trees.max_depth, model.trees.n_estimators) == (3, 10)
+    assert (model.trees.max_depth, model.trees.drift) == (3, True)
     X, y = plane("regression", 200)
     grid = {"trees__max_depth": [1], "trees__max_epochs": [3]}
     search = GridSearchCV(StreamStackingRegressor(random_state=0), grid, cv=2).fit(X, y)
-    assert 10 < search.best_estimator_.trees_.n_nodes_ <= 30
+    assert 240 < search.best_estimator_.trees_.n_nodes_ <= 3 * 240
     assert search.estimator.trees is None
-    assert StreamStackingRegressor().fit(X, y).trees_.max_depth is None
+    assert StreamStackingRegressor().partial_fit(X, y).trees_.max_depth is None
 
 
 @pytest.mark.parametrize("on_trees", [False, True])
@@ -334,6 +335,20 @@ def test_the_stack_aims_at_the_quantile_of_its_trees():
     y += np.random.default_rng(1).exponential(size=len(y))
     found = run(stack("regression", loss="quantile", quantile=0.9), X, y)
     assert np.mean((y < found)[2000:]) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("loss", ["gamma", "tweedie"])
+def test_costs_and_claims_are_learned_alike_in_any_unit(loss, method):
+    X, mean, y = costs(4000, loss)
+    plain, *others = (
+        getattr(stack("regression", loss=loss), method)(X, unit * y).predict(X) / unit
+        for unit in (1, 2.0**-40, 2.0**20)
+    )
+    assert r2_score(mean, plain) > 0.85
+    assert plain.sum() == pytest.approx(y.sum(), rel=0.06)
+    for scaled in others:
+        assert np.abs(scaled / plain - 1).mean() < 0.02
 
 
 @pytest.mark.parametrize("loss", ["poisson", "huber", "absolute_error"])

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
-LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson"]
+LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma"]
 
 
 def classes(n, n_classes=2, seed=0, width=4):
@@ -18,6 +19,15 @@ def values(n, seed=0, width=4):
     rng = np.random.default_rng(seed)
     X = rng.random((n, width))
     return X, 4 * X[:, 0] + 2 * (X[:, 1] > 0.5) + 0.3 * rng.normal(size=n)
+
+
+def costs(n, loss):
+    """Return rows, their mean cost, and costs; under "tweedie" half of those are 0."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, size=(n, 3))
+    mean = np.exp(X[:, 0] + (X[:, 1] > 0))
+    y = rng.gamma(4, mean / 4)
+    return X, mean, y if loss == "gamma" else 2 * y * rng.integers(2, size=n)
 
 
 def feed(model, X, y, cuts, **kwargs):
@@ -36,6 +46,14 @@ class Squared:
 
     def hessian(self, y, raw):
         return np.ones_like(raw)
+
+
+class Logistic:
+    def gradient(self, y, raw):
+        return expit(raw) - y
+
+    def hessian(self, y, raw):
+        return expit(raw) * (1 - expit(raw))
 
 
 def colours(n, seed=0):

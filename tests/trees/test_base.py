@@ -15,8 +15,10 @@ from tests.trees.streams import colours
 def test_categories_are_matched_by_value_in_every_container():
     X, y = colours(3000)
     X.loc[::7, "colour"] = None
-    expected = SGTClassifier().partial_fit(X, y, [False, True]).predict_proba(X)
-    model = SGTClassifier()
+    expected = (
+        SGTClassifier(random_state=0).partial_fit(X, y, [False, True]).predict_proba(X)
+    )
+    model = SGTClassifier(random_state=0)
     for k, rows in enumerate(np.split(np.arange(len(X)), [2, 100, 1500, 2000])):
         listed = np.roll(["red", "green", "blue", "grey", "unused"], k)
         chunk = X.iloc[rows].astype({"colour": pd.CategoricalDtype(listed)})
@@ -25,13 +27,13 @@ def test_categories_are_matched_by_value_in_every_container():
     polars = pl.from_pandas(X)
     cast = polars.cast({"colour": pl.Categorical})
     for other in polars, cast, X.astype(object), X.to_numpy(), X.to_numpy().tolist():
-        model = SGTClassifier().partial_fit(other, y, [False, True])
+        model = SGTClassifier(random_state=0).partial_fit(other, y, [False, True])
         assert_array_equal(model.predict_proba(other), expected)
 
 
 def test_an_unseen_category_is_missing_and_a_late_one_is_learned():
     X, y = colours(6000)
-    model = SGTClassifier().partial_fit(X[:2000], y[:2000], [False, True])
+    model = SGTClassifier(random_state=0).partial_fit(X[:2000], y[:2000], [False, True])
     probe = pd.DataFrame({"size": [0.5, 0.5], "colour": ["teal", None]})
     unseen, missing = model.predict_proba(probe)
     assert_array_equal(unseen, missing)
@@ -55,8 +57,10 @@ def test_nullable_columns_are_numbers_with_gaps():
     X, y = streams.values(1500)
     X[:, 1], X[::4, :2] = X[:, 1] > 0.5, np.nan
     frame = pd.DataFrame(X).astype({0: "Float64", 1: "boolean"})
-    expected = SGTRegressor().partial_fit(X, y).predict(X)
-    assert_array_equal(SGTRegressor().partial_fit(frame, y).predict(frame), expected)
+    expected = SGTRegressor(random_state=0).partial_fit(X, y).predict(X)
+    assert_array_equal(
+        SGTRegressor(random_state=0).partial_fit(frame, y).predict(frame), expected
+    )
 
 
 def test_sparse_rows_give_the_dense_model():
@@ -74,7 +78,7 @@ def test_a_million_sparse_columns_are_never_made_dense():
     y = rng.integers(2, size=n)
     columns = np.column_stack([rng.integers(500, size=(n, 5)) * 2000, 7 + y]).ravel()
     X = sparse.csr_array((np.ones(6 * n), columns, np.arange(n + 1) * 6), (n, 10**6))
-    model = streams.feed(SGTClassifier(), X, y, 1000)
+    model = streams.feed(SGTClassifier(random_state=0), X, y, 1000)
     assert model.score(X, y) == 1
     assert model.feature_importances_.argmax() in (7, 8)
     assert len(pickle.dumps(model)) < 12e6
@@ -87,14 +91,16 @@ def test_a_column_takes_its_kind_from_its_first_values(gap, n_blank):
     y = 2 * is_warm + X["size"].to_numpy()
     X.loc[: n_blank - 1] = np.nan
     blank = pd.DataFrame({name: [gap] * n_blank for name in X})
-    model = SGTRegressor().partial_fit(blank, y[:n_blank])
+    model = SGTRegressor(random_state=0).partial_fit(blank, y[:n_blank])
     assert_array_equal(model.predict(X[-1:]), model.predict(blank[:1]))
     model = pickle.loads(pickle.dumps(model)).partial_fit(X[n_blank:], y[n_blank:])
-    assert_array_equal(model.predict(X), SGTRegressor().partial_fit(X, y).predict(X))
+    assert_array_equal(
+        model.predict(X), SGTRegressor(random_state=0).partial_fit(X, y).predict(X)
+    )
     assert model.score(X[n_blank:], y[n_blank:]) > 0.95
 
 
 def test_importances_follow_the_explained_variance():
     X, y = streams.values(20_000)
-    found = SGTRegressor().partial_fit(X, y).feature_importances_
+    found = SGTRegressor(random_state=0).partial_fit(X, y).feature_importances_
     assert_allclose(found, [4 / 7, 3 / 7, 0, 0], atol=0.1)

@@ -22,7 +22,7 @@ def shop():
     town = rng.choice(["$a$", "b", "ç"], 900)
     X = pd.DataFrame({NAME: 1e6 + rng.integers(4, size=900), "town": town})
     y = 10.0 * (X[NAME] > 1e6 + 1) + 4 * (town == "$a$")
-    return SGTRegressor(max_depth=2, random_state=0).fit(X, y)
+    return SGTRegressor(n_estimators=1, max_depth=2, random_state=0).fit(X, y)
 
 
 def test_text_uses_the_users_names_units_and_categories(shop):
@@ -51,7 +51,7 @@ def test_a_plot_shows_names_as_typed(shop):
 )
 def test_times_are_shown_as_times(values, threshold):
     X = pd.DataFrame({"when": list(values) * 100})
-    model = SGTRegressor(random_state=0).fit(X, [0, 1] * 100)
+    model = SGTRegressor(n_estimators=1, random_state=0).fit(X, [0, 1] * 100)
     assert re.search(f"when <= {threshold}( or missing)?:", export_text(model))
     texts = [text.get_text() for text in plot_tree(model, ax=Figure().subplots()).texts]
     assert any(re.match(f"> {threshold}", text) for text in texts)
@@ -60,15 +60,30 @@ def test_times_are_shown_as_times(values, threshold):
 def test_printed_leaf_values_add_up_to_the_logits():
     X, y = streams.classes(3000, n_classes=3)
     model = SGTClassifier(n_estimators=2, random_state=0).partial_fit(X, y, [0, 1, 2])
-    leaves = re.findall(r": (\S+) \(leaf (\d+)\)", export_text(model, precision=12))
+    text = export_text(model, precision=12, max_lines=None)
+    leaves = re.findall(r": (\S+) \(leaf (\d+)\)", text)
     value = {int(leaf): float(number) for number, leaf in leaves}
     total = np.vectorize(value.get)(model.apply(X)).reshape(-1, 2, 3).sum(axis=1)
+    total += np.array(re.findall(r"added to ([^\s:]+)", text), dtype=float)
     assert_allclose(total, model.decision_function(X), atol=1e-9)
+
+
+def test_the_default_model_gets_a_short_text_and_a_plot_of_its_largest_tree():
+    X, y = streams.values(500)
+    model = SGTRegressor(random_state=0, max_epochs=2).fit(X, 1000 + y)
+    text = export_text(model)
+    (n_left,) = re.findall(r"and (\d+) more trees", text.splitlines()[-1])
+    assert len(re.findall("^tree", text, re.MULTILINE)) + int(n_left) == 240
+    assert 100 < len(text.splitlines()) < 150
+    assert "member 0, added to 1003" in text
+    sizes = [export_text(model, tree=t).count("(leaf") for t in range(240)]
+    title = plot_tree(model, ax=Figure().subplots()).get_title()
+    assert title.startswith(f"tree {np.argmax(sizes)}:")
 
 
 def test_a_tree_thousands_of_levels_deep_needs_no_recursion():
     X = np.arange(3001.0)[:, None]
-    model = SGTRegressor(max_epochs=1).fit(X, np.zeros(len(X)))
+    model = SGTRegressor(n_estimators=1, max_epochs=1).fit(X, np.zeros(len(X)))
     forest, test = model._stream.champion.forest, np.zeros(1, CHANGE)
     for level in range(3000):
         test["node"], test["threshold"] = forest.n_nodes - 1, level + 0.5

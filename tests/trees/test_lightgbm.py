@@ -18,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 from sklip import SGTClassifier, SGTRegressor
+from sklip._sgt.losses import LOG_LINK
 from sklip.trees import to_lightgbm
 from tests.saved.cases import as_input
 from tests.saved.files import FOLDER, load
@@ -62,20 +63,25 @@ def assert_same(model, X):
     return booster
 
 
-LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson"]
+LOSSES = ["squared_error", "absolute_error", "huber", "quantile", *LOG_LINK]
 
 
 @pytest.mark.parametrize(
     ("model", "y"),
     [
-        *((SGTRegressor(loss=loss), np.exp(SIGNAL / 2)) for loss in LOSSES),
-        (SGTRegressor(categorical_split="multiway"), SIGNAL),
+        *(
+            (SGTRegressor(n_estimators=1, loss=loss), np.exp(SIGNAL / 2))
+            for loss in LOSSES
+        ),
+        (SGTRegressor(n_estimators=1, categorical_split="multiway"), SIGNAL),
         (SGTRegressor(n_estimators=2), np.c_[SIGNAL, 1e6 * CLASSES]),
-        (SGTRegressor(), np.ones(len(X))),
+        (SGTRegressor(n_estimators=3, n_bags=2), SIGNAL),
+        (SGTClassifier(n_estimators=2, n_bags=3, multi_class="reference"), CLASSES),
+        (SGTRegressor(n_estimators=1), np.ones(len(X))),
         (SGTClassifier(n_estimators=3), np.where(SIGNAL > 0, "yes", "no")),
         (SGTClassifier(n_estimators=2, categorical_split="multiway"), CLASSES),
         (SGTClassifier(n_estimators=2, multi_class="reference"), CLASSES),
-        (SGTClassifier(), np.c_[SIGNAL > 0, CLASSES == 1]),
+        (SGTClassifier(n_estimators=1), np.c_[SIGNAL > 0, CLASSES == 1]),
     ],
 )
 def test_the_same_frames_give_the_same_answers(model, y, tmp_path):
@@ -108,7 +114,10 @@ def test_a_stream_is_exported_at_any_moment_and_left_as_it_is(horizon):
 @pytest.mark.filterwarnings("ignore:Most values")
 @pytest.mark.parametrize("split", ["subset", "multiway"])
 def test_categories_that_come_and_go(split):
-    rng, model = np.random.default_rng(0), SGTRegressor(categorical_split=split)
+    rng, model = (
+        np.random.default_rng(0),
+        SGTRegressor(n_estimators=1, categorical_split=split),
+    )
     ids = rng.integers(100, size=12_000) + np.arange(12_000) // 2000 * 100
     frame = pd.DataFrame({"id": np.char.add("u", ids.astype(str))})
     assert_same(model.partial_fit(frame, ids % 2), frame)
@@ -117,19 +126,23 @@ def test_categories_that_come_and_go(split):
 @pytest.mark.parametrize("ids", [[0, 3, 70], [-1, 2.5, 1e9]])
 def test_arrays_hold_the_categories_themselves(ids):
     rows = np.c_[SIGNAL, np.take(ids, CLASSES[::-1])]
-    model = SGTRegressor(categorical_features=[1]).fit(rows, SIGNAL + CLASSES[::-1])
+    model = SGTRegressor(n_estimators=1, categorical_features=[1]).fit(
+        rows, SIGNAL + CLASSES[::-1]
+    )
     assert_same(model, np.r_[rows, [[0, 1], [0, 3.5], [0, np.nan], [np.nan, -7]]])
 
 
 def test_sparse_rows_and_large_integers():
     rows = np.c_[CLASSES[::-1], 2**40 + CLASSES]
-    model = SGTRegressor().fit(sparse.csr_array(rows), CLASSES - CLASSES[::-1])
+    model = SGTRegressor(n_estimators=1).fit(
+        sparse.csr_array(rows), CLASSES - CLASSES[::-1]
+    )
     assert_same(model, sparse.csr_array(rows))
     assert_same(model, rows)
 
 
 def test_names_stay_text_and_copies_stay_whole():
-    model = SGTRegressor(**IDS).fit(X, SIGNAL)
+    model = SGTRegressor(n_estimators=1, **IDS).fit(X, SIGNAL)
     booster = to_lightgbm(model)
     assert len(set(booster.dump_model()["feature_names"])) == len(NAMES)
     shares = booster.feature_importance("gain")
@@ -141,7 +154,8 @@ def test_names_stay_text_and_copies_stay_whole():
         booster.predict(NEW[NAMES[::-1]])
 
 
-def test_shap_values_are_those_of_the_definition():
+@pytest.mark.parametrize("n_estimators", [1, "auto"])
+def test_shap_values_are_those_of_the_definition(n_estimators):
     import shap
 
     # On a full grid the columns are independent, so a tree's own weights give the
@@ -150,7 +164,8 @@ def test_shap_values_are_those_of_the_definition():
     cells = pd.DataFrame(grid, columns=NAMES[:3])
     rows = pd.concat([cells] * 60).sample(frac=1, random_state=0)
     u, v, w = (rows[name] for name in rows)
-    model = SGTRegressor(random_state=0).fit(rows, u * (v == "b") * 3 + w * (v != "a"))
+    model = SGTRegressor(n_estimators=n_estimators, random_state=0)
+    model.fit(rows, u * (v == "b") * 3 + w * (v != "a"))
     row, expected = cells.iloc[[-4]], np.zeros(3)
 
     def worth(known):
@@ -199,11 +214,15 @@ def test_what_cannot_be_exported_is_refused(monkeypatch):
     counts, rows = np.c_[CLASSES, CLASSES], SIGNAL[:, None]
     pairs = pd.DataFrame({"pair": [(k, k) for k in CLASSES]})
     for model, error, match in [
-        (SGTRegressor(), NotFittedError, "not fitted"),
-        (make_pipeline(SGTRegressor()), TypeError, "last step"),
-        (SGTRegressor(loss="poisson").fit(rows, counts), ValueError, "each target"),
-        (SGTRegressor().fit(rows * 1e-40, SIGNAL), ValueError, "Rescale"),
-        (SGTRegressor().fit(pairs, SIGNAL), ValueError, "Column 'pair'"),
+        (SGTRegressor(n_estimators=1), NotFittedError, "not fitted"),
+        (make_pipeline(SGTRegressor(n_estimators=1)), TypeError, "last step"),
+        (
+            SGTRegressor(n_estimators=1, loss="poisson").fit(rows, counts),
+            ValueError,
+            "each target",
+        ),
+        (SGTRegressor(n_estimators=1).fit(rows * 1e-40, SIGNAL), ValueError, "Rescale"),
+        (SGTRegressor(n_estimators=1).fit(pairs, SIGNAL), ValueError, "Column 'pair'"),
     ]:
         with pytest.raises(error, match=match):
             to_lightgbm(model)

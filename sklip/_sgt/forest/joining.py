@@ -20,6 +20,8 @@ def mean_of(forests: list[Forest]) -> Forest:
         part.nodes["child"] += first
         part.stats["tree"] += k * n_trees
         first += part.n_nodes
+        for name in "since", "past_since":
+            part.stats[name] += parts[0].clock - part.clock
     is_inner = np.concatenate([np.arange(part.n_nodes) >= n_trees for part in parts])
     order = np.argsort(is_inner, kind="stable")
     joined = {

@@ -30,15 +30,18 @@ def turnover(n_live, n_rows, n_periods):
 )
 def test_categories_that_replace_others_are_learned_for_ever(params):
     X, y = turnover(50, 10_000, 10)
-    model = SGTClassifier(categorical_features=[0], random_state=0, **params)
+    model = SGTClassifier(n_estimators=1, categorical_features=[0], random_state=0)
+    model.set_params(**params)
     is_right = model.test_then_train(X, y, [0, 1]) == y
     assert is_right.reshape(10, -1)[:, -2000:].mean(axis=1).min() > 0.97
 
 
 def test_bins_change_hands_alike_in_any_chunks():
     X, y = turnover(100, 4000, 5)
-    whole = SGTClassifier(categorical_features=[0]).partial_fit(X, y, [0, 1])
-    parts = SGTClassifier(categorical_features=[0])
+    whole = SGTClassifier(n_estimators=1, categorical_features=[0]).partial_fit(
+        X, y, [0, 1]
+    )
+    parts = SGTClassifier(n_estimators=1, categorical_features=[0])
     for rows in np.array_split(np.arange(len(y)), 17):
         parts = pickle.loads(pickle.dumps(parts.partial_fit(X[rows], y[rows], [0, 1])))
     assert whole._stream.booster.forest.bins.categories[0].max() >= 400
@@ -48,7 +51,9 @@ def test_bins_change_hands_alike_in_any_chunks():
 @pytest.mark.parametrize("split", ["subset", "multiway"])
 def test_a_category_inherits_nothing_with_its_bin(split):
     X, y = turnover(255, 20_000, 1)
-    model = SGTClassifier(categorical_features=[0], categorical_split=split)
+    model = SGTClassifier(
+        n_estimators=1, categorical_features=[0], categorical_split=split
+    )
     forest = model.partial_fit(X, y, [0, 1])._stream.champion.forest
     new = np.column_stack([np.resize(np.arange(300.0, 400), 2000), np.full(2000, 0.5)])
     old, leaves = forest.bins, np.flatnonzero(forest.stats["count"] > 0)
@@ -91,7 +96,7 @@ def test_useful_values_are_learned_after_more_ids_than_are_kept(method):
     useful = np.random.default_rng(0).integers(10, size=8000)
     names = [*(f"id{k}" for k in range(n_ids)), *(f"shop{k}" for k in useful)]
     X, y = pd.DataFrame({"c": names}), np.append(np.arange(n_ids), useful) % 2
-    model = SGTClassifier(max_epochs=2, random_state=0)
+    model = SGTClassifier(n_estimators=1, max_epochs=2, random_state=0)
     model.fit(X, y) if method == "fit" else model.partial_fit(X, y, [0, 1])
     assert model.score(X[n_ids:], y[n_ids:]) == 1
     text = export_text(model)

@@ -72,6 +72,7 @@ def test_same_stream_same_tree(block, missing, kind):
 def test_the_published_configuration_matches_the_reference():
     X, y = streams.classes(4000, n_classes=3, width=2)
     model = SGTClassifier(
+        n_estimators=1,
         multi_class="reference",
         binning="uniform",
         categorical_split="multiway",

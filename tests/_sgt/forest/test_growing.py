@@ -46,9 +46,9 @@ def test_fit_counts_every_row_once(split):
 @pytest.mark.parametrize(
     "model",
     [
-        SGTRegressor(),
+        SGTRegressor(n_estimators=1),
         SGTRegressor(n_estimators=3, max_memory_mb=0.4, random_state=0),
-        SGTClassifier(min_gradient=0.3),
+        SGTClassifier(n_estimators=1, min_gradient=0.3),
     ],
 )
 def test_a_stream_adds_up_and_is_near_the_true_weights(model):
@@ -69,6 +69,10 @@ def test_a_stream_adds_up_and_is_near_the_true_weights(model):
 
 def test_a_stream_goes_on_from_the_weights_of_fit():
     X, y = streams.values(3000)
-    model = SGTRegressor(random_state=0).fit(X[:500], y[:500]).partial_fit(X, y)
+    model = (
+        SGTRegressor(n_estimators=1, random_state=0)
+        .fit(X[:500], y[:500])
+        .partial_fit(X, y)
+    )
     n_learned = 500 + len(X) - model._stream.n_pending
     assert model._stream.champion.forest.node_weights()[0] == pytest.approx(n_learned)

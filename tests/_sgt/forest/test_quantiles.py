@@ -47,7 +47,7 @@ def test_the_other_precision_gets_the_same_predictions(dtype, method, binning):
     rng = np.random.default_rng(0)
     angle = 2 * np.pi * (hour := rng.integers(5000, size=3000)) / 24
     X, y = np.c_[np.sin(angle), np.cos(angle)], rng.normal(size=24)[hour % 24]
-    model = SGTRegressor(binning=binning, random_state=0)
+    model = SGTRegressor(n_estimators=1, binning=binning, random_state=0)
     getattr(model, method)(X.astype(dtype), y)
     assert model.n_nodes_ > 20
     assert_array_equal(model.predict(X), model.predict(X.astype(np.float32)))

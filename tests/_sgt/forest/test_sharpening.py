@@ -21,7 +21,7 @@ def rare_event(n, low, high, seed=0):
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_an_event_that_is_rarer_than_a_bin_is_found(method, band):
     X, y = rare_event(20_000 if method == "fit" else 100_000, *band)
-    model = SGTClassifier(max_epochs=8, random_state=0)
+    model = SGTClassifier(n_estimators=1, max_epochs=8, random_state=0)
     model.fit(X, y) if method == "fit" else model.partial_fit(X, y, [False, True])
     X, y = rare_event(50_000, *band, seed=1)
     found = model.predict(X)
@@ -32,13 +32,16 @@ def test_an_event_that_is_rarer_than_a_bin_is_found(method, band):
 def test_a_rare_large_target_is_found():
     X, y = rare_event(100_000, 0.995, 1)
     y = 100.0 * y + np.random.default_rng(1).normal(size=len(y))
-    assert SGTRegressor().partial_fit(X, y).score(X, y) > 0.9
+    assert SGTRegressor(n_estimators=1).partial_fit(X, y).score(X, y) > 0.9
 
 
 def test_the_cuts_are_the_same_for_any_chunks_and_containers():
     X, y = rare_event(20_000, 0.99, 1)
     X[:, 0] *= X[:, 0] > 1
-    whole, parts = SGTClassifier().partial_fit(X, y, [False, True]), SGTClassifier()
+    whole, parts = (
+        SGTClassifier(n_estimators=1).partial_fit(X, y, [False, True]),
+        SGTClassifier(n_estimators=1),
+    )
     for rows in np.array_split(np.arange(len(y)), 23):
         parts.partial_fit(sparse.csr_array(X[rows]), y[rows], [False, True])
         parts = pickle.loads(pickle.dumps(parts))
@@ -50,7 +53,11 @@ def test_the_cuts_are_the_same_for_any_chunks_and_containers():
 def test_errors_that_are_spread_out_cut_nothing():
     X, y = streams.classes(60_000)
     y = np.random.default_rng(1).random(len(y)) < 0.01
-    bins = SGTClassifier().partial_fit(X, y, [False, True])._stream.booster.forest.bins
+    bins = (
+        SGTClassifier(n_estimators=1)
+        .partial_fit(X, y, [False, True])
+        ._stream.booster.forest.bins
+    )
     assert_array_equal(bins.upper, Bins.fit(X[:1000], [], 32).upper)
 
 
