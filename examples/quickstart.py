@@ -109,7 +109,7 @@ def learn_from_a_stream():
     steps = [("scale", StandardScaler()), ("sgd", SGDClassifier(random_state=0))]
     for model in (
         StreamStackingClassifier(random_state=0),
-        SGTClassifier(n_estimators=10, drift=True, random_state=0),
+        SGTClassifier(drift=True, random_state=0),
         IncrementalPipeline(steps),
     ):
         result = prequential_score(model, drifting_digits(150, 200), classes=[0, 1])

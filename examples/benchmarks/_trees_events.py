@@ -49,7 +49,7 @@ def rare_events(options):
                 for p, truth in scored
             ]
 
-        for name, model in map(_model, [{}, {"n_estimators": 10}]):
+        for name, model in map(_model, [{}, {"n_estimators": 1}]):
             p = model.test_then_train(X, y, [0, 1], response_method="predict_proba")
             fitted = model.fit(X[:n], y[:n]).predict_proba(X[n:])
             rows.append([problem, name, *cells(p[N_UNSCORED:, 1], fitted[:, 1])])
@@ -77,7 +77,7 @@ def flights(options):
     so_far = [np.full(len(day), y[: day[0]].mean()) for day in days[1:]]
     constant = spread(log_loss(y[later], np.concatenate(so_far)), 4)
     rows = [["The share so far", constant, ""]]
-    for params in {}, {"n_estimators": 10}:
+    for params in {}, {"n_estimators": 1}:
         cells = []
         for drift in False, True:
             model, p = _model(params | {"drift": drift})[1], []
@@ -124,7 +124,7 @@ def late_class(options):
     X, y = options.load("pendigits")
     order = np.random.default_rng(0).permutation(len(y))
     X, y, rows = X.to_numpy(float)[order], y[order], []
-    learners = dict(map(_model, [{}, {"n_estimators": 10}]))
+    learners = dict(map(_model, [{}, {"n_estimators": 1}]))
     learners["river HoeffdingTreeClassifier"] = _HoeffdingTree()
     for name, model in learners.items():
         scores = np.array(

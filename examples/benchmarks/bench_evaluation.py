@@ -42,7 +42,7 @@ def _microseconds(model, X, y, form, variants):
 def delay(options: Options) -> Table:
     """Row-by-row scoring with and without a delay."""
     models = {
-        "One tree": sklip.SGTClassifier(random_state=0),
+        "One tree": sklip.SGTClassifier(n_estimators=1, random_state=0),
         "10 trees, drift": sklip.SGTClassifier(
             n_estimators=10, drift=True, random_state=0
         ),

@@ -23,7 +23,7 @@ CHUNK, WINDOWS = 1000, (1000, 5000)
 def _models(is_regression=False):
     """Return the stack's trees alone, and the stack."""
     kind = "Regressor" if is_regression else "Classifier"
-    trees = getattr(sklip, f"SGT{kind}")(n_estimators=10, drift=True, random_state=0)
+    trees = getattr(sklip, f"SGT{kind}")(drift=True, random_state=0)
     return trees, getattr(sklip, f"StreamStacking{kind}")(random_state=0)
 
 
@@ -100,7 +100,7 @@ def classification(options: Options) -> list[Table]:
             [*header, *ours, "Stack less MOA's best"],
             _rows(names, [errors, gap], [".1f"] * 5 + ["+.1f"]),
             "Error in %, predicting each row before learning it. MOA's ensembles have "
-            f"{moa.MEMBERS} members, as have the stack's trees, and its boosting a "
+            f"{moa.MEMBERS} members, and its boosting a "
             "rate of 1.25 / members. The targets are a mean under 14 and under two "
             "thirds of the adaptive forest's, and at most +1.5 on each stream. "
             "Boosting takes gigabytes on covertype, and runs there only with "

@@ -1,4 +1,4 @@
-"""Stochastic gradient trees against river on streams, and boosting on tables."""
+"""Stochastic gradient trees against river on streams."""
 
 import pickle
 import time
@@ -22,12 +22,7 @@ from _trees_streams import (
 )
 from river import compose, forest, preprocessing, tree
 from sklearn.base import clone
-from sklearn.ensemble import (
-    HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
-)
 from sklearn.linear_model import SGDClassifier
-from sklearn.tree import DecisionTreeClassifier
 
 from sklip import SGTClassifier, SGTRegressor
 
@@ -42,11 +37,6 @@ PUBLISHED = {
 }
 GENERATED = {"synthetic": synthetic, "hyperplane": hyperplane}
 TEN_COLUMNS = {"covertype, ten columns": "covertype", "fried, two classes": "fried"}
-#: The tables whose scores were in view when the defaults were chosen.
-SEEN = {
-    *("letter", "satimage", "spambase", "twonorm", "vehicle", "vowel", "waveform"),
-    *("pima", "churn", "eeg_eye_state", "california_housing", "elevators"),
-}
 CHUNKED = (
     "sklip predicts and then learns chunks of 1,000 rows on one thread, validation "
     "included; river does so row by row, from ready-made dicts of floats with integer "
@@ -83,49 +73,47 @@ def _streams(options, name, n_rows):
     return [shuffled(X, y, seed, n_rows) for seed in _seeds(options)]
 
 
-def _race(name, streams, ours, peer, peer_name):
+def _race(name, streams, sizes, peer, peer_name):
+    """Yield a row for each of sklip's `sizes`, beside the same runs of the peer."""
     targets = [y for _, y in streams]
-    pairs = [(run_chunks(clone(ours), *s), run_river(peer(), *s)) for s in streams]
-    our_runs, peer_runs = zip(*pairs, strict=True)
-    cells = [f"{name}, {len(targets[0]):,} rows", peer_name]
-    cells += [
-        spread(errors(runs, targets), scale=100) for runs in (our_runs, peer_runs)
-    ]
-    cells += [spread(speeds(runs), 0) for runs in (our_runs, peer_runs)]
-    return [*cells, spread(speeds(our_runs) / speeds(peer_runs), 1)]
+    peer_runs = [run_river(peer(), *stream) for stream in streams]
+    for size in sizes:
+        ours = SGTClassifier(n_estimators=size, random_state=0)
+        both = [run_chunks(clone(ours), *stream) for stream in streams], peer_runs
+        cells = ["Default" if size == "auto" else size]
+        cells += [f"{name}, {len(targets[0]):,} rows", peer_name]
+        cells += [spread(errors(runs, targets), scale=100) for runs in both]
+        cells += [spread(speeds(runs), 0) for runs in both]
+        yield [*cells, spread(speeds(both[0]) / speeds(peer_runs), 1)]
 
 
 def streams(options):
-    """Race one tree and 30 against river's learners on the same rows."""
+    """Race one tree, ten and the default against river's learners on the same rows."""
     _compile()
-    one, many = SGTClassifier(), SGTClassifier(n_estimators=30, random_state=0)
     arf = partial(forest.ARFClassifier, seed=0)
     hoeffding, usual = tree.HoeffdingTreeClassifier, ["covertype", *GENERATED]
     races = [
-        (one, hoeffding, "Hoeffding tree", usual, 200_000, 581_012),
-        (one, hoeffding, "Hoeffding tree", [*TEN_COLUMNS], 20_000, 20_000),
-        (many, arf, "Adaptive random forest, 10 trees", usual, 30_000, 100_000),
-        (one, tree.SGTClassifier, "SGT", ["synthetic"], 10_000, 30_000),  # two classes
+        (["auto", 10], arf, "Adaptive random forest, 10 trees", usual, 30_000, 100_000),
+        ([1], hoeffding, "Hoeffding tree", usual, 200_000, 581_012),
+        ([1], hoeffding, "Hoeffding tree", [*TEN_COLUMNS], 20_000, 20_000),
+        ([1], tree.SGTClassifier, "SGT", ["synthetic"], 10_000, 30_000),  # two classes
     ]
     rows = []
-    for ours, peer, peer_name, names, *lengths in races:
+    for sizes, peer, peer_name, names, *lengths in races:
         for name in options.select(names):
             data = _streams(options, name, _rows(options, *lengths))
-            rows.append([ours.n_estimators, *_race(name, data, ours, peer, peer_name)])
-    header = [
-        "sklip members",
-        "Stream",
-        "river peer",
-        "Error %, sklip",
-        "Error %, river",
-    ]
+            rows += _race(name, data, sizes, peer, peer_name)
+    header = ["sklip members", "Stream", "river peer"]
+    header += ["Error %, sklip", "Error %, river"]
     header += ["Rows/s, sklip", "Rows/s, river", "Speed ratio"]
     method = (
         f"{CHUNKED} Mean and deviation over {len(_seeds(options))} orders of the rows. "
         "The synthetic stream has 20 dense features and two classes of 12 Gaussian "
         "clusters each. The hyperplane stream is the hardest kind for constant leaves, "
         "and suits river's naive Bayes leaves. The short tables have covertype's ten "
-        "measurements, and fried's ten features with its target cut at the median."
+        "measurements, and fried's ten features with its target cut at the median. "
+        "The targets for the default trees are a mean error no higher than that of "
+        "ten, at 10 times the speed of the forest."
     )
     return Table(header, rows, method)
 
@@ -136,11 +124,11 @@ def covertype(options):
     data, rows = _streams(options, "covertype", _rows(options, 581_012, 581_012)), []
     prefixes = _streams(options, "covertype", _rows(options, 5000, 20_000))[:1]
     for name, params, used, published in [
-        ("sklip, defaults", {}, data, ""),
+        ("sklip, one tree", {}, data, ""),
         ("sklip, published settings", PUBLISHED, data, "26.94 with 621 nodes"),
-        ("sklip, defaults", {}, prefixes, ""),
+        ("sklip, one tree", {}, prefixes, ""),
     ]:
-        models = [SGTClassifier(**params) for _ in used]
+        models = [SGTClassifier(n_estimators=1, **params) for _ in used]
         runs = [run_chunks(m, X, y) for m, (X, y) in zip(models, used, strict=True)]
         error = spread(errors(runs, [y for _, y in used]), scale=100)
         nodes = spread([m.n_nodes_ for m in models], 0)
@@ -176,7 +164,7 @@ def electricity(options):
     X, y = X[:n_rows], y[:n_rows]
     last = spread(np.mean(y[CHUNK:] != y[CHUNK - 1 : -1]), scale=100)
     rows = [["Repeat the last label", last, "", ""]]
-    for params in {}, {"drift": True}, {"drift": True, "n_estimators": 10}:
+    for params in {}, {"drift": True}, {"drift": True, "n_estimators": 1}:
         model, start = SGTClassifier(**params), time.process_time()
         name = repr(model)
         found = clone(model.set_params(random_state=0)).test_then_train(X, y, [0, 1])
@@ -209,9 +197,9 @@ def _scaled_hoeffding(X):
 
 
 def regression(options):
-    """Race 10 members against river's Hoeffding regressor."""
+    """Race the default trees against river's Hoeffding regressor."""
     _compile()
-    rows, model = [], SGTRegressor(n_estimators=10, random_state=0)
+    rows, model = [], SGTRegressor(random_state=0)
     for name in options.names("regression"):
         data = _streams(options, name, _rows(options, 50_000, 50_000))
         ours = [run_chunks(clone(model), X, y) for X, y in data]
@@ -232,57 +220,6 @@ def regression(options):
     return Table(header, rows, method)
 
 
-def _contenders(group):
-    if group == "regression":
-        boosting, ours = HistGradientBoostingRegressor, SGTRegressor
-    else:
-        boosting, ours = HistGradientBoostingClassifier, SGTClassifier
-    models = {"30 members": ours(n_estimators=30), "Boosting": boosting()}
-    if group == "numeric":
-        models |= {"1 member": ours(), "Decision tree": DecisionTreeClassifier()}
-    return {name: model.set_params(random_state=0) for name, model in models.items()}
-
-
-def batch(options):
-    """Compare `fit` with scikit-learn's tree and histogram boosting."""
-    _compile()
-    columns, n_folds = list(_contenders("numeric")), 10 if options.full else 3
-    rows, everything, unseen = [], [], []
-
-    def mean_row(label, tables):
-        means = [[table["mean"].get(c, np.nan) for c in columns] for table in tables]
-        return [
-            label,
-            *("" if np.isnan(m) else f"{100 * m:.2f}" for m in np.mean(means, 0)),
-        ]
-
-    for group in "numeric", "mixed", "regression":
-        tables = []
-        for name in options.names(group):
-            X, y = options.load(name)
-            X = X.dropna(axis=1, how="all")
-            table = options.compare(_contenders(group), X, y, cv=n_folds)
-            cells = {
-                c: f"{100 * row['mean']:.2f} ± {100 * row['std']:.2f}"
-                for c, row in table.iterrows()
-            }
-            rows.append(
-                [name + " †" * (name in SEEN), *(cells.get(c, "") for c in columns)]
-            )
-            tables.append(table)
-            unseen += [] if name in SEEN else [table]
-        rows += [mean_row(f"Mean of {group}", tables)] if tables else []
-        everything += tables
-    method = (
-        f"Accuracy or R² in %, over {n_folds} folds. Boosting is scikit-learn's "
-        "``HistGradientBoosting`` and the tree its ``DecisionTreeClassifier``, both "
-        "with defaults. sklip's defaults were chosen with the sets marked † in view."
-    )
-    rows += [mean_row("Mean of all", everything)] if everything else []
-    rows += [mean_row("Mean of the sets without †", unseen)] if unseen else []
-    return Table(["Set", *columns], rows, method)
-
-
 def _one_row_calls(model, X, y):
     model = clone(model).partial_fit(X[:1], y[:1], classes=np.unique(y))
     for i in range(1, len(y)):
@@ -291,7 +228,7 @@ def _one_row_calls(model, X, y):
 
 def _long_stream(n_rows):
     """Return the seconds that generated rows take, and the model."""
-    model, elapsed = SGTClassifier(), 0.0
+    model, elapsed = SGTClassifier(n_estimators=1), 0.0
     for seed in range(max(n_rows // 100_000, 1)):
         X, y = synthetic(100_000, seed)
         if not seed:
@@ -317,7 +254,7 @@ def scaling(options):
     _compile()
     X, y = shuffled(*options.load("covertype"), 0, _rows(options, 400_000, 581_012))
     X, rows = as_chunk_source(X), []
-    for model in SGTClassifier(), SGDClassifier():
+    for model in SGTClassifier(random_state=0), SGDClassifier():
         times = seconds(partial(_one_row_calls, model, X[:3000], y[:3000]), 2)
         name = f"One row a ``partial_fit`` call, {type(model).__name__}"
         rows.append([name, f"{spread(times, 0, 1e6 / 3000)} µs a call"])
@@ -326,7 +263,7 @@ def scaling(options):
         size = f"{model.n_nodes_:,} nodes, {model.memory_mb_:.0f} MB"
         deployed = len(pickle.dumps(model.drop_statistics())) / 1e6
         result = f"{1e6 * per_row:.2f} µs a row; {size}, {deployed:.1f} MB to deploy"
-        rows.append([f"{n_rows:,} synthetic rows", result])
+        rows.append([f"One tree, {n_rows:,} synthetic rows", result])
     runs = [(_threaded(1, X, y), _threaded(2, X, y)) for _ in _seeds(options)]
     same = all(np.array_equal(one[1], two[1]) for one, two in runs)
     gain = spread([one[0] / two[0] for one, two in runs])
@@ -350,5 +287,5 @@ def _add_arguments(parser):
 
 if __name__ == "__main__":
     sections = [streams, covertype, electricity, flights, rare_events, late_class]
-    sections += [regression, batch, scaling]
+    sections += [regression, scaling]
     main("trees", sections, _add_arguments)

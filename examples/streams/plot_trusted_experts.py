@@ -25,7 +25,7 @@ y += 0.2 * rng.normal(size=len(X))
 
 _, (top, bottom) = plt.subplots(2, figsize=(8, 5.5), sharex=True, layout="constrained")
 stack = StreamStackingRegressor(random_state=0)
-trees = SGTRegressor(n_estimators=10, drift=True, random_state=0)
+trees = SGTRegressor(drift=True, random_state=0)
 for name, model, style in ("stack", stack, "k-"), ("its trees alone", trees, "C0--"):
     errors = np.abs(model.test_then_train(X, y) - y).reshape(-1, 500).mean(axis=1)
     top.plot(np.arange(500, len(X) + 1, 500), errors, style, label=name)

@@ -20,7 +20,7 @@ from sklip import SGTRegressor
 from sklip.trees import to_lightgbm
 
 # Monthly rents. The floor matters only where there is no lift.
-rng, n_rows = np.random.default_rng(0), 20_000
+rng, n_rows = np.random.default_rng(0), 3000
 X = pd.DataFrame(
     {
         "area": rng.gamma(8, 8, n_rows).round(),
@@ -33,7 +33,7 @@ X = pd.DataFrame(
 by_area = X["district"].map({"harbour": 14, "old town": 17, "suburb": 10})
 rent = by_area * X["area"] - 30 * X["floor"] * (X["lift"] == "no") + X["built"] - 1900
 X.loc[rng.random(n_rows) < 0.2, "built"] = np.nan
-model = SGTRegressor(n_estimators=10, max_epochs=1, random_state=0).fit(X, rent)
+model = SGTRegressor(random_state=0).fit(X, rent)
 
 # %%
 # Each bar is what one column adds to the mean rent, for this flat.

@@ -28,7 +28,8 @@ demand = rng.gamma(12, mean / 12)
 
 
 def forecast(hours, **params):
-    return SGTRegressor(**params).partial_fit(hour, demand).predict(hours)
+    model = SGTRegressor(random_state=0, **params)
+    return model.partial_fit(hour, demand).predict(hours)
 
 
 grid = np.linspace(0, 24, 500)[:, None]

@@ -2,8 +2,8 @@
 Reading a tree
 ==============
 
-A data frame with strings and gaps goes in as it is. The tree comes back in the frame's
-own names, units and categories.
+A data frame with strings and gaps goes in as it is. With ``n_estimators=1`` the model is
+one tree, which comes back in the frame's own names, units and categories.
 """
 
 import matplotlib.pyplot as plt
@@ -26,7 +26,7 @@ price = flats["district"].map({"Centre": 19, "Harbour": 17, "Hills": 11, "Suburb
 rent = price * flats["area (m²)"] + rng.normal(0, 80, n)
 flats.loc[rng.random(n) < 0.05, "area (m²)"] = np.nan
 
-model = SGTRegressor(max_depth=3, random_state=0).fit(flats, rent)
+model = SGTRegressor(n_estimators=1, max_depth=3, random_state=0).fit(flats, rent)
 print(export_text(model))
 print(pd.Series(model.feature_importances_, model.feature_names_in_).round(2))
 

@@ -29,7 +29,7 @@ file = io.StringIO(
 
 # %%
 # A row of weight 0 is passed over, so it may lack its target.
-model, dtypes = SGTRegressor(max_depth=2, random_state=0), set()
+model, dtypes = SGTRegressor(n_estimators=1, max_depth=2, random_state=0), set()
 for chunk in pd.read_csv(file, chunksize=1000):
     X, y = chunk[["sent", "depot"]], chunk["days"]
     model.partial_fit(X, y, sample_weight=y.notna())

@@ -38,7 +38,7 @@ _WIDEST = 100.0  # the most that one residual adds to a mean, in spreads of the 
 _LARGEST_LOG, _LARGEST_FALL = 200.0, 1e-3
 # A row that is predicted as nearly zero would outweigh all others if its target is not.
 _LEAST_MEAN = 0.01
-_SURPRISE = 30.0  # the most that a block's mean target counts for, in mean predictions
+_STEEPEST = 30.0  # the largest mean gradient of a block under a log link
 _NO_SCALE = np.zeros(0)  # for the kinds up to SQUARED
 
 Derivatives = tuple[np.ndarray, np.ndarray]
@@ -274,11 +274,10 @@ class BuiltinLoss(NamedTuple):
         kind, shape, scale = self.kind, self.shape, _NO_SCALE
         if kind >= TWEEDIE:
             # With y in it, the blocks that hold large targets would count for less.
-            mean = y.mean(axis=1)
-            scale = predictions(kind, raw).mean(axis=1) + 1e-30 * mean
+            scale = predictions(kind, raw).mean(axis=1) + 1e-30 * y.mean(axis=1)
             g, h = _block_derivatives(kind, shape, scale, raw, y)
             # But the first one after a run of zeros would swamp all later evidence.
-            share = 1 / np.maximum(mean / (_SURPRISE * scale + 1e-300), 1)[:, None]
+            share = _STEEPEST / np.maximum(-g.mean(axis=1, keepdims=True), _STEEPEST)
             return g * share, h * share
         if kind > SQUARED:
             scale = _typical(np.abs(raw - y), y)

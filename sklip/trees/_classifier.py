@@ -16,15 +16,15 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
     """Stochastic gradient trees for classes and label sets, on streams or tables.
 
     A tree grows row by row from the derivatives of a loss, and splits a leaf once a
-    t-test says that this lowers the loss. There is a tree for each class or label, and
-    one for two classes. Features need no scaling, and may be categorical or missing.
+    t-test says that this lowers the loss. Each logit is a sum of such trees, and `fit`
+    averages several sums. Features need no scaling, and may be categorical or missing.
 
     Parameters
     ----------
     loss : "log_loss" or Loss, default="log_loss"
         The loss on logits; see :class:`sklip.trees.Loss` to write your own.
     multi_class : {"symmetric", "reference"}, default="symmetric"
-        For K > 2 classes, grow K trees, or K - 1 with the last logit fixed at zero.
+        For K > 2 classes, learn K logits, or K - 1 with the last fixed at zero.
     n_estimators : int or "auto", default="auto"
         The trees for each output, in each bag. They are boosted online: they add up,
         and all learn from the gradient of their sum. "auto" is 30 in `fit` and 16 on a
@@ -53,7 +53,8 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         What each row adds to the second derivative in a step.
     split_cost : float or "auto", default="auto"
         The loss that each new leaf must save, in rows of mean weight.
-        "auto" is 1, but for 5 or more members 0.6 on a stream and 0.25 in `fit`.
+        "auto" is 1, but for 5 or more members 0.6 on a stream, 0.01 in a bag, and
+        0.25 in a `fit` without bags.
     min_gradient : float, default=0.03
         A tree samples the rows whose gradient is smaller than this, and weights those
         that it keeps. That saves most of the work with many classes. 0 keeps all.
@@ -93,7 +94,7 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
         context. The model does not depend on it. While `fit` runs, the bag of each
         thread may take `max_memory_mb`.
     random_state : int, NumPy generator or None, default=None
-        Seeds the shuffling in `fit`, and the features of each member.
+        Seeds the folds and the shuffling in `fit`, and the features of each member.
     verbose : bool, default=False
         Show a progress bar in `fit`.
 
@@ -121,7 +122,7 @@ class SGTClassifier(OnlineClassifierMixin, BaseSGT):
     >>> from sklearn.datasets import make_moons
     >>> from sklip import SGTClassifier
     >>> X, y = make_moons(11_000, noise=0.2, random_state=0)
-    >>> model = SGTClassifier()
+    >>> model = SGTClassifier(random_state=0)
     >>> for i in range(0, 10_000, 1000):
     ...     model = model.partial_fit(X[i : i + 1000], y[i : i + 1000], classes=[0, 1])
     >>> model.score(X[10_000:], y[10_000:]) > 0.93

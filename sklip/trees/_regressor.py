@@ -17,9 +17,9 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
     """Stochastic gradient trees for one or many real targets, on streams or tables.
 
     A tree grows row by row from the derivatives of a loss, and splits a leaf once a
-    t-test says that this lowers the loss. Each target has its own trees. Neither
-    features nor targets need scaling; features may be categorical or missing. Under the
-    built-in losses, a lone target that is far beyond all others does no harm.
+    t-test says that this lowers the loss. Each target is a sum of such trees, and `fit`
+    averages several sums. Nothing needs scaling, and features may be categorical or
+    missing. Under the built-in losses, a lone outlying target does no harm.
 
     Parameters
     ----------
@@ -44,8 +44,7 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         with `partial_fit` has one.
     learning_rate : float or "auto", default="auto"
         The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``,
-        and half as much again in a bag.
-        A joint step that would overshoot is cut back whatever this is.
+        or 1.5 times that in a bag. A joint step that would overshoot is cut back.
     max_features : int, float or "auto", default="auto"
         The features that each member may use: an int is a count, and a float a share.
         "auto" falls from all for one tree to about 0.7 for 10 and 0.6 for 30, and
@@ -57,12 +56,13 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         The rows that a leaf gathers before its first test, and at least between tests.
     delta : float or "auto", default="auto"
         The significance level of the t-test that a split or a new value must pass.
-        "auto" is 0.01, but 0.1 for 5 or more members on a stream.
+        "auto" is 0.01, but for 5 or more members 0.1 on a stream and 0.05 in a bag.
     l2_regularization : float, default=0.1
         What each row adds to the second derivative in a step.
     split_cost : float or "auto", default="auto"
         The loss that each new leaf must save, in units of its residual variance.
-        "auto" is 1, but for 5 or more members 0.6 on a stream and 0.25 in `fit`.
+        "auto" is 1, but for 5 or more members 0.6 on a stream and 0.25 in a `fit`
+        without bags.
     max_bins : int or "auto", default="auto"
         The most bins of a numeric feature, up to 255. "auto" is 64, or 128 with bags;
         fewer if data is too wide for `max_memory_mb`.
@@ -96,7 +96,7 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         context. The model does not depend on it. While `fit` runs, the bag of each
         thread may take `max_memory_mb`.
     random_state : int, NumPy generator or None, default=None
-        Seeds the shuffling in `fit`, and the features of each member.
+        Seeds the folds and the shuffling in `fit`, and the features of each member.
     verbose : bool, default=False
         Show a progress bar in `fit`.
 

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 def test_one_wild_target_does_no_harm(method, loss):
     X, y = streams.values(6000)
     y, model = np.abs(y), SGTRegressor(loss=loss, max_epochs=3, random_state=0)
+    model.set_params(n_estimators=5, n_bags=2)
     clean = getattr(model, method)(X, y).score(X, y)
     for row, value in (0, 1e300), (500, 1e12), (3000, 1e4):
         dirty = np.where(np.arange(len(y)) == row, value, y)

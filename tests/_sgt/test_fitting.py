@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.datasets import make_friedman1
 from sklearn.metrics import log_loss
 
 from sklip import SGTClassifier, SGTRegressor
@@ -186,7 +187,7 @@ def test_chunks_and_checkpoints_do_not_change_the_replay(model):
 
 
 def test_a_stream_goes_on_from_the_bags_with_no_dip():
-    (X, y), new = streams.values(2500), streams.values(3000, seed=1)
+    (X, y), new = (make_friedman1(2500, noise=1, random_state=k) for k in (0, 1))
     model = SGTRegressor(random_state=0).fit(X[:500], y[:500])
     errors = [1 - model.score(*new)]
     for rows in np.split(np.arange(500, 2500), 20):

@@ -341,12 +341,16 @@ def test_the_stack_aims_at_the_quantile_of_its_trees():
 @pytest.mark.parametrize("loss", ["gamma", "tweedie"])
 def test_costs_and_claims_are_learned_alike_in_any_unit(loss, method):
     X, mean, y = costs(4000, loss)
+    total = pytest.approx(y.sum(), rel=0.03)
     plain, *others = (
         getattr(stack("regression", loss=loss), method)(X, unit * y).predict(X) / unit
         for unit in (1, 2.0**-40, 2.0**20)
     )
     assert r2_score(mean, plain) > 0.85
-    assert plain.sum() == pytest.approx(y.sum(), rel=0.06)
+    if method == "partial_fit":  # The level at one moment follows the latest rows.
+        assert run(stack("regression", loss=loss), X, y).sum() == total
+    else:
+        assert plain.sum() == total
     for scaled in others:
         assert np.abs(scaled / plain - 1).mean() < 0.02
 

@@ -48,7 +48,9 @@ def test_thousands_of_categories_pool_the_rare_ones(method):
     code = np.where(rng.random(20_000) < 0.5, rng.integers(5000, size=20_000), 0)
     code = np.where(code == 0, 5000 + rng.integers(20, size=len(code)), code)
     X, y = pd.DataFrame({"id": code.astype(str)}), np.where(code >= 5000, code % 2, 0.5)
-    model = getattr(SGTRegressor(max_memory_mb=5, random_state=0), method)(X, y)
+    model = getattr(
+        SGTRegressor(max_memory_mb=5, max_epochs=4, random_state=0), method
+    )(X, y)
     assert model.score(X, y) > 0.95
     assert model.memory_mb_ < 5
 
