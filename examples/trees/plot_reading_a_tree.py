@@ -2,8 +2,8 @@
 Reading a tree
 ==============
 
-A data frame with strings and gaps goes in as it is. With ``n_estimators=1`` the model is
-one tree, which comes back in the frame's own names, units and categories.
+A data frame with strings and gaps goes in as it is. With ``n_estimators=1`` the model
+is one tree, which comes back in the frame's own names, units and categories.
 """
 
 import matplotlib.pyplot as plt
