@@ -38,7 +38,7 @@ def on_workers(work):
 
 def test_a_cluster_matches_local_results(client):
     X, y = make_classification(n_samples=3000, n_features=6, random_state=0)
-    trees = SGTClassifier(max_epochs=2, random_state=0)
+    trees = SGTClassifier(n_estimators=2, n_bags=2, max_epochs=2, random_state=0)
     search = GridSearchCV(trees, {"max_depth": [1, 4]}, cv=2)
     remote = on_workers(lambda: clone(search).set_params(n_jobs=-1).fit(X, y))
     assert_array_equal(

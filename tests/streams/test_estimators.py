@@ -341,6 +341,7 @@ def test_the_stack_aims_at_the_quantile_of_its_trees():
 @pytest.mark.parametrize("loss", ["gamma", "tweedie"])
 def test_costs_and_claims_are_learned_alike_in_any_unit(loss, method):
     X, mean, y = costs(4000, loss)
+    y[0] = 1  # A first zero would leave the unit unknown.
     total = pytest.approx(y.sum(), rel=0.03)
     plain, *others = (
         getattr(stack("regression", loss=loss), method)(X, unit * y).predict(X) / unit
@@ -352,7 +353,7 @@ def test_costs_and_claims_are_learned_alike_in_any_unit(loss, method):
     else:
         assert plain.sum() == total
     for scaled in others:
-        assert np.abs(scaled / plain - 1).mean() < 0.02
+        assert_allclose(scaled, plain, rtol=1e-5)
 
 
 @pytest.mark.parametrize("loss", ["poisson", "huber", "absolute_error"])
