@@ -369,7 +369,8 @@ class UserLoss(NamedTuple):
     def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         return np.square(self.derivatives(y, raw)[0] if g is None else g)
 
-    value = error  # Only its derivatives are known.
+    def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return self.error(y, raw)  # Only its derivatives are known.
 
     def _name(self, method: str) -> str:
         return f"The loss's {method} ({type(self.loss).__name__}.{method})"

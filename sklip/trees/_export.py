@@ -66,7 +66,8 @@ def export_text(
     |-- rooms <= 2.5...: 10 (leaf 1)
     |-- rooms > 2.5...: 20 (leaf 2)
     """
-    view, lines = TreeView(estimator, feature_names, precision), []
+    view = TreeView(estimator, feature_names, precision)
+    lines: list[str] = []
     check_param("max_lines", max_lines, None, Int(1))
     for t in range(n_trees := view.forest.n_trees) if tree is None else [tree]:
         if max_lines and len(lines) >= max_lines:

@@ -1,6 +1,7 @@
 """Joining forests. Roots must come first, so every node gets a new number."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def mean_of(forests: list[Forest]) -> Forest:
             part.stats[name] += parts[0].clock - part.clock
     is_inner = np.concatenate([np.arange(part.n_nodes) >= n_trees for part in parts])
     order = np.argsort(is_inner, kind="stable")
-    joined = {
+    joined: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in ("nodes", "stats", "offsets", "subsets", "n_leaves")
     }
