@@ -145,7 +145,13 @@ def catboost():
 def lightgbm():
     from lightgbm import LGBMClassifier, LGBMRegressor
 
-    return LGBMClassifier(n_jobs=1, verbose=-1), LGBMRegressor(n_jobs=1, verbose=-1)
+    def peer(kind):  # LightGBM refuses many characters in a column's name.
+        return Peer(
+            lambda X: kind(n_jobs=1, verbose=-1),
+            lambda X: X.set_axis([f"x{j}" for j in range(X.shape[1])], axis=1),
+        )
+
+    return peer(LGBMClassifier), peer(LGBMRegressor)
 
 
 def histogram_boosting():
