@@ -1,9 +1,10 @@
 """What every net is built from: the estimators' bases, the training loop, and data."""
 
-from sklip.nets._core.bags import bag_weights, stack_bags
+from sklip.nets._core.bags import BaggedMLP, bag_weights, stack_bags
 from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset, Batch, row_weights, to_device
 from sklip.nets._core.classifier import NetClassifier
+from sklip.nets._core.codes import Codes
 from sklip.nets._core.datasets import DatasetRows, is_dataset, read_dataset, read_inputs
 from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.fitted import FittedNet
@@ -25,8 +26,10 @@ __all__ = [
     "SIZES",
     "ArrayDataset",
     "BagStopping",
+    "BaggedMLP",
     "BaseNet",
     "Batch",
+    "Codes",
     "DatasetRows",
     "DivergedError",
     "FittedNet",

@@ -4,13 +4,16 @@ A bagged module's `each_bag` has the shape (n_bags, n_rows, n_outputs), and its
 `forward` is the mean over the bags. A bag gives its own held-out rows a weight of 0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from sklip.nets._architectures import check_size
+from sklip.nets._architectures import MLP, check_size
 from sklip.nets._core.batches import Batch
+from sklip.nets._core.codes import Codes
 
 
 class BaggedLinear(nn.Linear):
@@ -18,6 +21,72 @@ class BaggedLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return torch.baddbmm(self.bias.unsqueeze(1), input, self.weight.mT)
+
+
+class SharedDropout(nn.Dropout):
+    """Dropout with one mask for all bags, since drawing it is slow on a CPU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return input
+        return input * F.dropout(input.new_ones(input.shape[-2:]), self.p)
+
+
+class BaggedMLP(nn.Sequential):
+    """`Codes`, if there are any, and then an MLP for each bag."""
+
+    def __init__(
+        self,
+        n_inputs: int,
+        n_outputs: int,
+        sizes: Sequence[int],
+        *,
+        n_bags: int,
+        codes: Codes | None = None,
+        batch_norm: bool = False,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        width = codes.n_outputs if codes else n_inputs
+        options: Any = {"batch_norm": batch_norm, "dropout": dropout}
+        layers: list[nn.Module] = [SharedDropout(input_dropout)] * (input_dropout > 0)
+        layers += [codes] if codes else []
+        for layer in stack_bags(
+            lambda: MLP(width, n_outputs, sizes, **options), n_bags
+        ):
+            if isinstance(layer, nn.ReLU | nn.Dropout):
+                is_relu = isinstance(layer, nn.ReLU)
+                layer = nn.SiLU() if is_relu else SharedDropout(dropout)
+            layers.append(layer)
+        super().__init__(*layers)
+        self.n_bags = n_bags
+
+    @property
+    def codes(self) -> Codes | None:
+        return next((layer for layer in self if isinstance(layer, Codes)), None)
+
+    def bag(self, bag: int) -> nn.Sequential:
+        """Return one bag's layers after the codes, as torch's own, sharing weights."""
+        layers = [one for one in self if not isinstance(one, Codes | SharedDropout)]
+        for i, layer in enumerate(layers):
+            if isinstance(layer, BaggedLinear):
+                plain = nn.Linear(layer.in_features, layer.out_features, device="meta")
+                for name, weights in layer.named_parameters():
+                    setattr(plain, name, nn.Parameter(weights.detach()[bag]))
+                layers[i] = plain.train(self.training)
+        return nn.Sequential(*layers)
+
+    def each_bag(self, x: Tensor) -> Tensor:
+        """Return the outputs, with a leading axis if there are bags."""
+        for layer in self:
+            if isinstance(layer, BaggedLinear) and x.ndim == 2:
+                x = x.expand(self.n_bags, -1, -1)
+            x = layer(x)
+        return x
+
+    def forward(self, input: Tensor) -> Tensor:
+        outputs = self.each_bag(input)
+        return outputs.mean(dim=0) if self.n_bags > 1 else outputs
 
 
 def stack_bags(make: Callable[[], nn.Sequential], n_bags: int) -> nn.Sequential:

@@ -8,10 +8,11 @@ import torch
 from torch import nn
 
 from sklip._base.params import invalid_parameter
+from sklip.nets._core.codes import Codes
 
 CPU = torch.device("cpu")
 # Each weight of these is used once for each row.
-_DENSE = (nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.PReLU)
+_DENSE = (nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.PReLU, Codes)
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
