@@ -13,6 +13,7 @@ from sklip._migrations.tables import schema_of_format_1, schema_of_format_2
 _LAYER_KEYS = ("n_estimators", "max_features", "max_bins")
 
 add_keys(1, "AnyModuleClassifier", criterion=None)
+add_keys(2, "ConstrainedMLP", encode=False, categorical_features="from_dtype")
 
 
 def _has_loaded_a_checkpoint(item: Any) -> bool:
@@ -112,6 +113,7 @@ def _flatten_the_architecture(state: State) -> None:
     n_axes = state["classes_"].ndim if "classes_" in state else 0
     kind = ("values", "classes", "labels")[n_axes]
     state["_architecture"] = flat | {"target_kind": kind}
+    state["_encoder"] = None
     state["_outliers"] = _outlier_detector(state.pop("_screen"))
     state["_n_rows_fitted"] = state["_n_rows_seen"] if _was_fitted(state) else 0
     if kind == "values":

@@ -68,6 +68,10 @@ class ConstrainedMLP(BaseNet):
     }
     gains = gains
 
+    def _keeps_numbers(self) -> bool:
+        """A limit in numbers asks for the published net."""
+        return self._checked_params()[self._constraint.name] not in ("auto", None)
+
     def _auto_values(self, streaming: bool) -> State:
         name, loose_limit = self._constraint.name, self._constraint.loose_limit
         return auto_steps(self._n_rows_seen, self._input_shape, streaming) | {

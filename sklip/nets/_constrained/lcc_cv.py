@@ -59,7 +59,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
     In each fold all the candidates train at once, as one batched net. The best limit is
     then fitted to all the rows. `partial_fit` keeps it. A new stream chooses on its
     first chunk of 100 rows or more with two classes, and has a loose limit until then.
-    Scale the features first. Read more in the :doc:`guide </guides/nets>`.
+    Read more in the :doc:`guide </guides/nets>`.
 
     Parameters
     ----------
@@ -106,6 +106,12 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         Whether to fit `temperature_` to the chosen limit's out-of-fold logits.
     class_weight : dict, list of dict or "balanced", default=None
         Class weights; a list has a dict for each label. "balanced" is for `fit` only.
+    encode : bool or "auto", default="auto"
+        Whether the net scales and codes the columns itself, and so takes a
+        :doc:`raw table </guides/tables>`. "auto" does, unless `max_norms` is a list and
+        every cell is a number: that is the published net, for scaled features.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None
         Run during the final fit only, as shallow copies.
     device : str or torch.device, default="auto"
@@ -151,11 +157,10 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> from sklearn.preprocessing import scale
     >>> from sklip import LCCMLPClassifierCV
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = LCCMLPClassifierCV(max_epochs=10, random_state=0).fit(scale(X), y)
-    >>> model.score(scale(X), y) > 0.9
+    >>> model = LCCMLPClassifierCV(max_epochs=10, random_state=0).fit(X, y)
+    >>> model.score(X, y) > 0.9
     True
     >>> model.scores_.shape
     (3, 6)
@@ -192,6 +197,8 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         n_iter_no_change: int = 10,
         calibrate: bool = True,
         class_weight: ClassWeight = None,
+        encode: bool | str = "auto",
+        categorical_features: Any = "from_dtype",
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         n_jobs: int | None = None,
@@ -216,6 +223,8 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         self.n_iter_no_change = n_iter_no_change
         self.calibrate = calibrate
         self.class_weight = class_weight
+        self.encode = encode
+        self.categorical_features = categorical_features
         self.callbacks = callbacks
         self.device = device
         self.n_jobs = n_jobs
@@ -305,6 +314,9 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         self._train(data, streaming)
         return self
 
+    def _keeps_numbers(self) -> bool:
+        return type(self._checked_params()["max_norms"]) is tuple
+
     def _params(self, streaming: bool = False) -> State:
         # The folds give the temperature, so no rows are held out for it.
         return super()._params(streaming) | {"calibrate": False}
@@ -324,9 +336,9 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         self, limits: list[float], scorer: Any, rows: Any, folds: list[Fold], seed: int
     ) -> None:
         """Set `max_norms_`, `scores_`, `max_norm_` and `temperature_`."""
-        template = LCCMLPClassifier(random_state=seed)
+        template = LCCMLPClassifier(encode=False, random_state=seed)
         # The callbacks and the progress bar serve the final fit only.
-        own = {"callbacks", "verbose", "calibrate", "random_state"}
+        own = {"callbacks", "verbose", "calibrate", "random_state", "encode"}
         shared = template.get_params().keys() & (vars(self).keys() - own)
         template.set_params(**{name: getattr(self, name) for name in shared})
         if hasattr(self, "dropout_"):  # The search, or an earlier chunk, has chosen.

@@ -22,7 +22,7 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
 
     After every step, each layer whose largest gain ``|W x| / |x|`` in the minibatch
     exceeded `max_gain` is scaled back. The limit holds only approximately.
-    Scale the features first. Read more in the :doc:`guide </guides/nets>`.
+    Read more in the :doc:`guide </guides/nets>`.
 
     Parameters
     ----------
@@ -68,6 +68,12 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
         probabilities too flat.
     class_weight : dict, list of dict or "balanced", default=None
         Class weights; a list has a dict for each label. "balanced" is for `fit` only.
+    encode : bool or "auto", default="auto"
+        Whether the net scales and codes the columns itself, and so takes a
+        :doc:`raw table </guides/tables>`. "auto" does, unless the limit is a number and
+        every cell is a number: that is the published net, for scaled features.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None
         Run in training, not in the search, as shallow copies in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
@@ -108,13 +114,12 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> from sklearn.preprocessing import scale
     >>> from sklip import MaxGainMLPClassifier
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = MaxGainMLPClassifier(max_epochs=10, random_state=0).fit(scale(X), y)
-    >>> model.score(scale(X), y) > 0.9
+    >>> model = MaxGainMLPClassifier(max_epochs=10, random_state=0).fit(X, y)
+    >>> model.score(X, y) > 0.9
     True
-    >>> model.gains(scale(X))["0"].shape
+    >>> model.gains(X)["0"].shape
     (150,)
     """
 
@@ -142,6 +147,8 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
         n_iter_no_change: int = 10,
         calibrate: bool = False,
         class_weight: ClassWeight = None,
+        encode: bool | str = "auto",
+        categorical_features: Any = "from_dtype",
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         random_state: Seed = None,
@@ -164,6 +171,8 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
         self.n_iter_no_change = n_iter_no_change
         self.calibrate = calibrate
         self.class_weight = class_weight
+        self.encode = encode
+        self.categorical_features = categorical_features
         self.callbacks = callbacks
         self.device = device
         self.random_state = random_state
@@ -175,7 +184,7 @@ class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
     """A multi-layer perceptron for one or many targets, with limited layer gains.
 
     The net learns standardised targets, so `max_gain` does not depend on their units.
-    Scale the features first. Read more in the :doc:`guide </guides/nets>`.
+    Read more in the :doc:`guide </guides/nets>`.
 
     Parameters
     ----------
@@ -214,6 +223,12 @@ class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
         The share of rows that is held out, if any is.
     n_iter_no_change : int, default=10
         The epochs without improvement that early stopping waits for.
+    encode : bool or "auto", default="auto"
+        Whether the net scales and codes the columns itself, and so takes a
+        :doc:`raw table </guides/tables>`. "auto" does, unless the limit is a number and
+        every cell is a number: that is the published net, for scaled features.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None
         Run in training, not in the search, as shallow copies in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
@@ -284,6 +299,8 @@ class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
+        encode: bool | str = "auto",
+        categorical_features: Any = "from_dtype",
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         random_state: Seed = None,
@@ -304,6 +321,8 @@ class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
+        self.encode = encode
+        self.categorical_features = categorical_features
         self.callbacks = callbacks
         self.device = device
         self.random_state = random_state

@@ -18,13 +18,14 @@ from torch import nn
 
 from sklip._base.estimator import SklipEstimator
 from sklip._base.locks import reads
-from sklip._base.params import Rules
+from sklip._base.params import BOOL, CHECKED_WITH_DATA, Rules
 from sklip._base.plain import damaged
 from sklip._base.saving import State
+from sklip._input.encoder import Encoder, has_only_numbers
 from sklip._input.groups import check_groups, merge_copies
 from sklip._input.inputs import draw_seed, require_y
 from sklip._input.outliers import OutlierDetector
-from sklip._input.tables import read_numbers
+from sklip._input.tables import read_numbers, read_table
 from sklip._input.targets import prepare_y, scored_y
 from sklip.nets._core.batches import ArrayDataset, row_weights
 from sklip.nets._core.callbacks import load_callbacks, save_callbacks
@@ -53,15 +54,21 @@ class BaseNet(SklipEstimator):
     #: The `random_state` from which the net last took its generator.
     _seeded_by: Any
     _outliers: OutlierDetector | None
+    #: None if the module takes the columns as they are.
+    _encoder: Encoder | None
     _is_continuous = True
     #: With fewer, a dense net is faster on a CPU than a GPU can start its kernels.
     _fewest_weights_for_gpu = 150_000
 
-    _parameter_rules: ClassVar[Rules] = RULES
-    _saved_types = {"_outliers": OutlierDetector | None}
+    _parameter_rules: ClassVar[Rules] = RULES | {
+        "encode": ["auto", BOOL],
+        "categorical_features": CHECKED_WITH_DATA,
+    }
+    _saved_types = {"_outliers": OutlierDetector | None, "_encoder": Encoder | None}
     _fitted_keys: ClassVar[Any] = (
         *("n_features_in_", "n_iter_", "_n_rows_seen", "_weight_seen", "_outliers"),
         *("net_", "_architecture", "_seeded_by", "_callback_states", "_n_rows_fitted"),
+        "_encoder",
     )
 
     @property
@@ -71,11 +78,12 @@ class BaseNet(SklipEstimator):
 
     @property
     def _input_shape(self) -> tuple[int, ...]:
-        return (self.n_features_in_,)
+        return (self._encoder.width if self._encoder else self.n_features_in_,)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._encodes(only_numbers=False)
         return tags
 
     def _auto_values(self, streaming: bool) -> State:
@@ -115,16 +123,58 @@ class BaseNet(SklipEstimator):
         if reset:
             self._forget_fit()
             self._forget_training()
-            self._outliers = None
+            self._outliers = self._encoder = None
         weights = to_host(sample_weight)
-        rows = self._check_training_X(X, reset, weights)
+        rows = self._check_training_X(X, reset, weights, streaming)
         return rows, prepare_y(self, to_host(y), weights, reset=reset, classes=classes)
 
-    def _check_training_X(self, X: Any, reset: bool, sample_weight: Any) -> Any:
-        return self._check_X(X, reset)
+    def _encodes(self, only_numbers: bool) -> bool:
+        """Tell whether a new net encodes a table, which may hold `only_numbers`."""
+        encode = getattr(self, "encode", False)
+        if isinstance(encode, str):
+            return not (only_numbers and self._keeps_numbers())
+        return bool(encode)
+
+    def _keeps_numbers(self) -> bool:
+        """Tell whether `encode="auto"` leaves a table of numbers as it is."""
+        return False
+
+    def _check_training_X(
+        self, X: Any, reset: bool, sample_weight: Any, streaming: bool
+    ) -> Any:
+        """As `_check_X`, after the encoder, if there is to be one, has learned `X`."""
+        known, wanted = self._encoder, self._checked_params().get("encode", "auto")
+        if not reset and wanted != "auto":
+            _check_unchanged({"encode": known is not None}, {"encode": wanted})
+        if not (self._encodes(only_numbers=False) if reset else known):
+            return self._check_X(X, reset)
+        table, schema = read_table(
+            self,
+            to_host(X),
+            known.schema if known else None,
+            learn=True,
+            weights=sample_weight,
+            is_whole=not streaming,
+            compact=True,
+            categorical_features=getattr(self, "categorical_features", "from_dtype"),
+        )
+        if known:
+            self._encoder = known.after(table, schema, sample_weight)
+        elif self._encodes(has_only_numbers(table, schema)):
+            self._encoder = Encoder.fit(table, schema, sample_weight, streaming)
+        else:
+            return self._check_X(X, reset)
+        return self._encoder.encode(table)
+
+    def _read_table(self, X: ArrayLike) -> Any:
+        """Return `X` as the table that the encoder takes."""
+        assert self._encoder is not None
+        return self._encoder.read(self, to_host(X))
 
     def _check_X(self, X: ArrayLike, reset: bool = False) -> Any:
-        """Return `X` as a matrix, dense or CSR."""
+        """Return `X` as the module's inputs, dense or CSR."""
+        if self._encoder:
+            return self._encoder.encode(self._read_table(X))
         return read_numbers(self, to_host(X), reset=reset, dtype=np.float32)
 
     def _for_scoring(self, y: Any, sample_weight: Any) -> tuple[Any, Any]:
@@ -146,8 +196,9 @@ class BaseNet(SklipEstimator):
             if not hasattr(self, "net_"):
                 raise ValueError("Every row has zero weight; at least one must count.")
             return weights
-        # Trees, the one layer that is not continuous, see only the order of values.
-        sizes = largest_cells(X)[rows] if self._is_continuous else None
+        # Encoded cells are bounded, and trees see only the order of values.
+        is_exposed = self._is_continuous and not self._encoder
+        sizes = largest_cells(X)[rows] if is_exposed else None
         if sizes is None and targets is None:
             return weights
         before, targets = self._outliers, None if targets is None else targets[rows]
@@ -262,6 +313,8 @@ class BaseNet(SklipEstimator):
             n_outputs=self._n_outputs,
             device=self.net_.device,
             check_X=self._check_X,
+            encoder=self._encoder,
+            read_table=self._read_table,
             is_foreign=self._architecture.get("module") is not None,
             is_continuous=self._is_continuous,
             classes=getattr(self, "classes_", None),

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import Dataset, IterableDataset, Subset
 
+from sklip._input.encoder import Encoder
 from sklip.lipschitz._layers import without_tf32
 from sklip.nets._core.bags import dense_widths
 from sklip.nets._core.batches import ArrayDataset
@@ -72,8 +73,11 @@ class FittedNet:
     input_shape: tuple[int, ...]
     n_outputs: int
     device: torch.device
-    #: Checks a user's `X`, and returns it as a matrix of flat rows.
+    #: Checks a user's `X`, and returns it as a matrix of flat inputs.
     check_X: Callable[[ArrayLike], Any]
+    #: If there is an encoder, `check_X` is `read_table` and then its `encode`.
+    encoder: Encoder | None
+    read_table: Callable[[ArrayLike], Any]
     #: Whether the module may run code that sklip knows nothing about.
     is_foreign: bool
     #: False if the outputs jump, so that they have no gradient and no Lipschitz bound.

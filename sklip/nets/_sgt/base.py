@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.locks import reads, writes
-from sklip._base.params import BOOL, CHECKED_WITH_DATA, Int, Real
+from sklip._base.params import BOOL, Int, Real
 from sklip._base.saving import State
 from sklip._input.bags import N_BAGS, count_bags
 from sklip._input.schema import Schema
@@ -39,7 +39,6 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
         "n_estimators": [Int(1)],
         "n_bags": N_BAGS,
         "hidden_layer_sizes": ["auto", SIZES],
-        "categorical_features": CHECKED_WITH_DATA,
         "passthrough": [BOOL],
         "max_leaf_nodes": ["auto", Int(2)],
         "max_features": ["auto", Int(1), Real(0, 1, closed="right")],
@@ -110,7 +109,9 @@ class BaseSGTNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNet)
     def _check_X(self, X: ArrayLike, reset: bool = False) -> Any:
         return read_table(self, to_host(X), self._schema, learn=False, compact=True)[0]
 
-    def _check_training_X(self, X: Any, reset: bool, sample_weight: Any) -> Any:
+    def _check_training_X(
+        self, X: Any, reset: bool, sample_weight: Any, streaming: bool
+    ) -> Any:
         known = None if reset else self._schema
         table, self._schema = read_table(
             self,
