@@ -158,3 +158,17 @@ def _have_one_bag(state: State) -> None:
         state["_architecture"] = state["_architecture"] | {"n_bags": 1}
     if "classes_" in state:
         state["temperature_"] = 1.0
+
+
+@upgrade(2, "ConstrainedMLP")
+def _replace_the_search_by_bags(state: State) -> None:
+    """A fitted net stays as it is. In a new fit, stopping does what the search did."""
+    state.pop("limit_search_", None)
+    limits = (state.get(key) for key in ("max_norm", "max_gain", "max_norms"))
+    searches = any(isinstance(limit, str) for limit in limits)
+    state["n_bags"] = "auto"
+    if searches and not state["early_stopping"]:
+        state["early_stopping"] = "auto"
+    if "net_" in state:
+        added = {"n_bags": 1, "n_numbers": None}
+        state["_architecture"] = state["_architecture"] | added

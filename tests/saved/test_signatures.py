@@ -30,9 +30,9 @@ NEW_DEFAULTS |= {
     for name, names in {
         "LCCMLPClassifier": ["max_norm", "batch_norm", "dropout"],
         "LCCMLPClassifierCV": ["max_norms", "scoring", "batch_norm", "dropout"],
-        "LCCMLPRegressor": ["max_norm"],
+        "LCCMLPRegressor": ["max_norm", "dropout"],
         "MaxGainMLPClassifier": ["max_gain", "batch_norm", "dropout"],
-        "MaxGainMLPRegressor": ["max_gain"],
+        "MaxGainMLPRegressor": ["max_gain", "dropout"],
         "SVMUpdateMLPClassifier": ["weight_decay"],
     }.items()
     for parameter in names
@@ -41,6 +41,13 @@ NEW_DEFAULTS |= {
     (f"{module}:{name}", "n_estimators")
     for module in ("sklip", "sklip.trees")
     for name in ("SGTClassifier", "SGTRegressor")
+}
+NEW_DEFAULTS |= {
+    (f"{module}:{name}", parameter)
+    for module in ("sklip", "sklip.nets")
+    for name in sklip.__all__
+    if name.startswith(("LCCMLP", "MaxGainMLP"))
+    for parameter in ("max_epochs", "early_stopping", "calibrate")
 }
 # Each needs an upgrade step too.
 REMOVED = {"sklip.evaluation:PrequentialResult.curve_scores"}

@@ -28,12 +28,14 @@ class Pass(NamedTuple):
     """What the gains need of a layer's forward pass: each row's lengths.
 
     Batch norm is diagonal, so it has the length of each input channel, and its `gamma`.
+    A dense layer with an axis of `bags` has a length for each bag in each row.
     """
 
     layer: Any
     inputs: Tensor
     outputs: Any = None
     gamma: Any = None
+    bags: tuple[int, ...] = ()
 
 
 def measure(layer: Any, kind: str, x: Tensor, output: Tensor, norm: float) -> Pass:
@@ -42,6 +44,10 @@ def measure(layer: Any, kind: str, x: Tensor, output: Tensor, norm: float) -> Pa
         channels = lengths(x, norm, 2) if x.ndim > 2 else working_precision(x.detach())
         gamma = layer.weight if layer.affine else torch.ones_like(layer.running_var)
         return Pass(layer, channels, gamma=gamma)
+    if kind == "linear" and layer.weight.ndim == 3:
+        pair = x, output - layer.bias[:, None]
+        before, after = (lengths(one, norm).T.flatten() for one in pair)
+        return Pass(layer, before, after, bags=(len(x),))
     n_spatial = len(layer.kernel_size) if kind == "conv" else 0
     if layer.bias is not None:
         output = output - layer.bias.view(-1, *[1] * n_spatial).to(output.dtype)
@@ -54,7 +60,7 @@ def row_gains(passes: list[Pass], norm: float) -> Tensor:
     """Return the gains, as (n_passes, n_rows), in operations that the passes share."""
     inputs, outputs = [one.inputs for one in passes], [one.outputs for one in passes]
     if places := [i for i, one in enumerate(passes) if one.outputs is None]:
-        layers, channels, _, gammas = zip(*(passes[i] for i in places), strict=True)
+        layers, channels, _, gammas, _ = zip(*(passes[i] for i in places), strict=True)
         x = channels[0][:, None]
         if len(places) > 1:  # Zeros pad the layers to one width.
             positions = channel_positions(tuple(map(len, gammas)), x.device, -1)
@@ -74,7 +80,7 @@ def layer_gains(
 ) -> dict[str, NDArray[np.float64]]:
     """Return every layer's gain on each row, in evaluation mode and in running order.
 
-    A layer that runs more than once in a pass reports the largest of its gains.
+    A layer that has bags, or runs more than once in a pass, reports its largest gain.
     """
     norm = check_gain_norm(norm)
     module = frozen_copy(module)

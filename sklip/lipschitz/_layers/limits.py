@@ -203,7 +203,7 @@ LIMITS = {"linear": DenseLimit, "conv": ConvLimit, "batch_norm": BatchNormLimit}
 
 
 def shrink(weights: list[Tensor], excess: Tensor) -> None:
-    """Divide each weight, or each copy in it, by its entry of `excess` if over 1."""
+    """Divide each weight, or each bag in it, by its entry of `excess` if over 1."""
     divisors = list(excess.clamp_min_(1))
     if excess.ndim > 1:
         pairs = zip(divisors, weights, strict=True)
@@ -245,12 +245,10 @@ def _group_step(kinds: list[list[LayerLimit]]) -> Callable[[], None]:
     parts = [(k[0].estimator(k), [each.layer.weight for each in k]) for k in kinds]
     weights = [weight for _, some in parts for weight in some]
     values = tuple(each.limit / each.padding_norm() for k in kinds for each in k)
-    is_stacked = isinstance(values[0], Tensor)
-    like = working_precision(weights[0])
-    limits = torch.stack(values) if is_stacked else constant(values, like)
+    limits = constant(values, working_precision(weights[0]))
 
     def step() -> None:
         sizes = [piece for estimate, some in parts for piece in estimate(some)]
-        shrink(weights, torch.cat(sizes) / limits)
+        shrink(weights, (torch.cat(sizes).t() / limits).t())  # Bags come last.
 
     return step

@@ -20,26 +20,20 @@ from sklip.lipschitz._layers.gains import Pass, measure, row_gains
 from sklip.lipschitz._layers.limits import (
     LIMITS,
     ConvLimit,
-    DenseLimit,
     plan_steps,
     shrink,
 )
 from sklip.lipschitz._layers.modules import Limit, describe, limited_layers, watch
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,
-    as_double,
     check_gain_norm,
     check_norm,
-    start_vector,
     working_precision,
 )
 
 
-def _shrink_exactly(
-    weight: Tensor, bound: Callable[[], Tensor], limit: float | Tensor
-) -> None:
+def _shrink_exactly(weight: Tensor, bound: Callable[[], Tensor], limit: float) -> None:
     """Shrink a CPU `weight` until its `bound` is within `limit`, even when rounded."""
-    limit = as_double(torch.as_tensor(limit, dtype=torch.float64, device="cpu"))
     margin = torch.finfo(weight.dtype).eps
     while True:
         size = bound()
@@ -106,14 +100,6 @@ class NormProjection(Projection):
         self._steps: list[Callable[[], None]] = []
         self._planned_for: object = None
 
-    def limit_copies(self, limits: Tensor) -> None:
-        """Give a limit to each copy of an MLP whose tensors stack copies on axis 0."""
-        for each in self._limits.values():
-            each.limit = limits
-            if isinstance(each, DenseLimit):
-                each.vector = start_vector(each.layer.weight)
-        self._planned_for = None
-
     @torch.no_grad()
     def step(self) -> None:
         trained = {
@@ -141,7 +127,7 @@ class NormProjection(Projection):
             bound = functools.partial(each.bound, *copies)
             if not weight.requires_grad:
                 _warn_if_over(
-                    describe(name, each.layer), "norm", float(bound()), each.limit
+                    describe(name, each.layer), "norm", float(bound().max()), each.limit
                 )
                 continue
             _shrink_exactly(copies[0], bound, each.limit)
@@ -200,12 +186,13 @@ class GainProjection(Projection):
         with torch.no_grad():
             one = measure(layer, kind, x, output, self._norm)
             if x.is_cpu:
-                return self._note(layer, row_gains([one], self._norm).max())
+                gains = row_gains([one], self._norm).view(-1, *one.bags)
+                return self._note(layer, gains.amax(0))
         if sum(map(len, self._passes.values())) >= len(self._limits):
             self._note_passes()  # Or forward passes without a step would fill memory.
         if one.gamma is not None:
             one = one._replace(gamma=self._gamma_before_step(layer))
-        key = len(one.inputs), x.device, one.inputs.dtype
+        key = len(one.inputs), one.bags, x.device, one.inputs.dtype
         self._passes.setdefault(key, []).append(one)
 
     def _gamma_before_step(self, layer: Any) -> Tensor:
@@ -221,7 +208,8 @@ class GainProjection(Projection):
     def _note(self, layer: Any, gain: Tensor | float) -> None:
         weight = layer.weight
         if earlier := self._gains.get(id(weight)):
-            larger: Any = max if weight.is_cpu else torch.maximum
+            is_plain = weight.is_cpu and not getattr(gain, "ndim", 0)
+            larger: Any = max if is_plain else torch.maximum
             gain = larger(gain, earlier[1])
         self._gains[id(weight)] = weight, gain, layer
 
@@ -229,7 +217,8 @@ class GainProjection(Projection):
     def _note_passes(self) -> None:
         while self._passes:
             _, passes = self._passes.popitem()
-            largest = row_gains(passes, self._norm).amax(1)
+            gains = row_gains(passes, self._norm)
+            largest = gains.unflatten(1, (-1, *passes[0].bags)).amax(1)
             for one, gain in zip(passes, largest, strict=True):
                 self._note(one.layer, gain)
 
@@ -247,7 +236,8 @@ class GainProjection(Projection):
                 weight.mul_(limit / gain)
         for entries in by_device.values():
             weights, gains, limits = zip(*entries, strict=True)
-            shrink(list(weights), torch.stack(gains) / constant(limits, gains[0]))
+            excess = torch.stack(gains).t() / constant(limits, gains[0])
+            shrink(list(weights), excess.t())
         self._forget_passes()
 
     def finish(self) -> None:
@@ -256,7 +246,7 @@ class GainProjection(Projection):
         for layer, gain in zip(frozen, gains, strict=True):
             name, limit = self._limits[layer]
             if not layer.weight.requires_grad:
-                _warn_if_over(describe(name, layer), "gain", float(gain), limit)
+                _warn_if_over(describe(name, layer), "gain", float(gain.max()), limit)
 
     def detach(self) -> None:
         super().detach()

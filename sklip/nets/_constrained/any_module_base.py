@@ -15,7 +15,7 @@ from sklip._base.saving import Named, State
 from sklip._input.frames import as_frame, collected
 from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._architectures import check_sizes
-from sklip.nets._constrained.base import RULES, ConstrainedMLP, auto_steps, gains
+from sklip.nets._constrained.base import LAYER_KEYS, RULES, auto_steps, gains
 from sklip.nets._constrained.callbacks import Constraint
 from sklip.nets._constrained.recipes import infer_input_shape
 from sklip.nets._constrained.trainer import ConstrainedNet
@@ -61,7 +61,7 @@ class AnyModuleClassifier(NetClassifier):
 
     _constraint: ClassVar[Constraint]
     _trainer = ConstrainedNet
-    _architecture_keys = (*ConstrainedMLP._architecture_keys, "module", "criterion")
+    _architecture_keys = (*LAYER_KEYS, "module", "criterion")
     _fitted_keys = (*NetClassifier._fitted_keys, "temperature_", "_row_shape")
     _parameter_rules: ClassVar[Rules] = {
         **RULES,

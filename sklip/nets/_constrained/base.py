@@ -1,5 +1,6 @@
 """What the LCC and MaxGain estimators share, given their `Constraint`."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,14 +8,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from sklip._base.params import BOOL, Rules
 from sklip._base.saving import State
-from sklip._input.inputs import draw_seed
+from sklip._input.bags import N_BAGS, count_bags
 from sklip.lipschitz._layers import layer_gains
 from sklip.nets._constrained.callbacks import Constraint
-from sklip.nets._constrained.search import FEWEST_ROWS, search_limit
+from sklip.nets._constrained.recipes import is_wide
 from sklip.nets._constrained.trainer import SCHEDULE, SOLVERS, ConstrainedNet
-from sklip.nets._core import DROPOUT, NOT_NEGATIVE, ArrayDataset, BaseNet
+from sklip.nets._core import DROPOUT, EPOCHS, NOT_NEGATIVE, ArrayDataset, BaseNet
 
-_HELD_OUT_SHARE = 0.2
+_MOST_BAGS, _INPUTS_OF_ALL_BAGS = 6, 6000
+_FEWEST_ROWS_TO_HOLD_OUT = 30
+LAYER_KEYS = ("hidden_layer_sizes", "batch_norm", "dropout", "solver")
 #: What an MLP has chosen, besides its limit.
 CHOICES = ("batch_norm_", "dropout_")
 RULES: Rules = {
@@ -49,60 +52,88 @@ def gains(self: Any, X: ArrayLike) -> dict[str, NDArray[np.float64]]:
     -------
     gains : dict of ndarray of shape (n_samples,)
         Keyed by the names of the dense, convolutional and batch-norm layers of
-        `module_`, in the order in which they run.
+        `module_`, in the order in which they run. Each is the largest over the bags.
     """
     net = self._fitted()
     return layer_gains(net.module, net.batches(X), net.norm)
 
 
 class ConstrainedMLP(BaseNet):
-    """An MLP under a `_constraint`, which searches for its limit unless given one."""
+    """Coded bags of MLPs under a `_constraint`, or the published net on numbers."""
 
     _constraint: ClassVar[Constraint]
+    _is_searched = False
     _trainer = ConstrainedNet
-    _architecture_keys = ("hidden_layer_sizes", "batch_norm", "dropout", "solver")
+    _architecture_keys = (*LAYER_KEYS, "n_bags")
     _parameter_rules: ClassVar[Rules] = {
         **RULES,
         "batch_norm": ["auto", BOOL],
+        "calibrate": ["auto", BOOL],
+        "n_bags": N_BAGS,
         "dropout": ["auto", DROPOUT],
+        "max_epochs": ["auto", EPOCHS],
+        "early_stopping": ["auto", BOOL],
     }
     gains = gains
+
+    @property
+    def _n_numbers(self) -> int | None:
+        return self._encoder.n_numbers if self._encoder else None
 
     def _keeps_numbers(self) -> bool:
         """A limit in numbers asks for the published net."""
         return self._checked_params()[self._constraint.name] not in ("auto", None)
 
+    def _bags_of_a_fit(self) -> int:
+        if (n_bags := self._checked_params()["n_bags"]) != "auto":
+            return n_bags
+        if self._encoder is None or self._checked_params()["batch_norm"] is True:
+            return 1
+        most = max(_INPUTS_OF_ALL_BAGS // self._input_shape[0], 2)
+        return min(count_bags(_MOST_BAGS, max(self._n_rows_seen, 1)), most)
+
     def _auto_values(self, streaming: bool) -> State:
-        name, loose_limit = self._constraint.name, self._constraint.loose_limit
-        return auto_steps(self._n_rows_seen, self._input_shape, streaming) | {
-            "limit_name": name,
-            name: getattr(self, f"{name}_", loose_limit),
-            "batch_norm": getattr(self, "batch_norm_", True),
-            "dropout": getattr(self, "dropout_", 0.0),
-            "was_searched": hasattr(self, "limit_search_"),
+        constraint, given = self._constraint, self._checked_params()
+        n_rows, n_bags = max(self._n_rows_seen, 1), self._bags_of_a_fit()
+        if given["n_bags"] == "auto" and (streaming or hasattr(self, "net_")):
+            n_bags = self.net_.n_bags if hasattr(self, "net_") else 1
+        is_open = given.get(constraint.name) == given["n_bags"] == "auto"
+        values = auto_steps(n_rows, self._input_shape, streaming) | {
+            "limit_name": constraint.name,
+            constraint.name: constraint.loose_limit,
+            "was_searched": self._is_searched,
+            "n_bags": n_bags,
+            "batch_norm": True,
+            "dropout": 0.0,
+            "max_epochs": 40,
+            # A loose limit alone would let the net learn noise.
+            "early_stopping": n_bags > 1
+            or (is_open and n_rows >= _FEWEST_ROWS_TO_HOLD_OUT),
+            "calibrate": n_bags > 1,
         }
+        if self._encoder is not None or n_bags > 1:
+            values |= self._coded_recipe(n_rows, streaming)
+        for key in constraint.name, "batch_norm", "dropout":
+            values[key] = getattr(self, f"{key}_", values[key])
+        return values
+
+    def _coded_recipe(self, n_rows: int, streaming: bool) -> State:
+        dropout = 0.3 if is_wide(self._input_shape[0], self._n_numbers) else 0.1
+        values = {
+            self._constraint.name: self._constraint.coded_limit,
+            "batch_norm": False,
+            "dropout": 0.0 if streaming else dropout,
+        }
+        if not streaming:
+            root = math.sqrt(n_rows)
+            values["batch_size"] = round(min(max(2 * root, 32), 1024))
+            values["max_epochs"] = round(min(max(2500 / root, 4), 100))
+        return values
+
+    def _wanted_architecture(self, params: State) -> State:
+        return super()._wanted_architecture(params) | {"n_numbers": self._n_numbers}
 
     def _tune(self, data: ArrayDataset, streaming: bool) -> None:
-        name = self._constraint.name
-        is_open = self._checked_params().get(name) == "auto"
-        if is_open and not streaming and len(data) >= FEWEST_ROWS:
-            seed = draw_seed(self.random_state)
-            rng = np.random.default_rng(seed)
-            self._search_limit(*data.split(_HELD_OUT_SHARE, rng), seed)
         params = self._params(streaming)
-        for key in name, "batch_norm", "dropout":
+        for key in self._constraint.name, "batch_norm", "dropout":
             setattr(self, f"{key}_", params[key])
-
-    def _search_limit(
-        self, train: ArrayDataset, held_out: ArrayDataset, seed: int
-    ) -> None:
-        """Set the fitted limit, the `CHOICES` that go with it, and `limit_search_`."""
-        params = self._params()
-        given = {"batch_norm": self.batch_norm, "dropout": self.dropout}
-        architecture = self._wanted_architecture(params)
-        architecture |= {key: "auto" for key in given if given[key] == "auto"}
-        found = search_limit(architecture, params, train, held_out, seed)
-        setattr(self, f"{self._constraint.name}_", found.limit)
-        self.batch_norm_, self.dropout_ = found.batch_norm, found.dropout
-        if found.trials:
-            self.limit_search_ = found.trials

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -201,17 +201,22 @@ class SpectralDecay(Callback):
         return self
 
     def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
-        layers = weighted_layers(net.module_)
+        layers = list(weighted_layers(net.module_))
+        self.kernels_ = {name for name, _, kind in layers if kind == "conv"}
         self.weights_ = {n: m.weight for n, m, kind in layers if kind != "batch_norm"}
         for name, weight in self.weights_.items():
             if name not in self.vectors_:
-                self.vectors_[name] = start_vector(weight.flatten(1))
+                self.vectors_[name] = start_vector(self._matrix(name))
             self.vectors_[name] = upload(self.vectors_[name], weight.device)
+
+    def _matrix(self, name: str) -> torch.Tensor:
+        weight = self.weights_[name].detach()  # A dense one may have an axis of bags.
+        return weight.flatten(1) if name in self.kernels_ else weight
 
     def on_grad_computed(self, net: NeuralNet, *args: Any, **kwargs: Any) -> None:
         for name, weight in self.weights_.items():
             if weight.is_leaf and weight.grad is not None:
-                matrix, vector = weight.detach().flatten(1), self.vectors_[name]
+                matrix, vector = self._matrix(name), self.vectors_[name]
                 power_iteration(matrix, vector)
                 # With v the top right singular vector, the gradient is (W v) v'.
                 gradient = (matrix @ vector.mT) * vector
@@ -230,11 +235,12 @@ class Constraint(NamedTuple):
     #: The parameter that holds the limit.
     name: str
     callback: type[Callback]
-    projection: Callable[[nn.Module, Limit, float], Projection]
     #: The norms that it can measure in, as a parameter's rule.
     norms: list[Any]
-    #: What seldom binds on standardised features. It serves without a search.
+    #: What "auto" is for the published net, where it seldom binds on scaled features.
     loose_limit: float
+    #: What "auto" is for a net that encodes. Without batch norm, layers must be larger.
+    coded_limit: float
 
     def rules(self, *words: str) -> Rules:
         """Return the rules for `norm` and the limit, which may be one of `words`."""
@@ -248,8 +254,6 @@ class Constraint(NamedTuple):
         return {"norm": self.norms, self.name: limit}
 
 
-LCC = Constraint("max_norm", LipschitzConstraint, NormProjection, [1, 2, math.inf], 4.0)
-MAX_GAIN = Constraint(
-    "max_gain", MaxGain, GainProjection, [Real(1, closed="both")], 3.0
-)
+LCC = Constraint("max_norm", LipschitzConstraint, [1, 2, math.inf], 4.0, 8.0)
+MAX_GAIN = Constraint("max_gain", MaxGain, [Real(1, closed="both")], 3.0, 6.0)
 CONSTRAINTS = {one.name: one for one in (LCC, MAX_GAIN)}

@@ -31,16 +31,18 @@ class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
     max_norm : "auto", float, dict or None, default="auto"
-        The limit on each layer's norm. With "auto", `fit` finds it on a held-out fifth
-        of the rows, and `partial_fit` keeps it; a new stream, or a fit of fewer than 30
-        rows, takes 4. A dict gives limits to some of ``"linear"``, ``"conv"`` and
+        The limit on each layer's norm, in every bag. "auto" is 8, or 4 for the
+        published net. A dict gives limits to some of ``"linear"``, ``"conv"`` and
         ``"batch_norm"``. None leaves the net free.
+    n_bags : int or "auto", default="auto"
+        The number of nets, each without one fold, whose outputs are averaged. "auto" is
+        2 to 6; but 1 in a new stream, with batch norm, or without encoding.
     batch_norm : bool or "auto", default="auto"
-        Whether batch norm follows each hidden layer. "auto" leaves that to the search
-        for the limit, and is True without one.
+        Whether batch norm follows each hidden layer. "auto" is True for the published
+        net only. It needs one bag.
     dropout : float or "auto", default="auto"
-        The share of hidden units dropped in training. "auto" is 0, unless the search
-        for the limit meets wide sparse rows with many labels, such as text: then 0.3.
+        The share of hidden units dropped in training, and of wide inputs such as text.
+        "auto" is 0.1, 0.3 for wide inputs, and 0 in a new stream or the published net.
     spectral_decay : float, default=0.0
         Adds half this times each weight matrix's squared spectral norm to the loss.
     weight_decay : float, default=0.0
@@ -53,19 +55,19 @@ class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
-        to 200.
-    max_epochs : int, default=40
-        The number of passes that `fit` makes.
-    early_stopping : bool, default=False
-        Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
+        The most rows in a step. "auto" grows with the rows, from 32.
+    max_epochs : int or "auto", default="auto"
+        The most passes of `fit`. "auto" is 40 for the published net, and otherwise
+        fewer for more rows.
+    early_stopping : bool or "auto", default="auto"
+        Whether `fit` stops when the held-out loss stalls, and goes back to its best.
+        "auto" does so with bags, or if `max_norm` and `n_bags` are both "auto".
     validation_fraction : float, default=0.1
-        The share of rows that is held out, if any is.
+        The share of rows that a single bag holds out, if it needs any.
     n_iter_no_change : int, default=10
         The epochs without improvement that early stopping waits for.
-    calibrate : bool, default=False
-        Whether `fit` holds rows out to fit `temperature_`, for a tight limit makes
-        probabilities too flat.
+    calibrate : bool or "auto", default="auto"
+        Whether `fit` fits `temperature_` to held-out rows. "auto" does so with bags.
     class_weight : dict, list of dict or "balanced", default=None
         Class weights; a list has a dict for each label. "balanced" is for `fit` only.
     encode : bool or "auto", default="auto"
@@ -75,11 +77,11 @@ class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None
-        Run in training, not in the search, as shallow copies in ``net_.callbacks_``.
+        Run in training, as shallow copies in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
         "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     random_state : int, generator or None, default=None
-        Seeds the search, the weights, the batches and dropout.
+        Seeds the folds, the weights, the batches and dropout.
     verbose : bool, default=False
         Show a progress bar.
 
@@ -91,15 +93,12 @@ class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
         Whether the net has batch norm.
     dropout_ : float
         The dropout in use.
-    limit_search_ : dict of ndarray of shape (n_trials,)
-        If there was a search, the ``"limit"``, ``"batch_norm"``, ``"train_loss"`` and
-        ``"held_out_loss"`` of each trial. See :func:`sklip.nets.plot_limit_search`.
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
     temperature_ : float
-        What `predict_proba` divides the logits by; 1 unless `calibrate` is set.
+        What `predict_proba` divides the logits by; 1 if it is not calibrated.
     module_ : torch.nn.Module
-        Maps a batch of inputs to logits.
+        Maps a batch of encoded rows to logits.
     net_ : skorch.NeuralNet
         The net that trains `module_`, with its `history`.
     n_iter_ : int
@@ -133,6 +132,7 @@ class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
         *,
         norm: float = 2,
         max_norm: Limit | str = "auto",
+        n_bags: int | str = "auto",
         batch_norm: bool | str = "auto",
         dropout: float | str = "auto",
         spectral_decay: float = 0.0,
@@ -141,11 +141,11 @@ class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
         learning_rate: float | str = "auto",
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
-        max_epochs: int = 40,
-        early_stopping: bool = False,
+        max_epochs: int | str = "auto",
+        early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
-        calibrate: bool = False,
+        calibrate: bool | str = "auto",
         class_weight: ClassWeight = None,
         encode: bool | str = "auto",
         categorical_features: Any = "from_dtype",
@@ -157,6 +157,7 @@ class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
         self.hidden_layer_sizes = hidden_layer_sizes
         self.norm = norm
         self.max_norm = max_norm
+        self.n_bags = n_bags
         self.batch_norm = batch_norm
         self.dropout = dropout
         self.spectral_decay = spectral_decay
@@ -193,14 +194,17 @@ class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
     max_norm : "auto", float, dict or None, default="auto"
-        The limit on each layer's norm. With "auto", `fit` finds it on a held-out fifth
-        of the rows, and `partial_fit` keeps it; a new stream, or a fit of fewer than 30
-        rows, takes 4. A dict gives limits to some of ``"linear"``, ``"conv"`` and
+        The limit on each layer's norm, in every bag. "auto" is 8, or 4 for the
+        published net. A dict gives limits to some of ``"linear"``, ``"conv"`` and
         ``"batch_norm"``. None leaves the net free.
+    n_bags : int or "auto", default="auto"
+        The number of nets, each without one fold, whose outputs are averaged. "auto" is
+        2 to 6; but 1 in a new stream, with batch norm, or without encoding.
     batch_norm : bool, default=False
         Whether batch norm follows each hidden layer.
-    dropout : float, default=0.0
-        The share of hidden units dropped in training.
+    dropout : float or "auto", default="auto"
+        The share of hidden units dropped in training, and of wide inputs such as text.
+        "auto" is 0.1, 0.3 for wide inputs, and 0 in a new stream or the published net.
     spectral_decay : float, default=0.0
         Adds half this times each weight matrix's squared spectral norm to the loss.
     weight_decay : float, default=0.0
@@ -213,14 +217,15 @@ class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
-        to 200.
-    max_epochs : int, default=40
-        The number of passes that `fit` makes.
-    early_stopping : bool, default=False
-        Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
+        The most rows in a step. "auto" grows with the rows, from 32.
+    max_epochs : int or "auto", default="auto"
+        The most passes of `fit`. "auto" is 40 for the published net, and otherwise
+        fewer for more rows.
+    early_stopping : bool or "auto", default="auto"
+        Whether `fit` stops when the held-out loss stalls, and goes back to its best.
+        "auto" does so with bags, or if `max_norm` and `n_bags` are both "auto".
     validation_fraction : float, default=0.1
-        The share of rows that is held out, if any is.
+        The share of rows that a single bag holds out, if it needs any.
     n_iter_no_change : int, default=10
         The epochs without improvement that early stopping waits for.
     encode : bool or "auto", default="auto"
@@ -230,11 +235,11 @@ class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None
-        Run in training, not in the search, as shallow copies in ``net_.callbacks_``.
+        Run in training, as shallow copies in ``net_.callbacks_``.
     device : str or torch.device, default="auto"
         "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     random_state : int, generator or None, default=None
-        Seeds the search, the weights, the batches and dropout.
+        Seeds the folds, the weights, the batches and dropout.
     verbose : bool, default=False
         Show a progress bar.
 
@@ -246,15 +251,12 @@ class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
         Whether the net has batch norm.
     dropout_ : float
         The dropout in use.
-    limit_search_ : dict of ndarray of shape (n_trials,)
-        If there was a search, the ``"limit"``, ``"batch_norm"``, ``"train_loss"`` and
-        ``"held_out_loss"`` of each trial. See :func:`sklip.nets.plot_limit_search`.
     target_mean_ : ndarray of shape (n_targets,)
         The mean of each target over all rows seen.
     target_scale_ : ndarray of shape (n_targets,)
         Each target's standard deviation.
     module_ : torch.nn.Module
-        Maps a batch of inputs to standardised targets, ``(y - mean) / scale``.
+        Maps a batch of encoded rows to standardised targets, ``(y - mean) / scale``.
     net_ : skorch.NeuralNet
         The net that trains `module_`, with its `history`.
     n_iter_ : int
@@ -287,16 +289,17 @@ class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
         *,
         norm: float = 2,
         max_norm: Limit | str = "auto",
+        n_bags: int | str = "auto",
         batch_norm: bool = False,
-        dropout: float = 0.0,
+        dropout: float | str = "auto",
         spectral_decay: float = 0.0,
         weight_decay: float = 0.0,
         solver: str = "adam",
         learning_rate: float | str = "auto",
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
-        max_epochs: int = 40,
-        early_stopping: bool = False,
+        max_epochs: int | str = "auto",
+        early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         encode: bool | str = "auto",
@@ -309,6 +312,7 @@ class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
         self.hidden_layer_sizes = hidden_layer_sizes
         self.norm = norm
         self.max_norm = max_norm
+        self.n_bags = n_bags
         self.batch_norm = batch_norm
         self.dropout = dropout
         self.spectral_decay = spectral_decay

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
@@ -20,15 +21,14 @@ from sklip._base.progress import progress_bar, run_tasks
 from sklip._base.saving import State, public
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.folds import assign_folds, is_sole_example, split_folds
+from sklip._input.frames import collected, whole_table
 from sklip._input.groups import fold_groups
-from sklip._input.inputs import Seed, check_sample_weight, draw_seed
+from sklip._input.inputs import Seed, check_sample_weight, draw_seed, take_rows
 from sklip._input.labels import ClassWeight
 from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._constrained.base import ConstrainedMLP
-from sklip.nets._constrained.batched import train_batch
 from sklip.nets._constrained.callbacks import LCC
 from sklip.nets._constrained.lcc import LCCMLPClassifier
-from sklip.nets._constrained.search import FEWEST_ROWS
 from sklip.nets._constrained.trainer import Schedule
 from sklip.nets._core import (
     ArrayDataset,
@@ -42,7 +42,7 @@ from sklip.nets._core import (
 
 Fold = tuple[np.ndarray, np.ndarray]
 
-_AUTO_LIMITS, _LIMITS_PER_DOUBLING = 6, 5
+_AUTO_LIMITS, _BAGS_IN_A_FOLD = 4, 2
 _DEFAULT_FOLDS = 3
 # A limit and a temperature from a shorter chunk would be noise, and kept for good.
 _FEWEST_ROWS_TO_CHOOSE = 100
@@ -56,9 +56,9 @@ _SPLITS = Rule(
 class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
     """An :class:`LCCMLPClassifier` that chooses `max_norm` by cross-validation.
 
-    In each fold all the candidates train at once, as one batched net. The best limit is
-    then fitted to all the rows. `partial_fit` keeps it. A new stream chooses on its
-    first chunk of 100 rows or more with two classes, and has a loose limit until then.
+    Each limit is fitted to each fold, and the best one to all the rows. `partial_fit`
+    keeps it. A new stream chooses on its first chunk of 100 rows or more with two
+    classes, and has a loose limit until then.
     Read more in the :doc:`guide </guides/nets>`.
 
     Parameters
@@ -67,8 +67,8 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         The width of each hidden layer.
     max_norms : "auto", int or sequence of float, default="auto"
         The limits to try; ``np.inf`` stands for no limit. An int takes that many, in
-        steps of 15%, around the one that :class:`LCCMLPClassifier` finds on the first
-        fold; in a new stream, or with fewer than 30 rows, around 4. "auto" is 6.
+        equal ratios, from a quarter of :class:`LCCMLPClassifier`'s limit (in a new
+        stream, from all of it) to one and a half times it. "auto" is 4.
     cv : int, splitter or iterable of splits, default=3
         A number gives shuffled folds, stratified for plain classes.
     scoring : str, callable or None, default="auto"
@@ -76,12 +76,15 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         go to the least limit.
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
+    n_bags : int or "auto", default="auto"
+        The number of nets, each without one fold, whose outputs are averaged. "auto" is
+        2 to 6; but 1 in a new stream, with batch norm, or without encoding.
     batch_norm : bool or "auto", default="auto"
-        Whether batch norm follows each hidden layer. "auto" leaves that to the search
-        on the first fold, and is True without one.
+        Whether batch norm follows each hidden layer. "auto" is True for the published
+        net only. It needs one bag.
     dropout : float or "auto", default="auto"
-        The share of hidden units dropped in training. "auto" is 0, unless the search
-        for the limit meets wide sparse rows with many labels, such as text: then 0.3.
+        The share of hidden units dropped in training, and of wide inputs such as text.
+        "auto" is 0.1, 0.3 for wide inputs, and 0 in a new stream or the published net.
     weight_decay : float, default=0.0
         Adds half this times the sum of squared parameters to the loss.
     solver : {"adam", "sgd"}, default="adam"
@@ -92,18 +95,19 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
     schedule : {"cosine", "constant"} or dict, default="cosine"
         How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
     batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
-        to 200.
-    max_epochs : int, default=40
-        The number of passes that `fit` makes.
-    early_stopping : bool, default=False
-        Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
+        The most rows in a step. "auto" grows with the rows, from 32.
+    max_epochs : int or "auto", default="auto"
+        The most passes of `fit`. "auto" is 40 for the published net, and otherwise
+        fewer for more rows.
+    early_stopping : bool or "auto", default="auto"
+        Whether `fit` stops when the held-out loss stalls, and goes back to its best.
+        "auto" does so with bags.
     validation_fraction : float, default=0.1
-        The share of rows that early stopping holds out.
+        The share of rows that a single bag holds out, if it needs any.
     n_iter_no_change : int, default=10
         The epochs without improvement that early stopping waits for.
     calibrate : bool, default=True
-        Whether to fit `temperature_` to the chosen limit's out-of-fold logits.
+        Whether to fit `temperature_`, to out-of-bag or else out-of-fold logits.
     class_weight : dict, list of dict or "balanced", default=None
         Class weights; a list has a dict for each label. "balanced" is for `fit` only.
     encode : bool or "auto", default="auto"
@@ -135,14 +139,12 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         Whether the net has batch norm.
     dropout_ : float
         The dropout in use.
-    limit_search_ : dict of ndarray of shape (n_trials,)
-        The search on the first fold, if there was one.
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
     temperature_ : float
-        What `predict_proba` divides the logits by; 1 unless `calibrate` is set.
+        What `predict_proba` divides the logits by; 1 if it is not calibrated.
     module_ : torch.nn.Module
-        Maps a batch of inputs to logits.
+        Maps a batch of encoded rows to logits.
     net_ : skorch.NeuralNet
         The net that trains `module_`, with its `history`.
     n_iter_ : int
@@ -159,14 +161,14 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
     >>> from sklearn.datasets import load_iris
     >>> from sklip import LCCMLPClassifierCV
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = LCCMLPClassifierCV(max_epochs=10, random_state=0).fit(X, y)
+    >>> model = LCCMLPClassifierCV(max_epochs=5, random_state=0).fit(X, y)
     >>> model.score(X, y) > 0.9
     True
     >>> model.scores_.shape
-    (3, 6)
+    (3, 4)
     """
 
-    _constraint = LCC
+    _constraint, _is_searched = LCC, True
     _fitted_keys = (*LCCMLPClassifier._fitted_keys, "_scores_are_losses")
     _parameter_rules = {
         "max_norms": ["auto", Int(1, 100), ListOf(Real(0, closed="right"))],
@@ -184,6 +186,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         cv: Any = 3,
         scoring: Any = "auto",
         norm: float = 2,
+        n_bags: int | str = "auto",
         batch_norm: bool | str = "auto",
         dropout: float | str = "auto",
         weight_decay: float = 0.0,
@@ -191,8 +194,8 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         learning_rate: float | str = "auto",
         schedule: Schedule = "cosine",
         batch_size: int | str = "auto",
-        max_epochs: int = 40,
-        early_stopping: bool = False,
+        max_epochs: int | str = "auto",
+        early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         calibrate: bool = True,
@@ -210,6 +213,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         self.cv = cv
         self.scoring = scoring
         self.norm = norm
+        self.n_bags = n_bags
         self.batch_norm = batch_norm
         self.dropout = dropout
         self.weight_decay = weight_decay
@@ -290,7 +294,8 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         """Learn a chunk or make a fit, after choosing the limit if that is open."""
         params = self._checked_params()
         scorer = None if self.scoring == "auto" else check_scoring(self, self.scoring)
-        X, y = self._read_labelled(X, y, sample_weight, streaming, classes)
+        raw = whole_table(collected(to_host(X)))
+        X, y = self._read_labelled(raw, y, sample_weight, streaming, classes)
         codes, weights = self._encode(y, sample_weight, streaming)
         weights = self._zero_outliers(X, weights)
         merged, joined = (
@@ -299,50 +304,43 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         data = self._as_dataset(X, codes, merged, streaming, joined)
         if not hasattr(self, "scores_"):
             listed = params["max_norms"] if type(params["max_norms"]) is tuple else ()
-            self.max_norm_ = max(listed, default=LCC.loose_limit)
+            loose = self._params(streaming)["max_norm"]
+            self.max_norm_ = max(listed, default=loose)
             self._scores_are_losses = scorer is None
             if not streaming or _can_fill_folds(data.y, params["cv"]):
                 y, seed = to_dense(y), draw_seed(self.random_state)
                 kept = row_weights(merged) > 0
                 folds = _make_folds(params["cv"], X, y, groups, kept, data, seed)
-                limits = listed or self._grid(data, folds[0], streaming, seed)
                 given = check_sample_weight(to_host(sample_weight), len(y))
                 counts = row_weights(merged)[kept] / row_weights(weights)[kept]
-                rows = data.X, y[kept], given[kept] * counts, data.groups
-                self._cross_validate(list(limits), scorer, rows, folds, seed)
-        self._tune(data, streaming)
-        self._train(data, streaming)
-        return self
+                raw = take_rows(_indexable(raw), np.flatnonzero(kept))
+                rows = raw, y[kept], given[kept] * counts, data.groups
+                limits = list(listed) or _grid(params["max_norms"], loose, streaming)
+                self._cross_validate(limits, scorer, rows, folds, seed)
+        return self._go_on(data) if streaming else self._fit(data)
 
     def _keeps_numbers(self) -> bool:
         return type(self._checked_params()["max_norms"]) is tuple
 
     def _params(self, streaming: bool = False) -> State:
-        # The folds give the temperature, so no rows are held out for it.
-        return super()._params(streaming) | {"calibrate": False}
-
-    def _grid(
-        self, data: ArrayDataset, fold: Fold, streaming: bool, seed: int
-    ) -> list[float]:
-        """Return limits around the one that `LCCMLPClassifier` would take."""
-        # What suits a few rows, such as a first chunk, is too tight for a long stream.
-        if not streaming and len(data) >= FEWEST_ROWS:
-            self._search_limit(data.subset(fold[0]), data.subset(fold[1]), seed)
-        size: Any = _AUTO_LIMITS if self.max_norms == "auto" else self.max_norms
-        steps = (np.arange(size) - (size - 1) // 2) / _LIMITS_PER_DOUBLING
-        return [float(f"{self.max_norm_ * 2**step:.3g}") for step in steps]
+        params = super()._params(streaming)
+        # For one bag the folds give the temperature, so no rows are held out for it.
+        return params | {"calibrate": params["calibrate"] and params["n_bags"] > 1}
 
     def _cross_validate(
         self, limits: list[float], scorer: Any, rows: Any, folds: list[Fold], seed: int
     ) -> None:
         """Set `max_norms_`, `scores_`, `max_norm_` and `temperature_`."""
-        template = LCCMLPClassifier(encode=False, random_state=seed)
+        n_bags = self._bags_of_a_fit()
+        if self.n_bags == "auto":  # Two bags rank the limits as more would.
+            n_bags = min(n_bags, _BAGS_IN_A_FOLD)
+        own = {"encode": bool(self._encoder), "n_bags": n_bags, "random_state": seed}
+        own["calibrate"] = "auto" if self.calibrate else False
         # The callbacks and the progress bar serve the final fit only.
-        own = {"callbacks", "verbose", "calibrate", "random_state", "encode"}
-        shared = template.get_params().keys() & (vars(self).keys() - own)
-        template.set_params(**{name: getattr(self, name) for name in shared})
-        if hasattr(self, "dropout_"):  # The search, or an earlier chunk, has chosen.
-            template.set_params(batch_norm=self.batch_norm_, dropout=self.dropout_)
+        own |= {"callbacks": None, "verbose": False}
+        template = LCCMLPClassifier()
+        shared = template.get_params().keys() & vars(self).keys()
+        template.set_params(**{name: getattr(self, name) for name in shared} | own)
         task = delayed(_score_fold)
         tasks = [task(template, limits, scorer, rows, self.classes_, f) for f in folds]
         bar = progress_bar(self.verbose, len(folds), "max_norm", "fold")
@@ -353,12 +351,27 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
             raise ValueError("scoring gave NaN for every limit, so none can be chosen.")
         best = np.lexsort((self.max_norms_, -means))[0]
         self.max_norm_ = limits[best]
-        if self.calibrate:
+        if self.calibrate and n_bags == 1:
             tested = np.concatenate([test for _, test in folds])
             self.temperature_ = fit_temperature(
                 np.concatenate([each[best] for each in logits]),
                 *self._encode(rows[1][tested], rows[2][tested], streaming=False),
             )
+
+
+def _indexable(X: Any) -> Any:
+    if sparse.issparse(X):
+        return X.tocsr()
+    return X if hasattr(X, "shape") or isinstance(X, list | tuple) else np.asarray(X)
+
+
+def _grid(size: Any, loose: float, streaming: bool) -> list[float]:
+    """Return limits up to somewhat above the `loose` one."""
+    # What suits a few rows, such as a first chunk, is too tight for a long stream.
+    factors = np.geomspace(
+        1.5, 1 if streaming else 0.25, _AUTO_LIMITS if size == "auto" else size
+    )
+    return [float(f"{loose * factor:.3g}") for factor in factors[::-1]]
 
 
 def _can_fill_folds(codes: Any, cv: Any) -> bool:
@@ -409,26 +422,17 @@ def _score_fold(
     classes: np.ndarray,
     fold: Fold,
 ) -> tuple[list[float], list[np.ndarray]]:
-    """Return each limit's score and logits on the fold's test rows.
-
-    A scorer takes an estimator. So one for each limit reads the training rows as `fit`
-    would, and gets its weights from the one batch of nets.
-    """
-    train, (X, y, weights) = ([one[part] for one in rows[:3]] for part in fold)
+    """Return each limit's score and logits on the fold's test rows."""
+    train, (X, y, weights) = ([take_rows(one, at) for one in rows[:3]] for at in fold)
     groups = None if rows[3] is None else rows[3][fold[0]]
     weighted = {} if (weights == 1).all() else {"sample_weight": weights}
-    batch, scores, logits = None, [], []
-    for member, limit in enumerate(limits):
+    scores, logits = [], []
+    for limit in limits:
         model = clone(template).set_params(max_norm=limit)
-        data = model._read_dataset(*train, False, classes, groups)
-        model._tune(data, streaming=False)
-        net = model._provide_net(params := model._params(), data.device)
-        if batch is None:
-            batch = train_batch(model._architecture, params, data, limits, net.seed)
-        net.configure(params)
-        net.load_weights(0, batch.copy_weights(member))
-        model.n_iter_ = len(batch.history)
-        outputs = model._fitted().outputs(X)
+        model._is_searched = True
+        with torch_defaults():  # Unlike `fit`, this takes classes that the fold lacks.
+            model._fit(model._read_dataset(*train, False, classes, groups))
+        outputs = model._fitted().outputs(X) / model.temperature_
         logits.append(outputs.astype(np.float32))
         if scorer is None:  # The loss of training also takes folds that lack a class.
             codes, factors = model._encode(y, weights, streaming=False)

@@ -13,10 +13,13 @@ from torch import nn
 from sklip._base.saving import State
 from sklip.lipschitz._layers import placement
 from sklip.nets._architectures import CONVOLUTIONAL, MLP, ConvNet, check_size
-from sklip.nets._core import UserLoss, WeightedLoss
+from sklip.nets._core import BaggedMLP, Codes, UserLoss, WeightedLoss
 
 ModuleRecipe = nn.Module | Callable[..., nn.Module] | None
 
+# Each number gets up to four codes, and fewer or none if there are many numbers.
+_MOST_CODES, _CODES_IN_ALL = 4, 256
+_WIDE = 500
 _OFFERED = ("input_shape", "n_outputs", "hidden_layer_sizes", "batch_norm", "dropout")
 
 
@@ -58,7 +61,7 @@ def build_module(architecture: State) -> nn.Module:
     """Return a module that fits in memory, takes the inputs and gives the outputs."""
     options = {k: architecture[k] for k in _OFFERED if architecture[k] is not None}
     if "module" not in architecture:  # An MLP estimator, which has no such parameter.
-        return MLP(**options).float()
+        return _build_mlp(architecture, options).float()
     recipe, shape = architecture["module"], architecture["input_shape"]
     if recipe is None:
         recipe = MLP if len(shape) == 1 else ConvNet
@@ -70,6 +73,27 @@ def build_module(architecture: State) -> nn.Module:
     module = _make(recipe, options).float().eval()
     _check_outputs(module, shape, architecture["n_outputs"])
     return module
+
+
+def is_wide(width: int, n_numbers: int | None) -> bool:
+    """Tell whether inputs are like text, which takes dropout in place of codes."""
+    return width >= _WIDE and (n_numbers is None or n_numbers > _CODES_IN_ALL)
+
+
+def _build_mlp(architecture: State, options: State) -> nn.Module:
+    """Return the published MLP, unless the rows are encoded or there are bags."""
+    n_bags, n_numbers = architecture["n_bags"], architecture["n_numbers"]
+    if n_numbers is None and n_bags == 1:
+        return MLP(**options)
+    if n_bags > 1 and options["batch_norm"]:
+        raise ValueError(f"batch_norm=True needs n_bags=1, but n_bags is {n_bags}.")
+    (width,), codes = options.pop("input_shape"), None
+    if is_wide(width, n_numbers):
+        options["input_dropout"] = options["dropout"]
+    elif n_numbers is not None:
+        n_codes = min(_CODES_IN_ALL // max(n_numbers, 1), _MOST_CODES)
+        codes = Codes(width, n_numbers if n_codes else 0, n_codes, n_bags)
+    return BaggedMLP(width, **options, n_bags=n_bags, codes=codes)
 
 
 def _with_arguments(recipe: Any, arguments: State) -> Callable[..., nn.Module]:

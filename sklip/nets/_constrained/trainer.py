@@ -31,11 +31,15 @@ from sklip.nets._constrained.callbacks import (
 from sklip.nets._constrained.recipes import build_criterion, build_module
 from sklip.nets._core import (
     ArrayDataset,
+    BaggedMLP,
+    BagStopping,
     Batch,
     Net,
     Plan,
     Settings,
     Stopping,
+    WeightAverage,
+    constant_outputs,
     default_device,
     to_device,
 )
@@ -62,6 +66,9 @@ SCHEDULE = Rule(
         for epoch, factor in schedule.items()
     },
 )
+# A fit may take few steps, so the second moments must adapt within those.
+_BETAS = (0.9, 0.95)
+_TOLERATED_RISE = 0.03
 # MaxGain's limit holds only approximately, and on one minibatch at a time.
 _NEAR_THE_LIMIT = 0.9
 
@@ -74,7 +81,7 @@ def cosine(done: int, total: int) -> float:
 @dataclass(frozen=True, kw_only=True)
 class ConstrainedSettings(Settings):
     norm: float = 2
-    #: Whether the limit was found by a search.
+    #: Whether the limit is one that a cross-validation tries or has chosen.
     was_searched: bool = False
     spectral_decay: float = 0.0
     schedule: Schedule = "constant"
@@ -88,7 +95,7 @@ class ConstrainedSettings(Settings):
         return super().from_params({"limit": limit} | params)
 
     def rate_factor(self, epoch: int, step: int, n_steps: int) -> float:
-        if self.streaming or self.schedule == "constant":
+        if self.schedule == "constant":
             return 1.0
         if isinstance(self.schedule, str):
             return cosine(epoch, self.max_epochs)
@@ -103,11 +110,15 @@ class ConstrainedNet(Net):
     @classmethod
     def parts(cls, architecture: State) -> State:
         is_foreign = architecture.get("module") is not None
-        return {
-            "module": build_module(architecture),
+        parts = {
+            "module": (module := build_module(architecture)),
+            "n_bags": architecture.get("n_bags", 1),
             "criterion": build_criterion(architecture),
             "is_stochastic": is_foreign or architecture["dropout"] > 0,
         } | SOLVERS[architecture["solver"]]
+        if isinstance(module, BaggedMLP) and architecture["solver"] == "adam":
+            parts["optimizer__betas"] = _BETAS
+        return parts
 
     @property
     def constraint(self) -> Constraint:
@@ -128,11 +139,29 @@ class ConstrainedNet(Net):
         if settings.crop_padding or settings.flip:
             n_rows = min(self.batch_size, len(data))
             _check_augmentation(data.shape, settings.crop_padding, n_rows)
-        uses_held_out = settings.calibrate or self.needs_held_out_rows
-        if settings.early_stopping or (uses_held_out and not settings.streaming):
+        if settings.streaming:
+            return Plan(data)
+        stops, rule, average = (
+            settings.early_stopping,
+            Stopping(settings.n_iter_no_change),
+            None,
+        )
+        if self.n_bags > 1:
+            train, valid = data.deal(self.n_bags, self.rng_)
+        elif stops or settings.calibrate or self.needs_held_out_rows:
             train, valid = data.split(settings.validation_fraction, self.rng_)
-        rule = Stopping(settings.n_iter_no_change) if settings.early_stopping else None
-        return Plan(train, valid, settings.max_epochs, settings.rate_factor, rule)
+        if isinstance(self.module_, BaggedMLP):
+            if self.module_.codes:
+                self.module_.codes.place_knots(data.X)
+            # Or the first steps would be spent on the shares of the classes.
+            constant = constant_outputs(data, self.n_outputs, self.criterion.kind)
+            self.module_[-1].bias.data.copy_(constant, non_blocking=True)
+            average = WeightAverage()
+            if valid and self.n_bags > 1:
+                baseline = self.criterion.of_constant(constant, valid)
+                rule = BagStopping(rule.patience, baseline, _TOLERATED_RISE)
+        n_epochs, schedule = settings.max_epochs, settings.rate_factor
+        return Plan(train, valid, n_epochs, schedule, rule if stops else None, average)
 
     def learn(self, data: ArrayDataset) -> ArrayDataset | None:
         held_out = super().learn(data)
@@ -157,14 +186,14 @@ class ConstrainedNet(Net):
                 inputs = crop_and_flip(inputs, padding, flip, self.rng_)
             if reorders:
                 inputs = inputs.clone(memory_format=torch.channels_last)
-            yield Batch.of(inputs, targets, batch.weights)
+            yield Batch.of(inputs, targets, batch.weights, batch.bags)
 
     def largest_size(self, inputs: Iterable[torch.Tensor]) -> float:
         """Return the largest norm of a dense layer, or its largest gain on `inputs`."""
         layers, norm = weighted_layers(self.module_), self.settings_.norm
         dense = {name: one.weight for name, one, kind in layers if kind == "linear"}
         if self.constraint is LCC:
-            sizes = [dense_norm(weight, norm) for weight in fetch(list(dense.values()))]
+            sizes = [dense_norm(one, norm).max() for one in fetch(list(dense.values()))]
         else:
             gains = layer_gains(self.module_, inputs, norm).items()
             sizes = [each.max() for name, each in gains if name in dense]
@@ -173,7 +202,7 @@ class ConstrainedNet(Net):
     def warn_if_one_class(self, data: ArrayDataset) -> None:
         """Warn if rows of several classes get one prediction, and the limit may be why.
 
-        A limit that the search has found, a loose one, or one that no layer has reached
+        A limit that a search has found, a loose one, or one that no layer has reached
         is not: one class is then the right answer, as it is for rare classes.
         """
         settings, is_multilabel = self.settings_, self.criterion_.kind == "labels"

@@ -13,8 +13,8 @@ from sklip.nets._core.losses import (
     WeightedLoss,
     constant_outputs,
 )
-from sklip.nets._core.net import DivergedError, Net, non_finite_error
-from sklip.nets._core.plan import BagStopping, Plan, Stopping
+from sklip.nets._core.net import Net, non_finite_error
+from sklip.nets._core.plan import BagStopping, Plan, Stopping, WeightAverage
 from sklip.nets._core.regressor import NetRegressor
 from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import DROPOUT, EPOCHS, NOT_NEGATIVE, SIZES, Settings
@@ -31,7 +31,6 @@ __all__ = [
     "Batch",
     "Codes",
     "DatasetRows",
-    "DivergedError",
     "FittedNet",
     "Net",
     "NetClassifier",
@@ -40,6 +39,7 @@ __all__ = [
     "Settings",
     "Stopping",
     "UserLoss",
+    "WeightAverage",
     "WeightedLoss",
     "bag_weights",
     "constant_outputs",

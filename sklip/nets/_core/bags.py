@@ -5,7 +5,7 @@ A bagged module's `each_bag` has the shape (n_bags, n_rows, n_outputs), and its
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +39,7 @@ class BaggedMLP(nn.Sequential):
         self,
         n_inputs: int,
         n_outputs: int,
-        sizes: Sequence[int],
+        hidden_layer_sizes: Sequence[int],
         *,
         n_bags: int,
         codes: Codes | None = None,
@@ -48,12 +48,17 @@ class BaggedMLP(nn.Sequential):
         input_dropout: float = 0.0,
     ) -> None:
         width = codes.n_outputs if codes else n_inputs
-        options: Any = {"batch_norm": batch_norm, "dropout": dropout}
+        make = partial(
+            MLP,
+            width,
+            n_outputs,
+            hidden_layer_sizes,
+            batch_norm=batch_norm,
+            dropout=dropout,
+        )
         layers: list[nn.Module] = [SharedDropout(input_dropout)] * (input_dropout > 0)
         layers += [codes] if codes else []
-        for layer in stack_bags(
-            lambda: MLP(width, n_outputs, sizes, **options), n_bags
-        ):
+        for layer in stack_bags(make, n_bags):
             if isinstance(layer, nn.ReLU | nn.Dropout):
                 is_relu = isinstance(layer, nn.ReLU)
                 layer = nn.SiLU() if is_relu else SharedDropout(dropout)
@@ -78,8 +83,9 @@ class BaggedMLP(nn.Sequential):
 
     def each_bag(self, x: Tensor) -> Tensor:
         """Return the outputs, with a leading axis if there are bags."""
+        first = next((one for one in self if isinstance(one, BaggedLinear)), None)
         for layer in self:
-            if isinstance(layer, BaggedLinear) and x.ndim == 2:
+            if layer is first:  # Without codes, all bags read the same inputs.
                 x = x.expand(self.n_bags, -1, -1)
             x = layer(x)
         return x

@@ -82,7 +82,9 @@ class NetClassifier(ClassifierMixin, BaseNet):
             The fitted estimator.
         """
         self._checked_params()
-        data = self._read_dataset(X, y, sample_weight, streaming=False, groups=groups)
+        return self._fit(self._read_dataset(X, y, sample_weight, False, groups=groups))
+
+    def _fit(self, data: ArrayDataset) -> Self:
         self._tune(data, streaming=False)
         held_out = self._train(data, streaming=False)
         if held_out and self._params().get("calibrate") and self._n_outputs > 1:
@@ -123,7 +125,9 @@ class NetClassifier(ClassifierMixin, BaseNet):
         if is_empty_chunk(self, X, y):
             return self
         self._checked_params()
-        data = self._read_dataset(X, y, sample_weight, streaming=True, classes=classes)
+        return self._go_on(self._read_dataset(X, y, sample_weight, True, classes))
+
+    def _go_on(self, data: ArrayDataset) -> Self:
         self._tune(data, streaming=True)
         self._train(data, streaming=True)
         if self.net_.n_bags > 1 and self.temperature_ > 1:

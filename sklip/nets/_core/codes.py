@@ -31,6 +31,7 @@ class Codes(nn.Module):
         self, n_inputs: int, n_numbers: int, n_codes: int, n_bags: int
     ) -> None:
         super().__init__()
+        self.n_numbers, self.n_bags = n_numbers, n_bags
         self.n_outputs = n_inputs + n_numbers * n_codes
         self.rises = nn.Parameter(torch.zeros(n_numbers, n_bags, n_codes, _N_BINS))
         self.factors = nn.Parameter(torch.full((n_bags, n_inputs), 1 / _SCALE_RATE))
@@ -42,7 +43,7 @@ class Codes(nn.Module):
 
     def place_knots(self, X: np.ndarray) -> None:
         """Put the knots at the quantiles of these inputs, before any training."""
-        rows = X[:: 1 + X.shape[0] // _ROWS_FOR_KNOTS, : len(self.knots)]
+        rows = X[:: 1 + X.shape[0] // _ROWS_FOR_KNOTS, : self.n_numbers]
         rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
         knots, centres = np.empty(self.knots.shape), np.empty(self.centres.shape)
         for j, column in enumerate(rows.T):
@@ -64,25 +65,21 @@ class Codes(nn.Module):
 
     def knot_values(self) -> Tensor:
         """Return the codes in float64, as (n_bags, n_numbers, n_knots, n_codes)."""
-        ramps = self._ramps(self.knots).double()
+        ramps = self._ramps(self.knots.double())
         values = (_RISE_RATE * self.rises).double() @ ramps[:, None]
         return values.permute(1, 0, 3, 2)
 
     def _ramps(self, numbers: Tensor) -> Tensor:
         """Take (n_numbers, n_rows), and return (n_numbers, n_bins, n_rows)."""
-        ramps = (numbers[:, None] - self.knots[:, :-1, None]).div_(
-            self.knots.diff()[..., None]
-        )
-        return ramps.clamp_(0, 1).sub_(self.centres[..., None])
+        knots = self.knots[..., None].type_as(numbers)
+        ramps = (numbers[:, None] - knots[:, :-1]) / (knots[:, 1:] - knots[:, :-1])
+        return ramps.clamp(0, 1) - self.centres[..., None]
 
     def forward(self, x: Tensor) -> Tensor:
-        n_numbers, n_bags, n_codes, _ = self.rises.shape
         outputs = x * self.scales()[:, None]
-        if n_numbers:
-            ramps = self._ramps(x[:, :n_numbers].T.contiguous())
-            rises = (_RISE_RATE * self.rises).flatten(1, 2)
-            # Not `bmm`, since a prediction runs each `baddbmm` in float64.
-            values = torch.baddbmm(x.new_zeros(()), rises, ramps, beta=0)
-            values = values.unflatten(1, (n_bags, n_codes)).transpose(0, 1)
-            outputs = torch.cat([outputs, values.flatten(1, 2).mT], dim=-1)
-        return outputs if n_bags > 1 else outputs[0]
+        if self.n_numbers:
+            ramps = self._ramps(x[:, : self.n_numbers].t().contiguous())
+            rises = (_RISE_RATE * self.rises).flatten(1, 2).type_as(x)
+            values = rises.bmm(ramps).unflatten(1, (self.n_bags, -1)).transpose(0, 1)
+            outputs = torch.cat([outputs, values.flatten(1, 2).transpose(1, 2)], dim=2)
+        return outputs if self.n_bags > 1 else outputs[0]

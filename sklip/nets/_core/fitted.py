@@ -17,7 +17,7 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 
 from sklip._input.encoder import Encoder
 from sklip.lipschitz._layers import without_tf32
-from sklip.nets._core.bags import dense_widths
+from sklip.nets._core.bags import BaggedMLP, dense_widths
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import default_device
 from sklip.nets._core.runtime import torch_defaults
@@ -124,6 +124,10 @@ class FittedNet:
             self.module.eval()
         outputs = []
         for inputs in self.batches(X):
+            if isinstance(
+                self.module, BaggedMLP
+            ):  # Its codes precede the dense layers.
+                inputs = inputs.double()
             with torch.no_grad(), self.precision():
                 outputs.append(self.module(inputs))
         if not outputs:

@@ -1,6 +1,5 @@
 """The base of every trainer: skorch's hooks around the one training loop."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
@@ -206,7 +205,8 @@ class Net(RestorableNet):
             # A young net has little to lose, so for it a sixteenth of its rows is full.
             full = min(self.batch_size, _FULL_CHUNK, settings.n_rows_seen / 16)
             self.fullness_ = len(rows) / max(full, len(rows))
-        self.step_, self.n_steps_ = 0, plan.count_steps(self.batch_size)
+        self.step_ = 0
+        self.n_steps_ = plan.n_epochs * math.ceil(len(rows) / self.batch_size)
         try:
             with bar, threads, default_device(self.device), torch.enable_grad():
                 self.notify("on_train_begin", X=rows.X, y=rows.y)
@@ -215,9 +215,8 @@ class Net(RestorableNet):
                         break
                     bar.set_postfix(self._run_epoch(plan, epoch), refresh=False)
                     bar.update()
-                if plan.stopping:
-                    for member, weights in plan.stopping.best_weights.items():
-                        self.load_weights(member, weights)
+                if plan.stopping and plan.stopping.best_weights:
+                    self.module_.load_state_dict(plan.stopping.best_weights)
                 self.notify("on_train_end", X=rows.X, y=rows.y)
         finally:
             self.callbacks_, self.n_steps_, self.fullness_ = listed, 0, 1.0
@@ -244,6 +243,8 @@ class Net(RestorableNet):
         self.scale_rate(plan.schedule(epoch, self.step_, self.n_steps_))
         self.notify("on_epoch_begin", **datasets)
         steps = self._steps(plan, epoch, self.get_iterator(train, training=True))
+        if plan.average:
+            steps = plan.average.around(self.module_, steps)
         run = self.run_single_epoch
         with seeded_epoch(self.rng_, self.device if self._may_draw else CPU):
             losses = {"train_loss": run(steps, True, "train", self.train_step)}
@@ -263,13 +264,10 @@ class Net(RestorableNet):
                 if not (is_stopper and callback.misses_ >= callback.patience):
                     raise
                 self.stop()
-        return {name: self.history[-1][name] for name in losses}
+        return losses
 
     def _steps(self, plan: Plan, epoch: int, batches: Any) -> Iterator[Batch]:
         """Yield an epoch's training batches, each under its learning rate."""
-        if plan.steps_per_epoch:
-            passes = itertools.chain.from_iterable(itertools.repeat(batches))
-            batches = itertools.islice(passes, plan.steps_per_epoch)
         last = plan.schedule(epoch, self.step_, self.n_steps_)
         for batch in batches:
             # Set only on a change, so that a rate which a callback has set stays.
@@ -277,8 +275,6 @@ class Net(RestorableNet):
                 self.scale_rate(last := factor)
             yield batch
             self.step_ += 1
-            if plan.after_step:
-                plan.after_step()
 
     def get_dataset(self, X: Any, y: Any = None) -> ArrayDataset:
         if isinstance(X, ArrayDataset):
@@ -332,21 +328,20 @@ class Net(RestorableNet):
             self.notify("on_batch_end", batch=batch, training=training, **step)
         return self._record_losses(records[first:], prefix)
 
-    def _record_losses(self, records: list[State], prefix: str) -> Any:
-        """Fetch an epoch's losses in one transfer, and return each member's mean."""
+    def _record_losses(self, records: list[State], prefix: str) -> float:
+        """Fetch an epoch's losses in one transfer, and return their mean."""
         name = f"{prefix}_loss"
         losses = torch.stack([record[name] for record in records]).tolist()
         for record, loss in zip(records, losses, strict=True):
             record[name] = loss
         sizes = [record[f"{prefix}_batch_size"] for record in records]
-        means = np.dot(sizes, losses) / sum(sizes)
-        if not math.isfinite(mean := float(means.sum())):
+        if not math.isfinite(mean := float(np.dot(sizes, losses) / sum(sizes))):
             raise non_finite_error(f"The loss became {mean}")
         is_best = all(mean < epoch.get(name, math.inf) for epoch in self.history)
         self.history[-1].update(
             {name: mean, f"{name}_best": is_best, f"{prefix}_batch_count": len(records)}
         )
-        return means
+        return mean
 
     def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         for group in self._groups():  # `zero_grad`, less its overhead.
@@ -362,8 +357,7 @@ class Net(RestorableNet):
             # Each bag gets the gradient that it would get alone.
             total, outputs = n_bags * loss, outputs.detach().mean(dim=0)
         else:
-            loss = self.criterion_(outputs, batch[1], batch.weights)
-            total = loss.sum() if loss.ndim else loss  # A batch of nets has many.
+            total = loss = self.criterion_(outputs, batch[1], batch.weights)
         if total.requires_grad:  # Every layer may be frozen.
             total.backward()
         named = _Reiterable(self.module_.named_parameters)
@@ -466,13 +460,9 @@ def _check_finite(module: nn.Module) -> None:
         raise non_finite_error("The weights overflowed")
 
 
-class DivergedError(ValueError):
-    """Training has reached NaN or infinity."""
-
-
-def non_finite_error(what: str) -> DivergedError:
+def non_finite_error(what: str) -> ValueError:
     """Return the error for training that has diverged."""
-    return DivergedError(
+    return ValueError(
         f"{what} during training (NaN or infinite). Scale the features, for example "
         "with StandardScaler, or lower learning_rate."
     )

@@ -41,13 +41,9 @@ class RestorableNet(NeuralNet):
         """Return the `state_dict`. `caches` are statistics that are slow to copy."""
         return self.module_.state_dict()
 
-    def copy_weights(self, member: int) -> State:
-        """Return a copy of the weights, or of those of one member of a batch."""
+    def copy_weights(self) -> State:
+        """Return a copy of the weights."""
         return copy.deepcopy(self.module_state(caches=False))
-
-    def load_weights(self, member: int, weights: State) -> None:
-        """Go back to what `copy_weights` returned."""
-        self.module_.load_state_dict(weights)
 
     def get_state(self, *, caches: bool = True) -> State:
         """Return a copy, as plain data, of all that training goes on from.

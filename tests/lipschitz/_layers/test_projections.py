@@ -43,19 +43,15 @@ def test_random_convolutions_end_within_the_limit(norm, monkeypatch):
 
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("exact", [False, True])
-def test_a_stack_of_layers_has_a_limit_each(norm, exact):
-    weights, limits = inputs(3, 4, 5), torch.tensor([0.5, 1, 100])
+def test_each_bag_of_a_layer_is_limited_by_itself(norm, exact):
+    weights = inputs(3, 4, 5) * torch.tensor([1, 3, 0.01])[:, None, None]
     norms = np.linalg.norm(weights, norm, axis=(1, 2))
-    gamma = torch.tensor([[1.0, -6.0]]).repeat(3, 1)
-    stack = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(2, eps=1.0))
-    stack[0].weight.data, stack[1].weight.data = weights, gamma
-    stack[1].running_var = torch.full((3, 2), 3.0)
-    projection = NormProjection(stack, 1.0, norm)
-    projection.limit_copies(limits)
+    layer = nn.Linear(5, 4)
+    layer.weight.data = weights
+    projection = NormProjection(layer, 0.5, norm)
     (projection.finish if exact else projection.step)()
     found = np.linalg.norm(weights, norm, axis=(1, 2))
-    np.testing.assert_allclose(found, np.minimum(norms, limits.numpy()), rtol=1e-3)
-    np.testing.assert_allclose(gamma[:, 1], [-1, -2, -6], rtol=1e-5)
+    np.testing.assert_allclose(found, np.minimum(norms, 0.5), rtol=1e-3)
 
 
 @pytest.mark.parametrize("norm", NORMS)

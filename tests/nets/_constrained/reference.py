@@ -22,4 +22,6 @@ def matrix(layer):
 
 
 def norms(module, norm, kind=(nn.Linear, nn.BatchNorm1d)):
-    return [np.linalg.norm(matrix(m), norm) for m in module if isinstance(m, kind)]
+    """Return the norm of each layer, in every bag."""
+    matrices = (matrix(m) for m in module if isinstance(m, kind))
+    return np.hstack([np.linalg.norm(m, norm, axis=(-2, -1)) for m in matrices])

@@ -46,7 +46,8 @@ def test_gains_stay_near_the_limit():
 @pytest.mark.parametrize("kind", [LCCMLPRegressor, MaxGainMLPRegressor])
 @pytest.mark.parametrize("norm", [1, 2, np.inf])
 def test_a_regressors_bound_is_in_the_units_of_its_targets(kind, norm):
-    model = kind(**SMALL | {"hidden_layer_sizes": ()}).fit(X, X[:, :2] * [1e3, 1e-2])
+    model = kind(**SMALL | {"hidden_layer_sizes": (), "encode": False})
+    model.fit(X, X[:, :2] * [1e3, 1e-2])
     slopes = (model.predict(np.eye(6)) - model.predict(np.zeros((1, 6)))).T
     assert_allclose(
         model.lipschitz_bound(norm), np.linalg.norm(slopes, norm), rtol=1e-5
@@ -54,13 +55,13 @@ def test_a_regressors_bound_is_in_the_units_of_its_targets(kind, norm):
 
 
 def test_bounds_default_to_the_norm_of_training():
-    model = LCCMLPClassifier(norm=1, **SMALL).fit(X, y)
+    model = LCCMLPClassifier(norm=1, max_norm=4, **SMALL).fit(X, y)
     assert (
         model.lipschitz_bound() == model.lipschitz_bound(1) != model.lipschitz_bound(2)
     )
     assert_array_equal(model.certified_radius(X), model.certified_radius(X, 1))
     with pytest.raises(ValueError, match="norm"):
-        MaxGainMLPClassifier(norm=3, **SMALL).fit(X, y).lipschitz_bound()
+        MaxGainMLPClassifier(norm=3, max_gain=3, **SMALL).fit(X, y).lipschitz_bound()
 
 
 def test_calibration_sharpens_probabilities_and_nothing_else():

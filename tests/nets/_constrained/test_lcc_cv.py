@@ -1,11 +1,14 @@
-"""Candidates trained together score as they do one by one, in GridSearchCV."""
+"""Candidates score as they do in GridSearchCV."""
+
+import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_classification
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.preprocessing import scale
 
 from sklip import LCCMLPClassifier, LCCMLPClassifierCV
@@ -22,6 +25,7 @@ def brier(model, X, y):
     return -np.mean((model.predict_proba(X) - truth) ** 2)
 
 
+@pytest.mark.filterwarnings("ignore:With max_norm")
 @pytest.mark.parametrize(
     ("target", "params"),
     [
@@ -33,7 +37,7 @@ def brier(model, X, y):
     ],
 )
 def test_scores_and_final_model_equal_a_grid_search(target, params):
-    limits, params = [3.0, 0.8, np.inf], SMALL | params
+    limits, params = [3.0, 0.8, np.inf], SMALL | {"encode": False} | params
     search = {"cv": KFold(2), "scoring": brier}
     model = LCCMLPClassifierCV(max_norms=limits, calibrate=False, **search, **params)
     grid = GridSearchCV(LCCMLPClassifier(**params), {"max_norm": limits}, **search)
@@ -48,16 +52,22 @@ def test_scores_and_final_model_equal_a_grid_search(target, params):
     assert_array_equal(model.predict_proba(X), refit.predict_proba(X))
 
 
-def test_an_int_counts_the_limits_around_the_one_that_the_search_finds():
-    model = LCCMLPClassifierCV(cv=2, **SMALL)
-    six, four, one = (
-        model.set_params(max_norms=n).fit(X, y).max_norms_ for n in ("auto", 4, 1)
-    )
-    assert_allclose(np.diff(np.log2(six)), 0.2, atol=0.02)
-    assert_array_equal(four, six[1:5])
-    assert one == six[2] in model.limit_search_["limit"]
-    stream = LCCMLPClassifierCV(max_norms=3, **SMALL).partial_fit(X, y, [0, 1, 2])
-    assert stream.max_norms_.tolist() == [3.48, 4, 4.59]
+def test_an_int_counts_the_limits_around_the_default_one():
+    params = SMALL | {"cv": 2, "max_epochs": 1}
+    model = LCCMLPClassifierCV(**params).fit(X, y)
+    assert model.max_norms_.tolist() == [2, 3.63, 6.6, 12]
+    stream = LCCMLPClassifierCV(max_norms=2, **params).partial_fit(X, y, [0, 1, 2])
+    assert stream.max_norms_.tolist() == [8, 12]
+
+
+def test_on_a_raw_table_the_folds_are_bagged_fits_to_its_rows():
+    table = pd.DataFrame({"size": 1000 * X[:, 0], "kind": np.where(y, "a", "b")})
+    params = SMALL | {"n_bags": 2, "max_epochs": 2}
+    search = {"cv": KFold(2), "scoring": "neg_log_loss"}
+    model = LCCMLPClassifierCV(max_norms=[3], **search, **params).fit(table, y)
+    alone = LCCMLPClassifier(max_norm=3, **params)
+    assert_allclose(model.scores_[:, 0], cross_val_score(alone, table, y, **search))
+    assert model.temperature_ == alone.fit(table, y).temperature_ != 1
 
 
 @pytest.mark.parametrize("max_norms", [1, [3.0]])
@@ -120,7 +130,9 @@ def test_a_scorer_may_keep_the_models_that_it_is_given():
     search = {"cv": [(train, test)], "scoring": lambda m, *_: models.append(m) or 0}
     LCCMLPClassifierCV(max_norms=limits, **search, **SMALL).fit(X, y)
     for model, limit in zip(models, limits, strict=True):
-        alone = LCCMLPClassifier(max_norm=limit, **SMALL).fit(X[train], y[train])
+        alone = LCCMLPClassifier(max_norm=limit, encode=False, n_bags=1, **SMALL)
+        with warnings.catch_warnings(action="ignore"):  # Of one class.
+            alone.fit(X[train], y[train])
         assert model.get_params() == alone.get_params()
         assert_allclose(model.predict_proba(X), alone.predict_proba(X), atol=1e-4)
 
@@ -157,6 +169,6 @@ def test_an_outlier_decides_neither_scores_nor_temperature(method):
 
 
 def test_the_only_row_of_a_class_is_not_scored():
-    model = LCCMLPClassifierCV(class_weight="balanced", **SMALL | {"max_epochs": 10})
-    model.fit(X, np.r_[3, y[1:]])
+    model = LCCMLPClassifierCV(class_weight="balanced", max_norms=[2, 4], **SMALL)
+    model.set_params(max_epochs=10).fit(X, np.r_[3, y[1:]])
     assert -model.scores_.max(axis=1).min() < np.log(4)  # Better than a flat net.

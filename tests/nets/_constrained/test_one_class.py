@@ -5,7 +5,12 @@ import warnings
 import numpy as np
 import pytest
 
-from sklip import LCCMLPClassifier, LCCNetClassifier, MaxGainMLPClassifier
+from sklip import (
+    LCCMLPClassifier,
+    LCCMLPClassifierCV,
+    LCCNetClassifier,
+    MaxGainMLPClassifier,
+)
 from tests.nets._constrained.reference import SMALL, X, y
 
 RARE = X[:, 0] > 1
@@ -30,6 +35,7 @@ def test_no_warning_if_the_limit_is_not_to_blame():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         LCCMLPClassifier(**SMALL).fit(X, np.arange(len(X)) % 10 == 0)
+        LCCMLPClassifierCV(max_norms=[0.3], **SMALL).fit(X, RARE)
         LCCMLPClassifier(max_norm=1.5, **SMALL).fit(X, y)
         LCCMLPClassifier(max_norm=50, **SMALL).fit(unlearnable, RARE)
         LCCMLPClassifier(max_norm=None, **SMALL).fit(unlearnable, RARE)

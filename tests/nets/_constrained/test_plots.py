@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklip import LCCMLPClassifier, LCCMLPClassifierCV, MaxGainMLPRegressor
+from sklip import LCCMLPClassifier, LCCMLPClassifierCV
 from sklip.nets import plot_limit_search
 from tests.nets._constrained.reference import SMALL, X, y
 
@@ -17,19 +17,12 @@ def lines_of(model):
     return {line.get_label(): line.get_xydata().T for line in ax.lines}
 
 
-def test_the_trials_and_the_choice_of_a_pipeline():
-    net = MaxGainMLPRegressor(**SMALL)
-    lines = lines_of(make_pipeline(StandardScaler(), net).fit(X, y))
-    limits, search = net.limit_search_["limit"], net.limit_search_
-    assert_array_equal(lines["held-out rows"], [limits, search["held_out_loss"]])
-    assert_array_equal(lines["training rows"], [limits, search["train_loss"]])
-    assert lines[f"chosen: {net.max_gain_:g}"][0, 0] == net.max_gain_
-
-
 def test_folds_show_losses_or_else_scores():
     label = "held-out rows, mean of the folds"
-    model = LCCMLPClassifierCV(cv=2, **SMALL).fit(X, y)
-    assert_array_equal(lines_of(model)[label][1], -model.scores_.mean(axis=0))
+    model = LCCMLPClassifierCV(max_norms=2, cv=2, **SMALL)
+    lines = lines_of(make_pipeline(StandardScaler(), model).fit(X, y))
+    assert_array_equal(lines[label][1], -model.scores_.mean(axis=0))
+    assert lines[f"chosen: {model.max_norm_:g}"][0, 0] == model.max_norm_
     lines = lines_of(model.set_params(max_norms=[3, np.inf, 1], scoring=None).fit(X, y))
     means = model.scores_.mean(axis=0)
     assert_array_equal(lines[label], [[1, 3], means[[2, 0]]])

@@ -23,5 +23,5 @@ def small(kind=LCCMLPClassifier, **params):
 
 
 def fixed(name, **params):
-    """Return a `quick` net that does not search for its limit."""
+    """Return a `quick` net whose limit is a number, so that it is the published one."""
     return quick(name, **{"max_norm": 4.0, "max_gain": 3.0} | params)

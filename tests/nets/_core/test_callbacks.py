@@ -90,7 +90,7 @@ def test_a_scheduler_leaves_the_rate_of_a_stream_alone(from_the_start):
 
 def test_a_checkpoint_pickles_the_net_in_a_verbose_fit_and_in_a_stream(tmp_path):
     saver = Checkpoint(None, f_pickle="net.pkl", dirname=tmp_path)
-    model = small(max_norm=None, verbose=True, callbacks=[saver])
+    model = small(max_norm=None, encode=False, verbose=True, callbacks=[saver])
     model.fit(X, y).partial_fit(X, y)
     saved = pickle.loads((tmp_path / "net.pkl").read_bytes())
     assert_allclose(saved.predict_proba(X), model.predict_proba(X), atol=1e-6)

@@ -15,8 +15,11 @@ from tests.nets._core.models import NETS, X, small, y
 @pytest.mark.parametrize("name", NETS)
 def test_copies_are_learned_as_weights(name):
     counts = 1 + np.arange(len(y)) % 2 * 2
-    copied = quick(name).fit(X.repeat(counts, axis=0), y.repeat(counts))
-    weighted = quick(name).fit(X, y, counts / 2)
+    # An encoder takes its medians before the copies are found.
+    copied = quick(name, encode=False, n_bags=2).fit(
+        X.repeat(counts, axis=0), y.repeat(counts)
+    )
+    weighted = quick(name, encode=False, n_bags=2).fit(X, y, counts / 2)
     assert_allclose(response(copied, X), response(weighted, X), atol=1e-6)
 
 

@@ -57,7 +57,7 @@ def test_ctrl_c_is_not_swallowed():
     "name", ["LCCMLPClassifier", "SGTNetwork", "SVMUpdateMLPClassifier"]
 )
 def test_a_net_trains_by_itself_as_its_estimator_set_it_up(name):
-    model = feed(quick(name, batch_size=50, max_batch_size=50), X, y)
+    model = feed(quick(name, batch_size=50, max_batch_size=50, encode=False), X, y)
     for one in (pickle.loads(pickle.dumps(model)), model):
         net = pickle.loads(pickle.dumps(one.net_))
         history = net.partial_fit(X, y, epochs=5).history

@@ -12,7 +12,7 @@ from tests.nets._core.models import X, small
 
 def test_moving_target_moments_leave_the_predictions_in_place():
     targets = X[:, :2] * [1, 100]
-    model = small(LCCMLPRegressor, max_norm=None).fit(X, targets)
+    model = small(LCCMLPRegressor, max_norm=None, encode=False).fit(X, targets)
     before = model.set_params(learning_rate=1e-12).predict(X)
     model.partial_fit(X[:20], [[200, -1e4]] * 20)
     assert (model.target_scale_ > 3 * targets.std(axis=0)).all()

@@ -13,7 +13,7 @@ def test_auto_is_resolved_only_where_it_has_a_meaning():
     with pytest.raises(ValueError, match="batch_size.*'auto' or an int"):
         small(batch_size="large").fit(X, y)
     with pytest.raises(ValueError, match="max_epochs.*an int"):
-        small(max_epochs="auto").fit(X, y)
+        small(SVMUpdateMLPClassifier, max_epochs="auto").fit(X, y)
     with pytest.raises(ValueError, match="batch_size.*an int"):
         small(SVMUpdateMLPClassifier, batch_size="auto").fit(X, y)
 

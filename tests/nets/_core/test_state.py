@@ -55,7 +55,7 @@ def test_a_state_that_lacks_a_part_is_refused(name):
     model = quick(name)
     state = model.fit(*sample(model)).__getstate__()
     net = state["net_"]
-    reports = {"scores_", "max_norms_", "limit_search_", "_sklearn_version"}
+    reports = {"scores_", "max_norms_", "_sklearn_version"}
 
     def without(state, key):
         return {k: v for k, v in state.items() if k != key}
