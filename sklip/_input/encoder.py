@@ -32,10 +32,10 @@ _GAP, _KEYS = N_CODES, N_CODES + 1
 _MOST_DENSE_VALUES = 2**24
 
 
-def squash(z: np.ndarray) -> np.ndarray:
+def squash(z: Any) -> Any:
     """Leave small values nearly as they are, and keep all within `SQUASH_LIMIT`."""
-    z = z.clip(-1e100, 1e100)
-    return z / np.sqrt(1 + (z / SQUASH_LIMIT) ** 2)
+    z = z.clip(-1e30, 1e30)  # An array, or a tensor.
+    return z / (1 + (z / SQUASH_LIMIT) ** 2) ** 0.5
 
 
 def has_only_numbers(table: Table, schema: Schema) -> bool:
@@ -68,6 +68,11 @@ class Encoder:
     @property
     def n_numbers(self) -> int:
         return len(self.columns)
+
+    def flag_cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each flag's column, and its category's code, or NaN for the gaps."""
+        columns, codes = np.divmod(self.flags, _KEYS)
+        return columns, np.where(codes == _GAP, np.nan, codes)
 
     @classmethod
     def fit(

@@ -14,6 +14,7 @@ _LAYER_KEYS = ("n_estimators", "max_features", "max_bins")
 
 add_keys(1, "AnyModuleClassifier", criterion=None)
 add_keys(2, "ConstrainedMLP", encode=False, categorical_features="from_dtype")
+add_keys(2, "CertifiedMLPClassifier", encode=False, categorical_features="from_dtype")
 
 
 def _has_loaded_a_checkpoint(item: Any) -> bool:

@@ -76,7 +76,7 @@ class Chain:
     def row_bounds(self, norm: float, typical: Tensor) -> Callable[[Tensor], Tensor]:
         """Return a function from rows to the bounds of the chains that end in each.
 
-        The bounds hold for any rows, and are tuned for those of `typical`.
+        The bounds hold for any rows, and are tuned for those of `typical`, unless 0.
         """
         dual = dual_norm(norm)
         product, splitting = self._hidden_product(norm), self._splitting()

@@ -182,7 +182,12 @@ def register_rule(
 
 @default_modes()
 def logit_bounds(
-    module: nn.Module, input_shape: Size, norm: float, *, differences: bool
+    module: nn.Module,
+    input_shape: Size,
+    norm: float,
+    *,
+    differences: bool,
+    is_tuned: bool = True,
 ) -> Tensor:
     """Return the bound of each output or, as a matrix, of each difference of two."""
     nodes = trace(module, input_shape)
@@ -194,8 +199,8 @@ def logit_bounds(
         chain, before = _checked_chain(ops, output), _bound(nodes, start, norm)
         last = chain.matrices[-1]
         if not differences:
-            return chain.row_bounds(norm, last)(last) * before
-        bounds = chain.row_bounds(norm, last - last.mean(0))
+            return chain.row_bounds(norm, last * is_tuned)(last) * before
+        bounds = chain.row_bounds(norm, (last - last.mean(0)) * is_tuned)
         return torch.stack([bounds(row - last) for row in last]) * before
 
 

@@ -23,7 +23,8 @@ from sklip.lipschitz._layers import (
     without_tf32,
 )
 from sklip.nets._analysis.columns import Features
-from sklip.nets._analysis.view import LinearPart, View
+from sklip.nets._analysis.slopes import LinearPart
+from sklip.nets._analysis.view import View
 from sklip.nets._core import torch_defaults
 
 # A step that ends on the linearised boundary seldom crosses the true one.
@@ -116,14 +117,15 @@ def minimum_adversarial_noise(
 
 def _attacks(view: View) -> Iterator["_Attack"]:
     """Yield the searches, each on a batch of rows."""
-    module, linear, start = differentiable_copy(view.net.module), view.linear_part(), 0
-    for batch in view.net.batches(view.inputs):
+    module, linear = differentiable_copy(view.net.module), view.linear_part()
+    for rows, batch in view.batches():
+        start = rows.start
         for x in batch.split(max(1, _BATCH_ENTRIES // linear.n_features)):
             rows = slice(start, start := start + len(x))
             error, present = view.error[rows].to(x.device), None
             if view.missing is not None:
                 present = torch.from_numpy(~view.missing[rows]).to(x.device)
-            yield _Attack(view, module, linear, x.double(), view.norm, error, present)
+            yield _Attack(view, module, linear, x, view.norm, error, present)
 
 
 @dataclass
@@ -148,8 +150,9 @@ class _Attack:
 
     def logits(self, inputs: Tensor) -> Tensor:
         """Compute, and round, as `predict` does."""
-        with self.view.net.precision():
-            return self.module(inputs.float()).double()
+        net, x = self.view.net, self.view.clip(inputs).float()
+        with net.precision():
+            return self.module(x if net.is_foreign else x.double()).double()
 
     def run(self, n_steps: int) -> Tensor:
         """Return the shortest noise found for each row, or NaN."""
@@ -180,7 +183,7 @@ class _Attack:
     def _search_widely(self, stuck: Tensor, n_steps: int) -> None:
         """Find any noise that works, for the rows where the gradient found none."""
         x, noise = self.x[stuck], torch.full_like(self.zero, math.inf)
-        linear, n_inputs = self.linear, x[0].numel()
+        linear, n_inputs = self.linear, self.linear.n_outputs
 
         def attempt(moves: Tensor) -> None:
             present = 1 if self.present is None else self.present[stuck]
@@ -193,7 +196,7 @@ class _Attack:
         anchors = directions * (lengths * math.sqrt(n_inputs))[:, None]
         if linear.is_identity:
             for anchor in anchors:
-                attempt(anchor - x.flatten(1))
+                attempt(anchor - x.flatten(1)[:, :n_inputs])
             return
         # A feature in tiny units dominates the gradient, so search in the net's units.
         if linear.n_features >= n_inputs:

@@ -1,17 +1,20 @@
 """Distances within which a net's prediction provably cannot change."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor, nn
+from scipy import sparse
+from torch import Tensor
 
 from sklip._base.saving import public
 from sklip.lipschitz._bounds import logit_bounds
 from sklip.nets._analysis.columns import Features
-from sklip.nets._analysis.view import LinearPart, View
+from sklip.nets._analysis.slopes import LinearPart, bound_moves
+from sklip.nets._analysis.view import View
 from sklip.nets._core import torch_defaults
 
 # Up to this many moving columns, each pattern of missing values gets its own bounds.
@@ -93,20 +96,23 @@ def radii(view: View) -> NDArray[np.float64]:
     net, logits, is_multilabel = view.net, view.logits, view.is_multilabel
     classes = view.scores(logits).argmax(1)
 
-    def bounds(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
+    def bounds(slopes: Any, is_tuned: bool = True) -> Tensor:
         """Return the Lipschitz bound of each margin of each row."""
-        found = logit_bounds(module, shape, view.norm, differences=not is_multilabel)
+        bound = partial(logit_bounds, differences=not is_multilabel, is_tuned=is_tuned)
+        # For one column all norms agree, and the bounds are tightest in this one.
+        found = bound_moves(net, slopes, view.norm if slopes.shape[1] > 1 else 2, bound)
         return found.expand_as(logits) if is_multilabel else found[classes]
 
-    of_net = bounds(net.module, net.input_shape)
+    # Behind an encoder this serves only for rounding, so a quick bound will do.
+    of_net = bounds(sparse.eye_array(view.slopes.shape[0]), is_tuned=not net.encoder)
     # What rounding can take from each margin: at the row, and for each unit moved.
     error = of_net * view.error[:, None] + view.threshold_error
     error_slope = of_net * view.error_slope
     radius = torch.full_like(logits[:, 0], math.inf)
     for may_move, rows in _patterns(view):
         linear, slope = view.linear_part(may_move), of_net
-        if not linear.is_identity:
-            slope = bounds(nn.Sequential(linear, net.module), (linear.n_features,))
+        if net.encoder or not linear.is_identity:
+            slope = bounds(view.slopes[:, may_move])
         found = _least_ratio(view.margins(logits, logits) - error, slope + error_slope)
         if linear.n_features == 1 and not net.is_foreign:
             table = torch.stack([logits, error, error_slope, slope])
@@ -141,16 +147,17 @@ def _along_a_line(view: View, linear: LinearPart, table: Tensor) -> Tensor:
     The end of a certified interval has a certificate of its own, which extends the
     interval. Both ends move outwards in this way, in float64 throughout.
     """
-    found, start = [], 0
-    for inputs in view.net.batches(view.inputs):
-        rows = slice(start, start := start + len(inputs))
+    found = []
+    for rows, inputs in view.batches():
         original, error, error_slope, slope = table[:, rows].to(inputs.device)
         ends = []
         for sign in (-1, 1):
             distance = torch.zeros_like(original[:, :1])
             for _ in range(_N_STEPS_ALONG_A_LINE):
                 with torch.no_grad(), view.net.precision():
-                    logits = view.net.module(inputs.double() + linear(sign * distance))
+                    logits = view.net.module(
+                        view.clip(inputs + linear(sign * distance))
+                    )
                 left = view.margins(logits, original) - error - error_slope * distance
                 step = _least_ratio(left, slope + error_slope)
                 distance = distance + step.nan_to_num(0.0, 0.0)[:, None]
@@ -166,7 +173,7 @@ def _radius_of_exact_rows(view: View, slope: Tensor) -> Tensor:
     for rounding would leave a deep convolutional net no radius at all.
     """
     X, logits = view.X, view.logits
-    if view.has_steps or not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf":
+    if not (view.is_direct and isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
         return torch.zeros_like(logits[:, 0])
     is_exact = (X.astype(np.float32) == X).reshape(len(X), -1).all(axis=1)
     margins = view.margins(logits, logits) - view.threshold_error

@@ -26,6 +26,8 @@ class Movement:
     names: Any
     positions: np.ndarray
     units: np.ndarray
+    #: Whether the user chose the columns.
+    is_named: bool
 
     @classmethod
     def of(cls, names: Any, features: Features, scales: Any) -> Self:
@@ -51,7 +53,8 @@ class Movement:
                 label = f"scales[{names[position]!r}]"
                 units[position] = check_param(label, size, Real(0))
         positions = sorted(units)
-        return cls(names, np.array(positions), np.array([units[i] for i in positions]))
+        sizes = np.array([units[i] for i in positions])
+        return cls(names, np.array(positions), sizes, features is not None)
 
     def matrix(self) -> Any:
         """Return the matrix from a move, in units, to the change of all columns."""

@@ -1,15 +1,16 @@
 """A fitted net and its pipeline as one torch module, which needs no sklip to run."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.impute import SimpleImputer
 from torch import Tensor, fx, nn
+from torch.nn import functional as F
 
 from sklip._base.saving import public
 from sklip._input import frames, labels
+from sklip._input.encoder import Encoder, squash
 from sklip.lipschitz._layers import frozen_copy, placement
 from sklip.nets._analysis.affine import affine_form, as_weight, branches, is_imputer
 from sklip.nets._analysis.overrides import library_class
@@ -23,9 +24,9 @@ def export_module(model: Any) -> nn.Module:
     """Return a plain torch module from raw rows to the model's final answer.
 
     The module gives what a classifier's ``predict_proba`` or a regressor's ``predict``
-    gives, with the pipeline's steps, the temperature and the target's scale inside. It
-    is a copy on the CPU, in evaluation mode, ready for :func:`torch.export.export` and
-    :func:`torch.onnx.export`.
+    gives, with the pipeline's steps, the encoder, the temperature and the target's
+    scale inside. It is a copy on the CPU, in evaluation mode, ready for
+    :func:`torch.export.export` and :func:`torch.onnx.export`.
 
     Parameters
     ----------
@@ -38,8 +39,10 @@ def export_module(model: Any) -> nn.Module:
     -------
     module : torch.nn.Module
         It takes a tensor of rows, with the columns in their order in `fit`, and checks
-        nothing but their number. The steps and the result are in float64, and the net
-        in its own float32.
+        nothing but their number. A gap is NaN, and a time is in seconds (since 1970,
+        in UTC if it has a zone). A category is its code in
+        ``module.categories[column]``, or NaN if it has none. The steps and the result
+        are in float64, and the net in its own float32.
 
     See Also
     --------
@@ -50,13 +53,10 @@ def export_module(model: Any) -> nn.Module:
     >>> import numpy as np
     >>> import torch
     >>> from sklearn.datasets import load_wine
-    >>> from sklearn.pipeline import make_pipeline
-    >>> from sklearn.preprocessing import StandardScaler
     >>> from sklip import LCCMLPClassifier
     >>> from sklip.nets import export_module
     >>> X, y = load_wine(return_X_y=True)
-    >>> net = LCCMLPClassifier(max_norm=2, max_epochs=5, random_state=0)
-    >>> model = make_pipeline(StandardScaler(), net).fit(X, y)
+    >>> model = LCCMLPClassifier(max_epochs=5, random_state=0).fit(X, y)
     >>> answer = export_module(model)(torch.tensor(X))
     >>> np.allclose(answer, model.predict_proba(X), atol=1e-5)
     True
@@ -69,12 +69,19 @@ def _export(parts: Parts) -> nn.Module:
     parts.check_not_overridden()
     net, steps = parts.net, parts.transformers
     module = frozen_copy(net.module).cpu()
-    width = steps[0].n_features_in_ if steps else math.prod(net.input_shape)
+    width = steps[0].n_features_in_ if steps else parts.estimators[-1].n_features_in_
+    categories = _category_codes(net.encoder) if net.encoder else {}
+    if steps and categories:
+        raise ValueError(
+            "Categories cannot be exported through a pipeline's steps. Export the net "
+            "alone, as in export_module(pipeline[-1]), and apply the steps beforehand."
+        )
 
     def inputs(rows: Tensor) -> Tensor:
         # Unlike `reshape`, `unflatten` fails for rows of another width. In float64, a
         # large offset costs no digits.
         x = _run(steps, rows.flatten(1).unflatten(1, (width,)).double())
+        x = _encode(net.encoder, x) if net.encoder else x
         return x.to(placement(module)["dtype"]).unflatten(1, net.input_shape)
 
     def answer(outputs: Tensor) -> Tensor:
@@ -84,10 +91,17 @@ def _export(parts: Parts) -> nn.Module:
     # user's module may not be traceable.
     core = module if net.is_foreign else fx.symbolic_trace(module)
     stages = fx.symbolic_trace(inputs), core, fx.symbolic_trace(answer)
-    return nn.Sequential(*stages).eval()
+    exported: Any = nn.Sequential(*stages).eval()
+    exported.categories = categories
+    return exported
 
 
-def _tensor(values: Any, dtype: torch.dtype = torch.float64) -> Tensor:
+def _category_codes(encoder: Encoder) -> dict[Any, dict[Any, int]]:
+    schema = encoder.schema
+    return {schema.name(j): dict(one.codes) for j, one in schema.categories.items()}
+
+
+def _tensor(values: Any, dtype: Any = torch.float64) -> Tensor:
     return torch.tensor(values, dtype=dtype, device="cpu")
 
 
@@ -131,10 +145,13 @@ def _run_one(step: Any, x: Tensor) -> Tensor:
 
 def _impute(step: SimpleImputer, kept: np.ndarray, x: Tensor) -> Tensor:
     """Fill the missing values of the `kept` columns, and append any indicators."""
-    marker = None if frames.is_missing(step.missing_values) else step.missing_values
+    marker, is_missing = step.missing_values, x.isnan()
     try:
         fill = _tensor(np.asarray(step.statistics_[kept], dtype=float))
-        is_missing = x.isnan() if marker is None else x == float(marker)
+        if not frames.is_missing(marker):
+            # As tensors, since ONNX rounds a plain number. float32 rows round it too.
+            exact = _tensor([float(marker)])
+            is_missing = (x == exact) | (x == exact.float().double())
     except ValueError as error:
         raise ValueError(
             "A SimpleImputer of text cannot be exported, since a tensor holds only "
@@ -144,6 +161,26 @@ def _impute(step: SimpleImputer, kept: np.ndarray, x: Tensor) -> Tensor:
     if step.indicator_ is None:
         return filled
     return torch.cat([filled, _take(is_missing, step.indicator_.features_).double()], 1)
+
+
+def _encode(encoder: Encoder, table: Tensor) -> Tensor:
+    """Return what `encoder.encode` gives for the reader's table."""
+    parts, (columns, codes) = [], encoder.flag_cells()
+    if encoder.n_numbers:
+        centred = _take(table, encoder.columns) - _tensor(encoder.centre)
+        z = centred / _tensor(encoder.scale)
+        parts.append(squash(z.masked_fill(z.isnan(), 0)))
+    if len(columns):
+        cells = _take(table, columns)
+        hits = (cells == _tensor(codes)).double()
+        # A category without a flag of its own counts as a gap.
+        column_of = _tensor(columns[:, None] == np.arange(encoder.schema.n_features))
+        is_category = np.isin(columns, encoder.schema.categorical)
+        is_rare = (_take(hits @ column_of, columns) == 0) & _tensor(is_category, bool)
+        gaps = (cells.isnan() | is_rare).double() * _tensor(np.isnan(codes))
+        parts.append(hits + gaps)
+    n_spare = encoder.width - encoder.n_numbers - len(columns)
+    return F.pad(torch.cat(parts or [table[:, :0]], 1), (0, n_spare))
 
 
 def _answer(net: FittedNet, outputs: Tensor) -> Tensor:

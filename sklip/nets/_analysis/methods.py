@@ -1,5 +1,6 @@
 """Bounds and certificates, which an estimator takes as methods by assigning them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,27 @@ from torch import nn
 from sklip._base.locks import reads
 from sklip._base.params import check_param
 from sklip.lipschitz import lipschitz_bound
+from sklip.lipschitz._layers import check_norm
+from sklip.nets._analysis.affine import diagonal
 from sklip.nets._analysis.certificates import certified_radius
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.overrides import check_not_overridden
-from sklip.nets._analysis.view import LinearPart
+from sklip.nets._analysis.slopes import LinearPart, bound_moves
 from sklip.nets._core import FittedNet, torch_defaults
 
 
 @torch_defaults()
 def _bound(net: FittedNet, norm: float | None, last: Any = None) -> float:
     """Return the bound of the net's outputs, after the matrix `last` if given."""
-    module = net.module
-    if last is not None:
-        module = nn.Sequential(module, LinearPart(last, last.shape[:1], net.device))
-    return lipschitz_bound(module, net.input_shape, net.norm if norm is None else norm)
+
+    def bound(module: nn.Module, shape: tuple[int, ...], norm: float) -> float:
+        if last is not None:
+            module = nn.Sequential(module, LinearPart(last, last.shape[:1], net.device))
+        return lipschitz_bound(module, shape, norm)
+
+    scale = net.encoder.scale if net.encoder else np.ones(math.prod(net.input_shape))
+    norm = check_norm(net.norm if norm is None else norm)
+    return bound_moves(net, diagonal(1 / scale), norm, bound)
 
 
 @reads

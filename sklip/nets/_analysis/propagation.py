@@ -14,7 +14,9 @@ from scipy import sparse
 
 from sklip._base.arrays import to_dense
 from sklip._input import frames
+from sklip._input.encoder import Encoder
 from sklip._input.tables import numeric_cells
+from sklip._input.times import SPAN
 from sklip.lipschitz._layers import dual_norm
 from sklip.nets._analysis.affine import (
     Affine,
@@ -22,6 +24,7 @@ from sklip.nets._analysis.affine import (
     affine_form,
     branches,
     diagonal,
+    encoder_form,
     is_imputer,
     selection,
 )
@@ -79,7 +82,7 @@ class Propagation:
         placed = selection(movement.positions, len(movement.names))
         slopes = movement.matrix()
         self.start = Stage(X, slopes, _sizes(numbers) @ unit @ placed, slopes @ unit)
-        #: Marks the moving cells that hold no value, or is None if there are none.
+        #: Marks the moving cells that hold no number, or is None if there are none.
         self.missing = _missing(numbers)
         #: For each row, the shortest move that makes a value a placeholder, such as -1.
         self.to_placeholder = np.full(numbers.shape[0], np.inf)
@@ -167,8 +170,30 @@ class Propagation:
             distances = gaps.clip(min=0) / row_norms(slopes, dual_norm(self.norm))
             nearest = np.fmin.reduce(distances, 1)
             self.to_placeholder = np.fmin(self.to_placeholder, nearest)
-            if (held := (numbers == placeholder) @ slopes > 0).any():
-                self.missing = held if self.missing is None else self.missing | held
+            self._hold((numbers == placeholder) @ slopes > 0)
+
+    def _hold(self, cells: np.ndarray) -> None:
+        if cells.any():
+            self.missing = cells if self.missing is None else self.missing | cells
+
+    def encode(self, encoder: Encoder, stage: Stage) -> Stage:
+        """Return the stage before the soft clip, given one of the encoder's table."""
+        schema, table, reach = encoder.schema, stage.values, stage.error_slopes
+        if (gaps := _missing(table)) is not None:  # Among them, those of times.
+            self._hold(gaps @ reach > 0)
+        is_category = reach[schema.categorical].sum(axis=0) > 0
+        if self.movement.is_named and is_category.any():
+            raise ValueError(
+                "A category cannot move by a distance, so leave "
+                f"{self.movement.describe(is_category)} out of features."
+            )
+        self._hold(np.broadcast_to(is_category, (table.shape[0], len(is_category))))
+        if points := [j for j, kind in schema.times.items() if kind != SPAN]:
+            tick = 1e-6 * np.isin(range(schema.n_features), points)  # As it is read.
+            stage = replace(stage, error=to_dense(stage.error) + tick)
+        form = encoder_form(encoder)
+        form = replace(form, centres_first=not sparse.issparse(table))
+        return _after_affine(form, stage, np.zeros((0, 1)))  # It computes in float64.
 
 
 def _why_not_affine(step: Any) -> str:

@@ -2,53 +2,26 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
+from sklip._base.arrays import to_dense
 from sklip._base.decision import logits_to_codes
 from sklip._input import frames, labels
+from sklip._input.encoder import squash
 from sklip.lipschitz._layers import check_norm, describe, frozen_copy
-from sklip.nets._analysis.affine import as_weight
 from sklip.nets._analysis.columns import Features, Movement, n_columns, roundoff
 from sklip.nets._analysis.parts import Parts, with_parts
-from sklip.nets._analysis.propagation import ADVICE, Propagation, row_norms
-from sklip.nets._core import FittedNet, is_dataset, read_inputs
+from sklip.nets._analysis.propagation import Propagation, row_norms
+from sklip.nets._analysis.slopes import LinearPart
+from sklip.nets._core import FittedNet, is_dataset, read_inputs, to_host
 
 _FLOAT32_EPS = float(np.finfo(np.float32).eps)
-
-
-class LinearPart(nn.Module):
-    """Multiplies by a matrix in float64. A sparse diagonal one stays a vector."""
-
-    def __init__(
-        self, matrix: Any, output_shape: tuple[int, ...], device: torch.device
-    ) -> None:
-        super().__init__()
-        self.n_features, self.output_shape = matrix.shape[1], output_shape
-        weight = as_weight(matrix, ADVICE)
-        self.is_identity = weight.ndim == 1 and bool((weight == 1).all())
-        # Not a buffer: inputs take the type of the net's own parameters.
-        self.weight = torch.tensor(weight, dtype=torch.float64, device=device)
-
-    def preimage(self, changes: Tensor) -> Tensor:
-        """Return the moves that come nearest to these flat changes."""
-        if self.weight.ndim == 1:
-            return (changes / self.weight).nan_to_num(0.0, 0.0, 0.0)
-        return changes @ torch.linalg.pinv(self.weight).T
-
-    def column_norms(self) -> Tensor:
-        """Return how far one unit of each feature moves the output."""
-        return self.weight.abs() if self.weight.ndim == 1 else self.weight.norm(dim=0)
-
-    def forward(self, move: Tensor) -> Tensor:
-        wide, weight = move.double(), self.weight
-        image = wide * weight if weight.ndim == 1 else F.linear(wide, weight)
-        return image.to(move.dtype).reshape(-1, *self.output_shape)
 
 
 class View:
@@ -56,7 +29,8 @@ class View:
 
     A move has one entry for each column that may move, in the units of `scales`. As the
     model computes them, the net's inputs after a move d are within
-    ``error + error_slope * |d|`` of ``inputs + slopes @ d``.
+    ``error + error_slope * |d|`` of ``inputs + slopes @ d``, or of its soft
+    clip if the net has an encoder.
     """
 
     def __init__(
@@ -69,7 +43,9 @@ class View:
 
     def _read(self, parts: Parts, features: Features, scales: Any) -> None:
         X, steps, model = self.X, parts.transformers, parts.estimators[0]
-        self.estimator, self.has_steps = parts.estimators[-1], bool(steps)
+        self.estimator = parts.estimators[-1]
+        #: Whether the rows are the module's inputs as they are.
+        self.is_direct = not (steps or parts.net.encoder)
         if parts.net.classes is None:
             raise TypeError(
                 f"{type(self.estimator).__name__} is not a classifier. A regressor's "
@@ -88,15 +64,23 @@ class View:
         error: Any = 0.0
         # The net rounds its inputs to float32, perhaps after the user's own dtype has.
         unit, error_slope = _FLOAT32_EPS, 0.0
-        if steps:
-            run = Propagation(X, self.movement, self.norm)
+        encoder = self.net.encoder
+        if encoder and not steps:  # A bad table gets the reader's error.
+            self.table = self.net.read_table(X)
+        if steps or (encoder and self.table.shape[0]):
+            run = Propagation(to_host(X), self.movement, self.norm)
             end = run.run(steps, run.start)
-            self.inputs, self.slopes = end.values, end.slopes
+            if steps:
+                self.inputs = end.values
+            if encoder:
+                self.table = self.net.read_table(end.values) if steps else self.table
+                end = run.encode(encoder, replace(end, values=self.table))
+            self.slopes = end.slopes
             self.missing, self.to_placeholder = run.missing, run.to_placeholder
             error = row_norms(end.error, self.norm)
             error_slope = _norm_bound(end.error_slopes)
         self.logits = torch.from_numpy(self.net.outputs(self.inputs))
-        if not steps and (own_unit := float(roundoff(X).max())) > _FLOAT32_EPS:
+        if self.is_direct and (own_unit := float(roundoff(X).max())) > _FLOAT32_EPS:
             unit += own_unit
         batches = self.net.batches(self.inputs)
         lengths = [x.flatten(1).double().norm(self.norm, dim=1) for x in batches]
@@ -119,6 +103,25 @@ class View:
                 f"{name}.predict does not give the classes that its steps and its net "
                 "give for these rows. Some part of it is random, or has been replaced."
             )
+
+    def batches(self) -> Iterator[tuple[slice, Tensor]]:
+        """Yield the rows of each batch, and their inputs before any soft clip."""
+        start, encoder = 0, self.net.encoder
+        for batch in self.net.batches(self.inputs):
+            rows, x = slice(start, start := start + len(batch)), batch.double()
+            if encoder:
+                numbers = to_dense(self.table[rows])[:, encoder.columns]
+                with np.errstate(over="ignore", invalid="ignore"):
+                    z = np.nan_to_num((numbers - encoder.centre) / encoder.scale)
+                x[:, : encoder.n_numbers] = torch.from_numpy(z).to(x.device)
+            yield rows, x
+
+    def clip(self, inputs: Tensor) -> Tensor:
+        """Return what the module takes, of inputs like those of `batches`."""
+        if not self.net.encoder:
+            return inputs
+        n = self.net.encoder.n_numbers
+        return torch.cat([squash(inputs[:, :n]), inputs[:, n:]], 1)
 
     def linear_part(self, may_move: Any = slice(None)) -> LinearPart:
         """Return the module from a move of these columns to the change of `inputs`."""
@@ -160,7 +163,7 @@ def _column_names(parts: Parts, X: Any) -> Any:
     """Return the columns' names: those of `X`, the fitted ones, or positions."""
     if (names := frames.column_names(X)) is not None and parts.transformers:
         return names
-    width = n_columns(X) if parts.transformers else math.prod(parts.net.input_shape)
+    width = n_columns(X) if parts.transformers else parts.estimators[-1].n_features_in_
     first = (parts.transformers or parts.estimators[-1:])[0]
     names = names or list(getattr(first, "feature_names_in_", ()))
     return names if len(names) == width else range(width)
@@ -168,4 +171,4 @@ def _column_names(parts: Parts, X: Any) -> Any:
 
 def _norm_bound(matrix: Any) -> float:
     """Return the largest absolute row or column sum, which no norm exceeds."""
-    return max(float(abs(matrix).sum(axis).max()) for axis in (0, 1))
+    return max(float(abs(matrix).sum(axis).max(initial=0)) for axis in (0, 1))

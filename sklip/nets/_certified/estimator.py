@@ -117,6 +117,8 @@ class CertifiedMLPClassifier(NetClassifier):
         learning_rate: float | str = "auto",
         validation_fraction: float = 0.25,
         class_weight: ClassWeight = None,
+        encode: bool | str = "auto",
+        categorical_features: Any = "from_dtype",
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         random_state: Seed = None,
@@ -129,10 +131,15 @@ class CertifiedMLPClassifier(NetClassifier):
         self.learning_rate = learning_rate
         self.validation_fraction = validation_fraction
         self.class_weight = class_weight
+        self.encode = encode
+        self.categorical_features = categorical_features
         self.callbacks = callbacks
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
+
+    def _keeps_numbers(self) -> bool:
+        return True
 
     def _auto_values(self, streaming: bool) -> State:
         if streaming:

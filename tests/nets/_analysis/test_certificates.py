@@ -193,7 +193,8 @@ def test_no_attack_gets_inside_the_radius(net, norm, classes):
 
 def test_noise_is_found_where_the_gradient_leads_nowhere():
     model = make_pipeline(
-        StandardScaler(), LCCMLPClassifier((1,), batch_norm=False, **QUICK)
+        StandardScaler(),
+        LCCMLPClassifier((1,), batch_norm=False, encode=False, **QUICK),
     )
     first, _, last = model.fit(X, y == 0)[-1].module_
     first.weight.data[:], first.bias.data[:] = 1.0, -20.0  # off on all the data

@@ -1,0 +1,139 @@
+"""Bounds from a move of the user's columns, through the codes and bags of a net."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sklip.lipschitz._layers import as_double, dense_norm, dual_norm
+from sklip.nets._analysis.affine import as_weight, diagonal
+from sklip.nets._analysis.propagation import ADVICE
+from sklip.nets._core import BaggedMLP, FittedNet
+
+_N_REWEIGHTINGS = 20
+
+
+class LinearPart(nn.Module):
+    """Multiplies by a matrix in float64. A sparse diagonal one stays a vector.
+
+    Outputs beyond the matrix's rows, such as an encoder's flags, are 0.
+    """
+
+    def __init__(
+        self, matrix: Any, output_shape: tuple[int, ...], device: torch.device
+    ) -> None:
+        super().__init__()
+        (self.n_outputs, self.n_features), self.shape = matrix.shape, output_shape
+        weight = as_weight(matrix, ADVICE)
+        self.is_identity = weight.ndim == 1 and bool((weight == 1).all())
+        self.n_zeros = math.prod(output_shape) - self.n_outputs
+        weight = np.pad(weight, [(0, self.n_zeros), (0, 0)][: weight.ndim])
+        # Not a buffer: inputs take the type of the net's own parameters.
+        self.weight = torch.tensor(weight, dtype=torch.float64, device=device)
+
+    def preimage(self, changes: Tensor) -> Tensor:
+        """Return the moves that come nearest to these changes of its `n_outputs`."""
+        weight = self.weight[: self.n_outputs]
+        if weight.ndim == 1:
+            return (changes / weight).nan_to_num(0.0, 0.0, 0.0)
+        return changes @ torch.linalg.pinv(weight).T
+
+    def column_norms(self) -> Tensor:
+        """Return how far one unit of each feature moves the output."""
+        weight = self.weight[: self.n_outputs]
+        return weight.abs() if weight.ndim == 1 else weight.norm(dim=0)
+
+    def forward(self, move: Tensor) -> Tensor:
+        wide, weight = move.double(), self.weight
+        if weight.ndim == 1 and self.n_zeros:  # First, or it would cut a dense chain.
+            wide = F.pad(wide, (0, self.n_zeros))
+        image = wide * weight if weight.ndim == 1 else F.linear(wide, weight)
+        return image.to(move.dtype).reshape(-1, *self.shape)
+
+
+def bound_moves(
+    net: FittedNet, slopes: Any, norm: float, bound: Callable[..., Any]
+) -> Any:
+    """Return a bound on the net, for moves d that change its inputs by ``slopes @ d``.
+
+    `bound(module, input_shape, norm)` bounds a module without codes or bags. The bound
+    also holds if each input changes less, as it does behind the encoder's soft clip.
+    """
+    linear, module = LinearPart(slopes, net.input_shape, net.device), net.module
+    bags, codes = [module], None
+    if isinstance(module, BaggedMLP):
+        bags, codes = [module.bag(i) for i in range(module.n_bags)], module.codes
+    if not (net.encoder or codes) and linear.is_identity:
+        return sum(bound(bag, net.input_shape, norm) for bag in bags) / len(bags)
+    fronts, stretch = [linear] * len(bags), 1.0
+    if net.encoder or codes:
+        # Inputs bend one by one, so a matrix that mixes them is bounded on its own.
+        weight = linear.weight[: linear.n_outputs].cpu()
+        sizes = weight.abs() if weight.ndim == 1 else weight.norm(dual_norm(norm), 1)
+        inputs = sizes.nonzero()[:, 0]
+        if weight.ndim == 2 and len(inputs):
+            stretch = float(dense_norm(weight[inputs] / sizes[inputs, None], norm))
+        if not codes:
+            fronts = [LinearPart(diagonal(sizes), net.input_shape, net.device)] * len(
+                bags
+            )
+        else:
+            fronts = [
+                _first_layer(codes, i, bag[0], sizes.numpy(), norm)
+                for i, bag in enumerate(bags)
+            ]
+            fronts = [LinearPart(W, W.shape[:1], net.device) for W in fronts]
+            bags = [bag[1:] for bag in bags]
+    found = (
+        bound(nn.Sequential(front, bag), (front.n_features,), norm)
+        for front, bag in zip(fronts, bags, strict=True)
+    )
+    return stretch * sum(found) / len(bags)
+
+
+def _first_layer(
+    codes: Any, bag: int, dense: Any, sizes: np.ndarray, norm: float
+) -> np.ndarray:
+    """Return a matrix M that stands for the codes and the `dense` layer after them.
+
+    If input j changes by at most ``sizes[j] * |d[j]|``, that layer's output changes by
+    ``M @ v``, for some v that is no longer than d.
+    """
+    W, scales = as_double(dense.weight).numpy(), as_double(codes.scales()[bag]).numpy()
+    n = codes.n_numbers
+    sizes = np.pad(sizes, (0, len(scales) - len(sizes)))
+    direct, coded = np.split(W, [len(scales)], axis=1)
+    direct = direct * scales * sizes
+    moving = np.flatnonzero(sizes[:n])
+    rises = as_double(codes.knot_values()[bag]).diff(dim=1)
+    slopes = (rises / as_double(codes.knots).diff()[..., None]).numpy()
+    coded = (
+        coded.reshape(len(W), n, slopes.shape[2]).swapaxes(0, 1) * sizes[:n, None, None]
+    )
+    # Each input moves the layer within the few directions Q.
+    Q, R = np.linalg.qr(np.dstack([direct.T[:n], coded])[moving])
+    # The slope of its codes outside the knots and between each two, after its own.
+    pieces = np.pad(slopes[moving], [(0, 0), (1, 0), (1, 0)])
+    pieces[..., 0] = 1
+    axes = Q @ _enclosing_axes(pieces @ R.swapaxes(1, 2), norm).swapaxes(1, 2)
+    return np.hstack([*axes, direct[:, n:][:, sizes[n:] > 0], np.zeros((len(W), 1))])
+
+
+def _enclosing_axes(vectors: np.ndarray, norm: float) -> np.ndarray:
+    """Return short rows E such that each vector is ``v @ E``, with ``|v| <= 1``.
+
+    Then so is any mean of the vectors. The first axis runs over separate sets.
+    """
+    weights = np.ones((*vectors.shape[:2], 1))
+    for _ in range(_N_REWEIGHTINGS):
+        roots = np.sqrt(weights)
+        U, S, V = np.linalg.svd(roots * vectors, full_matrices=False)
+        coordinates = U * np.sqrt(S[:, None]) / roots
+        lengths = np.linalg.norm(coordinates, norm, axis=2, keepdims=True)
+        longest = lengths.max(axis=1, keepdims=True)
+        weights = (weights * (lengths / (longest + 1e-300)) ** 2).clip(1e-4)
+    return longest * np.sqrt(S[..., None]) * V
