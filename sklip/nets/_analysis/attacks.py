@@ -80,7 +80,8 @@ def minimum_adversarial_noise(
     noise : ndarray of the shape of X
         Only with `return_noise`. ``model.predict(X + noise)`` differs from
         ``model.predict(X)`` on each row of finite size; the other rows are NaN.
-        It is in the units of `X`, and is 0 in fixed columns and for missing values.
+        It is in the units of `X`, with times in seconds, and is 0 in fixed columns,
+        gaps and categories.
 
     Examples
     --------

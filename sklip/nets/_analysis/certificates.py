@@ -54,7 +54,8 @@ def certified_radius(
         The norm in which a perturbation is measured.
     features : str, int or list, default=None
         The columns of `X` that may move, as names, positions or a boolean mask. The
-        others stay as they are, and so does a missing value. None lets all move.
+        others stay as they are, and so do gaps and categories. None lets all numbers
+        and times move.
     scales : dict, Series or array-like, default=None
         The size of one unit in each column, which is 1 for a column that is left out.
         An array gives a size for each of `features`, in their order.
@@ -62,8 +63,9 @@ def certified_radius(
     Returns
     -------
     radius : ndarray of shape (n_samples,)
-        In the units of `scales`, or else of `X`. It is infinite where no move changes
-        the prediction, and 0 where it would be lost in the rounding of `X`'s dtype.
+        In the units of `scales`, or else of `X`, with times in seconds. It is infinite
+        where no move changes the prediction, and 0 where it would be lost in the
+        rounding of `X`'s dtype.
 
     See Also
     --------
@@ -73,13 +75,11 @@ def certified_radius(
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> from sklearn.pipeline import make_pipeline
-    >>> from sklearn.preprocessing import StandardScaler
-    >>> from sklip import LCCMLPClassifier
+    >>> from sklip import CertifiedMLPClassifier
     >>> from sklip.nets import certified_radius
     >>> X, y = load_iris(return_X_y=True)
-    >>> net = LCCMLPClassifier((16,), max_epochs=10, random_state=0)
-    >>> model = make_pipeline(StandardScaler(), net).fit(X, y)
+    >>> net = CertifiedMLPClassifier(hidden_layer_sizes=16, random_state=0)
+    >>> model = net.set_params(max_epochs=10).fit(X, y)
     >>> bool(certified_radius(model, X[:1])[0] > 0.2)  # centimetres
     True
     >>> millimetres = certified_radius(model, X[:1], features=[2], scales={2: 0.1})

@@ -39,7 +39,7 @@ def regressor_bound(self: Any, norm: float | None = None) -> float:
     """Return an upper bound on the Lipschitz constant of `predict`.
 
     Predictions, in the units of `y`, move by at most this many times as much as the
-    input.
+    numbers of a row, with times in seconds. Categories and gaps stay fixed.
 
     Parameters
     ----------
@@ -62,7 +62,8 @@ def classifier_bound(
 ) -> float:
     """Return an upper bound on the fitted net's Lipschitz constant.
 
-    The `output` moves by at most this many times as much as the input.
+    The `output` moves by at most this many times as much as the numbers of a row, with
+    times in seconds. Categories and gaps stay fixed.
 
     Parameters
     ----------

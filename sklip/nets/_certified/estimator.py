@@ -10,6 +10,7 @@ from sklip._base.saving import State, public
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight
 from sklip.nets._analysis import classifier_bound, classifier_radius
+from sklip.nets._certified.geometry import has_like_scales
 from sklip.nets._certified.trainer import CertifiedNet
 from sklip.nets._core import EPOCHS, NOT_NEGATIVE, ArrayDataset, NetClassifier
 
@@ -23,17 +24,15 @@ class CertifiedMLPClassifier(NetClassifier):
     rows than a net whose slopes are only limited, and its radii come close to what an
     attack finds. Probabilities are calibrated on held-out rows.
 
-    Distances are Euclidean, so put the features in comparable units, for example with
-    :class:`~sklearn.preprocessing.StandardScaler`. Read more in the
-    :ref:`guide <certificates_guide>`.
+    Read more in the :ref:`guide <certificates_guide>`.
 
     Parameters
     ----------
     radius : float or "auto", default="auto"
-        The length of the perturbations to withstand, in the units of the rows that this
-        estimator gets. A longer one costs accuracy. "auto" is a tenth of the usual
-        distance from a row to the nearest row of another class, which costs little; no
-        shorter radius is trained for.
+        The Euclidean length of the perturbations to withstand, in the units of the rows
+        that this estimator gets; or, if it encodes them, of each column's spread. A
+        longer one costs accuracy. "auto" is a tenth of the usual distance from a row to
+        the nearest row of another class; no shorter radius is trained for.
     hidden_layer_sizes : sequence of int, default=(128, 128, 128)
         The width of each hidden layer.
     max_epochs : int or "auto", default="auto"
@@ -50,6 +49,12 @@ class CertifiedMLPClassifier(NetClassifier):
         final run learns these rows too, unless a callback watches them.
     class_weight : dict, list of dict or "balanced", default=None
         Weights in the loss; a list has a dict for each label. "balanced" is for `fit`.
+    encode : bool or "auto", default="auto"
+        Whether the net scales the columns itself, and so takes a
+        :doc:`raw table </guides/tables>`. "auto" does if a cell is not a number; or if
+        `radius` is "auto", and a column spreads over ten times as far as most do.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None
         Run during the final run of `fit`, and during `partial_fit`.
     device : str or torch.device, default="auto"
@@ -83,7 +88,7 @@ class CertifiedMLPClassifier(NetClassifier):
 
     See Also
     --------
-    sklip.nets.certified_radius : Radii through a pipeline, in the original units.
+    sklip.nets.certified_radius : Radii through a pipeline or a search.
     sklip.nets.certified_accuracy_scorer : Certified accuracy, for a search.
 
     Examples
@@ -141,6 +146,12 @@ class CertifiedMLPClassifier(NetClassifier):
     def _keeps_numbers(self) -> bool:
         return True
 
+    def _is_ready(self, table: Any, schema: Any, weights: Any) -> bool:
+        """A given radius is in the table's units, so it rules out scaling too."""
+        if not super()._is_ready(table, schema, weights):
+            return False
+        return self.radius != "auto" or has_like_scales(table, weights)
+
     def _auto_values(self, streaming: bool) -> State:
         if streaming:
             return {"batch_size": 32, "learning_rate": 0.003}
@@ -157,7 +168,7 @@ class CertifiedMLPClassifier(NetClassifier):
             warnings.warn(
                 f"radius={net.radius_:g} is too long for these rows, which usually lie "
                 f"{net.gap_:.3g} from a row of another class. It is measured in the "
-                "units that this estimator gets, so after any scaler.",
+                "units that the net gets, so after any scaler or encoding.",
                 UserWarning,
                 stacklevel=2,
             )

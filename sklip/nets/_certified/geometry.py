@@ -8,11 +8,13 @@ from scipy import sparse
 from sklearn.metrics.pairwise import euclidean_distances
 
 from sklip._base.arrays import shift, to_csr
+from sklip._input.inputs import check_sample_weight
 
 _MOST_QUERIES, _MOST_ROWS = 500, 5000
 _USUAL_WIDTH = 128
 # Nearer than this share of the rows' spread, two rows are one but for rounding.
 _SAME_ROW = 1e-3
+_FEWEST_ROWS_FOR_SPREADS, _WIDEST_SPREAD = 10, 10
 
 
 class Geometry(NamedTuple):
@@ -23,6 +25,19 @@ class Geometry(NamedTuple):
     scale: float
     #: The median distance from a row to the nearest row of another class.
     gap: float
+
+
+def has_like_scales(X: Any, weights: Any) -> bool:
+    """Tell whether no column spreads so far that distances would ignore most others."""
+    rows = np.flatnonzero(check_sample_weight(weights, X.shape[0], allow_all_zero=True))
+    if sparse.issparse(X) or len(rows) < _FEWEST_ROWS_FOR_SPREADS:
+        return True
+    with np.errstate(over="ignore", invalid="ignore"):
+        spreads = X[rows[:: 1 + len(rows) // _MOST_ROWS]].std(axis=0, dtype=np.float64)
+    spreads = np.sort(spreads[spreads != 0])
+    return (
+        spreads <= _WIDEST_SPREAD * spreads[: (len(spreads) + 1) // 2].max(initial=0)
+    ).all()
 
 
 def measure(X: Any, y: np.ndarray, rng: np.random.Generator) -> Geometry:

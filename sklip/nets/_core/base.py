@@ -139,6 +139,10 @@ class BaseNet(SklipEstimator):
         """Tell whether `encode="auto"` leaves a table of numbers as it is."""
         return False
 
+    def _is_ready(self, table: Any, schema: Any, weights: Any) -> bool:
+        """Tell whether the module could take a first table as it is."""
+        return has_only_numbers(table, schema)
+
     def _check_training_X(
         self, X: Any, reset: bool, sample_weight: Any, streaming: bool
     ) -> Any:
@@ -160,7 +164,7 @@ class BaseNet(SklipEstimator):
         )
         if known:
             self._encoder = known.after(table, schema, sample_weight)
-        elif self._encodes(has_only_numbers(table, schema)):
+        elif self._encodes(self._is_ready(table, schema, sample_weight)):
             self._encoder = Encoder.fit(table, schema, sample_weight, streaming)
         else:
             return self._check_X(X, reset)

@@ -12,6 +12,9 @@ def moved(rows, features, shift):
     """Return a pandas frame after a shift of some columns, which keep float32."""
     result = rows.copy()
     for name, change in zip(features, shift.T, strict=True):
+        if rows[name].dtype.kind == "M":
+            result[name] += pd.to_timedelta(np.trunc(1e6 * change), unit="us")
+            continue
         values = rows[name].astype(float) + change
         result[name] = values.astype(np.float32) if rows[name].dtype == "f4" else values
     return result

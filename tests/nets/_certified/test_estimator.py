@@ -104,6 +104,29 @@ def test_one_column_of_a_mixed_table_under_a_threshold(wrap):
     assert np.median(radius[is_present] / size[is_present]) > 0.95
 
 
+@pytest.mark.parametrize("radius", ["auto", 0.2])
+def test_a_raw_table_is_certified_in_its_own_units(radius):
+    table = (X * [1, 1e4, 1e-3, 1]).assign(kind=np.where(y == 1, "b", "a"))
+    table.iloc[::7, 2] = np.nan
+    model, scales = small(radius).fit(table, y), dict(table[list(X)].std())
+    assert model.score(table, y) > 0.9
+    found, size = check_radius_holds(model, table[::10], list(X), scales=scales)
+    assert np.median(found / size) > 0.3
+
+
+def test_numbers_are_scaled_only_if_one_column_would_drown_the_others():
+    unlike = X * [1, 1e4, 1, 1]
+    for rows, radius, encode in [
+        (X, "auto", False),
+        (unlike, 0.3, False),
+        (unlike, "auto", True),
+    ]:
+        auto, fixed = (
+            small(radius, encode=e, max_epochs=1).fit(rows, y) for e in ("auto", encode)
+        )
+        assert_array_equal(auto.predict_proba(rows), fixed.predict_proba(rows))
+
+
 def test_each_radius_is_best_served_by_the_net_trained_for_it():
     rows, target = make_moons(600, noise=0.05, random_state=0)
     radii = [0.1, 0.5]
