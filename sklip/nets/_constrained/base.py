@@ -118,17 +118,22 @@ class ConstrainedMLP(BaseNet):
         return values
 
     def _coded_recipe(self, n_rows: int, streaming: bool) -> State:
-        dropout = 0.3 if is_wide(self._input_shape[0], self._n_numbers) else 0.1
-        values = {
-            self._constraint.name: self._constraint.coded_limit,
-            "batch_norm": False,
-            "dropout": 0.0 if streaming else dropout,
+        limit = self._constraint.coded_limit
+        values = {self._constraint.name: limit, "batch_norm": False}
+        if streaming:  # One pass over new rows needs no dropout.
+            return values
+        root, is_text = (
+            math.sqrt(n_rows),
+            is_wide(self._input_shape[0], self._n_numbers),
+        )
+        # Many classes take longer to learn. Text is learned soon, by costly steps.
+        n_pairs = self._n_outputs / 2 if self._target_kind == "classes" else 1
+        length = 0.5 if is_text else math.sqrt(np.clip(n_pairs, 1, 3))
+        return values | {
+            "dropout": 0.3 if is_text else 0.1,
+            "batch_size": round(np.clip(2 * root, 32, 1024)),
+            "max_epochs": round(np.clip(length * 2500 / root, 4, 60)),
         }
-        if not streaming:
-            root = math.sqrt(n_rows)
-            values["batch_size"] = round(min(max(2 * root, 32), 1024))
-            values["max_epochs"] = round(min(max(2500 / root, 4), 100))
-        return values
 
     def _wanted_architecture(self, params: State) -> State:
         return super()._wanted_architecture(params) | {"n_numbers": self._n_numbers}

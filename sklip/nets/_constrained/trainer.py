@@ -68,7 +68,8 @@ SCHEDULE = Rule(
 )
 # A fit may take few steps, so the second moments must adapt within those.
 _BETAS = (0.9, 0.95)
-_TOLERATED_RISE = 0.03
+_TOLERATED_RISE = 0.025
+_TEMPERATURES = 2 ** np.arange(-0.5, 3, 0.25)
 # MaxGain's limit holds only approximately, and on one minibatch at a time.
 _NEAR_THE_LIMIT = 0.9
 
@@ -162,6 +163,33 @@ class ConstrainedNet(Net):
                 rule = BagStopping(rule.patience, baseline, _TOLERATED_RISE)
         n_epochs, schedule = settings.max_epochs, settings.rate_factor
         return Plan(train, valid, n_epochs, schedule, rule if stops else None, average)
+
+    def validate(self, rows: ArrayDataset) -> float:
+        """Bags that will be calibrated are judged at their best temperature.
+
+        They grow overconfident long before they stop learning to tell classes apart.
+        """
+        if (
+            self.n_bags == 1
+            or not self.settings_.calibrate
+            or self.criterion.kind == "values"
+        ):
+            return super().validate(rows)
+        parts = []
+
+        def step(batch: Batch) -> dict[str, torch.Tensor]:
+            result = self.validation_step(batch)
+            parts.append((result["y_pred"], batch[1], batch.weights))
+            return result
+
+        self.run_single_epoch(self.get_iterator(rows), False, "valid", step)
+        logits, *truth = (
+            None if one[0] is None else torch.cat(one)
+            for one in zip(*parts, strict=True)
+        )
+        losses = [self.criterion_(logits / t, *truth) for t in _TEMPERATURES.tolist()]
+        self.history[-1]["calibrated_loss"] = loss = torch.stack(losses).min().item()
+        return loss
 
     def learn(self, data: ArrayDataset) -> ArrayDataset | None:
         held_out = super().learn(data)

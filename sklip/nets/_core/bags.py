@@ -59,10 +59,9 @@ class BaggedMLP(nn.Sequential):
         layers: list[nn.Module] = [SharedDropout(input_dropout)] * (input_dropout > 0)
         layers += [codes] if codes else []
         for layer in stack_bags(make, n_bags):
-            if isinstance(layer, nn.ReLU | nn.Dropout):
-                is_relu = isinstance(layer, nn.ReLU)
-                layer = nn.SiLU() if is_relu else SharedDropout(dropout)
-            layers.append(layer)
+            layers.append(
+                SharedDropout(dropout) if type(layer) is nn.Dropout else layer
+            )
         super().__init__(*layers)
         self.n_bags = n_bags
 

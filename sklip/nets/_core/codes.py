@@ -12,7 +12,7 @@ _ROWS_FOR_KNOTS = 20_000
 # A narrow bin could be steep, which would spoil the bounds.
 _NARROWEST_BIN = 0.02
 # Adam moves every parameter equally far, so a factor on one is a factor on its rate.
-_RISE_RATE, _SCALE_RATE = 0.3, 3.0
+_RISE_RATE, _SCALE_RATE = 0.3, 6.0
 
 
 class Codes(nn.Module):

@@ -249,8 +249,7 @@ class Net(RestorableNet):
         with seeded_epoch(self.rng_, self.device if self._may_draw else CPU):
             losses = {"train_loss": run(steps, True, "train", self.train_step)}
         if valid:
-            batches = self.get_iterator(valid)
-            losses["valid_loss"] = run(batches, False, "valid", self.validation_step)
+            losses["valid_loss"] = self.validate(valid)
         self.on_epoch_end(self, **datasets)
         rule = plan.stopping
         if rule and rule.monitor in losses:
@@ -265,6 +264,11 @@ class Net(RestorableNet):
                     raise
                 self.stop()
         return losses
+
+    def validate(self, rows: ArrayDataset) -> float:
+        """Score the held-out rows, and return the loss that a stopping rule watches."""
+        batches = self.get_iterator(rows)
+        return self.run_single_epoch(batches, False, "valid", self.validation_step)
 
     def _steps(self, plan: Plan, epoch: int, batches: Any) -> Iterator[Batch]:
         """Yield an epoch's training batches, each under its learning rate."""

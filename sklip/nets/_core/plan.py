@@ -12,6 +12,7 @@ from sklip.nets._core.batches import ArrayDataset, Batch
 #: The factor on the learning rate, given the epoch and the step, both counted from 0,
 #: and the steps of the whole run.
 Schedule = Callable[[int, int, int], float]
+_TOLERATED_RISE = 0.12
 _LEAST_SHARE_OF_A_STEP = 0.02
 
 
@@ -41,18 +42,21 @@ class BagStopping(Stopping):
     """Keeps the last epoch whose out-of-bag loss is near the best.
 
     That loss is a single bag's, and the mean of the bags goes on improving after it has
-    begun to rise. So it may give back a `share` of its gain over a constant's loss,
-    the `baseline`. On noise there is no gain, and only the best epoch is near.
+    begun to rise. So it may give back a share of its best gain over a constant's loss,
+    the `baseline`, but may not rise by more than `rtol`. On noise there is no gain, and
+    only the best epoch is near.
     """
 
-    def __init__(self, patience: float, baseline: float, share: float = 0.12) -> None:
+    def __init__(
+        self, patience: float, baseline: float, rtol: float = math.inf
+    ) -> None:
         super().__init__(patience)
-        self.baseline, self.share = baseline, share
+        self.baseline, self.rtol = baseline, rtol
 
     def update(self, loss: float, copy_weights: Callable[[], Any]) -> bool:
-        self.best_loss = min(self.best_loss, loss)
-        self.misses += 1
-        if loss <= self.best_loss + self.share * max(self.baseline - self.best_loss, 0):
+        best = self.best_loss = min(self.best_loss, loss)
+        gain, self.misses = max(self.baseline - best, 0), self.misses + 1
+        if loss - best <= min(_TOLERATED_RISE * gain, self.rtol * best):
             self.misses, self.best_weights = 0, copy_weights()
         return self.misses >= self.patience
 
