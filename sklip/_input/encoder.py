@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import numpy as np
 from scipy import sparse
 
-from sklip._base.arrays import row_blocks, shift
+from sklip._base.arrays import entries, row_blocks, shift, to_csr
 from sklip._input.categories import N_CODES
 from sklip._input.inputs import check_sample_weight
 from sklip._input.schema import Schema
@@ -25,7 +25,7 @@ SQUASH_LIMIT = 3.0
 # A column's centre is fixed after this many values, and its scale after as many that
 # differ from the centre. Until then, a model has learned little from it.
 _SETTLED = 200
-_ROUNDING = 1e-14
+_ROUNDING, _RARE_WORD = 1e-14, 20
 _FEWEST_ROWS, _MOST_FLAGS, _MOST_WAITING = 3, 2048, 4096
 # A flag's key is its column times _KEYS, plus its category's code or _GAP.
 _GAP, _KEYS = N_CODES, N_CODES + 1
@@ -40,14 +40,13 @@ def squash(z: Any) -> Any:
 
 def has_only_numbers(table: Table, schema: Schema) -> bool:
     """Tell whether every cell of what `read_table` read was a plain number."""
-    values = table if isinstance(table, np.ndarray) else table.data
     is_plain = schema.is_numeric and not schema.notations
-    return is_plain and not np.isnan(values.min(initial=0))
+    return is_plain and not np.isnan(entries(table)[0].min(initial=0))
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A map from a table's rows to `width` inputs. It is replaced, and never changed."""
+    """A map from rows to `width` inputs. It is replaced, and never changed."""
 
     schema: Schema
     width: int
@@ -74,6 +73,10 @@ class Encoder:
         columns, codes = np.divmod(self.flags, _KEYS)
         return columns, np.where(codes == _GAP, np.nan, codes)
 
+    @property
+    def n_unscaled(self) -> int:
+        return self.n_numbers + len(self.flags)
+
     @classmethod
     def fit(
         cls, table: Table, schema: Schema, weights: Any = None, streaming: bool = False
@@ -82,10 +85,13 @@ class Encoder:
         table = _weighted_rows(table, weights)
         columns = np.delete(np.arange(schema.n_features), schema.categorical)
         n, is_text = len(columns), schema.is_numeric and _is_like_text(table)
-        early = dict.fromkeys(range(0 if is_text else n), np.empty(0))
-        if is_text:  # The zeros keep the words of a few first rows from being centred.
-            early = dict.fromkeys(np.unique(table.nonzero()[1]).tolist(), np.zeros(8))
-        scaling = columns, np.zeros(n), np.full(n, np.inf), early
+        scale, measured = np.full(n, np.inf), np.arange(n)
+        if is_text:  # Most words are rare, and their largest value will do.
+            words, scale = to_csr(table), np.zeros(n)
+            np.fmax.at(scale, words.indices, np.abs(words.data))
+            measured = np.flatnonzero(np.bincount(words.indices) >= _RARE_WORD)
+        early = dict.fromkeys(measured.tolist(), np.empty(0))
+        scaling = columns, np.zeros(n), scale, early
         new = cls(schema, n + _MOST_FLAGS, *scaling, np.empty(0, np.int64), {})
         new = new.after(table, schema)
         if is_text:
@@ -99,7 +105,7 @@ class Encoder:
         if streaming:
             for_categories = min(96 + 16 * n_kinds + len(new.flags) // 2, 1024)
             n_spare = min(n, 16) + for_categories * (n_kinds > 0)
-        return replace(new, width=n + len(new.flags) + n_spare)
+        return replace(new, width=new.n_unscaled + n_spare)
 
     def after(self, table: Table, schema: Schema, weights: Any = None) -> "Encoder":
         """Return the encoder, of the same width, that has also seen a chunk."""
@@ -128,8 +134,9 @@ class Encoder:
         return replace(self, centre=centre, scale=scale, early=early)
 
     def _with_flags(self, table: Table) -> "Encoder":
-        room, new = self.width - self.n_numbers - len(self.flags), Counter[int]()
-        for rows in row_blocks(table.shape[0] if room else 0, _row_size(table), 2**19):
+        room, new = self.width - self.n_unscaled, Counter[int]()
+        row_size = table.shape[1] if isinstance(table, np.ndarray) else 1
+        for rows in row_blocks(table.shape[0] if room else 0, row_size, BLOCK_VALUES):
             keys = self._keys(table[rows])[1]
             keys, counts = np.unique(keys[self._find(keys) < 0], return_counts=True)
             new.update(dict(zip(keys.tolist(), counts.tolist(), strict=True)))
@@ -190,6 +197,22 @@ class Encoder:
         matrix.sort_indices()
         return matrix
 
+    def unscaled(self, table: Table) -> Table:
+        """Return the numbers as they are, with the centre for a gap, and the flags.
+
+        This is for a model that scales by itself, and learns no later rows.
+        """
+        numbers = table[:, self.columns] if self.schema.categories else table
+        if (is_gap := np.isnan(entries(numbers)[0])).any():
+            values, at = entries(numbers := numbers.astype(np.float64))
+            np.copyto(values, self.centre[at], where=is_gap)
+        if not len(self.flags):
+            return numbers
+        flags = self.encode(table)[:, self.n_numbers : self.n_unscaled]
+        if isinstance(flags, np.ndarray):
+            return np.hstack([numbers, flags])
+        return sparse.hstack([to_csr(numbers), flags], format="csr")
+
     def _dense_numbers(self, table: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return self._numbers(table[:, self.columns] - self.centre, self.scale)
@@ -237,10 +260,6 @@ def _weighted_rows(table: Table, weights: Any) -> Table:
     return table if has_weight.all() else table[has_weight]
 
 
-def _row_size(table: Table) -> int:
-    return table.shape[1] if isinstance(table, np.ndarray) else 1
-
-
 def _column_values(table: Any, j: int) -> np.ndarray:
     """Return a column without its gaps, and of its zeros enough to keep its median."""
     if isinstance(table, np.ndarray):
@@ -258,7 +277,7 @@ def _quantile(values: np.ndarray, share: float) -> float:
 
 
 def _is_like_text(table: Table) -> bool:
-    n_nonzero = np.count_nonzero(table if isinstance(table, np.ndarray) else table.data)
+    n_nonzero = np.count_nonzero(entries(table)[0])
     return table.shape[1] >= 500 and n_nonzero < 0.1 * table.shape[0] * table.shape[1]
 
 
@@ -267,7 +286,7 @@ def _shared_scale(scale: np.ndarray) -> np.ndarray:
 
     A column in quite another unit, such as a price beside them, keeps its own.
     """
-    known = scale[scale < np.inf]
-    usual = np.median(known) if len(known) else 1.0
-    is_apart = (scale < usual / 10) | ((scale > usual * 10) & (scale < np.inf))
+    is_known = (scale > 0) & (scale < np.inf)
+    usual = np.median(scale[is_known]) if is_known.any() else 1.0
+    is_apart = is_known & ((scale < usual / 10) | (scale / 10 > usual))
     return np.where(is_apart, scale, usual)

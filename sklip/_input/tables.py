@@ -49,7 +49,7 @@ def read_table(
     """
     if schema and not _is_plain(X) and columns.has_no_rows(estimator, X):
         return np.empty((0, schema.n_features)), schema
-    X = _open(estimator, X, reset=schema is None, known=schema)
+    X = open_table(estimator, X, reset=schema is None, known=schema)
     n_rows, width = X.shape
     if categorical_features is ...:
         categorical_features = estimator.categorical_features
@@ -93,31 +93,33 @@ def read_numbers(
     dtypes = dtype if isinstance(dtype, list) else [dtype]
     if not (reset or _is_plain(X)) and columns.has_no_rows(estimator, X):
         return np.empty((0, estimator.n_features_in_), dtypes[0])
-    rows = _open(estimator, X, reset=reset)
+    rows = open_table(estimator, X, reset=reset)
     if _is_plain(rows):  # check_array is slow for small chunks.
         dtype = rows.dtype if rows.dtype in dtypes else dtypes[0]
         with np.errstate(over="ignore", invalid="ignore"):
             matrix = np.array(rows, dtype, order="C", copy=copy or None)
             if np.isfinite(matrix.sum()):
                 return matrix
+    advice = getattr(estimator, "_advice_for_raw_tables", "")
     for name, kind in frames.time_columns(rows):  # NumPy would cast some silently.
         raise columns.InvalidColumnError(
             f"Column {name!r} of X has dtype {kind}, and {type(estimator).__name__} "
-            "takes only numbers. Turn it into numbers, or leave it out."
+            f"takes only numbers here. {advice}"
         )
     options = {
         "dtype": dtypes,
         "accept_sparse": "csr",
         "ensure_all_finite": "allow-nan" if allow_nan else True,
-        "estimator": estimator,
         "input_name": "X",
     }
     native = frames.for_numpy(nw.to_native(rows, pass_through=True))
     with np.errstate(over="ignore"):  # The infinity that results gets an error.
         try:
-            return check_array(native, order="C", copy=copy, **options)
+            return check_array(
+                native, order="C", copy=copy, estimator=estimator, **options
+            )
         except (TypeError, ValueError):
-            _name_the_refused_column(native, options)
+            _name_the_refused_column(native, options, advice)
             raise
 
 
@@ -147,7 +149,9 @@ def _is_plain(X: Any) -> bool:
     return is_matrix and X.dtype.kind in "biuf"
 
 
-def _open(estimator: Any, X: Any, *, reset: bool, known: Schema | None = None) -> Any:
+def open_table(
+    estimator: Any, X: Any, *, reset: bool, known: Schema | None = None
+) -> Any:
     """Return `X` in a container that `frames` reads; record or check its columns."""
     rows = _as_container(estimator, X)
     width, names = rows.shape[1], frames.column_names(rows)
@@ -250,7 +254,7 @@ def _check_no_infinity(table: np.ndarray, schema: Schema) -> None:
         raise infinity_error(schema.name(int(np.isinf(table).any(axis=0).argmax())))
 
 
-def _name_the_refused_column(X: Any, options: dict[str, Any]) -> None:
+def _name_the_refused_column(X: Any, options: dict[str, Any], advice: str) -> None:
     if sparse.issparse(X):
         return
     table = X if isinstance(X, np.ndarray) else frames.as_frame(X)
@@ -261,6 +265,7 @@ def _name_the_refused_column(X: Any, options: dict[str, Any]) -> None:
             check_array(values[:, None], **options)
         except (TypeError, ValueError) as error:
             message = f"Column {name!r} of X is refused: {error}"
-            if any(isinstance(value, str | bytes) for value in values.tolist()):
-                message += ". Encode text first, for example with OneHotEncoder."
+            cells = values.tolist()
+            if any(isinstance(v, str | bytes) or frames.is_missing(v) for v in cells):
+                message = f"{message.rstrip('.')}. {advice}"
             raise columns.InvalidColumnError(message) from None

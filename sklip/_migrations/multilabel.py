@@ -8,6 +8,7 @@ from sklip._input.row_hashes import row_ids
 from sklip._migrations.steps import add_keys, upgrade
 
 add_keys(1, "JaccardEmbedding", cross_fit=False, n_centers=None, max_leaf_nodes=None)
+add_keys(2, "JaccardEmbedding", categorical_features="from_dtype")
 add_keys(1, "MLkNN", weights="uniform")
 add_keys(1, "MLkNN", "BRkNN", max_samples=None)
 
@@ -76,6 +77,7 @@ def _embedding_of_format_2(state: State) -> None:
         state["n_components"] = 32 if state["method"] == "linear" else "auto"
     if "loss_curve_" not in state:
         return
+    state["_encoder"] = None
     if (kernel := state.setdefault("_kernel", None)) is not None:
         renamed = {"scaling": kernel["features"]}
         state["_kernel"] = kernel | renamed | {"centres": {"points": kernel["centres"]}}

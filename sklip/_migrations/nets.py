@@ -137,6 +137,7 @@ def _rename_the_decay_and_add_a_temperature(state: State) -> None:
     if "net_" in state:
         state["temperature_"] = 1.0
     state["decay_per_step"] = state.pop("weight_decay")
+    state.update(encode=False, categorical_features="from_dtype")
 
 
 def in_millions_of_bytes(state: State) -> None:

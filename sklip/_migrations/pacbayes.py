@@ -9,6 +9,7 @@ from sklip._migrations.steps import add_keys, upgrade
 _TERMS = ("gibbs_bound", "risk_bound", "empirical_risk", "kl", "mu", "n_samples")
 
 add_keys(1, "PACBayesSVC", transformer=None)
+add_keys(2, "PACBayesSVC", categorical_features="from_dtype")
 
 
 @upgrade(1, "PACBayesSVC")
@@ -29,3 +30,4 @@ def _name_the_terms(state: State) -> None:
             dict(zip(_TERMS, one, strict=False), majority_error=None) for one in tuples
         )
         state.update(certificate_=joint, certificates_=parts, _no_bound=None)
+        state["_encoder"] = None

@@ -114,7 +114,7 @@ class Plan:
 def make_plan(params: dict[str, Any], n_problems: int) -> Plan:
     """Resolve the checked parameters, and refuse those that do not go together."""
     p: dict[str, Any] = params | {"n_problems": n_problems}
-    del p["random_state"]
+    del p["random_state"], p["categorical_features"]
     if p["bound"] == "auto":
         # The joint weights stay at their prior, so a stretched one would be wasted.
         is_joint = p["prior"] == "eta" and n_problems > 1

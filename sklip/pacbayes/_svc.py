@@ -10,14 +10,15 @@ from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.estimator import SklipEstimator, seeded_clone, transactional
-from sklip._base.params import BOOL, Int, Real, Rule
+from sklip._base.params import BOOL, CHECKED_WITH_DATA, Int, Real, Rule
 from sklip._base.plain import Axes, check_axes
 from sklip._base.saving import State, public
 from sklip._input.columns import check_feature_names, check_width, has_no_rows
+from sklip._input.encoder import Encoder
 from sklip._input.frames import whole_table
 from sklip._input.inputs import Seed, count_rows, draw_seed, take_rows
 from sklip._input.labels import check_labels, find_classes
-from sklip._input.tables import read_numbers
+from sklip._input.tables import open_table, read_numbers, read_table
 from sklip._input.targets import SklipClassifierMixin, prepare_y
 from sklip.pacbayes._assumptions import broken_premise, read_groups
 from sklip.pacbayes._certificate import (
@@ -83,13 +84,14 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     one distribution, then with probability ``1 - delta`` the error rate of
     :meth:`predict` on that distribution is at most `risk_bound_`.
 
-    **Pass the features unscaled.** A scaler, a feature selection or a search fitted on
-    the same rows beforehand, also within a pipeline, voids the guarantee. The estimator
-    scales by itself, from rows that it does not certify, and fits `transformer` on
-    those too. If the rows are visibly copies of each other, or the columns look fitted
-    to `X`, the model predicts as usual but has no bound: reading `risk_bound_`,
-    `gibbs_bound_`, `results_` or a certificate raises an error with the cause. Not
-    every such step shows. If rows share a source, such as a patient, pass `groups`.
+    **Pass the raw table.** A scaler, a feature selection or a search fitted on the same
+    rows beforehand, also within a pipeline, voids the guarantee. The estimator learns
+    its scaling, the categories and what to put in a gap from rows that it does not
+    certify, and fits `transformer` on those too. If the rows are visibly copies of each
+    other, or the columns look fitted to `X`, the model predicts as usual but has no
+    bound: reading `risk_bound_`, `gibbs_bound_`, `results_` or a certificate raises an
+    error with the cause. Not every such step shows. If rows share a source, such as a
+    patient, pass `groups`.
 
     Parameters
     ----------
@@ -127,13 +129,15 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         The share or number of rows, drawn at random, from which the prior, the scaling
         and `gamma` are learned. They train the classifier too, but are not certified.
         None is half for a learned prior or a `transformer`. Otherwise it is a tenth, at
-        most 500, or no row if there is nothing to learn. With `groups`, it counts
-        groups.
+        most 500, or no row if neither scaling nor `gamma` is learned; `X` must then be
+        numbers. With `groups`, it counts groups.
     transformer : transformer, default=None
-        Steps that learn, such as an imputer, an encoder, TF-IDF, PCA or a pipeline of
-        them. A clone is fitted to the prior's rows and their classes, which keeps the
-        bounds true. `X` may then be whatever it takes. It must transform each row by
-        itself, and cope with values that it has not seen.
+        Steps that learn, such as TF-IDF, PCA or a pipeline. A clone is fitted to the
+        prior's rows and their classes, which keeps the bounds true. It gets `X` as it
+        is, must return numbers for each row by itself, and must cope with values that
+        it has not seen.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns of categories, as for :class:`SGTClassifier`; not for `transformer`.
     scale : bool or "auto", default="auto"
         Whether to standardise the features, by the prior's rows. "auto" does, except
         that data with over 90% zeros is divided by each column's largest magnitude and
@@ -182,6 +186,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         The class labels. The bounds assume that no other class exists.
     transformer_ : transformer or None
         The fitted `transformer`. The features of the next attributes are its output.
+        Without one, they are the table's numbers, with the median in a gap, and then a
+        flag for each category and for the gaps of each column.
     support_ : ndarray of shape (n_support,)
         The indices of the support vectors.
     support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
@@ -231,6 +237,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         "tau": [Real(1, _LARGEST, "right")],
         "prior_size": [None, Int(1), Real(0, 1)],
         "transformer": [None, _TRANSFORMER],
+        "categorical_features": CHECKED_WITH_DATA,
         "scale": [BOOL, "auto"],
         "degree": [Int(1, HIGHEST_DEGREE)],
         "coef0": [NOT_NEGATIVE],
@@ -238,12 +245,20 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         "max_iter": [Int(1)],
         "cache_size": [Real(0)],
     }
-    _saved_types = {"certificate_": Certificate, "certificates_": list[Certificate]}
+    _saved_types = {
+        "certificate_": Certificate,
+        "certificates_": list[Certificate],
+        "_encoder": Encoder | None,
+    }
     _fitted_keys = (
         *_AXES,
         *("transformer_", "classes_", "n_iter_", "best_params_", "certified_rows_"),
-        "_no_bound",
+        *("_no_bound", "_encoder"),
     )
+    _advice_for_raw_tables = (
+        "Text, times and gaps need a prior_size to learn them from."
+    )
+    _encoder: Encoder | None
     _no_bound: str | None  # The premise that the last fit saw fail.
     certificate_ = certificates_ = gibbs_bound_ = risk_bound_ = results_ = cast(
         Any, _Bound()
@@ -263,6 +278,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         tau: float = 50.0,
         prior_size: float | None = None,
         transformer: Any = None,
+        categorical_features: Any = "from_dtype",
         scale: bool | str = "auto",
         degree: int = 3,
         coef0: float = 1.0,
@@ -284,6 +300,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         self.tau = tau
         self.prior_size = prior_size
         self.transformer = transformer
+        self.categorical_features = categorical_features
         self.scale = scale
         self.degree = degree
         self.coef0 = coef0
@@ -298,7 +315,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         tags = super().__sklearn_tags__()
         precomputed = isinstance(self.kernel, str) and self.kernel == "precomputed"
         tags.input_tags.pairwise = precomputed
-        tags.input_tags.sparse = not precomputed
+        tags.input_tags.sparse = tags.input_tags.allow_nan = not precomputed
         if hasattr(self.transformer, "__sklearn_tags__"):
             tags.input_tags = get_tags(self.transformer).input_tags
         return tags
@@ -326,9 +343,9 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         """
         params = self._checked_params()
         self._forget_fit()
-        self.transformer_ = None
+        self.transformer_ = self._encoder = None
         if self.transformer is None:
-            X = features = self._read_features(X, reset=True)
+            X = open_table(self, X, reset=True)
         labels = self._read_labels(y, count_rows(X) or 0)
 
         # Whatever shapes the feature space is learned from the prior's rows alone.
@@ -342,6 +359,14 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
             rows = take_rows(table, prior_rows)
             transformer = seeded_clone(self.transformer, draw_seed(rng))
             self.transformer_ = transformer.fit(rows, labels[prior_rows])
+        if self.transformer is None and len(prior_rows) and not plan.is_precomputed:
+            is_prior = np.bincount(prior_rows, minlength=len(labels))
+            X, schema = read_table(
+                self, X, None, learn=True, weights=is_prior, is_whole=True, compact=True
+            )
+            self._encoder = Encoder.fit(X, schema, is_prior)
+            features = self._encoder.unscaled(X)
+        else:
             features = self._read_features(X, reset=True)
         check_cost(plan, features, len(prior_rows))
         self._no_bound, copies = broken_premise(
@@ -359,7 +384,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
             shares *= (codes.max() + 1) / len(codes)
             by_share = replace(plan, prior_size=len(prior_rows) / len(codes) or None)
             prior_rows, self.certified_rows_ = by_share.split(len(codes), codes, rng)
-        spaces = learn_spaces(plan, features, prior_rows, self.certified_rows_)
+        n_flags = len(self._encoder.flags) if self._encoder else 0
+        spaces = learn_spaces(plan, features, prior_rows, self.certified_rows_, n_flags)
         best = search(spaces, signs, shares, plan, draw_seed(rng))
         self.best_params_ = dict(best.settings[best.best])
         self.n_iter_ = best.n_iter
@@ -381,6 +407,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     def _read_features(self, X: Any, reset: bool) -> Any:
         """Return the features of the rows, before scaling."""
         options = {"accept_sparse": "csr", "dtype": _FLOATS}
+        if self._encoder:
+            return self._encoder.unscaled(self._encoder.read(self, X))
         if self.transformer_ is None:
             return read_numbers(self, X, reset=reset, dtype=_FLOATS)
         if not reset and has_no_rows(self, X):
@@ -466,6 +494,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         if kernel != "precomputed" and not _KERNEL_AXES.keys() & state.keys():
             raise KeyError("coef_" if kernel == "linear" else "support_vectors_")
         known = {"problems": self._n_problems}
-        if self.transformer_ is None:
+        if self._encoder:
+            known["features"] = self._encoder.n_unscaled
+        elif self.transformer_ is None:
             known["features"] = state["n_features_in_"]
         check_axes(type(self), state, _AXES | _KERNEL_AXES, **known)

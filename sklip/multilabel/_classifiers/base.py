@@ -79,6 +79,9 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     _saved_types: ClassVar[Mapping[str, Any]] = {"_search": Search, "_rows": Rows}
     # Tables learnt with a row left out suit a query only if it has as many neighbours.
     _same_k_in_fit = False
+    _advice_for_raw_tables = (
+        "For text, times or gaps, set embedding=JaccardEmbedding()."
+    )
 
     def _votes(self, queries: Queries, k: int) -> Matrix:
         raise NotImplementedError

@@ -14,16 +14,25 @@ from sklearn.base import (
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._base.arrays import Matrix, label_matrix, to_csr
+from sklip._base.arrays import Matrix, label_matrix, to_csr, to_dense
 from sklip._base.estimator import SklipEstimator, transactional
 from sklip._base.memory import check_memory
-from sklip._base.params import BOOL, Int, Real, Rule, Rules, invalid_parameter
+from sklip._base.params import (
+    BOOL,
+    CHECKED_WITH_DATA,
+    Int,
+    Real,
+    Rule,
+    Rules,
+    invalid_parameter,
+)
 from sklip._base.plain import Axes, check_axes, damaged
 from sklip._base.saving import State, public
+from sklip._input.encoder import Encoder
 from sklip._input.groups import check_groups, find_copies
 from sklip._input.inputs import Seed, draw_seed
 from sklip._input.labels import check_labels
-from sklip._input.tables import read_numbers
+from sklip._input.tables import read_numbers, read_table
 from sklip._input.targets import prepare_y
 from sklip.multilabel._embeddings import optimize, regression
 from sklip.multilabel._embeddings.cross_fit import (
@@ -53,8 +62,9 @@ class JaccardEmbedding(
     For the two methods of Gouk (2019), the squared Euclidean distance of two embedded
     rows estimates the Jaccard distance of their label sets, and rows that share no
     label are pushed at least 1 apart. The kernel method returns unit vectors, whose
-    cosine follows that of the label sets. The features need no scaling, and a row
-    counts once, however many copies of it `X` and `y` hold.
+    cosine follows that of the label sets. `X` may be a
+    :doc:`raw table </guides/tables>`, in any units. A row counts once, however many
+    copies of it `X` and `y` hold.
 
     Parameters
     ----------
@@ -77,7 +87,7 @@ class JaccardEmbedding(
         to 6,000, and 4,000 centres for more.
     regressor : estimator, default=None
         The nonlinear method's regressor. It is cloned, seeded where its `random_state`
-        is None, and given `X` unscaled. None means a random forest that tries
+        is None, and given unscaled numbers. None is a random forest that tries
         ``sqrt(n_features)`` features a split, or more if rows have very few nonzeros.
     per_component : bool, default=True
         Fit one regressor for each component, or one on all components at once.
@@ -97,6 +107,8 @@ class JaccardEmbedding(
     learning_rate : float, default=None
         Adam's first rate, which decays to 0. None means 0.05 for "nonlinear" and 0.01
         for "linear".
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns of categories, as for :class:`SGTClassifier`.
     random_state : int, generator or None, default=None
         Seeds the optimisation and the regressors.
     n_jobs : int, default=None
@@ -108,7 +120,8 @@ class JaccardEmbedding(
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        The linear method's matrix: `transform` returns ``X @ components_.T``.
+        The linear method's matrix: `transform` returns ``X @ components_.T``. A table
+        with categories or gaps has a column for each number, and then for each flag.
     regressors_ : list of estimators
         The nonlinear method's regressors. The default forests take rescaled features,
         so predict through `transform`.
@@ -158,9 +171,14 @@ class JaccardEmbedding(
         "label_metric": METRIC,
         "max_iter": [None, Int(1, 10**7)],
         "learning_rate": [None, Real(0)],
+        "categorical_features": CHECKED_WITH_DATA,
     }
-    _fitted_keys = ("loss_curve_", "n_iter_", "_n_features_out", "_scaling", "_kernel")
-    _saved_types: ClassVar = {"_scaling": Scaling | None, "_kernel": KernelMap | None}
+    _saved_types: ClassVar = {
+        "_encoder": Encoder | None,
+        "_scaling": Scaling | None,
+        "_kernel": KernelMap | None,
+    }
+    _fitted_keys = ("loss_curve_", "n_iter_", "_n_features_out", *_saved_types)
 
     def __init__(
         self,
@@ -176,6 +194,7 @@ class JaccardEmbedding(
         label_metric: Metric = "jaccard",
         max_iter: int | None = None,
         learning_rate: float | None = None,
+        categorical_features: Any = "from_dtype",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool | int = False,
@@ -191,6 +210,7 @@ class JaccardEmbedding(
         self.label_metric = label_metric
         self.max_iter = max_iter
         self.learning_rate = learning_rate
+        self.categorical_features = categorical_features
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -271,7 +291,17 @@ class JaccardEmbedding(
         return self._predict(self.regressors_, rows)
 
     def _check_rows(self, X: ArrayLike, reset: bool) -> Matrix:
-        rows = read_numbers(self, X, reset=reset, dtype=np.float64)
+        if reset:
+            table, schema = read_table(self, X, None, learn=True, is_whole=True)
+            self._encoder = Encoder.fit(table, schema)
+        elif self._encoder is None:  # It was saved by an earlier release.
+            table = read_numbers(self, X, reset=False, dtype=np.float64)
+        else:
+            table = self._encoder.read(self, X)
+        rows = self._encoder.unscaled(table) if self._encoder else table
+        rows = rows.astype(np.float64, copy=False)
+        if self.regressor is not None and not sparse.issparse(table):
+            return to_dense(rows)
         return narrow_indices(to_csr(rows)) if sparse.issparse(rows) else rows
 
     def _fit(self, X: Any, y: Any, groups: Any, hold_out: bool) -> np.ndarray | None:
@@ -382,6 +412,7 @@ class JaccardEmbedding(
 
     def _unpack(self, state: State) -> None:
         size, width = self._n_features_out, state["n_features_in_"]
+        width = self._encoder.n_unscaled if self._encoder else width
         axes: Axes = {
             "components_": ("components", "features"),
             "_kernel": ("components", "features"),
@@ -396,7 +427,7 @@ class JaccardEmbedding(
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         if self.method == "nonlinear" and isinstance(self.regressor, BaseEstimator):
             tags.input_tags.sparse = get_tags(self.regressor).input_tags.sparse
         return tags

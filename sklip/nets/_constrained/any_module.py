@@ -25,7 +25,8 @@ class LCCNetClassifier(AnyModuleClassifier):
 
     Its dense, convolutional and batch-norm layers are kept within `max_norm`. `X` holds
     flat rows, or signals, images or volumes with their channels first.
-    Scale the features first. Read more in the :doc:`guide </guides/torch>`.
+    A table with text, times or gaps is :doc:`encoded </guides/tables>`. Plain numbers
+    reach the module as they are, so scale them. See the :doc:`guide </guides/torch>`.
 
     Parameters
     ----------
@@ -197,7 +198,8 @@ class MaxGainNetClassifier(AnyModuleClassifier):
 
     Its dense, convolutional and batch-norm layers are kept near or below `max_gain`.
     `X` holds flat rows, or signals, images or volumes with their channels first.
-    Scale the features first. Read more in the :doc:`guide </guides/torch>`.
+    A table with text, times or gaps is :doc:`encoded </guides/tables>`. Plain numbers
+    reach the module as they are, so scale them. See the :doc:`guide </guides/torch>`.
 
     Parameters
     ----------

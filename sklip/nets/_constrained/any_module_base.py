@@ -72,6 +72,10 @@ class AnyModuleClassifier(NetClassifier):
         "crop_padding": [Int(0)],
         "flip": [BOOL],
     }
+    _advice_for_raw_tables = (
+        "Text, times and gaps are encoded only if the first rows have some, and the "
+        "module takes its width from them."
+    )
     gains = gains
     lipschitz_bound, certified_radius = classifier_bound, classifier_radius
 
@@ -173,8 +177,27 @@ class AnyModuleClassifier(NetClassifier):
     def _input_shape(self) -> Shape:
         return self._row_shape
 
+    def _encodes(self, only_numbers: bool) -> bool:
+        """Only a module that is yet to get its width can take encoded rows."""
+        is_open = not isinstance(self.module, nn.Module) or any(
+            map(nn.parameter.is_lazy, self.module.parameters())
+        )
+        return is_open and self.input_shape is None and not only_numbers
+
+    def _check_training_X(self, X: Any, reset: bool, *args: Any) -> Any:
+        if isinstance(X, DatasetRows):
+            return self._check_X(X, reset)
+        if as_frame(X := collected(to_host(X))) is None and np.ndim(X) != 2:
+            return self._check_X(X, reset)
+        rows = super()._check_training_X(X, reset, *args)
+        if self._encoder:
+            self._row_shape = (self._encoder.width,)
+        return rows
+
     def _check_X(self, X: Any, reset: bool = False) -> Any:
         """Flatten each row, after checking its shape against the module's."""
+        if self._encoder:
+            return super()._check_X(read_inputs(X) if is_dataset(X) else X)
         if isinstance(X, DatasetRows):
             self._check_X(np.zeros((1, *X.row_shape)), reset)
             return X

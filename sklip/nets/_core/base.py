@@ -56,6 +56,7 @@ class BaseNet(SklipEstimator):
     _outliers: OutlierDetector | None
     #: None if the module takes the columns as they are.
     _encoder: Encoder | None
+    _advice_for_raw_tables = "For text, times or gaps, fit with encode=True."
     _is_continuous = True
     #: With fewer, a dense net is faster on a CPU than a GPU can start its kernels.
     _fewest_weights_for_gpu = 150_000
@@ -387,8 +388,8 @@ def _warn_if_unscaled(largest: float) -> None:
     if largest > _USUAL_MAGNITUDES[1] or 0 < largest < _USUAL_MAGNITUDES[0]:
         warnings.warn(
             f"The largest value in X has magnitude {largest:.3g}, and a net learns "
-            "badly without feature scaling. Scale the features to about 1, for example "
-            "with StandardScaler.",
+            "badly without feature scaling. Scale the features to about 1, or set "
+            "encode=True if the net has it.",
             UserWarning,
             stacklevel=2,
         )

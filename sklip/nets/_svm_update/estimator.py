@@ -29,8 +29,8 @@ class SVMUpdateMLPClassifier(NetClassifier):
     that should carry over to other rows. While the bound is too high, the batch is
     doubled and `C` is cut, which keeps the net from memorising wrong labels.
 
-    The features should be scaled to about 1. `fit` calibrates the probabilities by a
-    short trial with held-out rows; a new stream takes the logits as they are.
+    `fit` calibrates the probabilities by a short trial with held-out rows; a new stream
+    takes the logits as they are.
 
     Parameters
     ----------
@@ -74,6 +74,11 @@ class SVMUpdateMLPClassifier(NetClassifier):
         The fall in the loss that counts as an improvement.
     class_weight : dict, list of dict or "balanced", default=None
         Factors on `C`; a list has a dict for each label. "balanced" is for `fit` only.
+    encode : bool, default=True
+        Whether the net scales and codes the columns itself, and so takes a
+        :doc:`raw table </guides/tables>`. False is for numbers scaled to about 1.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None
         Run during training. There is no optimiser and no gradient for them to change.
     device : str or torch.device, default="auto"
@@ -113,7 +118,7 @@ class SVMUpdateMLPClassifier(NetClassifier):
     >>> from sklip import SVMUpdateMLPClassifier
     >>> X, y = load_digits(return_X_y=True)
     >>> model = SVMUpdateMLPClassifier(max_epochs=3, random_state=0)
-    >>> model.fit(X[::2] / 16, y[::2]).score(X[1::2] / 16, y[1::2]) > 0.9
+    >>> model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
     True
     >>> model.history_["batch_size"].shape
     (3,)
@@ -157,6 +162,8 @@ class SVMUpdateMLPClassifier(NetClassifier):
         n_iter_no_change: int = 10,
         tol: float = 1e-4,
         class_weight: ClassWeight = None,
+        encode: bool = True,
+        categorical_features: Any = "from_dtype",
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         random_state: Seed = None,
@@ -179,6 +186,8 @@ class SVMUpdateMLPClassifier(NetClassifier):
         self.n_iter_no_change = n_iter_no_change
         self.tol = tol
         self.class_weight = class_weight
+        self.encode = encode
+        self.categorical_features = categorical_features
         self.callbacks = callbacks
         self.device = device
         self.random_state = random_state
