@@ -38,6 +38,8 @@ STREAMING = having(lambda model: hasattr(model, "partial_fit"))
 NEIGHBOURS = having(lambda model: hasattr(model, "kneighbors"))
 #: Those that take missing values, categories and times.
 RAW_TABLES = having(lambda model: get_tags(model).input_tags.allow_nan)
+#: The nets around any module take plain numbers as they are.
+ANY_UNITS = [name for name in RAW_TABLES if name not in taking("module")]
 NETS = taking("device")
 MODULES = [
     "sklip",

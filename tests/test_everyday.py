@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import sklip
 from tests.discovery import (
+    ANY_UNITS,
     NAMES,
     NETS,
     RAW_TABLES,
@@ -188,7 +189,7 @@ def test_the_unit_of_a_target_does_not_matter(name, scale, offset):
     assert_allclose(found, plain_loss(name), rtol=0.05)
 
 
-@each(RAW_TABLES)
+@each(ANY_UNITS)
 def test_the_units_of_a_raw_table_do_not_matter(name):
     def converted(X, y):
         return X * [1e6, 1e-6, 1, 1.8, 60] + [0, 0, 1e6, 32, 1.7e9], y
@@ -196,6 +197,25 @@ def test_the_units_of_a_raw_table_do_not_matter(name):
     model = make(name).fit(*converted(*problem(name, 400)))
     found = loss(model, *converted(*new_rows(name)))
     assert_allclose(found, plain_loss(name), rtol=0.05)
+
+
+@each(RAW_TABLES)
+def test_categories_and_gaps_are_learned_from(name):
+    def table(n_rows, seed):
+        X, y = problem(name, n_rows, seed)
+        frame = pd.DataFrame(X[:, 2:]).add_prefix("x")
+        frame["grade"] = np.array([*"ebdac"])[np.digitize(X[:, 0], [-1, -0.3, 0.3, 1])]
+        return frame.assign(reading=np.where(X[:, 1] > 0, np.nan, X[:, 1])), y
+
+    model = make(name).fit(*table(400, 0))
+    assert loss(model, *table(2000, 1)) < 1.3 * plain_loss(name)
+
+
+@each(ANY_UNITS)
+def test_gaps_first_seen_at_prediction_do_little_harm(name):
+    X, y = new_rows(name)
+    X[::2, 4] = np.nan
+    assert loss(make(name).fit(*problem(name, 400)), X, y) < 1.1 * plain_loss(name)
 
 
 @each(NAMES)

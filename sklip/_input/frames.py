@@ -55,7 +55,7 @@ def _is_dask(X: Any) -> bool:
 
 def collected(X: Any) -> Any:
     """Compute a lazy table, with its names and dtypes, and return all else as it is."""
-    if isinstance(X, np.ndarray | list) or is_pandas_dataframe(X):
+    if isinstance(X, np.ndarray | list | nw.DataFrame) or is_pandas_dataframe(X):
         return X
     if _is_dask(X):
         return X.compute()

@@ -99,9 +99,11 @@ def _search_estimator(model: Any, X: Any, rows: Any, seen: set[int]) -> Iterator
     if isinstance(model, SklipEstimator) and (schema := _find_schema(model)):
         # It holds its rows coded. Within a wrapper, it may take other columns.
         with contextlib.suppress(ValueError, TypeError):
-            rows = read_table(model, X, schema, learn=False, categorical_features=None)[
-                0
-            ]
+            rows, _ = read_table(
+                model, X, schema, learn=False, categorical_features=None
+            )
+            if "support_vectors_" in own:
+                rows = own["_encoder"].unscaled(rows)
     if isinstance(model, Pipeline):
         steps = [step for _, step in model.steps[:-1]]
     elif isinstance(rows, np.ndarray) and takes_kernel(model):

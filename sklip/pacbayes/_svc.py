@@ -494,8 +494,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         if kernel != "precomputed" and not _KERNEL_AXES.keys() & state.keys():
             raise KeyError("coef_" if kernel == "linear" else "support_vectors_")
         known = {"problems": self._n_problems}
-        if self._encoder:
-            known["features"] = self._encoder.n_unscaled
-        elif self.transformer_ is None:
-            known["features"] = state["n_features_in_"]
+        if self.transformer_ is None:
+            width = state["n_features_in_"]
+            known["features"] = self._encoder.n_unscaled if self._encoder else width
         check_axes(type(self), state, _AXES | _KERNEL_AXES, **known)

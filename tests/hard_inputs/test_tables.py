@@ -12,10 +12,12 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.base import clone, is_regressor
 
+from sklip import MLkNN
 from tests.discovery import (
     NAMES,
     RAW_TABLES,
     REGRESSORS,
+    STREAMING,
     WEIGHTED,
     feed,
     quick,
@@ -56,7 +58,7 @@ def learn(model, chunks, y):
     return model
 
 
-@each(RAW_TABLES)
+@each(also(RAW_TABLES, STREAMING))
 def test_categories_are_matched_by_value(name):
     model, X, y = setup(name, 1200)
     words = np.array(["a", "b", "c", "d", "e"])[X[:, 0].astype(int)]
@@ -71,7 +73,7 @@ def test_categories_are_matched_by_value(name):
     assert_array_equal(*response(plain, new))
 
 
-@each(RAW_TABLES)
+@each(also(RAW_TABLES, STREAMING))
 @pytest.mark.parametrize("seed", range(2))
 def test_any_container_and_a_csv_copy_give_the_same_model(name, seed):
     rng = np.random.default_rng(seed)
@@ -97,8 +99,20 @@ def test_any_container_and_a_csv_copy_give_the_same_model(name, seed):
 
 
 @each(RAW_TABLES)
+def test_any_container_and_a_csv_copy_give_the_same_fit(name):
+    model = quick(name)
+    X, y = trips(model, np.random.default_rng(0), 500)
+    expected = response(clone(model).fit(X, y), X)
+    copy = pd.read_csv(io.StringIO(X.to_csv(index=False)))
+    for table in copy, FRAMES["polars"](X), FRAMES["Arrow"](X):
+        assert_array_equal(response(clone(model).fit(table, y), table), expected)
+
+
+@each(RAW_TABLES)
 def test_times_a_second_apart_are_told_apart(name):
-    model, X, _ = setup(name, 400, max_epochs=10)
+    model, X, _ = setup(name, 400, max_epochs=10, regressor=None)
+    if not hasattr(model, "predict"):
+        model = MLkNN(embedding=model.set_params(n_estimators=3))
     frame = pd.DataFrame(
         {"at": pd.Timestamp("2024-01-01") + pd.to_timedelta(X[:, 0], "s")}
     )

@@ -12,9 +12,10 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_approximation import Nystroem
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, scale
 
 from sklip import PACBayesSVC
+from sklip.pacbayes import certify
 from tests.discovery import SKLEARN_VERSION
 from tests.pacbayes.reference import two_gaussians
 
@@ -55,6 +56,50 @@ def test_a_raw_table(form):
     assert 1 - loaded.score(table, y) < 0.1 < loaded.risk_bound_ < 0.5
     assert loaded.feature_names_in_.tolist() == ["word", "value"]
     assert loaded.predict(table[:0]).shape == (0,)
+
+
+def raw_table():
+    word = np.where(X[:, 0] > 0, "up", "down")
+    value = np.where(X[:, 2] > 1, np.nan, X[:, 1])
+    return pd.DataFrame({"word": word, "value": value, "late": np.nan, "x": X[:, 2]})
+
+
+@pytest.mark.parametrize("prior", ["eta", "origin"])
+def test_the_certified_rows_do_not_shape_the_features(prior):
+    model, table = PACBayesSVC(prior=prior, random_state=0), raw_table()
+    before = pickle.loads(pickle.dumps(model.fit(table, y)))
+    assert 1 - before.score(table, y) < 0.1 < before.risk_bound_ < 0.6
+    rows = model.certified_rows_
+    table.loc[rows[::2], ["word", "value", "late", "x"]] = "new", 1e3, 5.0, np.nan
+    model.fit(table, y)
+    assert np.array_equal(model.certified_rows_, rows)
+    assert np.array_equal(model.mean_, before.mean_)
+    assert np.array_equal(model.scale_, before.scale_)
+    features = [one._read_features(table, reset=False) for one in (model, before)]
+    assert np.array_equal(*features)
+
+
+def test_ids_that_spell_the_class_certify_nothing():
+    coins = np.random.default_rng(1).integers(2, size=300)
+    table = pd.DataFrame(
+        {"id": [f"{k}-{i}" for i, k in enumerate(coins)], "x": X[:, 0]}
+    )
+    assert PACBayesSVC(random_state=0).fit(table, coins).gibbs_bound_ >= 0.5
+
+
+def test_a_raw_table_is_checked_for_a_scaler_and_for_training_rows():
+    model, table = PACBayesSVC(random_state=0), raw_table()
+    with pytest.raises(ValueError, match="support vectors"):
+        certify(model.fit(table, y), table, y, bound="holdout")
+    model.fit(table.assign(x=scale(table["x"])), y)
+    with pytest.raises(ValueError, match="standardised"):
+        _ = model.risk_bound_
+
+
+def test_without_rows_for_the_prior_only_numbers_are_taken():
+    model = PACBayesSVC(prior="origin", scale=False, gamma=1)
+    with pytest.raises(ValueError, match="'word'.*prior_size"):
+        model.fit(raw_table(), y)
 
 
 def test_text_and_its_copies():

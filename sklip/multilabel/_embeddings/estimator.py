@@ -291,6 +291,8 @@ class JaccardEmbedding(
         return self._predict(self.regressors_, rows)
 
     def _check_rows(self, X: ArrayLike, reset: bool) -> Matrix:
+        if sparse.issparse(X) and X.ndim == 2:  # Too many columns are refused at once.
+            X = narrow_indices(to_csr(X))
         if reset:
             table, schema = read_table(self, X, None, learn=True, is_whole=True)
             self._encoder = Encoder.fit(table, schema)

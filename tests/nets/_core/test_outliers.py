@@ -16,6 +16,8 @@ from tests.nets._core.models import NETS, fixed, small
 def spoil(name, where, row, value):
     """Return a net, a sample with an outlier, and weights that leave its row out."""
     model = fixed(name)
+    if "encode" in model.get_params():  # An encoded cell is bounded, and does no harm.
+        model.set_params(encode=False)
     X, y = sample(model)
     (X[:, 0] if where == "X" else y)[row] = value
     return model, X, y, (np.arange(len(y)) != row).astype(float)

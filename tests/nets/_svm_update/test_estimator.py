@@ -23,7 +23,7 @@ def test_small_c_is_weighted_gradient_descent_on_the_hinge(digits):
     X, y = digits[0][:20].astype(np.float32), digits[1][:20]
     weights = np.linspace(0.5, 1.5, 20)
     model = SVMUpdateMLPClassifier((8,), C=1e-4, decay_per_step=0.01, random_state=0)
-    model.partial_fit(X, y, classes=np.arange(10))
+    model.set_params(encode=False).partial_fit(X, y, classes=np.arange(10))
     module = copy.deepcopy(model.module_)
     signs = 2 * torch.eye(10)[y] - 1
     hinge = (1 - signs * module(torch.from_numpy(X))).clamp(min=0).sum(dim=1)
@@ -99,7 +99,7 @@ def test_doubling_resists_wrong_labels(digits):
     )
     doubling, fixed = (
         SVMUpdateMLPClassifier(
-            doubling_threshold=threshold, max_epochs=15, random_state=0
+            doubling_threshold=threshold, max_epochs=15, encode=False, random_state=0
         )
         .fit(X, wrong)
         .score(X_test, y_test)
