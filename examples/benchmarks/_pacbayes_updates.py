@@ -106,7 +106,8 @@ def updates(options: Options) -> list[Table]:
     peers = parallel(delayed(tuned_sgd)(*case) for case in cases)
     for (name, share), sgd in zip(cases, peers, strict=True):
         models = {f"SGD, rate {sgd.learning_rate}": sgd}
-        models |= {k: sklip.SVMUpdateMLPClassifier(**v) for k, v in variants.items()}
+        for label, params in variants.items():  # On the same pixels as SGD.
+            models[label] = sklip.SVMUpdateMLPClassifier(encode=False, **params)
         for label, model in models.items():
             runs = parallel(
                 delayed(train)(model, name, s, share) for s in range(n_seeds)

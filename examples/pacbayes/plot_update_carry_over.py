@@ -30,7 +30,7 @@ def hinge(model):
 
 
 start = SVMUpdateMLPClassifier(C=0.01, doubling_threshold=None, random_state=0)
-start.partial_fit(X[:320], y[:320], classes=range(10))
+start.set_params(encode=False).partial_fit(X[:320], y[:320], classes=range(10))
 start.set_params(learning_rate=0.02)  # Short steps, for which the first order holds.
 before, rng = hinge(start), np.random.default_rng(0)
 

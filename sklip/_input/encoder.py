@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import numpy as np
 from scipy import sparse
 
-from sklip._base.arrays import entries, row_blocks, shift, to_csr
+from sklip._base.arrays import entries, row_blocks, shift, to_csr, to_dense
 from sklip._input.categories import N_CODES
 from sklip._input.inputs import check_sample_weight
 from sklip._input.schema import Schema
@@ -59,6 +59,10 @@ class Encoder:
     scale: Annotated[np.ndarray, "numbers"]
     #: The values so far of each input whose scale is not yet fixed.
     early: dict[int, np.ndarray]
+    #: For each column of the table that holds only rising whole numbers, as ids and
+    #: times do, its last value; else infinity. Every new row lies beyond the values
+    #: learned from, where a model would only extrapolate noise, so it gets this one.
+    ceiling: np.ndarray
     #: The key of each flag. Inputs beyond these are spare, and 0.
     flags: np.ndarray
     #: The rows so far of the latest keys that have no flag.
@@ -91,7 +95,9 @@ class Encoder:
             np.fmax.at(scale, words.indices, np.abs(words.data))
             measured = np.flatnonzero(np.bincount(words.indices) >= _RARE_WORD)
         early = dict.fromkeys(measured.tolist(), np.empty(0))
-        scaling = columns, np.zeros(n), scale, early
+        ceiling = np.full(schema.n_features, np.inf)
+        ceiling[columns] = -1
+        scaling = columns, np.zeros(n), scale, early, ceiling
         new = cls(schema, n + _MOST_FLAGS, *scaling, np.empty(0, np.int64), {})
         new = new.after(table, schema)
         if is_text:
@@ -111,7 +117,24 @@ class Encoder:
         """Return the encoder, of the same width, that has also seen a chunk."""
         new = self if schema is self.schema else replace(self, schema=schema)
         table = _weighted_rows(table, weights)
-        return new._with_scales(table)._with_flags(table)
+        return new._with_scales(table)._with_ceiling(table)._with_flags(table)
+
+    def _with_ceiling(self, table: Table) -> "Encoder":
+        if not len(rising := np.flatnonzero(self.ceiling < np.inf)):
+            return self
+        for rows in table[:8], table:  # A few rows rule out most columns.
+            values = np.vstack([self.ceiling[rising], to_dense(rows[:, rising])])
+            is_rising = ((values[1:] > values[:-1]) & (values[1:] % 1 == 0)).all(axis=0)
+            rising, last = rising[is_rising], values[-1, is_rising]
+        ceiling = np.full(len(self.ceiling), np.inf)
+        ceiling[rising] = last
+        return replace(self, ceiling=ceiling)
+
+    def _capped(self, table: Table) -> Table:
+        if self.ceiling.min() < np.inf:
+            values, at = entries(table := table.astype(np.float64))
+            np.minimum(values, self.ceiling[at], out=values)
+        return table
 
     def _with_scales(self, table: Table) -> "Encoder":
         if not self.early:
@@ -160,7 +183,7 @@ class Encoder:
     def read(self, estimator: Any, X: Any) -> Table:
         """Return the table of a user's `X`, learning nothing from it."""
         options: Any = {"learn": False, "compact": True, "categorical_features": None}
-        return read_table(estimator, X, self.schema, **options)[0]
+        return self._capped(read_table(estimator, X, self.schema, **options)[0])
 
     def encode(self, table: Table) -> Table:
         """Return the float32 inputs: CSR if `table` is, or if that saves much room."""
@@ -202,6 +225,7 @@ class Encoder:
 
         This is for a model that scales by itself, and learns no later rows.
         """
+        table = self._capped(table)
         numbers = table[:, self.columns] if self.schema.categories else table
         if (is_gap := np.isnan(entries(numbers)[0])).any():
             values, at = entries(numbers := numbers.astype(np.float64))

@@ -117,6 +117,16 @@ def test_ids_are_one_flag_in_training_and_afterwards():
     assert len(model.encoder.flags) == 1
 
 
+@pytest.mark.parametrize("size", [1, 50])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_a_counter_stops_at_its_last_value_and_other_numbers_go_on(size, form):
+    X = np.c_[3 * np.arange(50), np.arange(50) % 49, np.arange(50) / 2]
+    model = Model().stream(form(X), size)
+    last, beyond = to_dense(model.inputs(form([[147.0, 48, 24.5], [900, 99, 99]])))
+    assert_array_equal(beyond[:3] > last[:3], [False, True, True])
+    assert beyond[0] == last[0]
+
+
 def test_the_most_frequent_categories_get_the_flags(monkeypatch):
     monkeypatch.setattr(module, "_MOST_FLAGS", 2)
     X = pd.DataFrame({"town": [*"aaabbbbbcccc"]})

@@ -87,6 +87,14 @@ def test_ids_that_spell_the_class_certify_nothing():
     assert PACBayesSVC(random_state=0).fit(table, coins).gibbs_bound_ >= 0.5
 
 
+def test_certified_rows_have_the_features_that_predict_gives_them():
+    table = raw_table().assign(counter=np.arange(300))
+    model = PACBayesSVC(prior="origin", C=1e-3, random_state=0).fit(table, y)
+    assert model.support_[-1] == model.certified_rows_[-1] == 299
+    features = model._read_features(table, reset=False)
+    assert np.array_equal(model.support_vectors_, features[model.support_])
+
+
 def test_a_raw_table_is_checked_for_a_scaler_and_for_training_rows():
     model, table = PACBayesSVC(random_state=0), raw_table()
     with pytest.raises(ValueError, match="support vectors"):

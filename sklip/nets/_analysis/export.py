@@ -167,7 +167,8 @@ def _encode(encoder: Encoder, table: Tensor) -> Tensor:
     """Return what `encoder.encode` gives for the reader's table."""
     parts, (columns, codes) = [], encoder.flag_cells()
     if encoder.n_numbers:
-        centred = _take(table, encoder.columns) - _tensor(encoder.centre)
+        capped = table.minimum(_tensor(encoder.ceiling))
+        centred = _take(capped, encoder.columns) - _tensor(encoder.centre)
         z = centred / _tensor(encoder.scale)
         parts.append(squash(z.masked_fill(z.isnan(), 0)))
     if len(columns):

@@ -187,7 +187,9 @@ class AnyModuleClassifier(NetClassifier):
     def _check_training_X(self, X: Any, reset: bool, *args: Any) -> Any:
         if isinstance(X, DatasetRows):
             return self._check_X(X, reset)
-        is_table = sparse.issparse(X := collected(to_host(X))) or as_frame(X) is not None
+        is_table = (
+            sparse.issparse(X := collected(to_host(X))) or as_frame(X) is not None
+        )
         if not is_table and np.asarray(X).ndim != 2:
             return self._check_X(X, reset)
         rows = super()._check_training_X(X, reset, *args)

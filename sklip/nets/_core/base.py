@@ -151,6 +151,12 @@ class BaseNet(SklipEstimator):
         known, wanted = self._encoder, self._checked_params().get("encode", "auto")
         if not reset and wanted != "auto":
             _check_unchanged({"encode": known is not None}, {"encode": wanted})
+        listed = getattr(self, "categorical_features", "from_dtype")
+        if not (reset or known) and np.ndim(listed) and np.size(listed):
+            raise ValueError(
+                "categorical_features needs a net that encodes, and this one was built "
+                "on plain numbers. Set it back, or call fit to start afresh."
+            )
         if not (self._encodes(only_numbers=False) if reset else known):
             return self._check_X(X, reset)
         table, schema = read_table(
@@ -161,7 +167,7 @@ class BaseNet(SklipEstimator):
             weights=sample_weight,
             is_whole=not streaming,
             compact=True,
-            categorical_features=getattr(self, "categorical_features", "from_dtype"),
+            categorical_features=listed,
         )
         if known:
             self._encoder = known.after(table, schema, sample_weight)
