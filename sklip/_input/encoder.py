@@ -105,7 +105,9 @@ class Encoder:
         elif not streaming:  # Only a column that has not varied is left to later rows.
             unset = (k for k in new.early if new.scale[k] == np.inf)
             early = {k: new.early[k][:1].repeat(_SETTLED) for k in unset}
-            new = replace(new, early=early)
+            # New rows all meet a counter at its end, so that is kept nearer to 0.
+            scale = new.scale * np.where(new.ceiling[columns] < np.inf, 2, 1)
+            new = replace(new, scale=scale, early=early)
         n_kinds = len(schema.categories) + len(schema.blank)
         n_spare = min(4 * n_kinds, 32)
         if streaming:
