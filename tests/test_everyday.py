@@ -215,7 +215,10 @@ def test_categories_and_gaps_are_learned_from(name):
 def test_gaps_first_seen_at_prediction_do_little_harm(name):
     X, y = new_rows(name)
     X[::2, 4] = np.nan
-    assert loss(make(name).fit(*problem(name, 400)), X, y) < 1.1 * plain_loss(name)
+    model = make(name)
+    if "radius" in model.get_params():  # It keeps numbers of one size in their units.
+        model.set_params(encode=True)
+    assert loss(model.fit(*problem(name, 400)), X, y) < 1.1 * plain_loss(name)
 
 
 @each(NAMES)

@@ -194,10 +194,10 @@ class Encoder:
         blocks = row_blocks(n_rows, n_columns, BLOCK_VALUES)
         if not isinstance(table, np.ndarray):
             # A column whose median is not 0 was half full already.
-            table = shift(table, self.centre)
-            data = self._numbers(table.data, self.scale[table.indices])
-            indices, starts = table.indices.copy(), table.indptr
-            cells, inputs = self._flagged(table)
+            centred: Any = shift(table, self.centre)
+            data = self._numbers(centred.data, self.scale[centred.indices])
+            indices, starts = centred.indices.copy(), centred.indptr
+            cells, inputs = self._flagged(centred)
             data[cells], indices[cells] = 1, inputs
         elif is_small or self.width <= 2 * n_columns:
             dense = np.zeros((n_rows, self.width), np.float32)
@@ -210,7 +210,7 @@ class Encoder:
             index = np.int32 if table.size < 2**31 else np.int64
             data = np.zeros(table.shape, np.float32)
             indices = np.zeros(table.shape, index)
-            starts = np.arange(0, table.size + 1, n_columns, index)
+            starts = np.arange(0, table.size + 1, n_columns, dtype=index)
             indices[:, self.columns] = np.arange(self.n_numbers)
             for rows in blocks:
                 data[rows, self.columns] = self._dense_numbers(table[rows])

@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow.csv
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_regressor
 
 from sklip import MLkNN
@@ -70,7 +70,7 @@ def test_categories_are_matched_by_value(name):
         feed(recoded, frame[rows].astype({"word": dtype}), y[rows])
     assert_array_equal(response(recoded, frame), response(plain, frame))
     new = pd.DataFrame({"word": ["unseen", None], "number": 1.0})
-    assert_array_equal(*response(plain, new))
+    assert_allclose(*response(plain, new), rtol=1e-12)  # BLAS rounds rows apart.
 
 
 @each(also(RAW_TABLES, STREAMING))

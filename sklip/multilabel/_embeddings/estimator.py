@@ -290,7 +290,7 @@ class JaccardEmbedding(
             rows = regression.tree_input(rows, self._scaling)
         return self._predict(self.regressors_, rows)
 
-    def _check_rows(self, X: ArrayLike, reset: bool) -> Matrix:
+    def _check_rows(self, X: Any, reset: bool) -> Matrix:
         if sparse.issparse(X) and X.ndim == 2:  # Too many columns are refused at once.
             X = narrow_indices(to_csr(X))
         if reset:

@@ -60,6 +60,7 @@ class AnyModuleClassifier(NetClassifier):
     """Takes rows of any shape, and a module or a callable that makes one."""
 
     _constraint: ClassVar[Constraint]
+    _row_shape: Shape
     _trainer = ConstrainedNet
     _architecture_keys = (*LAYER_KEYS, "module", "criterion")
     _fitted_keys = (*NetClassifier._fitted_keys, "temperature_", "_row_shape")

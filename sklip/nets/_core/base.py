@@ -61,7 +61,8 @@ class BaseNet(SklipEstimator):
     #: With fewer, a dense net is faster on a CPU than a GPU can start its kernels.
     _fewest_weights_for_gpu = 150_000
 
-    _parameter_rules: ClassVar[Rules] = RULES | {
+    _parameter_rules: ClassVar[Rules] = {
+        **RULES,
         "encode": ["auto", BOOL],
         "categorical_features": CHECKED_WITH_DATA,
     }
