@@ -60,7 +60,7 @@ def test_a_stream_keeps_to_its_choice():
 @pytest.mark.parametrize("name", ["LCCMLPClassifier", "SVMUpdateMLPClassifier"])
 def test_a_stream_that_starts_with_one_row_learns_later_categories(name):
     rng = np.random.default_rng(0)
-    codes = np.r_[rng.integers(3, size=600), rng.integers(12, size=3000)]
+    codes = np.r_[rng.integers(3, size=600), rng.integers(12, size=6000)]
     table = pd.DataFrame({"town": [f"t{k}" for k in codes], "x": 1e6 + codes % 2})
     model = feed(quick(name), table[:1], codes[:1] % 3)
     for first in range(1, len(codes), 50):
