@@ -8,6 +8,7 @@ import time
 from typing import NamedTuple
 
 import _data
+import _tables
 import numpy as np
 import torch
 from _certified_peer import TorchlipNet, import_torchlip, tune
@@ -15,10 +16,11 @@ from _harness import Table, main
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from sklip import CertifiedMLPClassifier
-from sklip.nets import minimum_adversarial_noise
+from sklip import CertifiedMLPClassifier, LCCMLPClassifier
+from sklip.nets import certified_radius, minimum_adversarial_noise
 
 LARGE = ["pendigits", "satimage", "letter", "spambase"]
+RAW = ["attrition", "bank_marketing", "pima", "segment"]
 RADIUS, OTHER_RADII = 0.5, (0.25, 1)
 PEER_IMAGE_STEPS = 3525  # 15 epochs
 N_ATTACKED = 100
@@ -80,10 +82,14 @@ def run_sklip(data, radius, attack=False):
     if not attack:
         return found, None
     rows = np.flatnonzero(is_right)[:N_ATTACKED]
-    ratios = radii[rows] / minimum_adversarial_noise(model, X_test[rows])
-    if ratios.max() > 1:
+    return found, tightness(radii[rows], minimum_adversarial_noise(model, X_test[rows]))
+
+
+def tightness(radii, attacks):
+    """Return the median of radius over attack, where the attack has succeeded."""
+    if (radii > attacks).any():
         raise AssertionError("An attack has broken a certificate.")
-    return found, np.median(ratios)
+    return np.median(radii[np.isfinite(attacks)] / attacks[np.isfinite(attacks)])
 
 
 def run_peer(net, data, radius):
@@ -95,8 +101,8 @@ def run_peer(net, data, radius):
 
 def measure(data):
     """Return sklip's result at `RADIUS`, the majority's share, and the tightness."""
-    ours, tightness = run_sklip(data, RADIUS, attack=True)
-    return ours, 100 * np.bincount(data[3]).max() / len(data[3]), tightness
+    ours, ratio = run_sklip(data, RADIUS, attack=True)
+    return ours, 100 * np.bincount(data[3]).max() / len(data[3]), ratio
 
 
 def compare_at_radius(options, names, method, with_peer):
@@ -110,8 +116,8 @@ def compare_at_radius(options, names, method, with_peer):
         print(name, *results[name], flush=True)
     if not results:
         return []
-    ours, floors, tightness, peers, tunings = zip(*results.values(), strict=True)
-    means = mean(ours), np.mean(floors), np.mean(tightness), mean(peers)
+    ours, floors, ratios, peers, tunings = zip(*results.values(), strict=True)
+    means = mean(ours), np.mean(floors), np.mean(ratios), mean(peers)
     results["Mean"] = (*means, np.mean(tunings))
     return comparison(results, method)
 
@@ -120,9 +126,9 @@ def comparison(results, method):
     """Return a table with a row for each result, less the columns that were not run."""
     header = ["Set", *SCORES, "Majority class", "Radius / attack", *TIMES]
     rows = [[*header, "Its tuning, s"]]
-    for name, (ours, floor, tightness, peer, tuning) in results.items():
+    for name, (ours, floor, ratio, peer, tuning) in results.items():
         times = (f"{each:.1f}" for each in (ours.seconds, peer.seconds, tuning))
-        rows.append([name, ours, peer, f"{floor:.1f}", f"{tightness:.2f}", *times])
+        rows.append([name, ours, peer, f"{floor:.1f}", f"{ratio:.2f}", *times])
     columns = [c for c in zip(*rows, strict=True) if not str(c[1]).startswith("nan")]
     header, *rows = zip(*columns, strict=True)
     return Table(header, rows, method)
@@ -161,6 +167,31 @@ def radii(options):
     return Table(["Radius", "Net", *names, "Mean"], rows, method)
 
 
+def raw_tables(options):
+    rows = []
+    for name in options.select(RAW):
+        X, y, X_test, y_test = _tables.split(name, options.data, 2000)
+        spreads = X.select_dtypes("number").std()
+        for kind in CertifiedMLPClassifier, LCCMLPClassifier:
+            model = kind(device="cpu", random_state=0).fit(X, y)
+            is_right = model.predict(X_test) == y_test
+            right, scales = X_test[is_right][:N_ATTACKED], spreads[spreads > 0]
+            found = certified_radius(model, right, scales=scales)
+            ratio = tightness(
+                found, minimum_adversarial_noise(model, right, scales=scales)
+            )
+            figures = f"{100 * is_right.mean():.1f}", f"{np.median(found):.3f}"
+            rows.append([name, kind.__name__, *figures, f"{ratio:.3f}"])
+    method = (
+        "Default nets on raw tables, with at most 2,000 training rows. All numbers may "
+        "move, in standard deviations. The radius and its ratio to an attack's "
+        f"distance are medians over the first {N_ATTACKED} right test rows."
+    )
+    return Table(
+        ["Set", "Net", "Accuracy, %", "Radius", "Radius / attack"], rows, method
+    )
+
+
 def images(options):
     X, y, X_test, y_test = _data.load_fashion_mnist()
     X, X_test = ((pixels.reshape(len(pixels), -1) + 1) / 2 for pixels in (X, X_test))
@@ -177,4 +208,4 @@ def images(options):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    main("certified", [large_tables, other_tables, radii, images])
+    main("certified", [large_tables, other_tables, radii, raw_tables, images])

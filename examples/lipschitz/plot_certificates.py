@@ -25,7 +25,7 @@ X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 recipe = {"max_epochs": 25, "random_state": 0}
 nets = {
-    "Batch norm alone": LCCMLPClassifier(max_norm=None, **recipe),
+    "Batch norm alone": LCCMLPClassifier(max_norm=None, encode=False, **recipe),
     "LCC, max_norm=1.5": LCCMLPClassifier(max_norm=1.5, **recipe),
     "MaxGain, max_gain=1": MaxGainMLPClassifier(max_gain=1, **recipe),
 }

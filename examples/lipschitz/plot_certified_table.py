@@ -9,10 +9,7 @@ that each of their decisions provably survives.
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_breast_cancer
-from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from sklip import CertifiedMLPClassifier, LCCMLPClassifier
 from sklip.nets import (
@@ -27,23 +24,19 @@ X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_sta
 recipe = {"max_epochs": 25, "random_state": 0}
 nets = {
     "Trained for radius 0.5": CertifiedMLPClassifier(0.5, **recipe),
-    "Trained for radius 2": CertifiedMLPClassifier(2, **recipe),
-    "LCC, max_norm=4": LCCMLPClassifier(max_norm=4, **recipe),
+    "Trained for radius 1.5": CertifiedMLPClassifier(1.5, **recipe),
+    "LCC": LCCMLPClassifier(n_bags=2, **recipe),
 }
-models = {
-    name: make_pipeline(SimpleImputer(), StandardScaler(), net).fit(X_train, y_train)
-    for name, net in nets.items()
-}
+models = {name: net.fit(X_train, y_train) for name, net in nets.items()}
 
 # %%
-# All 30 measurements may be wrong at once. ``scales`` puts the radius in standard
-# deviations, the units that the nets were trained in.
+# All 30 measurements may be wrong at once. ``scales`` puts the radius in
+# interquartile ranges, which are about the units that the nets were trained in.
+spreads = X_train.quantile(0.75) - X_train.quantile(0.25)
 _, ax = plt.subplots(layout="constrained")
 for name, model in models.items():
-    plot_certified_accuracy(
-        model, X_test, y_test, scales=X_train.std(), label=name, ax=ax
-    )
-ax.set_xlim(0, 4)
+    plot_certified_accuracy(model, X_test, y_test, scales=spreads, label=name, ax=ax)
+ax.set_xlim(0, 3)
 
 # %%
 # Now only one may be wrong, and a tumour counts as benign only at a probability of 90%.

@@ -14,7 +14,6 @@ from sklearn.pipeline import FeatureUnion
 
 from sklip._base.arrays import to_dense
 from sklip._base.memory import check_memory
-from sklip._input.encoder import Encoder
 from sklip.nets._analysis.overrides import library_class, overridden_method
 
 _PROJECTING = (
@@ -125,12 +124,6 @@ def _scaler_form(step: Any, kind: type) -> Affine | None:
 def diagonal(factors: np.ndarray) -> Any:
     """Return a diagonal matrix. NaN, as for a column with no values, counts as 0."""
     return sparse.diags_array(np.nan_to_num(_double(factors))).tocsr()
-
-
-def encoder_form(encoder: Encoder) -> Affine:
-    """Return the map from a table to an encoder's numbers, before their soft clip."""
-    picked = selection(encoder.columns, encoder.schema.n_features)
-    return Affine(diagonal(1 / encoder.scale) @ picked, encoder.centre @ picked)
 
 
 def _imputer_matrix(step: Any) -> Any:

@@ -24,7 +24,6 @@ from sklip.nets._analysis.affine import (
     affine_form,
     branches,
     diagonal,
-    encoder_form,
     is_imputer,
     selection,
 )
@@ -181,19 +180,22 @@ class Propagation:
         schema, table, reach = encoder.schema, stage.values, stage.error_slopes
         if (gaps := _missing(table)) is not None:  # Among them, those of times.
             self._hold(gaps @ reach > 0)
-        is_category = reach[schema.categorical].sum(axis=0) > 0
-        if self.movement.is_named and is_category.any():
-            raise ValueError(
-                "A category cannot move by a distance, so leave "
-                f"{self.movement.describe(is_category)} out of features."
-            )
-        self._hold(np.broadcast_to(is_category, (table.shape[0], len(is_category))))
+        if (is_category := reach[schema.categorical].sum(axis=0) > 0).any():
+            if self.movement.is_named:
+                raise ValueError(
+                    "A category cannot move by a distance, so leave "
+                    f"{self.movement.describe(is_category)} out of features."
+                )
+            self._hold(np.tile(is_category, (table.shape[0], 1)))
+        # Text and times are read as float64, and a point in time to the microsecond.
+        unit = diagonal(np.finfo(float).eps * (reach.sum(axis=1) > 0))
+        error = stage.error + _sizes(table) @ unit
         if points := [j for j, kind in schema.times.items() if kind != SPAN]:
-            tick = 1e-6 * np.isin(range(schema.n_features), points)  # As it is read.
-            stage = replace(stage, error=to_dense(stage.error) + tick)
-        form = encoder_form(encoder)
-        form = replace(form, centres_first=not sparse.issparse(table))
-        return _after_affine(form, stage, np.zeros((0, 1)))  # It computes in float64.
+            error = error + 1e-6 * np.isin(range(schema.n_features), points)
+        # Scaling is in float64 too, which the allowance for float32 inputs covers.
+        picked = selection(encoder.columns, schema.n_features)
+        scaling = diagonal(1 / encoder.scale) @ picked
+        return replace(stage, error=error).through(scaling, table)
 
 
 def _why_not_affine(step: Any) -> str:
@@ -266,5 +268,8 @@ def _stack(join: Any, blocks: list[Any]) -> Any:
 
 def row_norms(array: Any, norm: float) -> np.ndarray:
     """Return the norm of each row of a dense or CSR array."""
+    if not array.shape[0] or not array.shape[1]:
+        return np.zeros(array.shape[0])
     measure = sparse.linalg.norm if sparse.issparse(array) else np.linalg.norm
-    return measure(array, norm, axis=1)
+    with np.errstate(over="ignore"):
+        return measure(array, norm, axis=1)

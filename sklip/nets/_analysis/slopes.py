@@ -9,12 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sklip._base.arrays import to_dense
 from sklip.lipschitz._layers import as_double, dense_norm, dual_norm
 from sklip.nets._analysis.affine import as_weight, diagonal
-from sklip.nets._analysis.propagation import ADVICE
+from sklip.nets._analysis.propagation import ADVICE, row_norms
 from sklip.nets._core import BaggedMLP, FittedNet
 
 _N_REWEIGHTINGS = 20
+# Leaving out the fixed inputs tightens a bound, but takes a dense matrix.
+_MOST_PICKED = 500
 
 
 class LinearPart(nn.Module):
@@ -31,27 +34,24 @@ class LinearPart(nn.Module):
         weight = as_weight(matrix, ADVICE)
         self.is_identity = weight.ndim == 1 and bool((weight == 1).all())
         self.n_zeros = math.prod(output_shape) - self.n_outputs
-        weight = np.pad(weight, [(0, self.n_zeros), (0, 0)][: weight.ndim])
         # Not a buffer: inputs take the type of the net's own parameters.
         self.weight = torch.tensor(weight, dtype=torch.float64, device=device)
 
     def preimage(self, changes: Tensor) -> Tensor:
         """Return the moves that come nearest to these changes of its `n_outputs`."""
-        weight = self.weight[: self.n_outputs]
-        if weight.ndim == 1:
-            return (changes / weight).nan_to_num(0.0, 0.0, 0.0)
-        return changes @ torch.linalg.pinv(weight).T
+        if self.weight.ndim == 1:
+            return (changes / self.weight).nan_to_num(0.0, 0.0, 0.0)
+        return changes @ torch.linalg.pinv(self.weight).T
 
     def column_norms(self) -> Tensor:
         """Return how far one unit of each feature moves the output."""
-        weight = self.weight[: self.n_outputs]
-        return weight.abs() if weight.ndim == 1 else weight.norm(dim=0)
+        return self.weight.abs() if self.weight.ndim == 1 else self.weight.norm(dim=0)
 
     def forward(self, move: Tensor) -> Tensor:
         wide, weight = move.double(), self.weight
-        if weight.ndim == 1 and self.n_zeros:  # First, or it would cut a dense chain.
-            wide = F.pad(wide, (0, self.n_zeros))
         image = wide * weight if weight.ndim == 1 else F.linear(wide, weight)
+        if self.n_zeros:  # Even an empty pad would cut a dense chain in a bound.
+            image = F.pad(image, (0, self.n_zeros))
         return image.to(move.dtype).reshape(-1, *self.shape)
 
 
@@ -63,36 +63,33 @@ def bound_moves(
     `bound(module, input_shape, norm)` bounds a module without codes or bags. The bound
     also holds if each input changes less, as it does behind the encoder's soft clip.
     """
-    linear, module = LinearPart(slopes, net.input_shape, net.device), net.module
+    module, shape = net.module, net.input_shape
     bags, codes = [module], None
     if isinstance(module, BaggedMLP):
         bags, codes = [module.bag(i) for i in range(module.n_bags)], module.codes
-    if not (net.encoder or codes) and linear.is_identity:
-        return sum(bound(bag, net.input_shape, norm) for bag in bags) / len(bags)
-    fronts, stretch = [linear] * len(bags), 1.0
-    if net.encoder or codes:
+    stretch = 1.0
+    if net.encoder:
         # Inputs bend one by one, so a matrix that mixes them is bounded on its own.
-        weight = linear.weight[: linear.n_outputs].cpu()
-        sizes = weight.abs() if weight.ndim == 1 else weight.norm(dual_norm(norm), 1)
-        inputs = sizes.nonzero()[:, 0]
-        if weight.ndim == 2 and len(inputs):
-            stretch = float(dense_norm(weight[inputs] / sizes[inputs, None], norm))
-        if not codes:
-            fronts = [LinearPart(diagonal(sizes), net.input_shape, net.device)] * len(
-                bags
-            )
+        sizes = np.pad(
+            row_norms(slopes, dual_norm(norm)), (0, shape[0] - slopes.shape[0])
+        )
+        inputs = np.flatnonzero(sizes)
+        if ((slopes != 0).sum(axis=0) > 1).any():
+            mixing = diagonal(1 / sizes[inputs]) @ slopes[inputs]
+            stretch = float(dense_norm(torch.from_numpy(to_dense(mixing)), norm))
+        is_few = 0 < len(inputs) <= _MOST_PICKED
+        slopes = diagonal(sizes)[:, inputs] if is_few else diagonal(sizes)
+    total = 0.0
+    for i, bag in enumerate(bags):
+        if codes:
+            slopes = _first_layer(codes, i, bag[0], sizes, norm)
+            bag, shape = bag[1:], slopes.shape[:1]
+        front = LinearPart(slopes, shape, net.device)
+        if front.is_identity:
+            total += bound(bag, shape, norm)
         else:
-            fronts = [
-                _first_layer(codes, i, bag[0], sizes.numpy(), norm)
-                for i, bag in enumerate(bags)
-            ]
-            fronts = [LinearPart(W, W.shape[:1], net.device) for W in fronts]
-            bags = [bag[1:] for bag in bags]
-    found = (
-        bound(nn.Sequential(front, bag), (front.n_features,), norm)
-        for front, bag in zip(fronts, bags, strict=True)
-    )
-    return stretch * sum(found) / len(bags)
+            total += bound(nn.Sequential(front, bag), (front.n_features,), norm)
+    return stretch * total / len(bags)
 
 
 def _first_layer(
@@ -105,7 +102,6 @@ def _first_layer(
     """
     W, scales = as_double(dense.weight).numpy(), as_double(codes.scales()[bag]).numpy()
     n = codes.n_numbers
-    sizes = np.pad(sizes, (0, len(scales) - len(sizes)))
     direct, coded = np.split(W, [len(scales)], axis=1)
     direct = direct * scales * sizes
     moving = np.flatnonzero(sizes[:n])
@@ -120,6 +116,7 @@ def _first_layer(
     pieces = np.pad(slopes[moving], [(0, 0), (1, 0), (1, 0)])
     pieces[..., 0] = 1
     axes = Q @ _enclosing_axes(pieces @ R.swapaxes(1, 2), norm).swapaxes(1, 2)
+    # The column of zeros keeps M from being empty.
     return np.hstack([*axes, direct[:, n:][:, sizes[n:] > 0], np.zeros((len(W), 1))])
 
 
@@ -128,7 +125,10 @@ def _enclosing_axes(vectors: np.ndarray, norm: float) -> np.ndarray:
 
     Then so is any mean of the vectors. The first axis runs over separate sets.
     """
+    if norm == 1:  # Here no rows are tighter than the vectors themselves.
+        return vectors
     weights = np.ones((*vectors.shape[:2], 1))
+    # Any weights give valid rows. Raising those of outlying vectors shortens them.
     for _ in range(_N_REWEIGHTINGS):
         roots = np.sqrt(weights)
         U, S, V = np.linalg.svd(roots * vectors, full_matrices=False)

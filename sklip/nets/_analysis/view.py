@@ -38,7 +38,7 @@ class View:
     ) -> None:
         self.norm = check_norm(norm)
         # A dataset's inputs are read once, as they may be random.
-        self.X = read_inputs(X) if is_dataset(X) else X
+        self.X = read_inputs(X) if is_dataset(X) else frames.collected(X)
         with_parts(model, lambda parts: self._read(parts, features, scales))
 
     def _read(self, parts: Parts, features: Features, scales: Any) -> None:
@@ -65,15 +65,13 @@ class View:
         # The net rounds its inputs to float32, perhaps after the user's own dtype has.
         unit, error_slope = _FLOAT32_EPS, 0.0
         encoder = self.net.encoder
-        if encoder and not steps:  # A bad table gets the reader's error.
-            self.table = self.net.read_table(X)
-        if steps or (encoder and self.table.shape[0]):
+        # A table is read first, so that a bad one gets the reader's error.
+        if steps or (encoder and self.net.read_table(X).shape[0]):
             run = Propagation(to_host(X), self.movement, self.norm)
             end = run.run(steps, run.start)
-            if steps:
-                self.inputs = end.values
+            self.inputs = end.values
             if encoder:
-                self.table = self.net.read_table(end.values) if steps else self.table
+                self.table = self.net.read_table(end.values)
                 end = run.encode(encoder, replace(end, values=self.table))
             self.slopes = end.slopes
             self.missing, self.to_placeholder = run.missing, run.to_placeholder

@@ -99,7 +99,7 @@ def test_a_raw_table_with_categories_gaps_and_times(name):
     towns = np.r_[["rare"], np.array(["Ayr", "Bath", None])[CLASSES[1:]]]
     when = pd.Timestamp("2024") + pd.to_timedelta(np.round(1e3 * GAPS[:, 0]), unit="s")
     frame = pd.DataFrame({"town": towns, "when": when, "size": GAPS[:, 1], "one": 1.0})
-    model = getattr(sklip, name)((8,), max_epochs=3, random_state=0)
+    model = getattr(sklip, name)((8,), n_bags=2, max_epochs=3, random_state=0)
     module = export_module(model.fit(frame, CLASSES))
     frame.loc[1, ["town", "size", "one"]] = "unseen", 1e300, np.nan
     rows = frame.assign(
