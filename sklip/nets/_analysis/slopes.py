@@ -64,7 +64,8 @@ def bound_moves(
     also holds if each input changes less, as it does behind the encoder's soft clip.
     """
     module, shape = net.module, net.input_shape
-    bags, codes = [module], None
+    bags: list[Any] = [module]
+    codes = None
     if isinstance(module, BaggedMLP):
         bags, codes = [module.bag(i) for i in range(module.n_bags)], module.codes
     stretch = 1.0

@@ -13,7 +13,7 @@ from torch import Tensor
 from sklip._base.arrays import to_dense
 from sklip._base.decision import logits_to_codes
 from sklip._input import frames, labels
-from sklip._input.encoder import squash
+from sklip._input.encoder import Encoder, squash
 from sklip.lipschitz._layers import check_norm, describe, frozen_copy
 from sklip.nets._analysis.columns import Features, Movement, n_columns, roundoff
 from sklip.nets._analysis.parts import Parts, with_parts
@@ -71,7 +71,10 @@ class View:
             end = run.run(steps, run.start)
             self.inputs = end.values
             if encoder:
-                self.table = self.net.read_table(end.values)
+                # `clip` applies the ceiling, which a row beyond it must move back to.
+                uncapped = replace(encoder, ceiling=np.full(1, np.inf))
+                self.table = uncapped.read(self.estimator, end.values)
+                self.ceiling = self._scaled(encoder, encoder.ceiling[None])
                 end = run.encode(encoder, replace(end, values=self.table))
             self.slopes = end.slopes
             self.missing, self.to_placeholder = run.missing, run.to_placeholder
@@ -108,18 +111,21 @@ class View:
         for batch in self.net.batches(self.inputs):
             rows, x = slice(start, start := start + len(batch)), batch.double()
             if encoder:
-                numbers = to_dense(self.table[rows])[:, encoder.columns]
-                with np.errstate(over="ignore", invalid="ignore"):
-                    z = np.nan_to_num((numbers - encoder.centre) / encoder.scale)
-                x[:, : encoder.n_numbers] = torch.from_numpy(z).to(x.device)
+                x[:, : encoder.n_numbers] = self._scaled(encoder, self.table[rows])
             yield rows, x
+
+    def _scaled(self, encoder: Encoder, table: Any) -> Tensor:
+        with np.errstate(over="ignore", invalid="ignore"):
+            z = (to_dense(table)[:, encoder.columns] - encoder.centre) / encoder.scale
+        return torch.from_numpy(np.nan_to_num(z)).to(self.net.device)
 
     def clip(self, inputs: Tensor) -> Tensor:
         """Return what the module takes, of inputs like those of `batches`."""
-        if not self.net.encoder:
+        if not (encoder := self.net.encoder):
             return inputs
-        n = self.net.encoder.n_numbers
-        return torch.cat([squash(inputs[:, :n]), inputs[:, n:]], 1)
+        n = encoder.n_numbers
+        numbers = inputs[:, :n].minimum(self.ceiling)
+        return torch.cat([squash(numbers), inputs[:, n:]], 1)
 
     def linear_part(self, may_move: Any = slice(None)) -> LinearPart:
         """Return the module from a move of these columns to the change of `inputs`."""

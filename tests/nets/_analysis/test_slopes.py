@@ -162,6 +162,15 @@ def test_other_forms_of_the_table_give_the_same_radius(model, kind):
     np.testing.assert_allclose(found, expected)
 
 
+@pytest.mark.parametrize("features", [["day"], ["day", "x"]])
+def test_a_counter_that_is_beyond_its_last_value(features):
+    table = pd.DataFrame({"day": np.arange(240.0), "x": Z[:, 0]})
+    model = net().fit(table, table["day"] + 40 * table["x"] > 190)
+    rows = table[:20].assign(day=np.arange(200.0, 400, 10))
+    _, size = check_radius_holds(model, rows, features, scales={"day": 40})
+    assert np.isfinite(size).mean() > 0.5
+
+
 def test_a_category_of_numbers_stays_fixed():
     X = np.c_[Z[:, 0], y]
     model = net(categorical_features=[1], max_epochs=3).fit(X, Z[:, 0] > 0)
