@@ -10,13 +10,14 @@ from sklip._base.params import BOOL, Rules
 from sklip._base.saving import State
 from sklip._input.bags import N_BAGS, count_bags
 from sklip.lipschitz._layers import layer_gains
-from sklip.nets._constrained.callbacks import Constraint
+from sklip.nets._constrained.callbacks import LCC, Constraint
 from sklip.nets._constrained.recipes import is_wide
 from sklip.nets._constrained.trainer import SCHEDULE, SOLVERS, ConstrainedNet
 from sklip.nets._core import DROPOUT, EPOCHS, NOT_NEGATIVE, ArrayDataset, BaseNet
 
 _MOST_BAGS, _INPUTS_OF_ALL_BAGS = 6, 6000
 _FEWEST_ROWS_TO_HOLD_OUT = 30
+_SUM_OVER_SPECTRAL_NORM = 5
 LAYER_KEYS = ("hidden_layer_sizes", "batch_norm", "dropout", "solver")
 #: What an MLP has chosen, besides its limit.
 CHOICES = ("batch_norm_", "dropout_")
@@ -113,6 +114,8 @@ class ConstrainedMLP(BaseNet):
         }
         if self._encoder is not None or n_bags > 1:
             values |= self._coded_recipe(n_rows, streaming)
+        if constraint is LCC and given["norm"] != 2:  # A sum over a row or a column.
+            values[constraint.name] *= _SUM_OVER_SPECTRAL_NORM
         for key in constraint.name, "batch_norm", "dropout":
             values[key] = getattr(self, f"{key}_", values[key])
         return values
@@ -120,8 +123,8 @@ class ConstrainedMLP(BaseNet):
     def _coded_recipe(self, n_rows: int, streaming: bool) -> State:
         limit = self._constraint.coded_limit
         values = {self._constraint.name: limit, "batch_norm": False}
-        if streaming:  # One pass over new rows needs no dropout.
-            return values
+        if streaming:  # One pass over new rows needs many steps, and no dropout.
+            return values | {"batch_size": min(max(n_rows // 16, 32), 64)}
         root, is_text = (
             math.sqrt(n_rows),
             is_wide(self._input_shape[0], self._n_numbers),

@@ -32,8 +32,8 @@ class LCCMLPClassifier(NetClassifier, ConstrainedMLP):
         The vector norm that induces each layer's operator norm.
     max_norm : "auto", float, dict or None, default="auto"
         The limit on each layer's norm, in every bag. "auto" is 8, or 4 for the
-        published net. A dict gives limits to some of ``"linear"``, ``"conv"`` and
-        ``"batch_norm"``. None leaves the net free.
+        published net; and five times that in norm 1 or infinity. A dict gives limits to
+        some of ``"linear"``, ``"conv"`` and ``"batch_norm"``. None leaves the net free.
     n_bags : int or "auto", default="auto"
         The number of nets, each without one fold, whose outputs are averaged. "auto" is
         2 to 6; but 1 in a new stream, with batch norm, or without encoding.
@@ -195,8 +195,8 @@ class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
         The vector norm that induces each layer's operator norm.
     max_norm : "auto", float, dict or None, default="auto"
         The limit on each layer's norm, in every bag. "auto" is 8, or 4 for the
-        published net. A dict gives limits to some of ``"linear"``, ``"conv"`` and
-        ``"batch_norm"``. None leaves the net free.
+        published net; and five times that in norm 1 or infinity. A dict gives limits to
+        some of ``"linear"``, ``"conv"`` and ``"batch_norm"``. None leaves the net free.
     n_bags : int or "auto", default="auto"
         The number of nets, each without one fold, whose outputs are averaged. "auto" is
         2 to 6; but 1 in a new stream, with batch norm, or without encoding.

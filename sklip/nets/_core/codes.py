@@ -47,8 +47,11 @@ class Codes(nn.Module):
         rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
         knots, centres = np.empty(self.knots.shape), np.empty(self.centres.shape)
         for j, column in enumerate(rows.T):
+            # Or a column of mostly zeros would have no bins left for its other values.
+            values, counts = np.unique(column, return_counts=True)
+            values = values.repeat(counts.clip(max=1 + len(column) // _N_BINS))
             levels = np.linspace(0, 1, _N_BINS + 1)
-            first, *others = np.quantile(column, levels, method="nearest")
+            first, *others = np.quantile(values, levels, method="nearest")
             kept = [first]
             for knot in others:
                 kept += [knot] if knot >= kept[-1] + _NARROWEST_BIN else []
