@@ -38,18 +38,17 @@ def show(name, score, note=""):
 
 
 def resist_wrong_labels():
-    print("\nNets that find their own limit, with 30% wrong labels (test accuracy)")
+    print("\nNets that stop in time, with 30% wrong labels (test accuracy)")
     rng = np.random.default_rng(0)
     guesses = rng.integers(10, size=len(y_train))
     noisy = np.where(rng.random(len(y_train)) < 1 / 3, guesses, y_train)
-    for model, limit in [
-        (LCCMLPClassifier(random_state=0), "max_norm_"),
-        (MaxGainMLPClassifier(random_state=0), "max_gain_"),
-        (MLPClassifier(early_stopping=True, random_state=0), None),
-    ]:
-        pipeline = make_pipeline(StandardScaler(), model).fit(X_train, noisy)
-        note = f"{limit}={getattr(model, limit):.2f}" if limit else "stopped early"
-        show(name_of(model), pipeline.score(X_test, y_test), note)
+    peer = MLPClassifier(early_stopping=True, random_state=0)
+    for model in (
+        LCCMLPClassifier(random_state=0),
+        MaxGainMLPClassifier(random_state=0),
+        make_pipeline(StandardScaler(), peer),
+    ):
+        show(name_of(model), model.fit(X_train, noisy).score(X_test, y_test))
 
 
 def train_for_a_radius():
@@ -128,6 +127,7 @@ def certify_an_svm():
 
 
 def name_of(model):
+    model = model[-1] if hasattr(model, "steps") else model
     is_baseline = type(model).__module__.startswith("sklearn")
     return "scikit-learn's " * is_baseline + type(model).__name__
 

@@ -65,7 +65,7 @@ def score_rows(names, scores):
 def tuned_models(options):
     """Return batch norm alone and tuned LCC under one recipe, and its description."""
     epochs, n_limits = (100, 6) if options.full else (30, 4)
-    recipe = {"max_epochs": epochs, "random_state": 0}
+    recipe = {"encode": False, "max_epochs": epochs, "random_state": 0}
     hold_out = StratifiedShuffleSplit(1, test_size=0.2, random_state=0)
     models = {"Batch norm alone": LCCMLPClassifier(max_norm=None, **recipe)}
     for norm in (1, 2, np.inf) if options.full else (1,):
@@ -74,8 +74,8 @@ def tuned_models(options):
         )
     method = (
         f"Accuracy in percent over 5 folds, on standardised features, after {epochs} "
-        f"epochs. Inside each fold, LCCMLPClassifierCV picks {n_limits} limits and "
-        "chooses among them on a fifth of the training rows."
+        f"epochs. Inside each fold, LCCMLPClassifierCV chooses among {n_limits} "
+        "limits on a fifth of the training rows."
     )
     return models, method
 

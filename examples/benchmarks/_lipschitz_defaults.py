@@ -1,4 +1,4 @@
-"""The MLPs with default parameters, beside a fixed limit and scikit-learn's models."""
+"""The MLPs with default parameters, beside other limits and scikit-learn's models."""
 
 import time
 import warnings
@@ -20,20 +20,24 @@ from sklearn.preprocessing import StandardScaler
 
 import sklip
 
-FIXED = {"LCC": "LCC, limit 4", "MaxGain": "MaxGain, limit 3"}
-TIMES = (
-    " The last columns give the CPU time of a default fit, as a multiple of that with "
-    "the fixed limit."
-)
+TIMES = " The last column gives the CPU seconds of LCC's fit."
 
 
 def nets(kind):
-    lcc, maxgain = (getattr(sklip, f"{method}MLP{kind}") for method in FIXED)
+    lcc, maxgain = (getattr(sklip, f"{one}MLP{kind}") for one in ("LCC", "MaxGain"))
     return {
         "LCC": lcc(random_state=0),
-        FIXED["LCC"]: lcc(max_norm=4, random_state=0),
         "MaxGain": maxgain(random_state=0),
-        FIXED["MaxGain"]: maxgain(max_gain=3, random_state=0),
+        "Published LCC, limit 4": lcc(max_norm=4, random_state=0),
+    }
+
+
+def other_limits(kind):
+    """Return the default net under a tight limit, and under none."""
+    lcc = getattr(sklip, f"LCCMLP{kind}")
+    return {
+        "LCC, limit 2": lcc(max_norm=2, encode=True, random_state=0),
+        "No limit": lcc(max_norm=None, random_state=0),
     }
 
 
@@ -80,20 +84,19 @@ def measure_sets(options, names, models, splits, **kwargs):
 
 def table(results, models, metric, digits, method, times=False):
     """Return a row for each set, and their mean if there are several."""
-    timed = list(FIXED) if times else []
     rows = {
         name: [found[model, metric] for model in models]
-        + [found[net, "time"] / found[FIXED[net], "time"] for net in timed]
+        + [found["LCC", "time"]] * times
         for name, found in results.items()
     }
     if len(rows) > 1:
         rows["mean"] = np.mean(list(rows.values()), axis=0)
-    places = [digits] * len(models) + [1] * len(timed)
+    places = [digits] * len(models) + [1] * times
     cells = [
         [name, *(f"{value:.{n}f}" for value, n in zip(row, places, strict=True))]
         for name, row in rows.items()
     ]
-    header = ["Set", *models, *(f"Time, {net}" for net in timed)]
+    header = ["Set", *models, *["Seconds"] * times]
     return Table(header, cells, method + TIMES * times)
 
 
@@ -112,6 +115,7 @@ def folds(options):
 def noisy(options):
     models = {
         **nets("Classifier"),
+        **other_limits("Classifier"),
         "LCCMLPClassifierCV": sklip.LCCMLPClassifierCV(random_state=0),
         "Logistic regression": LogisticRegression(max_iter=1000),
         "MLPClassifier": MLPClassifier(random_state=0),
@@ -178,6 +182,27 @@ def regression(options):
         table(results, models, "r2", 4, method, times=True)
         for results, method in zip((clean, spoiled), methods, strict=True)
     ]
+
+
+def with_wrong_labels(y):
+    rng, n_classes = np.random.default_rng(0), y.max() + 1
+    shifts = rng.integers(1, n_classes, len(y)) * (rng.random(len(y)) < 0.2)
+    return (y + shifts) % n_classes
+
+
+def few_rows(options):
+    free = sklip.LCCMLPClassifier(max_norm=None, encode=False, random_state=0)
+    models = nets("Classifier") | other_limits("Classifier")
+    models["Published, no limit"] = free
+    splits = ShuffleSplit(10 if options.full else 3, train_size=270, random_state=0)
+    if not (names := options.select(["letter", "pendigits", "vowel"])):
+        return []
+    results = measure_sets(options, names, models, splits, spoil=with_wrong_labels)
+    method = (
+        f"Accuracy in percent on clean rows, over {splits.n_splits} samples of 270 "
+        "training rows, a fifth of whose labels are changed to another class."
+    )
+    return table(results, models, "accuracy", 1, method)
 
 
 def text(options):

@@ -51,7 +51,7 @@ def speed(options):
     X, y = load_scaled(options, "letter")
     epochs, repeats = (5, 7) if options.full else (2, 5)
     recipe = {"batch_size": 100, "max_epochs": epochs, "device": "cpu"}
-    lcc = partial(LCCMLPClassifier, batch_norm=True, **recipe)
+    lcc = partial(LCCMLPClassifier, encode=False, batch_norm=True, **recipe)
     models = {
         "skorch, no projection": stock_skorch(MLP(X.shape[1], y.max() + 1), **recipe),
         "sklip, no projection": lcc(max_norm=None),

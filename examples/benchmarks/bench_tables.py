@@ -1,11 +1,13 @@
 """The default models on raw tables, beside CatBoost's defaults and other boosting."""
 
 import tracemalloc
+from itertools import chain
 
 import _tables
 import numpy as np
 import pandas as pd
 from _harness import Table, main
+from _memory import cost, in_new_process
 from joblib import Parallel, delayed
 from scipy.stats import gmean
 from sklearn.base import clone
@@ -27,6 +29,7 @@ def _pair(classifier, regressor):
 
 TREES = _pair("SGTClassifier", "SGTRegressor")
 STACK = _pair("StreamStackingClassifier", "StreamStackingRegressor")
+LCC = _pair("LCCMLPClassifier", "LCCMLPRegressor")
 
 
 def _compile(pair):
@@ -39,7 +42,7 @@ def _compile(pair):
 
 
 def _each_table(options, task, names, models, *args):
-    """Return `task` for each table. A process compiles first, and then takes a share."""
+    """Return `task` for each table. A process compiles, and then takes a share."""
 
     def work(share):
         for pair in models:
@@ -49,7 +52,7 @@ def _each_table(options, task, names, models, *args):
 
     shares = [names[k :: options.n_jobs] for k in range(options.n_jobs)]
     parts = Parallel(options.n_jobs)(map(delayed(work), shares))
-    found = dict(zip(sum(shares, []), sum(parts, []), strict=True))
+    found = dict(zip(chain(*shares), chain(*parts), strict=True))
     return np.array([found[name] for name in names])
 
 
@@ -103,6 +106,19 @@ def large(options):
     return _compare(options, _tables.LARGE, 30_000, {"Trees": TREES} | _boosting())
 
 
+def nets(options):
+    """Fit the LCC and MaxGain nets to 4,000 rows at most."""
+    maxgain = _pair("MaxGainMLPClassifier", "MaxGainMLPRegressor")
+    models = {"LCC": LCC, "MaxGain": maxgain}
+    return _compare(options, _tables.UNTOUCHED + _tables.TUNING, 4000, models)
+
+
+def realmlp(options):
+    """Fit LCC and the slow RealMLP to every third untouched table, or to all."""
+    names = _tables.UNTOUCHED[:: 1 if options.full else 3]
+    return _compare(options, names, 4000, {"LCC": LCC, "RealMLP": _tables.realmlp()})
+
+
 def _go_on(name, folder, models):
     data, losses = _tables.split(name, folder, 4000), []
     X, y, half = data.X, data.y, len(data.y) // 2
@@ -152,5 +168,35 @@ def growth(options):
     return Table(header, rows, method)
 
 
+def _net_cost(n_rows):
+    _compile(LCC)
+    X, y = make_friedman1(n_rows + 5000, 24, noise=1, random_state=0)
+    X, rng = pd.DataFrame(X).rename(columns=str), np.random.default_rng(0)
+    X.iloc[::10, 20:] = np.nan
+    for size in 2, 3, 5, 10, 20, 40:
+        codes = rng.integers(size, size=len(y))
+        X[f"kind {size}"], y = pd.Categorical(codes), y + codes % 2
+    data = _tables.Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
+    found = []
+    extra = cost(lambda: found.extend(_tables.measure(LCC, data))).extra
+    return *found, data.X.memory_usage().sum(), extra
+
+
+def net_growth(options):
+    """Time LCC as the rows grow tenfold, and measure its memory."""
+    rows = []
+    for n_rows in 10**4, 10**5, 10**6:
+        error, seconds, *sizes = in_new_process(_net_cost, n_rows)
+        sizes = (f"{size / 1e6:,.0f}" for size in sizes)
+        rows.append([f"{n_rows:,}", f"{error:.3f}", f"{seconds:.1f}", *sizes])
+    header = ["Rows", "RMSE", "CPU seconds", "Table, MB", "Peak besides, MB"]
+    method = (
+        "LCCMLPRegressor on Friedman's first function, with noise of deviation 1: 24 "
+        "numbers, four with gaps, and six columns of 2 to 40 categories. The peak is "
+        "the resident memory above that of the process with its table."
+    )
+    return Table(header, rows, method)
+
+
 if __name__ == "__main__":
-    main("tables", [small, large, chunks, growth])
+    main("tables", [small, large, nets, realmlp, chunks, growth, net_growth])

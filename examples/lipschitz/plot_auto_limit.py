@@ -1,32 +1,28 @@
 """
-A net that finds its own limit
-==============================
+What a limit buys
+=================
 
-By default, :class:`~sklip.LCCMLPClassifier` tightens its limit step by step, and keeps
-the one that does best on held-out rows. Wrong labels call for a tighter limit than
-clean ones. The titles compare the log loss on new rows with that under a limit of 4.
+:class:`~sklip.LCCMLPClassifierCV` scores each limit on held-out folds. On wrong labels,
+the published net learns the noise unless its limit is tight. The default net stops
+early instead, so that any limit which is loose enough will do.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_digits
-from sklearn.metrics import log_loss
-from sklearn.model_selection import train_test_split
 
-from sklip import LCCMLPClassifier
+from sklip import LCCMLPClassifierCV
 from sklip.nets import plot_limit_search
 
 X, clean = load_digits(return_X_y=True)
 rng = np.random.default_rng(0)
-noisy = np.where(rng.random(len(X)) < 0.3, rng.integers(10, size=len(X)), clean)
+y = np.where(rng.random(len(X)) < 0.3, rng.integers(10, size=len(X)), clean)
+search = LCCMLPClassifierCV(
+    max_norms=[1, 1.5, 2, 4, 8], cv=2, max_epochs=25, random_state=0
+)
 
-fig, axes = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
-for ax, name, y in zip(axes, ["Clean", "30% random"], [clean, noisy], strict=True):
-    X_train, X_test, y_train, y_test = train_test_split(X / 16, y, random_state=0)
-    auto = LCCMLPClassifier(random_state=0).fit(X_train, y_train)
-    fixed = LCCMLPClassifier(max_norm=4, random_state=0).fit(X_train, y_train)
-    found, loose = (log_loss(y_test, m.predict_proba(X_test)) for m in (auto, fixed))
-    plot_limit_search(auto, ax=ax)
-    result = f"Test loss {found:.2f}, against {loose:.2f} with a limit of 4"
-    ax.set_title(f"{name} labels\n{result}", fontsize="medium")
+fig, axes = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True, layout="constrained")
+for ax, encode in zip(axes, [False, True], strict=True):
+    plot_limit_search(search.set_params(encode=encode).fit(X / 16, y), ax=ax)
+    ax.set_title("Coded bags that stop early" if encode else "The published net")
 plt.show()

@@ -5,6 +5,7 @@ Wrong training labels
 Fitting a wrong label among right neighbours takes a steep function. A limit on the
 slope works against that, so the net keeps more of its accuracy on the clean test
 labels. A limit tight enough for the noisiest case costs accuracy when none is wrong.
+The default net needs no such choice, since it stops when held-out rows say so.
 """
 
 import matplotlib.pyplot as plt
@@ -25,9 +26,10 @@ shares = np.array([0, 0.1, 0.2, 0.4])
 
 recipe = {"max_epochs": 25, "random_state": 0}
 models = {
-    "Batch norm alone": LCCMLPClassifier(max_norm=None, **recipe),
+    "Batch norm alone": LCCMLPClassifier(max_norm=None, encode=False, **recipe),
     "LCC without batch norm": LCCMLPClassifier(max_norm=2, batch_norm=False, **recipe),
     "MaxGain with batch norm": MaxGainMLPClassifier(max_gain=1, **recipe),
+    "Default LCC: bags that stop early": LCCMLPClassifier(**recipe),
 }
 
 fig, ax = plt.subplots(layout="constrained")

@@ -20,7 +20,7 @@ X_test, y_test = X[2000:], y[2000:]
 sizes = [125, 250, 500, 1000, 2000]
 recipe = {"max_epochs": 20, "random_state": 0}
 models = {
-    "Batch norm alone": LCCMLPClassifier(max_norm=None, **recipe),
+    "Batch norm alone": LCCMLPClassifier(max_norm=None, encode=False, **recipe),
     "LCC, max_norm=1.5": LCCMLPClassifier(max_norm=1.5, **recipe),
     "MaxGain, max_gain=1": MaxGainMLPClassifier(max_gain=1, **recipe),
 }

@@ -3,7 +3,7 @@ Accuracy against max_norm
 =========================
 
 Too small a limit is ruinous, and a large one does nothing. The useful range depends on
-the norm. The default, ``max_norm="auto"``, finds it from the data.
+the norm. These are published nets, which never stop early.
 """
 
 import matplotlib.pyplot as plt

@@ -15,7 +15,12 @@ from sklip import LCCMLPRegressor
 X = np.linspace(-2, 2, 400)[:, None]
 y = np.sin(X[:, 0]) + np.cos(19 * X[:, 0]) / 5
 model = LCCMLPRegressor(
-    (128, 128, 128), learning_rate=0.02, batch_size=100, max_epochs=600, random_state=0
+    (128, 128, 128),
+    learning_rate=0.02,
+    batch_size=100,
+    max_epochs=600,
+    encode=False,
+    random_state=0,
 )
 
 fig, axes = plt.subplots(2, figsize=(7, 5), sharex=True, layout="constrained")

@@ -133,7 +133,7 @@ class ConstrainedMLP(BaseNet):
         n_pairs = self._n_outputs / 2 if self._target_kind == "classes" else 1
         length = 0.5 if is_text else math.sqrt(np.clip(n_pairs, 1, 3))
         return values | {
-            "dropout": 0.3 if is_text else 0.1,
+            "dropout": 0.3 if is_text else min(10 / root, 0.1),
             "batch_size": round(np.clip(2 * root, 32, 1024)),
             "max_epochs": round(np.clip(length * 2500 / root, 4, 60)),
         }

@@ -84,7 +84,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         net only. It needs one bag.
     dropout : float or "auto", default="auto"
         The share of hidden units dropped in training, and of wide inputs such as text.
-        "auto" is 0.1, 0.3 for wide inputs, and 0 in a new stream or the published net.
+        "auto" is 0.3 for those, else up to 0.1; 0 in a new stream or the published net.
     weight_decay : float, default=0.0
         Adds half this times the sum of squared parameters to the loss.
     solver : {"adam", "sgd"}, default="adam"

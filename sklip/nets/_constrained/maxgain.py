@@ -42,7 +42,7 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
         net only. It needs one bag.
     dropout : float or "auto", default="auto"
         The share of hidden units dropped in training, and of wide inputs such as text.
-        "auto" is 0.1, 0.3 for wide inputs, and 0 in a new stream or the published net.
+        "auto" is 0.3 for those, else up to 0.1; 0 in a new stream or the published net.
     spectral_decay : float, default=0.0
         Adds half this times each weight matrix's squared spectral norm to the loss.
     weight_decay : float, default=0.0
@@ -204,7 +204,7 @@ class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
         Whether batch norm follows each hidden layer.
     dropout : float or "auto", default="auto"
         The share of hidden units dropped in training, and of wide inputs such as text.
-        "auto" is 0.1, 0.3 for wide inputs, and 0 in a new stream or the published net.
+        "auto" is 0.3 for those, else up to 0.1; 0 in a new stream or the published net.
     spectral_decay : float, default=0.0
         Adds half this times each weight matrix's squared spectral norm to the loss.
     weight_decay : float, default=0.0

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_N_BINS = 24
+_N_BINS = 48
 _ROWS_FOR_KNOTS = 20_000
 # A narrow bin could be steep, which would spoil the bounds.
 _NARROWEST_BIN = 0.02
@@ -36,7 +36,7 @@ class Codes(nn.Module):
         self.rises = nn.Parameter(torch.zeros(n_numbers, n_bags, n_codes, _N_BINS))
         self.factors = nn.Parameter(torch.full((n_bags, n_inputs), 1 / _SCALE_RATE))
         # A stream keeps these knots, since its first rows say little about the rest.
-        knots = torch.linspace(-2.4, 2.4, _N_BINS + 1)
+        knots = torch.linspace(-2.9, 2.9, _N_BINS + 1)
         centres = torch.special.ndtr(-(knots[1:] + knots[:-1]) / 2)
         self.register_buffer("knots", knots.repeat(n_numbers, 1))
         self.register_buffer("centres", centres.repeat(n_numbers, 1))
