@@ -36,8 +36,9 @@ def row_ids(X: Matrix, precision: Any = np.float64) -> np.ndarray:
         parts = row_blocks(len(X), X.shape[1], 2**18)
         return np.hstack([hashes(X[part], slice(None)).sum(axis=1) for part in parts])
     sums = np.zeros(X.nnz + 1, np.uint64)
-    np.cumsum(hashes(X.data, X.indices), out=sums[1:])
-    return np.diff(sums[X.indptr])
+    for part in row_blocks(X.nnz, 1, 2**18):
+        sums[1:][part] = hashes(X.data[part], X.indices[part])
+    return np.diff(sums.cumsum(out=sums)[X.indptr])
 
 
 def column_agreement(X: Matrix) -> np.ndarray:
