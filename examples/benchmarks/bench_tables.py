@@ -67,7 +67,8 @@ def _marked(name):
 
 def _compare(options, names, n_rows, models):
     """Return the table of `models` beside CatBoost, and their losses and times."""
-    names = options.select(names)
+    if not (names := options.select(names)):
+        return []
     pairs = [_tables.catboost(), *models.values()]
     results = _each_table(options, _measure, names, pairs, n_rows)
     ratios, seconds = results[:, 1:, 0] / results[:, :1, 0], results[..., 1]

@@ -334,8 +334,8 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         n_bags = self._bags_of_a_fit()
         if self.n_bags == "auto":  # Two bags rank the limits as more would.
             n_bags = min(n_bags, _BAGS_IN_A_FOLD)
-        own = {"encode": bool(self._encoder), "n_bags": n_bags, "random_state": seed}
-        own["calibrate"] = "auto" if self.calibrate else False
+        own: State = {"encode": bool(self._encoder), "n_bags": n_bags}
+        own |= {"calibrate": "auto" if self.calibrate else False, "random_state": seed}
         # The callbacks and the progress bar serve the final fit only.
         own |= {"callbacks": None, "verbose": False}
         template = LCCMLPClassifier()

@@ -156,7 +156,8 @@ class ConstrainedNet(Net):
                 self.module_.codes.place_knots(data.X)
             # Or the first steps would be spent on the shares of the classes.
             constant = constant_outputs(data, self.n_outputs, self.criterion.kind)
-            self.module_[-1].bias.data.copy_(constant, non_blocking=True)
+            last: Any = self.module_[-1]
+            last.bias.data.copy_(constant, non_blocking=True)
             average = WeightAverage()
             if valid and self.n_bags > 1:
                 baseline = self.criterion.of_constant(constant, valid)

@@ -132,7 +132,8 @@ class NetClassifier(ClassifierMixin, BaseNet):
         self._train(data, streaming=True)
         if self.net_.n_bags > 1 and self.temperature_ > 1:
             # It undoes the overconfidence of a fit's many passes, which new rows cure.
-            self.temperature_ **= 1 - len(data) / self._n_rows_seen
+            share = self.net_.settings_.rate_share * len(data) / self._n_rows_seen
+            self.temperature_ **= 1 - share
         return self
 
     def _read_dataset(

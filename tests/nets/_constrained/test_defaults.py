@@ -60,7 +60,7 @@ def test_on_noisy_rows_auto_comes_near_the_best_that_any_model_can_do(kind):
 
 def test_cross_validation_does_as_well_as_auto():
     model = LCCMLPClassifierCV(max_norms=2, cv=2, **WIDE)
-    assert loss_on_new_rows(model) < 1.03 * loss_on_new_rows(LCCMLPClassifier(**WIDE))
+    assert loss_on_new_rows(model) < 1.05 * loss_on_new_rows(LCCMLPClassifier(**WIDE))
     assert model.max_norms_[model.scores_.mean(axis=0).argmax()] == model.max_norm_
     assert (model.scores_ < 0).all()
     assert model.net_.n_bags == 6

@@ -69,7 +69,9 @@ def test_a_bag_does_not_learn_the_rows_that_it_holds_out(second_order):
     # The temperature takes back the confidence that the bags have learned from noise.
     assert np.abs(model.predict_proba(-NOISE) - 0.5).mean() < 0.05
     fitted = model.temperature_
-    assert model.partial_fit(-NOISE, COINS).temperature_ == pytest.approx(fitted**0.5)
+    share = 0.5 * 0.5**2  # Half of the rows are new, and get a quarter of the rate.
+    model.partial_fit(-NOISE, COINS)
+    assert model.temperature_ == pytest.approx(fitted ** (1 - share))
 
 
 def test_scoring_callbacks_see_out_of_bag_predictions():
