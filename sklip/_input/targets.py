@@ -6,10 +6,88 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 
+from sklip._base.arrays import to_dense
 from sklip._input import frames
-from sklip._input.columns import check_names
-from sklip._input.inputs import check_sample_weight
+from sklip._input.columns import are_names, check_names
+from sklip._input.inputs import check_n_rows, check_n_targets, check_sample_weight
+
+
+def add_labels(estimator: Any, y: Any) -> np.ndarray | None:
+    """If `y` has more labels than a fitted classifier, return the old ones' places.
+
+    `classes_` and `label_names_in_` then become those of `y`. Named labels go by name,
+    and others come at the end. `prepare_y` refuses a `y` that lacks an old name.
+    """
+    classes: Any = getattr(estimator, "classes_", None)
+    if classes is None or classes.ndim == 1:
+        return None
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, object).shape
+    if len(shape) != 2 or shape[1] <= len(classes):
+        return None
+    places = np.arange(len(classes))
+    if (old := getattr(estimator, "label_names_in_", None)) is not None:
+        names = frames.column_names(y) or []
+        if not ({*old} < {*names} and len({*names}) == len(names)):
+            if are_names("label", names):
+                return None
+            raise ValueError(
+                f"y has {shape[1]} labels, but the model was fitted with {len(old)} "
+                "that have names. To add labels, pass a frame that names them all."
+            )
+        place_of = {name: j for j, name in enumerate(names)}
+        places = np.array([place_of[name] for name in old])
+        estimator.label_names_in_ = np.array(names, dtype=object)
+    estimator.classes_ = np.tile(classes[0], (shape[1], 1))
+    return places
+
+
+def split_unknown(y: Any) -> tuple[Any, Any]:
+    """Return a matrix with 0 in its missing cells, and a mask of those, as sparse.
+
+    Any other `y`, such as one column, comes back as it is, with None.
+    """
+    if sparse.issparse(y):
+        if y.ndim == 1 or y.shape[1] == 1 or y.dtype.kind != "f":
+            return y, None
+        values = sparse.csr_array(y, copy=True)
+        values.sum_duplicates()
+        unknown = values.astype(bool, copy=True)
+        unknown.data = np.isnan(values.data)
+        values.data[unknown.data] = 0
+        unknown.eliminate_zeros()
+        return (values, unknown) if unknown.nnz else (y, None)
+    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if values.ndim != 2 or values.shape[1] == 1 or values.dtype.kind not in "fO":
+        return y, None
+    if not (unknown := frames.missing_mask(values)).any():
+        return y, None
+    return frames.unboxed(np.where(unknown, False, values)), unknown
+
+
+def read_y(
+    estimator: Any,
+    y: Any,
+    sample_weight: ArrayLike | None = None,
+    *,
+    reset: bool,
+    is_whole: bool = False,
+    classes: Any = None,
+) -> tuple[Any, Any]:
+    """Do as `prepare_y` and `split_unknown` do. A whole table needs all columns."""
+    values, unknown = split_unknown(prepare_y(estimator, y, reset=reset))
+    if unknown is None:
+        return _fill_weightless(estimator, values, sample_weight, classes), None
+    if is_whole:
+        counted = check_sample_weight(sample_weight, unknown.shape[0]) > 0
+        if (never := unknown[counted].sum(axis=0) == counted.sum()).any():
+            names = getattr(estimator, "label_names_in_", np.arange(len(never)))
+            raise ValueError(
+                f"Column {names[never].tolist()[0]!r} of y is never known: it is "
+                "missing in every row that counts. Drop it, or give it some values."
+            )
+    return values, unknown
 
 
 def prepare_y(
@@ -28,7 +106,10 @@ def prepare_y(
     names, fitted = frames.column_names(y), getattr(estimator, "label_names_in_", ())
     if reset or names is not None or len(fitted) > 1:  # One target cannot be misplaced.
         check_names(estimator, "label", names, reset=reset)
-    y = frames.for_numpy(y)
+    return _fill_weightless(estimator, frames.for_numpy(y), sample_weight, classes)
+
+
+def _fill_weightless(estimator: Any, y: Any, sample_weight: Any, classes: Any) -> Any:
     if sample_weight is None or y is None:
         return y
     if sparse.issparse(y):
@@ -68,7 +149,8 @@ class SklipClassifierMixin(ClassifierMixin):
         X : array-like of shape (n_samples, n_features)
             The rows, in any form that `predict` takes.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Their classes or labels. A row of weight 0 may lack them.
+            Their classes or labels. A row of weight 0 may lack them. Only the known
+            labels of a row count, and a row with none is left out.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row.
 
@@ -77,7 +159,7 @@ class SklipClassifierMixin(ClassifierMixin):
         accuracy : float
             The weighted mean accuracy.
         """
-        return super().score(X, scored_y(self, y, sample_weight), sample_weight)
+        return known_accuracy(self, X, y, sample_weight)
 
 
 class SklipRegressorMixin(RegressorMixin):
@@ -91,7 +173,8 @@ class SklipRegressorMixin(RegressorMixin):
         X : array-like of shape (n_samples, n_features)
             The rows, in any form that `predict` takes.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            Their targets. A row of weight 0 may lack them.
+            Their targets. A row of weight 0 may lack them. Each of several targets is
+            scored on the rows where it is known.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row.
 
@@ -100,7 +183,48 @@ class SklipRegressorMixin(RegressorMixin):
         r2 : float
             The mean over the targets.
         """
-        return super().score(X, scored_y(self, y, sample_weight), sample_weight)
+        return known_r2(self, X, y, sample_weight)
+
+
+def known_accuracy(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    """Return the weighted share of rows that are right in all their known cells."""
+    predicted, y, weights = _scored(estimator, X, y, sample_weight)
+    if weights is not None:
+        predicted, sample_weight = predicted * (weights > 0), weights.max(axis=1)
+    return accuracy_score(y, predicted, sample_weight=sample_weight)
+
+
+def known_r2(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    """Return the mean of the targets' R², each on the rows where it is known."""
+    predicted, y, weights = _scored(estimator, X, y, sample_weight)
+    if weights is None:
+        return r2_score(y, predicted, sample_weight=sample_weight)
+    columns = zip(y.T, predicted.T, weights.T, strict=True)
+    scores = [r2_score(a, b, sample_weight=w) for a, b, w in columns if w.any()]
+    return float(np.mean(scores))
+
+
+def _scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """Return the predictions, `y` and, if cells are unknown, a weight for each cell."""
+    predicted = estimator.predict(X)
+    y, unknown = read_y(estimator, y, sample_weight, reset=False)
+    if unknown is None:
+        # scikit-learn's metrics refuse numbers that are held as objects.
+        is_objects = isinstance(y, np.ndarray) and y.dtype == object
+        is_filled = is_objects and sample_weight is not None
+        return predicted, np.array(y.tolist()) if is_filled else y, None
+    check_n_rows(y.shape[0], len(predicted))
+    check_n_targets(y.shape[1], predicted[0].size)
+    weights = cell_weights(check_sample_weight(sample_weight, len(predicted)), unknown)
+    if not weights.any():
+        raise ValueError("y has no known cell to score: all are missing.")
+    return predicted, y, weights
+
+
+def cell_weights(sample_weight: np.ndarray, unknown: Any) -> np.ndarray:
+    """Return a column of the rows' weights or, with `unknown` cells, 0 for each."""
+    column = sample_weight[:, None]
+    return column if unknown is None else column * ~to_dense(unknown)
 
 
 def scored_y(estimator: Any, y: Any, sample_weight: ArrayLike | None) -> Any:
