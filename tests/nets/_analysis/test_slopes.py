@@ -171,6 +171,25 @@ def test_a_counter_that_is_beyond_its_last_value(features):
     assert np.isfinite(size).mean() > 0.5
 
 
+def test_a_counter_that_also_feeds_an_input_without_a_ceiling():
+    """Beyond the ceiling the two inputs no longer cancel, as they do below it."""
+    table = pd.DataFrame({"day": np.arange(240.0), "x": Z[:, 0]})
+    twice = make_union(
+        StandardScaler(with_mean=False, with_std=False), StandardScaler()
+    )
+    model = make_pipeline(twice, net(encode=True)).fit(table, table["x"] > 0)
+    assert np.isfinite(model[-1]._encoder.ceiling).tolist() == [1, 0, 0, 0]
+    first = next(m for m in model[-1].module_ if isinstance(m, torch.nn.Linear))
+    first.weight.data[..., 0] += 4
+    first.weight.data[..., 2] -= 2
+    rows = table[:20].assign(day=np.arange(150.0, 350, 10))
+    radius = certified_radius(model, rows, features="day")
+    assert (radius > 1).any()
+    for share in np.linspace(-1, 1, 201):
+        shifted = rows.assign(day=rows["day"] + share * np.minimum(radius, 1e6))
+        np.testing.assert_array_equal(model.predict(shifted), model.predict(rows))
+
+
 def test_a_category_of_numbers_stays_fixed():
     X = np.c_[Z[:, 0], y]
     model = net(categorical_features=[1], max_epochs=3).fit(X, Z[:, 0] > 0)
