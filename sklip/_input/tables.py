@@ -70,7 +70,9 @@ def read_table(
     if learn and (schema.blank or schema.categories):
         has_weight = check_sample_weight(weights, n_rows, allow_all_zero=True) > 0
         before = schema = schema.with_kinds(X, has_weight) if schema.blank else schema
-        if is_whole and n_rows > MAX_CATEGORIES:
+        # A row of no weight may come in an earlier block than its category is learned.
+        needs_two_passes = in_blocks and not has_weight.all()
+        if is_whole and (n_rows > MAX_CATEGORIES or needs_two_passes):
             schema, has_weight = schema.with_most_frequent(X, has_weight), None
             before = before if in_blocks else schema
     return (_encode_in_blocks if in_blocks else _encode)(X, schema, has_weight, before)

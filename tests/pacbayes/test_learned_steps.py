@@ -87,8 +87,11 @@ def test_ids_that_spell_the_class_certify_nothing():
     assert PACBayesSVC(random_state=0).fit(table, coins).gibbs_bound_ >= 0.5
 
 
-def test_certified_rows_have_the_features_that_predict_gives_them():
-    table = raw_table().assign(counter=np.arange(300))
+@pytest.mark.parametrize("block", [60, 10_000])
+def test_certified_rows_have_the_features_that_predict_gives_them(block, monkeypatch):
+    monkeypatch.setattr("sklip._input.tables.BLOCK_VALUES", block)
+    towns = [f"town {i % 20}" for i in range(300)]
+    table = raw_table().assign(counter=np.arange(300), town=towns)
     model = PACBayesSVC(prior="origin", C=1e-3, random_state=0).fit(table, y)
     assert model.support_[-1] == model.certified_rows_[-1] == 299
     features = model._read_features(table, reset=False)
