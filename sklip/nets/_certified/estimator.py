@@ -52,7 +52,7 @@ class CertifiedMLPClassifier(NetClassifier):
     encode : bool or "auto", default="auto"
         Whether the net scales the columns itself, and so takes a
         :doc:`raw table </guides/tables>`. "auto" does if a cell is not a number; or if
-        `radius` is "auto", and a column spreads over ten times as far as most do.
+        `radius` is "auto", and a column spreads about ten times as far as another.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None

@@ -14,7 +14,7 @@ _MOST_QUERIES, _MOST_ROWS = 500, 5000
 _USUAL_WIDTH = 128
 # Nearer than this share of the rows' spread, two rows are one but for rounding.
 _SAME_ROW = 1e-3
-_FEWEST_ROWS_FOR_SPREADS, _WIDEST_SPREAD = 10, 10
+_FEWEST_ROWS_FOR_SPREADS = 10
 
 
 class Geometry(NamedTuple):
@@ -28,16 +28,20 @@ class Geometry(NamedTuple):
 
 
 def has_like_scales(X: Any, weights: Any) -> bool:
-    """Tell whether no column spreads so far that distances would ignore most others."""
+    """Tell whether distances between the rows as they are heed every column.
+
+    They ignore one whose whole range is under half of another's standard deviation,
+    which for normal columns is a tenth of the spread. Columns that seldom vary, such as
+    an image's corners, do not count.
+    """
     rows = np.flatnonzero(check_sample_weight(weights, X.shape[0], allow_all_zero=True))
     if sparse.issparse(X) or len(rows) < _FEWEST_ROWS_FOR_SPREADS:
         return True
+    sample = X[rows[:: 1 + len(rows) // _MOST_ROWS]].astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        spreads = X[rows[:: 1 + len(rows) // _MOST_ROWS]].std(axis=0, dtype=np.float64)
-    spreads = np.sort(spreads[spreads != 0])
-    return (
-        spreads <= _WIDEST_SPREAD * spreads[: (len(spreads) + 1) // 2].max(initial=0)
-    ).all()
+        low, high = np.quantile(sample, [0.1, 0.9], axis=0, method="nearest")
+        ranges = np.ptp(sample[:, high > low], axis=0)
+        return bool((2 * ranges >= sample.std(axis=0).max()).all())
 
 
 def measure(X: Any, y: np.ndarray, rng: np.random.Generator) -> Geometry:

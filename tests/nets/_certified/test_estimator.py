@@ -114,12 +114,15 @@ def test_a_raw_table_is_certified_in_its_own_units(radius):
     assert np.median(found / size) > 0.3
 
 
-def test_numbers_are_scaled_only_if_one_column_would_drown_the_others():
+def test_numbers_are_scaled_only_if_one_column_would_drown_another():
     unlike = X * [1, 1e4, 1, 1]
+    corner = X.assign(corner=1e-3 * (X.index % 30 == 0))
     for rows, radius, encode in [
         (X, "auto", False),
         (unlike, 0.3, False),
         (unlike, "auto", True),
+        (X * [1, 1, 1, 1e-2], "auto", True),
+        (corner, "auto", False),
     ]:
         auto, fixed = (
             small(radius, encode=e, max_epochs=1).fit(rows, y) for e in ("auto", encode)
