@@ -10,7 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sklip._base.arrays import to_dense
-from sklip.lipschitz._layers import as_double, dense_norm, dual_norm
+from sklip.lipschitz._layers import (
+    as_double,
+    dense_norm,
+    dual_norm,
+    frozen_copy,
+    random_directions,
+)
 from sklip.nets._analysis.affine import as_weight, diagonal
 from sklip.nets._analysis.propagation import ADVICE, row_norms
 from sklip.nets._core import BaggedMLP, FittedNet
@@ -67,13 +73,12 @@ def bound_moves(
     bags: list[Any] = [module]
     codes = None
     if isinstance(module, BaggedMLP):
-        bags, codes = [module.bag(i) for i in range(module.n_bags)], module.codes
+        bags, codes = _take_apart(net)
     stretch = 1.0
     if net.encoder:
         # Inputs bend one by one, so a matrix that mixes them is bounded on its own.
-        sizes = np.pad(
-            row_norms(slopes, dual_norm(norm)), (0, shape[0] - slopes.shape[0])
-        )
+        sizes = row_norms(slopes, dual_norm(norm))
+        sizes = np.pad(sizes, (0, shape[0] - len(sizes)))  # Flags do not move.
         inputs = np.flatnonzero(sizes)
         if ((slopes != 0).sum(axis=0) > 1).any():
             mixing = diagonal(1 / sizes[inputs]) @ slopes[inputs]
@@ -93,6 +98,24 @@ def bound_moves(
     return stretch * total / len(bags)
 
 
+def _take_apart(net: FittedNet) -> tuple[list[nn.Sequential], Any]:
+    """Return the bags and the codes, or refuse if they do not make up the module."""
+    module: Any = frozen_copy(net.module)
+    bags, codes = [module.bag(i) for i in range(module.n_bags)], module.codes
+    x = random_directions(8, *net.input_shape).to(net.device, torch.float64)
+    with torch.no_grad(), net.precision():
+        # Like the bound, `forward` passes over a layer's hooks.
+        coded = (codes.forward(x) if codes else x).expand(len(bags), -1, -1)
+        pairs = zip(bags, coded, strict=True)
+        outputs = [bag[1:](bag[0].forward(inputs)) for bag, inputs in pairs]
+        if not torch.allclose(module(x), torch.stack(outputs).mean(dim=0)):
+            raise ValueError(
+                "A hook changes the outputs of module_, and a bound through codes or "
+                "bags cannot follow it. Remove the hook."
+            )
+    return bags, codes
+
+
 def _first_layer(
     codes: Any, bag: int, dense: Any, sizes: np.ndarray, norm: float
 ) -> np.ndarray:
@@ -108,12 +131,11 @@ def _first_layer(
     moving = np.flatnonzero(sizes[:n])
     rises = as_double(codes.knot_values()[bag]).diff(dim=1)
     slopes = (rises / as_double(codes.knots).diff()[..., None]).numpy()
-    coded = (
-        coded.reshape(len(W), n, slopes.shape[2]).swapaxes(0, 1) * sizes[:n, None, None]
-    )
+    coded = coded.reshape(len(W), n, slopes.shape[2]).swapaxes(0, 1)
+    coded = coded * sizes[:n, None, None]
     # Each input moves the layer within the few directions Q.
     Q, R = np.linalg.qr(np.dstack([direct.T[:n], coded])[moving])
-    # The slope of its codes outside the knots and between each two, after its own.
+    # A row for outside the knots and for each bin: 1, and then the codes' slopes.
     pieces = np.pad(slopes[moving], [(0, 0), (1, 0), (1, 0)])
     pieces[..., 0] = 1
     axes = Q @ _enclosing_axes(pieces @ R.swapaxes(1, 2), norm).swapaxes(1, 2)

@@ -108,7 +108,8 @@ def test_the_bound_of_one_column_is_its_steepest_piece(rise):
     X = 100 * Z[:, :1]
     model = net(MaxGainMLPRegressor, (), n_bags=1, max_epochs=1).fit(X, VALUES)
     rises = model.module_.codes.rises.data.zero_()
-    rises[..., 12] = rise  # Beside the median, where the soft clip has a slope of 1.
+    # The bin beside the median, where the soft clip has a slope of 1.
+    rises[..., model.module_.codes.knots.abs().argmin()] = rise
     grid = np.linspace(-500, 500, 2001)[:, None]
     steepest = abs(np.diff(model.predict(grid))).max() / 0.5
     assert steepest * (1 - 1e-4) <= model.lipschitz_bound() < 1.02 * steepest
@@ -214,6 +215,18 @@ def test_steps_that_mix_columns_before_the_codes_in_a_search():
         assert (radius > 0).all()
 
 
+@pytest.mark.parametrize("n_bags", [1, 2])
+def test_a_hook_that_steepens_the_net_is_refused(n_bags):
+    model = net(n_bags=n_bags, max_epochs=1).fit(Z, y)
+    module, bound = model.module_, model.lipschitz_bound()
+    for layer in module, module.codes, module[1]:
+        with layer.register_forward_hook(lambda _, x, output: None):
+            assert model.lipschitz_bound() == pytest.approx(bound)
+        hook = layer.register_forward_hook(lambda _, x, output: 100 * output)
+        with hook, pytest.raises(ValueError, match="A hook changes"):
+            model.lipschitz_bound()
+
+
 def test_bags_without_an_encoder():
     rows = pd.DataFrame(Z)
     model = net(MaxGainMLPClassifier, encode=False).fit(rows, y)
@@ -235,7 +248,6 @@ def test_a_stream_of_sparse_label_sets():
 
 
 def test_gains_of_a_raw_table(model):
-
     ax = plot_gains(model, TABLE, ax=Figure().subplots())
     quartiles = [np.percentile(one, [25, 75]) for one in model.gains(TABLE).values()]
     boxes = [box.get_path().get_extents().intervaly for box in ax.patches]
