@@ -4,7 +4,8 @@ What a limit buys
 
 :class:`~sklip.LCCMLPClassifierCV` scores each limit on held-out folds. On wrong labels,
 the published net learns the noise unless its limit is tight. The default net stops
-early instead, so that any limit which is loose enough will do.
+early instead, so that any limit which is loose enough will do. Its lower loss
+also comes from its bags and their calibration.
 """
 
 import matplotlib.pyplot as plt

@@ -41,7 +41,7 @@ ax.set_xlim(0, 3)
 # %%
 # Now only one may be wrong, and a tumour counts as benign only at a probability of 90%.
 # The radius is in that column's own units. An attack finds a change of the decision
-# just beyond it.
+# just beyond it. Rows that no value of this column would turn have no dot.
 model, column = models["Trained for radius 0.5"], "worst area"
 cautious = FixedThresholdClassifier(model, threshold=0.9)
 radius = certified_radius(cautious, X_test, features=column)

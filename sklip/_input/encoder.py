@@ -25,8 +25,11 @@ SQUASH_LIMIT = 3.0
 # A column's centre is fixed after this many values, and its scale after as many that
 # differ from the centre. Until then, a model has learned little from it.
 _SETTLED = 200
-_ROUNDING, _RARE_WORD = 1e-14, 20
-_FEWEST_ROWS, _MOST_FLAGS, _MOST_WAITING = 3, 2048, 4096
+# Values within this share of the centre differ from it only by rounding.
+_ROUNDING = 1e-14
+# The rows that a word needs for a measured scale, and a category or gap for a flag.
+_ROWS_FOR_A_WORD, _ROWS_FOR_A_FLAG = 20, 3
+_MOST_FLAGS, _MOST_WAITING = 2048, 4096
 # A flag's key is its column times _KEYS, plus its category's code or _GAP.
 _GAP, _KEYS = N_CODES, N_CODES + 1
 _MOST_DENSE_VALUES = 2**24
@@ -59,9 +62,9 @@ class Encoder:
     scale: Annotated[np.ndarray, "numbers"]
     #: The values so far of each input whose scale is not yet fixed.
     early: dict[int, np.ndarray]
-    #: For each column of the table that holds only rising whole numbers, as ids and
-    #: times do, its last value; else infinity. Every new row lies beyond the values
-    #: learned from, where a model would only extrapolate noise, so it gets this one.
+    #: The last value of each counter, and infinity for the table's other columns. A
+    #: counter holds only rising whole numbers, as ids and times do. Later values are
+    #: capped at this one, since a model would only extrapolate noise to them.
     ceiling: np.ndarray
     #: The key of each flag. Inputs beyond these are spare, and 0.
     flags: np.ndarray
@@ -93,7 +96,7 @@ class Encoder:
         if is_text:  # Most words are rare, and their largest value will do.
             words, scale = to_csr(table), np.zeros(n)
             np.fmax.at(scale, words.indices, np.abs(words.data))
-            measured = np.flatnonzero(np.bincount(words.indices) >= _RARE_WORD)
+            measured = np.flatnonzero(np.bincount(words.indices) >= _ROWS_FOR_A_WORD)
         early = dict.fromkeys(measured.tolist(), np.empty(0))
         ceiling = np.full(schema.n_features, np.inf)
         ceiling[columns] = -1
@@ -105,9 +108,10 @@ class Encoder:
         elif not streaming:  # Only a column that has not varied is left to later rows.
             unset = (k for k in new.early if new.scale[k] == np.inf)
             early = {k: new.early[k][:1].repeat(_SETTLED) for k in unset}
-            # New rows all meet a counter at its end, so that is kept nearer to 0.
+            # Every new row has a counter's largest input, so halve its effect.
             scale = new.scale * np.where(new.ceiling[columns] < np.inf, 2, 1)
             new = replace(new, scale=scale, early=early)
+        # The width cannot grow, so leave room for the flags of later chunks.
         n_kinds = len(schema.categories) + len(schema.blank)
         n_spare = min(4 * n_kinds, 32)
         if streaming:
@@ -163,18 +167,18 @@ class Encoder:
         row_size = table.shape[1] if isinstance(table, np.ndarray) else 1
         for rows in row_blocks(table.shape[0] if room else 0, row_size, BLOCK_VALUES):
             keys = self._keys(table[rows])[1]
-            keys, counts = np.unique(keys[self._find(keys) < 0], return_counts=True)
-            new.update(dict(zip(keys.tolist(), counts.tolist(), strict=True)))
+            keys, sizes = np.unique(keys[self._find(keys) < 0], return_counts=True)
+            new.update(dict(zip(keys.tolist(), sizes.tolist(), strict=True)))
         if not new:
             return self
         counts = Counter(self.waiting)
         counts.update(new)
         for key, count in list(new.items()):
-            gap = key - key % _KEYS + _GAP
-            if key != gap and counts[key] < _FEWEST_ROWS and gap not in self._inputs:
+            gap, is_rare = _gap_key(key), counts[key] < _ROWS_FOR_A_FLAG
+            if key != gap and is_rare and gap not in self._inputs:
                 counts[gap] += count
                 new[gap] += count
-        due = [key for key in new if counts[key] >= _FEWEST_ROWS]
+        due = [key for key in new if counts[key] >= _ROWS_FOR_A_FLAG]
         due = sorted(due, key=lambda key: (-counts[key], key))[:room]
         for key in due:
             del counts[key]
@@ -185,7 +189,7 @@ class Encoder:
     def read(self, estimator: Any, X: Any) -> Table:
         """Return the table of a user's `X`, learning nothing from it."""
         options: Any = {"learn": False, "compact": True, "categorical_features": None}
-        return self._capped(read_table(estimator, X, self.schema, **options)[0])
+        return read_table(estimator, X, self.schema, **options)[0]
 
     def encode(self, table: Table) -> Table:
         """Return the float32 inputs: CSR if `table` is, or if that saves much room."""
@@ -194,7 +198,7 @@ class Encoder:
         blocks = row_blocks(n_rows, n_columns, BLOCK_VALUES)
         if not isinstance(table, np.ndarray):
             # A column whose median is not 0 was half full already.
-            centred: Any = shift(table, self.centre)
+            centred: Any = shift(self._capped(table), self.centre)
             data = self._numbers(centred.data, self.scale[centred.indices])
             indices, starts = centred.indices.copy(), centred.indptr
             cells, inputs = self._flagged(centred)
@@ -240,8 +244,9 @@ class Encoder:
         return sparse.hstack([to_csr(numbers), flags], format="csr")
 
     def _dense_numbers(self, table: np.ndarray) -> np.ndarray:
+        numbers = self._capped(table)[:, self.columns]
         with np.errstate(over="ignore"):
-            return self._numbers(table[:, self.columns] - self.centre, self.scale)
+            return self._numbers(numbers - self.centre, self.scale)
 
     @staticmethod
     def _numbers(centred: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -264,8 +269,7 @@ class Encoder:
         """Return the flat positions of the cells that set a flag, and its input."""
         cells, keys = self._keys(table)
         inputs = self._find(keys)
-        rare = keys[inputs < 0]
-        inputs[inputs < 0] = self._find(rare - rare % _KEYS + _GAP)
+        inputs[inputs < 0] = self._find(_gap_key(keys[inputs < 0]))
         return cells[inputs >= 0], inputs[inputs >= 0]
 
     @cached_property
@@ -277,6 +281,11 @@ class Encoder:
         distinct, positions = np.unique(keys, return_inverse=True)
         found = [self._inputs.get(key, -1) for key in distinct.tolist()]
         return np.array(found, np.intp)[positions]
+
+
+def _gap_key(key: Any) -> Any:
+    """Return the key of the gaps in the column that `key` belongs to."""
+    return key - key % _KEYS + _GAP
 
 
 def _weighted_rows(table: Table, weights: Any) -> Table:

@@ -71,9 +71,7 @@ class View:
             end = run.run(steps, run.start)
             self.inputs = end.values
             if encoder:
-                # `clip` applies the ceiling, which a row beyond it must move back to.
-                uncapped = replace(encoder, ceiling=np.full(1, np.inf))
-                self.table = uncapped.read(self.estimator, end.values)
+                self.table = self.net.read_table(end.values)
                 self.ceiling = self._scaled(encoder, encoder.ceiling[None])
                 end = run.encode(encoder, replace(end, values=self.table))
             self.slopes = end.slopes
@@ -106,7 +104,7 @@ class View:
             )
 
     def batches(self) -> Iterator[tuple[slice, Tensor]]:
-        """Yield the rows of each batch, and their inputs before any soft clip."""
+        """Yield the rows of each batch, and their inputs before `clip`."""
         start, encoder = 0, self.net.encoder
         for batch in self.net.batches(self.inputs):
             rows, x = slice(start, start := start + len(batch)), batch.double()

@@ -98,7 +98,7 @@ class ConstrainedMLP(BaseNet):
         n_rows, n_bags = max(self._n_rows_seen, 1), self._bags_of_a_fit()
         if given["n_bags"] == "auto" and (streaming or hasattr(self, "net_")):
             n_bags = self.net_.n_bags if hasattr(self, "net_") else 1
-        is_open = given.get(constraint.name) == given["n_bags"] == "auto"
+        is_default = given.get(constraint.name) == given["n_bags"] == "auto"
         values = auto_steps(n_rows, self._input_shape, streaming) | {
             "limit_name": constraint.name,
             constraint.name: constraint.loose_limit,
@@ -109,7 +109,7 @@ class ConstrainedMLP(BaseNet):
             "max_epochs": 40,
             # A loose limit alone would let the net learn noise.
             "early_stopping": n_bags > 1
-            or (is_open and n_rows >= _FEWEST_ROWS_TO_HOLD_OUT),
+            or (is_default and n_rows >= _FEWEST_ROWS_TO_HOLD_OUT),
             "calibrate": n_bags > 1,
         }
         if self._encoder is not None or n_bags > 1:
@@ -125,10 +125,8 @@ class ConstrainedMLP(BaseNet):
         values = {self._constraint.name: limit, "batch_norm": False}
         if streaming:  # One pass over new rows needs many steps, and no dropout.
             return values | {"batch_size": min(max(n_rows // 16, 32), 64)}
-        root, is_text = (
-            math.sqrt(n_rows),
-            is_wide(self._input_shape[0], self._n_numbers),
-        )
+        root = math.sqrt(n_rows)
+        is_text = is_wide(self._input_shape[0], self._n_numbers)
         # Many classes take longer to learn. Text is learned soon, by costly steps.
         n_pairs = self._n_outputs / 2 if self._target_kind == "classes" else 1
         length = 0.5 if is_text else math.sqrt(np.clip(n_pairs, 1, 3))

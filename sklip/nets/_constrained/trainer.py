@@ -142,11 +142,8 @@ class ConstrainedNet(Net):
             _check_augmentation(data.shape, settings.crop_padding, n_rows)
         if settings.streaming:
             return Plan(data)
-        stops, rule, average = (
-            settings.early_stopping,
-            Stopping(settings.n_iter_no_change),
-            None,
-        )
+        stops, average = settings.early_stopping, None
+        rule = Stopping(settings.n_iter_no_change)
         if self.n_bags > 1:
             train, valid = data.deal(self.n_bags, self.rng_)
         elif stops or settings.calibrate or self.needs_held_out_rows:
@@ -154,7 +151,7 @@ class ConstrainedNet(Net):
         if isinstance(self.module_, BaggedMLP):
             if self.module_.codes:
                 self.module_.codes.place_knots(data.X)
-            # Or the first steps would be spent on the shares of the classes.
+            # Start from the best constant, which saves the steps that learn it.
             constant = constant_outputs(data, self.n_outputs, self.criterion.kind)
             last: Any = self.module_[-1]
             last.bias.data.copy_(constant, non_blocking=True)
@@ -170,11 +167,8 @@ class ConstrainedNet(Net):
 
         They grow overconfident long before they stop learning to tell classes apart.
         """
-        if (
-            self.n_bags == 1
-            or not self.settings_.calibrate
-            or self.criterion.kind == "values"
-        ):
+        is_calibrated = self.settings_.calibrate and self.criterion.kind != "values"
+        if self.n_bags == 1 or not is_calibrated:
             return super().validate(rows)
         parts = []
 

@@ -47,7 +47,7 @@ class Codes(nn.Module):
         rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
         knots, centres = np.empty(self.knots.shape), np.empty(self.centres.shape)
         for j, column in enumerate(rows.T):
-            # Or a column of mostly zeros would have no bins left for its other values.
+            # Thin out repeats, so that a column of mostly zeros has bins for the rest.
             values, counts = np.unique(column, return_counts=True)
             values = values.repeat(counts.clip(max=1 + len(column) // _N_BINS))
             levels = np.linspace(0, 1, _N_BINS + 1)

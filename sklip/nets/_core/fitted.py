@@ -124,9 +124,7 @@ class FittedNet:
             self.module.eval()
         outputs = []
         for inputs in self.batches(X):
-            if isinstance(
-                self.module, BaggedMLP
-            ):  # Its codes precede the dense layers.
+            if isinstance(self.module, BaggedMLP):  # Its codes need float64 too.
                 inputs = inputs.double()
             with torch.no_grad(), self.precision():
                 outputs.append(self.module(inputs))

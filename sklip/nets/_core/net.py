@@ -353,10 +353,8 @@ class Net(RestorableNet):
                 parameter.grad = None
         outputs = self.training_outputs(batch)
         if (n_bags := self.n_bags) > 1:
-            targets, weights = (
-                torch.cat([batch[1]] * n_bags),
-                bag_weights(batch, n_bags),
-            )
+            targets = torch.cat([batch[1]] * n_bags)
+            weights = bag_weights(batch, n_bags)
             loss = self.criterion_(outputs.flatten(0, 1), targets, weights)
             # Each bag gets the gradient that it would get alone.
             total, outputs = n_bags * loss, outputs.detach().mean(dim=0)
@@ -396,10 +394,9 @@ class Net(RestorableNet):
             statistics = running_statistics(self.module_, fullness)
         # Drawn in either case, so that the order of the batches is the same.
         seed = self.rng_.bit_generator.random_raw()
+        forward = self.module_.each_bag if self.n_bags > 1 else self.module_
         with statistics, seeded(seed, CPU) if self._may_draw else nullcontext():
-            return (self.module_.each_bag if self.n_bags > 1 else self.module_)(
-                batch[0]
-            )
+            return forward(batch[0])
 
     @torch.no_grad()
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
