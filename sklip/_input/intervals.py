@@ -118,7 +118,8 @@ def _gain_of_averaging(out_of_bag: np.ndarray, in_bag: np.ndarray) -> float:
     One bag's error is the mean's, e, plus noise of its own. On a row that was learned,
     the mean's error is a share of e. So the ratio is the correlation of the two.
     """
-    a, b = (np.sign(one) * _clipped(np.abs(one)) for one in (out_of_bag, in_bag))
+    errors = map(np.nan_to_num, (out_of_bag, in_bag))
+    a, b = (np.sign(one) * _clipped(np.abs(one)) for one in errors)
     lengths = np.linalg.norm(a) * np.linalg.norm(b)
     return float(max(a @ b / lengths, _LARGEST_GAIN)) if lengths else 1.0
 
@@ -153,6 +154,10 @@ class TargetErrors:
         self, columns: Columns, y: np.ndarray, weight: np.ndarray, n: int, refit: bool
     ) -> "TargetErrors":
         """Learn the last `n` of some rows. All of them serve to `refit` the terms."""
+        if not (known := ~np.isnan(y)).all():
+            columns, y, weight = [x[known] for x in columns], y[known], weight[known]
+            if not (n := int(known[-n:].sum())):
+                return self
         terms, margin, gain = self.terms, self.margin, min(n / _MEMORY, 1)
         if refit:
             terms = _fit_terms(columns, np.abs(y - columns[-1]), weight)
@@ -184,7 +189,8 @@ class TargetErrors:
 class Intervals:
     """The errors of each target. It is replaced, and never changed.
 
-    Predictions and targets have shape (n_rows, n_targets), and weights are positive.
+    Predictions and targets have shape (n_rows, n_targets). A target is NaN where it is
+    unknown, and the others of a row share one positive weight.
     """
 
     targets: list[TargetErrors]
@@ -215,7 +221,7 @@ class Intervals:
         if not len(y):
             return None
         at = np.random.default_rng(0).permutation(len(y))[:_FIT_ROWS]
-        rows = np.column_stack([_features(X[at]), predicted[at], y[at], weight[at]])
+        rows = _joined(X[at], predicted[at], y[at], weight[at])
         targets = cls.start(y.shape[1])._stepped(rows, len(rows), refit=True)
         if averaged is not None:
             gains = map(_gain_of_averaging, (y - predicted).T, (y - averaged).T)
@@ -238,9 +244,9 @@ class Intervals:
         They learn in steps whose lengths depend only on the rows seen, so chunks cannot
         matter. The rows of a block were all predicted at once, and share a step.
         """
-        new = np.column_stack([_features(X), predicted, y, weight])
+        new = _joined(X, predicted, y, weight)
         while len(new):
-            size = max(len(self.targets[0].scores) // 4, _SHORTEST_STEP)
+            size = max(*(len(t.scores) // 4 for t in self.targets), _SHORTEST_STEP)
             room = min(size, _LONGEST_STEP) - self.n_waiting
             part, new = (new, new[:0]) if is_block else (new[:room].copy(), new[room:])
             rows, n_new = [*self.rows, part], self.n_waiting + len(part)
@@ -292,6 +298,11 @@ def stream_bytes(n_features: int, n_targets: int) -> int:
     """Return about the most memory that the intervals of a stream take."""
     width = n_features * (n_features <= _MOST_FEATURES) + 2 * n_targets + 1
     return 32 * (_REFIT_ROWS * width + _N_SCORES * n_targets)
+
+
+def _joined(X: Matrix, predicted: Matrix, y: Matrix, weight: np.ndarray) -> np.ndarray:
+    by_row = weight.reshape(len(weight), -1).max(axis=1)
+    return np.column_stack([_features(X), predicted, y, by_row])
 
 
 def _features(X: Matrix) -> np.ndarray:

@@ -235,6 +235,7 @@ def class_weight_table(
     """Return a weight for each entry of `classes`: shape (K,), or (L, 2) for labels.
 
     A label matrix takes one dict over 0 and 1 for all labels, or a list of one each.
+    Its `sample_weight` may have a column for each label.
     """
     if class_weight is None:
         return np.ones(classes.shape)
@@ -264,14 +265,15 @@ def class_weight_table(
 def _balanced(
     classes: np.ndarray, codes: Labels, sample_weight: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    total = sample_weight.sum()
     if is_multilabel(classes):
-        on = codes.T @ sample_weight
-        counts = np.column_stack([total - on, on])
+        weight = sample_weight.reshape(len(sample_weight), -1)
+        on = (weight * codes).sum(axis=0)
+        counts = np.column_stack([weight.sum(axis=0) - on, on])
     else:
-        counts = np.bincount(codes, sample_weight, minlength=len(classes))
+        counts = np.bincount(codes, sample_weight.ravel(), minlength=len(classes))
+    total = counts.sum(axis=-1, keepdims=True)
     present = counts > 1e-12 * total
-    share = total / present.sum(axis=-1, keepdims=True)
+    share = total / present.sum(axis=-1, keepdims=True).clip(1)
     return np.divide(share, counts, out=np.ones(counts.shape), where=present)
 
 
@@ -293,6 +295,7 @@ def entry_weights(
     table: NDArray[np.float64], codes: np.ndarray, sample_weight: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Return class weight times sample weight, in the shape of the dense `codes`."""
+    weight = sample_weight.reshape(len(codes), -1)
     if codes.ndim == 2:
-        return np.where(codes, table[:, 1], table[:, 0]) * sample_weight[:, None]
-    return table[codes] * sample_weight
+        return np.where(codes, table[:, 1], table[:, 0]) * weight
+    return table[codes] * weight[:, 0]

@@ -225,11 +225,3 @@ def cell_weights(sample_weight: np.ndarray, unknown: Any) -> np.ndarray:
     """Return a column of the rows' weights or, with `unknown` cells, 0 for each."""
     column = sample_weight[:, None]
     return column if unknown is None else column * ~to_dense(unknown)
-
-
-def scored_y(estimator: Any, y: Any, sample_weight: ArrayLike | None) -> Any:
-    """Return `y` as `fit` reads it, for one of scikit-learn's metrics."""
-    y = prepare_y(estimator, y, sample_weight, reset=False)
-    # scikit-learn's metrics refuse numbers that are held as objects.
-    is_objects = isinstance(y, np.ndarray) and y.dtype == object
-    return np.array(y.tolist()) if is_objects and sample_weight is not None else y

@@ -119,6 +119,9 @@ def _flatten_the_architecture(state: State) -> None:
     state["_n_rows_fitted"] = state["_n_rows_seen"] if _was_fitted(state) else 0
     if kind == "values":
         state["_rows_astray"] = np.zeros(len(state["target_mean_"]), np.int64)
+        state["_target_weight"] = np.full(
+            len(state["target_mean_"]), state["_weight_seen"]
+        )
         state["_intervals"] = None
 
 

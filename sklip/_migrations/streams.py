@@ -44,14 +44,14 @@ def _from_format_2(state: State) -> None:
         old = old | {k: _in_target_units(old[k], mean) for k in ("next_row", "later")}
     state["_stack"] = old | {
         "trees": stream | {"settings": stream["settings"] | given},
-        "experts": _renamed(old["experts"], "features", "scaling"),
+        "experts": _experts(old["experts"]),
         "monitor": monitor,
         "intervals": None,
     }
     if snapshot:
         state["_stack"]["snapshot"] = {
             "trees": snapshot["trees"].__getstate__()["_stream"]["champion"],
-            "experts": _renamed(snapshot["experts"], "features", "scaling"),
+            "experts": _experts(snapshot["experts"]),
         }
 
 
@@ -64,5 +64,6 @@ def _in_target_units(combiner: State, mean_count: np.ndarray | None) -> State:
     return combiner | {"hessian": hessian, "moments": np.c_[n_rows, spread, variance]}
 
 
-def _renamed(state: State, old: str, new: str) -> State:
-    return state | {new: state[old]}
+def _experts(old: State) -> State:
+    additive = old["additive"] | {"unknown": np.zeros(len(old["scale"]))}
+    return old | {"scaling": old["features"], "additive": additive}

@@ -117,7 +117,8 @@ def _from_format_2(state: State) -> None:
         "replay": None,
         "intervals": None,
         "n_rows_without_means": len(pending["y"]) if pending else 0,
-        "late_classes": late and late | {"rows": _listed(late["rows"])},
+        "late_classes": late
+        and late | {"rows": _listed(late["rows"]), "new_labels": None},
         "champion": _booster_of_format_2(schema, old["champion"]),
         "drift": {
             "detector": drift["detector"],

@@ -16,7 +16,7 @@ from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.params import TreeParams
 from sklip._sgt.forest.records import N_OFFSETS, N_RATES
 from sklip._sgt.forest.threads import Threads
-from sklip._sgt.losses import BuiltinLoss, Objective, UserLoss, predictions
+from sklip._sgt.losses import BuiltinLoss, Objective, UserLoss, known_mean, predictions
 from sklip._sgt.means import move_to_means
 from sklip._sgt.offsets import Offsets
 from sklip._sgt.samples import Samples
@@ -65,9 +65,8 @@ class Booster:
         objective, y = settings.objective, rows.targets(settings.n_outputs)
         baseline, scale = objective.start(y, rows.weight.T), np.ones(len(y))
         if settings.task == "regression" and len(y) > 1:
-            scale = objective.error(
-                y, np.broadcast_to(baseline[:, None], y.shape)
-            ).mean(axis=1)
+            errors = objective.error(y, np.broadcast_to(baseline[:, None], y.shape))
+            scale = errors.sum(axis=1) / (~np.isnan(y)).sum(axis=1).clip(1)
             scale[scale == 0] = 1.0
         forest = Forest.start(bins, settings.subsets(), params, group_size=len(y))
         noise = np.full(len(y), np.nan)
@@ -206,7 +205,7 @@ class Booster:
         return float(self.errors_of(rows, raw, loss).mean())
 
     def _by_row(self, errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        return (errors / self.error_scale[:, None]).sum(axis=0) * weight.mean(axis=0)
+        return (errors / self.error_scale[:, None] * weight).sum(axis=0)
 
     def learn(
         self,
@@ -229,18 +228,23 @@ class Booster:
         """Let tests decide on the splits, and keep running means in the leaves."""
         forest, n_outputs = self.forest, len(self.baseline)
         X, leaves, y, raw, g, _, weight = block
-        noise, n_rows = _noise(g, weight), raw.shape[1]
+        noise, n_rows = _noise(g, weight), np.count_nonzero(weight, axis=1)
         self.noise = np.where(np.isnan(self.noise), noise, self.noise)
-        bar = np.maximum(_SURE**2 * noise, _FAR**2 * self.noise * n_rows) * weight.sum()
-        if (is_new := (g @ weight[0]) ** 2 > bar).any():
+        bar = np.maximum(_SURE**2 * noise, _FAR**2 * self.noise * n_rows)
+        if (is_new := (g * weight).sum(axis=1) ** 2 > bar * weight.sum(axis=1)).any():
             X, leaves, y, raw, g, _, weight = block = self._jump(block, is_new, loss)
-        share = ~is_new * n_rows / min(forest.clock + 2 * n_rows, _NOISE_MEMORY)
+        share = ~is_new * n_rows / np.clip(forest.clock + 2 * n_rows, 1, _NOISE_MEMORY)
         self.noise = self.noise + share * (noise - self.noise)
         if self._grow(block, loss, threads, self.noise):
             forest.route(X, threads, leaves)
             raw = forest.outputs(leaves, n_outputs, threads, self.baseline)
         rate = min(forest.params.learning_rate, 1.0)
-        data = leaves, y, predictions(loss.kind, raw).copy(), weight
+        data = (
+            leaves,
+            np.where(weight > 0, y, 0),
+            predictions(loss.kind, raw).copy(),
+            weight,
+        )
         power = loss.shape * loss.has_log_link
         move_to_means(forest.nodes, forest.stats, *data, rate, power)
         # Members part the rows in different ways, and so do pool a flag's evidence.
@@ -259,9 +263,9 @@ class Booster:
 
         The leaves would each need rows of their own to get there.
         """
-        y, raw, shares = block.y, block.raw, block.weight[0] / block.weight.sum()
-        predicted = predictions(loss.kind, raw) @ shares
-        shift = is_new * loss.shift(predicted, y @ shares, len(shares))
+        y, raw = block.y, block.raw
+        predicted = known_mean(predictions(loss.kind, raw), block.weight)
+        shift = is_new * loss.shift(predicted, known_mean(y, block.weight), y.shape[1])
         self.baseline, raw = self.baseline + shift, raw + shift[:, None]
         forest = self.forest
         nodes = np.flatnonzero(is_new[forest.stats["tree"][: forest.n_nodes] % len(y)])
@@ -349,7 +353,7 @@ class Booster:
 
 
 def _noise(g: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return np.square(g * weight).sum(axis=1) / weight.sum()
+    return np.square(g * weight).sum(axis=1) / (weight.sum(axis=1) + 1e-300)
 
 
 def _line_search(block: Evaluation, change: np.ndarray, loss: Objective) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Giving trained trees further classes, without changing what they say of the rest."""
+"""Giving trained trees further classes or labels, while the rest stay as they are."""
 
 from dataclasses import replace
 
@@ -19,17 +19,17 @@ def with_classes(
     """Return a copy of `booster`, whose classes are at `places` among those of `new`.
 
     A class without a tree has a logit of zero. That is the first of two classes, and
-    the last of more under "reference".
+    the last of more under "reference". A new label starts at the others' mean logit.
     """
-    owners = places[1:] if len(places) == 2 else places[: old.n_outputs]
+    owners = places[1:] if old.n_classes == 2 else places[: old.n_outputs]
     # The last class may have no tree, so the first of two takes the opposite one.
     sign = -1 if owners[-1] >= new.n_outputs else 1
     owners = places[:1] if sign < 0 else owners
-    logits = np.zeros(new.n_classes)
+    logits = np.zeros(new.n_columns)
     logits[owners] = sign * booster.baseline
-    logits[np.setdiff1d(range(len(logits)), places)] = (
-        logits[places].mean() + _NEW_LOGIT
-    )
+    logits[np.setdiff1d(range(len(logits)), places)] = logits[
+        places
+    ].mean() + _NEW_LOGIT * (new.task == "classes")
     if new.n_outputs < len(logits):
         logits = logits[:-1] - logits[-1]
     forest = booster.forest.with_more_trees(owners, new.n_outputs)
@@ -37,7 +37,7 @@ def with_classes(
         forest.negate()
     offsets = booster.offsets and Offsets.start(new)
     if offsets and booster.offsets:
-        offsets.groups[:] = booster.offsets.groups
+        offsets.groups[owners if new.task == "labels" else ...] = booster.offsets.groups
         offsets.shared[owners] = booster.offsets.shared
         offsets.shared[:, :PERIOD] *= sign
     grown = {"baseline": logits, "error_scale": np.ones(len(logits))}

@@ -190,7 +190,7 @@ class Fitting:
             if loss:
                 terms = predictions(loss.kind, raw), block.targets(len(raw)), 1.0
                 for total, term in zip(sums, terms, strict=True):
-                    total += (weight * term).sum(axis=1)
+                    total += np.nansum(weight * term, axis=1)
         stats = forest.stats
         stats["past_weight"] = stats["weight"] - stats["sums"][:, WEIGHT]
         # Blocks lengthen with the clock, and a stream must not wait long for the first.

@@ -1,4 +1,4 @@
-"""Learning a class quickly when it turns up late in a stream.
+"""Learning a class or a label quickly when it turns up late in a stream.
 
 By then blocks are long, and the trees are sure that the class does not occur. So its
 arrival ends the block. For a while blocks are as short as at the start of a stream, and
@@ -28,11 +28,13 @@ class LateClasses:
 
     `lacking` has the examples that each class still needs in this block to arrive, or
     is None if none is watched. Attributes are replaced, so a shallow copy is a backup.
+    Label sets have no counts, and their rows are replayed for the `new_labels` alone.
     """
 
     counts: Annotated[np.ndarray, "classes"]
     lacking: Annotated[np.ndarray | None, "classes"] = None
     rows: list[Samples] = field(default_factory=list)
+    new_labels: np.ndarray | None = None
 
     def until_arrival(self, codes: np.ndarray) -> int:
         """Return how many of `codes` complete an arrival, or all if they do not."""
@@ -50,7 +52,11 @@ class LateClasses:
         self, block: Samples, champion: Booster, settings: Settings, threads: Threads
     ) -> None:
         """Count a block that `champion` has learned, and replay rows if that is due."""
-        self.counts = self.counts + self._count(block.y)
+        if self.new_labels is None:
+            self.counts = self.counts + self._count(block.y)
+        elif self.rows:  # All but the last row of the first block came too early.
+            block = block if self.rows[0].size else block.take(slice(-1, None))
+            block = block._replace(weight=block.weight * self.new_labels)
         if self.lacking is not None and self.lacking.min() <= 0:
             first = (block.y.ravel() == self.lacking.argmin()).argmax()
             self.rows = [block.take(slice(first, None)).copied()]
@@ -69,7 +75,7 @@ class LateClasses:
     def watch(self, block_size: int) -> None:
         """Begin a block."""
         counts, self.lacking = self.counts.tolist(), None
-        if not self.rows and min(counts) * block_size < _RARE * sum(counts):
+        if counts and not self.rows and min(counts) * block_size < _RARE * sum(counts):
             expected = self.counts * block_size / sum(counts)
             needed = np.ceil(_FEWEST + _SURPRISE * expected)
             self.lacking = np.where(expected < _RARE, needed, np.inf)
@@ -78,7 +84,7 @@ class LateClasses:
         """Return a copy in which the classes so far have `places` among more."""
         new = LateClasses(np.zeros(n_classes, dtype=np.int64))
         new.counts[places] = self.counts
-        new.rows = [rows.with_classes(places) for rows in self.rows]
+        new.rows = [rows.with_classes(places, n_classes) for rows in self.rows]
         if not new.rows:
             new.lacking = np.full(n_classes, float(_FEWEST))
             new.lacking[places] = np.inf if self.lacking is None else self.lacking
@@ -86,6 +92,17 @@ class LateClasses:
 
     def _count(self, codes: np.ndarray) -> np.ndarray:
         return np.bincount(codes.ravel(), minlength=len(self.counts))
+
+
+def for_labels(
+    old: LateClasses | None, places: np.ndarray, settings: Settings
+) -> LateClasses:
+    """Start a replay for the labels that are not at `places`, or are still new."""
+    is_new, n = np.ones(settings.n_columns, bool), settings.n_columns
+    is_new[places] = old.new_labels if old and old.rows else False
+    X, y = np.empty((0, settings.n_features)), np.empty((0, n), np.uint8)
+    none = Samples(X, y, np.empty((0, n)))
+    return LateClasses(np.zeros(0, np.int64), None, [none], is_new)
 
 
 @jit

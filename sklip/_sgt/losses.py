@@ -1,7 +1,8 @@
 """Losses: the public protocol, and the built-in losses of the trees and the stack.
 
 A built-in loss is an entry of `KINDS`, a link in `apply_link` and a branch of
-`derivatives`. Those two kernels serve single rows and blocks alike.
+`derivatives`. Those two kernels serve single rows and blocks alike. A target of NaN is
+unknown: its loss and its derivatives are zero.
 """
 
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -157,6 +158,8 @@ def derivatives(
     of the target's units. `shape` is as in `BuiltinLoss`.
     """
     residual, s = predicted - y, scale + 1e-300
+    if np.isnan(y):
+        return 0.0, 0.0
     if kind < SQUARED:
         return residual, predicted * (1 - predicted)
     if kind == SQUARED:
@@ -250,11 +253,13 @@ class BuiltinLoss(NamedTuple):
             on = y if self.kind == LOGISTIC else y.sum(axis=0, keepdims=True)
             return logits - np.log(_class_counts(1 - on, weight))
         if self.has_log_link:
-            mean = _mean(y, weight)
+            mean = known_mean(y, weight)
             return np.log(np.where(mean > 0, mean, _PRIOR_ROWS / y.shape[1]))
         if self.kind == SQUARED:
-            return y[:, 0] + _mean(y - y[:, :1], weight)  # exact for a constant
-        weight = np.broadcast_to(weight, y.shape)
+            first = _first_known(y)
+            return first[:, 0] + known_mean(y - first, weight)  # exact for a constant
+        y = np.nan_to_num(y)
+        weight = np.broadcast_to(weight + ~weight.any(axis=1, keepdims=True), y.shape)
         return np.quantile(y, self.shape, 1, method="inverted_cdf", weights=weight)
 
     def shift(self, predicted: np.ndarray, y: np.ndarray, n_rows: int) -> np.ndarray:
@@ -274,7 +279,8 @@ class BuiltinLoss(NamedTuple):
         kind, shape, scale = self.kind, self.shape, _NO_SCALE
         if kind >= TWEEDIE:
             # With y in it, the blocks that hold large targets would count for less.
-            scale = predictions(kind, raw).mean(axis=1) + 1e-30 * y.mean(axis=1)
+            least = 1e-30 * np.fmax(y, 0).mean(axis=1)
+            scale = predictions(kind, raw).mean(axis=1) + least
             g, h = _block_derivatives(kind, shape, scale, raw, y)
             # But the first one after a run of zeros would swamp all later evidence.
             share = _STEEPEST / np.maximum(-g.mean(axis=1, keepdims=True), _STEEPEST)
@@ -286,10 +292,12 @@ class BuiltinLoss(NamedTuple):
     def error(self, y: np.ndarray, raw: np.ndarray, g: Any = None) -> np.ndarray:
         """Return how badly each value is predicted, on a scale fixed over time."""
         if self.has_log_link:
-            return np.square(np.exp(raw / 2) - np.sqrt(y))
-        if self.kind > SQUARED:
-            return (raw - y) * ((raw > y) - self.shape)
-        return np.square(predictions(self.kind, raw) - y if g is None else g)
+            error = np.square(np.exp(raw / 2) - np.sqrt(y))
+        elif self.kind > SQUARED:
+            error = (raw - y) * ((raw > y) - self.shape)
+        else:
+            error = np.square(predictions(self.kind, raw) - y if g is None else g)
+        return _where_known(y, error)
 
     def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
         """Return the loss itself, whose sum over a row's outputs is 0 at best."""
@@ -304,15 +312,25 @@ class BuiltinLoss(NamedTuple):
         mean, p = predictions(self.kind, raw), self.shape
         ratio = y / (mean + 1e-300)
         first = ratio * boxcox(ratio + 1e-300, 1 - p)
-        return mean ** (2 - p) * (first - boxcox(ratio, 2 - p))
+        return _where_known(y, mean ** (2 - p) * (first - boxcox(ratio, 2 - p)))
 
 
-def _mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return (y * weight).sum(axis=1) / np.maximum(weight.sum(axis=1), 1e-300)
+def _where_known(y: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(y), 0.0, values)
+
+
+def _first_known(y: np.ndarray) -> np.ndarray:
+    """Return a column of each output's first known target, or 1 if it has none."""
+    first = np.take_along_axis(y, np.isnan(y).argmin(axis=1, keepdims=True), 1)
+    return np.nan_to_num(first, nan=1.0)
+
+
+def known_mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return np.nansum(y * weight, axis=1) / np.maximum(weight.sum(axis=1), 1e-300)
 
 
 def _class_counts(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return y.shape[1] * _mean(y, weight) + _PRIOR_ROWS
+    return np.count_nonzero(weight, axis=1) * known_mean(y, weight) + _PRIOR_ROWS
 
 
 def _typical(size: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -321,6 +339,11 @@ def _typical(size: np.ndarray, y: np.ndarray) -> np.ndarray:
     Zero is what is tiny beside the spread of the targets that differ. Beside the mean
     residual, a few outliers would make any median look tiny.
     """
+    if not (known := ~np.isnan(y)).all():
+        each = zip(size[:, None], y[:, None], known, strict=True)
+        return np.array(
+            [_typical(a[:, k], b[:, k])[0] if k.any() else 1.0 for a, b, k in each]
+        )
     middle = size.shape[1] // 2
     typical = np.partition(size, middle, axis=1)[:, middle]
     for k in np.flatnonzero(typical <= 1e-7 * size.mean(axis=1)):
@@ -348,7 +371,7 @@ class UserLoss(NamedTuple):
         if not self.is_regression:
             return near
         far = direction = -np.sign(slope(near))
-        reach = 64 * (1 + np.abs(y).max(axis=1))
+        reach = 64 * (1 + np.fmax.reduce(np.abs(y), axis=1))
         while (short := (slope(far) * direction < 0) & (np.abs(far) < reach)).any():
             near, far = np.where(short, far, near), np.where(short, 2 * far, far)
         for _ in range(50):  # Bisection, to the precision of a float.
@@ -376,6 +399,9 @@ class UserLoss(NamedTuple):
         return f"The loss's {method} ({type(self.loss).__name__}.{method})"
 
     def _call(self, method: str, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        if (unknown := np.isnan(y)).any():  # The loss sees only targets that occur.
+            filled = np.where(unknown, _first_known(y), y)
+            return self._call(method, filled, raw) * ~unknown
         y, raw = (a[0].copy() if len(a) == 1 else a.T.copy() for a in (y, raw))
         result: Any = np.asarray(getattr(self.loss, method)(y, raw), dtype=np.float64)
         if result.shape != raw.shape:

@@ -13,7 +13,10 @@ from sklip._sgt.settings import Settings
 
 
 class Samples(NamedTuple):
-    """Encoded rows. `y` is class codes or columns; `weight` has one or as many."""
+    """Encoded rows. `y` is class codes or columns; `weight` has one or as many.
+
+    An unknown cell has weight 0. It holds 0 for a label, and NaN for a real target.
+    """
 
     X: Annotated[Table, "rows"]
     y: Annotated[np.ndarray, "rows"]
@@ -56,8 +59,12 @@ class Samples(NamedTuple):
             return np.ascontiguousarray(self.y.T, dtype=np.float64)
         return (self.y == np.arange(n_outputs)[:, None]).astype(np.float64)
 
-    def with_classes(self, places: np.ndarray) -> "Samples":
-        """Return these rows with each class's code changed to its place among more."""
+    def with_classes(self, places: np.ndarray, n: int) -> "Samples":
+        """Return these rows with each class or label at its place among `n`."""
+        if self.y.shape[1:] > (1,):
+            y, weight = np.zeros((self.size, n), np.uint8), np.zeros((self.size, n))
+            y[:, places], weight[:, places] = self.y, self.weight
+            return Samples(self.X, y, weight)
         return self._replace(y=places[self.y.ravel()].astype(np.int32))
 
     def copied(self) -> "Samples":
@@ -77,7 +84,7 @@ def concatenate(parts: list[Samples]) -> Samples:
     if len(parts) == 1:
         return parts[0]
     tables, y, weight = zip(*parts, strict=True)
-    if len(widths := {w.shape[1] for w in weight}) > 1:  # class_weight was set or unset
+    if len(widths := {w.shape[1] for w in weight}) > 1:
         weight = tuple(np.broadcast_to(w, (len(w), max(widths))) for w in weight)
     return Samples(stack_rows(tables), np.concatenate(y), np.concatenate(weight))
 

@@ -22,7 +22,7 @@ from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.sharpening import HardRows
 from sklip._sgt.forest.threads import SERIAL, Threads
-from sklip._sgt.late_classes import LateClasses
+from sklip._sgt.late_classes import LateClasses, for_labels
 from sklip._sgt.replay import Replay
 from sklip._sgt.samples import Chunk, Samples, concatenate, joined
 from sklip._sgt.settings import MIN_BLOCK, Settings
@@ -167,10 +167,11 @@ class Stream:
         return np.exp(raw) if self.settings.has_log_link else raw
 
     def with_classes(self, places: np.ndarray, n_classes: int) -> "Stream":
-        """Return a copy in which the classes so far have `places` among more."""
+        """Return a copy in which the classes or labels have `places` among more."""
         self.check_sound()
         old, drift = self.settings, self.drift
-        settings = replace(old, task="classes", n_columns=n_classes)
+        task = "classes" if old.n_classes else "labels"
+        settings = replace(old, task=task, n_columns=n_classes)
         settings.check_size()
         new = Stream.start(settings, self.schema)
         new.champion, new.drift.challenger = (
@@ -179,13 +180,15 @@ class Stream:
         )
         # The detector starts afresh, since errors have a new scale.
         new.drift.trial = copy.copy(drift.trial)
-        new.pending = [rows.with_classes(places) for rows in self.pending]
+        new.pending = [rows.with_classes(places, n_classes) for rows in self.pending]
         new.n_pending, new.until_bin_check = self.n_pending, self.until_bin_check
         new.hard_rows, new.n_epochs = copy.copy(self.hard_rows), self.n_epochs
         if self.replay:
-            rows = [one.with_classes(places) for one in self.replay.rows]
+            rows = [one.with_classes(places, n_classes) for one in self.replay.rows]
             new.replay = Replay(self.replay.limit, rows)
-        if self.late_classes and self.champion:
+        if self.champion and task == "labels":
+            new.late_classes = for_labels(self.late_classes, places, settings)
+        elif self.champion and self.late_classes:
             new.late_classes = self.late_classes.with_classes(places, n_classes)
         new._share_memory()
         return new

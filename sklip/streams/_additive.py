@@ -20,6 +20,7 @@ from sklip._sgt.losses import (
 from sklip.streams._scaling import MAX_TRACKED, Scaling
 from sklip.streams._targets import (
     Targets,
+    row_weight,
     split_outputs,
     split_shares,
     weight_of,
@@ -44,10 +45,12 @@ class Additive:
 
     A column's first term says that it is not zero, and its second is its value. Only
     wide tables use the first, since centring would fill in a sparse one: `moments`
-    describes the values that are not zero. `keys` is a cache of categories.
+    describes the values that are not zero. `keys` is a cache of categories. `unknown`
+    is the part of the total weight that each output has missed.
     """
 
     mean: Annotated[np.ndarray, "outputs"]
+    unknown: Annotated[np.ndarray, "outputs"]
     totals: np.ndarray
     moments: np.ndarray
     keys: Annotated[np.ndarray, "keys"]
@@ -61,7 +64,7 @@ class Additive:
             n_features, max(_MAX_COEFFICIENTS // (2 * n_outputs), MAX_TRACKED)
         )
         shape, none = (1 + 2 * n_slots, n_outputs), np.zeros(0, np.int64)
-        own = np.zeros(n_outputs), np.zeros(3), np.zeros((n_slots, 3))
+        own = *np.zeros((2, n_outputs)), np.zeros(3), np.zeros((n_slots, 3))
         return cls(*own, none, none, np.zeros(shape), np.ones(shape))
 
     def with_categories(self) -> "Additive":
@@ -78,11 +81,15 @@ class Additive:
             variance=np.pad(self.variance, rows, constant_values=1),
         )
 
-    def with_classes(self, moved: np.ndarray, n_classes: int) -> "Additive":
+    def with_classes(
+        self, moved: np.ndarray, n_classes: int, are_labels: bool
+    ) -> "Additive":
         variance = np.ones((len(self.variance), n_classes))
-        variance[:, moved] = self.variance
+        unknown = np.full(n_classes, self.totals[_WEIGHT] * are_labels)
+        variance[:, moved], unknown[moved] = self.variance, self.unknown
         return replace(
             self,
+            unknown=unknown,
             mean=split_shares(self.mean[None], moved, n_classes)[0],
             coef=split_outputs(self.coef, moved, n_classes, 0.0, axis=1),
             variance=variance,
@@ -118,8 +125,8 @@ class Additive:
             X = Z
         data, indices, indptr = table_parts(X)
         rows = data, indices, indptr if len(indptr) else np.arange(n_rows + 1) * width
-        own = self.mean, self.totals, self.moments, self.keys, self.credits
-        model = *own, self.coef, self.variance
+        own = self.mean, self.unknown, self.totals, self.moments, self.keys
+        model = *own, self.credits, self.coef, self.variance
         _respond(*model, *loss, scale, roles, is_wide, *rows, *targets, out)
 
 
@@ -129,6 +136,7 @@ _NUMBER, _CATEGORY, _SKIP = range(3)
 @jit
 def _respond(
     mean: np.ndarray,
+    unknown: np.ndarray,
     totals: np.ndarray,
     moments: np.ndarray,
     keys: np.ndarray,
@@ -152,6 +160,7 @@ def _respond(
     room = 1 + 2 * np.diff(indptr).max()
     terms, values = np.zeros(room, np.int64), np.ones(room)
     g, h = np.empty(n_outputs), np.empty(n_outputs)
+    w, share = np.empty(n_outputs), np.empty(n_outputs)
     for i in range(len(is_learned)):
         n = 1  # The intercept is in place.
         for at in range(indptr[i], indptr[i + 1]):
@@ -166,20 +175,22 @@ def _respond(
                 terms[n], values[n], n = 2 + 2 * j, x, n + 1
             elif x != 0:
                 n = _add_terms(moments, j % len(moments), x, totals, terms, values, n)
-        # Half a row's worth of each class keeps the mean inside (0, 1).
-        floor = 0.5 / (totals[_N_ROWS] + 1)
         for k in range(n_outputs):
+            # Half a row's worth of each class keeps the mean inside (0, 1).
+            share[k] = 1 - unknown[k] / totals[_WEIGHT] if totals[_N_ROWS] else 0.0
+            floor = 0.5 / (share[k] * totals[_N_ROWS] + 1)
             out[0, i, k] = out[1, i, k] = link(kind, mean[k], floor * scale[k])
         for t in range(n):
             for k in range(n_outputs):
                 out[1, i, k] += coef[terms[t], k] * values[t]
         if not is_learned[i]:
             continue
-        _count_row(mean, totals, y, weight, row, values[:n])
-        if totals[_N_ROWS] > 1:  # Before its first row the mean knew nothing.
-            row_derivatives(kind, shape, scale, out[1, i], y[row], g, h)
-            prior = _PRIOR_VARIANCE / np.sqrt(totals[_SQUARED_LENGTH])
-            _update(coef, variance, prior, terms[:n], values[:n], g, h, weight, row)
+        _count_row(mean, unknown, totals, y, weight, row, values[:n])
+        row_derivatives(kind, shape, scale, out[1, i], y[row], g, h)
+        for k in range(n_outputs):  # Before its first row a mean knew nothing.
+            w[k] = weight_of(weight, row, k) * (share[k] > 0)
+        prior = _PRIOR_VARIANCE / np.sqrt(totals[_SQUARED_LENGTH])
+        _update(coef, variance, prior, terms[:n], values[:n], g, h, w)
         # Only now, since a category that is new must count as missing in the outputs.
         if is_wide or len(keys):
             own = moments, keys, credits, coef, variance
@@ -211,18 +222,22 @@ def _add_terms(
 @jit
 def _count_row(
     mean: np.ndarray,
+    unknown: np.ndarray,
     totals: np.ndarray,
     y: np.ndarray,
     weight: np.ndarray,
     row: int,
     values: np.ndarray,
 ) -> None:
-    w, length = weight[row].mean(), 0.0
+    w, length = row_weight(weight, row), 0.0
     totals[_N_ROWS] += 1
     totals[_WEIGHT] = totals[_WEIGHT] * (1 - 1 / _MEAN_ROWS) + w
     for k in range(len(mean)):
-        rate = min(weight_of(weight, row, k) / totals[_WEIGHT], 1.0)
-        mean[k] += rate * (y[row, k] - mean[k])
+        own = weight_of(weight, row, k)
+        unknown[k] = unknown[k] * (1 - 1 / _MEAN_ROWS) + w * (own == 0)
+        if own > 0:
+            rate = own / max(totals[_WEIGHT] - unknown[k], own)
+            mean[k] += rate * (y[row, k] - mean[k])
     for value in values:
         length += value * value
     rate = 1 / min(totals[_N_ROWS], 1000.0)
@@ -239,11 +254,10 @@ def _update(
     g: np.ndarray,
     h: np.ndarray,
     weight: np.ndarray,
-    row: int,
 ) -> None:
     """Take a Kalman step for each output. `variance` is in units of `prior`."""
     for k in range(len(g)):
-        spread, w = 0.0, weight_of(weight, row, k)
+        spread, w = 0.0, weight[k]
         for t in range(len(terms)):
             spread += variance[terms[t], k] * values[t] ** 2
         curvature = w * max(h[k], _MIN_CURVATURE)

@@ -131,7 +131,7 @@ def _respond(
             _track_scale(moments, kind, memory, raw, y[row], scale)
         row_derivatives(kind, shape, scale, raw, y[row], g, h)
         if kind >= SQUARED:
-            _track_variance(moments, kind, g, h, damping)
+            _track_variance(moments, kind, y[row], g, h, damping)
             if kind < TWEEDIE:
                 f[:, 0] = 0
                 coef[:, 0] *= decay
@@ -186,6 +186,8 @@ def _track_scale(
 ) -> None:
     """Follow each target's typical residual, or under a log link its mean."""
     for k in range(len(raw)):
+        if np.isnan(y[k]):
+            continue
         spread, size = moments[k, _SPREAD], abs(raw[k] - y[k])
         size = min(size, 3 * spread) if spread > 0 else size
         rate = 1 / min(1 + moments[k, _N_ROWS] // 4, memory)
@@ -199,6 +201,7 @@ def _track_scale(
 def _track_variance(
     moments: np.ndarray,
     kind: int,
+    y: np.ndarray,
     g: np.ndarray,
     h: np.ndarray,
     damping: np.ndarray,
@@ -209,6 +212,8 @@ def _track_variance(
     that scaled them changes. Then h grows with y, so mean(g^2) / mean(y) is taken.
     """
     for k in range(len(g)):
+        if np.isnan(y[k]):
+            continue
         moments[k, _N_ROWS] += 1
         rate = 1 / min(1 + moments[k, _N_ROWS] // 4, _VARIANCE_ROWS)
         unit, squared = 1.0, g[k] * (g[k] / (h[k] + 1e-300))

@@ -40,7 +40,7 @@ KINDS = {
     "neighbours, window": "neighbours",
 }
 TREES, _ADDITIVE, _FILTERS = slice(2), slice(2, 4), slice(4, 7)
-_LINEAR, _NEIGHBORS = slice(3, 7), slice(7, 10)
+_MEAN, _LINEAR, _NEIGHBORS = 2, slice(3, 7), slice(7, 10)
 #: The expert that is the first to forget.
 QUICKEST = 7
 #: The experts that miss a table's totals: the mean those of its groups, and the others
@@ -120,6 +120,7 @@ class Experts:
         task, queries = (targets, loss, self.scale), as_points(Z, scaling)
         self.additive.respond(X, Z, scaling, categorical, *task, out[_ADDITIVE])
         self.filters.respond(Z, *task, out[_FILTERS], drifts)
+        out[_NEIGHBORS] = out[_MEAN]
         self.neighbors.respond(queries, scaling, self.window, *task, out[_NEIGHBORS])
         if loss.has_log_link:
             # An unusual row must not be carried into the exponent.
@@ -173,12 +174,13 @@ class Experts:
         )
 
     def with_classes(self, moved: np.ndarray, n_classes: int) -> "Experts":
-        """Return these experts for more classes, among which the old have `moved`."""
+        """Return these experts for more classes or labels; the old have `moved`."""
+        are_labels = self.neighbors.weight.shape[1] > 1
         return replace(
             self,
             scale=np.ones(n_classes),
             filters=self.filters.with_classes(moved, n_classes),
-            additive=self.additive.with_classes(moved, n_classes),
+            additive=self.additive.with_classes(moved, n_classes, are_labels),
             neighbors=self.neighbors.with_classes(moved, n_classes),
         )
 

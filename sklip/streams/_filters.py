@@ -1,8 +1,8 @@
 """Linear models that follow a stream at three speeds, as extended Kalman filters.
 
 With terms z, u = P z and c = 1 / (1 + h z.u), a row moves the coefficients of output k
-by -c g_k u, and their covariance P by -c h u u'. The outputs share P, under their mean
-second derivative h. The process noise that is then added to P sets the speed.
+by -c g_k u, and their covariance P by -c h u u'. The outputs share P, under the mean
+h of those that are known. The process noise that is then added to P sets the speed.
 """
 
 from dataclasses import dataclass, replace
@@ -19,6 +19,8 @@ from sklip._sgt.losses import (
 from sklip.streams._scaling import MAX_TRACKED, Scaling, carry_over, sample_rows
 from sklip.streams._targets import (
     Targets,
+    known_medians,
+    row_weight,
     split_outputs,
     weight_of,
 )
@@ -63,7 +65,7 @@ class Filters:
         if loss.has_log_link:
             self.coef[:, :, 0] = np.log(scale)
         elif not loss.has_logits:
-            self.coef[:, :, 0] = np.median(targets.y, axis=0)
+            self.coef[:, :, 0] = known_medians(targets.y)
         self.respond(
             Z, targets, loss, scale, np.empty((len(self.coef), *targets.y.shape))
         )
@@ -164,14 +166,14 @@ def _filter(
             continue
         for f in range(n_filters):
             row_derivatives(kind, shape, scale, out[f, i], y[row], g, h)
-            curvature = total_weight = 0.0
+            curvature, n_known = 0.0, 0
             for k in range(n_outputs):
                 g[k] *= weight_of(weight, row, k)
                 curvature += h[k] * weight_of(weight, row, k)
-                total_weight += weight_of(weight, row, k)
+                n_known += weight_of(weight, row, k) > 0
             # Half the sum over the classes is, for two of them, the logistic value.
-            curvature /= 2 if kind == SOFTMAX else n_outputs
-            curvature = max(curvature, _MIN_CURVATURE * total_weight / n_outputs)
+            curvature /= 2 if kind == SOFTMAX else max(n_known, 1)
+            curvature = max(curvature, _MIN_CURVATURE * row_weight(weight, row))
             _update(coef[f], covariance[f], noise[f], z, g, curvature, u)
         row += 1
 

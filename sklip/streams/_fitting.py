@@ -12,7 +12,7 @@ from tqdm import tqdm
 from sklip._base.arrays import row_blocks
 from sklip._input.outliers import usual_ranges
 from sklip._sgt.forest.threads import Threads
-from sklip._sgt.losses import SQUARED, TWEEDIE
+from sklip._sgt.losses import SQUARED, TWEEDIE, known_mean
 from sklip._sgt.samples import Chunk, Samples
 from sklip.streams._experts import BIASED, Experts
 from sklip.streams._stack import LATER, N_EXPERTS, NEXT_ROW, Stack
@@ -103,8 +103,8 @@ def _missing_total(
     stack: Stack, rows: Samples, y: np.ndarray, threads: Threads
 ) -> np.ndarray:
     """Return the intercepts with which the predictions add up to the targets `y`."""
-    raw, weight = stack.predict(rows.X, threads), rows.weight[:, 0]
+    raw, weight = stack.predict(rows.X, threads).T, rows.weight.T
     if not stack.loss.has_log_link:
-        return np.average(y - raw, axis=0, weights=weight)
-    ratio = (weight @ y) / (weight @ np.exp(raw))
+        return known_mean(y.T - raw, weight)
+    ratio = known_mean(y.T, weight) / known_mean(np.exp(raw), weight)
     return np.log(np.where(ratio > 0, ratio, 1.0))

@@ -19,6 +19,8 @@ from sklip.streams._scaling import Scaling, carry_over
 from sklip.streams._targets import (
     NEW_ROWS,
     Targets,
+    row_weight,
+    split_outputs,
     split_shares,
     weight_of,
 )
@@ -85,7 +87,10 @@ class Neighbors:
         return carry_over(moved, old, new, 0.0)
 
     def with_classes(self, moved: np.ndarray, n_classes: int) -> "Neighbors":
-        return replace(self, y=split_shares(self.y, moved, n_classes))
+        weight = self.weight
+        if weight.shape[1] > 1:  # New labels are unknown for these rows.
+            weight = split_outputs(weight, moved, n_classes, 0.0, axis=1)
+        return replace(self, y=split_shares(self.y, moved, n_classes), weight=weight)
 
     def respond(
         self,
@@ -97,7 +102,10 @@ class Neighbors:
         scale: np.ndarray,
         out: np.ndarray,
     ) -> None:
-        """Write each span's vote on a row to `out`, and then add the row."""
+        """Write each span's vote on a row to `out`, and then add the row.
+
+        Where no neighbour knows an output, `out` stays as it is.
+        """
         size, is_learned = self.size, targets.is_learned
         if len(targets.y):
             self._append(queries[is_learned], targets)
@@ -107,6 +115,8 @@ class Neighbors:
 
     def _append(self, points: np.ndarray, targets: Targets) -> None:
         rows = slice(self.size, self.size + len(points))
+        if self.weight.shape[1] < targets.weight.shape[1]:
+            self.weight = self.weight.repeat(targets.weight.shape[1], axis=1)
         self.points[:, rows], self.y[rows] = points.T, targets.y
         self.weight[rows], self.size = targets.weight, rows.stop
 
@@ -276,8 +286,10 @@ def _vote(
         total, votes = 0.0, 1e-300
         for r in range(n_found):
             w = closeness[r] * weight_of(weight, nearest[r], k)
-            total, votes = total + w * y[nearest[r], k], votes + w
-        out[k] = link(kind, total / votes, _FLOOR * scale[k])
+            if w > 0:
+                total, votes = total + w * y[nearest[r], k], votes + w
+        if votes > 1e-300 or not n_found:
+            out[k] = link(kind, total / votes, _FLOOR * scale[k])
 
 
 @jit
@@ -296,9 +308,10 @@ def _weigh(
     for r in range(_N_NEIGHBORS):
         error = 0.0
         for k in range(y.shape[1]):
-            error += ((y[nearest[r], k] - y[row, k]) / scale[k]) ** 2
+            if weight_of(weight, row, k) and weight_of(weight, nearest[r], k):
+                error += ((y[nearest[r], k] - y[row, k]) / scale[k]) ** 2
         errors[r] = np.sqrt(error)
-    mean, w = errors.mean(), weight[row].mean()
+    mean, w = errors.mean(), row_weight(weight, row)
     for j in range(len(points)):
         signal, x = 0.0, points[j, row]
         for r in range(_N_NEIGHBORS):

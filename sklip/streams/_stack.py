@@ -83,7 +83,7 @@ class Stack:
         """Return a stack that has learned nothing."""
         _check_window(window, settings)
         loss, n_outputs = _shared_loss(settings), settings.n_columns
-        # Under class_weight, each label of a row has a weight of its own.
+        # Each label of a row has a weight of its own.
         n_weights = n_outputs if loss.kind == LOGISTIC else 1
         experts = Experts.start(window, settings.n_features, n_outputs, n_weights)
         next_row = Combiner.start(loss, n_outputs, N_EXPERTS, *NEXT_ROW)
@@ -275,7 +275,8 @@ class Stack:
         """Refit the experts, and take a snapshot."""
         n_rows, y, loss = self.experts.n_rows, self.experts.neighbors.y, self.loss
         monitor = self.monitor
-        if monitor and n_rows == _FIRST_ROWS and (monitor.outliers.clip(y) != y).any():
+        is_first = n_rows == _FIRST_ROWS
+        if monitor and is_first and (abs(monitor.outliers.clip(y) - y) > 0).any():
             return self._restart(block, threads)  # An outlier has been learned.
         trees, categorical = self.trees.booster, self.trees.schema.categorical
         self.experts = self.experts.refreshed(

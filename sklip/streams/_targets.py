@@ -7,7 +7,7 @@ import numpy as np
 
 from sklip._base.jit import jit
 from sklip._input.outliers import FEW, GAP, OutlierDetector
-from sklip._sgt.losses import BuiltinLoss
+from sklip._sgt.losses import BuiltinLoss, known_mean
 
 #: The rows after which a new level of a target is taken to last.
 NEW_ROWS = 50
@@ -15,6 +15,7 @@ NEW_ROWS = 50
 # the gap between the levels, in widths of the wider one. A random walk shows none.
 _JUMPS = (128, 0, 0.25), (128, 16, 2.0), (FEW + 1, 0, GAP)
 _N_LATEST = max(n_old + n_between for n_old, n_between, _ in _JUMPS) + NEW_ROWS
+_FEWEST_KNOWN = 16  # targets in a run, for its range to show a level
 _WEIGHT_ROWS = 1000
 
 
@@ -22,7 +23,8 @@ class Targets(NamedTuple):
     """What there is to learn from some rows.
 
     `is_learned` marks the rows that have weight. `y` and `weight` hold those alone, in
-    order: `y` has a column for each output, and `weight` one column or as many.
+    order: `y` has a column for each output, and `weight` one column or as many. Unknown
+    cells are as in `Samples`.
     """
 
     is_learned: np.ndarray
@@ -46,6 +48,15 @@ class Targets(NamedTuple):
 @jit(forceinline=True)
 def weight_of(weight: np.ndarray, row: int, output: int) -> float:
     return weight[row, min(output, weight.shape[1] - 1)]
+
+
+@jit(forceinline=True)
+def row_weight(weight: np.ndarray, row: int) -> float:
+    """Return the mean weight of a row's known cells."""
+    total, n = 0.0, 0
+    for k in range(weight.shape[1]):
+        total, n = total + weight[row, k], n + (weight[row, k] > 0)
+    return total / max(n, 1)
 
 
 @dataclass(frozen=True)
@@ -96,14 +107,18 @@ def _gap(
 
     Ranges nearly always overlap within a few rows, which ends the scan.
     """
-    a_low = a_high = y[a_first, k]
-    b_low = b_high = y[b_first, k]
+    a_low, a_high, n_a = b_low, b_high, n_b = np.inf, -np.inf, 0
     for i in range(max(a_stop - a_first, b_stop - b_first)):
-        a, b = y[min(a_first + i, a_stop - 1), k], y[min(b_first + i, b_stop - 1), k]
-        a_low, a_high = min(a_low, a), max(a_high, a)
-        b_low, b_high = min(b_low, b), max(b_high, b)
+        if a_first + i < a_stop and not np.isnan(y[a_first + i, k]):
+            a = y[a_first + i, k]
+            a_low, a_high, n_a = min(a_low, a), max(a_high, a), n_a + 1
+        if b_first + i < b_stop and not np.isnan(y[b_first + i, k]):
+            b = y[b_first + i, k]
+            b_low, b_high, n_b = min(b_low, b), max(b_high, b), n_b + 1
         if a_low <= b_high and b_low <= a_high:
             return 0.0, 0.0
+    if n_a < min(a_stop - a_first, _FEWEST_KNOWN) or n_b < _FEWEST_KNOWN:
+        return 0.0, 0.0
     return max(a_low - b_high, b_low - a_high), max(a_high - a_low, b_high - b_low)
 
 
@@ -111,7 +126,7 @@ def _gap(
 def relative_weights(weight: np.ndarray, n_rows: int, mean: float) -> float:
     """Divide weights in place by their running `mean` after `n_rows`; return it."""
     for i in range(len(weight)):
-        mean += (weight[i].mean() - mean) / min(n_rows + i + 1, _WEIGHT_ROWS)
+        mean += (row_weight(weight, i) - mean) / min(n_rows + i + 1, _WEIGHT_ROWS)
         for k in range(weight.shape[1]):
             weight[i, k] /= mean
     return mean
@@ -121,9 +136,15 @@ def target_scale(loss: BuiltinLoss, y: np.ndarray) -> np.ndarray:
     """Return the `scale` of `derivatives` for a model no better than a constant."""
     if loss.has_logits:
         return np.ones(y.shape[1])
-    size = y if loss.has_log_link else np.abs(y - np.median(y, axis=0))
-    mean = size.mean(axis=0)
+    size = y if loss.has_log_link else np.abs(y - known_medians(y))
+    mean = known_mean(size.T, ~np.isnan(size.T))
     return np.where(mean > 0, mean, 1.0)
+
+
+def known_medians(y: np.ndarray) -> np.ndarray:
+    """Return the median of each column's known values, or 0 if it has none."""
+    known = (column[~np.isnan(column)] for column in y.T)
+    return np.array([np.median(one) if len(one) else 0.0 for one in known])
 
 
 def split_outputs(

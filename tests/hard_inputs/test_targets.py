@@ -109,8 +109,9 @@ def test_a_row_of_no_weight_may_lack_its_target(name):
             model.partial_fit(X, gaps, sample_weight=kept)
             expected.partial_fit(X[kept], target[kept])
             assert_allclose(response(model, X), response(expected, X), atol=1e-6)
-        with pytest.raises(ValueError, match="give them weight 0"):
-            model.fit(X, gaps, sample_weight=~kept + 1.0)
+        if gaps.ndim == 1:  # In a matrix, they are unknown cells.
+            with pytest.raises(ValueError, match="give them weight 0"):
+                model.fit(X, gaps, sample_weight=~kept + 1.0)
 
 
 @each(MULTILABEL + MULTIOUTPUT)

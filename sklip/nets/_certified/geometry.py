@@ -59,8 +59,13 @@ def measure(X: Any, y: np.ndarray, rng: np.random.Generator) -> Geometry:
     lengths = euclidean_distances(rows[:_MOST_QUERIES], rows)
     spread = math.sqrt(np.mean(lengths**2) / 2) or 1.0
     lengths[lengths < _SAME_ROW * spread] = np.inf
-    groups = np.unique(y[sample], axis=0, return_inverse=True)[1].ravel()
-    to_others = np.where(groups[:_MOST_QUERIES, None] == groups, np.inf, lengths)
+    if (y := y[sample]).ndim == 1:
+        differ = y[:_MOST_QUERIES, None] != y
+    else:  # in a label that both rows know
+        signs = (y == 1).astype(np.float32) - (y == 0)
+        first = signs[:_MOST_QUERIES]
+        differ = first @ signs.T < abs(first) @ abs(signs.T)
+    to_others = np.where(differ, lengths, np.inf)
     # The first chunk of a stream may hold one class, or one row.
     nearest = (to_others if np.isfinite(to_others).any() else lengths).min(axis=1)
     nearest = nearest[np.isfinite(nearest)]

@@ -134,6 +134,10 @@ class CertifiedNet(Net):
         if self.first_rows_ is None:
             return
         X, y = data.X, np.asarray(data.y)
+        if y.ndim == 2 and data.weights is not None:
+            y = np.where(data.weights > 0, y, np.float32("nan"))
+        if self.first_rows_ and self.first_rows_[1].shape[1:] != y.shape[1:]:
+            self.first_rows_ = []  # Labels were added.
         is_young = self.settings_.streaming and len(data) < _ROWS_FOR_GEOMETRY
         if is_young:
             rows = [to_dense(X), y]

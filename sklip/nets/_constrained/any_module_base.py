@@ -110,6 +110,7 @@ class AnyModuleClassifier(NetClassifier):
             Training inputs. A dataset gives inputs, or pairs of an input and a target.
         y : array-like of shape (n_samples,) or (n_samples, n_labels), default=None
             Classes, or a 0/1 matrix of labels. None takes a dataset's targets.
+            NaN means that a label is not known.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in the loss. Rows of weight zero are left out.
         groups : array-like of shape (n_samples,), default=None
@@ -137,6 +138,7 @@ class AnyModuleClassifier(NetClassifier):
             The chunk. A dataset gives inputs, or pairs of an input and a target.
         y : array-like of shape (n_samples,) or (n_samples, n_labels), default=None
             Classes, or a 0/1 matrix of labels. None takes a dataset's targets.
+            NaN means that a label is not known. A later call may add labels.
         classes : array-like of shape (n_classes,), default=None
             Every class of the stream. The first call needs it, unless `y` is a matrix.
             A later call may add classes, if `module` is made for `n_outputs`.

@@ -26,7 +26,7 @@ from sklip._input.groups import check_groups, merge_copies
 from sklip._input.inputs import draw_seed, require_y
 from sklip._input.outliers import OutlierDetector
 from sklip._input.tables import read_numbers, read_table
-from sklip._input.targets import prepare_y, scored_y
+from sklip._input.targets import read_y
 from sklip.nets._core.batches import ArrayDataset, row_weights
 from sklip.nets._core.callbacks import load_callbacks, save_callbacks
 from sklip.nets._core.datasets import DatasetRows
@@ -115,10 +115,10 @@ class BaseNet(SklipEstimator):
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Any, Any, Any]:
         """Return the checked `X` of a chunk, or of a fit, which starts afresh.
 
-        With it comes `y`, which is yet to be checked, but has no gap at weight 0.
+        With it come `y`, yet to be checked, and its unknown cells, as from `read_y`.
         """
         require_y(y)
         reset = not (streaming and hasattr(self, "net_"))
@@ -128,7 +128,10 @@ class BaseNet(SklipEstimator):
             self._outliers = self._encoder = None
         weights = to_host(sample_weight)
         rows = self._check_training_X(X, reset, weights, streaming)
-        return rows, prepare_y(self, to_host(y), weights, reset=reset, classes=classes)
+        is_whole = not streaming and classes is None  # A fold may lack a class.
+        return rows, *read_y(
+            self, to_host(y), weights, reset=reset, is_whole=is_whole, classes=classes
+        )
 
     def _encodes(self, only_numbers: bool) -> bool:
         """Tell whether a new net encodes a table, which may hold `only_numbers`."""
@@ -189,11 +192,6 @@ class BaseNet(SklipEstimator):
             return self._encoder.encode(self._read_table(X))
         return read_numbers(self, to_host(X), reset=reset, dtype=np.float32)
 
-    def _for_scoring(self, y: Any, sample_weight: Any) -> tuple[Any, Any]:
-        """Return `y` and the weights as `fit` reads them."""
-        weights = to_host(sample_weight)
-        return scored_y(self, to_host(y), weights), weights
-
     def _forget_training(self) -> None:
         self.__dict__.pop("net_", None)
         self.n_iter_, self._n_rows_seen, self._weight_seen = 0, 0, 0.0
@@ -206,7 +204,10 @@ class BaseNet(SklipEstimator):
         rows = np.flatnonzero(row_weights(weights))
         if not len(rows):
             if not hasattr(self, "net_"):
-                raise ValueError("Every row has zero weight; at least one must count.")
+                raise ValueError(
+                    "Every row has zero weight or no known target; at least one must "
+                    "count."
+                )
             return weights
         # Encoded cells are bounded, and trees see only the order of values.
         is_exposed = self._is_continuous and not self._encoder

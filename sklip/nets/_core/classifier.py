@@ -18,6 +18,7 @@ from sklip._input import labels
 from sklip._input.bags import mean_temperature
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.inputs import check_sample_weight
+from sklip._input.targets import add_labels, cell_weights, known_accuracy, split_unknown
 from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import to_host
@@ -71,6 +72,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
             Training rows.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             Classes, or a 0/1 matrix of labels.
+            NaN means that a label is not known.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in the loss. Rows of weight zero are left out.
         groups : array-like of shape (n_samples,), default=None
@@ -111,6 +113,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
             The chunk's rows.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             Classes, or a 0/1 matrix of labels.
+            NaN means that a label is not known. A later call may add labels.
         classes : array-like of shape (n_classes,), default=None
             Every class of the stream. The first call needs it, unless `y` is a matrix.
             A later call may add classes.
@@ -156,38 +159,40 @@ class NetClassifier(ClassifierMixin, BaseNet):
     def _read_labelled(
         self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None
     ) -> tuple[Any, Any]:
-        """Return the checked rows and labels, and set `classes_`."""
-        classes = to_host(classes)
-        X, y = self._read(X, y, sample_weight, streaming, classes)
+        """Return the checked rows and labels, NaN if unknown, and set `classes_`."""
+        classes, y = to_host(classes), to_host(y)
+        moved = add_labels(self, y) if streaming else None
+        X, y, unknown = self._read(X, y, sample_weight, streaming, classes)
         y, known = labels.check_labels(y, X.shape[0]), getattr(self, "classes_", None)
         if streaming or classes is not None:
             self.classes_ = labels.stream_classes(y, classes, known, grow=True)
         else:
             self.classes_ = labels.find_classes(y)
-        if (moved := labels.moved_classes(known, self.classes_)) is not None:
+        moved = labels.moved_classes(known, self.classes_) if moved is None else moved
+        if moved is not None:
             self._architecture = self._architecture | {"n_outputs": self._n_outputs}
             self._rebuild_net(self.net_.device, moved)
+        if unknown is not None:
+            y = np.where(_dense(unknown), np.float32("nan"), _dense(y))
         return X, y
 
     def _encode(
         self, y: Any, sample_weight: ArrayLike | None, streaming: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the loss's dense targets, and weights that broadcast against them."""
-        codes: Any = labels.encode_labels(y, self.classes_)
-        if sparse.issparse(codes):
-            check_memory(math.prod(codes.shape), "The label matrix", "Use partial_fit.")
-            codes = codes.toarray()
+        y, unknown = split_unknown(y)
+        codes = _dense(labels.encode_labels(y, self.classes_))
         weights = check_sample_weight(
             to_host(sample_weight), len(codes), allow_all_zero=streaming
         )
+        if codes.ndim == 2:
+            weights = cell_weights(weights, unknown)
         if self.class_weight is not None:
             table = labels.class_weight_table(
                 self.class_weight, self.classes_, codes, weights, streaming=streaming
             )
             weights = labels.entry_weights(table, codes, weights)
-        if codes.ndim == 1:
-            return codes.astype(np.int64), weights
-        return codes, weights.reshape(len(codes), -1)
+        return codes.astype(np.int64) if codes.ndim == 1 else codes, weights
 
     @reads
     def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
@@ -244,4 +249,11 @@ class NetClassifier(ClassifierMixin, BaseNet):
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the weighted accuracy of `predict(X)`, reading `y` as `fit` does."""
-        return super().score(X, *self._for_scoring(y, sample_weight))
+        return known_accuracy(self, X, to_host(y), to_host(sample_weight))
+
+
+def _dense(cells: Any) -> np.ndarray:
+    if not sparse.issparse(cells):
+        return cells
+    check_memory(math.prod(cells.shape), "The label matrix", "Use partial_fit.")
+    return cells.toarray()

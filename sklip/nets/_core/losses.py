@@ -93,13 +93,14 @@ class UserLoss(WeightedLoss):
         loss, reduction = self._unreduced()
         losses = loss(outputs, targets)
         n_rows, weights = len(outputs), weights.reshape(len(outputs), -1)
-        # Class weights for labels differ within a row.
+        # For labels, weights may differ within a row.
         is_enough = weights.shape[1] == 1 or losses.shape == weights.shape
         if losses.shape[:1] != (n_rows,) or not is_enough:
             raise ValueError(
-                "sample_weight and class_weight need a criterion that has a reduction, "
-                f"or returns a loss for each target, of shape {tuple(targets.shape)}. "
-                f"This one returned shape {tuple(losses.shape)}."
+                "Unknown labels, sample_weight and class_weight need a criterion that "
+                "has a reduction, or returns a loss for each target, of shape "
+                f"{tuple(targets.shape)}. This one returned shape "
+                f"{tuple(losses.shape)}."
             )
         weighted = losses.reshape(n_rows, -1) * weights
         return weighted.sum() if reduction == "sum" else weighted.mean()

@@ -44,7 +44,8 @@ def find_outliers(
         columns.insert(0, sizes * (-1) ** (first + np.arange(len(sizes))))
     values = np.column_stack(columns).astype(np.float64)
     seen = seen or OutlierDetector.start(values.shape[1])
-    earlier = seen.ends[:, : seen.n_ends[0]].T
+    places = np.arange(seen.n_ends.max())  # A target with unknown cells has fewer ends.
+    earlier = np.where(places < seen.n_ends[:, None], seen.ends[:, places], np.nan).T
     # Not the detector's own ranges, which would have forgotten the start of a long fit.
     low, high = usual_ranges(np.vstack([earlier, values]))
     is_outlier = ((values < low) | (values > high)).any(axis=1)

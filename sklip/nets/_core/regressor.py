@@ -18,6 +18,7 @@ from sklip._input.inputs import (
     check_sample_weight,
 )
 from sklip._input.intervals import Intervals, predict_interval
+from sklip._input.targets import cell_weights, known_r2
 from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset, to_device
 from sklip.nets._core.devices import default_device, to_host
@@ -33,8 +34,10 @@ class NetRegressor(RegressorMixin, BaseNet):
     target_mean_: np.ndarray
     target_scale_: np.ndarray
     _target_kind = "values"
-    _target_keys = ("target_mean_", "target_scale_", "_target_ndim", "_rows_astray")
-    _fitted_keys = (*BaseNet._fitted_keys, *_target_keys, "_intervals")
+    _fitted_keys = (
+        *(*BaseNet._fitted_keys, "target_mean_", "target_scale_", "_target_weight"),
+        *("_target_ndim", "_rows_astray", "_intervals"),
+    )
     _intervals: Intervals | None
     _saved_types = {"_intervals": Intervals | None}
 
@@ -65,7 +68,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             Training rows.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            Targets, on any scale.
+            Targets, on any scale. Among several, NaN means not known.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in the loss. Rows of weight zero are left out.
         groups : array-like of shape (n_samples,), default=None
@@ -91,7 +94,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The chunk's rows.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            Targets, on any scale.
+            Targets, on any scale. Among several, NaN means not known.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in the loss. Rows of weight zero are left out.
 
@@ -114,7 +117,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         groups: Any = None,
     ) -> Self:
         self._checked_params()
-        X, y = self._read(X, y, sample_weight, streaming)
+        X, y, unknown = self._read(X, y, sample_weight, streaming)
         values = check_real_targets(y, X.shape[0])
         is_first = not hasattr(self, "net_")
         weights = check_sample_weight(
@@ -125,17 +128,22 @@ class NetRegressor(RegressorMixin, BaseNet):
             self._target_ndim = values.ndim
         else:
             check_n_targets(table.shape[1], len(self.target_mean_))
-        weights = self._cap_weights(self._zero_outliers(X, weights, table))
+        weights = cell_weights(weights, unknown)
+        cells = table if unknown is None else np.where(unknown, np.nan, table)
+        weights = self._cap_weights(self._zero_outliers(X, weights, cells))
         if not streaming:
-            weights, groups = merge_rows(X, table, weights, groups)
+            weights, groups = merge_rows(X, cells, weights, groups)
         if not self._n_rows_seen:
-            # Any target will do as the first mean; one of their size loses no digits.
-            self.target_mean_ = table[weights.argmax()]
-            self.target_scale_ = np.zeros(table.shape[1])
+            self.target_mean_, self.target_scale_ = np.zeros((2, table.shape[1]))
+            self._target_weight = np.zeros(table.shape[1])
             self._rows_astray = np.zeros(table.shape[1], np.int64)
             self._intervals = Intervals.start(table.shape[1]) if streaming else None
+        # Any target will do as the first mean; one of their size loses no digits.
+        first = np.take_along_axis(table, weights.argmax(axis=0, keepdims=True), 0)[0]
+        is_new = (self._target_weight == 0) & weights.any(axis=0)
+        self.target_mean_ = np.where(is_new, first, self.target_mean_)
         # The square of a target that is left out could overflow.
-        table = np.where(weights[:, None] > 0, table, self.target_mean_)
+        table = np.where(weights > 0, table, self.target_mean_)
         old_mean, old_scale = self.target_mean_, self.target_scale_
         # New moments would have to rescale the output layer.
         if weights.any() and not (hasattr(self, "net_") and _is_frozen(self.module_)):
@@ -145,7 +153,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         has_varied = old_scale > 0  # Until then, the net has learned nothing to keep.
         factor = np.where(has_varied, old_scale / divisor, 1)
         shift = np.where(has_varied, (old_mean - self.target_mean_) / divisor, 0)
-        data = self._as_dataset(X, targets, weights[:, None], streaming, groups)
+        data = self._as_dataset(X, targets, weights, streaming, groups)
         self._tune(data, streaming)
 
         def prepare(module: nn.Module) -> None:
@@ -156,12 +164,12 @@ class NetRegressor(RegressorMixin, BaseNet):
                 rows = self._in_user_units(data, outputs, table)
                 self._intervals = intervals.after(*rows, is_block=True)
                 if not _is_frozen(module):
-                    self._follow_the_level(data.y - outputs)
+                    self._follow_the_level(data.y - outputs, ~np.isnan(rows[2]))
 
         held_out = self._train(data, streaming, prepare)
         if not streaming and not _is_frozen(self.module_):
             # Training ends near the mean, which may be far off for a small total.
-            miss = np.average(data.y - self._outputs(data), 0, weights[weights > 0])
+            miss = _mean(data.y - self._outputs(data), weights[weights.any(axis=1)])
             _rescale_outputs(np.ones_like(miss), miss, self.module_)
         if held_out:
             outputs, mean = self.net_.held_out_outputs(held_out), None
@@ -178,8 +186,10 @@ class NetRegressor(RegressorMixin, BaseNet):
         scale, mean = self.target_scale_, self.target_mean_
         predicted, y = outputs * scale + mean, data.y * scale + mean
         # In float32, a target of zero may have become negative, and a tiny weight zero.
-        weights = np.ones(len(y)) if data.weights is None else data.weights.clip(1e-37)
-        return data.X, predicted, y.clip(table.min(axis=0)), weights
+        weights = np.ones((len(y), 1)) if data.weights is None else data.weights
+        if weights.shape[1] > 1:
+            y[weights == 0] = np.nan
+        return data.X, predicted, y.clip(table.min(axis=0)), weights.clip(1e-37)
 
     def _outputs(self, data: ArrayDataset) -> np.ndarray:
         with torch.no_grad(), default_device(self.net_.device):
@@ -187,31 +197,34 @@ class NetRegressor(RegressorMixin, BaseNet):
             outputs = torch.cat([self.module_(batch[0]) for batch in batches])
         return outputs.cpu().numpy().astype(np.float64)
 
-    def _follow_the_level(self, residuals: np.ndarray) -> None:
+    def _follow_the_level(self, residuals: np.ndarray, known: np.ndarray) -> None:
         """Move at once to a new level, which steps would take very long to reach."""
-        side = (residuals > 1).all(axis=0) * 1 - (residuals < -1).all(axis=0)
+        side = (residuals > 1).all(0, where=known) * 1
+        side -= (residuals < -1).all(0, where=known)
         # Signed by the side, and counted over whole chunks.
-        count = np.where(side * self._rows_astray > 0, self._rows_astray, 0)
-        count = count + side * len(residuals)
+        goes_on = (side * self._rows_astray > 0) | ~known.any(axis=0)
+        count = goes_on * self._rows_astray + side * known.sum(axis=0)
         has_shifted = np.abs(count) >= _ROWS_FOR_A_SHIFT
         self._rows_astray = np.where(has_shifted, 0, count)
-        shift = has_shifted * residuals.mean(axis=0)
+        shift = has_shifted * _mean(residuals, known)
         _rescale_outputs(np.ones_like(shift), shift, self.module_)
 
     def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
         """Pool a chunk with all rows so far. A constant target keeps a scale of 0."""
-        total = self._weight_seen + weights.sum()
+        seen, new = self._target_weight, weights.sum(axis=0)
+        total = np.where(seen + new > 0, seen + new, 1)
         with np.errstate(over="ignore", invalid="ignore"):
-            shift = weights @ (table - self.target_mean_) / total
+            shift = (weights * (table - self.target_mean_)).sum(axis=0) / total
             mean = self.target_mean_ + shift
-            before = self._weight_seen * (self.target_scale_**2 + shift**2)
-            variance = (before + weights @ (table - mean) ** 2) / total
+            before = seen * (self.target_scale_**2 + shift**2)
+            variance = (before + (weights * (table - mean) ** 2).sum(axis=0)) / total
         if not np.isfinite(variance).all():
             raise ValueError(
                 f"y is too large to standardise: it reaches {np.abs(table).max():.3g}, "
                 "and its variance overflows. Divide it by a constant."
             )
         self.target_mean_, self.target_scale_ = mean, np.sqrt(variance)
+        self._target_weight = seen + new
 
     @reads
     def predict(self, X: ArrayLike) -> NDArray[np.float64]:
@@ -258,7 +271,11 @@ class NetRegressor(RegressorMixin, BaseNet):
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the weighted R² of `predict(X)`, reading `y` as `fit` does."""
-        return super().score(X, *self._for_scoring(y, sample_weight))
+        return known_r2(self, X, to_host(y), to_host(sample_weight))
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (values * weights).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
 
 
 def _output_layer(module: nn.Module) -> nn.Linear:

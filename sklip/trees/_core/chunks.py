@@ -39,7 +39,8 @@ def first_chunk(
     """Return the rows that start a model, with the settings that they call for."""
     if not rows.weight.any():
         raise ValueError(
-            "The first rows must have at least one weight that is not zero."
+            "The first rows must have at least one weight that is not zero, in a row "
+            "whose target is known."
         )
     return Chunk(
         rows, schema, Settings.start(task, n_columns, rows.X, params, is_whole)

@@ -15,7 +15,7 @@ from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk, learn_and_respond
 from sklip._input.groups import check_groups
 from sklip._input.inputs import check_sample_weight
-from sklip._input.targets import SklipClassifierMixin, prepare_y
+from sklip._input.targets import SklipClassifierMixin, add_labels, cell_weights, read_y
 from sklip._sgt.losses import SOFTMAX, predictions
 from sklip._sgt.samples import Chunk, Samples
 from sklip.trees._core.chunks import first_chunk, read_features
@@ -51,6 +51,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
             The rows. Values may be missing.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             Classes, or a 0/1 label matrix.
+            NaN means that a label is not known.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
         groups : array-like of shape (n_samples,), default=None
@@ -86,6 +87,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
             The rows. Values may be missing.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             Classes, or a 0/1 label matrix.
+            NaN means that a label is not known. A later call may add labels.
         classes : array-like, default=None
             The classes of the stream. Needed on the first call, unless `y` is a matrix.
             A later call may list more, which adds them.
@@ -125,6 +127,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
             The rows. Values may be missing.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             Classes, or a 0/1 label matrix.
+            NaN means that a label is not known. A later call may add labels.
         classes : array-like, default=None
             The classes of the stream. Needed on the first call, unless `y` is a matrix.
             A later call may list more, which adds them.
@@ -205,7 +208,10 @@ class OnlineClassifierMixin(SklipClassifierMixin):
     ) -> Chunk:
         """Check and encode a chunk, or the rows of `fit`, and set `classes_`."""
         table, schema, trees = read_features(self, X, sample_weight, params, is_whole)
-        y = prepare_y(self, y, sample_weight, reset=not trees, classes=named)
+        places = add_labels(self, y)
+        y, unknown = read_y(
+            self, y, sample_weight, reset=not trees, is_whole=is_whole, classes=named
+        )
         y = labels.check_labels(y, n_rows := table.shape[0])
         known = self.classes_ if trees else None
         if is_whole:
@@ -213,6 +219,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         else:
             self.classes_ = classes = labels.stream_classes(y, named, known, grow=True)
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=not is_whole)
+        weight = cell_weights(weight, unknown)
         codes = to_dense(labels.encode_labels(y, classes))
         if params["class_weight"] is not None:
             by_class = labels.class_weight_table(
@@ -225,7 +232,8 @@ class OnlineClassifierMixin(SklipClassifierMixin):
             task = "classes" if codes.ndim == 1 else "labels"
             n_columns = 1 if classes.shape == (2,) else len(classes)
             return first_chunk(rows, schema, task, n_columns, params, is_whole)
-        if (places := labels.moved_classes(known, classes)) is not None:
+        places = labels.moved_classes(known, classes) if places is None else places
+        if places is not None:
             self._add_classes(places, len(classes))
             trees = self._stream
         return Chunk(rows, schema, trees.settings.updated(params))

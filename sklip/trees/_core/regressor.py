@@ -13,7 +13,7 @@ from sklip._input.groups import check_groups
 from sklip._input.inputs import check_n_targets, check_real_targets, check_sample_weight
 from sklip._input.intervals import predict_interval
 from sklip._input.tables import read_table
-from sklip._input.targets import SklipRegressorMixin, prepare_y
+from sklip._input.targets import SklipRegressorMixin, cell_weights, read_y
 from sklip._sgt.losses import LOG_LINK
 from sklip._sgt.samples import Chunk, Samples
 from sklip.trees._core.chunks import first_chunk, read_features
@@ -51,7 +51,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             The rows. Values may be missing.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
+            The targets. Among several, NaN means not known.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
         groups : array-like of shape (n_samples,), default=None
@@ -82,7 +82,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             The rows. Values may be missing.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
+            The targets. Among several, NaN means not known.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
 
@@ -117,7 +117,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             The rows. Values may be missing.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
+            The targets. Among several, NaN means not known.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row without weight is left out.
         response_method : str or tuple of str, default="predict"
@@ -186,19 +186,21 @@ class OnlineRegressorMixin(SklipRegressorMixin):
     ) -> Chunk:
         """Check and encode a chunk, or the rows of `fit`, and set `n_outputs_`."""
         table, schema, trees = read_features(self, X, sample_weight, params, is_whole)
-        y, n_rows = prepare_y(self, y, sample_weight, reset=not trees), table.shape[0]
-        targets = check_real_targets(y, n_rows).reshape(n_rows, -1)
+        y, unknown = read_y(self, y, sample_weight, reset=not trees, is_whole=is_whole)
+        targets = check_real_targets(y, n_rows := table.shape[0]).reshape(n_rows, -1)
+        largest = np.abs(targets).max()
+        targets = targets if unknown is None else np.where(unknown, np.nan, targets)
         if not trees:
             self.n_outputs_ = targets.shape[1]
         check_n_targets(targets.shape[1], self.n_outputs_)
-        loss, least = params["loss"], targets.min()
+        loss, least = params["loss"], np.fmin.reduce(targets, axis=None)
         if loss in LOG_LINK and (least < 0 or (least == 0 and loss == "gamma")):
             needed = "positive" if loss == "gamma" else "not negative"
             raise ValueError(
                 f"loss={loss!r} needs y that is {needed}, but y holds {least:g}."
             )
         weight = check_sample_weight(sample_weight, n_rows, allow_all_zero=bool(trees))
-        if (largest := np.abs(targets).max()) > LARGEST_TARGET:
+        if largest > LARGEST_TARGET:
             # One such value is an outlier, and is clipped. More are the target's scale.
             n_beyond = (np.abs(targets[weight > 0]) > LARGEST_TARGET).any(axis=1).sum()
             n_beyond += bool(n_beyond and trees and trees.holds_target(LARGEST_TARGET))
@@ -208,7 +210,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
                     f"y holds {largest:g} in size; the limit is {LARGEST_TARGET:g}."
                 )
             targets = targets.clip(-LARGEST_TARGET, LARGEST_TARGET)
-        rows = Samples(table, targets, weight[:, None])
+        rows = Samples(table, targets, cell_weights(weight, unknown))
         if not trees:
             return first_chunk(
                 rows, schema, "regression", self.n_outputs_, params, is_whole
