@@ -1,9 +1,12 @@
-"""The recipes of the cluster guide, on two worker processes, against local results."""
+"""Dask tables and joblib's backend, on the local scheduler and on two workers."""
 
-import copy
-import functools
+import pickle
+import subprocess
+import sys
+import threading
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
 import joblib
 import numpy as np
@@ -14,19 +17,208 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_multilabel_classification
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 
-from sklip import JaccardEmbedding, LCCMLPClassifier, SGTClassifier
+from sklip import JaccardEmbedding, SGTClassifier, SGTRegressor
+from sklip._sgt import epochs, partitions
+from sklip.trees import export_text
+from sklip.trees._core import cluster
+
+SMALL = {"n_estimators": 5, "n_bags": 2, "max_epochs": 3, "random_state": 0}
+N_ROWS, N_SAMPLED = 6000, 1500
+
+
+@pytest.fixture(autouse=True)
+def small_sizes(monkeypatch):
+    """Make a small table go the way of a large one, in about four partitions."""
+    monkeypatch.setattr(cluster, "_SAMPLE_ROWS", N_SAMPLED)
+    monkeypatch.setattr(partitions, "_PARTITION_BYTES", 80_000)
 
 
 @pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
+def workers():
+    options = {"host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers:
+        yield workers
+
+
+@pytest.fixture
+def client(workers):
+    with Client(workers) as client:
         yield client
+
+
+def make_table(seed=0, n_rows=N_ROWS):
+    """Return a frame with an integer category, a real target and classes."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 2)), columns=["a", "b"])
+    X["shop"] = pd.Categorical(shop := rng.integers(8, size=n_rows))
+    y = 2 * X["a"] + np.abs(X["b"]) + 2 * (shop % 2) + rng.normal(size=n_rows)
+    return X, y.rename("y"), pd.Series(np.where(y > 2, "yes", "no"), name="y")
+
+
+def spread(X, y, n_parts=5):
+    """Return Dask tables in which each partition lists only its own categories."""
+    cuts = np.array_split(np.arange(len(X)), n_parts)
+    cuts[1:1] = cuts[-1:-1] = [cuts[0][:0]]
+    parts = [X.iloc[at].assign(y=y.iloc[at]) for at in cuts]
+    parts = [p.assign(shop=p["shop"].cat.remove_unused_categories()) for p in parts]
+    meta = dd.utils.clear_known_categories(parts[0].iloc[:0])
+    table = dd.from_delayed(list(map(dask.delayed, parts)), meta, verify_meta=False)
+    return table.drop(columns="y"), table["y"]
+
+
+@pytest.mark.parametrize("key", ["y", "a", "shop"])
+def test_sorted_partitions_are_learned_as_well_as_in_memory(key):
+    (X, _, y), (X_test, _, y_test) = make_table(), make_table(1)
+    order = X.assign(y=y).sort_values(key).index
+    model = SGTClassifier(**SMALL).fit(*spread(X.loc[order], y[order]))
+    losses = [
+        log_loss(y_test, one.predict_proba(X_test))
+        for one in (model, SGTClassifier(**SMALL).fit(X, y))
+    ]
+    assert losses[0] < 1.05 * losses[1]
+    assert model._stream.schema.categorical == [2]
+
+
+def test_each_bag_learns_each_row_once_a_pass_but_for_its_own_fold(monkeypatch):
+    seen, learn = {}, epochs.Epochs.learn
+
+    def spy(self, rows, at, *args):
+        seen.setdefault(self.settings.seed, []).append(rows.X[at, 0])
+        learn(self, rows, at, *args)
+
+    monkeypatch.setattr(epochs.Epochs, "learn", spy)
+    X = da.arange(N_ROWS, chunks=700, dtype=float)[:, None]
+    SGTRegressor(**SMALL | {"max_epochs": 2}).fit(X, X[:, 0])
+    counts = np.array(
+        [np.bincount(np.hstack(v).astype(int), minlength=N_ROWS) for v in seen.values()]
+    )
+    assert set(counts.ravel()) == {0, 2}
+    assert (counts == 0).sum(axis=1).tolist() == [N_SAMPLED // 5] * 2
+    assert counts.sum(axis=0).min() == 2
+    assert max(len(part) for parts in seen.values() for part in parts) < 0.4 * N_ROWS
+
+
+@pytest.mark.parametrize("n_bags", [1, 2])
+def test_the_result_is_an_ordinary_model(n_bags):
+    (X, y, _), (X_test, y_test, _) = make_table(), make_table(1)
+    model = SGTRegressor(**SMALL | {"n_bags": n_bags}).fit(*spread(X, y))
+    assert model.predict(X).mean() == pytest.approx(y.mean())
+    assert model._stream.booster.forest.node_weights()[0] == N_ROWS
+    model = pickle.loads(pickle.dumps(model))
+    low, high = model.predict_interval(X_test).T
+    assert 0.85 < ((low < y_test) & (y_test < high)).mean() < 0.95
+    assert "shop" in export_text(model, max_lines=None)
+    assert model.partial_fit(X_test, y_test).score(X, y) > 0.78
+
+
+def test_rare_classes_and_their_balanced_weights_are_exact():
+    X, _, y = make_table()
+    y[[7, 4000, 5999]] = "rare", "rarer", "rare"
+    model = SGTClassifier(**SMALL, class_weight="balanced").fit(*spread(X, y))
+    assert model.classes_.tolist() == ["no", "rare", "rarer", "yes"]
+    by_class = (N_ROWS / 4 / y.value_counts()).to_dict()
+    expected = SGTClassifier(**SMALL, class_weight=by_class).fit(*spread(X, y))
+    assert_allclose(model.predict_proba(X), expected.predict_proba(X))
+
+
+def test_an_outlier_is_clipped_but_not_the_tail_beyond_the_sample():
+    X, y, _ = make_table()
+    y = np.exp(y / 2)
+    y[10], usual = 1e12, y.drop(10).max()
+    model = SGTRegressor(**SMALL).fit(*spread(X, y))
+    assert model.predict(X).mean() == pytest.approx(y.clip(upper=usual).mean())
+
+
+def test_partitions_and_rows_without_weight_do_not_matter(tmp_path):
+    X, y, _ = make_table()
+    weights = pd.Series(np.arange(N_ROWS) % 3 * (np.arange(N_ROWS) > 1300))
+    kept, model = weights > 0, SGTRegressor(**SMALL)
+    model.fit(spread(X[kept], y[kept], 2)[0], y[kept].to_numpy(), weights[kept])
+    expected = model.predict(X)
+    assert np.average(expected - y, weights=weights) == pytest.approx(0)
+    table = X.assign(y=y.where(kept), weight=weights, shop=X["shop"].astype(str))
+    dd.from_pandas(table, 6).to_parquet(tmp_path)
+    table = dd.read_parquet(tmp_path)
+    model.fit(table[list(X)], table["y"], table["weight"])
+    assert_array_equal(model.predict(X), expected)
+
+
+def test_arrays_with_many_targets_or_labels():
+    X = np.random.default_rng(0).normal(size=(N_ROWS, 3))
+    table, targets = da.from_array(X, (1000, 2)), da.from_array(X[:, :2], 1700)
+    assert SGTClassifier(**SMALL).fit(table, targets > 0).score(X, X[:, :2] > 0) > 0.95
+    model = SGTRegressor(**SMALL).fit(table, targets)
+    assert model.score(table, targets) == model.score(X, X[:, :2]) > 0.95
+    ends = model.predict_interval(table, coverage=0.5)
+    assert ends.shape == (N_ROWS, 2, 2)
+    assert_array_equal(ends.compute(), model.predict_interval(X, 0.5))
+
+
+def test_a_table_no_larger_than_the_sample_is_fitted_as_in_memory():
+    X, _, y = make_table(n_rows=N_SAMPLED)
+    found, expected = (SGTClassifier(**SMALL).fit(*d) for d in (spread(X, y), (X, y)))
+    assert_array_equal(found.predict_proba(X), expected.predict_proba(X))
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba", "decision_function"])
+def test_predictions_are_lazy_and_those_of_the_model_as_it_was(method):
+    X, _, y = make_table(n_rows=500)
+    model, (table, classes) = SGTClassifier(**SMALL).fit(X, y), spread(X, y)
+    assert model.score(table, classes) == model.score(X, y)
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("It was computed.")):
+        found = getattr(model, method)(table)
+    expected = getattr(model, method)(X)
+    model.fit(X, y[::-1])
+    assert_array_equal(found.compute(), expected, strict=True)
+
+
+def test_bad_input_is_named_and_leaves_the_model_as_it_was():
+    X, y, _ = make_table()
+    model, (table, targets) = SGTRegressor(**SMALL).fit(X, y), spread(X, y)
+    expected, late = model.predict(X), X.index == N_ROWS - 1
+    for message, args, options in [
+        ("groups is not supported", (table, targets), {"groups": targets}),
+        ("y has 4 partitions, but X has 7", (table, spread(X, y, 2)[1]), {}),
+        ("X has 6000 and y has 5999", (table, y[1:]), {}),
+        ("y contains NaN", spread(X, y.mask(late)), {}),
+        ("'b'.*infinity", spread(X.assign(b=X["b"].mask(late, np.inf)), y), {}),
+        ("weight that is not zero", (table, targets, 0 * targets), {}),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(*args, **options)
+    assert_array_equal(model.predict(X), expected)
+
+
+def test_dask_is_not_imported_for_other_tables():
+    code = "import sklip, sys; sklip.SGTRegressor; sys.exit('dask' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_two_workers_give_the_local_model_even_if_one_is_killed(client, monkeypatch):
+    X, y, _ = make_table()
+    with dask.config.set(scheduler="sync"):
+        expected = SGTRegressor(**SMALL).fit(*spread(X, y)).predict_interval(X)
+    run, killed = partitions.Partitions.run, []
+
+    def run_and_kill(self, *args):
+        if killed:
+            return run(self, *args)
+        held = client.has_what()
+        killed.append(max(held, key=lambda worker: len(held[worker])))
+        assert held[killed[0]]
+        kill = threading.Timer(0.1, client.restart_workers, [killed])
+        kill.start()
+        bags = run(self, *args)
+        kill.join()
+        return bags
+
+    monkeypatch.setattr(partitions.Partitions, "run", run_and_kill)
+    model = SGTRegressor(**SMALL).fit(*spread(X, y))
+    assert killed[0] not in client.nthreads()
+    assert_array_equal(model.predict_interval(spread(X, y)[0]).compute(), expected)
 
 
 def on_workers(work):
@@ -36,7 +228,7 @@ def on_workers(work):
     return result
 
 
-def test_a_cluster_matches_local_results(client):
+def test_joblib_on_a_cluster_matches_local_results(client):
     X, y = make_classification(n_samples=3000, n_features=6, random_state=0)
     trees = SGTClassifier(n_estimators=2, n_bags=2, max_epochs=2, random_state=0)
     search = GridSearchCV(trees, {"max_depth": [1, 4]}, cv=2)
@@ -54,18 +246,3 @@ def test_a_cluster_matches_local_results(client):
     assert_array_equal(
         remote.transform(words), embedding.fit(words, labels).transform(words)
     )
-
-    @dask.delayed
-    def learn(model, part):
-        X, y = part.drop(columns="target"), part["target"]
-        return copy.deepcopy(model).partial_fit(X, y, classes=[0, 1])
-
-    frame = pd.DataFrame(X).add_prefix("x")
-    table = dd.from_pandas(frame.assign(target=y), chunksize=1000)
-    for local in (trees, LCCMLPClassifier(hidden_layer_sizes=(8,), random_state=0)):
-        remote = functools.reduce(learn, table.to_delayed(), clone(local)).compute()
-        for rows in np.split(np.arange(3000), 3):
-            local.partial_fit(frame.iloc[rows], y[rows], classes=[0, 1])
-        features = table.drop(columns="target")
-        proba = features.map_partitions(remote.predict_proba, meta=np.empty((0, 2)))
-        assert_allclose(proba.compute(), local.predict_proba(frame), rtol=1e-12)

@@ -41,7 +41,7 @@ def for_numpy(data: Any) -> Any:
 
 def as_frame(X: Any) -> Any:
     """Return a pandas frame as it is, any other as narwhals', and None for no frame."""
-    if isinstance(X, np.ndarray | list) or sparse.issparse(X) or _is_dask(X):
+    if isinstance(X, np.ndarray | list) or sparse.issparse(X) or is_dask(X):
         return None
     if isinstance(X, nw.DataFrame) or is_pandas_dataframe(X):
         return X
@@ -49,7 +49,7 @@ def as_frame(X: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _is_dask(X: Any) -> bool:
+def is_dask(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")  # narwhals is dropping Dask.
 
 
@@ -57,7 +57,7 @@ def collected(X: Any) -> Any:
     """Compute a lazy table, with its names and dtypes, and return all else as it is."""
     if isinstance(X, np.ndarray | list | nw.DataFrame) or is_pandas_dataframe(X):
         return X
-    if _is_dask(X):
+    if is_dask(X):
         return X.compute()
     frame = nw.from_native(X, pass_through=True)
     return frame.collect().to_native() if isinstance(frame, nw.LazyFrame) else X
@@ -66,7 +66,7 @@ def collected(X: Any) -> Any:
 def column_names(X: Any) -> list[Any] | None:
     """Return the names of a frame's columns, or None if `X` is no frame."""
     if (frame := as_frame(X)) is None:
-        return list(X.columns) if _is_dask(X) and hasattr(X, "columns") else None
+        return list(X.columns) if is_dask(X) and hasattr(X, "columns") else None
     return frame.columns if isinstance(frame, nw.DataFrame) else frame.columns.tolist()
 
 

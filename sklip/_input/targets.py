@@ -191,14 +191,14 @@ def known_accuracy(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
     predicted, y, weights = _scored(estimator, X, y, sample_weight)
     if weights is not None:
         predicted, sample_weight = predicted * (weights > 0), weights.max(axis=1)
-    return accuracy_score(y, predicted, sample_weight=sample_weight)
+    return accuracy_score(y, predicted, sample_weight=frames.collected(sample_weight))
 
 
 def known_r2(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
     """Return the mean of the targets' R², each on the rows where it is known."""
     predicted, y, weights = _scored(estimator, X, y, sample_weight)
     if weights is None:
-        return r2_score(y, predicted, sample_weight=sample_weight)
+        return r2_score(y, predicted, sample_weight=frames.collected(sample_weight))
     columns = zip(y.T, predicted.T, weights.T, strict=True)
     scores = [r2_score(a, b, sample_weight=w) for a, b, w in columns if w.any()]
     return float(np.mean(scores))
@@ -206,7 +206,8 @@ def known_r2(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
 
 def _scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """Return the predictions, `y` and, if cells are unknown, a weight for each cell."""
-    predicted = estimator.predict(X)
+    lazy = estimator.predict(X), y, sample_weight  # for a Dask table
+    predicted, y, sample_weight = map(frames.collected, lazy)
     y, unknown = read_y(estimator, y, sample_weight, reset=False)
     if unknown is None:
         # scikit-learn's metrics refuse numbers that are held as objects.

@@ -4,6 +4,7 @@ Rows that a leaf sees again are no new evidence, and would let it split on noise
 test counts at most a few passes: as many as the factor by which the error has fallen.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +31,10 @@ def sample_of(
 
 
 class Epochs:
-    """A `booster` that learns the rows `at`, and has `left` a share of their error."""
+    """A `booster` that learns `n_rows`, and has `left` a share of their error.
+
+    The `rows` `at` are all of them, or a sample.
+    """
 
     def __init__(
         self,
@@ -39,10 +43,11 @@ class Epochs:
         rows: Samples,
         at: np.ndarray,
         *,
+        n_rows: int,
         discount_repeats: bool,
         max_leaves: int,
     ) -> None:
-        self.settings, self.rows, self.at = settings, rows, at
+        self.settings, self.at, self.n_rows, self.error = settings, at, n_rows, 0.0
         self.discount_repeats, self.left = discount_repeats, 1.0
         self.rng, self.hard = np.random.default_rng(settings.seed), HardRows()
         params = replace(settings.tree_params(repeated=True), max_leaves=max_leaves)
@@ -53,25 +58,37 @@ class Epochs:
         self.booster.forest.drop_histograms()  # Only a bag that runs has any.
         self.first_error = self.booster.baseline_error(sample, settings.objective)
 
-    def run(self, n_epochs: int, threads: Threads, bar: tqdm) -> None:
+    def __sizeof__(self) -> int:
+        return self.booster.forest.nbytes  # Dask moves the smaller of a bag and rows.
+
+    def run(self, rows: Samples, n_epochs: int, threads: Threads, bar: tqdm) -> None:
         """Make further passes, and then free the histograms for the next bag."""
-        booster, forest, n_rows = self.booster, self.booster.forest, len(self.at)
-        loss, first = self.settings.objective, self.first_error
-        forest.review_histograms()
+        self.booster.forest.review_histograms()
         for _ in range(n_epochs):
-            if self.discount_repeats:
-                horizon = n_rows / min(self.left, 1.0)
-                forest.params = replace(forest.params, horizon=horizon)
-            order, done, error = self.rng.permutation(self.at), 0, 0.0
-            while done < n_rows:
-                size = self.settings.block_size(forest.clock)
-                block = self.rows.take(order[done : done + size])
-                seen = booster.learn(block, loss, threads)
-                if n_rows > _SMALLEST_BIN * forest.bins.max_bins:
-                    found = forest.bins, seen.X, seen.g, seen.weight
-                    forest.rebin(self.hard.sharpened(*found))
-                error += booster.errors(seen, loss).sum()
-                done += block.size
-                bar.update(block.size)
-            self.left = max(error / n_rows / first, 1e-12) if first > 0 else 1e-12
-        forest.drop_histograms()
+            self.learn(rows, self.at, threads, bar.update)
+        self.booster.forest.drop_histograms()
+
+    def learn(
+        self,
+        rows: Samples,
+        at: np.ndarray,
+        threads: Threads,
+        report: Callable[[int], object] = lambda n_rows: None,
+    ) -> None:
+        """Learn the `rows` `at` in a random order: a pass, or the next part of one."""
+        booster, forest, n_rows = self.booster, self.booster.forest, self.n_rows
+        loss, first = self.settings.objective, self.first_error
+        if self.discount_repeats:
+            forest.params = replace(forest.params, horizon=n_rows / min(self.left, 1.0))
+        order = self.rng.permutation(at)
+        while len(order):
+            block = rows.take(order[: self.settings.block_size(forest.clock)])
+            seen, order = booster.learn(block, loss, threads), order[block.size :]
+            if n_rows > _SMALLEST_BIN * forest.bins.max_bins:
+                found = forest.bins, seen.X, seen.g, seen.weight
+                forest.rebin(self.hard.sharpened(*found))
+            self.error += booster.errors(seen, loss).sum()
+            report(block.size)
+        if len(at) and not forest.clock % n_rows:
+            self.left = max(self.error / n_rows / first, 1e-12) if first > 0 else 1e-12
+            self.error = 0.0

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from sklip._sgt.forest.params import UNLIMITED
 from sklip._sgt.forest.records import WEIGHT
 from sklip._sgt.forest.threads import SERIAL, Threads
 from sklip._sgt.losses import REFERENCE, BuiltinLoss, predictions
+from sklip._sgt.partitions import Partitions
 from sklip._sgt.samples import Samples
 from sklip._sgt.settings import NODE_BYTES, Settings
 
@@ -62,7 +64,7 @@ def count_epochs(n_rows: int, n_bags: int) -> int:
 
 @dataclass
 class Fitting:
-    """One call of `fit`, on rows that are distinct."""
+    """One call of `fit`, on distinct `rows`, or on a `table` that they sample."""
 
     settings: Settings
     categorical: list[int]
@@ -71,6 +73,7 @@ class Fitting:
     max_epochs: int
     threads: Threads
     bar: tqdm
+    table: Partitions | None = None
 
     def __post_init__(self) -> None:
         settings, every = self.settings, np.arange(self.rows.size)
@@ -94,24 +97,28 @@ class Fitting:
         self.bar.total = self.bar.n  # The bags may have stopped early.
         return trained
 
-    def _train(self, splits: Splits, discount_repeats: bool) -> Trained:
+    def _train(
+        self, splits: Splits, discount_repeats: bool, is_probe: bool = False
+    ) -> Trained:
         """Train a bag for each split. They take turns, so as to stop together."""
         settings, max_leaves = self.settings, UNLIMITED
         if settings.n_bags > 1:  # All of their nodes must fit into one forest.
             n_trees = settings.n_members * settings.n_outputs
             max_leaves = int(min(settings.tree_bytes / (4 * NODE_BYTES * n_trees), 1e9))
+        table = None if is_probe else self.table
         bags = [
             Epochs(
                 settings.of_bag(k),
                 self.bins,
                 self.rows,
                 at,
+                n_rows=table.size - len(out) if table else len(at),
                 discount_repeats=discount_repeats,
                 max_leaves=max(max_leaves, 2),
             )
-            for k, (at, _) in enumerate(splits)
+            for k, (at, out) in enumerate(splits)
         ]
-        self.bar.reset(self.max_epochs * sum(len(bag.at) for bag in bags))
+        self.bar.reset(self.max_epochs * sum(bag.n_rows for bag in bags))
         held = self.rows.take(HeldOut(splits, []).rows)
         if settings.n_bags == 1 or not held.size:
             return self._advance(bags, splits, 0, self.max_epochs)
@@ -142,9 +149,13 @@ class Fitting:
 
         def advance(first: int, stop: int) -> None:
             for bag in bags[first:stop]:
-                bag.run(n_epochs - n_done, inner, self.bar)
+                bag.run(self.rows, n_epochs - n_done, inner, self.bar)
 
-        self.threads.map(advance, len(bags), UNLIMITED)
+        if self.table and n_epochs and bags[0].n_rows > len(bags[0].at):
+            bags[:] = self.table.run(bags, [at for _, at in splits], n_epochs - n_done)
+            self.bar.update((n_epochs - n_done) * sum(bag.n_rows for bag in bags))
+        else:
+            self.threads.map(advance, len(bags), UNLIMITED)
         boosters = [bag.booster for bag in bags]
         raw = [
             one.predict(self.rows.X[held], [1], self.threads)[0]
@@ -183,20 +194,17 @@ class Fitting:
         forest, own, loss = booster.forest, self.settings.objective, None
         if isinstance(own, BuiltinLoss) and (own.has_logits or own.predicts_mean):
             loss = own
-        forest.stats["weight"], sums = 0, np.zeros((3, len(booster.baseline)))
-        for block in self.rows.blocks(self.settings.largest_block):
-            _, leaves, raw = booster.raw_predict(block.X, self.threads)
-            forest.add_weights(leaves, weight := block.weight.T)
-            if loss:
-                terms = predictions(loss.kind, raw), block.targets(len(raw)), 1.0
-                for total, term in zip(sums, terms, strict=True):
-                    total += np.nansum(weight * term, axis=1)
-        stats = forest.stats
+        tally = partial(_tally, booster, loss, self.settings.largest_block)
+        found = (
+            self.table.total(tally) if self.table else tally(self.rows, self.threads)
+        )
+        stats, n_rows = forest.stats, (self.table or self.rows).size
+        stats["weight"], sums = found[: len(stats)], found[len(stats) :].reshape(3, -1)
         stats["past_weight"] = stats["weight"] - stats["sums"][:, WEIGHT]
         # Blocks lengthen with the clock, and a stream must not wait long for the first.
         for name in "since", "past_since":
-            stats[name] += self.rows.size - forest.clock
-        forest.clock = self.rows.size
+            stats[name] += n_rows - forest.clock
+        forest.clock = n_rows
         if loss:
             predicted, y = sums[:2] / np.maximum(sums[2], 1e-300)
             booster.baseline = booster.baseline + loss.shift(predicted, y, forest.clock)
@@ -214,13 +222,37 @@ class Fitting:
         rest, at = (
             order[k] for k in hold_out(len(order), 0.25, self.rng, None, groups)
         )
-        probe, held = self._train([(rest, at[:0])], False).booster, rows.take(at)
+        probe, held = (
+            self._train([(rest, at[:0])], False, is_probe=True).booster,
+            rows.take(at),
+        )
         before, after = (
             booster.errors(booster.evaluate(held, loss, self.threads), loss)
             for booster in (trained, probe)
         )
         saving = before - after
         return bool(saving.sum() > 1.5 * math.sqrt(np.square(saving).sum()))
+
+
+def _tally(
+    booster: Booster,
+    loss: BuiltinLoss | None,
+    block_size: int,
+    rows: Samples,
+    threads: Threads = SERIAL,
+) -> np.ndarray:
+    """Return each leaf's weight, then the sums of predictions, targets and weights."""
+    weights = np.zeros(len(booster.forest.stats))
+    sums = np.zeros((3, len(booster.baseline)))
+    for block in rows.blocks(block_size):
+        _, leaves, raw = booster.raw_predict(block.X, threads)
+        weight = block.weight.T
+        np.add.at(weights, leaves.ravel(), np.resize(weight, leaves.size))
+        if loss:
+            terms = predictions(loss.kind, raw), block.targets(len(raw)), 1.0
+            for total, term in zip(sums, terms, strict=True):
+                total += np.nansum(weight * term, axis=1)
+    return np.append(weights, sums)
 
 
 def _tempered(trained: Trained, temperature: float) -> Trained:

@@ -23,6 +23,7 @@ from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.sharpening import HardRows
 from sklip._sgt.forest.threads import SERIAL, Threads
 from sklip._sgt.late_classes import LateClasses, for_labels
+from sklip._sgt.partitions import Partitions
 from sklip._sgt.replay import Replay
 from sklip._sgt.samples import Chunk, Samples, concatenate, joined
 from sklip._sgt.settings import MIN_BLOCK, Settings
@@ -131,6 +132,7 @@ class Stream:
         threads: Threads,
         bar: tqdm,
         n_held_out: int = 0,
+        table: Partitions | None = None,
     ) -> HeldOut:
         """Learn a whole training set of `distinct` rows, in place of the warm-up.
 
@@ -141,7 +143,7 @@ class Stream:
             rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
         max_epochs = max_epochs or count_epochs(rows.size, self.settings.n_bags)
         data = self.schema.categorical, rows, groups
-        fitting = Fitting(self.settings, *data, max_epochs, threads, bar)
+        fitting = Fitting(self.settings, *data, max_epochs, threads, bar, table)
         booster, self.n_epochs, _, held_out = fitting.run(n_held_out)
         self.adopt(booster)
         self.drop_statistics()

@@ -24,6 +24,7 @@ from sklip._input.tables import read_table
 from sklip._sgt.forest.records import MAX_BINS
 from sklip._sgt.forest.threads import Threads
 from sklip._sgt.losses import Loss
+from sklip._sgt.partitions import Partitions
 from sklip._sgt.samples import Chunk
 from sklip._sgt.stream import Stream
 
@@ -43,6 +44,7 @@ class BaseSGT(SklipEstimator):
     n_jobs: int | None
 
     _stream: Stream
+    _fits_partitions = True
     _saved_types = {"_stream": Stream}
     _parameter_rules = {
         "n_estimators": [_AUTO, Int(1)],
@@ -143,15 +145,19 @@ class BaseSGT(SklipEstimator):
         return self._checked_params()
 
     def _fit(
-        self, chunk: Chunk, params: dict[str, Any], groups: np.ndarray | None
+        self,
+        chunk: Chunk,
+        params: dict[str, Any],
+        groups: np.ndarray | None,
+        table: Partitions | None = None,
     ) -> None:
-        rows, groups = chunk.rows.distinct(groups)
+        rows, groups = (chunk.rows, None) if table else chunk.rows.distinct(groups)
         self._stream = Stream.start(chunk.settings, chunk.schema)
         bar = progress_bar(params["verbose"], None, type(self).__name__, "row")
         with bar, Threads(params["n_jobs"]) as threads:
             has_intervals = chunk.settings.task == "regression"
             plan = params["max_epochs"], threads, bar, int(has_intervals)
-            held_out = self._stream.fit(rows, groups, *plan)
+            held_out = self._stream.fit(rows, groups, *plan, table)
             if has_intervals:
                 held, raw = rows.take(held_out.rows), np.hstack(held_out.raw)
                 self._stream.intervals = self._stream.fitted_intervals(

@@ -6,6 +6,7 @@ n_rows), into responses. In between, it uses these members of the estimator:
     _tree_params()                        The checked parameters of the trees.
     _stream                               Their `Stream`, once it is fitted.
     _fit(chunk, params, groups)           Learn a whole table afresh.
+    _fits_partitions                      Present if `_fit` also takes `Partitions`.
     _partial_fit(chunk, n_jobs, respond)  Learn; give raw outputs from before each row.
     _raw_predict(X)                       Return raw outputs.
     _intervals                            A regressor's `Intervals`, if it has any.

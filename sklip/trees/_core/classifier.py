@@ -13,12 +13,14 @@ from sklip._base.estimator import transactional
 from sklip._base.locks import reads, writes
 from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk, learn_and_respond
+from sklip._input.frames import is_dask
 from sklip._input.groups import check_groups
 from sklip._input.inputs import check_sample_weight
 from sklip._input.targets import SklipClassifierMixin, add_labels, cell_weights, read_y
 from sklip._sgt.losses import SOFTMAX, predictions
 from sklip._sgt.samples import Chunk, Samples
 from sklip.trees._core.chunks import first_chunk, read_features
+from sklip.trees._core.cluster import fit_partitions, lazy
 
 
 class OnlineClassifierMixin(SklipClassifierMixin):
@@ -48,7 +50,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         Parameters
         ----------
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
+            The rows. Values may be missing. For Dask, see :doc:`/guides/cluster`.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             Classes, or a 0/1 label matrix.
             NaN means that a label is not known.
@@ -63,6 +65,8 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         self : estimator
             This estimator.
         """
+        if is_dask(X) and hasattr(self, "_fits_partitions"):
+            return fit_partitions(self, X, y, sample_weight, groups)
         params = self._tree_params()
         chunk = self._read(X, y, None, sample_weight, params, is_whole=True)
         self._fit(chunk, params, check_groups(groups, chunk.rows.size))
@@ -150,6 +154,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         return learn_and_respond(self, X, y, classes, response_method, learn)
 
     @reads
+    @lazy
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class, or each label that is likelier than not.
 
@@ -166,6 +171,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         return self._respond(self._raw_predict(X), "predict")
 
     @reads
+    @lazy
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class or label.
 
@@ -182,6 +188,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         return self._respond(self._raw_predict(X), "predict_proba")
 
     @reads
+    @lazy
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits.
 

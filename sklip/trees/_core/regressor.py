@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklip._base.estimator import transactional
 from sklip._base.locks import reads, writes
 from sklip._input.chunks import is_empty_chunk, learn_and_respond
+from sklip._input.frames import is_dask
 from sklip._input.groups import check_groups
 from sklip._input.inputs import check_n_targets, check_real_targets, check_sample_weight
 from sklip._input.intervals import predict_interval
@@ -17,6 +18,7 @@ from sklip._input.targets import SklipRegressorMixin, cell_weights, read_y
 from sklip._sgt.losses import LOG_LINK
 from sklip._sgt.samples import Chunk, Samples
 from sklip.trees._core.chunks import first_chunk, read_features
+from sklip.trees._core.cluster import fit_partitions, lazy
 
 #: The test of a split takes fourth powers of residuals.
 LARGEST_TARGET = 1e70
@@ -49,7 +51,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         Parameters
         ----------
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
+            The rows. Values may be missing. For Dask, see :doc:`/guides/cluster`.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             The targets. Among several, NaN means not known.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -63,6 +65,8 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         self : estimator
             This estimator.
         """
+        if is_dask(X) and hasattr(self, "_fits_partitions"):
+            return fit_partitions(self, X, y, sample_weight, groups)
         params = self._tree_params()
         chunk = self._read(X, y, sample_weight, params, is_whole=True)
         self._fit(chunk, params, check_groups(groups, chunk.rows.size))
@@ -137,6 +141,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         return learn_and_respond(self, X, y, None, response_method, learn)
 
     @reads
+    @lazy
     def predict(self, X: Any) -> np.ndarray:
         """Return the predicted targets.
 
@@ -153,6 +158,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         return self._respond(self._raw_predict(X), "predict")
 
     @reads
+    @lazy
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return a range that holds each row's target with probability `coverage`.
 
