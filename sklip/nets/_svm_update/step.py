@@ -138,10 +138,11 @@ def solve_update(
 ) -> Update | None:
     """Return the step for a batch, or None if no margin has a target.
 
-    `costs` holds C for each margin. Residual targets ask each margin below 1 to rise by
-    what it lacks, up to `epsilon`; otherwise every margin is asked for `epsilon`.
+    `costs` holds C for each margin, or 0 for that of an unknown label. Residual targets
+    ask each margin below 1 to rise by what it lacks, up to `epsilon`; otherwise every
+    margin is asked for `epsilon`.
     """
-    wanted = torch.full_like(margins.values, epsilon)
+    wanted = epsilon * costs.sign()
     if residual:
         wanted = torch.minimum(wanted, 1 - margins.values)
     examples, columns = (wanted > 0).nonzero(as_tuple=True)
@@ -150,7 +151,8 @@ def solve_update(
     directions = margins.directions(examples, columns)
     gradients = Gradients(layers, inputs, examples, directions)
     parts = gradients.gram(), wanted[examples, columns], costs[examples, columns]
-    G, b, upper = (one.numpy().astype(np.float64) for one in fetch(parts))
+    n_known = costs.sign().sum(dim=1)
+    G, b, upper, known = (one.double().numpy() for one in fetch((*parts, n_known)))
     if not G.trace():  # Every layer is frozen.
         return None
     if not math.isfinite(G.trace()):
@@ -163,7 +165,8 @@ def solve_update(
         float(G.trace()),
         float(np.maximum(b - gains, 0).sum()),
         epsilon,
-        *wanted.shape,
+        len(known),
+        known.mean(),
     )
     return Update(gradients, upload(torch.from_numpy(alpha), wanted), term, bound)
 
@@ -174,7 +177,7 @@ def shortfall_bound(
     slack: float,
     epsilon: float,
     n_examples: int,
-    n_margins: int,
+    n_margins: float,
 ) -> tuple[float, float]:
     """Return the complexity term of a step, and its Rademacher bound.
 
