@@ -27,9 +27,8 @@ def with_classes(
     owners = places[:1] if sign < 0 else owners
     logits = np.zeros(new.n_columns)
     logits[owners] = sign * booster.baseline
-    logits[np.setdiff1d(range(len(logits)), places)] = logits[
-        places
-    ].mean() + _NEW_LOGIT * (new.task == "classes")
+    start = logits[places].mean() + _NEW_LOGIT * (new.task == "classes")
+    logits[np.setdiff1d(range(len(logits)), places)] = start
     if new.n_outputs < len(logits):
         logits = logits[:-1] - logits[-1]
     forest = booster.forest.with_more_trees(owners, new.n_outputs)

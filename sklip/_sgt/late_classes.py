@@ -63,6 +63,7 @@ class LateClasses:
         elif self.rows:
             self.rows = [concatenate([*self.rows, block])]
         for rows in self.rows:
+            champion.forest.review_histograms()  # The old leaves may hold them all.
             rng = np.random.default_rng([settings.seed, champion.forest.clock])
             size = _REPLAYS * settings.block_size(rows.size)
             drawn = rng.integers(rows.size, size=min(size, _REPLAYS * rows.size))

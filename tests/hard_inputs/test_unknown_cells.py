@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.metrics import r2_score
+from sklearn.metrics import average_precision_score, r2_score
 
 import sklip
 from sklip._input import targets
@@ -137,3 +137,29 @@ def test_chunks_do_not_matter_around_a_late_label(name, n_early):
     for model, size in zip(models, (7, 2000), strict=True):
         stream(model, X[n_early:], y[n_early:], size)
     assert_allclose(*(model.predict_proba(X) for model in models), atol=1e-9)
+
+
+@each(LABELS)
+def test_unknown_cells_do_not_lower_the_number_of_labels(name):
+    X, truth, y = problem(name, 600)
+    model = getattr(sklip, name)(random_state=0)
+    if name == "LCCMLPClassifierCV":
+        model.set_params(max_norms=[8.0], cv=2)
+    assert model.fit(X, y).predict(X).sum() == pytest.approx(truth.sum(), rel=0.1)
+
+
+@each(also(LABELS, STREAMING))
+def test_a_late_label_is_learned(name):
+    X, y, _ = problem(name, 4000)
+    model = quick(name).fit(X[:500], y[:500, :2])
+    found = stream(model, X[500:], y[500:], 250).predict_proba(X)[:, 2]
+    assert average_precision_score(y[:, 2], found) > 0.8
+
+
+def test_a_late_label_gets_memory_that_the_old_trees_have_filled():
+    X = np.random.default_rng(0).normal(size=(2600, 120))
+    y = X[:, :12].reshape(-1, 3, 4).sum(axis=2) > 0
+    model = sklip.SGTClassifier(max_memory_mb=30, max_epochs=4, random_state=0)
+    model.fit(X[:800], y[:800, :2]).partial_fit(X[800:1600], y[800:1600])
+    found = model.predict_proba(X[1600:])[:, 2]
+    assert average_precision_score(y[1600:, 2], found) > 0.94

@@ -312,7 +312,9 @@ class BaseNet(SklipEstimator):
         net = self._trainer.build(self._architecture, self.net_.seed, device)
         state = self.net_.get_state()
         if moved is not None:
-            add_outputs(state, net.module_.state_dict(), moved)
+            # A new class takes its probability from the old ones, so it starts low.
+            gap = 2 * (self._target_kind == "classes")
+            add_outputs(state, net.module_.state_dict(), moved, gap)
         net.take_over(self.net_)
         net.set_state(state)
         self.net_ = net

@@ -168,7 +168,10 @@ class NetClassifier(ClassifierMixin, BaseNet):
             self.classes_ = labels.stream_classes(y, classes, known, grow=True)
         else:
             self.classes_ = labels.find_classes(y)
-        moved = labels.moved_classes(known, self.classes_) if moved is None else moved
+        if moved is None:
+            moved = labels.moved_classes(known, self.classes_)
+        else:  # The fit has taught a new label nothing, so it needs the full rate.
+            self._n_rows_fitted = 0
         if moved is not None:
             self._architecture = self._architecture | {"n_outputs": self._n_outputs}
             self._rebuild_net(self.net_.device, moved)

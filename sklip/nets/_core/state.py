@@ -15,8 +15,6 @@ from skorch.history import History
 from sklip._base.saving import State
 from sklip.nets._core.callbacks import NamedCallbacks
 
-_NEW_OUTPUT_GAP = 2
-
 
 class RestorableNet(NeuralNet):
     """A `NeuralNet` that can go back to an earlier state, or go on from a saved one."""
@@ -125,10 +123,12 @@ def _load_optimizer(
                 loaded[name] = torch.empty_like(weight).copy_(moment)
 
 
-def add_outputs(state: State, wider: Mapping[str, Any], moved: np.ndarray) -> None:
+def add_outputs(
+    state: State, wider: Mapping[str, Any], moved: np.ndarray, gap: float
+) -> None:
     """Fit a net's `state` to the `wider` `state_dict`, with its outputs now at `moved`.
 
-    A new output starts constant and low, so that it changes the predictions little.
+    A new output starts constant, `gap` below the lowest bias.
     """
     for name, saved in state["module"].items():
         shape = tuple(getattr(wider.get(name), "shape", ()))
@@ -141,7 +141,7 @@ def add_outputs(state: State, wider: Mapping[str, Any], moved: np.ndarray) -> No
                 f"shape from {saved.shape} to {shape}, and not only by rows."
             )
         rows, is_bias = (slice(None),) * axis + (moved,), saved.ndim == axis + 1
-        start = saved.min(axis, keepdims=True) - _NEW_OUTPUT_GAP if is_bias else 0
+        start = saved.min(axis, keepdims=True) - gap if is_bias else 0
         state["module"][name] = _spread(saved, shape, rows, start)
         moments = state.get("optimizer", {}).get(name, {})
         for key, moment in moments.items():
