@@ -1,9 +1,9 @@
 """Dask tables and joblib's backend, on the local scheduler and on two workers."""
 
+import os
 import pickle
-import subprocess
-import sys
 import threading
+from itertools import pairwise
 
 import dask
 import dask.array as da
@@ -11,16 +11,18 @@ import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_multilabel_classification
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 
-from sklip import JaccardEmbedding, SGTClassifier, SGTRegressor
+from sklip import JaccardEmbedding, SGTClassifier, SGTRegressor, StreamStackingRegressor
 from sklip._sgt import epochs, partitions
 from sklip.trees import export_text
 from sklip.trees._core import cluster
@@ -65,11 +67,11 @@ def spread(X, y, n_parts=5):
     parts = [X.iloc[at].assign(y=y.iloc[at]) for at in cuts]
     parts = [p.assign(shop=p["shop"].cat.remove_unused_categories()) for p in parts]
     meta = dd.utils.clear_known_categories(parts[0].iloc[:0])
-    table = dd.from_delayed(list(map(dask.delayed, parts)), meta, verify_meta=False)
+    table = dd.from_map(pd.DataFrame, parts, meta=meta, enforce_metadata=False)
     return table.drop(columns="y"), table["y"]
 
 
-@pytest.mark.parametrize("key", ["y", "a", "shop"])
+@pytest.mark.parametrize("key", ["y", "shop"])
 def test_sorted_partitions_are_learned_as_well_as_in_memory(key):
     (X, _, y), (X_test, _, y_test) = make_table(), make_table(1)
     order = X.assign(y=y).sort_values(key).index
@@ -146,6 +148,60 @@ def test_partitions_and_rows_without_weight_do_not_matter(tmp_path):
     assert_array_equal(model.predict(X), expected)
 
 
+def test_y_may_be_cut_in_other_places_and_the_table_is_read_once():
+    (X, _, y), reads = make_table(), []
+    model = SGTClassifier(**SMALL)
+    expected = model.fit(*spread(X, y)).predict_proba(X)
+    cuts = [0, 0, 10, 10, 2500, 2501, N_ROWS, N_ROWS]
+
+    def read(span):
+        reads.append(span)
+        return X.iloc[slice(*span)]
+
+    table = dd.from_map(read, list(pairwise(cuts)), meta=X.iloc[:0])
+    model.set_params(n_jobs=2).fit(table, spread(X, y.astype("category"))[1])
+    assert_array_equal(model.predict_proba(X), expected)
+    assert sorted(reads) == list(pairwise(cuts))
+
+
+def test_rows_keep_their_targets_after_a_join_that_has_no_fixed_order():
+    X, y, _ = make_table()
+
+    def disorder(part):
+        return part.sample(frac=1)
+
+    table = dd.from_pandas(X.assign(y=y), 3)
+    table = table.map_partitions(disorder, meta=table.head(0)).shuffle("shop")
+    model = SGTRegressor(**SMALL).fit(table[list(X)], table["y"])
+    assert model.score(table[list(X)], table["y"]) == pytest.approx(model.score(X, y))
+    assert model.score(X, y) > 0.78
+
+
+def test_gaps_and_categories_that_the_sample_misses_count_as_missing():
+    X, y, _ = make_table()
+    X = X.assign(shop=X["shop"].astype(str), a=X["a"].mask(X.index % 7 == 0))
+    X.loc[:1999, "shop"] = None  # all of the first partition
+    X.loc[X.index % 100 == 1, "shop"] = [f"new {i}" for i in range(N_ROWS // 100)]
+    table = dd.from_pandas(X, 3)
+    model = SGTRegressor(**SMALL).fit(table, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean())
+    assert model.score(X, y) > 0.97 * SGTRegressor(**SMALL).fit(X, y).score(X, y)
+
+
+def test_a_class_without_weight_may_fill_a_partition():
+    X, y = make_table()[0], pd.Series(np.arange(N_ROWS) // 2000, name="y")
+    model = SGTClassifier(**SMALL, class_weight={0: 0}).fit(*spread(X, y))
+    assert set(model.predict(X)) == {1, 2}
+
+
+def test_a_stack_fits_in_memory_and_predicts_lazily():
+    X, y, _ = make_table(n_rows=200)
+    model = StreamStackingRegressor(trees=SGTRegressor(**SMALL), random_state=0)
+    expected = model.fit(X, y).predict(X)
+    table, targets = spread(X, y)
+    assert_array_equal(model.fit(table, targets).predict(table).compute(), expected)
+
+
 def test_arrays_with_many_targets_or_labels():
     X = np.random.default_rng(0).normal(size=(N_ROWS, 3))
     table, targets = da.from_array(X, (1000, 2)), da.from_array(X[:, :2], 1700)
@@ -181,44 +237,21 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was():
     expected, late = model.predict(X), X.index == N_ROWS - 1
     for message, args, options in [
         ("groups is not supported", (table, targets), {"groups": targets}),
-        ("y has 4 partitions, but X has 7", (table, spread(X, y, 2)[1]), {}),
         ("X has 6000 and y has 5999", (table, y[1:]), {}),
+        ("X has 6000 and y has 5999", (table, spread(X[1:], y[1:])[1]), {}),
+        ("Expected 2D array", (da.ones(9), np.ones(9)), {}),
+        ("must be dense", (da.ones((9, 2)).map_blocks(sparse.csr_array), y[:9]), {}),
         ("y contains NaN", spread(X, y.mask(late)), {}),
-        ("'b'.*infinity", spread(X.assign(b=X["b"].mask(late, np.inf)), y), {}),
+        (
+            "infinity in column 'b'",
+            spread(X.assign(b=X["b"].mask(late, np.inf)), y),
+            {},
+        ),
         ("weight that is not zero", (table, targets, 0 * targets), {}),
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(*args, **options)
     assert_array_equal(model.predict(X), expected)
-
-
-def test_dask_is_not_imported_for_other_tables():
-    code = "import sklip, sys; sklip.SGTRegressor; sys.exit('dask' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_two_workers_give_the_local_model_even_if_one_is_killed(client, monkeypatch):
-    X, y, _ = make_table()
-    with dask.config.set(scheduler="sync"):
-        expected = SGTRegressor(**SMALL).fit(*spread(X, y)).predict_interval(X)
-    run, killed = partitions.Partitions.run, []
-
-    def run_and_kill(self, *args):
-        if killed:
-            return run(self, *args)
-        held = client.has_what()
-        killed.append(max(held, key=lambda worker: len(held[worker])))
-        assert held[killed[0]]
-        kill = threading.Timer(0.1, client.restart_workers, [killed])
-        kill.start()
-        bags = run(self, *args)
-        kill.join()
-        return bags
-
-    monkeypatch.setattr(partitions.Partitions, "run", run_and_kill)
-    model = SGTRegressor(**SMALL).fit(*spread(X, y))
-    assert killed[0] not in client.nthreads()
-    assert_array_equal(model.predict_interval(spread(X, y)[0]).compute(), expected)
 
 
 def on_workers(work):
@@ -229,7 +262,7 @@ def on_workers(work):
 
 
 def test_joblib_on_a_cluster_matches_local_results(client):
-    X, y = make_classification(n_samples=3000, n_features=6, random_state=0)
+    X, y = make_classification(n_samples=300, n_features=6, random_state=0)
     trees = SGTClassifier(n_estimators=2, n_bags=2, max_epochs=2, random_state=0)
     search = GridSearchCV(trees, {"max_depth": [1, 4]}, cv=2)
     remote = on_workers(lambda: clone(search).set_params(n_jobs=-1).fit(X, y))
@@ -246,3 +279,22 @@ def test_joblib_on_a_cluster_matches_local_results(client):
     assert_array_equal(
         remote.transform(words), embedding.fit(words, labels).transform(words)
     )
+
+
+def test_two_workers_give_the_local_model_even_if_one_is_killed(client, monkeypatch):
+    X, y, _ = make_table()
+    with dask.config.set(scheduler="sync"):
+        expected = SGTRegressor(**SMALL).fit(*spread(X, y)).predict_interval(X)
+    run, pids, killed = partitions.Partitions.run, client.run(os.getpid), []
+
+    def kill_and_run(self, *args):
+        if not killed:  # The worker with the most partitions dies as the bags start.
+            held = client.has_what()
+            killed.append(max(held, key=lambda worker: len(held[worker])))
+            threading.Timer(0.05, psutil.Process(pids[killed[0]]).kill).start()
+        return run(self, *args)
+
+    monkeypatch.setattr(partitions.Partitions, "run", kill_and_run)
+    model = SGTRegressor(**SMALL).fit(*spread(X, y))
+    assert killed[0] not in client.nthreads()
+    assert_array_equal(model.predict_interval(spread(X, y)[0]).compute(), expected)

@@ -41,7 +41,7 @@ def test_only_the_nets_load_torch():
     code = (
         "import sys, sklip, sklip.datasets, sklip.evaluation\n"
         "from sklip import IncrementalPipeline, MLkNN, PACBayesSVC, SGTClassifier\n"
-        "print([m for m in ('torch', 'skorch', 'matplotlib') if m in sys.modules])"
+        "print([*{'torch', 'skorch', 'matplotlib', 'dask'} & {*sys.modules}])"
     )
     assert run(code) == "[]"
     with pytest.raises(AttributeError, match="SGTClasifier"):

@@ -19,7 +19,7 @@ class Cost(NamedTuple):
     extra: float
 
 
-def _peak_bytes(reset: bool = False) -> float:
+def peak_bytes(reset: bool = False) -> float:
     if not _PROCESS.exists():
         return math.nan
     if reset:  # Lowers the high-water mark to the memory in use; see proc(5).
@@ -29,9 +29,9 @@ def _peak_bytes(reset: bool = False) -> float:
 
 def cost(work: Callable[..., object], *args: Any) -> Cost:
     """Measure `work(*args)`."""
-    before, start = _peak_bytes(reset=True), time.perf_counter()
+    before, start = peak_bytes(reset=True), time.perf_counter()
     work(*args)
-    seconds, peak = time.perf_counter() - start, _peak_bytes()
+    seconds, peak = time.perf_counter() - start, peak_bytes()
     return Cost(seconds, peak, peak - before)
 
 

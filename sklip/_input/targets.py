@@ -12,6 +12,7 @@ from sklip._base.arrays import to_dense
 from sklip._input import frames
 from sklip._input.columns import are_names, check_names
 from sklip._input.inputs import check_n_rows, check_n_targets, check_sample_weight
+from sklip._input.partitions import collected_together
 
 
 def add_labels(estimator: Any, y: Any) -> np.ndarray | None:
@@ -206,8 +207,8 @@ def known_r2(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
 
 def _scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """Return the predictions, `y` and, if cells are unknown, a weight for each cell."""
-    lazy = estimator.predict(X), y, sample_weight  # for a Dask table
-    predicted, y, sample_weight = map(frames.collected, lazy)
+    predicted = estimator.predict(X)
+    predicted, y, sample_weight = collected_together(predicted, y, sample_weight)
     y, unknown = read_y(estimator, y, sample_weight, reset=False)
     if unknown is None:
         # scikit-learn's metrics refuse numbers that are held as objects.

@@ -59,7 +59,7 @@ class Epochs:
         self.first_error = self.booster.baseline_error(sample, settings.objective)
 
     def __sizeof__(self) -> int:
-        return self.booster.forest.nbytes  # Dask moves the smaller of a bag and rows.
+        return self.booster.forest.nbytes  # Dask weighs this to move or to spill a bag.
 
     def run(self, rows: Samples, n_epochs: int, threads: Threads, bar: tqdm) -> None:
         """Make further passes, and then free the histograms for the next bag."""

@@ -1,5 +1,6 @@
 """`fit`: bags of trees that stop by their out-of-bag loss, joined into one booster."""
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -97,22 +98,19 @@ class Fitting:
         self.bar.total = self.bar.n  # The bags may have stopped early.
         return trained
 
-    def _train(
-        self, splits: Splits, discount_repeats: bool, is_probe: bool = False
-    ) -> Trained:
+    def _train(self, splits: Splits, discount_repeats: bool) -> Trained:
         """Train a bag for each split. They take turns, so as to stop together."""
         settings, max_leaves = self.settings, UNLIMITED
         if settings.n_bags > 1:  # All of their nodes must fit into one forest.
             n_trees = settings.n_members * settings.n_outputs
             max_leaves = int(min(settings.tree_bytes / (4 * NODE_BYTES * n_trees), 1e9))
-        table = None if is_probe else self.table
         bags = [
             Epochs(
                 settings.of_bag(k),
                 self.bins,
                 self.rows,
                 at,
-                n_rows=table.size - len(out) if table else len(at),
+                n_rows=self.table.size - len(out) if self.table else len(at),
                 discount_repeats=discount_repeats,
                 max_leaves=max(max_leaves, 2),
             )
@@ -151,15 +149,16 @@ class Fitting:
             for bag in bags[first:stop]:
                 bag.run(self.rows, n_epochs - n_done, inner, self.bar)
 
-        if self.table and n_epochs and bags[0].n_rows > len(bags[0].at):
-            bags[:] = self.table.run(bags, [at for _, at in splits], n_epochs - n_done)
+        if self.table and n_epochs:
+            held = [at for _, at in splits]
+            bags[:] = self.table.run(bags, held, n_epochs - n_done, self.threads.n_jobs)
             self.bar.update((n_epochs - n_done) * sum(bag.n_rows for bag in bags))
         else:
             self.threads.map(advance, len(bags), UNLIMITED)
         boosters = [bag.booster for bag in bags]
         raw = [
-            one.predict(self.rows.X[held], [1], self.threads)[0]
-            for one, (_, held) in zip(boosters, splits, strict=True)
+            one.predict(self.rows.X[at], [1], self.threads)[0]
+            for one, (_, at) in zip(boosters, splits, strict=True)
         ]
         mean = replace(
             boosters[0],
@@ -222,10 +221,9 @@ class Fitting:
         rest, at = (
             order[k] for k in hold_out(len(order), 0.25, self.rng, None, groups)
         )
-        probe, held = (
-            self._train([(rest, at[:0])], False, is_probe=True).booster,
-            rows.take(at),
-        )
+        in_memory, held = copy.copy(self), rows.take(at)
+        in_memory.table = None
+        probe = in_memory._train([(rest, at[:0])], False).booster
         before, after = (
             booster.errors(booster.evaluate(held, loss, self.threads), loss)
             for booster in (trained, probe)

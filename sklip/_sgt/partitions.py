@@ -1,24 +1,28 @@
 """Rows that Dask has shuffled into partitions, and the tasks that work on them.
 
-A partition is a matrix of each row's number, features, targets and a weight for each
-target. No task changes its arguments, so Dask may run it again when it loses a worker.
+A partition is a matrix of each row's number, features, targets and weights. No task
+changes its arguments, so Dask may run it again when it loses a worker.
 """
 
 import copy
-import inspect
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from sklip._input.outliers import usual_ranges
+from sklip._input.partitions import keep, load
 from sklip._sgt.epochs import Epochs
-from sklip._sgt.forest.threads import SERIAL
+from sklip._sgt.forest.threads import Threads
 from sklip._sgt.samples import Samples
 
 _PARTITION_BYTES = 2**25
+_N_ENDS = 24  # a side, and no fewer than the rule for outliers looks at
 
 
 def as_matrix(rows: Samples, numbers: np.ndarray) -> np.ndarray:
@@ -29,96 +33,88 @@ def as_matrix(rows: Samples, numbers: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Partitions:
-    """The `parts` of a table of `size` rows. The `sample` has these `numbers`."""
+    """The `parts` of a table of `size` rows, in which `fit`'s sample has `numbers`."""
 
     parts: list[Any]
     size: int
-    sample: Samples
     numbers: np.ndarray
+    #: Turns a partition into `Samples`.
+    read: Callable[..., Samples]
 
     @classmethod
     def shuffle(
-        cls, parts: list[Any], size: int, sample: Samples, at: np.ndarray, folder: str
+        cls, parts: list[Any], size: int, sample: Samples, at: np.ndarray, folder: Any
     ) -> "Partitions":
         """Deal the delayed `parts` anew, by a hash of each row's number."""
         import dask.dataframe as dd
         import pandas as pd
-        from dask import base, compute, delayed, persist
+        from dask import delayed
 
-        width = as_matrix(sample.take(slice(1)), at[:1]).shape[1]
+        like = sample.take(np.arange(1))
+        width = as_matrix(like, at[:1]).shape[1]
         frame = partial(pd.DataFrame, columns=list(map(str, range(width))), dtype=float)
-        table = dd.from_delayed(list(map(delayed(frame), parts)), meta=frame())
-        n_parts = math.ceil(8 * width * size / _PARTITION_BYTES)
-        parts = table.shuffle("0", npartitions=n_parts, ignore_index=True).to_delayed()
-        # A client's workers spill to disk by themselves. A local scheduler cannot.
-        is_local = not inspect.ismethod(base.get_scheduler())
-        paths = (f"{folder}/{k}.npy" if is_local else None for k in range(n_parts))
-        parts = list(persist(*map(delayed(_store), parts, paths)))
-        sizes = compute(*(delayed(len)(delayed(_load)(part)) for part in parts))
-        parts = [part for part, n in zip(parts, sizes, strict=True) if n]
-        return cls(parts, sum(sizes), sample, at)
+        table = dd.from_delayed(list(map(delayed(frame), parts)), meta=frame()).shuffle(
+            "0",
+            npartitions=math.ceil(8 * width * size / _PARTITION_BYTES),
+            shuffle_method="disk" if folder else "p2p",
+        )
+        (parts,), (sizes,) = keep([[*map(delayed(_sort), table.to_delayed())]], folder)
+        return cls([*compress(parts, sizes)], sum(sizes), at, partial(_read, like))
 
     def run(
-        self, bags: list[Epochs], held: list[np.ndarray], n_epochs: int
+        self, bags: list[Epochs], held: list[np.ndarray], n_epochs: int, n_jobs: int
     ) -> tuple[Epochs, ...]:
         """Return `bags` after more passes, each without its `held` sample rows."""
         from dask import compute, delayed
 
         chains = []
         for bag, at in zip(bags, held, strict=True):
-            learn = delayed(partial(_learn, self._like, self.numbers[at]), "learn")
             passes = [bag.rng.permutation(len(self.parts)) for _ in range(n_epochs)]
-            order, chain = np.concatenate(passes), bag
-            for i, k in enumerate(order, 1):
-                chain = learn(chain, self.parts[k], i == len(order))
-            chains.append(chain)
+            learn = delayed(partial(_learn, self.read, self.numbers[at], n_jobs))
+            *most, last = (self.parts[k] for k in np.concatenate(passes))
+            chains.append(learn(reduce(learn, most, bag), last, is_last=True))
         return compute(*chains)
 
-    def total(self, function: Callable[[Samples], np.ndarray]) -> np.ndarray:
-        """Return the sum of `function` over the partitions, in a fixed order."""
+    def total(self, function: Callable[[Samples], Any]) -> Any:
+        """Add up what `function` returns for each partition, in a fixed order."""
         from dask import delayed
 
         shared = delayed(function, traverse=False)  # one copy for all tasks
-        apply = delayed(partial(_apply, self._like), "tally")
-        terms: Any = sum(apply(shared, part) for part in self.parts)
-        return terms.compute()
+        apply = delayed(lambda function, read, part: function(read(part)))
+        terms = (apply(shared, self.read, part) for part in self.parts)
+        return reduce(operator.add, terms).compute()
 
-    @property
-    def _like(self) -> Samples:
-        return self.sample.take(np.arange(0))
-
-
-def _store(frame: Any, path: str | None) -> np.ndarray | str:
-    """Sort a partition, whose rows a shuffle delivers in any order."""
-    matrix = frame.to_numpy()
-    matrix = matrix[matrix[:, 0].argsort()]
-    if path:
-        np.save(path, matrix)
-    return path or matrix
+    def clip_targets(self) -> np.ndarray:
+        """Clip outlying targets from now on, and return their usual ranges."""
+        ranges = usual_ranges(np.vstack(self.total(_extreme_targets)))
+        self.read = partial(self.read, ranges=ranges)
+        return ranges
 
 
-def _load(part: np.ndarray | str) -> np.ndarray:
-    return np.load(part, mmap_mode="r") if isinstance(part, str) else part
+def _sort(frame: Any) -> np.ndarray:
+    """Order a partition, whose rows a shuffle delivers as its workers happen to."""
+    return frame.to_numpy().take(frame["0"].to_numpy().argsort(), axis=0)
 
 
-def _samples(like: Samples, matrix: np.ndarray) -> Samples:
-    """Return a partition's rows, with the width and the kind of targets of `like`."""
-    X, rest = np.hsplit(matrix[:, 1:], [like.X.shape[1]])
+def _read(like: Samples, part: Any, ranges: np.ndarray | None = None) -> Samples:
+    X, rest = np.hsplit(load(part)[:, 1:], [like.X.shape[1]])
     y, weight = np.hsplit(rest, 2)
-    y = np.array(y if like.y.ndim == 2 else y[:, 0], like.y.dtype, order="C")
-    return Samples(np.array(X, order="C"), y, np.array(weight, order="C"))
+    y = y.reshape(-1, *like.y.shape[1:]).astype(like.y.dtype)
+    return Samples(X, y if ranges is None else y.clip(*ranges), weight)
 
 
-def _apply(like: Samples, function: Callable[[Samples], Any], part: Any) -> Any:
-    return function(_samples(like, _load(part)))
+def _extreme_targets(rows: Samples) -> list[np.ndarray]:
+    order = np.hstack([rows.y, -rows.y]).argsort(axis=0)  # NaN comes last in both.
+    return [rows.y[np.unique(order[:_N_ENDS])]]
 
 
 def _learn(
-    like: Samples, held: np.ndarray, bag: Epochs, part: Any, is_last: bool
+    read: Any, held: Any, n_jobs: int, bag: Epochs, part: Any, is_last: bool = False
 ) -> Epochs:
-    bag, matrix = copy.deepcopy(bag), _load(part)
+    bag, matrix = copy.deepcopy(bag), load(part)
     at = np.flatnonzero(~np.isin(matrix[:, 0], held))
-    bag.learn(_samples(like, matrix), at, SERIAL)
+    with Threads(n_jobs) as threads:
+        bag.learn(read(matrix), at, threads)
     if is_last:
         bag.booster.forest.drop_histograms()
     return bag

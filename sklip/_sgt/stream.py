@@ -140,8 +140,10 @@ class Stream:
         """
         if self.outliers:
             self.outliers = self.outliers.after(rows.y)[0]
-            rows = rows._replace(y=rows.y.clip(*usual_ranges(rows.y)))
-        max_epochs = max_epochs or count_epochs(rows.size, self.settings.n_bags)
+            ranges = table.clip_targets() if table else usual_ranges(rows.y)
+            rows = rows._replace(y=rows.y.clip(*ranges))
+        n_rows = (table or rows).size
+        max_epochs = max_epochs or count_epochs(n_rows, self.settings.n_bags)
         data = self.schema.categorical, rows, groups
         fitting = Fitting(self.settings, *data, max_epochs, threads, bar, table)
         booster, self.n_epochs, _, held_out = fitting.run(n_held_out)

@@ -20,7 +20,7 @@ def read_features(
         model,
         X,
         trees.schema if trees else None,
-        learn=True,
+        learn="keeps_schema" not in params,
         weights=sample_weight,
         is_whole=is_whole,
         categorical_features=params["categorical_features"],

@@ -65,7 +65,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         self : estimator
             This estimator.
         """
-        if is_dask(X) and hasattr(self, "_fits_partitions"):
+        if is_dask(X) and X.ndim == 2 and hasattr(self, "_fits_partitions"):
             return fit_partitions(self, X, y, sample_weight, groups)
         params = self._tree_params()
         chunk = self._read(X, y, None, sample_weight, params, is_whole=True)

@@ -1,30 +1,28 @@
-"""Dask tables: reading one for `fit`, a partition at a time, and lazy predictions."""
+"""Dask tables: fitting to one, of which this process sees a sample, and predicting."""
 
 import copy
-import functools
-from itertools import pairwise
+import inspect
+from functools import partial, wraps
+from itertools import compress
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 from sklip._base.saving import Named
 from sklip._input import frames, inputs, labels
-from sklip._input.outliers import usual_ranges
-from sklip._input.schema import Schema
-from sklip._input.tables import read_table
-from sklip._input.targets import split_unknown
-from sklip._sgt.fitting import count_epochs
+from sklip._input.partitions import aligned, join, load, partitions
 from sklip._sgt.partitions import Partitions, as_matrix
 from sklip._sgt.samples import Chunk
 from sklip._sgt.settings import Settings
+from sklip._sgt.stream import Stream
 
-#: The `X`, `y` and weights of a partition.
-Part = tuple[Any, Any, np.ndarray]
+#: The `X`, `y` and weights of a partition. Rows with weight are numbered in order.
+Part = tuple[Any, ...]
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 50_000, 2**24
-_N_ENDS = 100  # a side, and more than the rule for outliers looks at
 # Trees travel in the graph, since data that is sent to a worker is lost with it.
 _QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 
@@ -32,174 +30,124 @@ _QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 def lazy(method: Named) -> Named:
     """Let a predicting `method` answer a Dask table with a Dask array."""
 
-    @functools.wraps(method)
+    @wraps(method)
     def respond(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
-        if not frames.is_dask(X):
+        if not frames.is_dask(X) or X.ndim != 2:
             return method(self, X, *args, **kwargs)
         import dask.array as da
         import pandas as pd
         from dask import delayed
 
-        parts, names = _partitions(X), frames.column_names(X)
-        no_rows = pd.DataFrame(np.empty((0, X.shape[1])), columns=names)
-        like = method(self, no_rows if names else no_rows.to_numpy(), *args, **kwargs)
+        # The answer for no rows checks the columns, and gives the shape and dtype.
+        empty, names = np.empty((0, X.shape[1])), frames.column_names(X)
+        empty = pd.DataFrame(empty, columns=names) if names else empty
+        like, parts = method(self, empty, *args, **kwargs), partitions(X)
         # The answer is that of the model as it is now, whatever it learns later.
         task = getattr(delayed(copy.deepcopy(self)), method.__name__)
-        sizes = X.chunks[0] if hasattr(X, "chunks") else [np.nan] * len(parts)
-        blocks = (
-            da.from_delayed(
-                task(part, *args, **kwargs), (n, *like.shape[1:]), meta=like
-            )
-            for part, n in zip(parts, sizes, strict=True)
-        )
-        return da.concatenate(list(blocks))
+        sizes = [np.nan] * len(parts) if names else X.chunks[0]
+        blocks = [
+            da.from_delayed(task(one, *args, **kwargs), (n, *like.shape[1:]), meta=like)
+            for one, n in zip(parts, sizes, strict=True)
+        ]
+        return da.concatenate(blocks)
 
     return cast(Named, respond)
 
 
 def fit_partitions(model: Any, X: Any, y: Any, weights: Any, groups: Any) -> Any:
-    """Fit trees to a Dask table, of which this process sees only a sample."""
-    from dask import compute, config, delayed
+    """Fit trees to a Dask table. A sample decides on the columns' kinds and bins."""
+    from dask import base, compute, config, delayed
 
     inputs.require_y(y)
     if groups is not None:
         raise ValueError("groups is not supported for a Dask table. Compute it first.")
-    params, tables = dict(model._tree_params()), _partitions(X)
-    columns = _cut(y, "y", X, tables), _cut(weights, "sample_weight", X, tables)
-    parts = list(map(delayed(_weighted), tables, *columns))
-    found = compute(*(delayed(_survey)(part, is_classifier(model)) for part in parts))
-    if not (parts := [part for part, one in zip(parts, found, strict=True) if one]):
-        raise ValueError("X has no rows, or none with a weight that is not zero.")
-    sizes, values, firsts, totals = zip(*filter(None, found), strict=True)
-    starts, values = np.cumsum([0, *sizes]), np.concatenate(values)
-    n_rows, size = int(starts[-1]), min(_SAMPLE_ROWS, _SAMPLE_VALUES // X.shape[1])
-    rng = np.random.default_rng(inputs.draw_seed(params["random_state"]))
-    at = np.sort(rng.choice(n_rows, min(size, n_rows), replace=False))
-    if is_classifier(model) and values.ndim == 1:  # The sample must have every class.
-        classes, first, codes = np.unique(values, True, True)
-        at = np.union1d(at, np.concatenate(list(map(np.add, firsts, starts)))[first])
-        by_class = labels.class_weight_table(
-            params["class_weight"], classes, codes, np.concatenate(totals)
-        )
-        params["class_weight"] = dict(zip(classes.tolist(), by_class, strict=True))
-    elif params.get("class_weight") == "balanced":
-        raise ValueError("A Dask table of labels needs a dict for class_weight.")
-    cuts = map(np.subtract, np.split(at, at.searchsorted(starts[1:-1])), starts)
-    X, y, weights = map(
-        _join, zip(*compute(*map(delayed(_take), parts, cuts)), strict=True)
-    )
-    if len(at) == n_rows:
-        return model.fit(X, y, weights)
-    named = {"named": None} if is_classifier(model) else {}
-    given = {"sample_weight": weights, "params": params, "is_whole": True}
-    sample, schema, settings = model._read(X, y, **given, **named)
-    # The bags and passes for "auto" follow from the size of the whole table.
-    whole = np.broadcast_to(0.0, (n_rows, schema.n_features))
-    settings = Settings.start(settings.task, settings.n_columns, whole, params, True)
-    params["max_epochs"] = params["max_epochs"] or count_epochs(n_rows, settings.n_bags)
-    fitted = {name: one for name, one in vars(model).items() if name.endswith("_")}
-    ranges = usual_ranges(values) if settings.clips_targets else None
-    encode = functools.partial(_encode, clone(model), fitted, schema, params, ranges)
-    parts = list(map(delayed(encode, "encode"), parts, starts))
-    sample, at = sample.take(kept := sample.weighted()), at[kept]
-    folder = TemporaryDirectory(dir=config.get("temporary-directory", None))
-    with folder, config.set(_QUIET):
-        table = Partitions.shuffle(parts, n_rows, sample, at, folder.name)
+    params = dict(model._tree_params())
+    scratch = TemporaryDirectory(dir=config.get("temporary-directory", None))
+    with scratch, config.set(_QUIET):
+        # A cluster's scheduler is a method of its client.
+        folder = None if inspect.ismethod(base.get_scheduler()) else scratch.name
+        parts = [delayed(_weighted)(*one) for one in aligned(X, [y, weights], folder)]
+        sizes = np.array(compute(*(delayed(len)(part[1]) for part in parts)))
+        if not (n_rows := int(sizes.sum())):
+            raise ValueError("X has no rows, or none with a weight that is not zero.")
+        parts, starts = [*compress(parts, sizes)], (sizes.cumsum() - sizes)[sizes > 0]
+        if n_rows <= (size := min(_SAMPLE_ROWS, _SAMPLE_VALUES // X.shape[1])):
+            return model.fit(*_gather(parts, starts, np.arange(n_rows)))
+
+        rng = np.random.default_rng(inputs.draw_seed(params["random_state"]))
+        at = rng.choice(n_rows, size, replace=False)
+        firsts = _survey_classes(parts, starts, params) if is_classifier(model) else []
+        at = np.unique([*at, *firsts])
+        sample, schema, old = _read(model, _gather(parts, starts, at), params, True)
+        # The bags for "auto" follow from the size of the whole table.
+        whole = np.broadcast_to(0.0, (n_rows, schema.n_features))
+        settings = Settings.start(old.task, old.n_columns, whole, params, True)
+
+        # Each task reads its partition as a later chunk, but learns no new category.
+        fitted = {name: one for name, one in vars(model).items() if name.endswith("_")}
+        fitted["_stream"] = Stream.start(settings, schema)
+        encode = partial(_encode, clone(model), fitted, params | {"keeps_schema": True})
+        parts = list(map(delayed(encode), parts, starts))
+        sample, at = sample.take(kept := sample.weighted()), at[kept]
+        table = Partitions.shuffle(parts, n_rows, sample, at, folder)
         model._fit(Chunk(sample, schema, settings), params, None, table)
     return model
 
 
-def _partitions(data: Any) -> list[Any]:
-    # Optimised apart, the columns of one table may be cut into different partitions.
-    if not hasattr(data, "chunks"):
-        return data.to_delayed(optimize_graph=False)
-    data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-    return list(data.to_delayed(optimize_graph=False).ravel())
-
-
-def _cut(data: Any, name: str, X: Any, tables: list[Any]) -> list[Any]:
-    """Return the rows of `data` for each of the partitions `tables` of `X`."""
-    from dask import compute, delayed
-
-    if (n_rows := inputs.count_rows(data)) is not None:
-        is_known = inputs.count_rows(X) is not None
-        sizes = X.chunks[0] if is_known else compute(*map(delayed(len), tables))
-        inputs.check_n_rows(n_rows, sum(sizes))
-        ends = pairwise(np.cumsum([0, *sizes]))
-        return [inputs.take_rows(data, slice(*one)) for one in ends]
-    parts = _partitions(data) if frames.is_dask(data) else [data] * len(tables)
-    if len(parts) != len(tables):
-        raise ValueError(
-            f"{name} has {len(parts)} partitions, but X has {len(tables)}."
-        )
-    return parts
-
-
-def _weighted(X: Any, y: Any, weights: Any) -> Part | None:
-    if not isinstance(X, np.ndarray) and frames.as_frame(X) is None:
-        raise ValueError(f"A Dask table must be dense, but X holds {type(X).__name__}.")
-    inputs.check_n_rows(len(y), len(X))
-    if not len(X):
-        return None
+def _weighted(X: Any, y: Any, weights: Any) -> Part:
+    """Return those rows of a kept partition that have weight."""
+    if sparse.issparse(X := load(X)) or sparse.issparse(y):
+        raise ValueError("A Dask table and its y must be dense. Compute them first.")
     weights = inputs.check_sample_weight(weights, len(X), allow_all_zero=True)
-    if weights.all():
-        return X, y, weights
-    return _take((X, y, weights), np.flatnonzero(weights)) if weights.any() else None
+    part = X, y, weights
+    return part if weights.all() else _take(part, np.flatnonzero(weights))
 
 
 def _take(part: Part, at: np.ndarray) -> Part:
-    return cast(Part, tuple(inputs.take_rows(one, at) for one in part))
+    return tuple(inputs.take_rows(one, at) for one in part)
 
 
-def _join(pieces: tuple[Any, ...]) -> Any:
-    import pandas as pd
+def _gather(parts: list[Any], starts: np.ndarray, at: np.ndarray) -> Part:
+    """Bring the rows with the sorted numbers `at` to this process."""
+    from dask import compute, delayed
 
-    if not isinstance(first := pieces[0], pd.DataFrame | pd.Series):
-        return np.concatenate([one for one in pieces if len(one)])
-    joined = pd.concat([one for one in pieces if len(one)])
-    if first.ndim == 1:
-        return joined
-    # Where the partitions' categories differ, pandas has dropped the dtype.
-    return joined.astype(dict.fromkeys(first.select_dtypes("category"), "category"))
+    positions = map(np.subtract, np.split(at, at.searchsorted(starts[1:])), starts)
+    pieces = compute(*map(delayed(_take), parts, positions))
+    return tuple(map(join, zip(*pieces, strict=True)))
 
 
-def _survey(part: Part | None, has_classes: bool) -> tuple[Any, ...] | None:
-    """Return a partition's length, and what no sample can tell of its targets.
+def _survey_classes(parts: list[Any], starts: np.ndarray, params: Any) -> Any:
+    """Return a row of each class, lest the sample miss one; resolve `class_weight`."""
+    from dask import compute, delayed
 
-    That is their ends, or the classes with the first row and total weight of each.
-    """
-    if part is None:
+    found = compute(*map(delayed(_count_classes), parts, starts))
+    if found[0] is None:
+        if params["class_weight"] == "balanced":
+            raise ValueError("A Dask table of labels needs a dict for class_weight.")
+        return []
+    values, numbers, totals = map(np.concatenate, zip(*found, strict=True))
+    classes, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    weights = labels.class_weight_table(params["class_weight"], classes, codes, totals)
+    params["class_weight"] = dict(zip(classes.tolist(), weights, strict=True))
+    return numbers[first]
+
+
+def _count_classes(part: Part, start: int) -> Part | None:
+    """Return the classes, and the first row and weight of each; None for labels."""
+    _, y, weights = part
+    if np.shape(y)[1:] > (1,):
         return None
-    y, unknown = split_unknown(frames.for_numpy(part[1]))
-    n_rows = len(weights := part[2])
-    if not has_classes:
-        y = inputs.check_real_targets(y, n_rows).reshape(n_rows, -1)
-        y = np.sort(y if unknown is None else np.where(unknown, np.nan, y), axis=0)
-        ranks, n_known = np.arange(n_rows)[:, None], (~np.isnan(y)).sum(axis=0)
-        is_end = (ranks < n_known) & (np.minimum(ranks, n_known - ranks) < _N_ENDS)
-        return n_rows, y[is_end.any(axis=1)], None, None
-    if (y := labels.check_labels(y, n_rows)).ndim == 2:
-        return n_rows, y[:0].copy(), None, None
-    classes, first, codes = np.unique(y, True, True)
-    return n_rows, classes, first, np.bincount(codes, weights)
+    y = labels.check_labels(frames.for_numpy(y), len(weights))
+    classes, first, codes = np.unique(y, return_index=True, return_inverse=True)
+    return classes, start + first, np.bincount(codes, weights)
 
 
-def _encode(
-    model: Any,
-    fitted: dict[str, Any],
-    schema: Schema,
-    params: dict[str, Any],
-    ranges: np.ndarray | None,
-    part: Part,
-    start: int,
-) -> np.ndarray:
-    """Read the features as `predict` does, and the targets as a first chunk's."""
-    (X, y, weights), model = part, copy.copy(model)
-    vars(model).update(fitted)
-    table, _ = read_table(model, X, schema, learn=False)
-    named = [model.classes_] if is_classifier(model) else []
-    params = params | {"categorical_features": None}
-    rows = model._read(table[:, :1], y, *named, weights, params).rows._replace(X=table)
-    if ranges is not None:
-        rows = rows._replace(y=rows.y.clip(*ranges))
+def _read(model: Any, part: Part, params: Any, is_whole: bool) -> Chunk:
+    no_classes = [None] if is_classifier(model) else []
+    return model._read(*part[:2], *no_classes, part[2], params, is_whole)
+
+
+def _encode(model: Any, fitted: Any, params: Any, part: Part, start: int) -> np.ndarray:
+    vars(model := clone(model)).update(fitted)
+    rows = _read(model, part, params, False).rows
     return as_matrix(rows, start + np.arange(rows.size))
