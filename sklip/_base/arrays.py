@@ -34,7 +34,8 @@ def in_threads(
 
 def to_dense(X: Any) -> np.ndarray:
     """Return a sparse matrix or an array-like as an array, with no needless copy."""
-    return X.toarray() if sparse.issparse(X) else np.asarray(X)
+    is_sparse = type(X) is not np.ndarray and sparse.issparse(X)  # which is slower
+    return X.toarray() if is_sparse else np.asarray(X)
 
 
 def to_csr(X: Matrix) -> sparse.csr_array:

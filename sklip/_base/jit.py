@@ -1,11 +1,13 @@
 """The one way that kernels are compiled and fed."""
 
 import contextlib
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import numba
 import numpy as np
+from numba.core import event
 from numpy.typing import ArrayLike, DTypeLike
 
 from sklip._base.kernel_cache import KernelCache
@@ -20,6 +22,29 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 REORDER_SUMS = {"reassoc", "contract"}
 #: Its multiples, modulo 1, serve as evenly spread draws that need no generator.
 GOLDEN_RATIO = 0.6180339887498949
+#: To pass on in a kernel. Numba compiles a helper anew for each plain int constant.
+ZERO: Any = np.int64(0)
+
+
+class _CompileNotice(event.Listener):
+    """Explains the wait, once a process, when a kernel is not in the cache."""
+
+    was_given = False
+
+    def on_start(self, event: Any) -> None:
+        module = event.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("sklip.") and not self.was_given:
+            _CompileNotice.was_given = True
+            logging.getLogger("sklip").info(
+                "Compiling kernels, which may take half a minute. They are cached for "
+                "later runs; set NUMBA_CACHE_DIR to choose where."
+            )
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 @overload

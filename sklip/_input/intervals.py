@@ -261,6 +261,21 @@ class Intervals:
             )
         return self
 
+    def widened(self, n_before: int, n_features: int) -> "Intervals":
+        """Return these intervals for more features, which were missing so far."""
+        old, new = (n * (n <= _MOST_FEATURES) for n in (n_before, n_features))
+        places = {j: j for j in range(min(old, new))} | {old: new}
+        targets = []
+        for one in self.targets:
+            kept = [term for term in one.terms if term.column in places]
+            terms = [term._replace(column=places[term.column]) for term in kept]
+            targets.append(replace(one, terms=terms))
+        rows = [
+            np.insert(one, [old] * (new - old), np.nan, axis=1) if new else one[:, old:]
+            for one in self.rows
+        ]
+        return replace(self, targets=targets, rows=rows)
+
     def _stepped(self, rows: np.ndarray, n_new: int, refit: bool) -> list[TargetErrors]:
         n, columns = len(self.targets), list(rows.T)
         features, predicted = columns[: -2 * n - 1], columns[-2 * n - 1 : -n - 1]

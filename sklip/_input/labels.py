@@ -201,6 +201,8 @@ def encode_labels(y: Labels, classes: np.ndarray) -> Labels:
         raise ValueError(f"y has {found}, but the model was fitted with {expected}.")
     if y.ndim == 2:
         return y.astype(np.uint8)
+    if len(y) == 1 and y.item() in (listed := classes.tolist()):  # NumPy is slow here.
+        return np.array([listed.index(y.item())], np.int32)
     if y.dtype.kind == classes.dtype.kind == "i" and y.size:
         is_range = classes[0] == 0 and classes[-1] == len(classes) - 1
         if is_range and y.min() >= 0 and y.max() < len(classes):  # No search is needed.

@@ -58,6 +58,18 @@ class Schema:
     def notation(self, j: int) -> Notation:
         return self.notations.get(j, PLAIN)
 
+    def widened(self, late: list[str]) -> "Schema":
+        """Return this schema with a blank column for each of the `late` fields."""
+        names = [*(self.names or ()), *late]
+        blank = [*self.blank, *range(self.n_features, len(names))]
+        return replace(self, n_features=len(names), names=names, blank=blank)
+
+    def after(self, n_rows: int, categories: dict[int, Categories]) -> "Schema":
+        """Return this schema with the `categories` from after `n_rows` more rows."""
+        columns = self.n_features, self.names, self.listed  # `replace` is slow.
+        others = self.times, self.notations, self.blank
+        return Schema(*columns, categories, *others, self.n_rows + n_rows)
+
     def with_kinds(self, X: Any, has_weight: np.ndarray) -> "Schema":
         """Give a kind to each blank column that has a value in a row with weight."""
         categories, times, blank = dict(self.categories), dict(self.times), []
@@ -70,6 +82,9 @@ class Schema:
             from_dtype = self.listed == "from_dtype"
             for j in self.blank:
                 column = frames.get_column(X, j)
+                if len(column) == 1 and isinstance(X, np.ndarray) and column[0] is None:
+                    blank.append(j)  # A field that is always null must cost little.
+                    continue
                 with naming_column(name := self.name(j)):
                     kind, written = kinds.find_kind(
                         column, name, has_weight, from_dtype

@@ -5,7 +5,7 @@ estimators that take only numbers. Both open `X` and check its columns in one wa
 """
 
 import contextlib
-from dataclasses import replace
+from itertools import compress
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -16,7 +16,7 @@ from sklearn.utils import check_array
 from sklip._base.arrays import Matrix, row_blocks
 from sklip._base.jit import kernel_array
 from sklip._input import column_kinds as kinds
-from sklip._input import columns, frames
+from sklip._input import columns, events, frames
 from sklip._input.categories import MAX_CATEGORIES, infinity_error
 from sklip._input.inputs import check_sample_weight, take_rows
 from sklip._input.schema import Schema, listed_columns
@@ -26,6 +26,9 @@ Table: TypeAlias = np.ndarray | sparse.csr_array
 
 #: The most values that a compact table is encoded in at one time.
 BLOCK_VALUES = 2**19
+_FEW_ROWS = 32  # Up to here, objects are read faster cell by cell than by column.
+_PLAIN_NUMBERS = {float, int, bool}
+_PLAIN = {str, *_PLAIN_NUMBERS}
 
 
 def read_table(
@@ -38,6 +41,7 @@ def read_table(
     is_whole: bool = False,
     compact: bool = False,
     categorical_features: Any = ...,
+    may_widen: bool = False,
 ) -> tuple[Table, Schema]:
     """Return `X` encoded, and the schema that includes it if `learn`.
 
@@ -46,13 +50,20 @@ def read_table(
     `weights` is the user's `sample_weight`: the schema learns nothing at weight 0.
     If `X` `is_whole` training set, a column keeps its most frequent categories.
     If `compact`, a large dense table is float32 where that is exact, or `X` itself.
+    A late field of dicts is refused in learning, unless it `may_widen` the schema.
     """
-    if schema and not _is_plain(X) and columns.has_no_rows(estimator, X):
-        return np.empty((0, schema.n_features)), schema
-    X = open_table(estimator, X, reset=schema is None, known=schema)
-    n_rows, width = X.shape
     if categorical_features is ...:
         categorical_features = estimator.categorical_features
+    if schema and schema.names and events.is_events(X):
+        learned = X if weights is None else compress(X, _has_weight(weights, len(X)))
+        if learn and (late := events.new_fields(learned, schema.names)):
+            schema = _widened(estimator, late, schema, may_widen)
+        X = events.as_cells(X, schema.names or [])
+    elif schema and not _is_plain(X) and columns.has_no_rows(estimator, X):
+        return np.empty((0, schema.n_features)), schema
+    else:
+        X = open_table(estimator, X, reset=schema is None, known=schema)
+    n_rows, width = X.shape
     if schema is None:
         names = getattr(estimator, "feature_names_in_", None)
         names = None if names is None else list(names)
@@ -68,7 +79,7 @@ def read_table(
     X = X if in_blocks else _as_one_array(X, schema)
     has_weight, before = None, schema
     if learn and (schema.blank or schema.categories):
-        has_weight = check_sample_weight(weights, n_rows, allow_all_zero=True) > 0
+        has_weight = _has_weight(weights, n_rows)
         before = schema = schema.with_kinds(X, has_weight) if schema.blank else schema
         # A row of no weight may come in an earlier block than its category is learned.
         needs_two_passes = in_blocks and not has_weight.all()
@@ -155,6 +166,8 @@ def open_table(
     estimator: Any, X: Any, *, reset: bool, known: Schema | None = None
 ) -> Any:
     """Return `X` in a container that `frames` reads; record or check its columns."""
+    if events.is_events(X):
+        return _open_events(estimator, X, reset)
     rows = _as_container(estimator, X)
     width, names = rows.shape[1], frames.column_names(rows)
     if known is None or (width, names) != (known.n_features, known.names):
@@ -163,10 +176,53 @@ def open_table(
     return rows
 
 
+def _open_events(estimator: Any, X: events.Events, reset: bool) -> np.ndarray:
+    if reset:
+        listed: Any = getattr(estimator, "categorical_features", None)
+        # A field that is listed by name may be absent from the first rows.
+        named = [k for k in listed if isinstance(k, str)] if np.ndim(listed) else []
+        if not (names := events.new_fields([*X, dict.fromkeys(named)], ())):
+            raise ValueError("The first dicts of X must have at least one field.")
+        _record_fields(estimator, names)
+    elif not hasattr(estimator, "feature_names_in_"):
+        raise ValueError(
+            f"X is a list of dicts, but {type(estimator).__name__} was fitted without "
+            "feature names, so it cannot place their fields."
+        )
+    return events.as_cells(X, estimator.feature_names_in_)
+
+
+def _widened(
+    estimator: Any, late: list[str], schema: Schema, is_allowed: bool
+) -> Schema:
+    """Return `schema` with a column for each of the `late` fields, and record them."""
+    if not is_allowed:
+        raise ValueError(
+            f"X has the new field {late[0]!r}, but {type(estimator).__name__} takes no "
+            "more columns. Leave it out, or give it to the first rows, if only as None."
+        )
+    schema = schema.widened(late)
+    _record_fields(estimator, schema.names)
+    return schema
+
+
+def _record_fields(estimator: Any, names: Any) -> None:
+    columns.check_names(estimator, "feature", names, reset=True)
+    columns.check_width(estimator, len(names), reset=True)
+
+
+def _has_weight(weights: Any, n_rows: int) -> np.ndarray:
+    if weights is None:
+        return ~np.zeros(n_rows, bool)  # np.ones is slow for one row.
+    return check_sample_weight(weights, n_rows, allow_all_zero=True) > 0
+
+
 def _as_container(estimator: Any, X: Any) -> Any:
     """Return a non-empty frame, two-dimensional array or sparse matrix."""
     if _is_plain(X):
         return X
+    if isinstance(X, dict):
+        raise TypeError("X is a dict. Pass a list of dicts, with one for each row.")
     if (frame := frames.as_frame(X := frames.collected(X))) is not None:
         if min(frame.shape) > 0:
             return frame
@@ -195,7 +251,7 @@ def _encode(
     if schema.is_numeric and isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         _check_no_infinity(X, schema)
         return kernel_array(X, np.float64), schema
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray) and sparse.issparse(X):
         if not schema.is_numeric:
             raise ValueError("Categories and times need dense X, but X is sparse.")
         table = sparse.csr_array(X, dtype=np.float64, copy=True)
@@ -203,9 +259,12 @@ def _encode(
         if (is_infinite := np.isinf(table.data)).any():
             raise infinity_error(schema.name(int(table.indices[is_infinite][0])))
         return table, schema
-    table, categories = np.empty(X.shape), dict(schema.categories)
-    blank = set(schema.blank)
-    for j, column in enumerate(frames.split_columns(X)):
+    categories, blank = dict(schema.categories), set(schema.blank)
+    if isinstance(X, np.ndarray) and X.dtype == object and len(X) <= _FEW_ROWS:
+        table, left = _encode_plain_cells(X, schema, learn=has_weight is not None)
+    else:
+        table, left = np.empty(X.shape), dict(enumerate(frames.split_columns(X)))
+    for j, column in left.items():
         name = schema.name(j)
         try:
             if j in blank:
@@ -222,11 +281,32 @@ def _encode(
                 table[:, j] = kinds.read_numbers(column, name, schema.notation(j))
         except (TypeError, OverflowError) as error:
             raise columns.unreadable(name, error) from error
-    _check_no_infinity(table, schema)
+    if left:
+        _check_no_infinity(table, schema)
     if has_weight is None or not categories:
         return table, schema
-    n_rows = schema.n_rows + int(np.count_nonzero(has_weight))
-    return table, replace(schema, categories=categories, n_rows=n_rows)
+    return table, schema.after(int(np.count_nonzero(has_weight)), categories)
+
+
+def _encode_plain_cells(
+    X: np.ndarray, schema: Schema, learn: bool
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """Encode gaps, plain numbers and known categories; return the columns with more."""
+    categories, rows, left = schema.categories, X.tolist(), {}
+    not_numeric = {*schema.blank, *schema.times, *categories}
+    for row in rows:
+        for j, value in enumerate(row):
+            if j in categories:
+                known = categories[j]
+                is_counted = learn and known.repeats is not None
+                if type(value) in _PLAIN and value in known.codes and not is_counted:
+                    row[j] = known.codes[value]
+                    continue
+            is_number = type(value) in _PLAIN_NUMBERS and j not in not_numeric
+            # NumPy turns None into NaN. Infinity and huge ints get their errors later.
+            if value is not None and (not is_number or abs(value) > 1e300):
+                row[j], left[j] = None, X[:, j]
+    return np.array(rows, np.float64), left
 
 
 def _encode_in_blocks(

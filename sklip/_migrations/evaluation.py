@@ -25,6 +25,7 @@ def _from_one_scorer(state: State) -> None:
 
 
 @upgrade(2, "PrequentialResult")
-def _drop_cached_curve(state: State) -> None:
+def _from_format_2(state: State) -> None:
+    state["drift_points"] = []
     state.pop("curve_samples", None)
     state.pop("curve_scores", None)

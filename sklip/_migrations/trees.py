@@ -110,16 +110,19 @@ def _from_format_2(state: State) -> None:
         return
     schema, drift = schema_of_format_2(old["schema"]), old["drift"]
     late, pending = old["late_classes"], old["pending"]
+    champion, n_waiting = old["champion"], len(pending["y"]) if pending else 0
     state["_stream"] = old | {
         "settings": old["settings"] | {"n_bags": 1, "power": 1.5},
         "schema": schema,
         "outliers": None,
         "replay": None,
         "intervals": None,
-        "n_rows_without_means": len(pending["y"]) if pending else 0,
+        "n_rows_without_means": n_waiting,
+        "n_rows": n_waiting + (champion["forest"]["clock"] if champion else 0),
+        "drift_points": [],
         "late_classes": late
         and late | {"rows": _listed(late["rows"]), "new_labels": None},
-        "champion": _booster_of_format_2(schema, old["champion"]),
+        "champion": _booster_of_format_2(schema, champion),
         "drift": {
             "detector": drift["detector"],
             "trial": drift["trial"] or _NO_TRIAL,

@@ -151,6 +151,11 @@ class Booster:
         forest = self.forest.copy(histograms=False)
         return replace(self, forest=forest, offsets=copy.deepcopy(self.offsets))
 
+    def widened(self, bins: Bins) -> "Booster":
+        """Return a copy for `bins` with more features."""
+        forest = self.forest.widened(bins)
+        return replace(self, forest=forest, offsets=copy.deepcopy(self.offsets))
+
     def follow(
         self, rows: Samples, settings: Settings, leaves: np.ndarray, raw: np.ndarray
     ) -> np.ndarray:
@@ -205,7 +210,8 @@ class Booster:
         return float(self.errors_of(rows, raw, loss).mean())
 
     def _by_row(self, errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        return (errors / self.error_scale[:, None] * weight).sum(axis=0)
+        errors = errors / self.error_scale[:, None] * weight
+        return errors[0] if len(errors) == 1 else errors.sum(axis=0)
 
     def learn(
         self,

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import boxcox, logsumexp
 
-from sklip._base.jit import jit
+from sklip._base.jit import ZERO, jit
 from sklip._base.saving import public
 
 # REFERENCE is a softmax with one more logit, of zero. LOGISTIC has an output for each
@@ -189,7 +189,7 @@ def row_derivatives(
     """Write the `derivatives` of each output of one row to `g` and `h`."""
     for k in range(len(raw)):
         g[k] = raw[k]
-    apply_link(kind, g[None, :], 0)
+    apply_link(kind, g[None, :], ZERO)
     for k in range(len(raw)):
         g[k], h[k] = derivatives(kind, shape, scale[k], g[k], y[k])
 
@@ -297,7 +297,7 @@ class BuiltinLoss(NamedTuple):
             error = (raw - y) * ((raw > y) - self.shape)
         else:
             error = np.square(predictions(self.kind, raw) - y if g is None else g)
-        return _where_known(y, error)
+        return error if self.has_logits else _where_known(y, error)
 
     def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
         """Return the loss itself, whose sum over a row's outputs is 0 at best."""

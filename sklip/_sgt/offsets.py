@@ -14,7 +14,7 @@ from typing import Annotated
 
 import numpy as np
 
-from sklip._base.jit import jit
+from sklip._base.jit import ZERO, jit
 from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.records import HELD, N_OFFSETS, N_RATES, PERIOD
 from sklip._sgt.losses import LOGISTIC, SQUARED, apply_link, derivatives
@@ -25,7 +25,8 @@ from sklip._sgt.settings import Settings
 _RATES = np.array(
     [[0.001, 1, 0.01, 1], [0.02, 0.995, 0.1, 0.995], [0.6, 0.85, 0.3, 0.95]]
 )
-NEXT_ROW, AHEAD = range(2)
+NEXT_ROW, AHEAD = ZERO, ZERO + 1
+_OF_OUTPUT, _OF_LEAVES = ZERO, ZERO + 2  # columns of `_RATES`
 # The trust for the next row remembers this many rows. That for rows ahead sees only
 # one independent case in each horizon, and remembers this many horizons.
 _MEMORY, _HORIZONS = 1000, 30
@@ -66,14 +67,14 @@ class Offsets:
 
     def trust(self, horizon: int) -> np.ndarray:
         """Return, for each output, the factor of each rate `horizon` rows ahead."""
-        by_group = _trust_of_groups(self.groups, horizon)
+        by_group = np.array([g["trust"][_trusted(g, horizon)] for g in self.groups])
         return by_group.repeat(len(self.shared) // len(by_group), axis=0)
 
     def add(
         self, forest: Forest, leaves: np.ndarray, raw: np.ndarray, horizon: int
     ) -> None:
         """Add to `raw` the offsets for rows up to `horizon` ahead."""
-        _add(forest.offsets, self.shared, self.trust(horizon), leaves, raw)
+        _add(forest.offsets, self.shared, self.groups, horizon, leaves, raw)
 
     def follow(
         self,
@@ -100,31 +101,24 @@ def _trusted(group: np.void, horizon: int) -> int:
 
 
 @jit
-def _trust_of_groups(groups: np.ndarray, horizon: int) -> np.ndarray:
-    trust = np.empty((len(groups), N_RATES))
-    for k in range(len(groups)):
-        for p in range(N_RATES):
-            trust[k, p] = groups[k]["trust"][_trusted(groups[k], horizon), p]
-    return trust
-
-
-@jit
 def _add(
     offsets: np.ndarray,
     shared: np.ndarray,
-    trust: np.ndarray,
+    groups: np.ndarray,
+    horizon: int,
     leaves: np.ndarray,
     raw: np.ndarray,
 ) -> None:
     for tree in range(len(leaves)):
         k = tree % len(raw)
-        constant = 0.0
+        group = groups[k * len(groups) // len(raw)]
+        constant, trust, view = 0.0, group["trust"], _trusted(group, horizon)
         for p in range(N_RATES if tree == k else 0):
-            constant += trust[k, p] * shared[k, p]
+            constant += trust[view, p] * shared[k, p]
         for i in range(raw.shape[1]):
             total = constant
             for p in range(N_RATES):
-                total += trust[k, p] * offsets[leaves[tree, i], p]
+                total += trust[view, p] * offsets[leaves[tree, i], p]
             raw[k, i] += total
 
 
@@ -260,10 +254,12 @@ def _follow(
             for k in range(size):
                 harm += residuals[stale, k] ** 2
                 g = residuals[0, k], residuals[1, k], residuals[2, k]
-                _step(shared, first + k, 0, g, w / most_curvature)
+                _step(shared, first + k, _OF_OUTPUT, g, w / most_curvature)
                 for member in range(n_members):
                     leaf = leaves[member * n_outputs + first + k, i]
-                    _step(offsets, leaf, 2, g, w / (most_curvature * n_members))
+                    _step(
+                        offsets, leaf, _OF_LEAVES, g, w / (most_curvature * n_members)
+                    )
             group["harm"] = kept_ahead * group["harm"] + w * harm
             group["age"] += 1
             if group["age"] >= horizon:

@@ -4,7 +4,7 @@ The bags have had many passes, so one would teach them little. Replaying a few r
 some more often than others, makes the model worse, so rows wait until they are many.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,25 +15,38 @@ from sklip._sgt.samples import Samples, concatenate
 from sklip._sgt.settings import Settings
 
 _HALFWAY_PASSES, _LAST_PASSES = 1, 4
+_STEP = 10**6  # pairs of a row and a tree that are replayed at once, to bound the pause
 
 
 @dataclass(frozen=True)
 class Replay:
-    """The new `rows`. They are replayed at half of `limit`, and at last at that."""
+    """The new `rows`. They are replayed at half of `limit`, and at last at that.
+
+    `due` has the positions of each block that is still to be replayed. A step of those
+    follows each block of the stream, whose blocks are short meanwhile.
+    """
 
     limit: int
     rows: list[Samples] = field(default_factory=list)
+    due: list[np.ndarray] = field(default_factory=list)
 
     def after(
         self, block: Samples, champion: Booster, settings: Settings, threads: Threads
     ) -> "Replay | None":
         """Take in a `block` that `champion` has learned, and return what goes on."""
-        rows = concatenate([*self.rows, block.copied()])
-        is_over = rows.size >= self.limit
-        is_halfway = rows.size - block.size < self.limit / 2 <= rows.size
+        n_before, due = sum(rows.size for rows in self.rows), list(self.due)
+        rows = concatenate(self.rows + [block.copied()] * (n_before < self.limit))
+        is_full = rows.size >= self.limit
+        is_halfway = n_before < self.limit / 2 <= rows.size
+        n_passes = _LAST_PASSES if is_full else _HALFWAY_PASSES * is_halfway
         rng = np.random.default_rng([settings.seed, champion.forest.clock])
-        for _ in range(_LAST_PASSES if is_over else _HALFWAY_PASSES * is_halfway):
+        for _ in range(n_passes * (n_before < self.limit)):
             order = rng.permutation(rows.size)
-            for span in row_blocks(rows.size, 1, settings.largest_block):
-                champion.replay(rows.take(order[span]), settings.objective, threads)
-        return None if is_over else replace(self, rows=[rows])
+            due += [
+                order[at] for at in row_blocks(rows.size, 1, settings.largest_block)
+            ]
+        work = 0
+        while due and work < _STEP:
+            champion.replay(part := rows.take(due.pop(0)), settings.objective, threads)
+            work += part.size * champion.forest.n_trees
+        return None if is_full and not due else Replay(self.limit, [rows], due)

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from sklip._base.arrays import stack_rows
+from sklip._base.arrays import stack_rows, to_dense
 from sklip._input.groups import merge_copies
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
@@ -37,11 +37,14 @@ class Samples(NamedTuple):
     def blocks(self, size: int) -> Iterator["Samples"]:
         return (self.take(slice(i, i + size)) for i in range(0, self.size, size))
 
+    def has_weight(self) -> np.ndarray:
+        """Mark the rows that have any weight."""
+        weight = self.weight  # A reduction is slow for one row.
+        return (weight[:, 0] if weight.shape[1] == 1 else weight.max(axis=1)) > 0
+
     def weighted(self) -> np.ndarray:
-        """Return the positions of the rows that have any weight."""
-        if self.weight.min() > 0:
-            return np.arange(self.size)
-        return np.flatnonzero(self.weight.any(axis=1))
+        """Return the positions of those rows."""
+        return self.has_weight().nonzero()[0]
 
     def distinct(
         self, groups: np.ndarray | None
@@ -66,6 +69,12 @@ class Samples(NamedTuple):
             y[:, places], weight[:, places] = self.y, self.weight
             return Samples(self.X, y, weight)
         return self._replace(y=places[self.y.ravel()].astype(np.int32))
+
+    def widened(self, width: int) -> "Samples":
+        """Return these rows with missing values in further columns."""
+        X = np.full((self.size, width), np.nan)
+        X[:, : self.X.shape[1]] = to_dense(self.X)
+        return self._replace(X=X)
 
     def copied(self) -> "Samples":
         return Samples(self.X.copy(), np.array(self.y), np.array(self.weight))

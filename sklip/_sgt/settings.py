@@ -166,6 +166,12 @@ class Settings:
         new._given = params
         return new
 
+    def widened(self, width: int, params: dict[str, Any]) -> "Settings":
+        """Return these settings for `width` features."""
+        self.updated(params)  # It refuses a new `max_features`, which may be a count.
+        share = _fields_of(params, width, self.n_estimators)["max_features"]
+        return replace(self, n_features=width, max_features=share)
+
     @cached_property
     def objective(self) -> Objective:
         if not isinstance(self.loss, str):

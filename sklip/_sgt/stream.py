@@ -1,6 +1,7 @@
 """The driver of a stream: it cuts chunks into blocks, and keeps the bins fresh."""
 
 import copy
+import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from sklip._sgt.forest.sharpening import HardRows
 from sklip._sgt.forest.threads import SERIAL, Threads
 from sklip._sgt.late_classes import LateClasses, for_labels
 from sklip._sgt.partitions import Partitions
+from sklip._sgt.preloading import preload_kernels
 from sklip._sgt.replay import Replay
 from sklip._sgt.samples import Chunk, Samples, concatenate, joined
 from sklip._sgt.settings import MIN_BLOCK, Settings
@@ -65,6 +67,9 @@ class Stream:
     n_rows_without_means: int = 0
     #: None for classes, and in a stack, which has its own.
     intervals: Intervals | None = None
+    #: The rows with weight so far, and their number at each alarm of `drift`.
+    n_rows: int = 0
+    drift_points: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.n_pending = sum(rows.size for rows in self.pending)
@@ -187,13 +192,38 @@ class Stream:
         new.pending = [rows.with_classes(places, n_classes) for rows in self.pending]
         new.n_pending, new.until_bin_check = self.n_pending, self.until_bin_check
         new.hard_rows, new.n_epochs = copy.copy(self.hard_rows), self.n_epochs
+        new.n_rows, new.drift_points = self.n_rows, self.drift_points
         if self.replay:
             rows = [one.with_classes(places, n_classes) for one in self.replay.rows]
-            new.replay = Replay(self.replay.limit, rows)
+            new.replay = replace(self.replay, rows=rows)
         if self.champion and task == "labels":
             new.late_classes = for_labels(self.late_classes, places, settings)
         elif self.champion and self.late_classes:
             new.late_classes = self.late_classes.with_classes(places, n_classes)
+        new._share_memory()
+        return new
+
+    def widened(self, settings: Settings, schema: Schema) -> "Stream":
+        """Return a copy with the further columns of `schema`, missing so far."""
+        self.check_sound()
+        width, late, replay = schema.n_features, self.late_classes, self.replay
+
+        def padded(parts: list[Samples]) -> list[Samples]:
+            return [rows.widened(width) for rows in joined(parts)]
+
+        new = replace(self, settings=settings, schema=schema, drift=self.drift.copy())
+        new.pending, new.drift.suspects = map(padded, (new.pending, new.drift.suspects))
+        new.late_classes = late and replace(late, rows=padded(late.rows))
+        new.replay = replay and replace(replay, rows=padded(replay.rows))
+        new.hard_rows, new.until_bin_check = copy.copy(self.hard_rows), 0
+        if self.intervals:
+            new.intervals = self.intervals.widened(self.schema.n_features, width)
+        if self.champion:
+            bins = self.champion.forest.bins.widened(width).retyped(schema.categorical)
+            new.champion, new.drift.challenger = (
+                one and one.widened(bins)
+                for one in (self.champion, self.drift.challenger)
+            )
         new._share_memory()
         return new
 
@@ -229,11 +259,12 @@ class Stream:
         """Do `configure` and `feed`, so that a failure leaves a sound model."""
         rows, schema, settings = chunk
         self.check_sound()
+        preload_kernels(settings)
         if settings.task == "regression" and not self.intervals:
             self.intervals, self._draft = Intervals.start(settings.n_outputs), None
         if isinstance(settings.loss, str):  # It cannot fail, so it needs no backup.
             if before is None and self._only_waits(chunk):  # The guard would be slower.
-                return self._wait(rows)
+                return self._wait(rows, schema)
             with InterruptGuard(self._note_failure) as guard:
                 self.configure(settings, schema)
                 return self.feed(rows, threads, before, pause=guard.let_through)
@@ -265,18 +296,19 @@ class Stream:
         rows, schema, settings = chunk
         return (
             settings is self.settings
-            and schema is self.schema
+            and schema.blank == self.schema.blank
             and not settings.drift
             and (not self.late_classes or self.late_classes.lacking is None)
             and rows.size < self._room()
-            and rows.weight.min() > 0
+            and np.count_nonzero(rows.weight) == rows.weight.size
         )
 
-    def _wait(self, rows: Samples) -> None:
+    def _wait(self, rows: Samples, schema: Schema) -> None:
         outliers = self.outliers and self.outliers.after(rows.y)[0]
-        new, n_pending = [rows.copied()], self.n_pending + rows.size
+        new, size = [rows.copied()], rows.size
         self.pending += new  # With no call from here on, no signal's handler can run.
-        self.n_pending, self.outliers = n_pending, outliers
+        self.n_pending, self.n_rows = self.n_pending + size, self.n_rows + size
+        self.outliers, self.schema = outliers, schema
 
     def _note_failure(self, error: BaseException) -> None:
         if not isinstance(error, Warning):  # `feed` warns only once it is done.
@@ -340,6 +372,8 @@ class Stream:
         if self.champion is None:
             size = min(_WARM_UP, 2 * settings.largest_block)
             size = min(size, _draft_sizes(self.n_pending)[1]) if drafts else size
+        elif self.replay and self.replay.due:
+            size = MIN_BLOCK
         elif self.late_classes and self.late_classes.rows:
             size = settings.block_size(self.late_classes.rows[0].size)
         elif challenger := self.drift.challenger:
@@ -437,7 +471,7 @@ class Stream:
         if rows.size < self._room() and not (
             has_arrived or self.drift.detector.is_alarmed
         ):
-            return self._wait(rows)
+            return self._wait(rows, self.schema)
         block = concatenate([*self.pending, rows])
         settings, leaves = self.settings, None
         if self.outliers:
@@ -449,6 +483,10 @@ class Stream:
             leaves = np.ascontiguousarray(np.concatenate(self._leaves, axis=1))
         prepare()
         self._clear_pending()
+        self.n_rows += rows.size
+        if self.drift.detector.is_alarmed:
+            self.drift_points = [*self.drift_points, self.n_rows]
+            logging.getLogger("sklip").info("Drift after %d rows.", self.n_rows)
         has_warmed_up = self.champion is None  # That has learned the block already.
         self.champion = champion
         if not has_warmed_up:

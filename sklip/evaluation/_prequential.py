@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.pipeline import Pipeline
 
 from sklip._base import estimator as estimators
 from sklip._base.params import BOOL, Int, check_param
@@ -213,4 +214,16 @@ def _result(
     for name in scorers:
         scores |= record.score(name, model, slice(None))
     score = next(iter(scores.values()))
-    return PrequentialResult(score, n_scored, model, window, record, scores=scores)
+    found: Any = {"scores": scores, "drift_points": _drift_points(model, weight)}
+    return PrequentialResult(score, n_scored, model, window, record, **found)
+
+
+def _drift_points(model: Any, weight: np.ndarray) -> list[int]:
+    """Place a model's alarms in the stream. It counts only rows with weight."""
+    while isinstance(model, Pipeline):
+        model = model[-1]
+    if not (hasattr(model, "drift_points_") and hasattr(model, "n_samples_seen_")):
+        return []
+    ends = np.flatnonzero(weight) + 1
+    counts = np.asarray(model.drift_points_) - (model.n_samples_seen_ - len(ends))
+    return ends[counts[counts > 0] - 1].tolist()

@@ -41,6 +41,8 @@ class PrequentialResult(Versioned):
     scores : dict of float
         Every metric by name, on all predictions together. A scorer that was passed
         without a name is called "score".
+    drift_points : list of int
+        The positions in the stream, in rows, of the estimator's `drift_points_`.
 
     Examples
     --------
@@ -62,6 +64,7 @@ class PrequentialResult(Versioned):
     window: int | None
     _record: Predictions = field(repr=False)
     scores: dict[str, float] = field(default_factory=dict, kw_only=True)
+    drift_points: list[int] = field(default_factory=list, kw_only=True)
 
     _saved_types = {"_record": Predictions}
 
@@ -120,7 +123,7 @@ class PrequentialResult(Versioned):
     def plot(
         self, ax: Axes | None = None, *, metric: str | None = None, **kwargs: Any
     ) -> Axes:
-        """Draw the learning curve.
+        """Draw the learning curve, with a dotted line at each of `drift_points`.
 
         Parameters
         ----------
@@ -138,7 +141,9 @@ class PrequentialResult(Versioned):
         """
         curve = self.curve(next(iter(self.scores)) if metric is None else metric)
         ax = get_axes(ax)
-        ax.plot(self.curve_samples, curve, **kwargs)
+        (line,) = ax.plot(self.curve_samples, curve, **kwargs)
+        for point in self.drift_points:
+            ax.axvline(point, color=line.get_color(), linestyle=":", linewidth=1)
         name = metric or (next(iter(self.scores)) if len(self.scores) > 1 else "Score")
         span = "so far" if self.window is None else f"on the last {self.window:,} rows"
         ax.set_xlabel("Rows seen")

@@ -15,6 +15,7 @@ from sklip._base.plain import Axes, check_axes
 from sklip._base.saving import State, public
 from sklip._input.columns import check_feature_names, check_width, has_no_rows
 from sklip._input.encoder import Encoder
+from sklip._input.events import is_events
 from sklip._input.frames import whole_table
 from sklip._input.inputs import Seed, count_rows, draw_seed, take_rows
 from sklip._input.labels import check_labels, find_classes
@@ -344,7 +345,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         params = self._checked_params()
         self._forget_fit()
         self.transformer_ = self._encoder = None
-        if self.transformer is None:
+        if self.transformer is None and not is_events(X):  # An array has no names.
             X = open_table(self, X, reset=True)
         labels = self._read_labels(y, count_rows(X) or 0)
 

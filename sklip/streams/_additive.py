@@ -5,11 +5,12 @@ values that are not zero. It adds to the mean of the targets, which is an expert
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Annotated
 
 import numpy as np
 
-from sklip._base.jit import GOLDEN_RATIO, jit
+from sklip._base.jit import GOLDEN_RATIO, ZERO, jit
 from sklip._input.tables import Table
 from sklip._sgt.forest.records import table_parts
 from sklip._sgt.losses import (
@@ -64,7 +65,8 @@ class Additive:
             n_features, max(_MAX_COEFFICIENTS // (2 * n_outputs), MAX_TRACKED)
         )
         shape, none = (1 + 2 * n_slots, n_outputs), np.zeros(0, np.int64)
-        own = *np.zeros((2, n_outputs)), np.zeros(3), np.zeros((n_slots, 3))
+        mean, unknown = np.zeros((2, n_outputs))
+        own = mean, unknown, np.zeros(3), np.zeros((n_slots, 3))
         return cls(*own, none, none, np.zeros(shape), np.ones(shape))
 
     def with_categories(self) -> "Additive":
@@ -95,6 +97,29 @@ class Additive:
             variance=variance,
         )
 
+    def widened(self, n_before: int, n_features: int) -> "Additive":
+        """Return a copy of this model for more columns."""
+        n_slots, first_key = len(self.moments), 1 + 2 * len(self.moments)
+        n_new = max(len(self.start(n_features, len(self.mean)).moments) - n_slots, 0)
+        # A key depends on the width, so each category moves to a new slot.
+        keys, sources = np.full(len(self.keys), -1), np.arange(len(self.keys))
+        for slot in np.flatnonzero(self.keys >= 0).tolist():
+            code, j = divmod(int(self.keys[slot]), n_before)
+            home = _hash(key := j + n_features * code, len(keys))
+            place = home + int(keys[home : home + _PROBES].argmin())
+            keys[place], sources[place] = key, slot
+        rows, at = np.r_[:first_key, first_key + sources], [first_key] * (2 * n_new)
+        return Additive(
+            self.mean.copy(),
+            self.unknown.copy(),
+            self.totals.copy(),
+            np.pad(self.moments, [(0, n_new), (0, 0)]),
+            keys,
+            self.credits[sources] * (keys >= 0),
+            np.insert(self.coef[rows], at, 0.0, axis=0),
+            np.insert(self.variance[rows], at, 1.0, axis=0),
+        )
+
     def relevance(self, n_features: int) -> np.ndarray:
         """Return each numeric column's share of the coefficients' squared scores."""
         rows = slice(1, 1 + 2 * len(self.moments))
@@ -115,14 +140,10 @@ class Additive:
     ) -> None:
         """Write the mean and the model's outputs for a row to `out`, then learn it."""
         (n_rows, width), is_wide = X.shape, X.shape[1] > MAX_TRACKED
-        roles = np.zeros(width, np.int8)
-        # A trend that held for hours would be carried on for days.
-        roles[scaling.columns[scaling.is_clock]] = _SKIP
-        if categorical:
-            roles[categorical] = _CATEGORY
-            X = X if is_wide else np.where(roles == _CATEGORY, X, Z)
-        elif not is_wide:
-            X = Z
+        roles = _roles(width, tuple(categorical), scaling.clocks)
+        if not is_wide:  # `Z` has the codes, but not those of the newest columns.
+            has_codes = len(categorical) == scaling.n_categorical
+            X = Z if has_codes else np.where(roles == _CATEGORY, X, Z)
         data, indices, indptr = table_parts(X)
         rows = data, indices, indptr if len(indptr) else np.arange(n_rows + 1) * width
         own = self.mean, self.unknown, self.totals, self.moments, self.keys
@@ -131,6 +152,15 @@ class Additive:
 
 
 _NUMBER, _CATEGORY, _SKIP = range(3)
+
+
+@lru_cache(maxsize=16)
+def _roles(width: int, categorical: tuple, clocks: tuple) -> np.ndarray:
+    roles = np.zeros(width, np.int8)
+    # A trend that held for hours would be carried on for days.
+    roles[list(clocks)] = _SKIP
+    roles[list(categorical)] = _CATEGORY
+    return roles
 
 
 @jit
@@ -156,13 +186,14 @@ def _respond(
     weight: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    n_outputs, first_key, row = len(mean), 1 + 2 * len(moments), 0
-    room = 1 + 2 * np.diff(indptr).max()
-    terms, values = np.zeros(room, np.int64), np.ones(room)
+    n_outputs, first_key, row = len(mean), 1 + 2 * len(moments), ZERO
+    room = 1 + 2 * min(len(roles), len(data))
+    terms, values = np.empty(room, np.int64), np.empty(room)
+    terms[0], values[0] = 0, 1.0
     g, h = np.empty(n_outputs), np.empty(n_outputs)
     w, share = np.empty(n_outputs), np.empty(n_outputs)
     for i in range(len(is_learned)):
-        n = 1  # The intercept is in place.
+        n = ZERO + 1  # The intercept is in place.
         for at in range(indptr[i], indptr[i + 1]):
             x, j = data[at], indices[at] if len(indices) else at - indptr[i]
             if np.isnan(x) or roles[j] == _SKIP:

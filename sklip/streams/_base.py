@@ -7,18 +7,14 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.estimator import SklipEstimator
-from sklip._base.params import (
-    CHECKED_WITH_DATA,
-    N_JOBS,
-    Int,
-    check_param,
-    invalid_parameter,
-)
+from sklip._base.params import CHECKED_WITH_DATA, Int, invalid_parameter
 from sklip._base.progress import progress_bar
 from sklip._input.intervals import Intervals
+from sklip._input.schema import Schema
 from sklip._input.tables import read_table
-from sklip._sgt.forest.threads import Threads
+from sklip._sgt.forest.threads import Threads, check_n_jobs
 from sklip._sgt.samples import Chunk
+from sklip._sgt.settings import Settings
 from sklip._sgt.stream import Stream
 from sklip.streams._experts import KINDS
 from sklip.streams._fitting import fit_stack
@@ -78,6 +74,16 @@ class BaseStack(SklipEstimator):
         return trees
 
     @property
+    def n_samples_seen_(self) -> int:
+        """The number of rows learned."""
+        return self._fitted().trees.n_rows
+
+    @property
+    def drift_points_(self) -> np.ndarray:
+        """The numbers of rows learned at which the trees detected a change."""
+        return np.array(self._fitted().trees.drift_points, dtype=np.int64)
+
+    @property
     def expert_names_(self) -> np.ndarray:
         """The name of each expert."""
         self._fitted()
@@ -132,6 +138,7 @@ class BaseStack(SklipEstimator):
         with bar, Threads(params["n_jobs"]) as threads:
             plan = window, params["max_epochs"], threads, bar
             self._stack = fit_stack(chunk, groups, *plan)
+        self._stream.n_rows = len(chunk.rows.weighted())
 
     def _partial_fit(self, chunk: Chunk, n_jobs: int | None, respond: bool) -> Any:
         window = self._checked_params()["window"]
@@ -143,8 +150,10 @@ class BaseStack(SklipEstimator):
     def _add_classes(self, places: np.ndarray, n_classes: int) -> None:
         self._stack = self._stack.with_classes(places, n_classes)
 
+    def _add_columns(self, settings: Settings, schema: Schema) -> None:
+        self._stack = self._stack.widened(settings, schema)
+
     def _raw_predict(self, X: Any) -> np.ndarray:
         table, _ = read_table(self, X, self._fitted().trees.schema, learn=False)
-        n_jobs = check_param("n_jobs", getattr(self.trees, "n_jobs", None), *N_JOBS)
-        with Threads(n_jobs) as threads:
+        with Threads(check_n_jobs(getattr(self.trees, "n_jobs", None))) as threads:
             return self._stack.predict(table, threads).T

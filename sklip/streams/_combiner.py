@@ -16,7 +16,7 @@ from typing import Annotated
 
 import numpy as np
 
-from sklip._base.jit import jit
+from sklip._base.jit import ZERO, jit
 from sklip._sgt.losses import (
     LOGISTIC,
     SOFTMAX,
@@ -117,11 +117,13 @@ def _respond(
     weight: np.ndarray,
 ) -> np.ndarray:
     n_experts, n_rows, n_outputs = outputs.shape
-    size, decay, row = n_outputs // len(coef), 1 - 1 / memory, 0
+    size, decay, row = n_outputs // len(coef), 1 - 1 / memory, ZERO
     combined, f = np.empty((n_rows, n_outputs)), np.empty((n_outputs, n_experts))
-    raw, scale = np.empty(n_outputs), np.ones(n_outputs)
+    raw, scale = np.empty(n_outputs), np.empty(n_outputs)
     g, h, step = np.empty(n_outputs), np.empty(n_outputs), np.empty(n_experts)
-    factor, damping = np.empty((n_experts, n_experts)), np.full(len(coef), _DAMPING)
+    factor, damping = np.empty((n_experts, n_experts)), np.empty(len(coef))
+    scale.fill(1.0)
+    damping.fill(_DAMPING)
     for i in range(n_rows):
         _combine(coef, kind, outputs, i, f, combined[i])
         if not is_learned[i]:
@@ -133,8 +135,8 @@ def _respond(
         if kind >= SQUARED:
             _track_variance(moments, kind, y[row], g, h, damping)
             if kind < TWEEDIE:
-                f[:, 0] = 0
-                coef[:, 0] *= decay
+                for k in range(n_outputs):  # Slices would take seconds to compile.
+                    f[k, 0], coef[k, 0] = 0, decay * coef[k, 0]
         elif kind == SOFTMAX:
             _center(f, y[row], g, h)
         for k in range(n_outputs):
@@ -147,7 +149,8 @@ def _respond(
             if kind >= TWEEDIE:
                 # Logarithms can lie far apart, and a long step among them would swing
                 # the total. This ratio is the mean squared length of a row's inputs.
-                length = np.trace(hessian[group]) / (hessian[group, 0, 0] + 1e-300)
+                for e in range(1, n_experts):
+                    length += hessian[group, e, e] / (hessian[group, 0, 0] + 1e-300)
             dampings = damping[group], damping[group] * max(length, 1.0)
             _solve(hessian[group], *dampings, factor, step)
             for e in range(n_experts):
@@ -325,7 +328,9 @@ def _log_sigmoid(x: float) -> float:
 
 @jit
 def _log_sum_exp(x: np.ndarray) -> float:
-    top, total = x.max(), 0.0
+    top, total = x[0], 0.0
+    for value in x:
+        top = max(top, value)
     for value in x:
         total += np.exp(value - top)
     return top + np.log(total)

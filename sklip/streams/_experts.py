@@ -18,7 +18,7 @@ from sklip._sgt.losses import (
 from sklip.streams._additive import Additive
 from sklip.streams._filters import PROCESS_NOISE, Filters
 from sklip.streams._gate import Gate
-from sklip.streams._neighbors import Neighbors, as_points
+from sklip.streams._neighbors import Neighbors
 from sklip.streams._scaling import Scaling, carry_over, choose_columns
 from sklip.streams._targets import (
     Targets,
@@ -111,13 +111,13 @@ class Experts:
         the stream `drifts`, the filters forget nothing.
         """
         scaling, size = self.scaling, self.neighbors.size
-        Z = scaling.scale(rows := scaling.take(X))
+        Z, queries = scaling.scale(rows := scaling.take(X))
         if n_learned := len(targets.y):
-            self.recent[size : size + n_learned] = rows[targets.is_learned]
+            self.recent[size : size + n_learned] = targets.learned(rows)
             self.n_rows += n_learned
             if categorical:
                 self.additive = self.additive.with_categories()
-        task, queries = (targets, loss, self.scale), as_points(Z, scaling)
+        task = targets, loss, self.scale
         self.additive.respond(X, Z, scaling, categorical, *task, out[_ADDITIVE])
         self.filters.respond(Z, *task, out[_FILTERS], drifts)
         out[_NEIGHBORS] = out[_MEAN]
@@ -141,7 +141,7 @@ class Experts:
         recent = carry_over(self.recent[kept], old, columns, np.nan)
         targets = Targets.all(neighbors.y[kept], neighbors.weight[kept])
         scaling = Scaling.fit(columns, recent, categorical)
-        Z, scale = scaling.scale(recent), target_scale(loss, targets.y)
+        (Z, points), scale = scaling.scale(recent), target_scale(loss, targets.y)
         filters = Filters.start(scaling, Z, len(scale))
         if len(Z) < self.n_rows or self.n_rows > PERIOD:
             filters = filters.resumed(self.filters)
@@ -156,7 +156,7 @@ class Experts:
             scaling=scaling,
             filters=filters,
             neighbors=Neighbors.start(
-                scaling, Z, targets, room, log_weights, importances
+                scaling, points, targets, room, log_weights, importances
             ),
             gate=self.gate.for_columns(old, columns),
         )

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import numpy as np
 
-from sklip._base.jit import REORDER_SUMS, jit
+from sklip._base.jit import REORDER_SUMS, ZERO, jit
 from sklip._sgt.losses import (
     SOFTMAX,
     BuiltinLoss,
@@ -151,7 +151,7 @@ def _filter(
     out: np.ndarray,
 ) -> None:
     n_filters, n_outputs, n_terms = coef.shape
-    z, u, row = np.empty(n_terms), np.empty(n_terms), 0
+    z, u, row = np.empty(n_terms), np.empty(n_terms), ZERO
     g, h = np.empty(n_outputs), np.empty(n_outputs)
     for i in range(len(Z)):
         for t in range(n_terms):

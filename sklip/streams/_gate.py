@@ -51,8 +51,9 @@ class Gate:
         `points` holds `size` earlier rows as columns, and then those that are learned.
         """
         rows = queries, is_categorical, is_learned
-        evidence = _respond(self.intercept, self.coef, points, size, *rows)
-        return _PRIOR + _SHARPNESS * evidence
+        logits = np.empty(len(queries))
+        _respond(self.intercept, self.coef, points, size, *rows, logits)
+        return logits
 
 
 @jit
@@ -64,15 +65,15 @@ def _respond(
     queries: np.ndarray,
     is_categorical: np.ndarray,
     is_learned: np.ndarray,
-) -> np.ndarray:
-    logits, terms = np.empty(len(queries)), np.empty(len(points))
+    logits: np.ndarray,
+) -> None:
+    terms = np.empty(len(points))
     for i in range(len(queries)):
         query = queries[i]
-        logits[i] = _logit(
-            intercept, coef, points, size - 1, query, is_categorical, terms
-        )
+        logit = _logit(intercept, coef, points, size - 1, query, is_categorical, terms)
+        logits[i] = _PRIOR + _SHARPNESS * logit
         if is_learned[i] and size >= _FEWEST_ROWS:
-            _step(intercept, coef, terms, 1 / (1 + np.exp(-logits[i])) - 1)
+            _step(intercept, coef, terms, 1 / (1 + np.exp(-logit)) - 1)
             # Multiples of the golden ratio spread the lags evenly on a log scale.
             share = (size * GOLDEN_RATIO) % 1
             ratio = min(size - 1, _LONGEST_LAG) / _SHORTEST_LAG
@@ -80,7 +81,6 @@ def _respond(
             logit = _logit(intercept, coef, points, older, query, is_categorical, terms)
             _step(intercept, coef, terms, 1 / (1 + np.exp(-logit)))
         size += is_learned[i]
-    return logits
 
 
 @jit

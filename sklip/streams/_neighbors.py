@@ -54,14 +54,14 @@ class Neighbors:
     def start(
         cls,
         scaling: Scaling,
-        Z: np.ndarray,
+        points: np.ndarray,
         targets: Targets,
         room: int,
         log_weights: np.ndarray,
         importances: np.ndarray,
     ) -> "Neighbors":
-        """Hold the scaled rows `Z`. The metric leans on the trees' `importances`."""
-        n_rows, width = len(Z) + room, Z.shape[1]
+        """Hold the scaled `points`. The metric leans on the trees' `importances`."""
+        n_rows, width = len(points) + room, points.shape[1]
         prior = importances[scaling.columns] + _IMPORTANCE_FLOOR / len(importances)
         metric = np.exp(log_weights) * prior**_IMPORTANCE_POWER * (scaling.factor > 0)
         metric[scaling.is_categorical] *= _MISMATCH
@@ -76,7 +76,7 @@ class Neighbors:
             metric.astype(np.float32),
             np.zeros((2, width)),
         )
-        self._append(as_points(Z, scaling), targets)
+        self._append(points, targets)
         return self
 
     def learned_log_weights(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ class Neighbors:
         """
         size, is_learned = self.size, targets.is_learned
         if len(targets.y):
-            self._append(queries[is_learned], targets)
+            self._append(targets.learned(queries), targets)
         own = self.points, self.y, self.weight, self.metric, self.evidence
         rows = queries, scaling.is_categorical, is_learned
         _respond(*own, size, window, loss.kind, scale, *rows, out)
@@ -119,13 +119,6 @@ class Neighbors:
             self.weight = self.weight.repeat(targets.weight.shape[1], axis=1)
         self.points[:, rows], self.y[rows] = points.T, targets.y
         self.weight[rows], self.size = targets.weight, rows.stop
-
-
-def as_points(Z: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """Put missing numbers at their mean. A missing category matches no other."""
-    points = Z.astype(np.float32)
-    points[np.isnan(points) & ~scaling.is_categorical] = 0
-    return points
 
 
 @jit
@@ -305,13 +298,15 @@ def _weigh(
     evidence: np.ndarray,
 ) -> None:
     """Add each column's covariance of difference and error over the neighbours."""
+    mean = 0.0
     for r in range(_N_NEIGHBORS):
         error = 0.0
         for k in range(y.shape[1]):
             if weight_of(weight, row, k) and weight_of(weight, nearest[r], k):
                 error += ((y[nearest[r], k] - y[row, k]) / scale[k]) ** 2
         errors[r] = np.sqrt(error)
-    mean, w = errors.mean(), row_weight(weight, row)
+        mean += errors[r]
+    mean, w = mean / _N_NEIGHBORS, row_weight(weight, row)
     for j in range(len(points)):
         signal, x = 0.0, points[j, row]
         for r in range(_N_NEIGHBORS):

@@ -50,6 +50,10 @@ class StreamStackingRegressor(OnlineRegressorMixin, BaseStack):
         The same, for rows that come hundreds of rows after the last one learned.
     trees_ : SGTRegressor
         The fitted trees, for their importances and exports. Do not train them.
+    n_samples_seen_ : int
+        The number of rows learned.
+    drift_points_ : ndarray of shape (n_changes,)
+        The numbers of rows learned at which a change was detected.
     n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)

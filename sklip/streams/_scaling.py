@@ -1,11 +1,13 @@
 """The columns that the linear filters and the neighbours see, and their scaling."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 
 from sklip._base.arrays import to_dense
+from sklip._base.jit import jit
 from sklip._input.outliers import usual_ranges
 from sklip._input.tables import Table
 
@@ -92,13 +94,41 @@ class Scaling:
             np.where(is_categorical, 1.0, factor),
         )
 
+    @cached_property
+    def clocks(self) -> tuple[int, ...]:
+        return tuple(self.columns[self.is_clock].tolist())
+
+    @cached_property
+    def n_categorical(self) -> int:
+        return int(self.is_categorical.sum())
+
     def take(self, X: Table) -> np.ndarray:
         """Return the tracked columns of `X` as they are."""
         return to_dense(X if len(self.columns) == X.shape[1] else X[:, self.columns])
 
-    def scale(self, rows: np.ndarray) -> np.ndarray:
-        scaled = np.maximum(rows, self.low, order="C")
-        np.minimum(scaled, self.high, out=scaled)
-        scaled -= self.center
-        scaled *= self.factor
-        return scaled
+    def scale(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scaled rows, and the same as points for the neighbours.
+
+        There a missing number is at its mean. A missing category matches no other.
+        """
+        Z, points = np.array(rows, order="C"), np.empty(rows.shape, np.float32)
+        own = self.low, self.high, self.center, self.factor, self.is_categorical
+        _scale(*own, Z, points)
+        return Z, points
+
+
+@jit
+def _scale(
+    low: np.ndarray,
+    high: np.ndarray,
+    center: np.ndarray,
+    factor: np.ndarray,
+    is_categorical: np.ndarray,
+    Z: np.ndarray,
+    points: np.ndarray,
+) -> None:
+    for i in range(len(Z)):
+        for j in range(len(low)):
+            if not np.isnan(Z[i, j]):
+                Z[i, j] = (min(max(Z[i, j], low[j]), high[j]) - center[j]) * factor[j]
+            points[i, j] = 0 if np.isnan(Z[i, j]) and not is_categorical[j] else Z[i, j]

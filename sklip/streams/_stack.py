@@ -8,6 +8,7 @@ gate mixes the two.
 
 import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,10 @@ from sklip._input.intervals import Intervals
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
-from sklip._sgt.forest.threads import Threads
+from sklip._sgt.forest.threads import SERIAL, Threads
 from sklip._sgt.losses import LOGISTIC, REFERENCE, SOFTMAX, BuiltinLoss
-from sklip._sgt.samples import Chunk, Samples
+from sklip._sgt.preloading import preload_kernels
+from sklip._sgt.samples import Chunk, Samples, concatenate
 from sklip._sgt.settings import Settings
 from sklip._sgt.stream import Stream
 from sklip.streams._combiner import Combiner, mix
@@ -117,8 +119,9 @@ class Stack:
         if window != self.experts.window:
             _check_window(window, settings)
         raw = np.empty((rows.size, settings.n_columns))
-        has_weight = np.asarray(rows.weight.any(axis=1))
+        has_weight = rows.has_weight()
         self.trees.check_sound()
+        preload_kernels(settings)
         with InterruptGuard(self._note_failure) as guard:  # All must stop at one row.
             self.trees.configure(settings, schema)
             self.experts.window = window
@@ -146,13 +149,13 @@ class Stack:
 
         Outliers are clipped in those targets alone, since the trees clip their own.
         """
-        y, jumped = np.ascontiguousarray(rows.targets(self.n_outputs).T[has_weight]), -1
+        y, jumped = rows.targets(self.n_outputs).T.compress(has_weight, 0), -1
         if self.monitor:
             self.monitor, y, jumped = self.monitor.after(y)
         if jumped >= 0:
             at = slice(has_weight.nonzero()[0][len(y) - 1] + 1)
             rows, has_weight = rows.take(at), has_weight[at]
-        weight, n_before = rows.weight[has_weight], self.experts.n_rows
+        weight, n_before = rows.weight.compress(has_weight, 0), self.experts.n_rows
         self.mean_weight = relative_weights(weight, n_before, self.mean_weight)
         return rows, Targets(has_weight, y, weight), jumped
 
@@ -199,17 +202,19 @@ class Stack:
 
     def predict(self, X: Table, threads: Threads) -> np.ndarray:
         """Return raw outputs of shape (n_rows, n_outputs)."""
+        n_rows, step = X.shape[0], self._block_size
+        if not 0 < n_rows <= step:
+            check_prediction_memory(n_rows * self.n_outputs)
+            raw = np.empty((n_rows, self.n_outputs))
+            for rows in row_blocks(n_rows, 1, step):
+                raw[rows] = self.predict(X[rows], threads)
+            return raw
         loss, models = self.loss, (self.trees.booster, self.experts)
-        shape = n_rows, n_outputs = X.shape[0], self.n_outputs
-        check_prediction_memory(n_rows * n_outputs)
-        raw = np.empty(shape)
-        for rows in row_blocks(n_rows, 1, self._block_size):
-            block = X if n_rows <= self._block_size else X[rows]
-            outputs, logits = self.expert_outputs(*models, block, threads)
-            nothing = outputs, Targets.none(len(logits)), loss
-            raw[rows] = self.next_row.respond(outputs, *nothing)
-            if self.later:
-                mix(loss.kind, logits, raw[rows], self.later.respond(outputs, *nothing))
+        outputs, logits = self.expert_outputs(*models, X, threads)
+        nothing = outputs, outputs, Targets.none(n_rows), loss
+        raw = self.next_row.respond(*nothing)
+        if self.later:
+            mix(loss.kind, logits, raw, self.later.respond(*nothing))
         return raw
 
     def expert_outputs(
@@ -231,7 +236,25 @@ class Stack:
         new.next_row, new.later = copy.deepcopy((self.next_row, self.later))
         return new
 
-    @property
+    def widened(self, settings: Settings, schema: Schema) -> "Stack":
+        """Return a copy with the further columns of `schema`, missing so far."""
+        _check_window(self.experts.window, settings)
+        new = replace(self, trees=self.trees.widened(settings, schema), snapshot=None)
+        if not new.trees.champion:  # All rows still wait, so they can be learned anew.
+            again = Stack.start(settings, schema, window := self.experts.window)
+            chunk = Chunk(concatenate(new.trees.pending), schema, settings)
+            again.partial_fit(chunk, window, SERIAL)
+            again.trees.n_rows = self.trees.n_rows
+            return again
+        widths = self.trees.schema.n_features, schema.n_features
+        experts = replace(self.experts, additive=self.experts.additive.widened(*widths))
+        importances = new.trees.booster.forest.importances
+        new.experts = experts.refreshed(importances, schema.categorical, self.loss)
+        new.next_row, new.later = copy.deepcopy((self.next_row, self.later))
+        new.intervals = self.intervals and self.intervals.widened(*widths)
+        return new
+
+    @cached_property
     def _block_size(self) -> int:
         return min(max(_MAX_OUTPUTS // self.n_outputs, 16), _MAX_ROWS)
 
@@ -258,6 +281,8 @@ class Stack:
         if not self.snapshot or n_before % _SNAPSHOT_PERIOD < PERIOD:
             return Targets.none(len(targets.is_learned))
         is_kept = (n_before + np.arange(len(targets.y))) * GOLDEN_RATIO % 1 < 0.5
+        if (n_kept := np.count_nonzero(is_kept)) in (0, len(is_kept)):
+            return targets if n_kept else Targets.none(len(targets.is_learned))
         is_learned = targets.is_learned.copy()
         is_learned[targets.is_learned] = is_kept
         return Targets(is_learned, targets.y[is_kept], targets.weight[is_kept])
@@ -300,6 +325,7 @@ class Stack:
         new = replace(Stack.start(settings, schema, window), monitor=self.monitor)
         row = block.take(block.weighted()[-1:])
         new.partial_fit(Chunk(row, schema, settings), window, threads)
+        new.trees.n_rows = self.trees.n_rows
         vars(self).update(vars(new))
 
     def check_loaded(self) -> None:

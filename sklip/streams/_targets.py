@@ -17,6 +17,7 @@ _JUMPS = (128, 0, 0.25), (128, 16, 2.0), (FEW + 1, 0, GAP)
 _N_LATEST = max(n_old + n_between for n_old, n_between, _ in _JUMPS) + NEW_ROWS
 _FEWEST_KNOWN = 16  # targets in a run, for its range to show a level
 _WEIGHT_ROWS = 1000
+_NO_ROWS = np.empty((0, 0))
 
 
 class Targets(NamedTuple):
@@ -34,11 +35,15 @@ class Targets(NamedTuple):
     @classmethod
     def none(cls, n_rows: int) -> "Targets":
         """Return the targets of rows that are only to be predicted."""
-        return cls(np.zeros(n_rows, bool), np.empty((0, 0)), np.empty((0, 0)))
+        return cls(np.zeros(n_rows, bool), _NO_ROWS, _NO_ROWS)
 
     @classmethod
     def all(cls, y: np.ndarray, weight: np.ndarray) -> "Targets":
         return cls(np.ones(len(y), bool), y, weight)
+
+    def learned(self, rows: np.ndarray) -> np.ndarray:
+        """Return those of `rows` that are learned."""
+        return rows if len(rows) == len(self.y) else rows[self.is_learned]
 
     def take(self, at: slice | np.ndarray) -> "Targets":
         """Return some of these targets, all of which are learned."""

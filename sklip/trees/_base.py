@@ -11,21 +11,21 @@ from sklip._base.locks import reads, writes
 from sklip._base.params import (
     BOOL,
     CHECKED_WITH_DATA,
-    N_JOBS,
     Int,
     Real,
     Rule,
-    check_param,
 )
 from sklip._base.progress import progress_bar
 from sklip._input.bags import N_BAGS
 from sklip._input.intervals import Intervals
+from sklip._input.schema import Schema
 from sklip._input.tables import read_table
 from sklip._sgt.forest.records import MAX_BINS
-from sklip._sgt.forest.threads import Threads
+from sklip._sgt.forest.threads import Threads, check_n_jobs
 from sklip._sgt.losses import Loss
 from sklip._sgt.partitions import Partitions
 from sklip._sgt.samples import Chunk
+from sklip._sgt.settings import Settings
 from sklip._sgt.stream import Stream
 
 USER_LOSS = Rule(
@@ -76,6 +76,16 @@ class BaseSGT(SklipEstimator):
         if not (n_epochs := self._fitted().n_epochs):
             raise AttributeError("n_iter_ exists only after fit.")
         return n_epochs
+
+    @property
+    def n_samples_seen_(self) -> int:
+        """The number of rows learned."""
+        return self._fitted().n_rows
+
+    @property
+    def drift_points_(self) -> np.ndarray:
+        """The numbers of rows learned at which a change was detected."""
+        return np.array(self._fitted().drift_points, dtype=np.int64)
 
     @property
     @reads
@@ -158,6 +168,7 @@ class BaseSGT(SklipEstimator):
             has_intervals = chunk.settings.task == "regression"
             plan = params["max_epochs"], threads, bar, int(has_intervals)
             held_out = self._stream.fit(rows, groups, *plan, table)
+            self._stream.n_rows = table.size if table else len(chunk.rows.weighted())
             if has_intervals:
                 held, raw = rows.take(held_out.rows), np.hstack(held_out.raw)
                 self._stream.intervals = self._stream.fitted_intervals(
@@ -180,8 +191,11 @@ class BaseSGT(SklipEstimator):
     def _add_classes(self, places: np.ndarray, n_classes: int) -> None:
         self._stream = self._stream.with_classes(places, n_classes)
 
+    def _add_columns(self, settings: Settings, schema: Schema) -> None:
+        self._stream = self._stream.widened(settings, schema)
+
     def _raw_predict(self, X: Any) -> np.ndarray:
         stream = self._fitted()
         table, _ = read_table(self, X, stream.schema, learn=False)
-        with Threads(check_param("n_jobs", self.n_jobs, *N_JOBS)) as threads:
+        with Threads(check_n_jobs(self.n_jobs)) as threads:
             return stream.predict(table, threads)

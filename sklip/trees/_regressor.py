@@ -112,6 +112,10 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         The megabytes now in use, of `max_memory_mb`.
     n_iter_ : int
         The passes that `fit` made. Only after `fit`.
+    n_samples_seen_ : int
+        The number of rows learned.
+    drift_points_ : ndarray of shape (n_changes,)
+        The numbers of rows learned at which a change was detected, under `drift`.
     n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)

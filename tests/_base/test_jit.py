@@ -1,6 +1,11 @@
+import logging
 import os
 import subprocess
 import sys
+
+import numba
+
+from sklip._base import jit
 
 PROGRAM = """
 import numpy as np
@@ -29,3 +34,15 @@ def test_fast_math_in_one_kernel_leaves_nan_its_meaning_in_the_next(tmp_path):
         [sys.executable, tmp_path / "program.py"], env=environment, text=True
     )
     assert printed.split() == ["4.0", "2"]
+
+
+def test_a_compilation_is_announced_once_on_the_logger(caplog, monkeypatch):
+    monkeypatch.setattr(jit._CompileNotice, "was_given", False)
+    ours, others = (numba.njit(lambda x: x + 1) for _ in range(2))
+    ours.py_func.__module__ = "sklip.example"
+    with caplog.at_level(logging.INFO, "sklip"):
+        others(1)
+        assert not caplog.messages
+        ours(1), ours(1.0)
+    assert len(caplog.messages) == 1
+    assert "NUMBA_CACHE_DIR" in caplog.messages[0]

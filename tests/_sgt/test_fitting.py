@@ -13,7 +13,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.metrics import log_loss
 
 from sklip import SGTClassifier, SGTRegressor
-from sklip._sgt import fitting
+from sklip._sgt import fitting, replay
 from sklip._sgt.forest.threads import SERIAL
 from tests.discovery import response
 from tests.trees import streams
@@ -184,6 +184,20 @@ def test_chunks_and_checkpoints_do_not_change_the_replay(model):
     assert_array_equal(response(pieces, X), response(whole, X))
     stream = whole._stream
     assert_allclose(stream.champion.forest.node_weights()[0], 2000 - stream.n_pending)
+
+
+def test_a_long_replay_goes_in_steps_that_chunks_do_not_change(monkeypatch):
+    monkeypatch.setattr(replay, "_STEP", 1)  # one block at a time
+    X, y = streams.values(2000)
+    whole = SGTRegressor(**SMALL).fit(X[:800], y[:800])
+    pieces, n_due = copy.deepcopy(whole), []
+    for rows in np.split(np.arange(800, 2000), 60):
+        pieces = pickle.loads(pickle.dumps(pieces.partial_fit(X[rows], y[rows])))
+        n_due.append(len(one.due) if (one := pieces._stream.replay) else None)
+    assert list(dict.fromkeys(n_due)) == [0, 3, 2, 1, None]
+    assert_array_equal(
+        pieces.predict(X), whole.partial_fit(X[800:], y[800:]).predict(X)
+    )
 
 
 def test_a_stream_goes_on_from_the_bags_with_no_dip():

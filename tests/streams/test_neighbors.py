@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sklip.streams._neighbors import Neighbors, as_points
+from sklip.streams._neighbors import Neighbors
 from sklip.streams._scaling import Scaling
 from sklip.streams._targets import Targets
 from tests.streams.tools import LOSSES, random_targets
@@ -23,7 +23,8 @@ def scanned(Z, categorical, targets, loss, window, importances):
     given = len(Z), np.zeros(Z.shape[1]), importances
     neighbors = Neighbors.start(features, Z[:0], none, *given)
     votes, task = np.empty((3, len(Z), n_outputs)), (targets, loss, np.ones(n_outputs))
-    neighbors.respond(as_points(Z, features), features, window, *task, votes)
+    points = np.where(features.is_categorical, Z, np.nan_to_num(Z)).astype(np.float32)
+    neighbors.respond(points, features, window, *task, votes)
     return neighbors, votes
 
 

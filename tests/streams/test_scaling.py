@@ -15,14 +15,14 @@ def test_numbers_are_standardised_in_any_unit():
     x = np.random.default_rng(0).uniform(size=(500, 1))
     rows = x * [1, 1e-200, 1e200, -3] + [0, 0, 0, 1e6]
     expected = (x - x.mean()) / x.std() * [1, 1, 1, -1]
-    assert_allclose(fitted(rows).scale(rows), expected, atol=1e-6)
+    assert_allclose(fitted(rows).scale(rows)[0], expected, atol=1e-6)
 
 
 def test_a_wild_value_is_clipped_and_hardly_moves_the_others():
     rows = np.random.default_rng(0).normal(size=(1000, 1))
-    clean = fitted(rows).scale(rows)
+    clean = fitted(rows).scale(rows)[0]
     rows[5] = 1e308
-    scaled = fitted(rows).scale(rows)
+    scaled = fitted(rows).scale(rows)[0]
     assert scaled[5] == pytest.approx(clean.max() + np.ptp(clean), rel=0.01)
     assert_allclose(scaled[6:], clean[6:], atol=0.1)
 
@@ -30,7 +30,7 @@ def test_a_wild_value_is_clipped_and_hardly_moves_the_others():
 def test_a_far_value_that_keeps_coming_is_kept():
     rows = np.random.default_rng(0).normal(size=(1000, 1))
     rows[::200] = 1e4
-    assert_allclose(fitted(rows).scale(rows), (rows - rows.mean()) / rows.std())
+    assert_allclose(fitted(rows).scale(rows)[0], (rows - rows.mean()) / rows.std())
 
 
 def test_codes_and_gaps_pass_and_a_constant_is_zero():
@@ -39,7 +39,8 @@ def test_codes_and_gaps_pass_and_a_constant_is_zero():
     ]
     rows[3, 2] = np.nan
     features = fitted(rows, [0])
-    scaled = features.scale(rows)
+    scaled, points = features.scale(rows)
+    assert_array_equal(points, np.nan_to_num(scaled).astype(np.float32))
     assert_array_equal(scaled[:, :2], rows[:, :2] * [1, 0])
     assert_array_equal(np.isnan(scaled), np.isnan(rows))
     assert features.is_clock.tolist() == [False, False, True, False]

@@ -60,6 +60,11 @@ class Bins:
         categories = {j: self.categories.get(j, none) for j in categorical}
         return replace(self, categories=categories)
 
+    def widened(self, width: int) -> "Bins":
+        """Return these bins with further features that have had no value."""
+        blank, new = np.full((1, width), np.nan), np.arange(self.n_features, width)
+        return replace(self, n_features=width)._recut(blank, new, first=True)
+
     def check_loaded(self) -> None:
         if (len(self.n_bins), self.n_bins.sum()) != (len(self.low), len(self.upper)):
             raise damaged("Bins", "its edges are incomplete")

@@ -331,6 +331,25 @@ class Forest:
         twin.review_histograms()
         return twin
 
+    def widened(self, bins: Bins) -> "Forest":
+        """Return a copy for `bins` with more features, which were missing so far."""
+        twin, n_old, n_groups = self.copy(), self.bins.n_features, len(self.subsets)
+        subsets = np.unpackbits(self.subsets, axis=1, count=bins.n_features)
+        n_users = math.ceil(subsets.sum() / n_old)  # as many as an old feature has
+        for j in range(n_old, bins.n_features):
+            subsets[np.random.default_rng(j).permutation(n_groups)[:n_users], j] = 1
+        twin.subsets = np.packbits(subsets, axis=1)
+        twin.gains = np.pad(self.gains, (0, bins.n_features - n_old))
+        twin.rebin(bins)
+        stats = twin.stats[: twin.n_nodes]
+        stats = stats[(stats["slot"] >= 0) & (stats["count"] > 0)]
+        groups = stats["tree"] // (self.n_trees // n_groups)
+        for j in bins.position[n_old:]:
+            first = twin.first_cells[groups, j]
+            users, missing = stats[first >= 0], first[first >= 0] + bins.n_bins[j]
+            twin.pool.array[users["slot"], missing] = users["sums"]
+        return twin
+
     def negate(self) -> None:
         """Turn the trees into those that the opposite gradients would have grown."""
         self.nodes["value"] *= -1

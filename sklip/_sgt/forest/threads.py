@@ -8,10 +8,17 @@ from typing import TypeVar
 
 from joblib import cpu_count
 
+from sklip._base.params import N_JOBS, check_param
+
 T = TypeVar("T")
 
 # Pairs of a row and a tree below which waking a thread costs more than it saves.
 _MIN_WORK = 8192
+
+
+def check_n_jobs(n_jobs: int | None) -> int | None:
+    """Check the one parameter that a prediction reads; the default, quickly."""
+    return None if n_jobs is None else check_param("n_jobs", n_jobs, *N_JOBS)
 
 
 class Threads(AbstractContextManager):
@@ -40,8 +47,8 @@ class Threads(AbstractContextManager):
 
         `work` counts the pairs of a row and a tree in each item.
         """
-        n = min(size, size * work // _MIN_WORK)
-        if n <= 1 or (n := min(n, self._n_threads)) == 1:
+        n = size * work // _MIN_WORK
+        if n <= 1 or (n := min(n, size, self._n_threads)) == 1:
             return [task(0, size)]
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self._n_threads - 1)

@@ -12,6 +12,7 @@ from torch import nn
 
 from sklip._base.params import BOOL, Int, Rule, Rules
 from sklip._base.saving import Named, State
+from sklip._input.events import is_events
 from sklip._input.frames import as_frame, collected
 from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._architectures import check_sizes
@@ -193,7 +194,7 @@ class AnyModuleClassifier(NetClassifier):
         is_table = (
             sparse.issparse(X := collected(to_host(X))) or as_frame(X) is not None
         )
-        if not is_table and np.asarray(X).ndim != 2:
+        if not (is_table or is_events(X)) and np.asarray(X).ndim != 2:
             return self._check_X(X, reset)
         rows = super()._check_training_X(X, reset, *args)
         if self._encoder:
@@ -208,12 +209,13 @@ class AnyModuleClassifier(NetClassifier):
             self._check_X(np.zeros((1, *X.row_shape)), reset)
             return X
         rows: Any = read_inputs(X) if is_dataset(X) else collected(to_host(X))
-        if not sparse.issparse(rows) and as_frame(rows) is None:
+        if not (sparse.issparse(rows) or is_events(rows)) and as_frame(rows) is None:
             rows = np.asarray(rows)
-        found = tuple(rows.shape[1:])
+        found = tuple(getattr(rows, "shape", ())[1:])
         if len(found) > 1:
             rows = rows.reshape(len(rows), math.prod(found))
         rows = super()._check_X(rows, reset)
+        found = found or rows.shape[1:]  # for dicts
         if reset:
             given = self._checked_params()["input_shape"]
             self._row_shape = given or infer_input_shape(self.module, found)

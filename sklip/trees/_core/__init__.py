@@ -11,6 +11,7 @@ n_rows), into responses. In between, it uses these members of the estimator:
     _raw_predict(X)                       Return raw outputs.
     _intervals                            A regressor's `Intervals`, if it has any.
     _add_classes(places, n_classes)       Swap the engine for a copy with more classes.
+    _add_columns(settings, schema)        The same, with the late fields of dicts.
 """
 
 from sklip.trees._core.classifier import OnlineClassifierMixin

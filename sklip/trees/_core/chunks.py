@@ -24,7 +24,12 @@ def read_features(
         weights=sample_weight,
         is_whole=is_whole,
         categorical_features=params["categorical_features"],
+        may_widen=True,
     )
+    if trees and schema.n_features > trees.schema.n_features:
+        settings = trees.settings.widened(schema.n_features, params)
+        model._add_columns(settings, schema)
+        trees = model._stream
     return table, schema, trees
 
 

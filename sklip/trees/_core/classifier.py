@@ -22,6 +22,8 @@ from sklip._sgt.samples import Chunk, Samples
 from sklip.trees._core.chunks import first_chunk, read_features
 from sklip.trees._core.cluster import fit_partitions, lazy
 
+_SIGNS = np.array([-1.0, 1.0])  # of the logits of two classes
+
 
 class OnlineClassifierMixin(SklipClassifierMixin):
     """The public methods of the tree classifier and of the stacking classifier."""
@@ -250,7 +252,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         if classes.shape == (2,):  # The one output is the logit of the second class.
             if method == "predict":
                 return classes.take(raw[0] > 0)
-            return expit(raw.T * [-1, 1]) if method == "predict_proba" else raw[0]
+            return expit(raw.T * _SIGNS) if method == "predict_proba" else raw[0]
         if len(raw) < len(classes):  # The reference class has a logit of zero.
             raw = np.vstack([raw, np.zeros(raw.shape[1])])
         if method == "predict":
