@@ -190,8 +190,9 @@ def test_gaps_and_categories_that_the_sample_misses_count_as_missing():
 
 def test_a_class_without_weight_may_fill_a_partition():
     X, y = make_table()[0], pd.Series(np.arange(N_ROWS) // 2000, name="y")
+    X["a"] += 10 * y
     model = SGTClassifier(**SMALL, class_weight={0: 0}).fit(*spread(X, y))
-    assert set(model.predict(X)) == {1, 2}
+    assert (model.predict(X) == y.clip(1)).mean() > 0.99
 
 
 def test_a_stack_fits_in_memory_and_predicts_lazily():
