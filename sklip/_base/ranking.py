@@ -65,6 +65,10 @@ def best_columns(scores: np.ndarray, k: int) -> np.ndarray:
         raise ValueError("The scores contain NaN, so the labels cannot be ranked.")
     best = np.empty((len(scores), k), dtype=np.int64)
     for rows in row_blocks(*scores.shape):
-        falling = -scores[rows].astype(np.float64)
-        best[rows] = falling.argsort(axis=1, kind="stable")[:, :k]
+        block = scores[rows].astype(np.float64, copy=False)
+        # Only the scores that reach the k-th highest need a stable sort.
+        row, column = np.nonzero(block >= np.partition(block, -k, axis=1)[:, -k, None])
+        order = np.lexsort((-block[row, column], row))
+        starts = row.searchsorted(np.arange(len(block)))
+        best[rows] = column[order[starts[:, None] + np.arange(k)]]
     return best

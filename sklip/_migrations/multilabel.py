@@ -9,6 +9,7 @@ from sklip._migrations.steps import add_keys, upgrade
 
 add_keys(1, "JaccardEmbedding", cross_fit=False, n_centers=None, max_leaf_nodes=None)
 add_keys(2, "JaccardEmbedding", categorical_features="from_dtype")
+add_keys(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR", algorithm="brute")
 add_keys(1, "MLkNN", weights="uniform")
 add_keys(1, "MLkNN", "BRkNN", max_samples=None)
 
@@ -30,6 +31,10 @@ def _split_the_lists(state: State) -> None:
         distances, indices = state.pop("_distances"), state.pop("_indices")
         pairs = () if indices is None else zip(distances, indices, strict=False)
         state["_lists"] = [{"distances": d, "indices": i} for d, i in pairs]
+        n_rows, votes = state["_points"].shape[0], state["_first_votes"]
+        state["_first_rows"] = np.arange(0 if votes is None else votes.shape[0])
+        n_listed = len(indices[0]) if state["_lists"] else 0
+        state["_listed"] = np.arange(n_rows - n_listed, n_rows)
         state["_learnt_with"] = (
             state["n_neighbors_"],
             state.pop("_smoothing"),
@@ -47,7 +52,9 @@ def _gather_the_search(state: State) -> None:
             "metric": state.pop("_metric"),
             "params": state.pop("_metric_params"),
             "groups": None,
+            "graph": None,
         }
+        state["_known_from"] = np.zeros(len(state["classes_"]), np.int64)
 
 
 @upgrade(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR")
@@ -79,7 +86,7 @@ def _embedding_of_format_2(state: State) -> None:
         return
     state["_encoder"] = None
     if (kernel := state.setdefault("_kernel", None)) is not None:
-        renamed = {"scaling": kernel["features"]}
+        renamed = {"scaling": kernel["features"], "words": None}
         state["_kernel"] = kernel | renamed | {"centres": {"points": kernel["centres"]}}
     if state["_scaling"] is not None:
         state["_scaling"] = _scaling_of_forests(state["_scaling"])

@@ -13,8 +13,10 @@ from sklip._base.arrays import label_matrix
 from sklip._base.params import Int, check_param
 from sklip._base.saving import Versioned, public
 from sklip._input.folds import split_folds
+from sklip._input.frames import for_numpy
 from sklip._input.inputs import Seed, count_rows, draw_seed
 from sklip._input.labels import check_labels
+from sklip._input.targets import split_unknown
 
 
 @public("sklip.multilabel")
@@ -84,7 +86,7 @@ class MultilabelStratifiedKFold(Versioned, BaseCrossValidator):
         if groups is not None:
             raise ValueError("These folds cannot keep groups together. Use GroupKFold.")
         n_rows = count_rows(X) or 0
-        labels = label_matrix(check_labels(y, n_rows))
+        labels = label_matrix(check_labels(split_unknown(for_numpy(y))[0], n_rows))
         if self.n_splits > n_rows:
             raise ValueError(f"n_splits is {self.n_splits}, but X has {n_rows} rows.")
         order = np.random.default_rng(draw_seed(self.random_state)).permutation(n_rows)

@@ -17,9 +17,10 @@ from sklip._base.arrays import Matrix, label_matrix
 from sklip._base.params import Int, Real, check_param
 from sklip._base.plotting import get_axes, literal
 from sklip._base.saving import public
-from sklip._input.frames import column_names
+from sklip._input.frames import column_names, for_numpy
 from sklip._input.labels import check_labels
-from sklip.multilabel._classifiers.votes import label_totals
+from sklip._input.targets import split_unknown
+from sklip.multilabel._embeddings.cells import label_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,7 +85,7 @@ def plot_embedding(
     >>> ax = plot_embedding(points, y, label_names=["news", "sport", "arts"])
     """
     points = check_array(X, dtype=np.float64, ensure_min_features=2, input_name="X")
-    checked = check_labels(y, len(points))
+    checked = check_labels(split_unknown(for_numpy(y))[0], len(points))
     labels = label_matrix(checked)
     names = _names(y, checked, label_names, labels.shape[1])
     shown = _choose(labels, names, max_labels, highlight)
@@ -142,7 +143,7 @@ def _choose(
     """Return the labels that get a colour."""
     n_shown = check_param("max_labels", max_labels, Int(1, len(_COLOURS)))
     if highlight is None:
-        commonest = np.argsort(-label_totals(labels), kind="stable")
+        commonest = np.argsort(-label_counts(labels)[0], kind="stable")
         return sorted(commonest[:n_shown].tolist())
     wanted = [*dict.fromkeys([highlight] if isinstance(highlight, str) else highlight)]
     if unknown := [name for name in wanted if name not in names]:

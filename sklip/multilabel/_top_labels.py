@@ -1,15 +1,19 @@
 """The best few labels of each row, by name."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from sklip._base.arrays import row_blocks
 from sklip._base.params import BOOL, check_param
 from sklip._base.ranking import best_columns, inner_model, label_scores
 from sklip._base.saving import public
+from sklip._input.inputs import take_rows
 
 
 @public("sklip.multilabel")
@@ -25,6 +29,7 @@ def top_labels(
 
     Labels are ranked by `predict_proba` or, if the model has none, by
     `decision_function`. Of labels with equal scores, the earlier column comes first.
+    Rows are scored in blocks, so memory does not grow with rows times labels.
 
     Parameters
     ----------
@@ -59,16 +64,27 @@ def top_labels(
     [['c', 'a'], ['c', 'b']]
     """
     check_is_fitted(model)
-    scores = label_scores(model, X)
+    check_param("return_scores", return_scores, BOOL)
+    inner, columns, values = inner_model(model), [], []
+    for block in _blocks(X, len(getattr(inner, "classes_", ()))):
+        scores = label_scores(model, block)
+        columns.append(best_columns(scores, k))
+        values.append(np.take_along_axis(scores, columns[-1], axis=1))
     n_labels = scores.shape[1]
     if label_names is None:
-        label_names = _known_names(inner_model(model), n_labels)
+        label_names = _known_names(inner, n_labels)
     if (names := np.asarray(label_names)).shape != (n_labels,):
         raise ValueError(f"label_names has {names.size} names for {n_labels} labels.")
-    best = best_columns(scores, k)
-    if check_param("return_scores", return_scores, BOOL):
-        return names[best], np.take_along_axis(scores, best, axis=1)
-    return names[best]
+    best = names[np.vstack(columns)]
+    return (best, np.vstack(values)) if return_scores else best
+
+
+def _blocks(X: Any, n_labels: int) -> Iterator[Any]:
+    """Yield blocks of rows, or `X` itself if it is small or cannot be cut."""
+    shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", (0,))
+    blocks = list(row_blocks(shape[0], n_labels)) if isinstance(shape[0], int) else []
+    X = X.tocsr() if sparse.issparse(X) else X
+    return (take_rows(X, rows) for rows in blocks) if len(blocks) > 1 else iter([X])
 
 
 def _known_names(model: Any, n_labels: int) -> np.ndarray:

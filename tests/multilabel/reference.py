@@ -83,9 +83,11 @@ def chain_votes(squares, y, orders, sample_counts, k, skip=None):
         predicted = np.zeros(y.shape[1], dtype=int)
         for link, label in enumerate(order):
             before = order[:link]
-            totals = squares + (y[:, before] != predicted[before]).sum(axis=1)
+            totals = squares + (y[:, before] == 1 - predicted[before]).sum(axis=1)
             near = [i for _, i in sorted(zip(totals[sample], sample, strict=True))[:k]]
-            predicted[label] = y[near, label].mean() >= 0.5
+            known = [y[i, label] for i in near if np.isfinite(y[i, label])]
+            usual = np.nanmean(y[:, label]) > 0.5
+            predicted[label] = np.mean(known) >= 0.5 if known else usual
         votes += predicted
     return votes
 

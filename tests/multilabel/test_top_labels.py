@@ -1,7 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
@@ -13,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from sklip import BRkNN, MLkNN
+from sklip._base.arrays import row_blocks
 from sklip.multilabel import top_labels
 from tests.multilabel.reference import make_data
 
@@ -90,3 +94,20 @@ def test_scores_of_pairs_of_classes_are_refused():
     model = SVC(decision_function_shape="ovo").fit(X, np.arange(len(X)) % 3)
     with pytest.raises(ValueError, match="pairs of classes"):
         top_labels(model, X, 1)
+
+
+@pytest.mark.parametrize("form", [np.ndarray.tolist, pd.DataFrame, sparse.coo_matrix])
+def test_many_rows_are_scored_in_blocks(form, monkeypatch):
+    X, y = make_data()
+    model, sizes = MLkNN().fit(X, y), []
+    expected = top_labels(model, X, 2, return_scores=True)
+
+    def counting(model, rows):
+        sizes.append(np.shape(rows)[0])
+        return model.predict_proba(rows)
+
+    module = "sklip.multilabel._top_labels"
+    monkeypatch.setattr(f"{module}.row_blocks", partial(row_blocks, entries=100))
+    monkeypatch.setattr(f"{module}.label_scores", counting)
+    assert_array_equal(top_labels(model, form(X), 2, return_scores=True), expected)
+    assert sizes == [25, 25, 10]

@@ -1,7 +1,8 @@
 """What the neighbour classifiers share: validation, the search and the decision."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,12 +15,26 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 from sklearn.utils.validation import check_memory as check_cache
 
-from sklip._base.arrays import Matrix, fastest_layout, label_matrix, row_blocks, to_csr
+from sklip._base.arrays import (
+    Matrix,
+    fastest_layout,
+    row_blocks,
+    stack_rows,
+    to_csr,
+    to_dense,
+)
 from sklip._base.decision import THRESHOLD, best_f1_labels, cardinality_cut
 from sklip._base.estimator import SklipEstimator, transactional
 from sklip._base.locks import reads, writes
 from sklip._base.memory import check_memory
-from sklip._base.params import BOOL, InstanceOf, Int, Rules, check_param
+from sklip._base.params import (
+    BOOL,
+    InstanceOf,
+    Int,
+    Rules,
+    check_param,
+    invalid_parameter,
+)
 from sklip._base.plain import Axes, check_axes, damaged
 from sklip._base.saving import State
 from sklip._input import labels as targets
@@ -28,16 +43,25 @@ from sklip._input.groups import check_groups
 from sklip._input.inputs import require_y
 from sklip._input.row_hashes import column_agreement, row_ids
 from sklip._input.tables import read_numbers
-from sklip._input.targets import SklipClassifierMixin, prepare_y
+from sklip._input.targets import SklipClassifierMixin, read_y
 from sklip.multilabel._classifiers import held_out
 from sklip.multilabel._classifiers.rows import Rows, read_input
-from sklip.multilabel._classifiers.votes import label_weights
+from sklip.multilabel._classifiers.votes import (
+    Counts,
+    count_votes,
+    label_prior,
+    label_weights,
+)
+from sklip.multilabel._embeddings.cells import UNKNOWN, label_cells, label_counts
 from sklip.multilabel._embeddings.estimator import having
+from sklip.multilabel._search.graph import Graph, using_faiss
 from sklip.multilabel._search.metrics import METRIC, Metric, resolve_metric
 from sklip.multilabel._search.search import Queries, Search, group_sizes
 
 _MARGIN = 1e-15  # keeps probabilities off 0 and 1, where the log loss is infinite
+_ALGORITHMS = ("brute", "hnsw")
 _FEW_NEIGHBORS = 10
+_HELD_OUT_ROWS = 20_000
 _SLOW_ROWS = 300_000  # from which a search of all rows among all takes many minutes
 
 
@@ -46,11 +70,14 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     A subclass counts `_votes`, a matrix of queries by labels, and turns them into
     probabilities in `_label_proba`. If it `_learns_from_votes`, then `_learn` gets
-    those of the training rows, each held out. A copy of a row is stored, but neither
-    votes nor is learnt from: it only adds to `_label_weights`.
+    those of a sample of the training rows, each held out. A copy of a row is stored,
+    but neither votes nor is learnt from: it only adds to `_label_weights`.
+
+    `_labels` holds cells. Rows before a label's `_known_from` do not know it either.
     """
 
     n_neighbors: int | str
+    algorithm: str
     metric: Metric
     metric_params: Mapping[str, Any] | None
     threshold: float | str
@@ -58,9 +85,11 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     memory: str | Memory | None
     n_jobs: int | None
     _label_weights: np.ndarray | None
+    _oob_search: Search | None = None
 
     _parameter_rules: ClassVar[Rules] = {
         "n_neighbors": [Int(1)],
+        "algorithm": _ALGORITHMS,
         "metric": METRIC,
         "metric_params": [None, InstanceOf(Mapping, "a dict")],
         "threshold": THRESHOLD,
@@ -70,6 +99,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     _fitted_keys: ClassVar[Axes] = {
         "_search": ("rows", "features"),
         "_labels": ("rows", "labels"),
+        "_known_from": ("labels",),
         "classes_": ("labels",),
         "_rows": (),
         "_label_weights": ("labels",),
@@ -77,6 +107,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         "n_neighbors_": (),
     }
     _saved_types: ClassVar[Mapping[str, Any]] = {"_search": Search, "_rows": Rows}
+    _unsaved_keys: ClassVar[Collection[str]] = ("_gap_prior",)
     # Tables learnt with a row left out suit a query only if it has as many neighbours.
     _same_k_in_fit = False
     _advice_for_raw_tables = (
@@ -98,6 +129,10 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     def _wanted_neighbors(self) -> int:
         return int(self.n_neighbors)
 
+    def _most_held_out(self, n_rows: int) -> int:
+        """Return how many of `n_rows` rows are held out. More would add only time."""
+        return min(n_rows, _HELD_OUT_ROWS)
+
     def _window(self, n_rows: int) -> int:
         """Return how many of `n_rows` rows are kept."""
         return n_rows
@@ -113,7 +148,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             The training rows: any input that `embedding` takes, if there is one. For
             ``metric="precomputed"``, their distances, of shape (n_samples, n_samples).
         y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
-            A 0/1 label matrix, or classes.
+            A 0/1 label matrix, in which NaN means unknown, or classes.
         groups : array-like of shape (n_samples,), default=None
             Each row's group, such as its author. Rows of one group are held out
             together, so that the probabilities suit new groups.
@@ -195,9 +230,10 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             ones, the lower index comes first.
         """
         check_is_fitted(self)
-        queries = Queries.held_out(self._search) if X is None else self._queries(X)
-        if (search := self._search).groups is not None:  # Here, no row is hidden.
-            queries = queries._replace(search=search.among(search.points))
+        search = self._chosen_search()
+        queries = Queries.held_out(search) if X is None else self._queries(X)
+        if search.groups is not None:  # Here, no row is hidden.
+            queries = queries._replace(search=replace(search, groups=None))
         k = check_param("n_neighbors", n_neighbors, None, Int(1)) or self.n_neighbors_
         return_distance = check_param("return_distance", return_distance, BOOL)
         available = self._search.n_points - (X is None)
@@ -217,7 +253,8 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         else:
             require_y(y)
             n_rows = held_out.check_raw_rows(self, X)
-        y = targets.check_labels(prepare_y(self, y, reset=True), n_rows)
+        y, unknown = read_y(self, y, reset=True, is_whole=not streaming)
+        y = targets.check_labels(y, n_rows)
         is_trainable = held_out.is_trainable(self.embedding)
         if n_rows < 2 and (is_trainable or not streaming):
             raise ValueError(f"Neighbours need 2 rows or more; got {n_rows} sample.")
@@ -226,7 +263,10 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         else:
             self.classes_ = targets.find_classes(y)
         y = targets.encode_labels(y, self.classes_)
-        self._labels = label_matrix(y, len(self.classes_))
+        self._labels = label_cells(y, unknown, len(self.classes_))
+        self._known_from = np.zeros(len(self.classes_), np.int64)
+        if unknown is not None:
+            y = self._labels if sparse.issparse(y) else self._labels.toarray()
         groups = check_groups(groups, n_rows)
         if is_trainable:
             ids, points = read_input(X)
@@ -240,7 +280,9 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
                 np.arange(n_rows) if is_graph else row_ids(points), groups
             )
         n_kept = self._window(n_rows)
-        kept_groups = self._rows.last(n_kept).search_groups(points, self._labels)
+        kept_groups = self._rows.last(n_kept).search_groups(
+            points, self._labels, self._known_from
+        )
         n_voters, largest = group_sizes(kept_groups, n_kept)
         if groups is not None and n_voters == largest:
             raise ValueError("Holding rows out needs at least 2 groups; got 1.")
@@ -252,6 +294,9 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             fit = check_cache(self.memory).cache(held_out.fit_embedding)
             self.embedding_, points = fit(embedding, X, y, groups)
         self._learn_rows(points, X, y)
+        has_oob = is_trainable and held_out.out_of_bag(self.embedding_) is not None
+        if has_oob and self.embedding_.method == "kernel" and not self._oob_search:
+            del self.embedding_.oob_embedding_  # It is as large as the stored points.
         return self
 
     def _prepare(self) -> Any:
@@ -260,37 +305,75 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     def _learn_rows(self, points: Matrix, X: Any, y: Matrix) -> None:
         self._store(points)
-        votes = self._held_out_votes(X, y) if self._needs_votes() else None
-        self._calibrate(votes, self._labels)
+        most = self._most_held_out(points.shape[0])
+        rows = held_out.sample_rows(self._search, 0, most)
+        votes = self._held_out_votes(X, y, rows) if self._needs_votes() else None
+        self._calibrate(votes, rows)
 
-    def _store(self, points: Matrix) -> None:
+    def _store(self, points: Matrix, graph: Graph | None = None) -> None:
+        """Set up the search among `points`. A `graph` has the first of them."""
         metric, params = resolve_metric(self.metric, self.metric_params, points)
-        groups = self._rows.search_groups(points, self._labels)
-        points = fastest_layout(points) if metric == "euclidean" else points
-        self._search = Search(points, metric, params, groups)
+        groups = self._rows.search_groups(points, self._labels, self._known_from)
+        if self.algorithm == "brute":
+            points = fastest_layout(points) if metric == "euclidean" else points
+        elif sparse.issparse(points):
+            raise ValueError(
+                "algorithm='hnsw' needs dense rows, but these are sparse or mostly "
+                "zero. Set embedding=JaccardEmbedding('kernel'), or algorithm='brute'."
+            )
+        graph = Graph.of(points, graph) if self.algorithm == "hnsw" else None
+        self._search = Search(points, metric, params, groups, graph)
+        self._find_gap_prior()
 
-    def _held_out_votes(self, X: Any, y: Matrix) -> Matrix:
+    def _find_gap_prior(self) -> None:
+        has_gaps = self._known_from.any() or UNKNOWN in self._labels.data
+        self._gap_prior = label_prior(*self._label_counts()) if has_gaps else None
+
+    def _cells(self, rows: np.ndarray) -> sparse.csr_array:
+        """Return the cells of stored rows, with those of late labels marked."""
+        cells = self._labels[rows]
+        if not len(late := np.flatnonzero(self._known_from)):
+            return cells
+        row, label = np.nonzero(rows[:, None] < self._known_from[late])
+        marks = np.full(len(row), UNKNOWN, np.uint8)
+        return cells + sparse.csr_array((marks, (row, late[label])), cells.shape)
+
+    def _label_counts(self, with_copies: bool = False) -> Counts:
+        rows = np.flatnonzero(~self._search.is_copy() | with_copies)
+        n_on, n_known = label_counts(self._labels[rows])
+        return n_on, n_known - rows.searchsorted(self._known_from)
+
+    def _count(self, voters: np.ndarray, weights: np.ndarray | None = None) -> Any:
+        """Return the votes of the stored rows `voters[i]` for query i."""
+        prior, (n_queries, k) = self._gap_prior, voters.shape
+        weights = np.ones(voters.shape, np.int32) if weights is None else weights
+        blocks = row_blocks(n_queries, k * (16 if prior is None else len(prior)))
+        each = ((self._cells(voters[b].ravel()), weights[b]) for b in blocks)
+        return stack_rows([count_votes(*block, prior) for block in each])
+
+    def _held_out_votes(self, X: Any, y: Matrix, sample: np.ndarray) -> Matrix:
         fitted = self._search, self.n_neighbors_, self.embedding_
-        memory = check_cache(self.memory)
-        return held_out.held_out_votes(self._votes, *fitted, X, y, self._rows, memory)
+        given = X, y, self._rows, sample, check_cache(self.memory)
+        return held_out.held_out_votes(self._votes, *fitted, *given)
 
-    def _voters_labels(self) -> sparse.csr_array:
-        is_copy = self._search.is_copy()
-        return self._labels[~is_copy] if is_copy.any() else self._labels
-
-    def _calibrate(self, votes: Any, labels: sparse.csr_array) -> None:
-        """Learn from the `votes` for held-out rows, if needed. Those have `labels`."""
-        self._label_weights = None
-        if (is_copy := self._search.is_copy()).any():
-            is_multilabel = targets.is_multilabel(self.classes_)
-            self._label_weights = label_weights(self._labels, is_copy, is_multilabel)
-            kept = np.flatnonzero(~is_copy[-labels.shape[0] :])
-            votes, labels = None if votes is None else votes[kept], labels[kept]
+    def _calibrate(self, votes: Any, rows: np.ndarray) -> None:
+        """Learn from the `votes` for these held-out `rows`, if needed."""
+        self._label_weights, search = None, self._search
+        if search.n_voters < search.n_points:
+            counts = self._label_counts(with_copies=True), self._label_counts()
+            mean, as_odds = search.n_points / search.n_voters, self.classes_.ndim == 2
+            self._label_weights = label_weights(*counts, mean, as_odds)
+            kept = np.flatnonzero(~search.is_copy()[rows])
+            votes, rows = None if votes is None else votes[kept], rows[kept]
+        labels = self._cells(rows)
         self._learn(votes if self._learns_from_votes() else None, labels)
         self.__dict__.pop("threshold_", None)
         if self._needs_cut():
-            blocks = (self._proba(votes[rows]) for rows in row_blocks(*labels.shape))
-            self.threshold_ = cardinality_cut(blocks, labels.nnz)
+            blocks = (
+                self._proba(votes[block])[to_dense(labels[block]) != UNKNOWN]
+                for block in row_blocks(*labels.shape)
+            )
+            self.threshold_ = cardinality_cut(blocks, (labels == 1).nnz)
 
     def _needs_cut(self) -> bool:
         return self.threshold == "cardinality" and targets.is_multilabel(self.classes_)
@@ -306,6 +389,12 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         self._checked_params()
         if self.embedding is not None and self.metric == "precomputed":
             raise ValueError("metric='precomputed' cannot be used with an embedding.")
+        if self.algorithm == "hnsw":
+            if self.metric != "euclidean":
+                expected = "'euclidean' for algorithm='hnsw'"
+                raise invalid_parameter("metric", expected, self.metric)
+            with using_faiss():  # Its absence must not show only after a long fit.
+                pass
 
     def _check_size(self, streaming: bool) -> None:
         wanted, n_kept = self._wanted_neighbors(), self._window(self._labels.shape[0])
@@ -316,12 +405,11 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         _warn_if_too_few(enough, available)
         if not self._needs_votes():
             return
-        check_search_memory(n_kept, self.n_neighbors_)
-        if n_kept >= _SLOW_ROWS:
+        check_search_memory(n_rows := self._most_held_out(n_kept), self.n_neighbors_)
+        if n_rows >= _SLOW_ROWS and self.algorithm == "brute":
             warnings.warn(
-                f"Holding out each of {n_kept:,} rows takes {n_kept**2:.0e} distances, "
-                "or many minutes. Use fewer rows, as max_samples does, or BRkNN with "
-                "numbers for smoothing and threshold.",
+                f"A number for smoothing holds out each of {n_rows:,} rows, for "
+                "many minutes. Use smoothing='auto', max_samples or algorithm='hnsw'.",
                 stacklevel=2,
             )
 
@@ -346,7 +434,13 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 
     def _queries(self, X: ArrayLike) -> Queries:
         check_is_fitted(self)
-        return Queries.new(self._search, self._read(X, self._search.metric, False))
+        search = self._chosen_search()
+        return Queries.new(search, self._read(X, search.metric, False))
+
+    def _chosen_search(self) -> Search:
+        """Return the search. A model with a graph can be set to do without it."""
+        is_exact = check_param("algorithm", self.algorithm, *_ALGORITHMS) == "brute"
+        return self._search.exact if is_exact and self._search.graph else self._search
 
     def _blocks(self, queries: Queries) -> Iterator[slice]:
         return row_blocks(queries.size, len(self.classes_) + self.n_neighbors_)
@@ -385,6 +479,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         check_axes(type(self), state, self._fitted_keys, **known)
         if len(self._rows.ids) != self._search.n_points:
             raise damaged(type(self).__name__, "its hashes do not fit its rows")
+        self._find_gap_prior()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -395,6 +490,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         if isinstance(self.embedding, BaseEstimator):
             taken = get_tags(self.embedding).input_tags
             inputs.sparse, inputs.allow_nan = taken.sparse, taken.allow_nan
+        inputs.sparse &= self.algorithm != "hnsw" or self.embedding is not None
         return tags
 
 

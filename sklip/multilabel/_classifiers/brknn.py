@@ -31,6 +31,8 @@ class BRkNN(IncrementalNeighbors):
     ----------
     n_neighbors : int, default=10
         The number of neighbours.
+    algorithm : {"brute", "hnsw"}, default="brute"
+        An exact search, or an approximate one for many dense rows, which needs faiss.
     metric : str or callable, default="euclidean"
         Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
     metric_params : dict, default=None
@@ -108,6 +110,7 @@ class BRkNN(IncrementalNeighbors):
         self,
         n_neighbors: int = 10,
         *,
+        algorithm: str = "brute",
         metric: Metric = "euclidean",
         metric_params: Mapping[str, Any] | None = None,
         threshold: float | str = 0.5,
@@ -120,6 +123,7 @@ class BRkNN(IncrementalNeighbors):
         n_jobs: int | None = None,
     ):
         self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
         self.metric = metric
         self.metric_params = metric_params
         self.threshold = threshold
@@ -141,7 +145,7 @@ class BRkNN(IncrementalNeighbors):
         return self.smoothing == "auto"
 
     def _learn(self, shares: Any, labels: sparse.csr_array) -> None:
-        self.prior_ = votes.label_prior(self._voters_labels())
+        self.prior_ = votes.label_prior(*self._label_counts())
         self.smoothing_ = votes.fit_smoothing(
             self.smoothing, self.n_neighbors_, self.prior_, shares, labels
         )
@@ -157,7 +161,7 @@ class BRkNN(IncrementalNeighbors):
         found = queries.nearest(self.n_neighbors_, self.n_jobs)
         proba = self._proba(self._tally([found]))
         if variant == "b":
-            sizes = np.diff(self._labels.indptr)[found.indices].mean(axis=1)
+            sizes = self._count(found.indices).sum(axis=1) / self.n_neighbors_
             return mark_likeliest(proba, (sizes + 0.5).astype(int))
         chosen = self._decide(proba)
         chosen[np.arange(len(proba)), proba.argmax(axis=1)] = True

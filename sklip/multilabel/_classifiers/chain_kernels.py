@@ -6,7 +6,8 @@ and is never below its feature part. So a link starts from the last link's neigh
 walks the rows in order of feature distance, and stops at the first row whose feature
 part alone exceeds the k-th best total.
 
-Labels are bits of uint64 words: label l is bit l % 64 of word l // 64.
+Labels are bits of uint64 words: label l is bit l % 64 of word l // 64. A label that
+a row has not `known` is no mismatch and no vote. If none knows it, `is_usual` decides.
 """
 
 import numpy as np
@@ -42,6 +43,8 @@ def _run_chain(
     squares: np.ndarray,
     rows: np.ndarray,
     bits: np.ndarray,
+    known: np.ndarray,
+    is_usual: np.ndarray,
     order: np.ndarray,
     k: int,
     farthest: float,
@@ -68,7 +71,8 @@ def _run_chain(
                     break
                 row, n_wrong = rows[place], np.int64(0)
                 for w in range(n_words):
-                    n_wrong += _count_bits((bits[row, w] ^ predicted[w]) & done[w])
+                    counted = done[w] & known[row, w]
+                    n_wrong += _count_bits((bits[row, w] ^ predicted[w]) & counted)
                 total = squares[place] + n_wrong
                 if total > limit or is_member[place]:
                     continue
@@ -82,20 +86,23 @@ def _run_chain(
                 return False
 
         word, bit = label >> 6, _ONE << np.uint64(label & 63)
-        n_on = 0
+        n_on = n_known = 0
         for member in members:
             n_on += (bits[rows[member], word] & bit) != 0
+            n_known += (known[rows[member], word] & bit) != 0
         done[word] |= bit
-        if 2 * n_on >= k:
+        is_predicted = 2 * n_on >= n_known if n_known else is_usual[label]
+        if is_predicted:
             predicted[word] |= bit
             votes[label] += 1
         # After a unanimous vote, the neighbours' totals stand and no other has fallen.
-        changed = 0 < n_on < k
+        changed = 0 < n_on < n_known
         if changed:
             for slot in range(k):
                 place = members[slot]
                 is_on = (bits[rows[place], word] & bit) != 0
-                mismatches[slot] += is_on != (2 * n_on >= k)
+                is_known = (known[rows[place], word] & bit) != 0
+                mismatches[slot] += is_known and is_on != is_predicted
                 totals[slot] = squares[place] + mismatches[slot]
     return True
 
@@ -106,6 +113,8 @@ def chain_votes(
     indices: np.ndarray,
     is_complete: bool,
     bits: np.ndarray,
+    known: np.ndarray,
+    is_usual: np.ndarray,
     orders: np.ndarray,
     copies: np.ndarray,
     k: int,
@@ -145,6 +154,8 @@ def chain_votes(
                     sample_squares[:size],
                     sample_rows[:size],
                     bits,
+                    known,
+                    is_usual,
                     orders[chain],
                     min(k, size),
                     farthest,

@@ -7,6 +7,7 @@ from sklip._base.arrays import in_threads, row_blocks
 from sklip._base.jit import kernel_array
 from sklip._base.memory import check_memory
 from sklip.multilabel._classifiers.chain_kernels import chain_votes
+from sklip.multilabel._embeddings.cells import UNKNOWN, label_counts
 from sklip.multilabel._search.search import Queries
 
 _FIRST_DEPTH = 16  # times k
@@ -49,7 +50,9 @@ def run_chains(
     longer one only if a walk runs off its end.
     """
     orders, copies = kernel_array(orders, np.int64), kernel_array(copies, np.uint8)
-    chains = _label_bits(labels), orders, copies
+    n_on, n_known = label_counts(labels)
+    bits = _label_bits(labels == 1), ~_label_bits(labels == UNKNOWN), 2 * n_on > n_known
+    chains = *bits, orders, copies
     n_candidates = int(queries.require(k).count_candidates().max())
     votes = np.empty((queries.size, labels.shape[1]), dtype=np.int32)
 

@@ -38,6 +38,8 @@ class ECCkNN(NeighborClassifier):
     ----------
     n_neighbors : int, default=10
         The number of neighbours in each link's vote.
+    algorithm : {"brute", "hnsw"}, default="brute"
+        An exact search, or an approximate one for many dense rows, which needs faiss.
     metric : str or callable, default="euclidean"
         Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
     metric_params : dict, default=None
@@ -112,6 +114,7 @@ class ECCkNN(NeighborClassifier):
         self,
         n_neighbors: int = 10,
         *,
+        algorithm: str = "brute",
         metric: Metric = "euclidean",
         metric_params: Mapping[str, Any] | None = None,
         threshold: float | str = 0.5,
@@ -123,6 +126,7 @@ class ECCkNN(NeighborClassifier):
         n_jobs: int | None = None,
     ):
         self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
         self.metric = metric
         self.metric_params = metric_params
         self.threshold = threshold
@@ -150,7 +154,7 @@ class ECCkNN(NeighborClassifier):
 
     def _learn(self, counts: Any, labels: sparse.csr_array) -> None:
         shares = None if counts is None else counts / len(self.orders_)
-        self.prior_ = votes.label_prior(labels)
+        self.prior_ = votes.label_prior(*self._label_counts())
         self.smoothing_ = votes.fit_smoothing(
             self.smoothing, len(self.orders_), self.prior_, shares, labels
         )

@@ -17,13 +17,15 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, indexable
 
-from sklip._base.arrays import Matrix, to_csr
+from sklip._base.arrays import Matrix, entries, to_csr
+from sklip._base.jit import GOLDEN_RATIO
 from sklip._input.columns import check_feature_names, check_width
 from sklip._input.inputs import take_rows
 from sklip.multilabel._classifiers.rows import Rows
+from sklip.multilabel._embeddings.cells import UNKNOWN, label_counts
 from sklip.multilabel._embeddings.cross_fit import N_FOLDS, cross_fit
 from sklip.multilabel._embeddings.estimator import JaccardEmbedding
-from sklip.multilabel._search.search import Queries, Search, group_sizes
+from sklip.multilabel._search.search import Queries, Search
 
 
 def out_of_bag(fitted: BaseEstimator | None) -> np.ndarray | None:
@@ -58,17 +60,26 @@ def check_raw_rows(estimator: BaseEstimator, X: Any) -> int:
 
 
 def check_points(embedded: object) -> Matrix:
-    """Return an embedding's output as finite float64 rows of its own."""
-    options = {"accept_sparse": "csr", "dtype": np.float64, "copy": True}
+    """Return an embedding's output as finite rows of its own, in float32 if exact."""
+    options = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
     points = check_array(embedded, input_name="embedding", **options)
-    return to_csr(points) if sparse.issparse(points) else points
+    if sparse.issparse(points):
+        return to_csr(points.astype(np.float64))
+    with np.errstate(over="ignore"):
+        single = points.astype(np.float32)
+    return single if np.array_equal(single, points) else points.copy()
 
 
 def fit_embedding(
     embedding: BaseEstimator, X: Any, y: Matrix, groups: np.ndarray | None
 ) -> tuple[BaseEstimator, Matrix]:
-    """Return a fitted clone of `embedding`, and the embedded rows."""
+    """Return a fitted clone of `embedding`, and the embedded rows. `y` has cells."""
     embedding = clone(embedding)
+    if y.ndim == 2 and y.max() == UNKNOWN:
+        # A chunk or fold may not know a label at all. A constant then tells nothing.
+        gaps = np.where(label_counts(sparse.csr_array(y))[1] > 0, np.nan, 0)
+        values, labels = entries(y := y.astype(np.float32))
+        np.copyto(values, gaps[labels], where=values == UNKNOWN)
     # A JaccardEmbedding's fit_transform returns held-out rows, not in-sample ones.
     is_ours = isinstance(_last_step(embedding), JaccardEmbedding)
     if hasattr(embedding, "fit_transform") and not is_ours:
@@ -76,6 +87,19 @@ def fit_embedding(
     takes_groups = groups is not None and isinstance(embedding, JaccardEmbedding)
     embedding.fit(X, y, **({"groups": groups} if takes_groups else {}))
     return embedding, check_points(embedding.transform(X))
+
+
+def sample_rows(
+    search: Search, first: int, most: int, n_dropped: int = 0
+) -> np.ndarray:
+    """Return rows from `first` on, of which about `most` at most are no copies.
+
+    A row's draw depends on its place in the stream alone, so chunks do not matter, and
+    a row that has left the sample does not return as more come.
+    """
+    rows = np.arange(first, search.n_points)
+    n_voters = np.count_nonzero(~search.is_copy()[first:])
+    return rows[(rows + n_dropped) * GOLDEN_RATIO % 1 * n_voters < most]
 
 
 def is_trainable(embedding: BaseEstimator | None) -> bool:
@@ -91,23 +115,20 @@ def held_out_votes(
     X: Any,
     y: Matrix,
     rows: Rows,
+    sample: np.ndarray,
     memory: Memory,
 ) -> Matrix:
-    """Return what `vote` gives each row of `X`, which `fitted` embedded in `search`."""
-    n_rows, largest = group_sizes(search.groups, search.n_points)
+    """Return what `vote` gives a `sample` of `X`, whose points are in `search`."""
+    n_rows, largest = search.n_voters, search.largest_group
     k, voters = min(k, n_rows - largest), np.flatnonzero(~search.is_copy())
     # A copy gets the votes of its original, whose place it takes if that is dropped.
-    places = np.arange(n_rows)
     if n_rows < search.n_points:
         _, first, codes = np.unique(rows.ids, return_index=True, return_inverse=True)
-        own = np.arange(search.n_points)
-        places = voters.searchsorted(np.where(search.is_copy(), first[codes], own))
+        sample = np.where(search.is_copy()[sample], first[codes[sample]], sample)
+    asked, places = np.unique(sample, return_inverse=True)
     points = out_of_bag(fitted) if is_trainable(fitted) else search.points
     if points is not None:
-        queries = Queries.held_out(search)._replace(points=points)
-        if n_rows == search.n_points:
-            return vote(queries, k)
-        return vote(queries.take(voters), k)[places]
+        return vote(Queries(search, points[asked], asked), k)[places]
     embedding, (X, y) = clone(fitted), indexable(X, y)
 
     def fit_fold(train: np.ndarray, test: np.ndarray) -> Matrix:
@@ -122,7 +143,8 @@ def held_out_votes(
     # The folds are a fixed part of the method, and need no seed from the user.
     groups = None if rows.groups is None else rows.groups[voters]
     rng = np.random.default_rng(0)
-    return cross_fit(fit_fold, n_rows, rng, groups, n_folds)[places]
+    is_asked = np.isin(voters, asked)
+    return cross_fit(fit_fold, n_rows, rng, groups, n_folds, is_asked)[places]
 
 
 def _embed_fold(

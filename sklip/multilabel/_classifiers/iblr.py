@@ -15,7 +15,8 @@ from sklip._base.memory import check_memory
 from sklip._base.params import Real, Rules
 from sklip._base.saving import public
 from sklip.multilabel._classifiers.base import NeighborClassifier
-from sklip.multilabel._classifiers.votes import count_votes, label_prior
+from sklip.multilabel._classifiers.votes import label_prior
+from sklip.multilabel._embeddings.cells import UNKNOWN
 from sklip.multilabel._search.metrics import Metric
 from sklip.multilabel._search.search import Queries
 
@@ -32,6 +33,8 @@ class IBLR(NeighborClassifier):
     ----------
     n_neighbors : int, default=10
         The number of neighbours.
+    algorithm : {"brute", "hnsw"}, default="brute"
+        An exact search, or an approximate one for many dense rows, which needs faiss.
     metric : str or callable, default="euclidean"
         Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
     metric_params : dict, default=None
@@ -93,6 +96,7 @@ class IBLR(NeighborClassifier):
         self,
         n_neighbors: int = 10,
         *,
+        algorithm: str = "brute",
         metric: Metric = "euclidean",
         metric_params: Mapping[str, Any] | None = None,
         threshold: float | str = 0.5,
@@ -102,6 +106,7 @@ class IBLR(NeighborClassifier):
         n_jobs: int | None = None,
     ):
         self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
         self.metric = metric
         self.metric_params = metric_params
         self.threshold = threshold
@@ -120,18 +125,19 @@ class IBLR(NeighborClassifier):
         )
 
     def _votes(self, queries: Queries, k: int) -> sparse.csr_array:
-        return count_votes(self._labels, queries.nearest(k, self.n_jobs).indices) / k
+        return self._count(queries.nearest(k, self.n_jobs).indices) / k
 
     def _learn(self, shares: sparse.csr_array, labels: sparse.csr_array) -> None:
-        columns, prior = labels.tocsc(), label_prior(labels)
+        columns, prior = labels.tocsc(), label_prior(*self._label_counts())
 
         def regress(label: int) -> tuple[np.ndarray, float]:
             target = columns[:, [label]].toarray().ravel()
-            if target.min() == target.max():
+            known = target != UNKNOWN
+            if len(np.unique(target[known])) < 2:
                 return np.zeros(len(prior)), logit(prior[label])
             # The default tolerance is on the mean loss, and stops early on rare labels.
             model = LogisticRegression(C=self.C, tol=1e-6, max_iter=10_000)
-            model.fit(shares, target)
+            model.fit(shares if known.all() else shares[known], target[known])
             return model.coef_[0], model.intercept_[0]
 
         fits = in_threads(regress, range(len(prior)), self.n_jobs)

@@ -16,6 +16,7 @@ from sklip.multilabel._classifiers import mlknn_tables as tables
 from sklip.multilabel._classifiers.held_out import is_kernel_embedding, out_of_bag
 from sklip.multilabel._classifiers.incremental import IncrementalNeighbors
 from sklip.multilabel._classifiers.votes import MAX_SMOOTHING, WEIGHTS, label_prior
+from sklip.multilabel._search.graph import Graph
 from sklip.multilabel._search.metrics import Metric
 from sklip.multilabel._search.search import Search
 
@@ -36,6 +37,8 @@ class MLkNN(IncrementalNeighbors):
     ----------
     n_neighbors : int or "auto", default="auto"
         The number of neighbours. "auto" is the published 10, or 50 for Gaussian votes.
+    algorithm : {"brute", "hnsw"}, default="brute"
+        An exact search, or an approximate one for many dense rows, which needs faiss.
     metric : str or callable, default="euclidean"
         Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
     metric_params : dict, default=None
@@ -52,8 +55,9 @@ class MLkNN(IncrementalNeighbors):
         "gaussian" with a kernel embedding, and otherwise the published "uniform".
     smoothing : float or "auto", default="auto"
         The count added to each cell of the tables. It must be positive. "auto" is the
-        published 1 or, with an `embedding` or weighted votes, draws each label's table
-        towards a logistic curve that is fitted on all labels.
+        published 1 or, with an `embedding`, weighted votes, unknown cells or more than
+        20,000 rows, draws each label's table towards a logistic curve that is fitted on
+        all labels. Of so many rows it counts a sample, and a number counts all.
     max_samples : int, default=None
         Keep only this many of the latest rows. None keeps them all.
     memory : str or joblib.Memory, default=None
@@ -108,13 +112,14 @@ class MLkNN(IncrementalNeighbors):
         "prior_": ("labels",),
         "likelihood_": ("labels",),
     }
-    _unsaved_keys = ("_oob_search",)
+    _unsaved_keys = ("_oob_search", "_table")
     _same_k_in_fit = True
 
     def __init__(
         self,
         n_neighbors: int | str = "auto",
         *,
+        algorithm: str = "brute",
         metric: Metric = "euclidean",
         metric_params: Mapping[str, Any] | None = None,
         threshold: float | str = 0.5,
@@ -126,6 +131,7 @@ class MLkNN(IncrementalNeighbors):
         n_jobs: int | None = None,
     ):
         self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
         self.metric = metric
         self.metric_params = metric_params
         self.threshold = threshold
@@ -146,13 +152,18 @@ class MLkNN(IncrementalNeighbors):
             return int(self.n_neighbors)
         return 50 if self._wanted_weights() == "gaussian" else 10
 
-    def _store(self, points: Matrix) -> None:
-        super()._store(points)
+    def _most_held_out(self, n_rows: int) -> int:
+        if self.smoothing == "auto":
+            return super()._most_held_out(n_rows)
+        return self._labels.shape[0]  # Labels share nothing, so a rare one needs all.
+
+    def _store(self, points: Matrix, graph: Graph | None = None) -> None:
+        super()._store(points, graph)
         self._oob_search = self._search_out_of_bag()
 
     def _search_out_of_bag(self) -> Search | None:
         held_out = out_of_bag(self.embedding_)
-        if held_out is None or self._weights != "uniform":
+        if held_out is None or self._weights != "uniform" or self._search.graph:
             return None
         if len(held_out) != self._n_first:
             raise damaged(type(self).__name__, "its embedding has other rows")
@@ -170,17 +181,19 @@ class MLkNN(IncrementalNeighbors):
     def _learn(self, votes: sparse.csr_array, labels: sparse.csr_array) -> None:
         counts = tables.count_cells(votes, labels, self._n_votes())
         pseudo_count = 1.0 if self.smoothing == "auto" else float(self.smoothing)
-        self.prior_ = label_prior(self._voters_labels(), pseudo_count)
+        self.prior_ = label_prior(*self._label_counts(), pseudo_count)
         is_published = self.embedding is None and self._weights == "uniform"
-        if self.smoothing == "auto" and not is_published:
+        is_whole = self._gap_prior is None and labels.shape[0] == self._search.n_voters
+        if self.smoothing == "auto" and not (is_published and is_whole):
             table = tables.smooth_tables(counts, self.prior_)
             self.prior_ = table[:, 1].sum(axis=1) / table.sum(axis=(1, 2))
         else:
             table = counts + pseudo_count
         self.likelihood_ = table / table.sum(axis=2, keepdims=True)
+        self._table = tables.bayes_table(self.prior_, self.likelihood_)
 
     def _label_proba(self, votes: sparse.csr_array) -> np.ndarray:
-        return tables.posterior(votes, self.prior_, self.likelihood_)
+        return tables.posterior(votes, self._table)
 
     def _unpack(self, state: State) -> None:
         self._oob_search = self._search_out_of_bag()
@@ -188,3 +201,4 @@ class MLkNN(IncrementalNeighbors):
         if self.likelihood_.shape[1:] != (2, self._n_votes() + 1):
             cause = f"likelihood_ is no table for {self._n_votes()} votes"
             raise damaged(type(self).__name__, cause)
+        self._table = tables.bayes_table(self.prior_, self.likelihood_)

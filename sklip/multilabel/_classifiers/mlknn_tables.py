@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from sklip._base.arrays import row_blocks
-from sklip.multilabel._classifiers.votes import label_totals
+from sklip.multilabel._classifiers.votes import where_known
+from sklip.multilabel._embeddings.cells import label_counts
 
 # The precisions of the Gaussian priors on the corrections.
 _SHARED_PENALTY = np.array([1.0, 1.0, 1.0])
@@ -28,14 +29,15 @@ def count_cells(
     """
     counts = np.zeros((labels.shape[1], 2, k + 1))
     for rows in row_blocks(labels.shape[0], 8 * k):
-        block, on = votes[rows], labels[rows]
-        of_all = _histograms(block, on.shape[0], k)
-        of_on = _histograms(block * on, label_totals(on), k)
+        cells = labels[rows]
+        block, (n_on, n_known) = where_known(votes[rows], cells), label_counts(cells)
+        of_all = _histograms(block, n_known, k)
+        of_on = _histograms(block * (cells == 1), n_on, k)
         counts += np.stack([of_all - of_on, of_on], axis=1).clip(0)
     return counts
 
 
-def _histograms(votes: sparse.csr_array, total: int | np.ndarray, k: int) -> np.ndarray:
+def _histograms(votes: sparse.csr_array, total: np.ndarray, k: int) -> np.ndarray:
     whole, rest = _split(votes.data, k)
     cells = votes.indices.astype(np.int64) * (k + 1) + whole
     size = votes.shape[1] * (k + 1)
@@ -51,12 +53,15 @@ def _split(votes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     return whole, np.minimum(votes - whole, 1)
 
 
-def posterior(
-    votes: sparse.csr_array, prior: np.ndarray, likelihood: np.ndarray
-) -> np.ndarray:
-    """Return each label's probability, interpolated between whole numbers of votes."""
+def bayes_table(prior: np.ndarray, likelihood: np.ndarray) -> np.ndarray:
+    """Return each label's probability at each whole number of votes."""
     off, on = (1 - prior[:, None]) * likelihood[:, 0], prior[:, None] * likelihood[:, 1]
-    table, cells = on / (on + off), votes.tocoo()
+    return np.asfortranarray(on / (on + off))  # Every query reads the first column.
+
+
+def posterior(votes: sparse.csr_array, table: np.ndarray) -> np.ndarray:
+    """Return each label's probability, interpolated between whole numbers of votes."""
+    cells = votes.tocoo()
     proba = np.tile(table[:, 0], (votes.shape[0], 1))
     whole, rest = _split(cells.data, table.shape[1] - 1)
     below, above = table[cells.col, whole], table[cells.col, whole + 1]

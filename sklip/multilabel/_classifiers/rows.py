@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from sklip._base.arrays import Matrix, to_csr
 from sklip._input.groups import match_copies
 from sklip._input.row_hashes import column_agreement, row_ids, spread_rows
+from sklip.multilabel._embeddings.cells import UNKNOWN
 from sklip.multilabel._search.search import COPY
 
 # Collected tables often hold a few records twice, and new rows will repeat them too.
@@ -38,7 +39,9 @@ class Rows:
         groups = None if self.groups is None else self.groups[-n_rows:]
         return Rows(self.ids[-n_rows:], groups, self.chance)
 
-    def search_groups(self, points: Any, labels: Matrix) -> np.ndarray | None:
+    def search_groups(
+        self, points: Any, labels: sparse.csr_array, known_from: np.ndarray
+    ) -> np.ndarray | None:
         """Return `Search.groups`. These rows are the last of `points` and `labels`."""
         n_rows = len(self.ids)
         if np.count_nonzero(np.diff(np.sort(self.ids)) == 0) <= _NATURAL_SHARE * n_rows:
@@ -52,9 +55,17 @@ class Rows:
             most = max(_SAMPLE_CELLS // points.shape[1], _SAMPLE_ROWS)
             return column_agreement(points[rows[spread_rows(len(rows), most)]])
 
-        if (copies := match_copies(self.ids, labels[-n_rows:], agreement)) is None:
-            return self.groups
-        groups = copies if self.groups is None else self.groups
+        has_gaps = known_from.any() or UNKNOWN in labels.data
+        if known_from.any():  # A row that knows more labels is no copy.
+            n_known = np.sort(known_from).searchsorted(range(labels.shape[0]), "right")
+            labels = sparse.hstack([labels, n_known[:, None]], format="csr")
+        groups = copies = match_copies(self.ids, labels[-n_rows:], agreement)
+        if has_gaps:  # A row that is sent again with other cells forms a group.
+            alike = match_copies(self.ids, np.zeros(n_rows), agreement)
+            groups = copies if alike is None else alike
+        groups = groups if self.groups is None else self.groups
+        if copies is None or groups is None:
+            return groups
         return np.where(copies == np.arange(n_rows), groups, COPY)
 
 

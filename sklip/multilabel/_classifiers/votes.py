@@ -5,11 +5,15 @@ from scipy import sparse
 
 from sklip._base.arrays import Matrix, to_dense
 from sklip._base.params import Real
+from sklip.multilabel._embeddings.cells import UNKNOWN, label_counts
 
 WEIGHTS = ("uniform", "distance", "gaussian")
 #: Beyond it or its inverse, products of counts leave the range of floats.
 MAX_SMOOTHING = 1e100
 SMOOTHING = ["auto", Real(0, MAX_SMOOTHING, closed="both")]
+
+#: For each label, the rows that have it and the rows that know it.
+Counts = tuple[np.ndarray, np.ndarray]
 
 _SHARPNESS = 8.0  # For unit vectors, a vote's weight is then exp(16 x cosine).
 _MIN_RATIO = 0.01  # The smoothing where none is learnt, as a share of the voters.
@@ -34,36 +38,49 @@ def vote_weights(kind: str, distances: np.ndarray) -> np.ndarray | None:
 
 
 def count_votes(
-    labels: sparse.csr_array, indices: np.ndarray, weights: np.ndarray | None = None
+    cells: sparse.csr_array, weights: np.ndarray, prior: np.ndarray | None
 ) -> sparse.csr_array:
-    """Return the number, or weight, of the rows `indices[i]` that have each label."""
-    n_queries, k = indices.shape
-    values = np.ones(indices.size, np.int32) if weights is None else weights.ravel()
+    """Return each query's weight of votes for each label, from its k rows of `cells`.
+
+    Given a `prior`, cells may be unknown. Those who know then vote for all k.
+    """
+    (n_queries, k), voters = weights.shape, np.arange(weights.size, dtype=np.int32)
+    starts = k * np.arange(n_queries + 1, dtype=np.int32)
     graph = sparse.csr_array(
-        (values, indices.ravel(), k * np.arange(n_queries + 1)),
-        shape=(n_queries, labels.shape[0]),
+        (weights.ravel(), voters, starts), (n_queries, len(voters))
     )
-    return graph @ labels
+    if prior is None or not k:
+        return graph @ cells
+    on, missing = ((graph @ (cells == value)).toarray() for value in (1, UNKNOWN))
+    # A few who know must not pass for all. So the others share one vote, for the prior.
+    known, spare = (k - missing).clip(0), missing / k
+    votes = (on + spare * prior) * (k / (known + spare))
+    return sparse.csr_array(votes * ((on > 0) | (known < 0.5)))
 
 
-def label_totals(labels: sparse.csr_array) -> np.ndarray:
-    """Return the number of rows with each label."""
-    return np.bincount(labels.indices, minlength=labels.shape[1])
+def where_known(votes: Matrix, cells: sparse.csr_array) -> sparse.csr_array:
+    """Return the votes, with none for a cell that is unknown."""
+    votes = sparse.csr_array(votes)
+    return votes - votes * (cells == UNKNOWN) if UNKNOWN in cells.data else votes
 
 
-def label_prior(labels: sparse.csr_array, smoothing: float = 1.0) -> np.ndarray:
-    """Return each label's smoothed share of the rows."""
-    return (smoothing + label_totals(labels)) / (2 * smoothing + labels.shape[0])
+def label_prior(
+    n_on: np.ndarray, n_known: np.ndarray, smoothing: float = 1.0
+) -> np.ndarray:
+    """Return each label's smoothed frequency. One that no row knows counts as rare."""
+    n_known = np.where(n_known > 0, n_known, max(n_known.max(), 1))
+    return (smoothing + n_on) / (2 * smoothing + n_known)
 
 
 def label_weights(
-    labels: sparse.csr_array, is_copy: np.ndarray, as_odds: bool
+    counts: Counts, distinct: Counts, mean: float, as_odds: bool
 ) -> np.ndarray:
-    """Return the factor by which copies raise each label's frequency, or its odds."""
-    n_rows, n_distinct = len(is_copy), np.count_nonzero(~is_copy)
-    on, distinct_on = label_totals(labels), label_totals(labels[~is_copy])
-    mean = n_rows / n_distinct  # One more row, copied as often as most, steadies both.
-    off = (n_rows - on + mean) / (n_distinct - distinct_on + 1) if as_odds else mean
+    """Return the factor by which copies raise each label's frequency, or its odds.
+
+    One more row, with the `mean` number of copies, steadies both.
+    """
+    (on, known), (distinct_on, distinct_known) = counts, distinct
+    off = (known - on + mean) / (distinct_known - distinct_on + 1) if as_odds else mean
     return (on + mean) / (distinct_on + 1) / off
 
 
@@ -85,7 +102,7 @@ def fit_smoothing(
 ) -> np.ndarray:
     """Return each label's smoothing in voters: learnt, if there are held-out votes."""
     if shares is not None:
-        return n_voters * _best_ratios(sparse.csr_array(shares), labels, prior)
+        return n_voters * _best_ratios(where_known(shares, labels), labels, prior)
     fixed = _MIN_RATIO * n_voters if smoothing == "auto" else float(smoothing)
     return np.full(len(prior), fixed)
 
@@ -98,17 +115,17 @@ def _best_ratios(
     A little of the pooled loss is added to each label's own, so that a rare label gets
     a ratio like that of the others.
     """
-    n_rows, n_labels = labels.shape
+    n_labels, (n_on, n_known) = labels.shape[1], label_counts(labels)
     # Adding two sparse matrices lines up their entries, and a complex sum keeps both
     # values. The other entries of a label, with no vote and off, all have one loss.
-    entries = (shares + 1j * labels).tocoo()
+    entries = (shares + 1j * (labels == 1)).tocoo()
     share, is_on, label = entries.data.real, entries.data.imag > 0, entries.col
-    n_unlisted = n_rows - np.bincount(label, minlength=n_labels)
+    n_unlisted = n_known - np.bincount(label, minlength=n_labels)
     losses = np.empty((len(_CANDIDATES), n_labels))
     for loss, r in zip(losses, _CANDIDATES, strict=True):
         proba = (share + r * prior[label]) / (1 + r)
         listed = -np.log(np.where(is_on, proba, 1 - proba))
         loss[:] = np.bincount(label, listed, minlength=n_labels)
         loss -= n_unlisted * np.log1p(-r * prior / (1 + r))
-    pooled = losses.sum(axis=1, keepdims=True) / max(labels.nnz, 1)
+    pooled = losses.sum(axis=1, keepdims=True) / max(n_on.sum(), 1)
     return _CANDIDATES[(losses + _POOLED_POSITIVES * pooled).argmin(axis=0)]

@@ -22,13 +22,16 @@ def cross_fit(
     rng: np.random.Generator,
     groups: np.ndarray | None = None,
     n_folds: int = N_FOLDS,
+    is_asked: np.ndarray | None = None,
 ) -> Matrix:
-    """Return each row's result from a fit on the other folds."""
+    """Return each row's result, or each asked one's, from a fit on the other folds."""
     if n_rows < 2:
         raise ValueError(f"cross_fit needs 2 rows or more; got {n_rows} sample.")
     folds = assign_folds(n_rows, n_folds, rng, groups=groups)
-    parts = [fit_fold(train, test) for train, test in split_folds(folds)]
-    return stack_rows(parts)[folds.argsort(kind="stable").argsort()]
+    is_asked = np.ones(n_rows, bool) if is_asked is None else is_asked
+    splits = ((train, test[is_asked[test]]) for train, test in split_folds(folds))
+    parts = [fit_fold(train, test) for train, test in splits if len(test)]
+    return stack_rows(parts)[folds[is_asked].argsort(kind="stable").argsort()]
 
 
 def pool_equal_rows(points: np.ndarray, X: Matrix) -> np.ndarray:

@@ -14,7 +14,7 @@ from sklearn.base import (
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklip._base.arrays import Matrix, label_matrix, to_csr, to_dense
+from sklip._base.arrays import Matrix, to_csr, to_dense
 from sklip._base.estimator import SklipEstimator, transactional
 from sklip._base.memory import check_memory
 from sklip._base.params import (
@@ -33,8 +33,9 @@ from sklip._input.groups import check_groups, find_copies
 from sklip._input.inputs import Seed, draw_seed
 from sklip._input.labels import check_labels
 from sklip._input.tables import read_numbers, read_table
-from sklip._input.targets import prepare_y
+from sklip._input.targets import read_y
 from sklip.multilabel._embeddings import optimize, regression
+from sklip.multilabel._embeddings.cells import label_cells
 from sklip.multilabel._embeddings.cross_fit import (
     FitFold,
     align,
@@ -76,7 +77,7 @@ class JaccardEmbedding(
     n_components : int or "auto", default="auto"
         The embedding's size, up to 4,096. "auto" is 16 for "nonlinear"; the number of
         labels, between 32 and 256, for "linear"; and one more than the number of labels
-        for "kernel", up to 512, or 256 beyond 50,000 rows.
+        for "kernel", up to 256.
     cross_fit : bool, default=True
         Make `fit_transform` return each row as embedded without its own labels, so that
         the next step of a `Pipeline` sees rows like the new ones that it will meet.
@@ -84,7 +85,7 @@ class JaccardEmbedding(
     n_centers : int, default=None
         The number of points with which the kernel method compares a row. More are more
         accurate, and the time of a fit grows with their square. None means all rows up
-        to 6,000, and 4,000 centres for more.
+        to 6,000, and 4,000 centres for more; or it regresses text on its words.
     regressor : estimator, default=None
         The nonlinear method's regressor. It is cloned, seeded where its `random_state`
         is None, and given unscaled numbers. None is a random forest that tries
@@ -224,7 +225,7 @@ class JaccardEmbedding(
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The training rows.
         y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
-            A 0/1 label matrix, or classes, which count as sets of one label.
+            A 0/1 label matrix with NaN for unknown, or classes: sets of one label.
         groups : array-like of shape (n_samples,), default=None
             Each row's group, such as its author. Rows of one group are held out
             together, so that held-out rows are like those of new groups.
@@ -252,7 +253,7 @@ class JaccardEmbedding(
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The training rows.
         y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
-            A 0/1 label matrix, or classes, which count as sets of one label.
+            A 0/1 label matrix with NaN for unknown, or classes: sets of one label.
         groups : array-like of shape (n_samples,), default=None
             Each row's group, such as its author. Rows of one group are held out
             together, so that held-out rows are like those of new groups.
@@ -317,7 +318,8 @@ class JaccardEmbedding(
         self._kernel: KernelMap | None = None
         self._scaling: Scaling | None = None  # Only the default forests need one.
         X = self._check_rows(X, reset=True)
-        labels = label_matrix(check_labels(prepare_y(self, y, reset=True), X.shape[0]))
+        y, unknown = read_y(self, y, reset=True, is_whole=True)
+        labels = label_cells(check_labels(y, X.shape[0]), unknown)
         groups, places = check_groups(groups, X.shape[0]), np.arange(X.shape[0])
         if (copies := find_copies(X, labels)) is not None:
             first, places = np.unique(copies, return_inverse=True)
@@ -325,11 +327,12 @@ class JaccardEmbedding(
             groups = None if groups is None else groups[first]
         if groups is not None and not groups.any():
             raise ValueError("Holding rows out needs at least 2 groups; got 1.")
-        size = self._n_features_out = self._size(*labels.shape)
+        size = self._n_features_out = self._size(labels.shape[1])
         # Adam holds four vectors for each label set or feature.
         n_vectors = X.shape[0] + (X.shape[1] if self.method == "linear" else 0)
         what = f"{size:,} components for X of shape {X.shape}"
-        check_memory(32 * size * n_vectors, what, "Lower n_components.")
+        if self.method != "kernel":
+            check_memory(32 * size * n_vectors, what, "Lower n_components.")
         schedule = Schedule(params["max_iter"], params["learning_rate"], self.verbose)
         if self.method == "kernel":
             self._kernel, self.oob_embedding_, error = fit_kernel(
@@ -342,7 +345,7 @@ class JaccardEmbedding(
             fit_fold = self._fit_nonlinear(X, labels, groups, schedule, rng)
         self.n_iter_ = len(self.loss_curve_)
         held_out = getattr(self, "oob_embedding_", None)
-        if held_out is not None:
+        if held_out is not None and copies is not None:
             self.oob_embedding_ = held_out[places]
         if not hold_out:
             return None
@@ -350,11 +353,11 @@ class JaccardEmbedding(
             held_out = cross_fit(fit_fold, X.shape[0], rng, groups)
         return pool_equal_rows(held_out, X)[places]
 
-    def _size(self, n_rows: int, n_labels: int) -> int:
+    def _size(self, n_labels: int) -> int:
         if self.n_components != "auto":
             return int(self.n_components)
         if self.method == "kernel":
-            return min(n_labels + 1, 512 if n_rows <= 50_000 else 256)
+            return min(n_labels + 1, 256)
         return min(max(n_labels, 32), 256) if self.method == "linear" else 16
 
     def _fit_linear(

@@ -7,7 +7,7 @@ penalty. One fit on all rows then gives the map, and each row's held-out embeddi
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from sklip._base.arrays import Matrix, fastest_layout, row_blocks
 from sklip._base.memory import check_memory
 from sklip._base.progress import progress_bar
 from sklip.multilabel._embeddings import ridge
+from sklip.multilabel._embeddings.cells import UNKNOWN, label_counts
 from sklip.multilabel._embeddings.ridge import Centres, solve_exactly
 from sklip.multilabel._embeddings.scaling import (
     Scaling,
@@ -27,10 +28,15 @@ from sklip.multilabel._embeddings.scaling import (
 # Up to this many rows, the exact solution is cheaper than one on the centres.
 _EXACT_ROWS = 6000
 _CENTRES = 4000
+# A regression on words needs this many rows, and takes between these many words. With
+# fewer, the centres have room for more than a linear map.
+_LINEAR_ROWS, _FEWEST_WORDS, _MOST_WORDS = 3000, 1000, 6000
+_WORDS_SHARE = 0.9  # of the rows' squared length, which those words must hold
+_PILOT_COMPONENTS = 64
 _PILOT_ROWS = 1500
-# Some twenty settings are tried, each at a cost that is cubic in its rows. A fifth of
+# Some twenty settings are tried, each at a cost that is cubic in its rows. A tenth of
 # the rows keeps that below the cost of the final fit.
-_TRIAL_ROWS, _TRIAL_SHARE = 750, 0.2
+_TRIAL_ROWS, _TRIAL_SHARE = 750, 0.1
 _PENALTIES = np.geomspace(1e-3, 10, 9)
 _SLOPE_ROWS = 400
 _NULL_FITS = 8
@@ -46,35 +52,40 @@ _WHITENINGS = 8
 
 @dataclass
 class KernelMap:
-    """A fitted kernel embedding."""
+    """A fitted kernel embedding. It has either `centres`, or the columns of `words`."""
 
     scaling: Annotated[Scaling, "features"]
-    centres: Annotated[Centres, "centres", "features"]
+    centres: Annotated[Centres | None, "centres", "features"]
+    words: Annotated[np.ndarray | None, "centres"]
     coefficients: Annotated[np.ndarray, "centres", "components"]
     intercept: Annotated[np.ndarray, "components"]
 
     def __post_init__(self) -> None:
         self.shape = self.intercept.shape + self.scaling.shape
+        dtype = np.float32 if self.centres is None else np.float64
+        self._coefficients: Any = self.coefficients.astype(dtype, copy=False)
 
     def embed(self, X: Matrix) -> np.ndarray:
         result = np.empty((X.shape[0], len(self.intercept)))
-        for rows in row_blocks(
-            len(result), max(self.centres.size, self.scaling.width(X))
-        ):
+        width = self.centres.size if self.centres else len(self.intercept)
+        for rows in row_blocks(len(result), max(width, self.scaling.width(X))):
             block = self.scaling.apply(X[rows])
-            predictions = self.centres.kernel(block) @ self.coefficients
-            result[rows] = self.directions(predictions)
+            if self.centres is None:
+                features = block[:, self.words].astype(np.float32)
+            else:
+                features = self.centres.kernel(block)
+            np.add(features @ self._coefficients, self.intercept, out=result[rows])
+            _to_directions(result[rows])
         return result
 
-    def directions(self, predictions: np.ndarray) -> np.ndarray:
-        """Turn predictions of the centred targets into unit vectors, in place."""
-        predictions += self.intercept
-        predictions *= _GRID * inverse(np.sqrt(squared_lengths(predictions)))[:, None]
-        # BLAS rounds a row according to its place in the batch. The grid hides that,
-        # so that duplicate rows stay tied in a neighbour search.
-        np.rint(predictions, out=predictions)
-        predictions /= _GRID
-        return predictions
+
+def _to_directions(predictions: np.ndarray) -> None:
+    """Turn predictions into unit vectors that float32 holds exactly, in place."""
+    predictions *= _GRID * inverse(np.sqrt(squared_lengths(predictions)))[:, None]
+    # BLAS rounds a row according to its place in the batch. The grid hides that, so
+    # that duplicate rows stay tied in a neighbour search.
+    np.rint(predictions, out=predictions)
+    predictions /= _GRID
 
 
 class Pilot(NamedTuple):
@@ -83,6 +94,7 @@ class Pilot(NamedTuple):
     scaling: Scaling
     step: int
     error: float
+    is_wide: bool = True
 
 
 def fit_kernel(
@@ -95,19 +107,17 @@ def fit_kernel(
     verbose: bool | int,
 ) -> tuple[KernelMap, np.ndarray, float]:
     """Return the map, the held-out embeddings, and their mean squared error."""
-    n_rows = X.shape[0]
-    if n_centres is None:
-        n_centres = n_rows if n_rows <= _EXACT_ROWS else _CENTRES
-    n_centres = min(n_centres, n_rows)
+    n_rows, X = X.shape[0], fastest_layout(X)
+    most = min(n_centres or _EXACT_ROWS, n_rows)
     check_memory(
-        8 * (n_centres**2 + 3 * (n_rows + labels.shape[1]) * n_components),
-        f"{n_centres:,} centres, and {n_components:,} components for {n_rows:,} rows",
+        8 * (most**2 + 2 * (n_rows + labels.shape[1]) * n_components),
+        f"{most:,} centres, and {n_components:,} components for {n_rows:,} rows",
         "Lower n_centers or n_components.",
     )
-    X = fastest_layout(X)
     targets = label_targets(labels, n_components, rng)
     mean = targets.mean(axis=0)
     targets -= mean
+    targets, offset = targets.astype(np.float32), (1 - _MEAN_SHARE) * mean
     order = rng.permutation(n_rows)
     with progress_bar(verbose, 2, "Kernel ridge", "stage") as bar:
         sample = order[:_PILOT_ROWS]
@@ -115,27 +125,76 @@ def fit_kernel(
         candidates = kernel_scalings(X)
         own = None if groups is None else groups[sample]
         pilot = _run_pilot(candidates, X[sample], targets[sample], own, n_trial, rng)
-        scaling, penalty = pilot.scaling, _PENALTIES[pilot.step]
         bar.update()
-
-        def passes(rows: np.ndarray) -> Iterator[tuple[np.ndarray, Matrix]]:
-            for block in row_blocks(len(rows), max(n_centres, scaling.width(X))):
-                yield rows[block], scaling.apply(X[rows[block]])
-
-        centres = Centres(scaling.apply(X[np.sort(order[:n_centres])]))
-        if n_centres == n_rows:
-            kernel = centres.kernel(centres.points)
-            solution = solve_exactly(kernel, targets, penalty, groups)
-            del kernel
-        else:
-            centres = ridge.cluster_means(passes, n_rows, centres)
-            penalty *= math.sqrt(n_centres / n_rows)  # Fewer centres are a penalty too.
-            solution = ridge.solve_on_centres(passes, centres, targets, penalty, groups)
+        solved = None if n_centres else _on_words(X, targets, groups, pilot, offset)
+        fitted, residuals = solved or _on_centres(
+            X, targets, groups, pilot, offset, order, n_centres
+        )
         bar.update()
-    coefficients, residuals = solution
-    fitted = KernelMap(scaling, centres, coefficients, (1 - _MEAN_SHARE) * mean)
     targets -= residuals
-    return fitted, fitted.directions(targets), float(squared_lengths(residuals).mean())
+    targets += offset
+    _to_directions(targets)
+    return fitted, targets, float(squared_lengths(residuals).mean())
+
+
+def _on_words(
+    X: Any,
+    targets: np.ndarray,
+    groups: np.ndarray | None,
+    pilot: Pilot,
+    offset: np.ndarray,
+) -> tuple[KernelMap, np.ndarray] | None:
+    """Return the map and its residuals, if a linear one can stand in for the kernel.
+
+    On text, a wide kernel is nearly linear, and the centres are spent on spanning the
+    words. A coefficient for each word does that exactly, and far faster.
+    """
+    if not (pilot.scaling.is_sparse and pilot.is_wide and len(targets) > _LINEAR_ROWS):
+        return None
+    X = pilot.scaling.apply(X)
+    squares = np.bincount(X.indices, X.data**2, X.shape[1])
+    words = np.sort((-squares).argsort(kind="stable")[:_MOST_WORDS])
+    words = words[squares[words] > 0]
+    if (
+        len(words) < _FEWEST_WORDS
+        or squares[words].sum() < _WORDS_SHARE * squares.sum()
+    ):
+        return None
+    # For rows of squared length 1/4, the kernel is exp(-1/2) (1 + 2 x.z + ...). The
+    # further terms count only where x is z, and so act as more penalty.
+    penalty = (_PENALTIES[pilot.step] + 1) * math.exp(0.5) / 2 - 0.75
+    weights, residuals = ridge.solve_linearly(X[:, words], targets, penalty, groups)
+    # A sum of few, small terms loses nothing that matters in half precision.
+    half = weights[:-1].astype(np.float16)
+    return KernelMap(pilot.scaling, None, words, half, offset + weights[-1]), residuals
+
+
+def _on_centres(
+    X: Matrix,
+    targets: np.ndarray,
+    groups: np.ndarray | None,
+    pilot: Pilot,
+    offset: np.ndarray,
+    order: np.ndarray,
+    size: int | None,
+) -> tuple[KernelMap, np.ndarray]:
+    """Return the map and its residuals. The first rows in `order` seed the centres."""
+    n_rows, scaling, penalty = len(targets), pilot.scaling, _PENALTIES[pilot.step]
+    size = size or (n_rows if n_rows <= _EXACT_ROWS else _CENTRES)
+    centres = Centres(ridge.single(scaling.apply(X[np.sort(order[:size])])))
+
+    def passes(rows: np.ndarray) -> Iterator[tuple[np.ndarray, Matrix]]:
+        for block in row_blocks(len(rows), max(size, scaling.width(X))):
+            yield rows[block], scaling.apply(X[rows[block]])
+
+    if size >= n_rows:
+        solution = solve_exactly(centres.kernel(), targets, penalty, groups)
+    else:
+        centres = ridge.cluster_means(passes, n_rows, centres)
+        penalty *= math.sqrt(size / n_rows)  # Fewer centres are a penalty too.
+        solution = ridge.solve_on_centres(passes, centres, targets, penalty, groups)
+    coefficients = solution[0].astype(np.float32)
+    return KernelMap(scaling, centres, None, coefficients, offset), solution[1]
 
 
 def label_targets(
@@ -145,11 +204,15 @@ def label_targets(
 
     If the axes do not fit, each is replaced by a nearly orthogonal unit vector. Those
     serve every label, where the leading singular vectors would drop the rare ones.
+    An unknown cell holds its label's frequency, which speaks neither for nor against.
     """
-    is_empty = sparse.csr_array(np.diff(labels.indptr)[:, None] == 0)
-    sets = sparse.hstack([labels, is_empty], format="csr", dtype=np.float64)
-    sizes = np.diff(sets.indptr)
-    sets.data /= np.sqrt(sizes).repeat(sizes)
+    chances = labels.astype(np.float64)
+    is_unknown, (n_on, n_known) = labels.data == UNKNOWN, label_counts(labels)
+    chances.data[is_unknown] = (n_on / n_known.clip(1))[labels.indices[is_unknown]]
+    is_empty, rows = np.ones((labels.shape[0], 1)), chances.tocoo().row
+    np.multiply.at(is_empty[:, 0], rows, 1 - chances.data)
+    sets = sparse.hstack([chances, sparse.csr_array(is_empty)], format="csr")
+    sets.data /= np.sqrt(sets.sum(axis=1)).repeat(np.diff(sets.indptr))
     if n_components >= sets.shape[1]:
         return sets @ np.eye(sets.shape[1], n_components)
     codes = rng.normal(size=(sets.shape[1], n_components))
@@ -171,6 +234,8 @@ def _run_pilot(
     rng: np.random.Generator,
 ) -> Pilot:
     """Weight the features on all these rows, and try settings on the first few."""
+    if targets.shape[1] > _PILOT_COMPONENTS:  # A random projection keeps the errors.
+        targets = targets @ rng.normal(size=(targets.shape[1], _PILOT_COMPONENTS))
 
     def tune(scaling: Scaling, step: int) -> Pilot:
         own = None if groups is None else groups[:n_trial]
@@ -188,7 +253,7 @@ def _run_pilot(
         last = narrower
         # Squared error favours narrow kernels more than label ranking does.
         if last.error < _ERROR_RATIO * pilot.error:
-            pilot = last
+            pilot = last._replace(is_wide=False)
     return pilot
 
 
@@ -208,7 +273,7 @@ def _tune(
 ) -> Pilot:
     """Walk along the penalties from `step`, as long as the held-out error falls."""
     points = scaling.apply(X)
-    kernel = Centres(points).kernel(points)
+    kernel = Centres(points).kernel()
 
     def attempt(step: int) -> Pilot:
         residuals = solve_exactly(kernel.copy(), targets, _PENALTIES[step], groups)[1]
@@ -243,7 +308,7 @@ def _relevance(
     if not len(used):
         return relevance
     points = points[:, used]
-    kernel = Centres(points).kernel(points)
+    kernel = Centres(points).kernel()
     coefficients, residuals = solve_exactly(kernel.copy(), targets, penalty, groups)
     signs = rng.choice([-1.0, 1.0], (_NULL_FITS, len(targets), 1))
     if groups is not None:  # The rows of a group err together, so they share a sign.
@@ -258,6 +323,6 @@ def _relevance(
     chance = max(np.quantile(null * inverse(others), _NULL_QUANTILE), 1)
     ratios = slopes[0] * inverse(null.mean(axis=0))
     # A rare word's slope rests on few rows, so text gets milder weights.
-    power = 0.25 if pilot.scaling.is_sparse else 0.5
+    power = 0.35 if pilot.scaling.is_sparse else 0.5
     relevance[used] = np.maximum(ratios / chance, 1) ** power
     return relevance

@@ -1,7 +1,7 @@
 """The embedding's loss over pairs of rows, and the Adam step that lowers it.
 
 With t the distance of two label sets and d2 the squared distance of their embeddings,
-a pair's loss is (t - d2)^2 if t < 1, and -min(1, d2) otherwise.
+a pair's loss is (t - d2)^2 if t < 1, -min(1, d2) if t is 1, and 0 if t is NaN.
 """
 
 import numpy as np
@@ -45,8 +45,9 @@ def _losses_and_slopes(
             gap = d2 - targets[i, j]
             overlap = targets[i, j] < 1.0
             push = -1.0 if d2 < 1.0 else 0.0
-            total += weights[j] * (gap * gap if overlap else -min(1.0, d2))
-            dots[i, j] = weights[j] * (2.0 * gap if overlap else push)
+            weight = weights[j] if targets[i, j] >= 0.0 else 0.0
+            total += weight * (gap * gap if overlap else -min(1.0, d2))
+            dots[i, j] = weight * (2.0 * gap if overlap else push)
         losses[i] = total
     return losses
 

@@ -93,7 +93,8 @@ def fit_targets(
         # The gradient lacks the factor 2 * share of each set, which Adam would cancel.
         losses, gradient = np.empty(n_sets), np.empty_like(vectors)
         for block in row_blocks(n_sets, len(partners), 2**18):
-            targets = sets.distances(all_sets[block], partners)
+            # Sets that show no label, for a NaN, are tied together or they scatter.
+            targets = np.fmax(sets.distances(all_sets[block], partners), 0)
             losses[block], gradient[block] = pair_loss(
                 vectors[block], vectors[partners], targets, weights
             )

@@ -7,19 +7,22 @@ centred, since there is no intercept.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse
 
 from sklip._base.arrays import Matrix, row_blocks, to_csr
+from sklip._base.jit import jit
 from sklip.multilabel._embeddings.scaling import squared_lengths
-from sklip.multilabel._search.kernels import add_sparse_product, csr_arrays
+from sklip.multilabel._search.kernels import CSRArrays, add_sparse_product, csr_arrays
+from sklip.multilabel._search.metrics import narrow_indices
 
 #: Starts a pass over these training rows, which yields blocks with their positions.
 Passes: TypeAlias = Callable[[np.ndarray], Iterable[tuple[np.ndarray, Matrix]]]
 
 _BATCH_ROWS = 512
+_JITTER = 1e-4  # of the diagonal, which keeps a float32 factor from failing
 
 
 @dataclass
@@ -30,14 +33,15 @@ class Centres:
 
     def __post_init__(self) -> None:
         self.shape, self.size = self.points.shape, self.points.shape[0]
-        self._squares = squared_lengths(self.points)
+        self._double = self.points.astype(np.float64, copy=False)
+        self._squares = squared_lengths(self._double)
         if sparse.issparse(self.points):
             self._by_column = csr_arrays(to_csr(self.points.T), np.float64)
 
     def closeness(self, X: Matrix) -> np.ndarray:
         """Return minus the squared distance of each row to each centre."""
         if isinstance(X, np.ndarray):
-            result = (2 * X) @ self.points.T
+            result = (2 * X) @ self._double.T
         else:
             result = np.zeros((X.shape[0], self.size))
             add_sparse_product(csr_arrays(2 * X, np.float64), self._by_column, result)
@@ -45,24 +49,26 @@ class Centres:
         result -= squared_lengths(X)[:, None]
         return result
 
-    def kernel(self, X: Matrix) -> np.ndarray:
-        """Return the kernel of each row with each centre."""
-        closeness = self.closeness(X)
+    def kernel(self, X: Matrix | None = None) -> np.ndarray:
+        """Return the kernel of each row, or else of each centre, with each centre."""
+        closeness = self.closeness(self._double if X is None else X)
         return np.exp(closeness, out=closeness)
 
 
-def _inverse_factor(matrix: np.ndarray, diagonal: float) -> np.ndarray:
+def _inverse_factor(matrix: np.ndarray, diagonal: float | np.ndarray) -> np.ndarray:
     """Return lower triangular R with R'R = inv(matrix + diagonal I), in place."""
     matrix.flat[:: len(matrix) + 1] += diagonal
     # The transpose of a symmetric matrix is the same one, in LAPACK's order.
     matrix = matrix if matrix.flags.f_contiguous else matrix.T
     factor = linalg.cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
-    return linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+    invert = linalg.get_lapack_funcs("trtri", [factor])
+    return invert(factor, lower=True, overwrite_c=True)[0]
 
 
 def _solve(inverse_factor: np.ndarray, right: np.ndarray) -> np.ndarray:
-    half = linalg.blas.dtrmm(1.0, inverse_factor, right, lower=True)
-    return linalg.blas.dtrmm(1.0, inverse_factor, half, lower=True, trans_a=True)
+    multiply = linalg.get_blas_funcs("trmm", [inverse_factor])
+    half = multiply(1.0, inverse_factor, right, lower=True)
+    return multiply(1.0, inverse_factor, half, lower=True, trans_a=True)
 
 
 def _members(groups: np.ndarray) -> list[np.ndarray]:
@@ -96,11 +102,10 @@ def solve_on_centres(
     groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve with fewer centres than rows (Nyström's method), in two passes."""
-    gram = centres.kernel(centres.points).T
+    gram = centres.kernel().T
     gram *= penalty
     moments = np.zeros((centres.size, targets.shape[1]))
-    all_rows = np.arange(len(targets))
-    for rows, X in passes(all_rows):
+    for rows, X in passes(np.arange(len(targets))):
         kernel = centres.kernel(X).T
         gram = linalg.blas.dsyrk(1.0, kernel, 1.0, gram, lower=True, overwrite_c=True)
         moments += kernel @ targets[rows]
@@ -110,26 +115,77 @@ def solve_on_centres(
     residuals = np.empty_like(targets)
 
     def whitened(some: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield rows W of the hat matrix's root, and write in-sample residuals."""
         for rows, X in passes(some):
             kernel = centres.kernel(X).T
             residuals[rows] = targets[rows] - kernel.T @ coefficients
             yield rows, linalg.blas.dtrmm(1.0, factor, kernel, lower=1, overwrite_b=1).T
 
+    _hold_out(whitened, residuals, centres.size, groups)
+    return coefficients, residuals
+
+
+def solve_linearly(
+    X: sparse.csr_array,
+    targets: np.ndarray,
+    penalty: float,
+    groups: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Solve for a coefficient on each column and, last, on a constant, in float32."""
+    X = sparse.hstack([X, np.ones((X.shape[0], 1))], format="csr", dtype=np.float32)
+    size, by_row, by_column = X.shape[1], csr_arrays(X, np.float64), X.T.tocsr()
+    gram = np.empty((size, size), np.float32)
+    for rows in row_blocks(size, size, 2**18):  # Sums over many rows need float64.
+        sums = np.zeros(gram[rows].shape)
+        add_sparse_product(csr_arrays(by_column[rows], np.float64), by_row, sums)
+        gram[rows] = sums
+    factor = _inverse_factor(gram, np.maximum(penalty, _JITTER * gram.diagonal()))
+    coefficients = np.ascontiguousarray(_solve(factor, X.T @ targets))
+    residuals = np.empty_like(targets)
+
+    def whitened(some: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for rows in (some[block] for block in row_blocks(len(some), size, 2**20)):
+            residuals[rows] = targets[rows] - X[rows] @ coefficients
+            root = np.zeros((len(rows), size), np.float32)
+            _add_upper_product(csr_arrays(X[rows], np.float32), factor.T, root)
+            yield rows, root
+
+    _hold_out(whitened, residuals, size, groups)
+    return coefficients, residuals
+
+
+@jit
+def _add_upper_product(left: CSRArrays, upper: np.ndarray, total: np.ndarray) -> None:
+    """Add `left @ upper` to `total`. Reading only the triangle halves the time."""
+    values, columns, starts = left
+    for i in range(len(total)):
+        for p in range(starts[i], starts[i + 1]):
+            value, first = values[p], columns[p]
+            out, row = total[i, first:], upper[first, first:]
+            for j in range(len(row)):
+                out[j] += value * row[j]
+
+
+def _hold_out(
+    whitened: Passes, residuals: np.ndarray, size: int, groups: np.ndarray | None
+) -> None:
+    """Write the held-out `residuals` of a regression on `size` features.
+
+    `whitened` yields rows W of the hat matrix's root, and writes in-sample residuals.
+    """
     if groups is None:
-        for rows, root in whitened(all_rows):
+        for rows, root in whitened(np.arange(len(residuals))):
             residuals[rows] /= 1 - squared_lengths(root)[:, None]
-        return coefficients, residuals
+        return
     # A group's held-out residuals are inv(I - W W') times its in-sample ones.
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    is_large = sizes > centres.size
+    is_large = sizes > size
     # Small groups share a product with the factor, which is slow for few rows.
     batches = np.where(
         is_large, -1 - np.arange(len(sizes)), sizes.cumsum() // _BATCH_ROWS
     )
     for batch in _members(batches[codes]):
         if is_large[codes[batch[0]]]:  # Woodbury's identity gives a smaller system.
-            system, right = np.eye(centres.size), np.zeros_like(moments)
+            system, right = np.eye(size), np.zeros((size, residuals.shape[1]))
             for rows, root in whitened(batch):
                 system -= root.T @ root
                 right += root.T @ residuals[rows]
@@ -141,7 +197,6 @@ def solve_on_centres(
         for own in _members(codes[batch]):
             system = np.eye(len(own)) - root[own] @ root[own].T
             residuals[batch[own]] = np.linalg.solve(system, residuals[batch[own]])
-    return coefficients, residuals
 
 
 def cluster_means(passes: Passes, n_rows: int, seeds: Centres) -> Centres:
@@ -156,7 +211,13 @@ def cluster_means(passes: Passes, n_rows: int, seeds: Centres) -> Centres:
     _, cluster, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
     shares = 1 / sizes[cluster], (cluster, np.arange(len(cluster)))
     members = sparse.csc_array(shares)
-    return Centres(sum(members[:, rows].tocsr() @ X for rows, X in passes(every)))
+    means: Any = sum(members[:, rows].tocsr() @ X for rows, X in passes(every))
+    return Centres(single(means))
+
+
+def single(points: Matrix) -> Matrix:
+    """Return the rows in the form that saves smallest."""
+    return narrow_indices(points.astype(np.float32))
 
 
 def squared_slopes(

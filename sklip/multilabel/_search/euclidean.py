@@ -21,10 +21,10 @@ class EuclideanScreen:
 
     def __init__(self, points: Matrix):
         self.is_dense = isinstance(points, np.ndarray)
-        self.points = csr_arrays(points, np.float64)
+        self.points = csr_arrays(points, points.dtype.type)
         # Medians, since one outlier in a mean would leave float32 too few digits for
         # the other rows. Any centre and scale give the right neighbours.
-        sample = points[:: max(points.shape[0] // _SAMPLE_ROWS, 1)]
+        sample = points[:: max(points.shape[0] // _SAMPLE_ROWS, 1)].astype(np.float64)
         if isinstance(points, np.ndarray):
             self.centre, n_terms = np.median(sample, axis=0), points.shape[1]
             sizes = np.abs(sample - self.centre)

@@ -20,7 +20,6 @@ from sklip._base.jit import jit, kernel_array
 CSRArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 NO_ROW = np.iinfo(np.int64).max
-_GROUPS = 64
 _RUN = 32
 
 
@@ -38,7 +37,7 @@ def csr_arrays(X: Matrix, dtype: type) -> CSRArrays:
 
 @jit(inline="always")
 def _is_before(distance: float, row: int, other: float, other_row: int) -> bool:
-    return distance < other or (distance == other and row < other_row)
+    return (distance < other) | ((distance == other) & (row < other_row))  # No branch.
 
 
 @jit
@@ -48,10 +47,10 @@ def _replace_worst(
     slot = 0
     while 2 * slot + 1 < size:
         child = 2 * slot + 1
-        if child + 1 < size and _is_before(
-            distances[child], rows[child], distances[child + 1], rows[child + 1]
-        ):
-            child += 1
+        other = min(child + 1, size - 1)
+        child += _is_before(
+            distances[child], rows[child], distances[other], rows[other]
+        )
         if not _is_before(distance, row, distances[child], rows[child]):
             break
         distances[slot], rows[slot] = distances[child], rows[child]
@@ -75,17 +74,18 @@ def _upper_bound(values: np.ndarray, count: int) -> float:
     unpredictable branch and saves the heap most of its insertions. Among thousands of
     values, that is worth less than the extra pass over them.
     """
-    if 2 * count > _GROUPS or not 2 * _GROUPS <= len(values) <= _GROUPS**2:
+    size = 64 if count <= 32 else 128
+    if 2 * count > size or not 2 * size <= len(values) <= size**2:
         return np.inf
-    minima = values[:_GROUPS].copy()
-    for start in range(_GROUPS, len(values), _GROUPS):
-        run = values[start : start + _GROUPS]
+    minima = values[:size].copy()
+    for start in range(size, len(values), size):
+        run = values[start : start + size]
         for j in range(len(run)):
             minima[j] = min(minima[j], run[j])
     bound = np.inf
     for value in minima:
         rank = np.int32(0)
-        for j in range(_GROUPS):
+        for j in range(size):
             rank = np.int32(rank + (minima[j] <= value))
         bound = min(bound, value if rank >= count else np.inf)
     return bound
@@ -190,6 +190,26 @@ def nearest_euclidean(
                     if _is_before(distance, j, best[0], best_rows[0]):
                         _replace_worst(best, best_rows, k, distance, j)
         _sort_heap(best, best_rows)
+
+
+@jit
+def nearest_among(
+    queries: CSRArrays,
+    points: CSRArrays,
+    candidates: np.ndarray,
+    distances: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    """Do as `nearest_euclidean`, among each query's candidates. -1 is no candidate."""
+    distances[:] = np.inf
+    rows[:] = NO_ROW
+    for i in range(len(candidates)):
+        for j in candidates[i]:
+            if j >= 0:
+                distance = _squared_distance(queries, i, points, j)
+                if _is_before(distance, j, distances[i, 0], rows[i, 0]):
+                    _replace_worst(distances[i], rows[i], rows.shape[1], distance, j)
+        _sort_heap(distances[i], rows[i])
 
 
 @jit

@@ -1,4 +1,4 @@
-"""Each stored row's nearest other rows, kept exact as rows arrive and leave.
+"""Stored rows' nearest other rows, kept current as rows arrive and leave.
 
 A list is sorted by (key, index), with the keys by which the search ranks. It holds the
 row's true nearest neighbours, and may end in blanks. A blank has the index -1 and a key
@@ -16,40 +16,45 @@ BLANK = -1
 
 def update_lists(
     old: Neighbors | None,
+    old_rows: np.ndarray,
     search: Search,
-    first: int,
+    rows: np.ndarray,
     n_new: int,
     n_dropped: int,
     k: int,
     depth: int,
     n_jobs: int | None,
 ) -> Neighbors:
-    """Return lists of at least k rows for the points of `search`, from `first` on.
+    """Return lists of at least k points for these `rows` of `search`.
 
-    Since `old` was made, `n_dropped` points have left at the front and `n_new` have
-    come at the end. Old rows are compared only with the new ones, unless their lists
-    have run short. A `depth` above k keeps spare neighbours, which makes that rare.
+    Since `old` was made for `old_rows`, `n_dropped` points have left at the front and
+    `n_new` have come at the end. Old rows are compared only with the new ones, unless
+    their lists have run short. A `depth` above k keeps spares, which makes that rare.
     """
-    n_old, shape = search.n_points - n_new, (search.n_points - first, depth)
+    n_old, shape = search.n_points - n_new, (len(rows), depth)
     # No point is inserted before a blank with key 0, so such a row is searched anew.
     lists = Neighbors(np.zeros(shape), np.full(shape, BLANK, dtype=np.int32))
-    if old is not None and (n_kept := min(n_old - first, len(old.indices))) > 0:
-        kept = lists.part(slice(n_old - first - n_kept, n_old - first))
-        _copy_survivors(old.part(np.s_[-n_kept:, :depth]), n_dropped, kept)
+    staying, before, now = np.intersect1d(old_rows - n_dropped, rows, True, True)
+    if old is not None and len(staying):
+        kept = lists.part(now)
+        _copy_survivors(old.part(np.s_[before, :depth]), n_dropped, kept)
         groups = None if search.groups is None else search.groups[n_old:]
-        new = search.among(search.points[n_old:], groups)
-        points = search.points[n_old - n_kept : n_old]
+        new, points = (
+            search.among(search.points[n_old:], groups),
+            search.points[staying],
+        )
         in_threads(
-            lambda rows: new.insert(points[rows], n_old, kept.part(rows)),
+            lambda block: new.insert(points[block], n_old, kept.part(block)),
             new.blocks(points),
             n_jobs,
         )
+        lists.distances[now], lists.indices[now] = kept
 
     keys, indices = lists
     short = np.flatnonzero((indices[:, :k] == BLANK).any(axis=1))
     width = min(depth, search.n_points - 1)
     keys[short], indices[short] = np.inf, BLANK
-    found = Queries.held_out(search).take(first + short).ranked(width, n_jobs)
+    found = Queries.held_out(search).take(rows[short]).ranked(width, n_jobs)
     keys[short, :width] = found.distances
     indices[short, :width] = np.where(found.indices == NO_ROW, BLANK, found.indices)
     return lists

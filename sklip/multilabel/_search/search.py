@@ -1,4 +1,4 @@
-"""Exact neighbour search, a block of queries at a time.
+"""Neighbour search, a block of queries at a time.
 
 scikit-learn's `NearestNeighbors` leaves ties to chance, so that its answer can change
 with the layout of the data and with the other rows in a call. Here a tie always goes
@@ -6,18 +6,23 @@ to the lower row index.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from sklip._base.arrays import BLOCK_ENTRIES, Matrix, in_threads, row_blocks
+from sklip._base.arrays import BLOCK_ENTRIES, Matrix, in_threads, row_blocks, to_dense
 from sklip._base.jit import kernel_array
 from sklip.multilabel._search.euclidean import EuclideanScreen
+from sklip.multilabel._search.graph import Graph
 from sklip.multilabel._search.kernels import (
+    NO_ROW,
+    csr_arrays,
     insert_euclidean,
     insert_from_block,
+    nearest_among,
     nearest_euclidean,
     nearest_in_block,
 )
@@ -28,6 +33,7 @@ COPY = -1
 
 _CACHED_ENTRIES = 2**20
 _MIN_BLOCK_ROWS = 64
+_WIDENINGS = np.array([1, 4, 16])  # After these, the search is exact.
 
 
 def group_sizes(groups: np.ndarray | None, n_points: int) -> tuple[int, int]:
@@ -35,7 +41,7 @@ def group_sizes(groups: np.ndarray | None, n_points: int) -> tuple[int, int]:
     if groups is None:
         return n_points, 1
     sizes = np.unique(groups[groups != COPY], return_counts=True)[1]
-    return int(sizes.sum()), int(sizes.max())
+    return int(sizes.sum()), int(sizes.max(initial=0))
 
 
 class Neighbors(NamedTuple):
@@ -54,20 +60,30 @@ class Search:
 
     The Euclidean key is the square, since two squares can differ and have one root.
     A point that is held out takes the others of its group with it, given `groups`.
+    The search is exact, unless a `graph` proposes the points to measure.
     """
 
-    points: Annotated[Matrix, "rows"]
+    points: Annotated[Matrix, "rows", "features"]
     metric: Metric
     params: dict[str, Any]
     groups: Annotated[np.ndarray | None, "rows"] = None
+    graph: Annotated[Graph | None, "rows", "features"] = None
 
     def __post_init__(self) -> None:
         self.shape, self.n_points = self.points.shape, self.points.shape[0]
         self.ranks_squares = self.metric == "euclidean"
-        self._screen = EuclideanScreen(self.points) if self.ranks_squares else None
+        self.n_voters, self.largest_group = group_sizes(self.groups, self.n_points)
+
+    @cached_property
+    def _screen(self) -> EuclideanScreen | None:
+        return EuclideanScreen(self.points) if self.ranks_squares else None
+
+    @cached_property
+    def exact(self) -> "Search":
+        return replace(self, graph=None)
 
     def among(self, points: Matrix, groups: np.ndarray | None = None) -> "Search":
-        """Return a search like this one among other points."""
+        """Return an exact search like this one among other points."""
         return Search(points, self.metric, self.params, groups)
 
     def is_copy(self) -> np.ndarray:
@@ -80,9 +96,29 @@ class Search:
         """Return the k lowest keys, and their points, for one block of queries."""
         skip = kernel_array(skip, np.int64)
         found = Neighbors(np.empty((len(skip), k)), np.empty((len(skip), k), np.int64))
+        if self.graph is not None:
+            self._walk(self.graph, to_dense(queries), skip, found)
+            return found
         kernel: Any = nearest_in_block if self._screen is None else nearest_euclidean
         kernel(*self._compare(queries, skip), skip, *found)
         return found
+
+    def _walk(
+        self, graph: Graph, queries: np.ndarray, skip: np.ndarray, found: Neighbors
+    ) -> None:
+        """Ask the graph for ever more candidates, where too many are hidden."""
+        k, waiting = found.indices.shape[1], np.arange(len(skip))
+        points = csr_arrays(self.points, self.points.dtype.type)
+        for width in (k + 1) * _WIDENINGS:
+            near = graph.candidates(self.points, queries[waiting], int(width))
+            near[self.hides(skip[waiting, None], near)] = -1
+            part = found.part(waiting)
+            nearest_among(csr_arrays(queries[waiting], np.float64), points, near, *part)
+            found.distances[waiting], found.indices[waiting] = part
+            if not len(waiting := waiting[part.indices[:, -1] == NO_ROW]):
+                return
+        rest = Queries(self.exact, queries[waiting], skip[waiting]).ranked(k)
+        found.distances[waiting], found.indices[waiting] = rest
 
     def insert(self, queries: Matrix, first: int, lists: Neighbors) -> None:
         """Add the points, numbered from `first`, to the sorted lists of one block."""
@@ -91,7 +127,7 @@ class Search:
 
     def blocks(self, queries: Matrix) -> Iterator[slice]:
         """Cut queries into blocks that fit the cache, yet make a fast product."""
-        width = self.n_points
+        width = self.n_points if self.graph is None else _CACHED_ENTRIES // 256
         if not (sparse.issparse(queries) and sparse.issparse(self.points)):
             width = max(width, queries.shape[1])
         entries = min(max(_CACHED_ENTRIES, _MIN_BLOCK_ROWS * width), 4 * BLOCK_ENTRIES)
@@ -114,6 +150,7 @@ class Search:
 
     def _measure(self, queries: Matrix) -> np.ndarray:
         if self.metric != "precomputed":
+            queries = queries.astype(np.float64, copy=False)
             block = distance_block(queries, self.points, self.metric, self.params)
         elif isinstance(queries, np.ndarray):
             block = queries
@@ -155,8 +192,8 @@ class Queries(NamedTuple):
             row, column = sparse.coo_array(self.points).coords
             stored = row[~search.hides(skip[row], column)]
             return np.bincount(stored, minlength=self.size)
-        if search.groups is None:
-            return search.n_points - (skip >= 0)
+        if search.groups is None or (skip < 0).all():
+            return search.n_voters - (skip >= 0)
         groups, codes, sizes = np.unique(search.groups, False, True, True)
         sizes[groups == COPY] = 0
         return sizes.sum() - (skip >= 0) * sizes[codes[skip]]

@@ -167,9 +167,9 @@ def test_fits_that_cannot_fit_are_refused(model, cause):
 def test_a_slow_search_is_announced():
     X, y = make_data(300_000, 1, 2)
     BRkNN(smoothing=0.1).fit(X, y)
-    cost = "300,000 rows takes 9e.10 .*max_samples"
+    cost = "each of 300,000 rows.*max_samples"
     with warnings.catch_warnings(action="error"), pytest.raises(Warning, match=cost):
-        MLkNN().fit(X, y)
+        MLkNN(smoothing=1).fit(X, y)
 
 
 def test_output_that_cannot_fit_is_refused(monkeypatch):

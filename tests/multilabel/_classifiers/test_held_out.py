@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import check_complex_data
 from sklip import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
 from sklip._input.folds import assign_folds, split_folds
 from sklip.evaluation import label_log_loss
+from sklip.multilabel._search.search import Search
 from tests.multilabel import reference
 from tests.multilabel.reference import FORESTS, KERNEL, LINEAR, make_data
 
@@ -131,3 +132,34 @@ def test_memory_spares_repeated_fits(tmp_path, monkeypatch):
     monkeypatch.setattr(JaccardEmbedding, "fit", lambda *_: pytest.fail("fitted again"))
     model.set_params(n_neighbors=3).fit(X, y)
     assert_array_equal(model.predict_proba(X), expected)
+
+
+@pytest.mark.parametrize("embedding", [None, LINEAR, KERNEL])
+@pytest.mark.parametrize("kind", [MLkNN, BRkNN, IBLR])
+def test_a_sample_of_held_out_rows_does_as_well(kind, embedding, monkeypatch):
+    X, y = make_data(1200)
+    order = np.r_[y[:800, 0].argsort(), 800:1200]  # The sample must not be one end.
+    X, y = X[order], y[order]
+    model = kind(embedding=embedding, threshold="cardinality")
+    of_all = label_log_loss(y[800:], model.fit(X[:800], y[:800]).predict_proba(X[800:]))
+    n_searched, nearest = [], Search.nearest
+
+    def counting(self, queries, *args):
+        n_searched.append(len(queries))
+        return nearest(self, queries, *args)
+
+    monkeypatch.setattr(Search, "nearest", counting)
+    monkeypatch.setattr("sklip.multilabel._classifiers.base._HELD_OUT_ROWS", 200)
+    model.fit(X[:800], y[:800])
+    assert sum(n_searched) == pytest.approx(200, abs=3)
+    assert label_log_loss(y[800:], model.predict_proba(X[800:])) < 1.1 * of_all
+    assert model.predict(X[800:]).sum() == pytest.approx(y[800:].sum(), rel=0.1)
+
+
+def test_a_kernel_model_saves_its_rows_once_and_in_single_precision():
+    X, y = make_data(200, 2, 200)
+    model = MLkNN(5, embedding=clone(KERNEL).set_params(n_centers=5)).fit(X, y)
+    points = model.embedding_.transform(X)
+    assert_array_equal(model.kneighbors(X)[0][:, 0], 0)
+    beside_votes = len(pickle.dumps(model)) - len(pickle.dumps(model._first_votes))
+    assert beside_votes < points.nbytes

@@ -74,6 +74,17 @@ def test_chunks_give_exactly_the_model_of_one_fit(seed):
     assert_same_model(clone(model).fit(X[:90], y[:90]), whole, X[85:])
 
 
+@pytest.mark.parametrize("kind", [MLkNN, BRkNN])
+@pytest.mark.parametrize("max_samples", [None, 150])
+def test_chunks_hold_out_the_sample_of_one_fit(kind, max_samples, monkeypatch):
+    monkeypatch.setattr("sklip.multilabel._classifiers.base._HELD_OUT_ROWS", 50)
+    X, y = make_data(300)
+    model = kind(threshold="cardinality", max_samples=max_samples)
+    for rows in np.split(np.arange(300), [30, 31, 100, 220, 230]):
+        model = pickle.loads(pickle.dumps(model.partial_fit(X[rows], y[rows])))
+    assert_same_model(model, clone(model).fit(X, y), X + 1)
+
+
 @pytest.mark.parametrize("max_samples", [None, 400])
 def test_a_chunk_does_not_redo_the_search(max_samples, monkeypatch):
     X, y = make_data(800)

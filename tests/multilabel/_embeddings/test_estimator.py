@@ -47,7 +47,7 @@ def test_default_shapes_and_one_forest_a_component():
     ("method", "n_components", "sizes"),
     [
         ("linear", "auto", [32, 40, 256]),
-        ("kernel", "auto", [5, 41, 512]),
+        ("kernel", "auto", [5, 41, 256]),
     ],
 )
 def test_the_default_size_follows_the_labels(method, n_components, sizes):

@@ -107,6 +107,25 @@ def test_few_centres_and_a_small_pilot_lose_little(monkeypatch):
     assert accuracy(X, y, clone(KERNEL).set_params(n_centers=80)) > exact - 0.03 > 0.8
 
 
+def test_text_is_regressed_on_its_words_if_they_are_few_enough(monkeypatch):
+    X, y = make_texts(800)
+    X = np.c_[X, X[:, :3]]  # Words that always come together.
+    exact = accuracy(X, y)
+    monkeypatch.setattr(kernel, "_LINEAR_ROWS", 100)
+    monkeypatch.setattr(kernel, "_FEWEST_WORDS", 100)
+    assert accuracy(X, y) > exact - 0.01
+    model = pickle.loads(pickle.dumps(clone(KERNEL).fit(sparse.csr_array(X), y)))
+    assert model._kernel.centres is None
+    assert_array_equal(
+        model.transform(X[7:8]), clone(KERNEL).fit(X, y).transform(X)[7:8]
+    )
+    noise = np.random.default_rng(1).random(y.shape) < 0.4
+    held_out = model.fit(X, noise).oob_embedding_[:, :6]
+    assert roc_auc_score(noise, held_out) == pytest.approx(0.5, abs=0.05)
+    monkeypatch.setattr(kernel, "_MOST_WORDS", 110)
+    assert model.fit(X, y)._kernel.words is None
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("n_rows", [1, 2, 30])
 def test_degenerate_data(n_rows):

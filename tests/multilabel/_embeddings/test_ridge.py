@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.optimize import approx_fprime
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
 from sklip._base.arrays import to_dense
@@ -58,6 +59,17 @@ def test_residuals_on_centres_are_those_of_refits(layout, groups):
     assert_allclose(found, predict(slice(None)), atol=1e-8)
     for row, others in enumerate(rows_apart(groups)):
         assert_allclose(residuals[row], (TARGETS - predict(others))[row], atol=1e-8)
+
+
+@grouped
+def test_linear_residuals_are_those_of_refits(layout, groups):
+    rows = sparse.csr_array(layout(X))
+    coefficients, residuals = ridge.solve_linearly(rows, TARGETS, 0.3, groups)
+    peer, rows = Ridge(0.3, fit_intercept=False), np.c_[X, np.ones(25)]
+    assert_allclose(coefficients, peer.fit(rows, TARGETS).coef_.T, atol=1e-5)
+    for row, others in enumerate(rows_apart(groups)):
+        predicted = peer.fit(rows[others], TARGETS[others]).predict(rows)
+        assert_allclose(residuals[row], (TARGETS - predicted)[row], atol=1e-5)
 
 
 def test_centres_move_to_the_means_of_their_rows(layout):
