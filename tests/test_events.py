@@ -170,6 +170,16 @@ def test_a_listed_field_may_be_absent_at_first_and_makes_other_digits_numbers():
     assert young < 30 < 50 < old
 
 
+@pytest.mark.parametrize("fraction", ["12.5", 12.5])
+def test_numbers_that_passed_for_codes_get_one_warning(fraction, recwarn):
+    model = sklip.SGTRegressor(n_estimators=1)
+    for km in "12", 7, fraction, "3.5":
+        model.partial_fit([{"km": km}], [0])
+    (warning,) = recwarn
+    assert "'km'" in str(warning.message)
+    assert "categorical_features=[]" in str(warning.message)
+
+
 @each_learner
 @pytest.mark.parametrize(
     ("events", "message"),

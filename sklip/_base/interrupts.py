@@ -1,6 +1,5 @@
 """Holding back Ctrl-C, timeouts and other signals while a model is changed in place."""
 
-import _signal  # type: ignore[import-not-found]
 import signal
 import threading
 from collections.abc import Callable
@@ -9,8 +8,7 @@ from typing import Any, Self
 
 # Those with which a user, a timer or a scheduler stops a program. Each costs a look-up.
 _NAMES = "INT", "TERM", "ALRM", "VTALRM"
-# `signal` wraps each result of `_signal` in an enum, which takes as long as a row.
-_SIGNALS = [one.value for one in signal.Signals if one.name[3:] in _NAMES]
+_SIGNALS = [one for one in signal.Signals if one.name[3:] in _NAMES]
 
 
 class InterruptGuard:
@@ -28,9 +26,9 @@ class InterruptGuard:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # Handlers run there.
             for number in _SIGNALS:
-                if callable(handler := _signal.getsignal(number)):
+                if callable(handler := signal.getsignal(number)):
                     self._handlers[number] = handler
-                    _signal.signal(number, self._receive)
+                    signal.signal(number, self._receive)
         self._is_holding = True
         return self
 
@@ -52,7 +50,7 @@ class InterruptGuard:
             self._on_failure(error)
         self._is_holding = False
         for number, handler in self._handlers.items():
-            if (latest := _signal.signal(number, handler)) != self._receive:
-                _signal.signal(number, latest)  # A handler has set another.
+            if (latest := signal.signal(number, handler)) != self._receive:
+                signal.signal(number, latest)  # A handler has set another.
         if self._waiting:
             self.let_through()

@@ -32,6 +32,7 @@ _PERMANENT = 256
 BOOLEANS = {"true": True, "false": False}
 
 _NUMBER = re.compile(r"[+-]?(?:(\d{1,400})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)")
+_FRACTION = re.compile(r"-?\d+\.\d+")
 _LARGEST_EXACT = 2**53
 _FEWEST_UNKNOWN = 20  # rows; a few unknown values say nothing about their column
 
@@ -260,6 +261,20 @@ class Categories:
             elif isinstance(value, str) and spelt.setdefault(match, value) != value:
                 _warn_of_doubt(name, match, sorted([value, spelt[match]]))
         return matched
+
+    def warn_of_fractions(self, before: "Categories", name: Any) -> None:
+        """Warn if a new value shows that text that passed for codes is numbers."""
+        if not isinstance(next(iter(before.codes), None), str):
+            return
+        new = islice(reversed(self.codes), max(len(self.codes) - len(before.codes), 0))
+        found = next((v for v in new if _FRACTION.fullmatch(str(v))), None)
+        if found and all(str(v).isdigit() for v in before.codes):
+            warnings.warn(
+                f"Column {name!r} of X is categorical, as its first values seemed to "
+                f"be codes, but it also holds {found!r}. If it holds numbers, start "
+                "again with a list that leaves it out, as in categorical_features=[].",
+                stacklevel=2,
+            )
 
     def is_settled(self, n_seen: int) -> bool:
         """Tell whether the values are few and came early, unlike those of an id.

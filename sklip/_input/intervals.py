@@ -8,6 +8,7 @@ grows while too many rows are missed, and shrinks while too few are (Gibbs and C
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -136,16 +137,21 @@ class TargetErrors:
     #: Zero until a target is negative.
     floor: float = 0.0
 
+    @cached_property
+    def _quantiles(self) -> tuple[np.ndarray, np.ndarray]:
+        """The level of each score, and the scores, in order."""
+        order = self.scores.argsort()
+        weights = self.weights[order] / self.weights.mean()
+        # A new score is below the i-th of n with probability i / (n + 1).
+        levels = (weights.cumsum() - weights / 2 + 0.5) / (len(order) + 1)
+        return levels, self.scores[order]
+
     def ends(self, columns: Columns, coverage: float) -> np.ndarray:
         """Return the intervals, of shape (n_rows, 2)."""
         n, tail = len(self.scores), (1 - coverage) / 2
         if tail * (n + 1) < 1 - 1e-9:
             return np.tile([self.floor if n else -np.inf, np.inf], (len(columns[0]), 1))
-        order = self.scores.argsort()
-        weights = self.weights[order] / self.weights.mean()
-        # A new score is below the i-th of n with probability i / (n + 1).
-        levels = (weights.cumsum() - weights / 2 + 0.5) / (n + 1)
-        middle, *ends = np.interp([0.5, tail, 1 - tail], levels, self.scores[order])
+        middle, *ends = np.interp([0.5, tail, 1 - tail], *self._quantiles)
         scores = middle + self.margin * (np.array(ends) - middle)
         spread = self.scale * _spread(self.terms, columns)
         return np.maximum(columns[-1][:, None] + np.outer(spread, scores), self.floor)

@@ -221,7 +221,7 @@ def _as_container(estimator: Any, X: Any) -> Any:
     """Return a non-empty frame, two-dimensional array or sparse matrix."""
     if _is_plain(X):
         return X
-    if isinstance(X, dict):
+    if isinstance(X, dict) and not sparse.issparse(X):  # A DOK matrix is a dict.
         raise TypeError("X is a dict. Pass a list of dicts, with one for each row.")
     if (frame := frames.as_frame(X := frames.collected(X))) is not None:
         if min(frame.shape) > 0:
@@ -273,6 +273,8 @@ def _encode(
                 warn = before.categories[j].is_settled(before.n_rows)
                 seen = name, schema.n_rows, has_weight, warn
                 table[:, j], categories[j] = categories[j].encode(column, *seen)
+                if schema.listed == "from_dtype":
+                    categories[j].warn_of_fractions(schema.categories[j], name)
             elif j in schema.times:
                 table[:, j] = kinds.read_seconds(
                     column, name, schema.times[j], schema.notation(j)
