@@ -3,8 +3,8 @@ Recovering from a change of concept
 ===================================
 
 The rule behind the classes turns by a quarter after 60,000 rows. Plain trees have to
-unlearn it leaf by leaf. With ``drift=True`` the rise in errors starts new trees, which
-take over once they predict better.
+unlearn it leaf by leaf. With ``drift=True`` the rise in errors raises an alarm (the
+dotted line) and starts new trees, which take over once they predict better.
 """
 
 import matplotlib.pyplot as plt

@@ -4,7 +4,8 @@ What late labels cost
 
 Scoring row by row assumes that each label arrives at once. Where labels take a day, a
 model follows a change a day late. Here the concept flips at row 15,000, and the same
-trees are scored under three delays, by two metrics in one pass each.
+trees are scored under three delays, by two metrics in one pass each. A dotted line
+marks the row whose label raised the alarm.
 """
 
 import matplotlib.pyplot as plt
