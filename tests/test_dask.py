@@ -85,9 +85,11 @@ def test_sorted_partitions_are_learned_as_well_as_in_memory(key):
 
 
 def test_each_bag_learns_each_row_once_a_pass_but_for_its_own_fold(monkeypatch):
-    seen, learn = {}, epochs.Epochs.learn
+    seen, learn, config = {}, epochs.Epochs.learn, repr(dask.config.config)
 
     def spy(self, rows, at, *args):
+        # Undoing a setting would wipe the defaults of a module imported meanwhile.
+        assert repr(dask.config.config) == config
         seen.setdefault(self.settings.seed, []).append(rows.X[at, 0])
         learn(self, rows, at, *args)
 
@@ -110,6 +112,7 @@ def test_the_result_is_an_ordinary_model(n_bags):
     assert model.predict(X).mean() == pytest.approx(y.mean())
     assert model._stream.booster.forest.node_weights()[0] == N_ROWS
     model = pickle.loads(pickle.dumps(model))
+    assert model.n_samples_seen_ == N_ROWS
     low, high = model.predict_interval(X_test).T
     assert 0.85 < ((low < y_test) & (y_test < high)).mean() < 0.95
     assert "shop" in export_text(model, max_lines=None)
@@ -173,7 +176,8 @@ def test_rows_keep_their_targets_after_a_join_that_has_no_fixed_order():
     table = dd.from_pandas(X.assign(y=y), 3)
     table = table.map_partitions(disorder, meta=table.head(0)).shuffle("shop")
     model = SGTRegressor(**SMALL).fit(table[list(X)], table["y"])
-    assert model.score(table[list(X)], table["y"]) == pytest.approx(model.score(X, y))
+    found = model.score(table[list(X)], table["y"], table["y"].abs())
+    assert found == pytest.approx(model.score(X, y, y.abs()))
     assert model.score(X, y) > 0.78
 
 
@@ -205,7 +209,7 @@ def test_a_stack_fits_in_memory_and_predicts_lazily():
 
 def test_arrays_with_many_targets_or_labels():
     X = np.random.default_rng(0).normal(size=(N_ROWS, 3))
-    table, targets = da.from_array(X, (1000, 2)), da.from_array(X[:, :2], 1700)
+    table, targets = da.from_array(X, (2000, 2)), da.from_array(X[:, :2], 1700)
     assert SGTClassifier(**SMALL).fit(table, targets > 0).score(X, X[:, :2] > 0) > 0.95
     model = SGTRegressor(**SMALL).fit(table, targets)
     assert model.score(table, targets) == model.score(X, X[:, :2]) > 0.95

@@ -8,7 +8,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import get_pyarrow, is_into_series, is_pandas_dataframe
+from narwhals.dependencies import get_pyarrow, is_pandas_dataframe
 from scipy import sparse
 
 _WIDE_NUMBERS = (nw.Decimal, nw.Int128, nw.UInt128)  # NumPy has no dtype for these.
@@ -83,11 +83,6 @@ def time_columns(X: Any) -> list[tuple[Any, Any]]:
     )
     dtypes = ((name, d if values is None else values.dtype) for name, values, d in held)
     return [(name, d) for name, d in dtypes if d.kind in "mM"]
-
-
-def is_series(y: Any) -> bool:
-    """Tell whether `y` is a column of pandas, polars or Arrow."""
-    return is_into_series(y)
 
 
 def series_objects(series: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_into_series
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -121,7 +122,7 @@ def _fill_weightless(estimator: Any, y: Any, sample_weight: Any, classes: Any) -
     gaps = missing.reshape(len(values), -1).any(axis=1)
     weights = check_sample_weight(sample_weight, len(values), allow_all_zero=True)
     # NumPy would hold integer classes beside a gap as floats.
-    values = frames.series_objects(y) if frames.is_series(y) else values.copy()
+    values = frames.series_objects(y) if is_into_series(y) else values.copy()
     if gaps.all():
         known = getattr(estimator, "classes_", None) if classes is None else classes
         filler = 0 if known is None or values.ndim == 2 else next(iter(known), 0)
@@ -189,24 +190,24 @@ class SklipRegressorMixin(RegressorMixin):
 
 def known_accuracy(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
     """Return the weighted share of rows that are right in all their known cells."""
-    predicted, y, weights = _scored(estimator, X, y, sample_weight)
+    predicted, y, sample_weight, weights = _scored(estimator, X, y, sample_weight)
     if weights is not None:
         predicted, sample_weight = predicted * (weights > 0), weights.max(axis=1)
-    return accuracy_score(y, predicted, sample_weight=frames.collected(sample_weight))
+    return accuracy_score(y, predicted, sample_weight=sample_weight)
 
 
 def known_r2(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
     """Return the mean of the targets' R², each on the rows where it is known."""
-    predicted, y, weights = _scored(estimator, X, y, sample_weight)
+    predicted, y, sample_weight, weights = _scored(estimator, X, y, sample_weight)
     if weights is None:
-        return r2_score(y, predicted, sample_weight=frames.collected(sample_weight))
+        return r2_score(y, predicted, sample_weight=sample_weight)
     columns = zip(y.T, predicted.T, weights.T, strict=True)
     scores = [r2_score(a, b, sample_weight=w) for a, b, w in columns if w.any()]
     return float(np.mean(scores))
 
 
-def _scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-    """Return the predictions, `y` and, if cells are unknown, a weight for each cell."""
+def _scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+    """Return the predictions, `y`, the rows' weights and, with gaps, the cells'."""
     predicted = estimator.predict(X)
     predicted, y, sample_weight = collected_together(predicted, y, sample_weight)
     y, unknown = read_y(estimator, y, sample_weight, reset=False)
@@ -214,13 +215,13 @@ def _scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, An
         # scikit-learn's metrics refuse numbers that are held as objects.
         is_objects = isinstance(y, np.ndarray) and y.dtype == object
         is_filled = is_objects and sample_weight is not None
-        return predicted, np.array(y.tolist()) if is_filled else y, None
+        return predicted, np.array(y.tolist()) if is_filled else y, sample_weight, None
     check_n_rows(y.shape[0], len(predicted))
     check_n_targets(y.shape[1], predicted[0].size)
     weights = cell_weights(check_sample_weight(sample_weight, len(predicted)), unknown)
     if not weights.any():
         raise ValueError("y has no known cell to score: all are missing.")
-    return predicted, y, weights
+    return predicted, y, sample_weight, weights
 
 
 def cell_weights(sample_weight: np.ndarray, unknown: Any) -> np.ndarray:

@@ -50,7 +50,7 @@ class Partitions:
         import pandas as pd
         from dask import delayed
 
-        like = sample.take(np.arange(1))
+        like = sample.take(np.arange(1))  # It shows the widths, and the targets' dtype.
         width = as_matrix(like, at[:1]).shape[1]
         frame = partial(pd.DataFrame, columns=list(map(str, range(width))), dtype=float)
         table = dd.from_delayed(list(map(delayed(frame), parts)), meta=frame()).shuffle(

@@ -70,7 +70,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         if is_dask(X) and X.ndim == 2 and hasattr(self, "_fits_partitions"):
             return fit_partitions(self, X, y, sample_weight, groups)
         params = self._tree_params()
-        chunk = self._read(X, y, None, sample_weight, params, is_whole=True)
+        chunk = self._read(X, y, sample_weight, params, is_whole=True)
         self._fit(chunk, params, check_groups(groups, chunk.rows.size))
         return self
 
@@ -107,7 +107,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         """
         if not is_empty_chunk(self, X, y):
             params = self._tree_params()
-            chunk = self._read(X, y, classes, sample_weight, params)
+            chunk = self._read(X, y, sample_weight, params, named=classes)
             self._partial_fit(chunk, params["n_jobs"], respond=False)
         return self
 
@@ -150,7 +150,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
 
         def learn() -> np.ndarray:
             params = self._tree_params()
-            chunk = self._read(X, y, classes, sample_weight, params)
+            chunk = self._read(X, y, sample_weight, params, named=classes)
             return self._partial_fit(chunk, params["n_jobs"], respond=True)
 
         return learn_and_respond(self, X, y, classes, response_method, learn)
@@ -210,10 +210,10 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         self,
         X: Any,
         y: Any,
-        named: Any,
         sample_weight: Any,
         params: dict[str, Any],
         is_whole: bool = False,
+        named: Any = None,
     ) -> Chunk:
         """Check and encode a chunk, or the rows of `fit`, and set `classes_`."""
         table, schema, trees = read_features(self, X, sample_weight, params, is_whole)

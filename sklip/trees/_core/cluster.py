@@ -63,9 +63,9 @@ def fit_partitions(model: Any, X: Any, y: Any, weights: Any, groups: Any) -> Any
         raise ValueError("groups is not supported for a Dask table. Compute it first.")
     params = dict(model._tree_params())
     scratch = TemporaryDirectory(dir=config.get("temporary-directory", None))
-    with scratch, config.set(_QUIET):
-        # A cluster's scheduler is a method of its client.
-        folder = None if inspect.ismethod(base.get_scheduler()) else scratch.name
+    # A cluster's scheduler is a method of its client.
+    folder = None if inspect.ismethod(base.get_scheduler()) else scratch.name
+    with scratch, config.set({} if folder else _QUIET):
         parts = [delayed(_weighted)(*one) for one in aligned(X, [y, weights], folder)]
         sizes = np.array(compute(*(delayed(len)(part[1]) for part in parts)))
         if not (n_rows := int(sizes.sum())):
@@ -78,10 +78,10 @@ def fit_partitions(model: Any, X: Any, y: Any, weights: Any, groups: Any) -> Any
         at = rng.choice(n_rows, size, replace=False)
         firsts = _survey_classes(parts, starts, params) if is_classifier(model) else []
         at = np.unique([*at, *firsts])
-        sample, schema, old = _read(model, _gather(parts, starts, at), params, True)
+        sample, schema, own = model._read(*_gather(parts, starts, at), params, True)
         # The bags for "auto" follow from the size of the whole table.
         whole = np.broadcast_to(0.0, (n_rows, schema.n_features))
-        settings = Settings.start(old.task, old.n_columns, whole, params, True)
+        settings = Settings.start(own.task, own.n_columns, whole, params, True)
 
         # Each task reads its partition as a later chunk, but learns no new category.
         fitted = {name: one for name, one in vars(model).items() if name.endswith("_")}
@@ -99,11 +99,11 @@ def _weighted(X: Any, y: Any, weights: Any) -> Part:
     if sparse.issparse(X := load(X)) or sparse.issparse(y):
         raise ValueError("A Dask table and its y must be dense. Compute them first.")
     weights = inputs.check_sample_weight(weights, len(X), allow_all_zero=True)
-    part = X, y, weights
-    return part if weights.all() else _take(part, np.flatnonzero(weights))
+    at = slice(None) if weights.all() else np.flatnonzero(weights)
+    return _take((X, y, weights), at)
 
 
-def _take(part: Part, at: np.ndarray) -> Part:
+def _take(part: Part, at: slice | np.ndarray) -> Part:
     return tuple(inputs.take_rows(one, at) for one in part)
 
 
@@ -134,20 +134,14 @@ def _survey_classes(parts: list[Any], starts: np.ndarray, params: Any) -> Any:
 
 def _count_classes(part: Part, start: int) -> Part | None:
     """Return the classes, and the first row and weight of each; None for labels."""
-    _, y, weights = part
-    if np.shape(y)[1:] > (1,):
+    if np.shape(y := frames.for_numpy(part[1]))[1:] > (1,):
         return None
-    y = labels.check_labels(frames.for_numpy(y), len(weights))
+    y = labels.check_labels(y, len(weights := part[2]))
     classes, first, codes = np.unique(y, return_index=True, return_inverse=True)
     return classes, start + first, np.bincount(codes, weights)
 
 
-def _read(model: Any, part: Part, params: Any, is_whole: bool) -> Chunk:
-    no_classes = [None] if is_classifier(model) else []
-    return model._read(*part[:2], *no_classes, part[2], params, is_whole)
-
-
 def _encode(model: Any, fitted: Any, params: Any, part: Part, start: int) -> np.ndarray:
     vars(model := clone(model)).update(fitted)
-    rows = _read(model, part, params, False).rows
+    rows = model._read(*part, params).rows
     return as_matrix(rows, start + np.arange(rows.size))
