@@ -19,6 +19,7 @@ from sklip.multilabel._search.euclidean import EuclideanScreen
 from sklip.multilabel._search.graph import Graph
 from sklip.multilabel._search.kernels import (
     NO_ROW,
+    CSRArrays,
     csr_arrays,
     insert_euclidean,
     insert_from_block,
@@ -79,6 +80,10 @@ class Search:
         return EuclideanScreen(self.points) if self.ranks_squares else None
 
     @cached_property
+    def _arrays(self) -> CSRArrays:
+        return csr_arrays(self.points, self.points.dtype.type)
+
+    @cached_property
     def exact(self) -> "Search":
         return replace(self, graph=None)
 
@@ -108,12 +113,12 @@ class Search:
     ) -> None:
         """Ask the graph for ever more candidates, where too many are hidden."""
         k, waiting = found.indices.shape[1], np.arange(len(skip))
-        points = csr_arrays(self.points, self.points.dtype.type)
         for width in (k + 1) * _WIDENINGS:
             near = graph.candidates(self.points, queries[waiting], int(width))
             near[self.hides(skip[waiting, None], near)] = -1
             part = found.part(waiting)
-            nearest_among(csr_arrays(queries[waiting], np.float64), points, near, *part)
+            asked = csr_arrays(queries[waiting], np.float64)
+            nearest_among(asked, self._arrays, near, *part)
             found.distances[waiting], found.indices[waiting] = part
             if not len(waiting := waiting[part.indices[:, -1] == NO_ROW]):
                 return
