@@ -5,14 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 from _harness import Options, Table
-from _memory import cost, in_new_process
 from _multilabel_models import example_f1, folds, megabytes
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import make_multilabel_classification
-from sklearn.feature_extraction.text import TfidfTransformer
 
-from sklip import BRkNN, JaccardEmbedding, MLkNN
+from sklip import JaccardEmbedding, MLkNN
 
 
 def _cpu_seconds(work: Callable[..., object], *args: object) -> float:
@@ -95,73 +92,4 @@ def chunks(options: Options) -> Table:
         rows,
         "CPU time of MLkNN on 20,000 generated rows of 50 features, in 40 chunks. The "
         "difference is between the two models' probabilities.",
-    )
-
-
-def _generate(n_rows: int, n_labels: int) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Return texts of 40 words out of 5,000, half of them from their labels' topics."""
-    rng = np.random.default_rng(0)
-    topics = rng.integers(5000, size=(n_labels, 10))
-    popularity = 1 / (np.arange(n_labels) + 10)
-    labels = rng.choice(n_labels, (n_rows, 3), p=popularity / popularity.sum())
-    about = np.take_along_axis(labels, rng.integers(3, size=(n_rows, 20)), axis=1)
-    on_topic = topics[about, rng.integers(10, size=about.shape)]
-    words = np.hstack([on_topic, rng.integers(5000, size=about.shape)])
-
-    def indicators(columns: np.ndarray, width: int) -> sparse.csr_array:
-        rows = np.arange(columns.size) // columns.shape[1]
-        ones = np.ones(columns.size, dtype=bool)
-        return sparse.csr_array((ones, (rows, columns.ravel())), (n_rows, width))
-
-    return indicators(words, 5000), indicators(labels, n_labels)
-
-
-class TimedEmbedding(JaccardEmbedding):
-    """Records the CPU time of its fit."""
-
-    def fit(self, X, y):
-        self.seconds_ = _cpu_seconds(super().fit, X, y)
-        return self
-
-
-def _measure(model, n_rows: int, n_labels: int) -> list[str]:
-    X, y = _generate(n_rows + 1000, n_labels)
-    X = TfidfTransformer().fit(X[:n_rows]).transform(X)
-    model.fit(X[:300], y[:300])
-    start = time.process_time()
-    peak = cost(model.fit, X[:n_rows], y[:n_rows]).peak
-    total, probas = time.process_time() - start, []
-    peak = max(peak, cost(lambda: probas.append(model.predict_proba(X[n_rows:]))).peak)
-    embedding = f"{model.embedding_.seconds_:.1f}" if model.embedding_ else ""
-    f1 = example_f1(y[n_rows:].toarray(), probas[0])
-    return [embedding, f"{total:.1f}", f"{peak / 1e9:.2f}", f"{f1:.3f}"]
-
-
-def scale(options: Options) -> Table:
-    """Time and memory on generated sparse data."""
-    kernel = MLkNN(embedding=TimedEmbedding("kernel", random_state=0))
-    linear = MLkNN(embedding=TimedEmbedding("linear", random_state=0))
-    cases = [
-        ("Kernel + MLkNN", kernel, 10_000, 1000),
-        ("Kernel + MLkNN", kernel, 100_000, 1000),
-        ("MLkNN", MLkNN(), 10_000, 1000),
-        ("BRkNN", BRkNN(), 100_000, 1000),
-        ("BRkNN", BRkNN(), 100_000, 10_000),
-    ]
-    if options.full:
-        cases.append(("MLkNN", MLkNN(), 100_000, 10_000))
-        cases.append(("Linear + MLkNN", linear, 100_000, 1000))
-    rows = []
-    for name, model, n_rows, n_labels in cases:
-        model.set_params(n_jobs=options.n_jobs)
-        figures = in_new_process(_measure, model, n_rows, n_labels)
-        rows.append([name, f"{n_rows:,}", f"{n_labels:,}", *figures])
-    return Table(
-        ["", "Rows", "Labels", "Embedding, s", "Whole fit, s", "Peak memory, GB", "F1"],
-        rows,
-        "TF-IDF of generated texts of 40 words out of 5,000, with up to 3 labels; both "
-        "matrices are sparse. CPU seconds of one run each. Memory is the whole "
-        "process's, and includes predicting 1,000 new rows. The kernel's targets are "
-        "2 GB, and an embedding that takes at most 12 times as long for ten times the "
-        "rows.",
     )

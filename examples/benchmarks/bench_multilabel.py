@@ -1,10 +1,10 @@
-"""Multi-label neighbours and Jaccard embeddings: accuracy, speed and scale."""
+"""Multi-label neighbours and Jaccard embeddings: accuracy and speed."""
 
 import numpy as np
 from _harness import Options, Table, compile_seconds, main, seconds, spread
 from _multilabel_accuracy import accuracy
 from _multilabel_models import load
-from _multilabel_scale import chunks, forests, scale
+from _multilabel_scale import chunks, forests
 from scipy import sparse
 from sklearn.model_selection import train_test_split
 from sklearn.multioutput import ClassifierChain
@@ -129,7 +129,4 @@ def compilation(options: Options) -> Table:
 
 
 if __name__ == "__main__":
-    main(
-        "multilabel",
-        [mulan, accuracy, forests, speed, chains, chunks, scale, compilation],
-    )
+    main("multilabel", [mulan, accuracy, forests, speed, chains, chunks, compilation])
