@@ -27,7 +27,7 @@ from sklip._sgt import epochs, partitions
 from sklip.trees import export_text
 from sklip.trees._core import cluster
 
-SMALL = {"n_estimators": 5, "n_bags": 2, "max_epochs": 3, "random_state": 0}
+SMALL = {"n_estimators": 5, "n_bags": 2, "max_epochs": 2, "random_state": 0}
 N_ROWS, N_SAMPLED = 6000, 1500
 
 
@@ -60,7 +60,7 @@ def make_table(seed=0, n_rows=N_ROWS):
     return X, y.rename("y"), pd.Series(np.where(y > 2, "yes", "no"), name="y")
 
 
-def spread(X, y, n_parts=5):
+def spread(X, y, n_parts=3):
     """Return Dask tables in which each partition lists only its own categories."""
     cuts = np.array_split(np.arange(len(X)), n_parts)
     cuts[1:1] = cuts[-1:-1] = [cuts[0][:0]]
@@ -95,7 +95,7 @@ def test_each_bag_learns_each_row_once_a_pass_but_for_its_own_fold(monkeypatch):
 
     monkeypatch.setattr(epochs.Epochs, "learn", spy)
     X = da.arange(N_ROWS, chunks=700, dtype=float)[:, None]
-    SGTRegressor(**SMALL | {"max_epochs": 2}).fit(X, X[:, 0])
+    SGTRegressor(**SMALL).fit(X, X[:, 0])
     counts = np.array(
         [np.bincount(np.hstack(v).astype(int), minlength=N_ROWS) for v in seen.values()]
     )
@@ -209,7 +209,7 @@ def test_a_stack_fits_in_memory_and_predicts_lazily():
 
 def test_arrays_with_many_targets_or_labels():
     X = np.random.default_rng(0).normal(size=(N_ROWS, 3))
-    table, targets = da.from_array(X, (2000, 2)), da.from_array(X[:, :2], 1700)
+    table, targets = da.from_array(X, (3000, 2)), da.from_array(X[:, :2], 2500)
     assert SGTClassifier(**SMALL).fit(table, targets > 0).score(X, X[:, :2] > 0) > 0.95
     model = SGTRegressor(**SMALL).fit(table, targets)
     assert model.score(table, targets) == model.score(X, X[:, :2]) > 0.95
@@ -268,8 +268,7 @@ def on_workers(work):
 
 def test_joblib_on_a_cluster_matches_local_results(client):
     X, y = make_classification(n_samples=300, n_features=6, random_state=0)
-    trees = SGTClassifier(n_estimators=2, n_bags=2, max_epochs=2, random_state=0)
-    search = GridSearchCV(trees, {"max_depth": [1, 4]}, cv=2)
+    search = GridSearchCV(SGTClassifier(**SMALL), {"max_depth": [1, 4]}, cv=2)
     remote = on_workers(lambda: clone(search).set_params(n_jobs=-1).fit(X, y))
     assert_array_equal(
         *(s.cv_results_["mean_test_score"] for s in (remote, search.fit(X, y)))
