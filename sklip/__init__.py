@@ -32,19 +32,22 @@ __all__ = [
     "SVMUpdateMLPClassifier",
     "StreamStackingClassifier",
     "StreamStackingRegressor",
+    "to_onnx",
 ]
 
 # Any estimator that is not listed here is a net.
 _TORCH_FREE = {
+    "_onnx": ("to_onnx",),
     "multilabel": ("BRkNN", "ECCkNN", "IBLR", "JaccardEmbedding", "MLkNN"),
     "pacbayes": ("PACBayesSVC",),
     "pipeline": ("IncrementalPipeline",),
     "streams": ("StreamStackingClassifier", "StreamStackingRegressor"),
     "trees": ("SGTClassifier", "SGTRegressor"),
 }
-_SUBMODULES = ("datasets", "evaluation", "lipschitz", "nets", *_TORCH_FREE)
+_SUBMODULES = ("datasets", "evaluation", "lipschitz", "nets", *list(_TORCH_FREE)[1:])
 
 if TYPE_CHECKING:
+    from sklip._onnx import to_onnx
     from sklip.multilabel import IBLR, BRkNN, ECCkNN, JaccardEmbedding, MLkNN
     from sklip.nets import (
         CertifiedMLPClassifier,

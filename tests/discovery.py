@@ -11,7 +11,8 @@ from sklearn.utils.validation import has_fit_parameter
 import sklip
 
 SKLEARN_VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
-NAMES = [name for name in sklip.__all__ if name != "IncrementalPipeline"]
+ESTIMATORS = [name for name in sklip.__all__ if name[0].isupper()]
+NAMES = [name for name in ESTIMATORS if name != "IncrementalPipeline"]
 
 
 def having(test):

@@ -33,6 +33,7 @@ MAY_IMPORT = {
     "nets._certified": {"nets._analysis", "lipschitz._layers", *NET},
     "nets._sgt": {"_sgt", "lipschitz._layers", *NET},
     "nets._svm_update": {"pacbayes._solver", "lipschitz._layers", *NET},
+    "_onnx": {"_sgt", "trees", "nets._analysis", "nets._core", "torch"},
     "evaluation": {"_migrations"},  # only to load an old result
     "datasets": set(),
     "pipeline": set(),

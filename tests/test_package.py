@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 import sklip
 from sklip._base.estimator import parameter_rules
-from tests.discovery import MODULES, NAMES
+from tests.discovery import ESTIMATORS, MODULES, NAMES
 
 
 def run(code, **env):
@@ -31,7 +31,7 @@ def test_nothing_is_public_by_accident(name):
         obj = getattr(module, attribute)
         if inspect.isclass(obj):
             assert obj.__module__ in MODULES, attribute
-            assert (attribute in sklip.__all__) == issubclass(obj, BaseEstimator)
+            assert (attribute in ESTIMATORS) == issubclass(obj, BaseEstimator)
     if hasattr(module, "__path__"):
         files = Path(module.__file__).parent.glob("[!_]*.py")
         assert {f"{name}.{file.stem}" for file in files} <= set(MODULES)
@@ -71,7 +71,7 @@ def test_every_parameter_has_a_rule(name):
     assert cls().get_params(deep=False).keys() <= parameter_rules(cls).keys()
 
 
-@pytest.mark.parametrize("name", sklip.__all__)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_an_estimator_has_few_ancestors(name):
     bases = getattr(sklip, name).__mro__[1:]
     assert sum(base.__module__.startswith("sklip") for base in bases) <= 5
@@ -80,7 +80,7 @@ def test_an_estimator_has_few_ancestors(name):
 def test_only_an_old_model_loads_the_migrations():
     code = (
         "import pickle, sys, sklip, sklip.datasets, sklip.evaluation\n"
-        "for name in set(sklip.__all__) - {'IncrementalPipeline'}:\n"
+        "for name in set(sklip.__all__) - {'IncrementalPipeline', 'to_onnx'}:\n"
         "    pickle.loads(pickle.dumps(getattr(sklip, name)()))\n"
         "print([name for name in sys.modules if '_migrations' in name])"
     )

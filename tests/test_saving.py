@@ -11,7 +11,15 @@ from numpy.testing import assert_array_equal
 
 import sklip
 from sklip._base.saving import FORMAT_VERSION
-from tests.discovery import MODULES, STREAMING, feed, quick, response, sample
+from tests.discovery import (
+    ESTIMATORS,
+    MODULES,
+    STREAMING,
+    feed,
+    quick,
+    response,
+    sample,
+)
 
 
 class Recorder(pickle.Unpickler):
@@ -26,7 +34,7 @@ class Recorder(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.mark.parametrize("name", sklip.__all__)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_pickle_names_only_public_parts_of_sklip_and_nothing_of_torch(name):
     model = quick(name)
     X, y = sample(model)
@@ -40,7 +48,7 @@ def test_a_pickle_names_only_public_parts_of_sklip_and_nothing_of_torch(name):
             assert not attribute.startswith("_")
 
 
-@pytest.mark.parametrize("name", sklip.__all__)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_skops_saves_a_model_without_pickle(name):
     import skops.io
 
@@ -53,7 +61,7 @@ def test_skops_saves_a_model_without_pickle(name):
     assert_array_equal(response(loaded, X), response(model, X))
 
 
-@pytest.mark.parametrize("name", sklip.__all__)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_model_loads_from_a_read_only_map(name, tmp_path):
     model = quick(name)
     X, y = sample(model)
@@ -78,7 +86,7 @@ def test_saving_in_mid_stream_changes_nothing(name, seed):
     assert_array_equal(response(saved, X), response(steady, X))
 
 
-@pytest.mark.parametrize("name", sklip.__all__)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_newer_format_is_refused(name, monkeypatch):
     model = quick(name)
     model.fit(*sample(model))
@@ -89,7 +97,7 @@ def test_a_newer_format_is_refused(name, monkeypatch):
         pickle.loads(data)
 
 
-@pytest.mark.parametrize("name", sklip.__all__)
+@pytest.mark.parametrize("name", ESTIMATORS)
 @pytest.mark.parametrize("is_fitted", [False, True])
 def test_a_state_that_lacks_a_parameter_is_refused(name, is_fitted):
     model = quick(name)

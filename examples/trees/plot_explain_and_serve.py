@@ -1,22 +1,18 @@
 """
-Explain a prediction, and serve it quickly
-==========================================
+Explain a prediction, and serve it
+==================================
 
-One export opens the tools that were built for LightGBM. SHAP says why the trees gave a
-row its answer, and ONNX Runtime gives that answer without sklip.
+SHAP says why the trees gave a row its answer, and ONNX Runtime gives that answer
+without sklip.
 """
-
-import timeit
 
 import matplotlib.pyplot as plt
 import numpy as np
-import onnxmltools
 import onnxruntime
 import pandas as pd
 import shap
-from onnxmltools.convert.common.data_types import FloatTensorType
 
-from sklip import SGTRegressor
+from sklip import SGTRegressor, to_onnx
 from sklip.trees import to_lightgbm
 
 # Monthly rents. The floor matters only where there is no lift.
@@ -44,26 +40,11 @@ plt.tight_layout()
 plt.show()
 
 # %%
-# Most of the time for one row goes into reading the frame. A server that holds its rows
-# as numbers, in the booster's encoding, spares that.
-types = [("rows", FloatTensorType([None, X.shape[1]]))]
-graph = onnxmltools.convert_lightgbm(booster, initial_types=types)
-settings = onnxruntime.SessionOptions()
-settings.intra_op_num_threads = 1
-session = onnxruntime.InferenceSession(graph.SerializeToString(), settings)
-row = booster.encode(flat).astype(np.float32)
-routes = {
-    "sklip, from a frame": lambda: model.predict(flat),
-    "LightGBM, from numbers": lambda: booster.predict(row, num_threads=1),
-    "ONNX Runtime, from numbers": lambda: session.run(None, {"rows": row})[0],
+# The graph takes the raw columns by name: text as strings, and the rest as doubles.
+session = onnxruntime.InferenceSession(to_onnx(model, X).SerializeToString())
+columns = {
+    name: values.to_numpy(object if name in ("district", "lift") else float)
+    for name, values in flat.items()
 }
-microseconds = {}
-for name, predict in routes.items():
-    print(f"{name}: {predict().item():.2f}")
-    microseconds[name] = 1e6 * min(timeit.repeat(predict, number=50)) / 50
-
-_, ax = plt.subplots(figsize=(6, 2), layout="constrained")
-ax.bar_label(ax.barh(*zip(*microseconds.items(), strict=True)), fmt=" %.0f")
-ax.set(xlabel="Microseconds for one row", xmargin=0.15)
-ax.invert_yaxis()
-plt.show()
+print("sklip:", model.predict(flat).round(2))
+print("ONNX Runtime:", session.run(["prediction"], columns)[0].round(2))

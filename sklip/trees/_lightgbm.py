@@ -1,4 +1,4 @@
-"""Handing the trees over to LightGBM, and through it to SHAP, ONNX and compilers."""
+"""Handing the trees over to LightGBM, and through it to SHAP and to compilers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import copy
 from typing import TYPE_CHECKING, Any
 
 from sklip._base.optional import require
+from sklip._base.params import Int, check_param
 from sklip._base.saving import public
+from sklip._base.wrappers import THRESHOLDS, unwrap
 from sklip.trees._base import BaseSGT
 
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @public("sklip.trees")
-def to_lightgbm(model: Any) -> lightgbm.Booster:
+def to_lightgbm(model: Any, *, output: int | None = None) -> lightgbm.Booster:
     """Return the trees, as they predict now, as a LightGBM booster.
 
     Its ``predict`` takes the same tables as `model`. It gives what a regressor's
@@ -24,13 +26,16 @@ def to_lightgbm(model: Any) -> lightgbm.Booster:
     Parameters
     ----------
     model : SGTClassifier or SGTRegressor
-        A fitted model. It is not changed, and may go on learning.
+        A fitted model, or a search around one. It may go on learning.
+    output : int, default=None
+        Export only the raw score of the class, label or target at this position. SHAP
+        needs that for interactions, where it would add the outputs up.
 
     Returns
     -------
     booster : lightgbm.Booster
         It has one more method, ``encode(X)``, which turns a table into the matrix of
-        numbers that its ``save_model`` file or an ONNX copy takes.
+        numbers that its ``save_model`` file and SHAP take.
 
     Raises
     ------
@@ -40,7 +45,7 @@ def to_lightgbm(model: Any) -> lightgbm.Booster:
 
     See Also
     --------
-    sklip.nets.export_module : The counterpart for nets.
+    sklip.to_onnx : A checked graph that takes the raw columns.
 
     Examples
     --------
@@ -53,14 +58,18 @@ def to_lightgbm(model: Any) -> lightgbm.Booster:
     >>> np.allclose(to_lightgbm(model).predict(X), model.predict_proba(X))
     True
     """
-    if not isinstance(model, BaseSGT):
-        advice = " Pass its last step." if hasattr(model, "steps") else ""
+    steps, estimators = unwrap(model)
+    other = next((one for one in estimators if isinstance(one, THRESHOLDS)), None)
+    if steps or other or not isinstance(estimators[-1], BaseSGT):
+        advice = " Pass its last step." if steps else ""
         raise TypeError(
             "Only the trees of an SGTClassifier or SGTRegressor can be exported to "
             f"LightGBM, but got {type(model).__name__}.{advice}"
         )
-    model._fitted()
+    settings = (model := estimators[-1])._fitted().settings
+    n_outputs = settings.n_classes or settings.n_columns
+    output = check_param("output", output, None, Int(0, n_outputs - 1))
     require("to_lightgbm", "lightgbm")
     from sklip.trees._lightgbm_booster import Booster
 
-    return Booster(copy.copy(model).drop_statistics())
+    return Booster(copy.copy(model).drop_statistics(), output)

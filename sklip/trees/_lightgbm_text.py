@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 from urllib.parse import quote
 
@@ -55,7 +56,7 @@ class _Tree:
 
 
 def _binary_tree(nodes: np.ndarray, root: int, numbers: dict[int, np.ndarray]) -> _Tree:
-    """Convert one tree. `numbers[j]` has LightGBM's number for each bin of j, or -1."""
+    """Convert one tree. `numbers[j]` has LightGBM's numbers for j's bins, or -1."""
     tree = _Tree()
     # Each entry: a node, those of its many branches that are left to part, if it has
     # many, and the list and the side where the result belongs.
@@ -80,11 +81,11 @@ def _binary_tree(nodes: np.ndarray, root: int, numbers: dict[int, np.ndarray]) -
         else:
             if node["kind"] == SUBSET:
                 bins = np.flatnonzero(np.unpackbits(node["members"], bitorder="little"))
-                bins = bins[numbers[j][bins] >= 0]
+                bins = bins[numbers[j][0, bins] >= 0]
                 sides = [(first + 1 - missing, None), (first + missing, None)]
             else:  # Halve the branches. That of missing values is last, so goes right.
                 if branches is None:
-                    live = np.flatnonzero(numbers[j][:missing] >= 0)
+                    live = np.flatnonzero(numbers[j][0, :missing] >= 0)
                     branches = np.append(live, missing)
                 halves = bins, _ = np.split(branches, [len(branches) // 2])
                 sides = [
@@ -93,7 +94,7 @@ def _binary_tree(nodes: np.ndarray, root: int, numbers: dict[int, np.ndarray]) -
             if not len(bins):  # Its categories have been forgotten.
                 to_visit.append((*sides[1], link, side))
                 continue
-            tree.add_set_split(j, numbers[j][bins])
+            tree.add_set_split(j, numbers[j][:, bins])
         link[side] = len(tree.children) - 1
         to_visit += [(*sides[k], tree.children[-1], k) for k in (1, 0)]
     return tree
@@ -160,15 +161,15 @@ def model_text(
     values: np.ndarray,
     *,
     objective: str,
-    n_outputs: int,
+    outputs: list[int | None],
     names: Sequence[str],
     categories: dict[int, list[Any]],
     numbers: dict[int, np.ndarray],
 ) -> str:
     """Return the model whose raw score is `constants` plus the `values` of leaves.
 
-    Outputs beyond those of `constants` are 0. A category's number is its position in
-    `categories`, and `numbers` gives that of each bin.
+    It has the listed `outputs` of the forest, where None is 0. A category's number is
+    its position in `categories`, and `numbers` gives those of each bin.
     """
     trees = [_binary_tree(forest.nodes, t, numbers) for t in range(forest.n_trees)]
     # Only each feature's total is known. LightGBM counts a split if its gain is over 0.
@@ -176,13 +177,15 @@ def model_text(
     n_splits = np.bincount(np.array(features, dtype=int), minlength=len(names))
     gains = (forest.gains / np.maximum(n_splits, 1)).clip(1e-30, 1e30)
     weights, texts = forest.node_weights(), []
-    for t, tree in enumerate(trees):
-        own = values[tree.leaves] + (constants[t] if t < len(constants) else 0.0)
+    for first, k in product(range(0, len(trees), len(constants)), outputs):
+        if k is None:
+            texts.append(_tree_text(_Tree(), np.zeros(1), np.ones(1), gains))
+            continue
+        tree = trees[first + k]
+        own = values[tree.leaves] + (0.0 if first else constants[k])
         own_weights = None if weights is None else weights[tree.leaves]
         texts.append(_tree_text(tree, own, own_weights, gains))
-        if (t + 1) % len(constants) == 0:
-            zero = _Tree(), np.zeros(1), np.ones(1), gains
-            texts += [_tree_text(*zero) for _ in range(len(constants), n_outputs)]
+    n_outputs = len(outputs)
     header = _lines(
         version="v4",
         num_class=n_outputs,

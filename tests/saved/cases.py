@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import sklip
 from sklip.nets import ConvNet
-from tests.discovery import feed, quick, response
+from tests.discovery import ESTIMATORS, feed, quick, response
 
 
 def as_input(X, is_mixed):
@@ -38,7 +38,7 @@ def as_target(model, signal):
 
 def cases():
     """Yield a name, an estimator, and how its data is given."""
-    for name in sklip.__all__:
+    for name in ESTIMATORS:
         # A scikit-learn forest would tie the file to one version of that library.
         model = quick(name, regressor=Ridge(), hidden_layer_sizes=(6,))
         if getattr(model, "batch_norm", None) == "auto":

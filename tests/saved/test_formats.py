@@ -5,9 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
-import sklip
 from sklip._base.saving import FORMAT_VERSION
-from tests.discovery import SKLEARN_VERSION, response
+from tests.discovery import ESTIMATORS, SKLEARN_VERSION, response
 from tests.saved.cases import after_more_training, as_input
 from tests.saved.files import FOLDER, load
 from tests.saved.parts import PARTS
@@ -47,7 +46,7 @@ def test_every_released_format_has_saved_models():
 
 def test_every_estimator_is_saved_in_the_last_closed_format():
     files = max(FOLDER.glob("format_*")).glob("*.npz")
-    assert {file.stem for file in files} >= set(sklip.__all__)
+    assert {file.stem for file in files} >= set(ESTIMATORS)
 
 
 @each("format_*/*.npz")

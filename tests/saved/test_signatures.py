@@ -6,7 +6,7 @@ import pkgutil
 
 import pytest
 
-import sklip
+from tests.discovery import ESTIMATORS
 from tests.saved.files import FOLDER
 from tests.saved.signatures import parameters
 
@@ -45,7 +45,7 @@ NEW_DEFAULTS |= {
 NEW_DEFAULTS |= {
     (f"{module}:{name}", parameter)
     for module in ("sklip", "sklip.nets")
-    for name in sklip.__all__
+    for name in ESTIMATORS
     if name.startswith(("LCCMLP", "MaxGainMLP"))
     for parameter in ("max_epochs", "early_stopping", "calibrate")
 }
@@ -63,7 +63,7 @@ NOW_ATTRIBUTES = {
 REMOVED |= {
     f"{module}:{name}.spectral_decay"
     for module in ("sklip", "sklip.nets")
-    for name in sklip.__all__
+    for name in ESTIMATORS
 }
 
 

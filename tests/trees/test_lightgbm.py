@@ -15,7 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sklip import SGTClassifier, SGTRegressor
 from sklip._sgt.losses import LOG_LINK
@@ -182,21 +184,32 @@ def test_shap_values_are_those_of_the_definition(n_estimators):
     assert explanation.feature_names == NAMES[:3]
 
 
-@pytest.mark.parametrize("y", [SIGNAL, SIGNAL > 0, CLASSES])
-def test_onnx_runtime_gives_the_same_answers(y):
-    import onnxmltools
-    import onnxruntime
-    from onnxmltools.convert.common.data_types import FloatTensorType
+@pytest.mark.parametrize("ids", [[0, 1, 2], [10001, 60601, 94110], [*"abc"]])
+def test_shap_on_encoded_categories(ids):
+    import shap
 
-    model = (SGTRegressor if y is SIGNAL else SGTClassifier)(n_estimators=2, **IDS)
-    booster = to_lightgbm(model.fit(X[NAMES[:4]], y))
-    types = [("rows", FloatTensorType([None, 4]))]
-    graph = onnxmltools.convert_lightgbm(booster, initial_types=types, zipmap=False)
-    session = onnxruntime.InferenceSession(graph.SerializeToString())
-    rows = booster.encode(NEW[NAMES[:4]]).astype(np.float32)
-    expected = getattr(model, "predict_proba", model.predict)(NEW[NAMES[:4]])
-    found = session.run(None, {"rows": rows})[-1]
-    assert_allclose(found.squeeze(), expected, atol=1e-5)
+    kinds, x = CLASSES[::-1], SIGNAL.round(1)
+    rows = pd.DataFrame({"x": x, "kind": np.take(ids, kinds)})
+    rows = rows.to_numpy() if ids[0] != "a" else rows
+    model = SGTClassifier(n_estimators=2, categorical_features=[1], random_state=0)
+    model.fit(rows, (kinds + (x > 0)) % 3)
+    booster, logits = to_lightgbm(model), model.decision_function(rows[:9])
+    encoded = booster.encode(rows)
+    assert_allclose(booster.predict(encoded[:9], raw_score=True), logits)
+    for k in range(3):
+        one = pickle.loads(pickle.dumps(to_lightgbm(model, output=k)))
+        explainer = shap.TreeExplainer(one)
+        pairs = explainer.shap_interaction_values(encoded[:9]).sum(axis=(1, 2))
+        assert_allclose(pairs + explainer.expected_value, logits[:, k])
+    plain = lightgbm.Booster(model_str=booster.model_to_string())
+    parts = shap.Explainer(plain.predict, encoded[:50])(encoded[:9]).values
+    mean = model.predict_proba(rows[:50]).mean(axis=0)
+    assert_allclose(parts.sum(axis=1), model.predict_proba(rows[:9]) - mean)
+
+
+def test_a_search_exports_its_best_estimator():
+    search = GridSearchCV(SGTRegressor(n_estimators=1), {"max_depth": [1, 3]}, cv=2)
+    assert_same(search.fit(X, SIGNAL), NEW)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -215,7 +228,7 @@ def test_what_cannot_be_exported_is_refused(monkeypatch):
     pairs = pd.DataFrame({"pair": [(k, k) for k in CLASSES]})
     for model, error, match in [
         (SGTRegressor(n_estimators=1), NotFittedError, "not fitted"),
-        (make_pipeline(SGTRegressor(n_estimators=1)), TypeError, "last step"),
+        (make_pipeline(StandardScaler(), SGTRegressor()), TypeError, "last step"),
         (
             SGTRegressor(n_estimators=1, loss="poisson").fit(rows, counts),
             ValueError,

@@ -2,7 +2,7 @@
 
 from sklip.nets._analysis.attacks import minimum_adversarial_noise
 from sklip.nets._analysis.certificates import certified_radius
-from sklip.nets._analysis.export import export_module
+from sklip.nets._analysis.export import answer_module, export_module, steps_module
 from sklip.nets._analysis.methods import (
     classifier_bound,
     classifier_radius,
@@ -14,6 +14,7 @@ from sklip.nets._analysis.scoring import certified_accuracy, certified_accuracy_
 
 __all__ = [
     "Parts",
+    "answer_module",
     "certified_accuracy",
     "certified_accuracy_scorer",
     "certified_radius",
@@ -24,4 +25,5 @@ __all__ = [
     "plot_certified_accuracy",
     "plot_gains",
     "regressor_bound",
+    "steps_module",
 ]

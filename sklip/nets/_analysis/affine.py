@@ -14,7 +14,7 @@ from sklearn.pipeline import FeatureUnion
 
 from sklip._base.arrays import to_dense
 from sklip._base.memory import check_memory
-from sklip.nets._analysis.overrides import library_class, overridden_method
+from sklip._base.overrides import library_class, overridden_method
 
 _PROJECTING = (
     decomposition.TruncatedSVD,

@@ -8,13 +8,14 @@ from sklearn.impute import SimpleImputer
 from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
+from sklip._base.overrides import library_class
 from sklip._base.saving import public
+from sklip._base.wrappers import flatten
 from sklip._input import frames, labels
 from sklip._input.encoder import Encoder, squash
 from sklip.lipschitz._layers import frozen_copy, placement
 from sklip.nets._analysis.affine import affine_form, as_weight, branches, is_imputer
-from sklip.nets._analysis.overrides import library_class
-from sklip.nets._analysis.parts import Parts, flatten, with_parts
+from sklip.nets._analysis.parts import Parts, with_parts
 from sklip.nets._core import FittedNet, torch_defaults
 
 
@@ -46,7 +47,7 @@ def export_module(model: Any) -> nn.Module:
 
     See Also
     --------
-    sklip.trees.to_lightgbm : The counterpart for trees.
+    sklip.to_onnx : A checked graph that takes the raw columns.
 
     Examples
     --------
@@ -61,7 +62,7 @@ def export_module(model: Any) -> nn.Module:
     >>> np.allclose(answer, model.predict_proba(X), atol=1e-5)
     True
     """
-    if_trees = "It has no plain torch form. Save it whole, after drop_statistics()."
+    if_trees = "It has no plain torch form. Use sklip.to_onnx."
     return with_parts(model, _export, if_trees)
 
 
@@ -84,16 +85,23 @@ def _export(parts: Parts) -> nn.Module:
         x = _encode(net.encoder, x) if net.encoder else x
         return x.to(placement(module)["dtype"]).unflatten(1, net.input_shape)
 
-    def answer(outputs: Tensor) -> Tensor:
-        return _answer(net, outputs)
-
     # A trace holds only torch's own classes, and makes buffers of the constants. A
     # user's module may not be traceable.
     core = module if net.is_foreign else fx.symbolic_trace(module)
-    stages = fx.symbolic_trace(inputs), core, fx.symbolic_trace(answer)
+    stages = fx.symbolic_trace(inputs), core, answer_module(net)
     exported: Any = nn.Sequential(*stages).eval()
     exported.categories = categories
     return exported
+
+
+def steps_module(steps: list[Any]) -> nn.Module:
+    """Return a pipeline's steps as a module on doubles."""
+    return fx.symbolic_trace(lambda x: _run(steps, x))
+
+
+def answer_module(net: FittedNet) -> nn.Module:
+    """Return the module from a net's outputs to probabilities or values."""
+    return fx.symbolic_trace(lambda outputs: _answer(net, outputs))
 
 
 def _category_codes(encoder: Encoder) -> dict[Any, dict[Any, int]]:
@@ -185,7 +193,6 @@ def _encode(encoder: Encoder, table: Tensor) -> Tensor:
 
 
 def _answer(net: FittedNet, outputs: Tensor) -> Tensor:
-    """Turn the net's outputs into probabilities, or into the units of the target."""
     if net.classes is None:
         values = outputs.double() * _tensor(net.target_scale) + _tensor(net.target_mean)
         return values[:, 0] if net.target_ndim == 1 else values

@@ -9,13 +9,13 @@ from scipy import sparse
 from torch import nn
 
 from sklip._base.locks import reads
+from sklip._base.overrides import check_not_overridden
 from sklip._base.params import check_param
 from sklip.lipschitz import lipschitz_bound
 from sklip.lipschitz._layers import check_norm
 from sklip.nets._analysis.affine import diagonal
 from sklip.nets._analysis.certificates import certified_radius
 from sklip.nets._analysis.columns import Features
-from sklip.nets._analysis.overrides import check_not_overridden
 from sklip.nets._analysis.slopes import LinearPart, bound_moves
 from sklip.nets._core import FittedNet, torch_defaults
 

@@ -9,43 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.dummy import DummyClassifier
-from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import (
-    FixedThresholdClassifier,
-    GridSearchCV,
-    TunedThresholdClassifierCV,
-)
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils.validation import check_is_fitted
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from sklip._base.locks import reads
-from sklip.nets._analysis.overrides import check_not_overridden, overridden_method
+from sklip._base.overrides import check_not_overridden
+from sklip._base.wrappers import THRESHOLDS, unwrap
 from sklip.nets._core import BaseNet, FittedNet
 
 T = TypeVar("T")
 
-# The searches have a common base, which scikit-learn does not export.
-_SEARCHES = GridSearchCV.__bases__
-_THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 _NO_BOUND = "It is not differentiable, and has no Lipschitz bound."
 _EPS = sys.float_info.epsilon
-
-
-def flatten(transformer: Any) -> list[Any]:
-    """Return the steps that a transformer runs, through pipelines; omit identities."""
-    if transformer is None or isinstance(transformer, str):  # "passthrough"
-        return []
-    if overridden_method(transformer):
-        return [transformer]
-    if isinstance(transformer, Pipeline):
-        return [inner for _, step in transformer.steps for inner in flatten(step)]
-    if isinstance(transformer, FrozenEstimator):
-        return flatten(transformer.estimator)
-    if isinstance(transformer, _SEARCHES) and hasattr(transformer, "best_estimator_"):
-        return flatten(transformer.best_estimator_)
-    is_identity = isinstance(transformer, FunctionTransformer) and not transformer.func
-    return [] if is_identity else [transformer]
 
 
 @dataclass(frozen=True)
@@ -60,13 +34,13 @@ class Parts:
     @classmethod
     def of(cls, model: Any, if_trees: str = _NO_BOUND) -> "Parts":
         """Take `model` apart, provided that it ends in a continuous net."""
-        transformers, estimators = [], [model]
-        while not isinstance(model, BaseNet):
-            if isinstance(model, Pipeline):
-                steps = (step for _, step in model.steps[:-1])
-                transformers += [inner for step in steps for inner in flatten(step)]
-            model = _wrapped(model)
-            estimators.append(model)
+        transformers, estimators = unwrap(model)
+        if not isinstance(model := estimators[-1], BaseNet):
+            raise TypeError(
+                "The model must be one of sklip's nets, or one of scikit-learn's "
+                "pipelines, searches or threshold classifiers around one. Got "
+                f"{type(model).__name__}."
+            )
         net = model._fitted()
         if not net.is_continuous:
             raise ValueError(
@@ -91,7 +65,7 @@ class Parts:
 
         The outermost threshold decides, since it reads scores and not predictions.
         """
-        wrapper = next((e for e in self.estimators if isinstance(e, _THRESHOLDS)), None)
+        wrapper = next((e for e in self.estimators if isinstance(e, THRESHOLDS)), None)
         if wrapper is None:
             return 0.0, 0.0
         if self.net.classes.shape != (2,):
@@ -115,28 +89,6 @@ def with_parts(model: Any, use: Callable[[Parts], T], if_trees: str = _NO_BOUND)
     estimator = Parts.of(model, if_trees).estimators[-1]
     # Taken apart again, since a chunk may have been learned before the lock was free.
     return reads(lambda _: use(Parts.of(model)))(estimator)
-
-
-def _wrapped(model: Any) -> Any:
-    """Return the estimator whose scores `model` uses."""
-    if isinstance(model, Pipeline):
-        return model.steps[-1][1]
-    if isinstance(model, FrozenEstimator):
-        return model.estimator
-    if isinstance(model, FixedThresholdClassifier):  # It may hold a fitted one.
-        return getattr(model, "estimator_", model.estimator)
-    if isinstance(model, TunedThresholdClassifierCV):
-        check_is_fitted(model)
-        return model.estimator_
-    if isinstance(model, _SEARCHES):
-        check_is_fitted(model)
-        if not hasattr(model, "best_estimator_"):
-            raise ValueError("The search holds no fitted model, as it has refit=False.")
-        return model.best_estimator_
-    raise TypeError(
-        "The model must be one of sklip's nets, or one of scikit-learn's pipelines, "
-        f"searches or threshold classifiers around one. Got {type(model).__name__}."
-    )
 
 
 def _log_odds(probability: float) -> tuple[float, float]:

@@ -13,6 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from sklip._base.arrays import to_dense
+from sklip._base.overrides import library_class, overridden_method
+from sklip._base.wrappers import flatten
 from sklip._input import frames
 from sklip._input.encoder import Encoder
 from sklip._input.tables import numeric_cells
@@ -33,8 +35,6 @@ from sklip.nets._analysis.columns import (
     roundoff,
     take_columns,
 )
-from sklip.nets._analysis.overrides import library_class, overridden_method
-from sklip.nets._analysis.parts import flatten
 
 ADVICE = (
     "To measure in the units that the net sees, pass the net alone, as in "

@@ -330,6 +330,7 @@ class BaseNet(SklipEstimator):
             check_X=self._check_X,
             encoder=self._encoder,
             read_table=self._read_table,
+            schema=self._encoder.schema if self._encoder else vars(self).get("_schema"),
             is_foreign=self._architecture.get("module") is not None,
             is_continuous=self._is_continuous,
             classes=getattr(self, "classes_", None),

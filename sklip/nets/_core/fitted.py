@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.data import Dataset, IterableDataset, Subset
 
 from sklip._input.encoder import Encoder
+from sklip._input.schema import Schema
 from sklip.lipschitz._layers import without_tf32
 from sklip.nets._core.bags import BaggedMLP, dense_widths
 from sklip.nets._core.batches import ArrayDataset
@@ -78,6 +79,8 @@ class FittedNet:
     #: If there is an encoder, `check_X` is `read_table` and then its `encode`.
     encoder: Encoder | None
     read_table: Callable[[ArrayLike], Any]
+    #: That of the encoder or the trees; None for a net on plain numbers.
+    schema: Schema | None
     #: Whether the module may run code that sklip knows nothing about.
     is_foreign: bool
     #: False if the outputs jump, so that they have no gradient and no Lipschitz bound.

@@ -1,9 +1,11 @@
 """The module of an SGT network, and the skorch net that trains it."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -68,12 +70,25 @@ class TreeNetwork(nn.Module):
     def features(self, x: torch.Tensor) -> torch.Tensor:
         """Return the input of the head, with a leading axis if there are bags."""
         outputs = self.trees(x)
+        if not self.passthrough:
+            return self._by_bag(outputs, outputs[..., :0])
+        ranks = upload(torch.from_numpy(self.trees._ranks(x)), outputs)
+        return self._by_bag(outputs, ranks)
+
+    def _by_bag(self, outputs: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
         if self.n_bags > 1:
             outputs = outputs.unflatten(-1, (self.n_bags, -1)).transpose(0, 1)
         if not self.passthrough:
             return outputs
-        ranks = upload(torch.from_numpy(self.trees._ranks(x) * _RANK_SCALE), outputs)
-        return torch.cat([outputs, ranks.expand(*outputs.shape[:-1], -1)], dim=-1)
+        ranks = (ranks * _RANK_SCALE).expand(*outputs.shape[:-1], -1)
+        return torch.cat([outputs, ranks], dim=-1)
+
+    def without_trees(self) -> nn.Module:
+        """Return a copy on the CPU whose inputs are the trees' outputs and ranks."""
+        n_trees = self.trees.n_estimators
+        twin: Any = copy.deepcopy(self, {id(self.trees): nn.Identity()}).cpu()
+        twin.features = lambda x: twin._by_bag(x[:, :n_trees], x[:, n_trees:])
+        return twin
 
     def each_bag(self, x: torch.Tensor) -> torch.Tensor:
         """Return the outputs, with a leading axis if there are bags."""

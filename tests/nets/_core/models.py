@@ -5,11 +5,11 @@ from sklearn.datasets import make_classification
 import sklip
 from sklip import LCCMLPClassifier
 from sklip.nets._core import BaseNet
-from tests.discovery import quick
+from tests.discovery import ESTIMATORS, quick
 
 X, y = make_classification(200, 6, n_informative=4, n_classes=3, random_state=0)
 
-NETS = [name for name in sklip.__all__ if issubclass(getattr(sklip, name), BaseNet)]
+NETS = [name for name in ESTIMATORS if issubclass(getattr(sklip, name), BaseNet)]
 #: One for each trainer.
 TRAINERS = ["LCCMLPClassifier", "SGTNetwork", "SVMUpdateMLPClassifier"]
 
