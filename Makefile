@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --constraint .ci/constraints.txt
-FAMILIES := tables trees streams events cluster sgt_networks intervals multilabel tags lipschitz certified pacbayes evaluation
+FAMILIES := tables trees streams events cluster sgt_networks intervals multilabel tags lipschitz certified serving pacbayes evaluation
 
 .PHONY: demo test test-oldest test-install lint doc bench gpu
 .PRECIOUS: .venv/installed-%

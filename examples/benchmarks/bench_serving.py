@@ -58,7 +58,7 @@ def speed(options):
         *("File, MB", "Loading, s"),
     ]
     method = (
-        f"Default models of {N_ROWS:,} rows of adult, with {X.shape[1]} raw columns. The "
+        f"Default models of {N_ROWS:,} rows of adult, with {X.shape[1]} columns. The "
         "best of five runs on one thread. sklip gets one row as a dict, and many as a "
         "frame. ONNX Runtime gets an array for each column, with categories as strings."
     )
