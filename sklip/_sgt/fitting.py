@@ -18,6 +18,7 @@ from sklip._sgt.forest.joining import mean_of
 from sklip._sgt.forest.params import UNLIMITED
 from sklip._sgt.forest.records import WEIGHT
 from sklip._sgt.forest.threads import SERIAL, Threads
+from sklip._sgt.interactions import Pair, missed_pairs, split_for_pairs
 from sklip._sgt.losses import REFERENCE, BuiltinLoss, predictions
 from sklip._sgt.partitions import Partitions
 from sklip._sgt.samples import Samples
@@ -81,6 +82,7 @@ class Fitting:
         self.rng = np.random.default_rng(settings.seed)
         X = self.rows.X[sample_of(every, settings, self.rng)]
         self.bins = settings.bins(X, self.categorical, repeated=True)
+        self.pairs: list[Pair] = []
 
     def run(self, n_held_out: int) -> Trained:
         """Train the model. Without bags, more trees are grown to score `n_held_out`."""
@@ -89,6 +91,9 @@ class Fitting:
         splits = deal_bags(rows.size, max(n_bags, 4), self.rng, y, self.groups)
         own = splits[:n_bags] if n_bags > 1 else [(every, every[:0])]
         trained, discount = self._train(own, discount_repeats=True), True
+        if n_bags > 1 and (pairs := self._missed_pairs(trained.booster)):
+            self.pairs = pairs
+            trained = self._train(own, discount_repeats=True)
         if trained.left > _STUCK and self._repeats_help(trained.booster):
             trained, discount = self._train(own, discount_repeats=False), False
         self._settle(trained.booster)
@@ -116,6 +121,9 @@ class Fitting:
             )
             for k, (at, out) in enumerate(splits)
         ]
+        for bag in bags if self.pairs else ():
+            split_for_pairs(bag.booster.forest, self.pairs)
+            bag.booster.forest.drop_histograms()
         self.bar.reset(self.max_epochs * sum(bag.n_rows for bag in bags))
         held = self.rows.take(HeldOut(splits, []).rows)
         if settings.n_bags == 1 or not held.size:
@@ -207,6 +215,12 @@ class Fitting:
         if loss:
             predicted, y = sums[:2] / np.maximum(sums[2], 1e-300)
             booster.baseline = booster.baseline + loss.shift(predicted, y, forest.clock)
+
+    def _missed_pairs(self, trained: Booster) -> list[Pair]:
+        size = self.settings.largest_block
+        rows = self.rows.take(slice(None, None, math.ceil(self.rows.size / size)))
+        block = trained.evaluate(rows, self.settings.objective, self.threads)
+        return missed_pairs(self.bins, block)
 
     def _repeats_help(self, trained: Booster) -> bool:
         """Tell whether trees that trust repeated rows do better on held-out ones.

@@ -121,6 +121,18 @@ def test_an_interaction_without_main_effects_is_learned(kind):
     assert np.mean((found > 0.5) == y[1000:]) > 0.93
 
 
+@pytest.mark.parametrize("partner", ["number", "category"])
+def test_an_interaction_beside_a_main_effect_is_learned(partner):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 8))
+    X[:, 1] = X[:, 1] if partner == "number" else X[:, 1] > 0
+    mean = 2 * X[:, 0] + np.where(X[:, 1] > 0, 1, -1) * X[:, 2]
+    listed = [1] if partner == "category" else None
+    model = SGTRegressor(categorical_features=listed, random_state=0)
+    model.fit(X[:2000], mean[:2000] + rng.normal(size=2000))
+    assert np.mean((model.predict(X[2000:]) - mean[2000:]) ** 2) < 0.2  # 1 without it
+
+
 def test_a_users_loss_stops_the_bags_too():
     X, y = streams.classes(2000)
     model = SGTClassifier(loss=streams.Logistic(), random_state=0).fit(X[:999], y[:999])

@@ -225,20 +225,28 @@ class LayerForest:
             j = rng.choice(np.flatnonzero(usable[tree]))
             n_bins = bins.n_bins[j]
             last_left = int((n_bins - 1) * rng.uniform(0.25, 0.75))
-            test["node"], test["feature"] = tree, bins.features[j]
+            test["node"], side = tree, np.arange(last_left + 1)
             if bins.is_categorical[j]:
-                members = np.zeros(256, dtype=bool)
-                members[rng.choice(n_bins, last_left + 1, replace=False)] = True
-                test["kind"] = SUBSET
-                test["members"] = np.packbits(members, bitorder="little")
-            else:
-                test["kind"] = THRESHOLD
-                test["threshold"] = bins.upper[bins.start[j] + last_left]
+                side = rng.choice(n_bins, len(side), replace=False)
+            set_test(test, bins, j, side)
         forest.move_leaves(np.arange(forest.n_trees), values[:, 0])
         # Staggered, or all trees would split on the same error at the same moment.
         waits = forest.params.grace_period * rng.uniform(1, 2, len(trees))
         steps = values[trees, 1:] - values[trees, :1]
         forest.split_roots(tests, steps, waits.astype(np.int64))
+
+
+def set_test(test: np.void, bins: Bins, j: int, side: np.ndarray) -> None:
+    """Let a CHANGE part the bins `side` of listed feature j from its other bins."""
+    test["feature"] = bins.features[j]
+    if bins.is_categorical[j]:
+        members = np.packbits(np.isin(np.arange(256), side), bitorder="little")
+        test["kind"], test["members"] = SUBSET, members
+    else:
+        test["kind"], test["threshold"] = (
+            THRESHOLD,
+            bins.upper[bins.start[j] + side[-1]],
+        )
 
 
 def sample_for_bins(X: Any, rng: np.random.Generator) -> np.ndarray:
