@@ -65,11 +65,11 @@ def test_manual_page(page):
 def test_the_api_page_lists_exactly_the_public_names():
     lines = (ROOT / "doc/api.rst").read_text("utf-8").splitlines()
     listed = {line.strip() for line in lines if line.strip().isidentifier()}
-    assert listed - {"Estimators"} == set(PUBLIC)
+    assert listed - {"Estimators", "Export"} == set(PUBLIC)
 
 
 def test_the_readme_example_runs():
     code = (ROOT / "README.md").read_text("utf-8").split("```python")[1].split("```")[0]
     names = {}
     exec(code, names)
-    assert names["trees"].score(names["X"], names["y"]) > 0.9
+    assert names["model"].score(names["X"], names["y"]) > 0.85

@@ -5,9 +5,12 @@ import inspect
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 from sklearn.base import BaseEstimator
 
 import sklip
@@ -85,3 +88,16 @@ def test_only_an_old_model_loads_the_migrations():
         "print([name for name in sys.modules if '_migrations' in name])"
     )
     assert run(code) == "[]"
+
+
+def test_the_oldest_versions_are_the_lower_bounds():
+    root = Path(__file__).parents[1]
+    project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["project"]
+    lines = (root / ".ci/oldest.txt").read_text("utf-8").splitlines()
+    pinned = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for requirement in map(Requirement, project["dependencies"]):
+        [lowest] = (
+            one.version for one in requirement.specifier if one.operator == ">="
+        )
+        if requirement.name != "torch":  # The file says why.
+            assert Version(pinned[requirement.name]) == Version(lowest), requirement

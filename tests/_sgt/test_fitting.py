@@ -62,10 +62,10 @@ def test_held_out_outputs_are_from_a_bag_that_saw_no_copy_or_relative(stages, n_
     bags, trained = stages[-1]
     group_of = dict(zip(X[:, 0], groups, strict=False))
     for bag, (_, held), raw in zip(bags, *trained.held_out, strict=True):
-        seen, unseen = ({group_of[x] for x in bag.rows.X[k, 0]} for k in (bag.at, held))
+        seen, unseen = ({group_of[x] for x in X[k, 0]} for k in (bag.at, held))
         assert len(unseen) == 20
         assert not seen & unseen
-        assert_array_equal(raw, bag.booster.predict(bag.rows.X[held], [1], SERIAL)[0])
+        assert_array_equal(raw, bag.booster.predict(X[held], [1], SERIAL)[0])
 
 
 @pytest.mark.parametrize("kind", [SGTClassifier, SGTRegressor])
