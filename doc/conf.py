@@ -26,6 +26,7 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
     "ignore_pattern": r"(^|[/\\])(?!plot_)[^/\\]*\.py$",
+    "capture_repr": (),  # Show what a script prints, and not its last value.
     "download_all_examples": False,
     "within_subsection_order": "FileNameSortKey",
 }

@@ -3,8 +3,9 @@ Learning curves
 ===============
 
 Test accuracy and log loss against the number of training rows, on a problem with two
-noisy classes. Without a limit the net grows confident in what it has memorised. The log
-loss shows that at every size, while the accuracy may not.
+noisy classes. These are published nets, which need scaled features and never stop
+early. Without a limit, one grows confident in what it has memorised. The log loss shows
+that at every size, while the accuracy may not.
 """
 
 import matplotlib.pyplot as plt

@@ -6,12 +6,17 @@ Too small a limit is ruinous, and a large one does nothing. The useful range dep
 the norm. These are published nets, which never stop early.
 """
 
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from sklip import LCCMLPClassifier
+
+# The tightest limits are meant to fail, and would each say so.
+warnings.filterwarnings("ignore", ".*predicts one class")
 
 X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(

@@ -21,7 +21,7 @@ estimators = {
     "decision tree": DecisionTreeClassifier(random_state=0),
     "logistic regression": make_pipeline(StandardScaler(), LogisticRegression()),
     "MLkNN": make_pipeline(StandardScaler(), MLkNN()),
-    "10 SGTs": SGTClassifier(n_estimators=10, random_state=0),
+    "SGTClassifier": SGTClassifier(random_state=0),
 }
 print(compare(estimators, *datasets.load_wine(return_X_y=True), random_state=0))
 

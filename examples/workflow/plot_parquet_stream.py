@@ -16,10 +16,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
-from sklearn.compose import make_column_transformer
-from sklearn.preprocessing import StandardScaler
 
-from sklip import IncrementalPipeline, SGTClassifier
+from sklip import SGTClassifier
 
 
 def make_orders(n_rows, seed):
@@ -43,17 +41,12 @@ held_out = make_orders(5_000, seed=1)
 X_test, y_test = held_out.drop(columns="late"), held_out["late"]
 
 # %%
-# The scaler learns from the first chunk and then stays fixed. The trees take the
-# column of strings as it is. A checkpoint is written under another name and then
-# renamed, so a crash never leaves half a file.
+# A checkpoint is written under another name and then renamed, so a crash never leaves
+# half a file.
 
 
 def new_job():
-    scale = make_column_transformer(
-        (StandardScaler(), ["weight", "distance"]), remainder="passthrough"
-    ).set_output(transform="pandas")
-    steps = [("scale", scale), ("trees", SGTClassifier(random_state=0))]
-    return {"model": IncrementalPipeline(steps), "chunks_done": 0, "errors": []}
+    return {"model": SGTClassifier(random_state=0), "chunks_done": 0, "errors": []}
 
 
 def train(checkpoint, stop_at=None):
