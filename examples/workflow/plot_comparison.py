@@ -39,7 +39,9 @@ problems = [
     datasets.make_blobs(600, centers=5, cluster_std=2, random_state=0),
     datasets.make_classification(600, n_informative=8, random_state=0),
 ]
-tables = [compare(estimators, X, y, n_repeats=1, random_state=0) for X, y in problems]
+tables = [
+    compare(estimators, X, y, cv=3, n_repeats=1, random_state=0) for X, y in problems
+]
 ranks = compare_ranks(tables)
 print(ranks)
 ranks.plot()
