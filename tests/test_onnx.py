@@ -132,6 +132,15 @@ def test_nets(name, y, params):
     assert b"site-packages" not in graph.SerializeToString()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_fraction_is_one_category_in_either_precision(dtype):
+    doses = CLASSES[:, None] / 10
+    model = SGTRegressor(n_estimators=1, categorical_features=[0])
+    model.fit(doses.astype(dtype), SIGNAL)
+    both = np.vstack([doses, doses.astype(np.float32)])
+    assert_same(model, doses[:1].astype(dtype), both)
+
+
 def test_a_search_around_a_pipeline():
     steps = SimpleImputer(add_indicator=True), StandardScaler(), PCA()
     pipeline = make_pipeline(*steps, quick("SGTClassifier"))
@@ -202,6 +211,9 @@ def test_what_cannot_be_exported_is_refused_by_name(monkeypatch):
     ]:
         with pytest.raises(error, match=match):
             to_onnx(model, rows)
+    images = NUMBERS[:40, [1] * 4].reshape(-1, 1, 2, 2) % 7
+    with pytest.raises(ValueError, match="For images"):
+        to_onnx(quick("LCCNetClassifier").fit(images, CLASSES[:40]), images)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ImportError, match="pip install onnx onnxruntime"):
         to_onnx(*tree(X))

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklip._base.params import invalid_parameter
 from sklip._input import column_kinds as kinds
 from sklip._input import frames
-from sklip._input.categories import Categories
+from sklip._input.categories import Categories, plain
 from sklip._input.columns import naming_column
 from sklip._input.notation import PLAIN, Notation
 
@@ -57,6 +57,17 @@ class Schema:
 
     def notation(self, j: int) -> Notation:
         return self.notations.get(j, PLAIN)
+
+    def exported_codes(self, j: int) -> dict[Any, int]:
+        """Return a column's codes by plain value, which must be text or a number."""
+        codes = {plain(v): code for v, code in self.categories[j].codes.items()}
+        for value in codes:
+            if not isinstance(value, str | int | float):
+                raise ValueError(
+                    f"Column {self.name(j)!r} has the category {value!r}, but exports "
+                    "hold only text and numbers. Convert it to text, and fit again."
+                )
+        return codes
 
     def widened(self, late: list[str]) -> "Schema":
         """Return this schema with a blank column for each of the `late` fields."""

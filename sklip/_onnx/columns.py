@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 
 from sklip._base.arrays import to_dense
 from sklip._input import frames
-from sklip._input.categories import is_blank, plain
+from sklip._input.categories import is_blank, meaning, plain
 from sklip._input.events import is_events
 from sklip._input.schema import Schema
 from sklip._input.tables import open_table, read_table
@@ -37,26 +37,25 @@ class Columns:
                 f"No ONNX input can be named {name!r}, since the outputs are 'label', "
                 "'probabilities' and 'prediction'. Rename the column, and fit again."
             )
-        self.keys = {j: self._keys(j) for j in self.schema.categorical}
+        self.keys, self.codes = {}, {}
+        for j in self.schema.categorical:
+            self.keys[j], self.codes[j] = self._categories(j)
 
-    def _keys(self, j: int) -> np.ndarray:
-        """Return a column's categories: as doubles if those are exact, else as text."""
-        values = list(map(plain, self.schema.categories[j].codes))
-        for value in values:
-            if not isinstance(value, str | int | float):
-                raise ValueError(
-                    f"Column {self.schema.name(j)!r} has the category {value!r}, but a "
-                    "graph takes only text and numbers. Convert the column to text, "
-                    "and fit again."
-                )
-        if all(not isinstance(v, str) and abs(v) < _LARGEST_EXACT for v in values):
-            return np.array(values, float)
-        if not self.names:
+    def _categories(self, j: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a column's values, as exact doubles or else as text, and codes."""
+        codes = self.schema.exported_codes(j)
+        if all(not isinstance(v, str) and abs(v) < _LARGEST_EXACT for v in codes):
+            # The model takes 0.1 for one category in single and in double precision.
+            twins = {_twin(v): code for v, code in codes.items() if type(v) is float}
+            keys = np.fromiter(codes := twins | codes, float)
+        elif self.names:
+            keys = np.array(list(map(str, codes)), object)
+        else:
             raise ValueError(
                 f"Column {j} holds categories that no matrix of doubles can. Fit and "
                 "export the model with a data frame."
             )
-        return np.array(list(map(str, values)), object)
+        return keys, np.fromiter(codes.values(), float)
 
     def build(self, g: Graph) -> str:
         """Declare the inputs, and return the table, with a code for each category."""
@@ -73,15 +72,13 @@ class Columns:
             else:
                 column = g("Gather", matrix, [j], axis=1)
             if len(keys):
-                codes = np.fromiter(self.schema.categories[j].codes.values(), float)
-                unknown = np.array([np.nan])
                 column = g(
                     "LabelEncoder",
                     column,
                     domain=ML,
                     keys_tensor=keys,
-                    values_tensor=codes,
-                    default_tensor=unknown,
+                    values_tensor=self.codes[j],
+                    default_tensor=np.array([np.nan]),
                 )
             elif j in self.keys or j in self.schema.blank:  # The model knows no value.
                 column = g("Mul", column, np.nan)
@@ -103,6 +100,12 @@ class Columns:
 
 def _has_text(column: Any) -> bool:
     return any(isinstance(value, str) for value in frames.factorize(column)[0])
+
+
+def _twin(value: float) -> float:
+    """Return a fraction in the other precision, if the reader matches the two."""
+    narrow = float(np.float32(value))
+    return narrow if meaning(narrow) == value else meaning(value)
 
 
 def _number(value: Any) -> float:

@@ -87,6 +87,11 @@ def _export(last: Any, model: Any, steps: list[Any], X: Any) -> onnx.ModelProto:
     predicted = model.predict(X)  # It refuses rows that do not suit the model.
     if not len(predicted):
         raise ValueError("X needs at least one row to check the graph on.")
+    if getattr(X, "ndim", 2) > 2:
+        raise ValueError(
+            "X has more than two dimensions, but to_onnx takes a table. For images, "
+            "pass sklip.nets.export_module(model) to torch.onnx.export."
+        )
     if steps and fitted.schema and fitted.schema.categories:
         raise ValueError(
             "Categories cannot be exported through a pipeline's steps. Export the last "

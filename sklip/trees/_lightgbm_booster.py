@@ -9,7 +9,6 @@ import lightgbm
 import numpy as np
 from scipy import sparse
 
-from sklip._input.categories import plain
 from sklip._input.tables import Table, read_table
 from sklip._sgt.settings import Settings
 from sklip.trees._base import BaseSGT
@@ -145,17 +144,10 @@ def _number_categories(model: BaseSGT, j: int) -> tuple[list[Any], np.ndarray]:
     `encode` gives the first. They differ for a category 0, which stands for itself too.
     """
     stream = model._fitted()
-    known = {code: plain(v) for v, code in stream.schema.categories[j].codes.items()}
+    known = {code: value for value, code in stream.schema.exported_codes(j).items()}
     codes = stream.booster.forest.bins.categories[j].tolist()
     bins = [b for b, code in enumerate(codes) if code in known]
     values, numbers = [known[codes[b]] for b in bins], np.full((2, len(codes)), -1)
-    for value in values:
-        if not isinstance(value, str | int | float):
-            name = stream.schema.names[j] if stream.schema.names else j
-            raise ValueError(
-                f"Column {name!r} has the category {value!r}, but a model file holds "
-                "only text and numbers. Convert the column to text, and fit again."
-            )
     if all(type(v) is int and 0 <= v < _LARGEST_OWN_NUMBER for v in values):
         spare = max({0, *_NUMBERS_FOR_SHAP} - {*values}, default=0)
         numbers[:, bins] = [value or spare for value in values], values
