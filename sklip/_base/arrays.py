@@ -78,6 +78,11 @@ def shift(X: Matrix, offset: np.ndarray) -> Matrix:
     return X - ones @ sparse.csr_array(offset[None])
 
 
+def known_mean(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return each row's weighted mean, or 0 without weight. NaN must have no weight."""
+    return np.nansum(values * weight, axis=1) / np.maximum(weight.sum(axis=1), 1e-300)
+
+
 def label_matrix(y: Matrix, n_classes: int | None = None) -> sparse.csr_array:
     """Return checked labels as a 0/1 CSR matrix; a class is a set of one label.
 

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from sklip._base.arrays import row_blocks, to_dense
+from sklip._base.arrays import known_mean, row_blocks, to_dense
 from sklip._base.memory import check_prediction_memory
 from sklip._input.tables import Table
 from sklip._sgt.forest.binning import Bins
@@ -16,7 +16,7 @@ from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.params import TreeParams
 from sklip._sgt.forest.records import N_OFFSETS, N_RATES
 from sklip._sgt.forest.threads import Threads
-from sklip._sgt.losses import BuiltinLoss, Objective, UserLoss, known_mean, predictions
+from sklip._sgt.losses import BuiltinLoss, Objective, UserLoss, predictions
 from sklip._sgt.means import move_to_means
 from sklip._sgt.offsets import Offsets
 from sklip._sgt.samples import Samples

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import boxcox, logsumexp
 
+from sklip._base.arrays import known_mean
 from sklip._base.jit import ZERO, jit
 from sklip._base.saving import public
 
@@ -323,10 +324,6 @@ def _first_known(y: np.ndarray) -> np.ndarray:
     """Return a column of each output's first known target, or 1 if it has none."""
     first = np.take_along_axis(y, np.isnan(y).argmin(axis=1, keepdims=True), 1)
     return np.nan_to_num(first, nan=1.0)
-
-
-def known_mean(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return np.nansum(y * weight, axis=1) / np.maximum(weight.sum(axis=1), 1e-300)
 
 
 def _class_counts(y: np.ndarray, weight: np.ndarray) -> np.ndarray:

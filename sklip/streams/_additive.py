@@ -13,11 +13,7 @@ import numpy as np
 from sklip._base.jit import GOLDEN_RATIO, ZERO, jit
 from sklip._input.tables import Table
 from sklip._sgt.forest.records import table_parts
-from sklip._sgt.losses import (
-    BuiltinLoss,
-    link,
-    row_derivatives,
-)
+from sklip._sgt.losses import BuiltinLoss, link, row_derivatives
 from sklip.streams._scaling import MAX_TRACKED, Scaling
 from sklip.streams._targets import (
     Targets,

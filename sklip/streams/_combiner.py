@@ -25,10 +25,7 @@ from sklip._sgt.losses import (
     BuiltinLoss,
     row_derivatives,
 )
-from sklip.streams._targets import (
-    Targets,
-    weight_of,
-)
+from sklip.streams._targets import Targets, weight_of
 
 _DAMPING = 20.0
 _VARIANCE_ROWS = 20_000.0  # Rare large residuals must not be forgotten between two.

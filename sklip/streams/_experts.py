@@ -12,18 +12,13 @@ import numpy as np
 
 from sklip._base.plain import damaged
 from sklip._input.tables import Table
-from sklip._sgt.losses import (
-    BuiltinLoss,
-)
+from sklip._sgt.losses import BuiltinLoss
 from sklip.streams._additive import Additive
 from sklip.streams._filters import PROCESS_NOISE, Filters
 from sklip.streams._gate import Gate
 from sklip.streams._neighbors import Neighbors
 from sklip.streams._scaling import Scaling, carry_over, choose_columns
-from sklip.streams._targets import (
-    Targets,
-    target_scale,
-)
+from sklip.streams._targets import Targets, target_scale
 
 PERIOD = 512
 #: The name and the kind of each expert, in the order of their outputs.

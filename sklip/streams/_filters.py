@@ -11,11 +11,7 @@ from typing import Annotated
 import numpy as np
 
 from sklip._base.jit import REORDER_SUMS, ZERO, jit
-from sklip._sgt.losses import (
-    SOFTMAX,
-    BuiltinLoss,
-    row_derivatives,
-)
+from sklip._sgt.losses import SOFTMAX, BuiltinLoss, row_derivatives
 from sklip.streams._scaling import MAX_TRACKED, Scaling, carry_over, sample_rows
 from sklip.streams._targets import (
     Targets,

@@ -9,10 +9,10 @@ import copy
 import numpy as np
 from tqdm import tqdm
 
-from sklip._base.arrays import row_blocks
+from sklip._base.arrays import known_mean, row_blocks
 from sklip._input.outliers import usual_ranges
 from sklip._sgt.forest.threads import Threads
-from sklip._sgt.losses import SQUARED, TWEEDIE, known_mean
+from sklip._sgt.losses import SQUARED, TWEEDIE
 from sklip._sgt.samples import Chunk, Samples
 from sklip.streams._experts import BIASED, Experts
 from sklip.streams._stack import LATER, N_EXPERTS, NEXT_ROW, Stack

@@ -11,10 +11,7 @@ from typing import Annotated
 import numpy as np
 
 from sklip._base.jit import jit
-from sklip._sgt.losses import (
-    BuiltinLoss,
-    link,
-)
+from sklip._sgt.losses import BuiltinLoss, link
 from sklip.streams._scaling import Scaling, carry_over
 from sklip.streams._targets import (
     NEW_ROWS,

@@ -131,8 +131,8 @@ class Stack:
                 block, targets, jumped = self._prepare(block, has_weight[at])
                 at = slice(first, first + block.size)
                 raw[at] = self._test_then_train(block, targets, threads)
-                if jumped >= 0:
-                    self._follow_jump(jumped, targets.y[-1, jumped])
+                for target in jumped:
+                    self._follow_jump(target, targets.y[-1, target])
                 if not self.experts.room:
                     self._refresh(block, threads)
                 guard.let_through()
@@ -144,15 +144,16 @@ class Stack:
 
     def _prepare(
         self, rows: Samples, has_weight: np.ndarray
-    ) -> tuple[Samples, Targets, int]:
-        """Return `rows` up to a jump, their targets, and the one that jumped, or -1.
+    ) -> tuple[Samples, Targets, list[int]]:
+        """Return `rows` up to a jump, their targets, and those that jumped.
 
         Outliers are clipped in those targets alone, since the trees clip their own.
         """
-        y, jumped = rows.targets(self.n_outputs).T.compress(has_weight, 0), -1
+        y = rows.targets(self.n_outputs).T.compress(has_weight, 0)
+        jumped: list[int] = []
         if self.monitor:
             self.monitor, y, jumped = self.monitor.after(y)
-        if jumped >= 0:
+        if jumped:
             at = slice(has_weight.nonzero()[0][len(y) - 1] + 1)
             rows, has_weight = rows.take(at), has_weight[at]
         weight, n_before = rows.weight.compress(has_weight, 0), self.experts.n_rows
@@ -317,11 +318,8 @@ class Stack:
 
     def _restart(self, block: Samples, threads: Threads) -> None:
         """Forget all but the last row that was learned from `block`."""
-        settings, schema, window = (
-            self.trees.settings,
-            self.trees.schema,
-            self.experts.window,
-        )
+        settings, schema = self.trees.settings, self.trees.schema
+        window = self.experts.window
         new = replace(Stack.start(settings, schema, window), monitor=self.monitor)
         row = block.take(block.weighted()[-1:])
         new.partial_fit(Chunk(row, schema, settings), window, threads)

@@ -5,9 +5,10 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from sklip._base.arrays import known_mean
 from sklip._base.jit import jit
 from sklip._input.outliers import FEW, GAP, OutlierDetector
-from sklip._sgt.losses import BuiltinLoss, known_mean
+from sklip._sgt.losses import BuiltinLoss
 
 #: The rows after which a new level of a target is taken to last.
 NEW_ROWS = 50
@@ -77,16 +78,25 @@ class TargetMonitor:
         outliers, y = OutlierDetector.start(y.shape[1]).after(y)
         return cls(outliers, y[-_N_LATEST:].copy())
 
-    def after(self, y: np.ndarray) -> tuple["TargetMonitor", np.ndarray, int]:
+    def after(self, y: np.ndarray) -> tuple["TargetMonitor", np.ndarray, list[int]]:
         """Follow `y` up to the first row that confirms a jump.
 
-        Return the monitor then, those rows clipped, and the target that jumped, or -1.
+        Return the monitor then, those rows clipped, and the targets that jumped. A
+        target that is first known late has jumped too, from the level of 0.
         """
+        jumped = []
+        if not self.outliers.n_ends.all():
+            is_known = ~np.isnan(y) & (self.outliers.n_ends == 0)
+            is_first = is_known & (is_known.cumsum(axis=0) == 1)
+            is_first[: max(NEW_ROWS - self.outliers.n_rows, 0)] = False
+            for row in np.flatnonzero(is_first.any(axis=1))[:1]:
+                y, jumped = y[: row + 1], np.flatnonzero(is_first[row]).tolist()
         outliers, clipped = self.outliers.after(y)
         seen = np.concatenate([self.latest, clipped])
-        stop, jumped = _first_jump(seen, len(self.latest))
+        stop, target = _first_jump(seen, len(self.latest))
         if stop < len(seen):
             return self.after(y[: stop - len(seen)])
+        jumped += [target] * (target >= 0)
         return TargetMonitor(outliers, seen[-_N_LATEST:].copy()), clipped, jumped
 
 

@@ -111,6 +111,23 @@ def test_a_target_that_is_first_known_late_is_learned(name):
     assert r2_score(truth, model.predict(X), multioutput="raw_values").min() > 0.7
 
 
+@each(TARGETS)
+def test_targets_that_are_first_known_late_soon_have_intervals(name):
+    X, truth, y = problem(name, 2500)
+    y[:1300, :2], y[1300, :2] = np.nan, truth[1300, :2]
+    model = stream(getattr(sklip, name)(random_state=0), X, y, 100)
+    low, high = np.moveaxis(model.predict_interval(X), 2, 0)
+    assert ((low <= truth) & (truth <= high)).mean(axis=0).min() > 0.8
+    assert ((high - low).mean(axis=0) < 4 * truth.std(axis=0)).all()
+
+
+def test_chunks_do_not_matter_around_a_late_target():
+    X, _, y = problem(name := "StreamStackingRegressor")
+    y[:130, 1], y[:170, 2] = np.nan, np.nan
+    first, second = (stream(quick(name), X, y, n).predict(X) for n in (300, 7))
+    assert_allclose(first, second)
+
+
 @each(also(LABELS, STREAMING))
 @pytest.mark.parametrize("start", ["fit", "partial_fit"])
 def test_old_labels_stay_as_they_are_when_one_is_added(name, start):

@@ -19,7 +19,7 @@ def jumps(y, chunk_size):
     while (first := sum(map(len, parts))) < len(y):
         monitor, clipped, jumped = monitor.after(y[first : first + chunk_size])
         parts.append(clipped)
-        rows += [first + len(clipped)] * (jumped >= 0)
+        rows += [first + len(clipped)] * len(jumped)
     return rows, np.concatenate(parts)
 
 
