@@ -24,12 +24,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklip._base.estimator import SklipEstimator, is_fitted
 from sklip._base.params import BOOL, CHECKED_WITH_DATA, check_param
 from sklip._base.saving import public
-from sklip._base.steps import (
-    can_update,
-    updatable_parts,
-    update,
-    warn_of_hidden_parts,
-)
+from sklip._base.steps import can_update, updatable_parts, update, warn_of_hidden_parts
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.clipping import FRAGILE_SCALERS, clip_outliers
 from sklip._input.columns import has_no_rows

@@ -174,11 +174,18 @@ def test_rows_keep_their_targets_after_a_join_that_has_no_fixed_order():
         return part.sample(frac=1)
 
     table = dd.from_pandas(X.assign(y=y), 3)
-    table = table.map_partitions(disorder, meta=table.head(0)).shuffle("shop")
+    mixed = table.map_partitions(disorder, meta=table.head(0))
+    table = mixed.shuffle("shop")
     model = SGTRegressor(**SMALL).fit(table[list(X)], table["y"])
     found = model.score(table[list(X)], table["y"], table["y"].abs())
     assert found == pytest.approx(model.score(X, y, y.abs()))
     assert model.score(X, y) > 0.78
+    lazy = mixed[list(X)], mixed["y"]  # One pass must not meet the shops in turn.
+    assert SGTRegressor(random_state=0).partial_fit(*lazy).score(X, y) > 0.7
+    stack = StreamStackingRegressor(trees=SGTRegressor(**SMALL), random_state=0)
+    assert stack.fit(*lazy).score(X, y) > 0.7
+    with pytest.raises(TypeError, match="Compute the table first"):
+        JaccardEmbedding().fit(table[["a", "b"]], table["y"] > 0)
 
 
 def test_gaps_and_categories_that_the_sample_misses_count_as_missing():

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from sklip._base.arrays import entries, row_blocks, shift, to_csr, to_dense
 from sklip._input.categories import N_CODES
-from sklip._input.inputs import check_sample_weight
+from sklip._input.inputs import weighted_mask
 from sklip._input.schema import Schema
 from sklip._input.tables import BLOCK_VALUES, Table, read_table
 
@@ -289,9 +289,7 @@ def _gap_key(key: Any) -> Any:
 
 
 def _weighted_rows(table: Table, weights: Any) -> Table:
-    if weights is None:
-        return table
-    has_weight = check_sample_weight(weights, table.shape[0], allow_all_zero=True) > 0
+    has_weight = weighted_mask(weights, table.shape[0])
     return table if has_weight.all() else table[has_weight]
 
 

@@ -125,3 +125,10 @@ def check_sample_weight(
             "sample_weight must hold at least one weight that is not zero."
         )
     return weights
+
+
+def weighted_mask(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
+    """Mark the rows that have weight, of which there may be none."""
+    if sample_weight is None:
+        return ~np.zeros(n_rows, bool)  # np.ones is slow for one row.
+    return check_sample_weight(sample_weight, n_rows, allow_all_zero=True) > 0

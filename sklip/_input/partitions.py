@@ -10,6 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from scipy import sparse
 
 from sklip._input import frames, inputs
 
@@ -81,9 +82,9 @@ def join(parts: Any) -> Any:
     """Return partitions as one table. An empty one has no say in its dtypes."""
     import pandas as pd
 
-    parts = [part for part in map(load, parts) if len(part)] or parts
+    parts = [part for part in map(load, parts) if inputs.count_rows(part)] or parts
     if not isinstance(first := parts[0], pd.DataFrame | pd.Series):
-        return np.concatenate(parts)
+        return (sparse.vstack if sparse.issparse(first) else np.concatenate)(parts)
     if first.ndim == 1:
         return pd.concat(parts)
     # Where the partitions' categories differ, pandas drops the dtype.
@@ -93,9 +94,10 @@ def join(parts: Any) -> Any:
 
 def collected_together(*tables: Any) -> list[Any]:
     """Compute the Dask ones among `tables` in one go, so that their rows agree."""
-    if not (lazy := [partitions(one) for one in tables if frames.is_dask(one)]):
+    if not any(map(frames.is_dask, tables)):
         return list(tables)
     from dask import compute
 
+    lazy = [partitions(one) for one in tables if frames.is_dask(one)]
     found = map(join, compute(*lazy))
     return [next(found) if frames.is_dask(one) else one for one in tables]

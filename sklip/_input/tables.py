@@ -18,7 +18,7 @@ from sklip._base.jit import kernel_array
 from sklip._input import column_kinds as kinds
 from sklip._input import columns, events, frames
 from sklip._input.categories import MAX_CATEGORIES, infinity_error
-from sklip._input.inputs import check_sample_weight, take_rows
+from sklip._input.inputs import take_rows, weighted_mask
 from sklip._input.schema import Schema, listed_columns
 
 #: Encoded rows: C-ordered float64, or CSR with sorted indices. NaN is missing.
@@ -55,7 +55,7 @@ def read_table(
     if categorical_features is ...:
         categorical_features = estimator.categorical_features
     if schema and schema.names and events.is_events(X):
-        learned = X if weights is None else compress(X, _has_weight(weights, len(X)))
+        learned = X if weights is None else compress(X, weighted_mask(weights, len(X)))
         if learn and (late := events.new_fields(learned, schema.names)):
             schema = _widened(estimator, late, schema, may_widen)
         X = events.as_cells(X, schema.names or [])
@@ -79,7 +79,7 @@ def read_table(
     X = X if in_blocks else _as_one_array(X, schema)
     has_weight, before = None, schema
     if learn and (schema.blank or schema.categories):
-        has_weight = _has_weight(weights, n_rows)
+        has_weight = weighted_mask(weights, n_rows)
         before = schema = schema.with_kinds(X, has_weight) if schema.blank else schema
         # A row of no weight may come in an earlier block than its category is learned.
         needs_two_passes = in_blocks and not has_weight.all()
@@ -209,12 +209,6 @@ def _widened(
 def _record_fields(estimator: Any, names: Any) -> None:
     columns.check_names(estimator, "feature", names, reset=True)
     columns.check_width(estimator, len(names), reset=True)
-
-
-def _has_weight(weights: Any, n_rows: int) -> np.ndarray:
-    if weights is None:
-        return ~np.zeros(n_rows, bool)  # np.ones is slow for one row.
-    return check_sample_weight(weights, n_rows, allow_all_zero=True) > 0
 
 
 def _as_container(estimator: Any, X: Any) -> Any:

@@ -20,7 +20,7 @@ def add_labels(estimator: Any, y: Any) -> np.ndarray | None:
     """If `y` has more labels than a fitted classifier, return the old ones' places.
 
     `classes_` and `label_names_in_` then become those of `y`. Named labels go by name,
-    and others come at the end. `prepare_y` refuses a `y` that lacks an old name.
+    and others come at the end. `read_y` refuses a `y` that lacks an old name.
     """
     classes: Any = getattr(estimator, "classes_", None)
     if classes is None or classes.ndim == 1:
@@ -77,45 +77,42 @@ def read_y(
     is_whole: bool = False,
     classes: Any = None,
 ) -> tuple[Any, Any]:
-    """Do as `prepare_y` and `split_unknown` do. A whole table needs all columns."""
-    values, unknown = split_unknown(prepare_y(estimator, y, reset=reset))
+    """Record or check `label_names_in_`, and return as `split_unknown` does.
+
+    A row of weight 0 that lacks its one target gets another row's, and so keeps its
+    place. `classes` is that of `partial_fit`, and serves if no row has a class. If `y`
+    `is_whole` training set, each of its columns must be known somewhere.
+    """
+    if frames.is_dask(y) and not hasattr(y, "chunks"):
+        raise TypeError(
+            f"y is a lazy Dask table, which {type(estimator).__name__} would compute "
+            "apart from X. After a join, their rows could come in different orders. "
+            "Compute the table first, and take X and y from that."
+        )
+    names, fitted = frames.column_names(y), getattr(estimator, "label_names_in_", ())
+    if reset or names is not None or len(fitted) > 1:  # One target cannot be misplaced.
+        check_names(estimator, "label", names, reset=reset)
+    values, unknown = split_unknown(frames.for_numpy(y))
     if unknown is None:
         return _fill_weightless(estimator, values, sample_weight, classes), None
     if is_whole:
         counted = check_sample_weight(sample_weight, unknown.shape[0]) > 0
         if (never := unknown[counted].sum(axis=0) == counted.sum()).any():
-            names = getattr(estimator, "label_names_in_", np.arange(len(never)))
+            columns = getattr(estimator, "label_names_in_", np.arange(len(never)))
             raise ValueError(
-                f"Column {names[never].tolist()[0]!r} of y is never known: it is "
+                f"Column {columns[never].tolist()[0]!r} of y is never known: it is "
                 "missing in every row that counts. Drop it, or give it some values."
             )
     return values, unknown
-
-
-def prepare_y(
-    estimator: Any,
-    y: Any,
-    sample_weight: ArrayLike | None = None,
-    *,
-    reset: bool,
-    classes: Any = None,
-) -> Any:
-    """Record or check `label_names_in_`, and return `y` with no gap at weight 0.
-
-    A row of weight 0 that lacks its target gets another row's, and so keeps its place.
-    `classes` is that of `partial_fit`, and serves if no row has a class.
-    """
-    names, fitted = frames.column_names(y), getattr(estimator, "label_names_in_", ())
-    if reset or names is not None or len(fitted) > 1:  # One target cannot be misplaced.
-        check_names(estimator, "label", names, reset=reset)
-    return _fill_weightless(estimator, frames.for_numpy(y), sample_weight, classes)
 
 
 def _fill_weightless(estimator: Any, y: Any, sample_weight: Any, classes: Any) -> Any:
     if sample_weight is None or y is None:
         return y
     if sparse.issparse(y):
-        return _fill_sparse(y, sample_weight) if y.dtype.kind == "f" else y
+        if not np.isnan(y.sum()):
+            return y
+        y = y.toarray()  # It is one column, or `split_unknown` would have filled it.
     values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     if values.ndim not in (1, 2) or not (missing := frames.missing_mask(values)).any():
         return y
@@ -131,13 +128,6 @@ def _fill_weightless(estimator: Any, y: Any, sample_weight: Any, classes: Any) -
         filler = values[np.where(gaps, -1, weights).argmax()]
     values[gaps & (weights == 0)] = filler
     return values
-
-
-def _fill_sparse(y: Any, sample_weight: ArrayLike) -> Any:
-    weights = check_sample_weight(sample_weight, y.shape[0], allow_all_zero=True)
-    y = y.tocoo(copy=True)
-    y.data[np.isnan(y.data) & (weights[y.coords[0]] == 0)] = 0
-    return y
 
 
 class SklipClassifierMixin(ClassifierMixin):
@@ -161,7 +151,10 @@ class SklipClassifierMixin(ClassifierMixin):
         accuracy : float
             The weighted mean accuracy.
         """
-        return known_accuracy(self, X, y, sample_weight)
+        predicted, y, by_row, by_cell = _scored(self, X, y, sample_weight)
+        if by_cell is not None:
+            predicted, by_row = predicted * (by_cell > 0), by_cell.max(axis=1)
+        return accuracy_score(y, predicted, sample_weight=by_row)
 
 
 class SklipRegressorMixin(RegressorMixin):
@@ -185,25 +178,12 @@ class SklipRegressorMixin(RegressorMixin):
         r2 : float
             The mean over the targets.
         """
-        return known_r2(self, X, y, sample_weight)
-
-
-def known_accuracy(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    """Return the weighted share of rows that are right in all their known cells."""
-    predicted, y, sample_weight, weights = _scored(estimator, X, y, sample_weight)
-    if weights is not None:
-        predicted, sample_weight = predicted * (weights > 0), weights.max(axis=1)
-    return accuracy_score(y, predicted, sample_weight=sample_weight)
-
-
-def known_r2(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    """Return the mean of the targets' R², each on the rows where it is known."""
-    predicted, y, sample_weight, weights = _scored(estimator, X, y, sample_weight)
-    if weights is None:
-        return r2_score(y, predicted, sample_weight=sample_weight)
-    columns = zip(y.T, predicted.T, weights.T, strict=True)
-    scores = [r2_score(a, b, sample_weight=w) for a, b, w in columns if w.any()]
-    return float(np.mean(scores))
+        predicted, y, by_row, by_cell = _scored(self, X, y, sample_weight)
+        if by_cell is None:
+            return r2_score(y, predicted, sample_weight=by_row)
+        columns = zip(y.T, predicted.T, by_cell.T, strict=True)
+        scores = [r2_score(a, b, sample_weight=w) for a, b, w in columns if w.any()]
+        return float(np.mean(scores))
 
 
 def _scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:

@@ -15,12 +15,7 @@ from scipy import sparse
 from sklip._base.arrays import to_dense
 from sklip._input import frames
 from sklip._input.columns import are_names
-from sklip._input.inputs import (
-    check_n_rows,
-    check_sample_weight,
-    count_rows,
-    take_rows,
-)
+from sklip._input.inputs import check_n_rows, check_sample_weight, count_rows, take_rows
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from sklip._input.frames import whole_table
 from sklip._input.inputs import Seed, count_rows, draw_seed, take_rows
 from sklip._input.labels import check_labels, find_classes
 from sklip._input.tables import open_table, read_numbers, read_table
-from sklip._input.targets import SklipClassifierMixin, prepare_y
+from sklip._input.targets import SklipClassifierMixin, read_y
 from sklip.pacbayes._assumptions import broken_premise, read_groups
 from sklip.pacbayes._certificate import (
     NOT_NEGATIVE,
@@ -422,7 +422,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
 
     def _read_labels(self, y: ArrayLike, n_samples: int) -> np.ndarray:
         """Set `classes_`, and return the class of each row."""
-        labels = check_labels(prepare_y(self, y, reset=True), n_samples)
+        labels = check_labels(read_y(self, y, reset=True)[0], n_samples)
         if labels.ndim == 2:
             raise ValueError(
                 f"y should be a 1d array, got shape {labels.shape}. For label sets, "

@@ -8,13 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklip._base.estimator import SklipEstimator
 from sklip._base.locks import reads, writes
-from sklip._base.params import (
-    BOOL,
-    CHECKED_WITH_DATA,
-    Int,
-    Real,
-    Rule,
-)
+from sklip._base.params import BOOL, CHECKED_WITH_DATA, Int, Real, Rule
 from sklip._base.progress import progress_bar
 from sklip._input.bags import N_BAGS
 from sklip._input.intervals import Intervals

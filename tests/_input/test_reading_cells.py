@@ -9,7 +9,12 @@ import pytest
 from scipy import sparse
 
 from sklip._base.arrays import to_dense
-from sklip._input.targets import add_labels, known_accuracy, known_r2, read_y
+from sklip._input.targets import (
+    SklipClassifierMixin,
+    SklipRegressorMixin,
+    add_labels,
+    read_y,
+)
 
 ROWS = [[1, None], [None, 0], [0, 1]]
 FLOATS = np.array(ROWS, float)
@@ -53,6 +58,9 @@ def test_late_labels_go_by_name_or_at_the_end():
 def test_scores_leave_out_unknown_cells():
     model, nan = SimpleNamespace(predict=np.array), np.nan
     y = [[1, nan], [nan, nan], [0, 1], [nan, 0]]
-    assert known_accuracy(model, [[1, 1]] * 4, y, [1, 5, 1, 2]) == 1 / 4
+    assert SklipClassifierMixin.score(model, [[1, 1]] * 4, y, [1, 5, 1, 2]) == 1 / 4
     y = [[0, 0], [2, nan], [nan, 4]]
-    assert known_r2(model, [[0, 1], [1, 9], [9, 4]], y, None) == (1 / 2 + 7 / 8) / 2
+    assert (
+        SklipRegressorMixin.score(model, [[0, 1], [1, 9], [9, 4]], y)
+        == (1 / 2 + 7 / 8) / 2
+    )

@@ -17,12 +17,7 @@ from torch.utils.hooks import RemovableHandle
 from sklip.lipschitz._layers import kernels
 from sklip.lipschitz._layers.devices import constant, fetch
 from sklip.lipschitz._layers.gains import Pass, measure, row_gains
-from sklip.lipschitz._layers.limits import (
-    LIMITS,
-    ConvLimit,
-    plan_steps,
-    shrink,
-)
+from sklip.lipschitz._layers.limits import LIMITS, ConvLimit, plan_steps, shrink
 from sklip.lipschitz._layers.modules import Limit, describe, limited_layers, watch
 from sklip.lipschitz._layers.norms import (
     ROUND_UP,

@@ -29,12 +29,7 @@ from sklip.nets._analysis.affine import (
     is_imputer,
     selection,
 )
-from sklip.nets._analysis.columns import (
-    Movement,
-    n_columns,
-    roundoff,
-    take_columns,
-)
+from sklip.nets._analysis.columns import Movement, n_columns, roundoff, take_columns
 
 ADVICE = (
     "To measure in the units that the net sees, pass the net alone, as in "

@@ -11,8 +11,8 @@ from sklip._base.arrays import to_dense
 from sklip._base.params import Real, check_param
 from sklip._base.saving import public
 from sklip._input import labels
-from sklip._input.inputs import check_sample_weight
-from sklip._input.targets import prepare_y
+from sklip._input.inputs import MISSING_TARGET, check_sample_weight, weighted_mask
+from sklip._input.targets import read_y
 from sklip.lipschitz._layers import check_norm
 from sklip.nets._analysis.certificates import radii
 from sklip.nets._analysis.columns import Features
@@ -146,8 +146,10 @@ def radii_where_right(
     predicted = view.predictions
     if not len(predicted):
         raise ValueError("X has no rows, so it has no certified accuracy.")
-    y = prepare_y(view.estimator, to_host(y), sample_weight, reset=False)
+    y, unknown = read_y(view.estimator, to_host(y), sample_weight, reset=False)
     truth = dense_labels(y, len(predicted))
+    if unknown is not None and unknown[weighted_mask(sample_weight, len(truth))].sum():
+        raise ValueError(f"A certified accuracy needs every label. {MISSING_TARGET}")
     if truth.shape != predicted.shape:
         raise ValueError(
             f"y has shape {truth.shape}, but the predictions have {predicted.shape}."

@@ -19,14 +19,7 @@ from sklip.nets._architectures import check_size, count_connections
 from sklip.nets._certified.geometry import measure
 from sklip.nets._certified.layers import orthogonal_mlp, orthogonalise, project_gradient
 from sklip.nets._certified.loss import MarginLoss, distances
-from sklip.nets._core import (
-    ArrayDataset,
-    Batch,
-    Net,
-    Plan,
-    Settings,
-    WeightedLoss,
-)
+from sklip.nets._core import ArrayDataset, Batch, Net, Plan, Settings, WeightedLoss
 
 # As shares of the gap between the classes: the default radius, and the least that a
 # cautious run trains for. Such a run also trains for a multiple of the radius wanted.

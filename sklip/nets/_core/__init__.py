@@ -8,11 +8,7 @@ from sklip.nets._core.codes import Codes
 from sklip.nets._core.datasets import DatasetRows, is_dataset, read_dataset, read_inputs
 from sklip.nets._core.devices import default_device, to_host
 from sklip.nets._core.fitted import FittedNet
-from sklip.nets._core.losses import (
-    UserLoss,
-    WeightedLoss,
-    constant_outputs,
-)
+from sklip.nets._core.losses import UserLoss, WeightedLoss, constant_outputs
 from sklip.nets._core.net import Net, non_finite_error
 from sklip.nets._core.plan import BagStopping, Plan, Stopping, WeightAverage
 from sklip.nets._core.regressor import NetRegressor

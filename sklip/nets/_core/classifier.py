@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sklip._base.decision import fit_temperature, logits_to_codes, logits_to_proba
@@ -18,7 +17,12 @@ from sklip._input import labels
 from sklip._input.bags import mean_temperature
 from sklip._input.chunks import is_empty_chunk
 from sklip._input.inputs import check_sample_weight
-from sklip._input.targets import add_labels, cell_weights, known_accuracy, split_unknown
+from sklip._input.targets import (
+    SklipClassifierMixin,
+    add_labels,
+    cell_weights,
+    split_unknown,
+)
 from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset
 from sklip.nets._core.devices import to_host
@@ -26,7 +30,7 @@ from sklip.nets._core.losses import TargetKind
 from sklip.nets._core.runtime import torch_defaults
 
 
-class NetClassifier(ClassifierMixin, BaseNet):
+class NetClassifier(SklipClassifierMixin, BaseNet):
     """A net with one logit for each class (two for two classes) or for each label.
 
     If `temperature_` is among its `_fitted_keys`, that divides the logits.
@@ -252,7 +256,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the weighted accuracy of `predict(X)`, reading `y` as `fit` does."""
-        return known_accuracy(self, X, to_host(y), to_host(sample_weight))
+        return super().score(X, to_host(y), to_host(sample_weight))
 
 
 def _dense(cells: Any) -> np.ndarray:

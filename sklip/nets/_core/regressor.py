@@ -5,20 +5,16 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from torch import nn
 
+from sklip._base.arrays import known_mean
 from sklip._base.estimator import transactional
 from sklip._base.locks import reads, writes
 from sklip._input.chunks import is_empty_chunk
-from sklip._input.inputs import (
-    check_n_targets,
-    check_real_targets,
-    check_sample_weight,
-)
+from sklip._input.inputs import check_n_targets, check_real_targets, check_sample_weight
 from sklip._input.intervals import Intervals, predict_interval
-from sklip._input.targets import cell_weights, known_r2
+from sklip._input.targets import SklipRegressorMixin, cell_weights
 from sklip.nets._core.base import BaseNet, merge_rows
 from sklip.nets._core.batches import ArrayDataset, to_device
 from sklip.nets._core.devices import default_device, to_host
@@ -28,7 +24,7 @@ from sklip.nets._core.runtime import torch_defaults
 _ROWS_FOR_A_SHIFT = 64
 
 
-class NetRegressor(RegressorMixin, BaseNet):
+class NetRegressor(SklipRegressorMixin, BaseNet):
     """A net that learns standardised targets, one output for each."""
 
     target_mean_: np.ndarray
@@ -169,7 +165,8 @@ class NetRegressor(RegressorMixin, BaseNet):
         held_out = self._train(data, streaming, prepare)
         if not streaming and not _is_frozen(self.module_):
             # Training ends near the mean, which may be far off for a small total.
-            miss = _mean(data.y - self._outputs(data), weights[weights.any(axis=1)])
+            residuals = data.y - self._outputs(data)
+            miss = known_mean(residuals.T, weights[weights.any(axis=1)].T)
             _rescale_outputs(np.ones_like(miss), miss, self.module_)
         if held_out:
             outputs, mean = self.net_.held_out_outputs(held_out), None
@@ -206,7 +203,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         count = goes_on * self._rows_astray + side * known.sum(axis=0)
         has_shifted = np.abs(count) >= _ROWS_FOR_A_SHIFT
         self._rows_astray = np.where(has_shifted, 0, count)
-        shift = has_shifted * _mean(residuals, known)
+        shift = has_shifted * known_mean(residuals.T, known.T)
         _rescale_outputs(np.ones_like(shift), shift, self.module_)
 
     def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
@@ -271,11 +268,7 @@ class NetRegressor(RegressorMixin, BaseNet):
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the weighted R² of `predict(X)`, reading `y` as `fit` does."""
-        return known_r2(self, X, to_host(y), to_host(sample_weight))
-
-
-def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (values * weights).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
+        return super().score(X, to_host(y), to_host(sample_weight))
 
 
 def _output_layer(module: nn.Module) -> nn.Linear:

@@ -2,14 +2,36 @@
 
 from typing import Any
 
+from sklip._input.frames import is_dask
+from sklip._input.groups import check_groups
+from sklip._input.partitions import collected_together
 from sklip._input.schema import Schema
 from sklip._input.tables import Table, read_table
 from sklip._sgt.samples import Chunk, Samples
 from sklip._sgt.settings import Settings
 from sklip._sgt.stream import Stream
+from sklip.trees._core.cluster import fit_partitions
 
 
-def read_features(
+def learn_table(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
+    """Do a `fit`, and return `model`."""
+    if is_dask(X) and X.ndim == 2 and hasattr(model, "_fits_partitions"):
+        return fit_partitions(model, X, y, sample_weight, groups)
+    params = model._tree_params()
+    *rows, groups = collected_together(X, y, sample_weight, groups)
+    chunk = model._read(*rows, params, is_whole=True)
+    model._fit(chunk, params, check_groups(groups, chunk.rows.size))
+    return model
+
+
+def learn_chunk(model: Any, *rows: Any, respond: bool, **classes: Any) -> Any:
+    """Learn `X`, `y` and weights. To `respond`, return raw outputs from before each."""
+    params = model._tree_params()
+    chunk = model._read(*collected_together(*rows), params, **classes)
+    return model._partial_fit(chunk, params["n_jobs"], respond)
+
+
+def read_X(
     model: Any, X: Any, sample_weight: Any, params: dict[str, Any], is_whole: bool
 ) -> tuple[Table, Schema, Stream | None]:
     """Encode rows to learn from. Also return the trees that they add to, if any."""

@@ -1,5 +1,6 @@
 """A classifier's methods: classes become samples, and logits become responses."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +14,12 @@ from sklip._base.estimator import transactional
 from sklip._base.locks import reads, writes
 from sklip._input import labels
 from sklip._input.chunks import is_empty_chunk, learn_and_respond
-from sklip._input.frames import is_dask
-from sklip._input.groups import check_groups
 from sklip._input.inputs import check_sample_weight
 from sklip._input.targets import SklipClassifierMixin, add_labels, cell_weights, read_y
 from sklip._sgt.losses import SOFTMAX, predictions
 from sklip._sgt.samples import Chunk, Samples
-from sklip.trees._core.chunks import first_chunk, read_features
-from sklip.trees._core.cluster import fit_partitions, lazy
+from sklip.trees._core.chunks import first_chunk, learn_chunk, learn_table, read_X
+from sklip.trees._core.cluster import lazy
 
 _SIGNS = np.array([-1.0, 1.0])  # of the logits of two classes
 
@@ -67,12 +66,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         self : estimator
             This estimator.
         """
-        if is_dask(X) and X.ndim == 2 and hasattr(self, "_fits_partitions"):
-            return fit_partitions(self, X, y, sample_weight, groups)
-        params = self._tree_params()
-        chunk = self._read(X, y, sample_weight, params, is_whole=True)
-        self._fit(chunk, params, check_groups(groups, chunk.rows.size))
-        return self
+        return learn_table(self, X, y, sample_weight, groups)
 
     @writes
     @transactional
@@ -106,9 +100,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
             This estimator.
         """
         if not is_empty_chunk(self, X, y):
-            params = self._tree_params()
-            chunk = self._read(X, y, sample_weight, params, named=classes)
-            self._partial_fit(chunk, params["n_jobs"], respond=False)
+            learn_chunk(self, X, y, sample_weight, respond=False, named=classes)
         return self
 
     @writes
@@ -147,12 +139,9 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         responses : ndarray or tuple of them
             What each method returns. Before any learning, all logits are zero.
         """
-
-        def learn() -> np.ndarray:
-            params = self._tree_params()
-            chunk = self._read(X, y, sample_weight, params, named=classes)
-            return self._partial_fit(chunk, params["n_jobs"], respond=True)
-
+        learn = partial(
+            learn_chunk, self, X, y, sample_weight, respond=True, named=classes
+        )
         return learn_and_respond(self, X, y, classes, response_method, learn)
 
     @reads
@@ -216,7 +205,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         named: Any = None,
     ) -> Chunk:
         """Check and encode a chunk, or the rows of `fit`, and set `classes_`."""
-        table, schema, trees = read_features(self, X, sample_weight, params, is_whole)
+        table, schema, trees = read_X(self, X, sample_weight, params, is_whole)
         places = add_labels(self, y)
         y, unknown = read_y(
             self, y, sample_weight, reset=not trees, is_whole=is_whole, classes=named

@@ -1,5 +1,6 @@
 """A regressor's methods: targets become samples, and raw outputs predictions."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +10,14 @@ from sklearn.utils import Tags
 from sklip._base.estimator import transactional
 from sklip._base.locks import reads, writes
 from sklip._input.chunks import is_empty_chunk, learn_and_respond
-from sklip._input.frames import is_dask
-from sklip._input.groups import check_groups
 from sklip._input.inputs import check_n_targets, check_real_targets, check_sample_weight
 from sklip._input.intervals import predict_interval
 from sklip._input.tables import read_table
 from sklip._input.targets import SklipRegressorMixin, cell_weights, read_y
 from sklip._sgt.losses import LOG_LINK
 from sklip._sgt.samples import Chunk, Samples
-from sklip.trees._core.chunks import first_chunk, read_features
-from sklip.trees._core.cluster import fit_partitions, lazy
+from sklip.trees._core.chunks import first_chunk, learn_chunk, learn_table, read_X
+from sklip.trees._core.cluster import lazy
 
 #: The test of a split takes fourth powers of residuals.
 LARGEST_TARGET = 1e70
@@ -65,12 +64,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         self : estimator
             This estimator.
         """
-        if is_dask(X) and X.ndim == 2 and hasattr(self, "_fits_partitions"):
-            return fit_partitions(self, X, y, sample_weight, groups)
-        params = self._tree_params()
-        chunk = self._read(X, y, sample_weight, params, is_whole=True)
-        self._fit(chunk, params, check_groups(groups, chunk.rows.size))
-        return self
+        return learn_table(self, X, y, sample_weight, groups)
 
     @writes
     @transactional
@@ -96,9 +90,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
             This estimator.
         """
         if not is_empty_chunk(self, X, y):
-            params = self._tree_params()
-            chunk = self._read(X, y, sample_weight, params)
-            self._partial_fit(chunk, params["n_jobs"], respond=False)
+            learn_chunk(self, X, y, sample_weight, respond=False)
         return self
 
     @writes
@@ -132,12 +124,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions. Before any learning, the raw output is zero.
         """
-
-        def learn() -> np.ndarray:
-            params = self._tree_params()
-            chunk = self._read(X, y, sample_weight, params)
-            return self._partial_fit(chunk, params["n_jobs"], respond=True)
-
+        learn = partial(learn_chunk, self, X, y, sample_weight, respond=True)
         return learn_and_respond(self, X, y, None, response_method, learn)
 
     @reads
@@ -191,7 +178,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         is_whole: bool = False,
     ) -> Chunk:
         """Check and encode a chunk, or the rows of `fit`, and set `n_outputs_`."""
-        table, schema, trees = read_features(self, X, sample_weight, params, is_whole)
+        table, schema, trees = read_X(self, X, sample_weight, params, is_whole)
         y, unknown = read_y(self, y, sample_weight, reset=not trees, is_whole=is_whole)
         targets = check_real_targets(y, n_rows := table.shape[0]).reshape(n_rows, -1)
         largest = np.abs(targets).max()

@@ -60,5 +60,11 @@ def test_y_is_read_as_score_reads_it():
     tags = pd.DataFrame({"first": y == 0, "last": y == 2})
     model.fit(X, tags)
     assert certified_accuracy(model, X, tags, radius=0) == model.score(X, tags)
+    gappy, weights = tags.astype(float), np.arange(len(X)) > 0
+    gappy.iloc[0, 1] = np.nan
+    found = certified_accuracy(model, X, gappy, radius=0, sample_weight=weights)
+    assert found == pytest.approx(model.score(X[1:], tags[1:]))
+    with pytest.raises(ValueError, match="needs every label"):
+        certified_accuracy(model, X, gappy, radius=0)
     with pytest.raises(ValueError, match="same order"):
         certified_accuracy(model, X, tags[["last", "first"]], radius=0)
