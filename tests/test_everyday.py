@@ -35,7 +35,7 @@ def make(name):
     """Return the default estimator, only smaller; an embedding gets a classifier."""
     model = default(name)
     small = {"random_state": 0, "hidden_layer_sizes": (32,)}
-    small |= {"max_norms": [4.0, 8.0], "cv": 2}
+    small |= {"max_norms": 2, "cv": 2}
     if name in EMBEDDINGS:
         small |= {"n_components": 3, "n_estimators": 10}
     known = model.get_params(deep=False)

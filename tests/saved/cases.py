@@ -101,6 +101,9 @@ def cases():
         ),
     ):
         yield name, model.set_params(**images), {"n_features": 16}
+    yield "MLkNN-hnsw", quick("MLkNN", algorithm="hnsw"), labels
+    for name in "LCCMLPRegressor", "CertifiedMLPClassifier", "PACBayesSVC":
+        yield f"{name}-raw", quick(name, hidden_layer_sizes=(6,)), {"mixed": True}
     yield from default_cases()
     yield from unit_cases()
 

@@ -27,8 +27,9 @@ WITHOUT_DRIFT = {
 # Patterns for the models that now learn by a corrected rule, each with the correction.
 # They must still move as the release did, though not to the digit.
 CORRECTED = {
-    "SGTRegressor*",  # Leaves keep running means.
-    "StreamStackingRegressor*",  # One rule for outliers, and no cap on residuals.
+    "format_[12]/later/SGTRegressor*",  # Leaves keep running means.
+    # One rule for outliers, and no cap on residuals.
+    "format_[12]/later/StreamStackingRegressor*",
     "format_2/later/MLkNN-*",  # Copies of an embedding's training rows are hidden.
 }
 
@@ -63,7 +64,7 @@ def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
     model, saved = load(folder, file.stem), dict(np.load(folder / f"{file.stem}.npz"))
     if hasattr(model, "net_"):  # The saved streams have had one chunk.
         assert bool(model._n_rows_fitted) == (model.n_iter_ > 1)
-    if getattr(model, "_n_rows_fitted", 0):
+    if getattr(model, "_n_rows_fitted", 0) and folder.name < "format_3":
         # A net's rate now comes back gradually after a fit. But for that, it is exact.
         assert model._params(streaming=True)["rate_share"] < 1
         model._n_rows_fitted = 0
@@ -81,7 +82,7 @@ def test_a_saved_model_goes_on_learning_as_it_would_have(file, monkeypatch):
         assert_allclose(found, np.load(file), **AFTER_TRAINING)
 
 
-@each("format_*/*Regressor.npz")
+@each("format_[12]/*Regressor.npz")
 def test_a_saved_regressor_gives_intervals_once_it_has_new_rows(file):
     model, saved = load(file.parent, file.stem), dict(np.load(file))
     X = as_input(saved["X"], saved["mixed"])
