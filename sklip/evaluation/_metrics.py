@@ -15,6 +15,7 @@ from sklip._input.columns import check_names
 from sklip._input.frames import column_names
 from sklip._input.inputs import check_sample_weight
 from sklip._input.labels import check_labels
+from sklip._input.targets import split_unknown
 
 
 @public("sklip.evaluation")
@@ -33,7 +34,7 @@ def label_log_loss(
     Parameters
     ----------
     y_true : {array-like, sparse matrix} of shape (n_samples, n_labels)
-        The true labels, 0 or 1.
+        The true labels, 0 or 1. A label's mean leaves out the rows where it is NaN.
     y_proba : array-like of shape (n_samples, n_labels)
         The probability that each label is on. It is clipped at the machine precision
         of its dtype, so a confident error has a large but finite cost.
@@ -57,7 +58,7 @@ def label_log_loss(
     _check_order(y_true, y_proba)
     check_param("multioutput", multioutput, "sum", "uniform_average", "raw_values")
     proba = check_array(y_proba, dtype=[np.float64, np.float32], input_name="y_proba")
-    labels = _check_matrix(y_true, proba, "y_proba", "log_loss")
+    labels, unknown = _check_matrix(y_true, proba, "y_proba", "log_loss")
     if proba.min() < 0 or proba.max() > 1:
         raise ValueError(
             "y_proba must hold probabilities, but ranges from "
@@ -68,7 +69,9 @@ def label_log_loss(
     likelihood = 1 - proba.astype(np.float64)
     likelihood[on] = proba[on]
     weights = check_sample_weight(sample_weight, len(proba))
-    losses = -weights @ np.log(np.maximum(likelihood, eps)) / weights.sum()
+    likelihood[unknown.nonzero()] = 1
+    known = np.maximum(weights.sum() - weights @ unknown, eps * weights.sum())
+    losses = -weights @ np.log(np.maximum(likelihood, eps)) / known
     if multioutput == "raw_values":
         return losses
     return float(losses.sum() if multioutput == "sum" else losses.mean())
@@ -133,7 +136,7 @@ def precision_at_k(
     Parameters
     ----------
     y_true : {array-like, sparse matrix} of shape (n_samples, n_labels)
-        The true labels, 0 or 1.
+        The true labels, 0 or 1. One that is NaN counts as neither right nor wrong.
     y_score : array-like of shape (n_samples, n_labels)
         Probabilities or decision values.
     k : int, default=1
@@ -156,11 +159,13 @@ def precision_at_k(
         raise TypeError("This takes no estimator. Pass scoring=precision_at_k_scorer.")
     _check_order(y_true, y_score)
     scores = check_array(y_score, ensure_all_finite=False, input_name="y_score")
-    labels = _check_matrix(y_true, scores, "y_score", "top_k_accuracy_score")
+    labels, unknown = _check_matrix(y_true, scores, "y_score", "top_k_accuracy_score")
     best = best_columns(scores, k)
-    hits = labels[np.arange(len(best)).repeat(k), best.ravel()].reshape(best.shape)
-    weights = check_sample_weight(sample_weight, len(best))
-    return float(np.average(hits.mean(axis=1), weights=weights))
+    cells = np.arange(len(best)).repeat(k), best.ravel()
+    weights = check_sample_weight(sample_weight, len(best)).repeat(k)
+    if not (weights := np.where(unknown[cells], 0, weights)).any():
+        raise ValueError("y_true is unknown for all of the best labels.")
+    return float(np.average(labels[cells], weights=weights))
 
 
 @public("sklip.evaluation")
@@ -223,7 +228,9 @@ def _check_label_names(estimator: BaseEstimator, y: ArrayLike) -> None:
 
 def _check_matrix(
     y_true: ArrayLike, scores: np.ndarray, name: str, for_classes: str
-) -> sparse.csr_array:
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Return the labels that are on, and those that are unknown."""
+    y_true, unknown = split_unknown(y_true)
     labels = check_labels(y_true, len(scores))
     if labels.shape != scores.shape:
         raise ValueError(
@@ -231,4 +238,5 @@ def _check_matrix(
             f"shapes are {labels.shape} and {scores.shape}. For plain classes, use "
             f"sklearn.metrics.{for_classes}."
         )
-    return sparse.csr_array(labels, dtype=np.uint8)
+    unknown = sparse.csr_array(labels.shape if unknown is None else unknown)
+    return sparse.csr_array(labels, dtype=np.uint8), unknown

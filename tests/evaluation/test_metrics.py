@@ -100,3 +100,14 @@ def test_a_metric_refuses_labels_in_another_order(metric):
 def test_precision_at_k_as_a_scorer_points_to_the_real_one():
     with pytest.raises(TypeError, match="scoring=precision_at_k_scorer"):
         precision_at_k(MLkNN(), P, Y)
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_unknown_cells_are_left_out(form):
+    y = form([[1, np.nan, np.nan], [0, 1, np.nan], [np.nan, 0, np.nan]])
+    proba = np.array([[0.9, 0.8, 0.1], [0.6, 0.5, 0.1], [0.7, 0.4, 0.1]])
+    losses = label_log_loss(y, proba, multioutput="raw_values")
+    assert losses == pytest.approx(-np.log([0.9 * 0.4, 0.5 * 0.6, 1]) / 2)
+    assert precision_at_k(y, proba, 2, sample_weight=[3, 1, 1]) == pytest.approx(4 / 6)
+    with pytest.raises(ValueError, match="unknown for all"):
+        precision_at_k(y, 1 - proba)
