@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sklip._base.decision import fit_temperature, logits_to_codes, logits_to_proba
@@ -30,7 +31,7 @@ from sklip.nets._core.losses import TargetKind
 from sklip.nets._core.runtime import torch_defaults
 
 
-class NetClassifier(SklipClassifierMixin, BaseNet):
+class NetClassifier(ClassifierMixin, BaseNet):
     """A net with one logit for each class (two for two classes) or for each label.
 
     If `temperature_` is among its `_fitted_keys`, that divides the logits.
@@ -254,9 +255,11 @@ class NetClassifier(SklipClassifierMixin, BaseNet):
         codes = logits_to_codes(net.outputs(X), labels.is_multilabel(net.classes))
         return labels.decode_labels(codes, net.classes)
 
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self: Any, X: Any, y: Any, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the weighted accuracy of `predict(X)`, reading `y` as `fit` does."""
-        return super().score(X, to_host(y), to_host(sample_weight))
+        return SklipClassifierMixin.score(self, X, to_host(y), to_host(sample_weight))
 
 
 def _dense(cells: Any) -> np.ndarray:

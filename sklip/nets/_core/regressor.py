@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from torch import nn
 
@@ -24,7 +25,7 @@ from sklip.nets._core.runtime import torch_defaults
 _ROWS_FOR_A_SHIFT = 64
 
 
-class NetRegressor(SklipRegressorMixin, BaseNet):
+class NetRegressor(RegressorMixin, BaseNet):
     """A net that learns standardised targets, one output for each."""
 
     target_mean_: np.ndarray
@@ -266,9 +267,11 @@ class NetRegressor(SklipRegressorMixin, BaseNet):
         predicted = self.predict(X)
         return predict_interval(self._intervals, self._check_X(X), predicted, coverage)
 
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self: Any, X: Any, y: Any, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the weighted R² of `predict(X)`, reading `y` as `fit` does."""
-        return super().score(X, to_host(y), to_host(sample_weight))
+        return SklipRegressorMixin.score(self, X, to_host(y), to_host(sample_weight))
 
 
 def _output_layer(module: nn.Module) -> nn.Linear:
