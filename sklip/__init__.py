@@ -44,7 +44,13 @@ _TORCH_FREE = {
     "streams": ("StreamStackingClassifier", "StreamStackingRegressor"),
     "trees": ("SGTClassifier", "SGTRegressor"),
 }
-_SUBMODULES = ("datasets", "evaluation", "lipschitz", "nets", *list(_TORCH_FREE)[1:])
+_SUBMODULES = (
+    "datasets",
+    "evaluation",
+    "lipschitz",
+    "nets",
+    *_TORCH_FREE.keys() - {"_onnx"},
+)
 
 if TYPE_CHECKING:
     from sklip._onnx import to_onnx

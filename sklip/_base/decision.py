@@ -75,6 +75,13 @@ def best_f1_labels(proba: np.ndarray) -> np.ndarray:
     return mark_likeliest(proba, sizes)
 
 
+def proba_to_codes(proba: np.ndarray, cut: float | str | None) -> np.ndarray:
+    """Return each row's likeliest class or, with a `cut` or "f1", mark its labels."""
+    if cut is None:
+        return proba.argmax(axis=1)
+    return best_f1_labels(proba) if cut == "f1" else proba > cut
+
+
 def cardinality_cut(blocks: Iterable[np.ndarray], count: int) -> float:
     """Return the cut that `count` of the probabilities reach, or as near as ties allow.
 

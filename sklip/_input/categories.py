@@ -33,7 +33,8 @@ BOOLEANS = {"true": True, "false": False}
 
 _NUMBER = re.compile(r"[+-]?(?:(\d{1,400})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)")
 _FRACTION = re.compile(r"-?\d+\.\d+")
-_LARGEST_EXACT = 2**53
+#: Doubles hold every whole number below this.
+LARGEST_EXACT = 2**53
 _FEWEST_UNKNOWN = 20  # rows; a few unknown values say nothing about their column
 
 
@@ -331,7 +332,7 @@ def _plain_values(values: list[Any], name: Any) -> list[Any]:
     sizes = [abs(float(v)) for v in values if isinstance(v, float | np.floating)]
     if math.inf in sizes:
         raise infinity_error(name)
-    if any(size >= _LARGEST_EXACT for size in sizes):
+    if any(size >= LARGEST_EXACT for size in sizes):
         warnings.warn(
             f"Column {name!r} of X holds categories as floats too large to be exact, "
             "as ids become beside a missing value, so they may match wrongly. Read the "

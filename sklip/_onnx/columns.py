@@ -7,14 +7,13 @@ from sklearn.base import BaseEstimator
 
 from sklip._base.arrays import to_dense
 from sklip._input import frames
-from sklip._input.categories import is_blank, meaning, plain
+from sklip._input.categories import LARGEST_EXACT, is_blank, meaning, plain
 from sklip._input.events import is_events
 from sklip._input.schema import Schema
 from sklip._input.tables import open_table, read_table
 from sklip._onnx.graph import ML, Graph
 
 _OUTPUTS = "label", "probabilities", "prediction"
-_LARGEST_EXACT = 2**53
 
 
 class Columns:
@@ -44,7 +43,7 @@ class Columns:
     def _categories(self, j: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a column's values, as exact doubles or else as text, and codes."""
         codes = self.schema.exported_codes(j)
-        if all(not isinstance(v, str) and abs(v) < _LARGEST_EXACT for v in codes):
+        if all(not isinstance(v, str) and abs(v) < LARGEST_EXACT for v in codes):
             # The model takes 0.1 for one category in single and in double precision.
             twins = {_twin(v): code for v, code in codes.items() if type(v) is float}
             keys = np.fromiter(codes := twins | codes, float)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sklip._base.arrays import row_blocks
-from sklip._base.decision import best_f1_labels
+from sklip._base.decision import proba_to_codes
 from sklip._base.locks import reads
 from sklip._base.optional import require
 from sklip._base.saving import public
@@ -123,7 +123,7 @@ def _export(last: Any, model: Any, steps: list[Any], X: Any) -> onnx.ModelProto:
     label, found = _run(result := g.finish(), columns)
     _check(found, proba := model.predict_proba(X), answer)
     # Where rounding alone breaks a tie, either label is right.
-    is_tie = _decide(found, cut) != _decide(proba, cut)
+    is_tie = proba_to_codes(found, cut) != proba_to_codes(proba, cut)
     _refuse_unless((label == predicted) | is_tie, label, predicted)
     return result
 
@@ -136,12 +136,6 @@ def _class_names(classes: np.ndarray) -> np.ndarray:
             "text and numbers. Convert y to text, and fit again."
         )
     return classes.astype(object) if names.dtype.kind == "U" else names
-
-
-def _decide(proba: np.ndarray, cut: Any) -> np.ndarray:
-    if cut is None:
-        return proba.argmax(axis=1)
-    return best_f1_labels(proba) if cut == "f1" else proba > cut
 
 
 def _run(graph: onnx.ModelProto, columns: Columns) -> list[np.ndarray]:

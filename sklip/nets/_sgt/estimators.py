@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from sklip._base.decision import best_f1_labels
+from sklip._base.decision import proba_to_codes
 from sklip._base.locks import reads
 from sklip._base.params import Real, check_param
 from sklip._base.saving import public
@@ -234,10 +234,8 @@ class SGTNetwork(NetClassifier, BaseSGTNetwork):
         """
         proba = self.predict_proba(X)
         cut = check_param("threshold", self.threshold, *_THRESHOLD)
-        if not is_multilabel(self.classes_):
-            return decode_labels(proba.argmax(axis=1), self.classes_)
-        chosen = best_f1_labels(proba) if cut == "f1" else proba > cut
-        return decode_labels(chosen, self.classes_)
+        codes = proba_to_codes(proba, cut if is_multilabel(self.classes_) else None)
+        return decode_labels(codes, self.classes_)
 
 
 @public("sklip")
