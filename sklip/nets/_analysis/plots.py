@@ -13,7 +13,7 @@ from sklip._base.saving import public
 from sklip.lipschitz._layers import check_limits, layer_gains, weighted_layers
 from sklip.nets._analysis.columns import Features
 from sklip.nets._analysis.parts import Parts
-from sklip.nets._analysis.scoring import dense_labels, radii_where_right
+from sklip.nets._analysis.scoring import radii_where_right
 from sklip.nets._core import torch_defaults
 
 if TYPE_CHECKING:
@@ -111,25 +111,14 @@ def plot_certified_accuracy(
 ) -> Axes:
     """Draw the share of rows that are right, and certified to stay so, by radius.
 
-    The curve starts at the accuracy. At each radius, no attack of that size can bring
-    the accuracy on these rows below it. A label set is right if all its labels are.
-    A dashed line marks the share of the commonest class: always predicting that class
-    is certified at any radius, so a curve means something only above it.
+    The curve is :func:`certified_accuracy`, and starts at the accuracy. A dashed line
+    marks the share of the commonest class: always predicting that class is certified at
+    any radius, so a curve means something only above it.
 
     Parameters
     ----------
-    model : estimator
-        A fitted classifier, or a pipeline, as for :func:`certified_radius`.
-    X : {array-like, sparse matrix} of shape (n_samples, ...)
-        Held-out rows.
-    y : array-like of shape (n_samples,) or (n_samples, n_labels)
-        Their classes or label sets.
-    norm : {1, 2, np.inf}, default=2
-        The norm in which a perturbation is measured.
-    features : str, int or list, default=None
-        The columns that may move, as for :func:`certified_radius`.
-    scales : dict, Series or array-like, default=None
-        The size of one unit in each column, as for :func:`certified_radius`.
+    model, X, y, norm, features, scales
+        As for :func:`certified_accuracy`.
     label : str, default=None
         The curve's name in the legend, for several models on one `ax`.
     ax : matplotlib.axes.Axes, default=None
@@ -149,14 +138,14 @@ def plot_certified_accuracy(
     >>> model = LCCMLPClassifier((16,), max_epochs=10).fit(X[::2], y[::2])
     >>> ax = plot_certified_accuracy(model, X[1::2], y[1::2], label="LCC")
     """
-    radii = radii_where_right(model, X, y, norm, features, scales)
+    radii, truth = radii_where_right(model, X, y, norm, features, scales)
     right = radii[~np.isnan(radii)]
     ends = np.sort(right[np.isfinite(right)])
     shares = (len(right) - np.arange(len(ends) + 1)) / len(radii)
     ax = get_axes(ax)
     name = None if label is None else literal(label)
     ax.plot(np.r_[0, ends], shares, drawstyle="steps-post", label=name)
-    _draw_baseline(ax, dense_labels(y, len(radii)))
+    _draw_baseline(ax, truth)
     moving = f" in {literal(features)}" if isinstance(features, str) else ""
     unit = "" if scales is None else ", in units of scales"
     ax.set(

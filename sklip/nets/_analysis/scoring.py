@@ -41,20 +41,14 @@ def certified_accuracy(
 
     Parameters
     ----------
-    model : estimator
-        A fitted classifier, or a pipeline, as for :func:`certified_radius`.
+    model, norm, features, scales
+        As for :func:`certified_radius`.
     X : {array-like, sparse matrix, dataframe} of shape (n_samples, ...)
         Held-out rows.
     y : array-like of shape (n_samples,) or (n_samples, n_labels)
         Their classes or label sets.
     radius : float
         In the units of `scales`, or else of `X`. At 0 the result is the accuracy.
-    norm : {1, 2, np.inf}, default=2
-        The norm in which a perturbation is measured.
-    features : str, int or list, default=None
-        The columns that may move, as for :func:`certified_radius`.
-    scales : dict, Series or array-like, default=None
-        The size of one unit in each column, as for :func:`certified_radius`.
     sample_weight : array-like of shape (n_samples,), default=None
         Each row's weight in the share.
 
@@ -79,7 +73,7 @@ def certified_accuracy(
     True
     """
     radius = check_param("radius", radius, _RADIUS)
-    found = radii_where_right(model, X, y, norm, features, scales, sample_weight)
+    found, _ = radii_where_right(model, X, y, norm, features, scales, sample_weight)
     weights = check_sample_weight(sample_weight, len(found))
     return float(np.average(found >= radius, weights=weights))
 
@@ -95,12 +89,8 @@ def certified_accuracy_scorer(
     radius : float
         In the units of the rows that the search is given, or of `scales`. Around a
         pipeline these are the raw columns, not those that the net sees.
-    norm : {1, 2, np.inf}, default=2
-        The norm in which a perturbation is measured.
-    features : str, int or list, default=None
-        The columns that may move, as for :func:`certified_radius`.
-    scales : dict, Series or array-like, default=None
-        The size of one unit in each column, as for :func:`certified_radius`.
+    norm, features, scales
+        As for :func:`certified_radius`.
 
     Returns
     -------
@@ -126,11 +116,6 @@ def certified_accuracy_scorer(
     return partial(certified_accuracy, **options)
 
 
-def dense_labels(y: ArrayLike, n_rows: int) -> np.ndarray:
-    """Return checked classes, or a dense label matrix."""
-    return to_dense(labels.check_labels(y, n_rows))
-
-
 @torch_defaults()
 def radii_where_right(
     model: Any,
@@ -140,14 +125,14 @@ def radii_where_right(
     features: Features,
     scales: Any,
     sample_weight: ArrayLike | None = None,
-) -> np.ndarray:
-    """Return the certified radius of each row, or NaN where its prediction is wrong."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's radius, or NaN if its prediction is wrong, and `y` densely."""
     view = View(model, X, norm, features, scales)
     predicted = view.predictions
     if not len(predicted):
         raise ValueError("X has no rows, so it has no certified accuracy.")
     y, unknown = read_y(view.estimator, to_host(y), sample_weight, reset=False)
-    truth = dense_labels(y, len(predicted))
+    truth = to_dense(labels.check_labels(y, len(predicted)))
     if unknown is not None and unknown[weighted_mask(sample_weight, len(truth))].sum():
         raise ValueError(f"A certified accuracy needs every label. {MISSING_TARGET}")
     if truth.shape != predicted.shape:
@@ -160,4 +145,4 @@ def radii_where_right(
             f"{truth.item(0)!r} in y, and the class {predicted.item(0)!r}."
         )
     is_right = (predicted == truth).reshape(len(truth), -1).all(axis=1)
-    return np.where(is_right, radii(view), np.nan)
+    return np.where(is_right, radii(view), np.nan), truth

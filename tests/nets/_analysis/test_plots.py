@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn.datasets import load_iris
@@ -62,3 +63,10 @@ def test_the_floor_is_drawn_once_and_some_columns_may_stay_fixed(target):
     right = (model.predict(X) == target).reshape(len(X), -1).all(axis=1)
     radius = certified_radius(model, X, **options)
     np.testing.assert_array_equal(curve.get_xdata()[1:], np.sort(radius[right]))
+
+
+def test_the_floor_takes_classes_that_are_on_a_gpu(cuda):
+    model = LCCMLPClassifier((), max_epochs=1, random_state=0).fit(X, y)
+    on_gpu = torch.tensor(y).cuda()
+    ax = plot_certified_accuracy(model, X, on_gpu, ax=Figure().subplots())
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), 1 / 3)
