@@ -9,7 +9,6 @@ import numpy as np
 
 from sklip._base.params import Int, ListOf, Real, Rule, check_param
 from sklip._base.saving import public
-from sklip._input.labels import Labels, encode_labels
 from sklip.pacbayes._kl import gibbs_risk_bound
 from sklip.pacbayes._margins import Margins, margins_of
 
@@ -84,13 +83,6 @@ def share_delta(delta: float, n_candidates: int) -> float:
     if math.log(delta) - math.log(n_candidates) < math.log(1e-280):
         raise ValueError("delta, shared among the candidates, must be 1e-280 or more.")
     return delta / n_candidates
-
-
-def one_vs_rest(labels: Labels, classes: np.ndarray) -> np.ndarray:
-    """Return a row of signs for each class against the rest; one row for two."""
-    positive = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
-    is_positive = encode_labels(labels, classes) == positive[:, None]
-    return np.where(is_positive, np.int8(1), np.int8(-1))
 
 
 def OneOrMore(*alternatives: Any) -> Rule:

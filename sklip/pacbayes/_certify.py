@@ -17,7 +17,6 @@ from sklip.pacbayes._certificate import (
     ROUNDING,
     Certificate,
     deterministic,
-    one_vs_rest,
     share_delta,
 )
 from sklip.pacbayes._finite_bounds import holdout_bound
@@ -29,6 +28,7 @@ from sklip.pacbayes._margins import (
     group_shares,
     majority_error,
     margins_of,
+    one_vs_rest,
     squared_mean_norms,
 )
 from sklip.pacbayes._planning import LEARNED_BOUNDS
@@ -58,10 +58,8 @@ def certify(
     The rows, or their `groups`, must be independent draws, and the feature space must
     have been fixed without them: **a scaler fitted on these rows voids the guarantee**.
     Copied rows and columns that look fitted to `X` are refused, but not every such step
-    shows.
-    ``gamma="scale"`` is such an estimate too, but a single number, so it is paid for as
-    a choice among all doubles (44 nats); a number fixed in advance gives a tighter
-    bound.
+    shows. ``gamma="scale"`` is such an estimate too, but a single number, so it is paid
+    for as a choice among all doubles (44 nats).
 
     Parameters
     ----------
@@ -76,10 +74,8 @@ def certify(
     y : array-like of shape (n_samples,)
         Their classes.
     groups : array-like of shape (n_samples,), default=None
-        The source of each row, such as a patient, if only the sources are independent.
-        The bound is then on the mean error rate within a new group, and each group
-        counts equally. With ``bound="holdout"``, the training must have seen no row of
-        these groups. The two stability bounds do not take groups.
+        As for :meth:`sklip.PACBayesSVC.fit`; not for the two stability bounds. With
+        ``bound="holdout"``, the training must have seen no row of these groups.
     bound : str, default="origin"
         "origin", "expectation", "tau_expectation", "stability", "bousquet_elisseeff" or
         "holdout", named after the functions of this module. The two stability bounds
@@ -129,6 +125,7 @@ def certify(
     if bound == "holdout":
         predictions = np.asarray(svc.predict(X))
         labels = _check_y(y, len(predictions), predictions.ndim)
+        is_wrong = predictions != labels
         if not assume_unseen:
             check_unseen(svc, X)
     else:
@@ -145,15 +142,10 @@ def certify(
     if bound != "holdout":
         found = _svm_certificate(svc, model, labels, shares, bound, delta)
     elif codes is None:
-        found = holdout_bound(
-            int((predictions != labels).sum()), len(labels), delta=delta
-        )
+        found = holdout_bound(int(is_wrong.sum()), len(labels), delta=delta)
     else:
         # A group's loss is a fraction, so Chernoff's bound replaces the binomial tail.
-        risk, n = (
-            np.average(predictions != labels, weights=shares),
-            int(codes.max()) + 1,
-        )
+        risk, n = np.average(is_wrong, weights=shares), int(codes.max()) + 1
         found = deterministic(float(kl_inverse(risk, -math.log(delta) / n)), risk, n)
     return found._replace(majority_error=majority_error(labels, shares))
 

@@ -70,18 +70,16 @@ def _learn_scaling(
         moments = StandardScaler(with_mean=False).fit(X)
     if not np.isfinite(moments.var_).all():
         raise ValueError("X holds values so large that their squares overflow.")
+    varies = moments.var_ > (1e-12 * moments.mean_) ** 2  # By more than rounding error.
     n_nonzero = np.count_nonzero(entries(X[:, :n_numbers])[0])
     mean, scales = np.zeros(X.shape[1]), np.ones(X.shape[1])
     if scale == "auto" and n_nonzero < _MOSTLY_ZERO * X.shape[0] * n_numbers:
         scales = MaxAbsScaler().fit(X).scale_  # Standardising would inflate rare words.
         # A column of times, say, would become a constant.
-        is_far = np.abs(moments.mean_) > FAR_OFF * np.sqrt(moments.var_)
-        is_far &= moments.var_ > (1e-12 * moments.mean_) ** 2
+        is_far = varies & (np.abs(moments.mean_) > FAR_OFF * np.sqrt(moments.var_))
         mean[is_far], scales[is_far] = moments.mean_[is_far], moments.scale_[is_far]
     elif scale:
         mean, scales = moments.mean_.copy(), moments.scale_
     mean[n_numbers:], scales[n_numbers:] = 0, 1
     variance = float((moments.var_ / scales**2).sum())
-    # Identical rows have no variance but rounding error, and any width will do.
-    varies = np.any(moments.var_ > (1e-12 * moments.mean_) ** 2)
-    return mean, scales, variance if varies else 1.0
+    return mean, scales, variance if varies.any() else 1.0  # Equal rows take any width.

@@ -136,21 +136,14 @@ def finite_set_bound(
     """Bound a random choice among fixed classifiers, with `weights` as the prior.
 
     It certifies the same classifier as :func:`gibbs_prior_bound`, through the exact
-    divergence. `gamma` may be tuned at no cost, and small sets get a tighter bound.
+    divergence. Small sets get a tighter bound.
 
     Parameters
     ----------
-    errors : array-like of shape (n_classifiers,)
-        The mean loss, in [0, 1], of each classifier on rows that none of them has seen.
-    n_samples : int
-        The number of those rows.
+    errors, n_samples, weights, delta
+        As for :func:`gibbs_prior_bound`.
     gamma : float
-        Member `h` is drawn with probability proportional to
-        ``weights[h] * exp(-gamma * errors[h])``.
-    weights : array-like of shape (n_classifiers,), default=None
-        The positive prior weights, fixed in advance. None is uniform.
-    delta : float, default=0.01
-        The probability, over the draw of the rows, that the bound is wrong.
+        The inverse temperature, which may be tuned at no cost.
     n_candidates : int, default=1
         The number of sets or priors that were tried.
 

@@ -131,19 +131,14 @@ def tau_prior_bound(
 
     Parameters
     ----------
-    margins : array-like of shape (n_samples,)
-        ``y f(x) / (|w| sqrt(k(x, x)))``, only for the rows that the prior has not seen.
-    cosine : float
-        The cosine between the weight vector and the prior's direction.
+    margins, cosine, delta
+        As for :func:`prior_bound`.
     tau : float, default=50
         The prior's standard deviation along its direction; at least 1.
     eta : float or array-like, default=0
         The distances of the priors' centres from the origin; each is paid for.
-    delta : float, default=0.01
-        The probability, over the draw of the rows, that the bound is wrong.
     n_candidates : int, default=1
-        The number of combinations of feature space, direction and `tau` that were
-        tried.
+        The number of triples of feature space, direction and `tau` that were tried.
 
     Returns
     -------
@@ -182,18 +177,14 @@ def expectation_bound(
 
     Parameters
     ----------
-    margins : array-like of shape (n_samples,)
-        ``y f(x) / (|w| sqrt(k(x, x)))`` for each row, with `y` in {-1, 1}.
+    margins, delta, n_candidates
+        As for :func:`origin_bound`.
     mean_norm : float
         ``sqrt(y' K y) / n_samples``, for the kernel matrix `K` of the same rows,
         normalised to a unit diagonal.
     eta : float or array-like, default=None
         The multiples of the expectation at which the priors sit; each is paid for. None
         is ten log-spaced values from 1 to 1000.
-    delta : float, default=0.01
-        The probability, over the draw of the rows, that the bound is wrong.
-    n_candidates : int, default=1
-        The number of feature spaces, listed in advance, that were tried.
 
     Returns
     -------
@@ -229,20 +220,11 @@ def tau_expectation_bound(
 
     Parameters
     ----------
-    margins : array-like of shape (n_samples,)
-        ``y f(x) / (|w| sqrt(k(x, x)))`` for each row, with `y` in {-1, 1}.
-    mean_norm : float
-        ``sqrt(y' K y) / n_samples``, for the kernel matrix `K` of the same rows,
-        normalised to a unit diagonal.
+    margins, mean_norm, eta, delta, n_candidates
+        As for :func:`expectation_bound`.
     tau : float or array-like, default=(1, 2, 50)
-        The priors' standard deviations along the expectation; at least 1.
-    eta : float or array-like, default=None
-        The multiples of the expectation at which the priors sit. None is ten log-spaced
-        values from 1 to 1000. Every pair of `eta` and `tau` is paid for.
-    delta : float, default=0.01
-        The probability, over the draw of the rows, that the bound is wrong.
-    n_candidates : int, default=1
-        The number of feature spaces, listed in advance, that were tried.
+        The priors' standard deviations along the expectation; at least 1. Every pair
+        of `eta` and `tau` is paid for.
 
     Returns
     -------

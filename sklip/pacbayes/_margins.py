@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklip._base.jit import jit, kernel_array
+from sklip._input.labels import Labels, encode_labels
 from sklip.pacbayes._kernels import Features, Kernel
 
 # A rival that is this far behind wins with a probability below _NEGLIGIBLE.
@@ -55,6 +56,13 @@ def majority_error(labels: np.ndarray, shares: np.ndarray) -> float:
     """Return the error rate of always predicting the most frequent of `labels`."""
     totals = np.bincount(np.unique(labels, return_inverse=True)[1], shares)
     return float(1 - totals.max() / totals.sum())
+
+
+def one_vs_rest(labels: Labels, classes: np.ndarray) -> np.ndarray:
+    """Return a row of signs for each class against the rest; one row for two."""
+    positive = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
+    is_positive = encode_labels(labels, classes) == positive[:, None]
+    return np.where(is_positive, np.int8(1), np.int8(-1))
 
 
 def margins_of(

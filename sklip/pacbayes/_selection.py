@@ -37,10 +37,9 @@ class Outcome:
 
     settings: list[dict[str, Any]]
     bounds: np.ndarray  # The Gibbs bound of each setting.
-    best: int  # The position of the best setting.
+    best: dict[str, Any]  # The best setting.
     rank: float  # What it was chosen by.
-    certificate: Certificate  # Its certificate.
-    by_problem: list[Certificate]  # Those of its problems, apart.
+    certificates: list[Certificate]  # Its own, and then those of its problems apart.
     coef: np.ndarray  # Its coefficients, of shape (n_problems, n_rows).
     n_iter: int
 
@@ -74,7 +73,7 @@ def search(
     at = int(np.argmin([one.rank for one in outcomes]))
     return replace(
         outcomes[at],
-        best=sum(len(one.bounds) for one in outcomes[:at]) + outcomes[at].best,
+        best=spaces.settings[at] | outcomes[at].best,
         settings=[space | setting for space, one in pairs for setting in one.settings],
         bounds=np.concatenate([one.bounds for one in outcomes]),
         n_iter=max(one.n_iter for one in outcomes),
@@ -104,17 +103,15 @@ def _search_kernel(trainer: Trainer, delta: float) -> Outcome:
     if trainer.is_free:  # It ranks behind any setting that proves something.
         ranks = 0.5 + np.array([_prior_error(one, trainer) for one in groups.values()])
     at = int(ranks.argmin())
-    svms, best = list(groups.values())[at], found[at]
-    by_problem = [best]
+    svms, apart = list(groups.values())[at], [found[at]]
     if len(svms) > 1:
-        share = delta / len(svms)
-        by_problem = [_certify([svm], trainer, squares, share) for svm in svms]
+        apart = [_certify([svm], trainer, squares, delta / len(svms)) for svm in svms]
     coef = np.array([svm.expansion(len(trainer.rows)) for svm in svms])
     # A common positive factor keeps every prediction, and puts margins near -1 and 1.
     coef /= trainer.lengths(svms[0].bias).mean()
-    settings = [dict(key) for key in groups]
-    n_iter = trainer.solver.n_iter
-    return Outcome(settings, bounds, at, ranks[at], best, by_problem, coef, n_iter)
+    tried, n_iter = [dict(key) for key in groups], trainer.solver.n_iter
+    certificates = [found[at], *apart]
+    return Outcome(tried, bounds, tried[at], ranks[at], certificates, coef, n_iter)
 
 
 def _prior_error(svms: list[SVM], trainer: Trainer) -> float:

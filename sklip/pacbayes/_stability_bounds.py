@@ -101,14 +101,8 @@ def bousquet_elisseeff_bound(
     ----------
     margins : array-like of shape (n_samples,)
         ``y f(x)`` for each training row, not normalised.
-    C : float
-        The weight of the summed hinge loss against ``|w|^2 / 2``, fixed in advance.
-    duality_gap : float, default=0
-        The duality gap of the solution. Zero claims that it is exact.
-    delta : float, default=0.01
-        The probability, over the draw of the rows, that the bound is wrong.
-    n_candidates : int, default=1
-        The number of pairs of feature space and `C` that were tried.
+    C, duality_gap, delta, n_candidates
+        As for :func:`stability_bound`.
 
     Returns
     -------

@@ -22,18 +22,13 @@ from sklip._input.labels import check_labels, find_classes
 from sklip._input.tables import open_table, read_numbers, read_table
 from sklip._input.targets import SklipClassifierMixin, read_y
 from sklip.pacbayes._assumptions import broken_premise, read_groups
-from sklip.pacbayes._certificate import (
-    NOT_NEGATIVE,
-    Certificate,
-    OneOrMore,
-    one_vs_rest,
-)
+from sklip.pacbayes._certificate import NOT_NEGATIVE, Certificate, OneOrMore
 from sklip.pacbayes._cost import check_cost
 from sklip.pacbayes._feature_spaces import Spaces, learn_spaces
 from sklip.pacbayes._kernels import HIGHEST_DEGREE, Features, make_kernel
 from sklip.pacbayes._margin_bounds import EXPECTATION_BOUNDS
-from sklip.pacbayes._margins import group_shares, majority_error
-from sklip.pacbayes._planning import LEARNED_BOUNDS, make_plan
+from sklip.pacbayes._margins import group_shares, majority_error, one_vs_rest
+from sklip.pacbayes._planning import LEARNED_BOUNDS, Plan, make_plan
 from sklip.pacbayes._selection import search
 
 _LARGEST = 1e50  # Products of the settings, and their squares, must not overflow.
@@ -86,20 +81,17 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     :meth:`predict` on that distribution is at most `risk_bound_`.
 
     **Pass the raw table.** A scaler, a feature selection or a search fitted on the same
-    rows beforehand, also within a pipeline, voids the guarantee. The estimator learns
-    its scaling, the categories and what to put in a gap from rows that it does not
-    certify, and fits `transformer` on those too. If the rows are visibly copies of each
-    other, or the columns look fitted to `X`, the model predicts as usual but has no
-    bound: reading `risk_bound_`, `gibbs_bound_`, `results_` or a certificate raises an
-    error with the cause. Not every such step shows. If rows share a source, such as a
-    patient, pass `groups`.
+    rows beforehand, also within a pipeline, voids the guarantee; pass such steps as
+    `transformer`. Where a step shows in the columns, or the rows are visibly copies,
+    the model predicts as usual, but reading a bound, a certificate or `results_` raises
+    an error with the cause. Not every step shows. If rows share a source, such as a
+    patient, pass `groups`. Read more in :doc:`/guides/pacbayes`.
 
     Parameters
     ----------
     kernel : {"rbf", "linear", "poly", "precomputed"} or list, default="rbf"
         The kernel, or a list to select from. It is normalised to ``k(x, x) = 1``. A
-        precomputed one must be positive semidefinite and fixed before seeing the rows;
-        its eigenvalues are checked on at most 1,000 of them.
+        precomputed one must be positive semidefinite and fixed before seeing the rows.
     gamma : float, {"scale", "auto"} or list, default=None
         The coefficient of the RBF and polynomial kernels, on the scaled features.
         "scale" is one over the summed variance of the features on the prior's rows, and
@@ -114,11 +106,10 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     delta : float, default=0.01
         The probability, over the draw of the rows, that the bounds are wrong.
     bound : str, default="auto"
-        The theorem to apply: "origin", "prior", "tau_prior", "expectation",
-        "tau_expectation" or "stability", named after the functions of
-        :mod:`sklip.pacbayes`. "auto" is "origin" for ``prior="origin"``, "tau_prior"
-        for "eta" with two classes, and otherwise "prior". Only the plain SVM takes all
-        six.
+        The theorem, named as in :mod:`sklip.pacbayes`: "prior", "tau_prior" or, only
+        for the plain SVM, "origin", "expectation", "tau_expectation" or "stability".
+        "auto" is "origin" for the plain SVM, "tau_prior" for "eta" with two classes,
+        and otherwise "prior".
     posterior_C : float or list, default=(0.01, 0.1)
         The cost of the hinge loss in the second stage, for "eta" and "fixed".
     bias : float or list, default=(0, 1)
@@ -127,11 +118,11 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         The prior's standard deviation along its direction, for the eta-prior SVM and
         the "tau_prior" bound; above 1.
     prior_size : float or int, default=None
-        The share or number of rows, drawn at random, from which the prior, the scaling
-        and `gamma` are learned. They train the classifier too, but are not certified.
-        None is half for a learned prior or a `transformer`. Otherwise it is a tenth, at
-        most 500, or no row if neither scaling nor `gamma` is learned; `X` must then be
-        numbers. With `groups`, it counts groups.
+        The share or number of random rows, or groups, that give the prior, the scaling,
+        the categories, the fill of gaps and `gamma`. They train the classifier too, but
+        are not certified. None is half for a learned prior or a `transformer`.
+        Otherwise it is a tenth, at most 500, or no row if neither scaling nor `gamma`
+        is learned; `X` must then be numbers.
     transformer : transformer, default=None
         Steps that learn, such as TF-IDF, PCA or a pipeline. A clone is fitted to the
         prior's rows and their classes, which keeps the bounds true. It gets `X` as it
@@ -167,10 +158,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
     risk_bound_ : float
         The bound on the error rate of :meth:`predict`: twice `gibbs_bound_`, at most 1.
     gibbs_bound_ : float
-        The bound on the error rate of the *randomised* classifier, which adds fresh
-        Gaussian noise to the weights for each prediction. It is the figure that papers
-        report, and it does not cover :meth:`predict`. More than two classes are bounded
-        jointly: each class's weights get their own noise, and the highest score wins.
+        The bound for the *randomised* classifier, which adds fresh Gaussian noise to
+        the weights for each prediction. It does not cover :meth:`predict`.
     certificate_ : Certificate
         These two bounds, with their terms and the error of guessing the majority.
     certificates_ : list of Certificate
@@ -199,10 +188,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         The weights of the unscaled features. Only for the linear kernel.
     intercept_ : ndarray of shape (n_problems,)
         The constant in the decision function.
-    mean_ : ndarray of shape (n_features,)
+    mean_, scale_ : ndarray of shape (n_features,)
         The kernel sees ``(X - mean_) / scale_``.
-    scale_ : ndarray of shape (n_features,)
-        See `mean_`.
     n_iter_ : int
         The most updates a row that any solve took, rounded up.
     n_features_in_ : int
@@ -334,8 +321,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         groups : array-like of shape (n_samples,), default=None
             The source of each row, such as a patient, if only the sources are
             independent. The bounds are then on the mean error rate within a new group,
-            and each group counts equally, in the hinge loss too. A group is certified
-            whole or not at all. ``bound="stability"`` does not take groups.
+            and each group counts equally, in the hinge loss too. The "stability" bound
+            takes no groups.
 
         Returns
         -------
@@ -355,20 +342,7 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         codes = read_groups(groups, len(labels), plan.bound)
         shares = group_shares(codes, len(labels))
         prior_rows, self.certified_rows_ = plan.split(len(labels), codes, rng)
-        if self.transformer is not None:
-            table = X.tocsr() if sparse.issparse(X) else whole_table(X)
-            rows = take_rows(table, prior_rows)
-            transformer = seeded_clone(self.transformer, draw_seed(rng))
-            self.transformer_ = transformer.fit(rows, labels[prior_rows])
-        if self.transformer is None and len(prior_rows) and not plan.is_precomputed:
-            is_prior = np.bincount(prior_rows, minlength=len(labels))
-            X, schema = read_table(
-                self, X, None, learn=True, weights=is_prior, is_whole=True, compact=True
-            )
-            self._encoder = Encoder.fit(X, schema, is_prior)
-            features = self._encoder.unscaled(X)
-        else:
-            features = self._read_features(X, reset=True)
+        X, features = self._learn_features(X, labels, prior_rows, plan, rng)
         check_cost(plan, features, len(prior_rows))
         self._no_bound, copies = broken_premise(
             X,
@@ -377,7 +351,6 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
             is_kernel=plan.is_precomputed,
             features=features,
         )
-        signs = one_vs_rest(labels, self.classes_)
         if copies is not None and plan.bound != "stability":
             # A bound that counted each copy would select the model that memorises best.
             # Copies still add weight, which is the purpose of oversampling.
@@ -387,27 +360,43 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
             prior_rows, self.certified_rows_ = by_share.split(len(codes), codes, rng)
         n_flags = len(self._encoder.flags) if self._encoder else 0
         spaces = learn_spaces(plan, features, prior_rows, self.certified_rows_, n_flags)
-        best = search(spaces, signs, shares, plan, draw_seed(rng))
-        self.best_params_ = dict(best.settings[best.best])
-        self.n_iter_ = best.n_iter
-        self._keep_weights(features, spaces, best.coef)
+        signs = one_vs_rest(labels, self.classes_)
+        found = search(spaces, signs, shares, plan, draw_seed(rng))
+        self.best_params_, self.n_iter_ = found.best, found.n_iter
+        self._keep_weights(features, spaces, found.coef)
         if self._no_bound is None:
-            self.results_ = {"params": best.settings, "gibbs_bound": best.bounds}
-            rows, found = self.certified_rows_, [best.certificate, *best.by_problem]
+            self.results_ = {"params": found.settings, "gibbs_bound": found.bounds}
+            rows = self.certified_rows_
             self.certificate_, *self.certificates_ = (
                 one._replace(majority_error=majority_error(y[rows], shares[rows]))
-                for one, y in zip(found, [labels, *signs], strict=True)
+                for one, y in zip(found.certificates, [labels, *signs], strict=True)
             )
-            self.gibbs_bound_, self.risk_bound_ = best.certificate[:2]
+            self.gibbs_bound_, self.risk_bound_ = self.certificate_[:2]
         return self
 
     @property
     def _n_problems(self) -> int:
         return len(self.classes_) if len(self.classes_) > 2 else 1
 
+    def _learn_features(
+        self, X: Any, labels: np.ndarray, rows: np.ndarray, plan: Plan, rng: Seed
+    ) -> tuple[Any, Any]:
+        """Fit the transformer or the encoder to `rows`. Return `X` and its features."""
+        if self.transformer is not None:
+            table = X.tocsr() if sparse.issparse(X) else whole_table(X)
+            transformer = seeded_clone(self.transformer, draw_seed(rng))
+            self.transformer_ = transformer.fit(take_rows(table, rows), labels[rows])
+        elif len(rows) and not plan.is_precomputed:
+            is_prior = np.bincount(rows, minlength=len(labels))
+            X, schema = read_table(
+                self, X, None, learn=True, weights=is_prior, is_whole=True, compact=True
+            )
+            self._encoder = Encoder.fit(X, schema, is_prior)
+            return X, self._encoder.unscaled(X)
+        return X, self._read_features(X, reset=True)
+
     def _read_features(self, X: Any, reset: bool) -> Any:
         """Return the features of the rows, before scaling."""
-        options = {"accept_sparse": "csr", "dtype": _FLOATS}
         if self._encoder:
             return self._encoder.unscaled(self._encoder.read(self, X))
         if self.transformer_ is None:
@@ -418,7 +407,8 @@ class PACBayesSVC(SklipClassifierMixin, SklipEstimator):
         if len(getattr(X, "shape", ())) == 2:
             check_width(self, X.shape[1], reset=reset)
         features = self.transformer_.transform(whole_table(X))
-        return check_array(features, input_name="X after transformer", **options)
+        name = "X after transformer"
+        return check_array(features, "csr", dtype=_FLOATS, input_name=name)
 
     def _read_labels(self, y: ArrayLike, n_samples: int) -> np.ndarray:
         """Set `classes_`, and return the class of each row."""

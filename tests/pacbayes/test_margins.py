@@ -3,8 +3,7 @@ import pytest
 from scipy.integrate import quad
 from scipy.stats import norm
 
-from sklip.pacbayes._certificate import one_vs_rest
-from sklip.pacbayes._margins import margins_of
+from sklip.pacbayes._margins import margins_of, one_vs_rest
 
 
 def joint(scores, y):
