@@ -144,8 +144,9 @@ class Call:
         return self.node(Scale(diagonal), self.broadcast(x))
 
 
-def functions(names: str, homes: Sequence[object] = (torch, Tensor, F)) -> list[object]:
+def functions(names: str, *homes: object) -> list[object]:
     """Return every spelling of the operations: function, method and in place."""
+    homes = homes or (torch, Tensor, F)
     spellings = [name + suffix for name in names.split() for suffix in ("", "_")]
     found = [getattr(home, name, None) for home in homes for name in spellings]
     # A tensor's attribute is intercepted as the `__get__` of its descriptor.
@@ -155,8 +156,7 @@ def functions(names: str, homes: Sequence[object] = (torch, Tensor, F)) -> list[
 
 def rule_for(names: str, *homes: object) -> Callable[[BoundRule], BoundRule]:
     def register(rule: BoundRule) -> BoundRule:
-        targets = functions(names, homes) if homes else functions(names)
-        RULES.update(dict.fromkeys(targets, rule))
+        RULES.update(dict.fromkeys(functions(names, *homes), rule))
         return rule
 
     return register

@@ -121,8 +121,10 @@ class Tracer(TorchFunctionMode):
         self._track(x, Node(Identity(), (), tuple(x.shape)), "input")
         with contextlib.ExitStack() as undo:
             for name, layer in self.module.named_modules():
-                undo.callback(self._restore, layer, vars(layer).get("forward"))
+                if "forward" in vars(layer):
+                    undo.callback(vars(layer).update, forward=layer.forward)
                 vars(layer)["forward"] = self._wrap(name, layer)
+                undo.callback(vars(layer).pop, "forward")
             given = seal(x, self._note_unseen)
             try:
                 with torch.no_grad(), self:
@@ -141,12 +143,6 @@ class Tracer(TorchFunctionMode):
         if isinstance(result, Node):
             return result
         return Node(Opaque(lambda norm: 0.0), (self.nodes[0],), tuple(output.shape))
-
-    @staticmethod
-    def _restore(layer: nn.Module, own_forward: object) -> None:
-        del vars(layer)["forward"]
-        if own_forward is not None:
-            vars(layer)["forward"] = own_forward
 
     def _wrap(self, name: str, layer: nn.Module) -> Callable[..., Any]:
         """Return a `forward` that tells the tracer which layer is running."""

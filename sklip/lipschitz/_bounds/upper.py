@@ -89,12 +89,8 @@ def layer_bounds(
 
     Parameters
     ----------
-    module : torch.nn.Module
-        A module from one tensor to one tensor. It is not changed.
-    input_shape : int or tuple of int
-        The shape of one input, without the batch axis.
-    norm : {1, 2, np.inf}, default=2
-        The norm of inputs and outputs.
+    module, input_shape, norm
+        As for :func:`lipschitz_bound`.
     cumulative : bool, default=False
         If True, give the bound from the module's input to each layer's output, by
         multiplying along paths. Only then are sums and concatenations of branches

@@ -56,17 +56,11 @@ def minimum_adversarial_noise(
 
     Parameters
     ----------
-    model : estimator
-        A fitted classifier, or a pipeline, as for :func:`certified_radius`.
+    model, norm, features, scales
+        As for :func:`certified_radius`.
     X : {array-like, sparse matrix, dataframe} of shape (n_samples, ...)
         The rows to perturb. The noise changes the prediction, right or wrong, so pass
         the correctly classified rows to measure robustness.
-    norm : {1, 2, np.inf}, default=2
-        The norm to make small.
-    features : str, int or list, default=None
-        The columns that may move, as for :func:`certified_radius`.
-    scales : dict, Series or array-like, default=None
-        The size of one unit in each column, as for :func:`certified_radius`.
     max_iter : int, default=20
         Steps for each rival. The time grows with this times the number of classes.
     return_noise : bool, default=False

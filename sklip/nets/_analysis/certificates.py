@@ -43,11 +43,9 @@ def certified_radius(
     Parameters
     ----------
     model : estimator
-        A fitted net classifier of sklip, other than ``SGTNetwork``, which may be inside
-        pipelines, a search, a threshold classifier or a ``FrozenEstimator``. A column
-        that may move must pass only through scalers (without ``clip``), imputers,
-        feature selectors and linear projections such as PCA, in any nest of
-        ``ColumnTransformer`` and ``FeatureUnion``. For the others any step will do.
+        A fitted net classifier other than ``SGTNetwork``, or a pipeline, search or
+        other wrapper around one. A column that may move must pass only through scalers,
+        imputers, feature selectors and linear projections; the guide has the details.
     X : {array-like, sparse matrix, dataframe} of shape (n_samples, ...)
         The rows to certify, as ``model.predict`` takes them.
     norm : {1, 2, np.inf}, default=2

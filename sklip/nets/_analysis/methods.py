@@ -103,10 +103,8 @@ def classifier_radius(
         The rows to certify.
     norm : {1, 2, np.inf}, default=None
         The norm of the perturbation. None takes the norm of training.
-    features : str, int or list, default=None
-        The columns that may move, as names, positions or a mask. None lets all.
-    scales : dict, Series or array-like, default=None
-        The size of one unit in each column; 1 for a column that is left out.
+    features, scales
+        As for :func:`sklip.nets.certified_radius`.
 
     Returns
     -------

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklip._base.arrays import to_dense
+from sklip._base.arrays import entries, to_dense
 from sklip._base.overrides import library_class, overridden_method
 from sklip._base.wrappers import flatten
 from sklip._input import frames
@@ -248,13 +248,12 @@ def _after_affine(form: Affine, stage: Stage, values: Any) -> Stage:
 def _sizes(numbers: Any) -> Any:
     """Return absolute values. A missing one is never rounded, and counts as 0."""
     sizes = abs(numbers).astype(np.float64, copy=False)
-    np.nan_to_num(sizes.data if sparse.issparse(sizes) else sizes, copy=False)
+    np.nan_to_num(entries(sizes)[0], copy=False)
     return sizes
 
 
 def _missing(numbers: Any) -> np.ndarray | None:
-    stored = numbers.data if sparse.issparse(numbers) else numbers
-    return np.isnan(to_dense(numbers)) if np.isnan(stored).any() else None
+    return np.isnan(to_dense(numbers)) if np.isnan(entries(numbers)[0]).any() else None
 
 
 def _stack(join: Any, blocks: list[Any]) -> Any:
