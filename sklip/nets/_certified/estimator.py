@@ -1,6 +1,5 @@
 """The multi-layer perceptron that is trained for a certified radius."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,13 @@ from sklip._input.labels import ClassWeight
 from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._certified.geometry import has_like_scales
 from sklip.nets._certified.trainer import CertifiedNet
-from sklip.nets._core import EPOCHS, NOT_NEGATIVE, ArrayDataset, NetClassifier
+from sklip.nets._core import (
+    EPOCHS,
+    NOT_NEGATIVE,
+    ArrayDataset,
+    NetClassifier,
+    warn_user,
+)
 
 
 @public("sklip")
@@ -165,11 +170,9 @@ class CertifiedMLPClassifier(NetClassifier):
         if len(data):
             self.temperature_ = net.temperature_
         if not streaming and net.radius_ > 2 * net.gap_:
-            warnings.warn(
+            warn_user(
                 f"radius={net.radius_:g} is too long for these rows, which usually lie "
                 f"{net.gap_:.3g} from a row of another class. It is measured in the "
-                "units that the net gets, so after any scaler or encoding.",
-                UserWarning,
-                stacklevel=2,
+                "units that the net gets, so after any scaler or encoding."
             )
         return held_out

@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch import nn
 from sklip._base.saving import State
 from sklip.lipschitz._layers import placement
 from sklip.nets._architectures import CONVOLUTIONAL, MLP, ConvNet, check_size
-from sklip.nets._core import BaggedMLP, Codes, UserLoss, WeightedLoss
+from sklip.nets._core import BaggedMLP, Codes, UserLoss, WeightedLoss, warn_user
 
 ModuleRecipe = nn.Module | Callable[..., nn.Module] | None
 
@@ -31,11 +30,9 @@ def infer_input_shape(module: ModuleRecipe, found: tuple[int, ...]) -> tuple[int
     if recipe is not None and recipe not in CONVOLUTIONAL:
         return found
     if len(found) == 3 and found[2] <= 4 < found[0]:
-        warnings.warn(
+        warn_user(
             f"Images of shape {found} are read as (channels, height, width). If the "
-            "channels come last, pass np.moveaxis(X, -1, 1).",
-            UserWarning,
-            stacklevel=2,
+            "channels come last, pass np.moveaxis(X, -1, 1)."
         )
     return (1, *found) if len(found) == 2 else found
 

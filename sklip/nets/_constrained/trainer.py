@@ -1,7 +1,6 @@
 """The skorch net that trains a module under a limit on each layer."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -42,6 +41,7 @@ from sklip.nets._core import (
     constant_outputs,
     default_device,
     to_device,
+    warn_user,
 )
 
 Schedule = str | Mapping[int, float]
@@ -243,11 +243,9 @@ class ConstrainedNet(Net):
         if self.largest_size([inputs]) < _NEAR_THE_LIMIT * limit:
             return
         what = "set of labels" if is_multilabel else "class"
-        warnings.warn(
+        warn_user(
             f"With {settings.limit_name}={limit:g}, the net predicts one {what} for "
-            "every training row. Raise the limit, or scale up small features.",
-            UserWarning,
-            stacklevel=2,
+            "every training row. Raise the limit, or scale up small features."
         )
 
 

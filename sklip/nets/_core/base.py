@@ -4,7 +4,6 @@ A kind of net names its `_trainer` and the parameters that fix its architecture,
 says what "auto" stands for. The trainer gets both as plain values.
 """
 
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, ClassVar
@@ -37,6 +36,7 @@ from sklip.nets._core.outliers import find_outliers, largest_cells
 from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import RULES
 from sklip.nets._core.state import add_outputs, layer_names, rename_layers
+from sklip.nets._core.warning import warn_user
 
 _USUAL_MAGNITUDES = (1e-3, 1e5)
 _LEAST_RATE_SHARE = 0.1
@@ -397,10 +397,8 @@ def _is_equal(old: Any, new: Any) -> bool:
 
 def _warn_if_unscaled(largest: float) -> None:
     if largest > _USUAL_MAGNITUDES[1] or 0 < largest < _USUAL_MAGNITUDES[0]:
-        warnings.warn(
+        warn_user(
             f"The largest value in X has magnitude {largest:.3g}, and a net learns "
             "badly without feature scaling. Scale the features to about 1, or set "
-            "encode=True if the net has it.",
-            UserWarning,
-            stacklevel=2,
+            "encode=True if the net has it."
         )

@@ -1,6 +1,5 @@
 """Decision trees as a torch layer."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +21,7 @@ from sklip._sgt.forest.layer import Growth, LayerForest, Routed, sample_for_bins
 from sklip._sgt.forest.records import MAX_BINS
 from sklip._sgt.forest.threads import SERIAL
 from sklip.lipschitz._layers import upload
+from sklip.nets._core import warn_user
 from sklip.nets._sgt.saving import to_arrays, to_tensors
 
 # The layer that was called, the rows of that call, and the gradient of its outputs.
@@ -282,7 +282,7 @@ class SGTLayer(nn.Module):
             seed=self._seed,
         )
         if shortage := self._trees.forest.shortage(growth.max_bytes):
-            warnings.warn(shortage, UserWarning, stacklevel=2)
+            warn_user(shortage)
 
     def _check_rows(self, x: torch.Tensor) -> np.ndarray:
         if x.shape[-1:] != (self.n_features,):

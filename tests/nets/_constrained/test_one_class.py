@@ -25,8 +25,9 @@ RARE = X[:, 0] > 1
     ],
 )
 def test_one_class_for_every_row_warns(model, target, message):
-    with pytest.warns(UserWarning, match=message):
+    with pytest.warns(UserWarning, match=message) as caught:
         model.set_params(**SMALL).fit(X, target)
+    assert [one.filename for one in caught] == [__file__]
     assert len(np.unique(model.predict(X), axis=0)) == 1
 
 

@@ -1,0 +1,13 @@
+"""A net's warning points at the user's line."""
+
+import pytest
+from sklearn.pipeline import make_pipeline
+
+from tests.nets._core.models import X, small, y
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_a_warning_names_the_file_that_called_fit(wrap):
+    with pytest.warns(UserWarning, match="feature scaling") as caught:
+        wrap(small(max_epochs=1)).fit(1e6 * X, y)
+    assert {one.filename for one in caught} == {__file__}
