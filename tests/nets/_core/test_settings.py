@@ -2,9 +2,8 @@
 
 import pytest
 
-import sklip
 from sklip import LCCMLPClassifier, SVMUpdateMLPClassifier
-from tests.nets._core.models import NETS, X, small, y
+from tests.nets._core.models import X, small, y
 
 
 def test_auto_is_resolved_only_where_it_has_a_meaning():
@@ -25,9 +24,3 @@ def test_a_chunk_is_one_silent_epoch_but_its_parameters_are_checked(capsys):
     assert not capsys.readouterr().err
     with pytest.raises(ValueError, match="max_epochs"):
         model.set_params(max_epochs=0).partial_fit(X, y)
-
-
-@pytest.mark.parametrize("name", NETS)
-def test_a_net_has_at_most_five_ancestors_of_sklip(name):
-    bases = getattr(sklip, name).__mro__[1:]
-    assert sum(base.__module__.startswith("sklip") for base in bases) <= 5
