@@ -139,7 +139,8 @@ class ConstrainedMLP(BaseNet):
     def _wanted_architecture(self, params: State) -> State:
         return super()._wanted_architecture(params) | {"n_numbers": self._n_numbers}
 
-    def _tune(self, data: ArrayDataset, streaming: bool) -> None:
+    def _train(self, data: ArrayDataset, streaming: bool, *args: Any) -> Any:
         params = self._params(streaming)
         for key in self._constraint.name, "batch_norm", "dropout":
             setattr(self, f"{key}_", params[key])
+        return super()._train(data, streaming, *args)

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import check_scoring
@@ -14,12 +13,9 @@ from sklearn.utils.parallel import delayed
 
 from sklip._base.arrays import to_dense
 from sklip._base.decision import fit_temperature
-from sklip._base.estimator import transactional
-from sklip._base.locks import writes
 from sklip._base.params import CALLABLE, InstanceOf, Int, ListOf, Real, Rule
 from sklip._base.progress import progress_bar, run_tasks
 from sklip._base.saving import State, public
-from sklip._input.chunks import is_empty_chunk
 from sklip._input.folds import assign_folds, is_sole_example, split_folds
 from sklip._input.frames import collected, whole_table
 from sklip._input.groups import fold_groups
@@ -70,10 +66,11 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         equal ratios, from a quarter of :class:`LCCMLPClassifier`'s limit (in a new
         stream, from all of it) to one and a half times it. "auto" is 4.
     cv : int, splitter or iterable of splits, default=3
-        A number gives shuffled folds, stratified for plain classes.
+        A number gives shuffled folds, stratified for plain classes. They keep each of
+        the `groups` of `fit` together, and a splitter is passed those.
     scoring : str, callable or None, default="auto"
         The score to maximise. "auto" is minus the log loss, and None is accuracy. Ties
-        go to the least limit.
+        go to the least limit. Each row counts by its `sample_weight`.
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
     n_bags : int or "auto", default="auto"
@@ -235,54 +232,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         self.random_state = random_state
         self.verbose = verbose
 
-    @writes
-    @torch_defaults()
-    @transactional
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """Choose the limit, and train a net with it on all the rows.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Training rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Classes, or a 0/1 matrix of labels.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Each row's weight in the loss and in the score.
-        groups : array-like of shape (n_samples,), default=None
-            Rows of one group stay in one fold. A splitter for `cv` is passed them.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        return self._choose_and_fit(X, y, sample_weight, streaming=False, groups=groups)
-
-    @writes
-    @torch_defaults()
-    @transactional
-    def partial_fit(  # The docstring is inherited.
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        classes: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        if is_empty_chunk(self, X, y):
-            return self
-        return self._choose_and_fit(
-            X, y, sample_weight, streaming=True, classes=classes
-        )
-
-    def _choose_and_fit(
+    def _learn(
         self,
         X: Any,
         y: Any,
@@ -297,7 +247,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         raw = whole_table(collected(to_host(X)))
         X, y = self._read_labelled(raw, y, sample_weight, streaming, classes)
         codes, weights = self._encode(y, sample_weight, streaming)
-        weights = self._zero_outliers(X, weights)
+        weights = self._tame_rows(X, weights)
         merged, joined = (
             (weights, None) if streaming else merge_rows(X, codes, weights, groups)
         )
@@ -317,7 +267,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
                 rows = raw, y[kept], given[kept] * counts, data.groups
                 limits = list(listed) or _grid(params["max_norms"], loose, streaming)
                 self._cross_validate(limits, scorer, rows, folds, seed)
-        return self._go_on(data) if streaming else self._fit(data)
+        return self._train_and_calibrate(data, streaming)
 
     def _keeps_numbers(self) -> bool:
         return type(self._checked_params()["max_norms"]) is tuple
@@ -353,10 +303,10 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         self.max_norm_ = limits[best]
         if self.calibrate and n_bags == 1:
             tested = np.concatenate([test for _, test in folds])
-            self.temperature_ = fit_temperature(
-                np.concatenate([each[best] for each in logits]),
-                *self._encode(rows[1][tested], rows[2][tested], streaming=False),
-            )
+            best_logits = np.concatenate([each[best] for each in logits])
+            y, weights = self._encode(rows[1][tested], rows[2][tested], streaming=False)
+            weights = self._cap_weights(weights)
+            self.temperature_ = fit_temperature(best_logits, y, weights)
 
 
 def _indexable(X: Any) -> Any:
@@ -431,7 +381,7 @@ def _score_fold(
         model = clone(template).set_params(max_norm=limit)
         model._is_searched = True
         with torch_defaults():  # Unlike `fit`, this takes classes that the fold lacks.
-            model._fit(model._read_dataset(*train, False, classes, groups))
+            model._learn(*train, False, classes, groups)
         outputs = model._fitted().outputs(X) / model.temperature_
         logits.append(outputs.astype(np.float32))
         if scorer is None:  # The loss of training also takes folds that lack a class.

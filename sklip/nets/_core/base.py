@@ -197,9 +197,13 @@ class BaseNet(SklipEstimator):
         self.n_iter_, self._n_rows_seen, self._weight_seen = 0, 0, 0.0
         self._n_rows_fitted = 0
 
-    def _zero_outliers(
+    def _tame_rows(
         self, X: Any, weights: np.ndarray, targets: np.ndarray | None = None
     ) -> np.ndarray:
+        """Return `weights` under which no single row can swamp the others."""
+        return self._cap_weights(self._zero_outliers(X, weights, targets))
+
+    def _zero_outliers(self, X: Any, weights: np.ndarray, targets: Any) -> np.ndarray:
         """Return `weights`, with 0 for each row that has an outlying cell or target."""
         rows = np.flatnonzero(row_weights(weights))
         if not len(rows):
@@ -260,9 +264,6 @@ class BaseNet(SklipEstimator):
             return self._trainer.build(architecture, 0, CPU).module_
 
         return choose_device(self.device, get_module, self._fewest_weights_for_gpu)
-
-    def _tune(self, data: ArrayDataset, streaming: bool) -> None:
-        """Choose, as fitted attributes, the parameters that are left to the rows."""
 
     def _train(
         self,

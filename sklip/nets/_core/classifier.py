@@ -88,17 +88,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
         self : object
             The fitted estimator.
         """
-        self._checked_params()
-        return self._fit(self._read_dataset(X, y, sample_weight, False, groups=groups))
-
-    def _fit(self, data: ArrayDataset) -> Self:
-        self._tune(data, streaming=False)
-        held_out = self._train(data, streaming=False)
-        if held_out and self._params().get("calibrate") and self._n_outputs > 1:
-            logits = self.net_.held_out_outputs(held_out)
-            solve = fit_temperature if held_out.bags is None else mean_temperature
-            self.temperature_ = solve(logits, held_out.y, held_out.weights)
-        return self
+        return self._learn(X, y, sample_weight, streaming=False, groups=groups)
 
     @writes
     @torch_defaults()
@@ -132,19 +122,9 @@ class NetClassifier(ClassifierMixin, BaseNet):
         """
         if is_empty_chunk(self, X, y):
             return self
-        self._checked_params()
-        return self._go_on(self._read_dataset(X, y, sample_weight, True, classes))
+        return self._learn(X, y, sample_weight, streaming=True, classes=classes)
 
-    def _go_on(self, data: ArrayDataset) -> Self:
-        self._tune(data, streaming=True)
-        self._train(data, streaming=True)
-        if self.net_.n_bags > 1 and self.temperature_ > 1:
-            # It undoes the overconfidence of a fit's many passes, which new rows cure.
-            share = self.net_.settings_.rate_share * len(data) / self._n_rows_seen
-            self.temperature_ **= 1 - share
-        return self
-
-    def _read_dataset(
+    def _learn(
         self,
         X: Any,
         y: Any,
@@ -152,19 +132,33 @@ class NetClassifier(ClassifierMixin, BaseNet):
         streaming: bool,
         classes: Any = None,
         groups: Any = None,
-    ) -> ArrayDataset:
-        """Return the rows to learn: those that have a weight, and are no outliers."""
+    ) -> Self:
+        """Make a fit, or learn a chunk."""
         X, y = self._read_labelled(X, y, sample_weight, streaming, classes)
         codes, weights = self._encode(y, sample_weight, streaming)
-        weights = self._cap_weights(self._zero_outliers(X, weights))
+        weights = self._tame_rows(X, weights)
         if not streaming:
             weights, groups = merge_rows(X, codes, weights, groups)
-        return self._as_dataset(X, codes, weights, streaming, groups)
+        data = self._as_dataset(X, codes, weights, streaming, groups)
+        return self._train_and_calibrate(data, streaming)
+
+    def _train_and_calibrate(self, data: ArrayDataset, streaming: bool) -> Self:
+        held_out = self._train(data, streaming)
+        if held_out and self._params().get("calibrate") and self._n_outputs > 1:
+            logits = self.net_.held_out_outputs(held_out)
+            solve = fit_temperature if held_out.bags is None else mean_temperature
+            self.temperature_ = solve(logits, held_out.y, held_out.weights)
+        elif streaming and self.net_.n_bags > 1 and self.temperature_ > 1:
+            # It undoes the overconfidence of a fit's many passes, which new rows cure.
+            share = self.net_.settings_.rate_share * len(data) / self._n_rows_seen
+            self.temperature_ **= 1 - share
+        return self
 
     def _read_labelled(
         self, X: Any, y: Any, sample_weight: Any, streaming: bool, classes: Any = None
     ) -> tuple[Any, Any]:
         """Return the checked rows and labels, NaN if unknown, and set `classes_`."""
+        self._checked_params()
         classes, y = to_host(classes), to_host(y)
         moved = add_labels(self, y) if streaming else None
         X, y, unknown = self._read(X, y, sample_weight, streaming, classes)

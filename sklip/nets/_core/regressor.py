@@ -127,7 +127,7 @@ class NetRegressor(RegressorMixin, BaseNet):
             check_n_targets(table.shape[1], len(self.target_mean_))
         weights = cell_weights(weights, unknown)
         cells = table if unknown is None else np.where(unknown, np.nan, table)
-        weights = self._cap_weights(self._zero_outliers(X, weights, cells))
+        weights = self._tame_rows(X, weights, cells)
         if not streaming:
             weights, groups = merge_rows(X, cells, weights, groups)
         if not self._n_rows_seen:
@@ -151,7 +151,6 @@ class NetRegressor(RegressorMixin, BaseNet):
         factor = np.where(has_varied, old_scale / divisor, 1)
         shift = np.where(has_varied, (old_mean - self.target_mean_) / divisor, 0)
         data = self._as_dataset(X, targets, weights, streaming, groups)
-        self._tune(data, streaming)
 
         def prepare(module: nn.Module) -> None:
             _rescale_outputs(factor, shift, module)

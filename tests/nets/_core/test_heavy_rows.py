@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
-from sklip import LCCMLPRegressor, SGTNetworkRegressor
+from sklip import (
+    LCCMLPClassifier,
+    LCCMLPClassifierCV,
+    LCCMLPRegressor,
+    SGTNetworkRegressor,
+)
 
 
 @pytest.mark.parametrize("kind", [LCCMLPRegressor, SGTNetworkRegressor])
@@ -19,3 +24,13 @@ def test_one_huge_weight_does_not_ruin_a_regressor(kind, method):
             model.partial_fit(X[rows], y[rows])
     assert model.score(X, y) > 0.8
     assert model.predict(X[[7]]) == pytest.approx(y[7], abs=0.3)
+
+
+def test_a_search_for_the_limit_cuts_a_huge_weight_as_the_plain_net_does():
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y, weights = X[:, 0] + X[:, 1] > 0, np.ones(400)
+    weights[7] = 1e9
+    params = {"hidden_layer_sizes": (16,), "max_epochs": 5, "random_state": 0}
+    plain = LCCMLPClassifier(max_norm=4, **params).fit(X, y, weights)
+    search = LCCMLPClassifierCV(max_norms=[4], **params).fit(X, y, weights)
+    assert search.decision_function(X) == pytest.approx(plain.decision_function(X))
