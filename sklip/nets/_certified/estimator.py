@@ -148,13 +148,8 @@ class CertifiedMLPClassifier(NetClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _keeps_numbers(self) -> bool:
-        return True
-
-    def _is_ready(self, table: Any, schema: Any, weights: Any) -> bool:
-        """A given radius is in the table's units, so it rules out scaling too."""
-        if not super()._is_ready(table, schema, weights):
-            return False
+    def _keeps_numbers(self, table: Any, weights: Any) -> bool:
+        """A given radius is in the table's units, so it rules out scaling."""
         return self.radius != "auto" or has_like_scales(table, weights)
 
     def _auto_values(self, streaming: bool) -> State:

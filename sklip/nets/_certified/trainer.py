@@ -192,7 +192,7 @@ class CertifiedNet(Net):
             batches = valid.batches(self.batch_size)
             logits = torch.cat([self.module_(batch[0]) for batch in batches]).cpu()
         y = np.asarray(valid.y)
-        targets, weights = torch.from_numpy(y), _weights(valid.weights, y)
+        targets, weights = torch.from_numpy(y), valid.entry_weights()
         shuffled = self.rng_.permutation(len(valid))  # Only the last may be kept.
         self._calibrate([a[shuffled] for a in (logits.numpy(), y, weights)])
         if self.settings_.radius == "auto":
@@ -296,11 +296,6 @@ def _joined(steps: deque[tuple[Tensor, Batch]]) -> list[np.ndarray]:
     if batches[0].weights is not None:
         weights *= torch.cat([batch.weights for batch in batches])
     return [one.numpy() for one in fetch([logits, targets.long(), weights])]
-
-
-def _weights(weights: np.ndarray | None, targets: Any) -> np.ndarray:
-    """Return a weight for each entry of `targets`."""
-    return np.broadcast_to(np.float32(1) if weights is None else weights, targets.shape)
 
 
 def _extended(arrays: list[np.ndarray], more: list[Any]) -> list[np.ndarray]:

@@ -181,20 +181,21 @@ class AnyModuleClassifier(NetClassifier):
     def _input_shape(self) -> Shape:
         return self._row_shape
 
-    def _encodes(self, only_numbers: bool) -> bool:
+    def _may_encode(self) -> bool:
         """Only a module that is yet to get its width can take encoded rows."""
         is_open = not isinstance(self.module, nn.Module) or any(
             map(nn.parameter.is_lazy, self.module.parameters())
         )
-        return is_open and self.input_shape is None and not only_numbers
+        return is_open and self.input_shape is None
+
+    def _keeps_numbers(self, table: Any, weights: Any) -> bool:
+        return True
 
     def _check_training_X(self, X: Any, reset: bool, *args: Any) -> Any:
         if isinstance(X, DatasetRows):
             return self._check_X(X, reset)
-        is_table = (
-            sparse.issparse(X := collected(to_host(X))) or as_frame(X) is not None
-        )
-        if not (is_table or is_events(X)) and np.asarray(X).ndim != 2:
+        X = collected(to_host(X))
+        if not _is_table(X) and np.asarray(X).ndim != 2:
             return self._check_X(X, reset)
         rows = super()._check_training_X(X, reset, *args)
         if self._encoder:
@@ -209,7 +210,7 @@ class AnyModuleClassifier(NetClassifier):
             self._check_X(np.zeros((1, *X.row_shape)), reset)
             return X
         rows: Any = read_inputs(X) if is_dataset(X) else collected(to_host(X))
-        if not (sparse.issparse(rows) or is_events(rows)) and as_frame(rows) is None:
+        if not _is_table(rows):
             rows = np.asarray(rows)
         found = tuple(getattr(rows, "shape", ())[1:])
         if len(found) > 1:
@@ -232,6 +233,10 @@ class AnyModuleClassifier(NetClassifier):
 
     def _wanted_architecture(self, params: State) -> State:
         return super()._wanted_architecture(params) | _nested(vars(self))
+
+
+def _is_table(X: Any) -> bool:
+    return sparse.issparse(X) or is_events(X) or as_frame(X) is not None
 
 
 def _with_targets(X: Any, y: Any) -> tuple[Any, Any]:

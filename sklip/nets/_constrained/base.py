@@ -81,7 +81,7 @@ class ConstrainedMLP(BaseNet):
     def _n_numbers(self) -> int | None:
         return self._encoder.n_numbers if self._encoder else None
 
-    def _keeps_numbers(self) -> bool:
+    def _keeps_numbers(self, table: Any, weights: Any) -> bool:
         """A limit in numbers asks for the published net."""
         return self._checked_params()[self._constraint.name] not in ("auto", None)
 

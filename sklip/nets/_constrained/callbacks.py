@@ -80,23 +80,11 @@ class _ProjectionCallback(Versioned, Callback):
         self._release()
 
     def state_dict(self) -> dict[str, Any]:
-        """Return what training needs in order to go on exactly.
-
-        Returns
-        -------
-        state : dict
-            Plain data, such as the vectors of the power iteration.
-        """
+        """Return, as plain data, what training needs in order to go on exactly."""
         return self.state_
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from a saved state.
-
-        Parameters
-        ----------
-        state : dict
-            What `state_dict` returned.
-        """
+        """Go on from a `state` that `state_dict` returned."""
         self._release()
         self.state_ = copy.deepcopy(state)
 

@@ -269,7 +269,7 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
                 self._cross_validate(limits, scorer, rows, folds, seed)
         return self._train_and_calibrate(data, streaming)
 
-    def _keeps_numbers(self) -> bool:
+    def _keeps_numbers(self, table: Any, weights: Any) -> bool:
         return type(self._checked_params()["max_norms"]) is tuple
 
     def _params(self, streaming: bool = False) -> State:

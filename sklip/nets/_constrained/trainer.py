@@ -74,11 +74,6 @@ _TEMPERATURES = 2 ** np.arange(-0.5, 3, 0.25)
 _NEAR_THE_LIMIT = 0.9
 
 
-def cosine(done: int, total: int) -> float:
-    """Return a factor that falls from 1 to 0."""
-    return (1 + math.cos(math.pi * done / total)) / 2
-
-
 @dataclass(frozen=True, kw_only=True)
 class ConstrainedSettings(Settings):
     norm: float = 2
@@ -98,8 +93,8 @@ class ConstrainedSettings(Settings):
     def rate_factor(self, epoch: int, step: int, n_steps: int) -> float:
         if self.schedule == "constant":
             return 1.0
-        if isinstance(self.schedule, str):
-            return cosine(epoch, self.max_epochs)
+        if isinstance(self.schedule, str):  # "cosine"
+            return (1 + math.cos(math.pi * epoch / self.max_epochs)) / 2
         return math.prod(f for at, f in self.schedule.items() if epoch >= at)
 
 
@@ -232,7 +227,7 @@ class ConstrainedNet(Net):
         limit = check_limits(settings.limit_name, settings.limit).get("linear")
         if settings.was_searched or not limit or limit >= self.constraint.loose_limit:
             return
-        if data.y is None or (data.y == data.y[0]).all():
+        if (data.y == data.y[0]).all():
             return
         first = None
         for inputs, _ in data.batches(self.batch_size):

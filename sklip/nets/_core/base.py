@@ -85,7 +85,7 @@ class BaseNet(SklipEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self._encodes(only_numbers=False)
+        tags.input_tags.allow_nan = self._may_encode()
         return tags
 
     def _auto_values(self, streaming: bool) -> State:
@@ -133,20 +133,13 @@ class BaseNet(SklipEstimator):
             self, to_host(y), weights, reset=reset, is_whole=is_whole, classes=classes
         )
 
-    def _encodes(self, only_numbers: bool) -> bool:
-        """Tell whether a new net encodes a table, which may hold `only_numbers`."""
-        encode = getattr(self, "encode", False)
-        if isinstance(encode, str):
-            return not (only_numbers and self._keeps_numbers())
-        return bool(encode)
+    def _may_encode(self) -> bool:
+        """Tell whether a new net encodes a table, at least one that needs it."""
+        return bool(getattr(self, "encode", False))
 
-    def _keeps_numbers(self) -> bool:
-        """Tell whether `encode="auto"` leaves a table of numbers as it is."""
+    def _keeps_numbers(self, table: Any, weights: Any) -> bool:
+        """Tell whether `encode="auto"` leaves a first table of numbers as it is."""
         return False
-
-    def _is_ready(self, table: Any, schema: Any, weights: Any) -> bool:
-        """Tell whether the module could take a first table as it is."""
-        return has_only_numbers(table, schema)
 
     def _check_training_X(
         self, X: Any, reset: bool, sample_weight: Any, streaming: bool
@@ -161,7 +154,7 @@ class BaseNet(SklipEstimator):
                 "categorical_features needs a net that encodes, and this one was built "
                 "on plain numbers. Set it back, or call fit to start afresh."
             )
-        if not (self._encodes(only_numbers=False) if reset else known):
+        if not (self._may_encode() if reset else known):
             return self._check_X(X, reset)
         table, schema = read_table(
             self,
@@ -175,10 +168,14 @@ class BaseNet(SklipEstimator):
         )
         if known:
             self._encoder = known.after(table, schema, sample_weight)
-        elif self._encodes(self._is_ready(table, schema, sample_weight)):
-            self._encoder = Encoder.fit(table, schema, sample_weight, streaming)
-        else:
+        elif (
+            wanted == "auto"
+            and has_only_numbers(table, schema)
+            and self._keeps_numbers(table, sample_weight)
+        ):
             return self._check_X(X, reset)
+        else:
+            self._encoder = Encoder.fit(table, schema, sample_weight, streaming)
         return self._encoder.encode(table)
 
     def _read_table(self, X: ArrayLike) -> Any:

@@ -88,7 +88,7 @@ class ArrayDataset(Dataset):
         self.X, self.y, self.weights = X, y, weights
         self.groups, self.bags = groups, bags
         self.shape = tuple(X.shape[1:]) if shape is None else shape
-        self.device = torch.device("cpu")
+        self.device = CPU
         self._preloaded: list[torch.Tensor | None] | None = None
 
     def __len__(self) -> int:
@@ -97,6 +97,11 @@ class ArrayDataset(Dataset):
     def __getitem__(self, position: int) -> tuple[torch.Tensor, torch.Tensor]:
         inputs, targets = self.take(np.array([position]))
         return inputs[0], targets[0]
+
+    def entry_weights(self) -> np.ndarray:
+        """Return a weight for each entry of `y`."""
+        weights = np.float32(1) if self.weights is None else self.weights
+        return np.broadcast_to(weights, self.y.shape)
 
     def _arrays(self) -> list[Any]:
         return [self.X, self.y, self.weights, self.bags]

@@ -16,7 +16,6 @@ from skorch.callbacks import (
     Freezer,
     LRScheduler,
     ParamMapper,
-    PrintLog,
     Unfreezer,
 )
 
@@ -98,11 +97,6 @@ class IsEpoch:
 
     def __call__(self, net: NeuralNet) -> bool:
         return net.history[-1]["epoch"] == self.number
-
-
-def in_running_order(callbacks: NamedCallbacks) -> NamedCallbacks:
-    """Put `PrintLog` last, as skorch does, so that it shows what the others record."""
-    return sorted(callbacks, key=lambda pair: isinstance(pair[1], PrintLog))
 
 
 def save_callbacks(net: Any, items: Any) -> dict[int, State]:

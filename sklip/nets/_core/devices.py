@@ -24,7 +24,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
     if not isinstance(chosen, torch.device) or chosen.type not in ("cpu", "cuda"):
         raise invalid_parameter("device", "'auto', 'cpu', 'cuda' or 'cuda:N'", device)
     if chosen.type == "cpu":
-        return torch.device("cpu")
+        return CPU
     n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if (chosen.index or 0) >= n_gpus:
         raise ValueError(

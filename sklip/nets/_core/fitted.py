@@ -93,8 +93,8 @@ class FittedNet:
     target_scale: Any
     target_ndim: int | None
     #: The norm of training, and the name and value of its limit on each layer.
-    norm: float = 2
-    limit: tuple[str, Any] = ("", None)
+    norm: float
+    limit: tuple[str, Any]
 
     def batches(self, X: Any) -> Iterator[torch.Tensor]:
         """Yield `X` in order as inputs of the module. An array is checked at once."""

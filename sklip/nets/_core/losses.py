@@ -118,9 +118,7 @@ class UserLoss(WeightedLoss):
 
 def constant_outputs(data: ArrayDataset, n_outputs: int, kind: str) -> torch.Tensor:
     """Return the outputs that fit `data` best without looking at their features."""
-    y, weights = data.y, np.float32(1) if data.weights is None else data.weights
-    assert y is not None
-    each = np.broadcast_to(weights, y.shape)
+    y, each = data.y, data.entry_weights()
     if kind == "classes":
         counts = np.bincount(y, each, minlength=n_outputs) + 0.5
         outputs = np.log(counts / counts.sum())

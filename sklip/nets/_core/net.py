@@ -12,7 +12,7 @@ import torch
 from scipy import sparse
 from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
-from skorch.callbacks import EarlyStopping, LRScheduler
+from skorch.callbacks import EarlyStopping, LRScheduler, PrintLog
 from torch import Tensor, nn
 
 from sklip._base.decision import logits_to_codes, logits_to_proba
@@ -24,7 +24,6 @@ from sklip.nets._core.batch_norm import running_statistics
 from sklip.nets._core.batches import ArrayDataset, Batch
 from sklip.nets._core.callbacks import (
     NamedCallbacks,
-    in_running_order,
     renew_callbacks,
     suited_to_a_stream,
     watching_held_out_rows,
@@ -154,7 +153,10 @@ class Net(RestorableNet):
                 for name, kind, arguments in own
             ]
             self.own_, self.copies_, self.callbacks = own, copies, made + copies
-            self.callbacks_ = in_running_order(self.callbacks)
+            # As in skorch, `PrintLog` runs last, to show what the others record.
+            self.callbacks_ = sorted(
+                self.callbacks, key=lambda pair: isinstance(pair[1], PrintLog)
+            )
         self.settings_, self.batch_size = settings, settings.batch_size
         for group in self._groups():
             group["weight_decay"] = settings.weight_decay

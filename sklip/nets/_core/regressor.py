@@ -76,7 +76,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         self : object
             The fitted estimator.
         """
-        return self._learn_values(X, y, sample_weight, streaming=False, groups=groups)
+        return self._learn(X, y, sample_weight, streaming=False, groups=groups)
 
     @writes
     @torch_defaults()
@@ -102,16 +102,10 @@ class NetRegressor(RegressorMixin, BaseNet):
         """
         if is_empty_chunk(self, X, y):
             return self
-        return self._learn_values(X, y, sample_weight, streaming=True)
+        return self._learn(X, y, sample_weight, streaming=True)
 
-    def _learn_values(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        *,
-        streaming: bool,
-        groups: Any = None,
+    def _learn(
+        self, X: Any, y: Any, sample_weight: Any, streaming: bool, groups: Any = None
     ) -> Self:
         self._checked_params()
         X, y, unknown = self._read(X, y, sample_weight, streaming)
@@ -153,7 +147,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         data = self._as_dataset(X, targets, weights, streaming, groups)
 
         def prepare(module: nn.Module) -> None:
-            _rescale_outputs(factor, shift, module)
+            _rescale_outputs(module, shift, factor)
             if streaming and self.n_iter_:
                 outputs = self._outputs(data)
                 intervals = self._intervals or Intervals.start(len(divisor))
@@ -167,7 +161,7 @@ class NetRegressor(RegressorMixin, BaseNet):
             # Training ends near the mean, which may be far off for a small total.
             residuals = data.y - self._outputs(data)
             miss = known_mean(residuals.T, weights[weights.any(axis=1)].T)
-            _rescale_outputs(np.ones_like(miss), miss, self.module_)
+            _rescale_outputs(self.module_, miss)
         if held_out:
             outputs, mean = self.net_.held_out_outputs(held_out), None
             if held_out.bags is not None:
@@ -203,8 +197,7 @@ class NetRegressor(RegressorMixin, BaseNet):
         count = goes_on * self._rows_astray + side * known.sum(axis=0)
         has_shifted = np.abs(count) >= _ROWS_FOR_A_SHIFT
         self._rows_astray = np.where(has_shifted, 0, count)
-        shift = has_shifted * known_mean(residuals.T, known.T)
-        _rescale_outputs(np.ones_like(shift), shift, self.module_)
+        _rescale_outputs(self.module_, has_shifted * known_mean(residuals.T, known.T))
 
     def _update_target_moments(self, table: np.ndarray, weights: np.ndarray) -> None:
         """Pool a chunk with all rows so far. A constant target keeps a scale of 0."""
@@ -282,13 +275,14 @@ def _is_frozen(module: nn.Module) -> bool:
     return not (last.weight.requires_grad and last.bias.requires_grad)
 
 
-def _rescale_outputs(factor: np.ndarray, shift: np.ndarray, module: nn.Module) -> None:
+def _rescale_outputs(module: nn.Module, shift: np.ndarray, factor: Any = 1.0) -> None:
     """Make `module` return `factor * outputs + shift`, through its last dense layer.
 
     Otherwise a change of the targets' moments would move every prediction.
     """
     last = _output_layer(module)
     weight, bias = last.weight.detach(), last.bias.detach()
-    factors, shifts = to_device(np.array([factor, shift], np.float32), bias.device)
+    both = np.array(np.broadcast_arrays(factor, shift), np.float32)
+    factors, shifts = to_device(both, bias.device)
     weight.mul_(factors[:, None])
     bias.mul_(factors).add_(shifts)

@@ -69,13 +69,12 @@ class TreeNetwork(nn.Module):
 
     def features(self, x: torch.Tensor) -> torch.Tensor:
         """Return the input of the head, with a leading axis if there are bags."""
-        outputs = self.trees(x)
-        if not self.passthrough:
-            return self._by_bag(outputs, outputs[..., :0])
-        ranks = upload(torch.from_numpy(self.trees._ranks(x)), outputs)
+        outputs, ranks = self.trees(x), None
+        if self.passthrough:
+            ranks = upload(torch.from_numpy(self.trees._ranks(x)), outputs)
         return self._by_bag(outputs, ranks)
 
-    def _by_bag(self, outputs: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
+    def _by_bag(self, outputs: torch.Tensor, ranks: Any) -> torch.Tensor:
         if self.n_bags > 1:
             outputs = outputs.unflatten(-1, (self.n_bags, -1)).transpose(0, 1)
         if not self.passthrough:

@@ -105,9 +105,9 @@ class Gradients:
             total.addcmul_(products, D @ D.T)
         return total
 
-    def add_to(self, layers: Sequence[nn.Linear], coef: Tensor) -> None:
+    def add_to_layers(self, coef: Tensor) -> None:
         """Add the gradients, weighted by `coef`, to the layers' parameters."""
-        for layer, A, D in zip(layers, self.inputs, self.derivatives, strict=True):
+        for layer, A, D in zip(self.layers, self.inputs, self.derivatives, strict=True):
             summed = D.new_zeros(len(A), D.shape[1])
             summed.index_add_(0, self.owner, coef[:, None] * D)
             if layer.weight.requires_grad:

@@ -179,7 +179,7 @@ class SVMUpdateNet(Net):
         # A few rows can all be fitted, noise included, so less of their step is taken.
         # The solved step is already shorter, hence a lower root than in the other nets.
         rate = settings.rate_share * settings.learning_rate * self.fullness_**0.4
-        update.gradients.add_to(layers, rate * update.alpha)
+        update.gradients.add_to_layers(rate * update.alpha)
         if settings.decay_per_step:
             for layer in layers:
                 if layer.weight.requires_grad:

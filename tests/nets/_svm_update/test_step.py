@@ -71,7 +71,7 @@ def test_step_and_bound_match_the_explicit_svm(kind, residual):
     with torch.no_grad():
         options = {"epsilon": epsilon, "residual": residual, "seed": 0}
         update = solve_update(layers, inputs, margins, costs, **options)
-        update.gradients.add_to(layers, update.alpha)
+        update.gradients.add_to_layers(update.alpha)
     step = flat(module) - before
     best = J.T @ box_qp(J @ J.T, b, C)
     assert np.linalg.norm(step - best) < 0.03 * np.linalg.norm(best)
