@@ -2,9 +2,13 @@
 
 from sklip.nets._constrained.any_module import LCCNetClassifier, MaxGainNetClassifier
 from sklip.nets._constrained.callbacks import LipschitzConstraint, MaxGain
-from sklip.nets._constrained.lcc import LCCMLPClassifier, LCCMLPRegressor
 from sklip.nets._constrained.lcc_cv import LCCMLPClassifierCV
-from sklip.nets._constrained.maxgain import MaxGainMLPClassifier, MaxGainMLPRegressor
+from sklip.nets._constrained.mlp import (
+    LCCMLPClassifier,
+    LCCMLPRegressor,
+    MaxGainMLPClassifier,
+    MaxGainMLPRegressor,
+)
 from sklip.nets._constrained.plots import plot_limit_search
 
 __all__ = [

@@ -24,7 +24,7 @@ from sklip._input.labels import ClassWeight
 from sklip.nets._analysis import classifier_bound, classifier_radius
 from sklip.nets._constrained.base import ConstrainedMLP
 from sklip.nets._constrained.callbacks import LCC
-from sklip.nets._constrained.lcc import LCCMLPClassifier
+from sklip.nets._constrained.mlp import LCCMLPClassifier
 from sklip.nets._constrained.trainer import Schedule
 from sklip.nets._core import (
     ArrayDataset,
