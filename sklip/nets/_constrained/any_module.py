@@ -203,72 +203,35 @@ class MaxGainNetClassifier(AnyModuleClassifier):
 
     Parameters
     ----------
-    module : torch module, callable or None, default=None
-        A module with one logit for each class or label, which is copied and trained
-        from its present weights; or a class or function that makes one. A callable is
-        passed those of `input_shape`, `n_outputs`, `hidden_layer_sizes`, `batch_norm`
-        and `dropout` that it names. None takes :class:`~sklip.nets.ConvNet`, or
-        :class:`~sklip.nets.MLP` for flat inputs. As in skorch, ``module__width=8`` in
-        the constructor or in `set_params` passes ``width=8`` to the callable.
-    criterion : torch loss, its class, function or None, default=None
-        Takes the logits and the targets: class positions, or a float matrix of labels.
-        None is the log loss. ``criterion__x`` passes it an argument. For weights, it
-        must return a loss for each row, or have a `reduction`.
+    module, criterion
+        The torch module or what makes it, and the loss, as for
+        :class:`LCCNetClassifier`.
     input_shape : tuple of int, default=None
         The shape of one input, channels first; flat rows are reshaped to it. None takes
         it from `X`, where sklip's networks read ``(n_samples, height, width)`` as
         images of one channel.
-    hidden_layer_sizes : sequence of int, default=None
-        The dense hidden layers of a module that is made here; None keeps its own.
     norm : float, default=2
         The vector norm in which gains are measured, from 1 to ``np.inf``.
     max_gain : float, dict or None, default=3.0
         The limit on each layer's gain. A dict gives limits to some of ``"linear"``,
         ``"conv"`` and ``"batch_norm"``. None leaves the net free.
-    batch_norm : bool, default=True
-        Whether a module that is made here has batch norm.
-    dropout : float, default=0.0
-        The dropout rate of a module that is made here.
-    spectral_decay : float, default=0.0
-        Adds half this times each weight matrix's squared spectral norm to the loss.
-    weight_decay : float, default=0.0
-        Adds half this times the sum of squared parameters to the loss.
-    solver : {"adam", "sgd"}, default="adam"
-        Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
-        0.01 for the one and 0.004 for the other with flat inputs, and otherwise 0.003
-        and 0.001.
-    schedule : {"cosine", "constant"} or dict, default="cosine"
-        How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
-    batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" is a sixteenth of the rows seen so far, from 32
-        to 100, or to 200 for flat inputs.
-    max_epochs : int, default=30
-        The number of passes that `fit` makes.
-    crop_padding : int, default=0
-        Pad each training input with this many zeros a side, and crop it at random.
-    flip : bool, default=False
-        Whether to mirror training inputs at random along their last axis.
-    early_stopping : bool, default=False
-        Whether `fit` stops when the held-out loss stalls, and keeps the best epoch.
-    validation_fraction : float, default=0.1
-        The share of rows that is held out, if any is.
-    n_iter_no_change : int, default=10
-        The epochs without improvement that early stopping waits for.
+    hidden_layer_sizes, batch_norm, dropout
+        The layers of a module that is made here, as for :class:`LCCNetClassifier`.
+    spectral_decay, weight_decay
+        Penalties on the weights, as for :class:`LCCNetClassifier`.
+    solver, learning_rate, schedule, batch_size, max_epochs
+        The steps of training, as for :class:`LCCNetClassifier`.
+    crop_padding, flip
+        Random shifts and mirror images in training, as for :class:`LCCNetClassifier`.
+    early_stopping, validation_fraction, n_iter_no_change
+        When `fit` stops, as for :class:`LCCNetClassifier`.
     calibrate : bool, default=False
         Whether `fit` holds rows out to fit `temperature_`, for a tight limit makes
         probabilities too flat.
     class_weight : dict, list of dict or "balanced", default=None
         Class weights; a list has a dict for each label. "balanced" is for `fit` only.
-    callbacks : list of skorch callbacks, default=None
-        Run during training. Shallow copies are used, and kept in ``net_.callbacks_``.
-    device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
-    random_state : int, generator or None, default=None
-        Seeds the weights, the batches and dropout.
-    verbose : bool, default=False
-        Show a progress bar.
+    callbacks, device, random_state, verbose
+        How training runs, as for :class:`LCCNetClassifier`.
 
     Attributes
     ----------
@@ -278,16 +241,10 @@ class MaxGainNetClassifier(AnyModuleClassifier):
         What `predict_proba` divides the logits by; 1 unless `calibrate` is set.
     module_ : torch.nn.Module
         Maps a batch of inputs to logits.
-    net_ : skorch.NeuralNet
-        The net that trains `module_`, with its `history`.
-    n_iter_ : int
-        The epochs run, counting one for each call of `partial_fit`.
-    n_features_in_ : int
-        The number of values in a row.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        The column names, if `X` had any.
-    label_names_in_ : ndarray of shape (n_labels,)
-        The column names of `y`, if it was a frame.
+    net_, n_iter_
+        The skorch net that trains `module_`, with its `history`, and the epochs run.
+    n_features_in_, feature_names_in_, label_names_in_
+        The number of values in a row, and any column names of `X` and of `y`.
 
     Examples
     --------

@@ -73,36 +73,13 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         go to the least limit. Each row counts by its `sample_weight`.
     norm : {1, 2, np.inf}, default=2
         The vector norm that induces each layer's operator norm.
-    n_bags : int or "auto", default="auto"
-        The number of nets, each without one fold, whose outputs are averaged. "auto" is
-        2 to 6; but 1 in a new stream, with batch norm, or without encoding.
-    batch_norm : bool or "auto", default="auto"
-        Whether batch norm follows each hidden layer. "auto" is True for the published
-        net only. It needs one bag.
-    dropout : float or "auto", default="auto"
-        The share of hidden units dropped in training, and of wide inputs such as text.
-        "auto" is 0.3 for those, else up to 0.1; 0 in a new stream or the published net.
-    weight_decay : float, default=0.0
-        Adds half this times the sum of squared parameters to the loss.
-    solver : {"adam", "sgd"}, default="adam"
-        Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
-        0.01 for the one and 0.004 for the other.
-    schedule : {"cosine", "constant"} or dict, default="cosine"
-        How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
-    batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" grows with the rows, from 32.
-    max_epochs : int or "auto", default="auto"
-        The most passes of `fit`. "auto" is 40 for the published net, and otherwise
-        fewer for more rows.
-    early_stopping : bool or "auto", default="auto"
-        Whether `fit` stops when the held-out loss stalls, and goes back to its best.
-        "auto" does so with bags.
-    validation_fraction : float, default=0.1
-        The share of rows that a single bag holds out, if it needs any.
-    n_iter_no_change : int, default=10
-        The epochs without improvement that early stopping waits for.
+    n_bags, batch_norm, dropout, weight_decay
+        The bags and further regularisers, as for :class:`LCCMLPClassifier`.
+    solver, learning_rate, schedule, batch_size, max_epochs
+        The steps of training, as for :class:`LCCMLPClassifier`.
+    early_stopping, validation_fraction, n_iter_no_change
+        When `fit` stops, as for :class:`LCCMLPClassifier`. Here "auto" stops early only
+        with bags.
     calibrate : bool, default=True
         Whether to fit `temperature_`, to out-of-bag or else out-of-fold logits.
     class_weight : dict, list of dict or "balanced", default=None
@@ -115,14 +92,10 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         The columns of categories, as for :class:`SGTClassifier`.
     callbacks : list of skorch callbacks, default=None
         Run during the final fit only, as shallow copies.
-    device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
     n_jobs : int, default=None
         The number of folds to train at once.
-    random_state : int, generator or None, default=None
-        Seeds the folds, the weights, the batches and dropout.
-    verbose : bool, default=False
-        Show a progress bar.
+    device, random_state, verbose
+        How training runs, as for :class:`LCCMLPClassifier`.
 
     Attributes
     ----------
@@ -132,26 +105,18 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         The limits that were tried.
     scores_ : ndarray of shape (n_folds, n_limits)
         The score of each limit on each fold.
-    batch_norm_ : bool
-        Whether the net has batch norm.
-    dropout_ : float
-        The dropout in use.
+    batch_norm_, dropout_
+        Whether the net has batch norm, and the dropout in use.
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
     temperature_ : float
         What `predict_proba` divides the logits by; 1 if it is not calibrated.
     module_ : torch.nn.Module
         Maps a batch of encoded rows to logits.
-    net_ : skorch.NeuralNet
-        The net that trains `module_`, with its `history`.
-    n_iter_ : int
-        The epochs run, counting one for each call of `partial_fit`.
-    n_features_in_ : int
-        The number of values in a row.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        The column names, if `X` had any.
-    label_names_in_ : ndarray of shape (n_outputs,)
-        The column names of `y`, if it was a frame.
+    net_, n_iter_
+        The skorch net that trains `module_`, with its `history`, and the epochs run.
+    n_features_in_, feature_names_in_, label_names_in_
+        The number of values in a row, and any column names of `X` and of `y`.
 
     Examples
     --------

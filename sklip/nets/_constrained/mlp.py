@@ -202,71 +202,34 @@ class LCCMLPRegressor(NetRegressor, ConstrainedMLP):
         2 to 6; but 1 in a new stream, with batch norm, or without encoding.
     batch_norm : bool, default=False
         Whether batch norm follows each hidden layer.
-    dropout : float or "auto", default="auto"
-        The share of hidden units dropped in training, and of wide inputs such as text.
-        "auto" is 0.3 for those, else up to 0.1; 0 in a new stream or the published net.
-    spectral_decay : float, default=0.0
-        Adds half this times each weight matrix's squared spectral norm to the loss.
-    weight_decay : float, default=0.0
-        Adds half this times the sum of squared parameters to the loss.
-    solver : {"adam", "sgd"}, default="adam"
-        Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
-        0.01 for the one and 0.004 for the other.
-    schedule : {"cosine", "constant"} or dict, default="cosine"
-        How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
-    batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" grows with the rows, from 32.
-    max_epochs : int or "auto", default="auto"
-        The most passes of `fit`. "auto" is 40 for the published net, and otherwise
-        fewer for more rows.
-    early_stopping : bool or "auto", default="auto"
-        Whether `fit` stops when the held-out loss stalls, and goes back to its best.
-        "auto" does so with bags, or if `max_norm` and `n_bags` are both "auto".
-    validation_fraction : float, default=0.1
-        The share of rows that a single bag holds out, if it needs any.
-    n_iter_no_change : int, default=10
-        The epochs without improvement that early stopping waits for.
-    encode : bool or "auto", default="auto"
-        Whether the net scales and codes the columns itself, and so takes a
-        :doc:`raw table </guides/tables>`. "auto" does, unless the limit is a number and
-        every cell is a number: that is the published net, for scaled features.
-    categorical_features : "from_dtype", array-like or None, default="from_dtype"
-        The columns of categories, as for :class:`SGTClassifier`.
-    callbacks : list of skorch callbacks, default=None
-        Run in training, as shallow copies in ``net_.callbacks_``.
-    device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
-    random_state : int, generator or None, default=None
-        Seeds the folds, the weights, the batches and dropout.
-    verbose : bool, default=False
-        Show a progress bar.
+    dropout, spectral_decay, weight_decay
+        Further regularisers, as for :class:`LCCMLPClassifier`.
+    solver, learning_rate, schedule, batch_size, max_epochs
+        The steps of training, as for :class:`LCCMLPClassifier`.
+    early_stopping, validation_fraction, n_iter_no_change
+        When `fit` stops, as for :class:`LCCMLPClassifier`.
+    encode, categorical_features
+        How a :doc:`raw table </guides/tables>` is read, as for
+        :class:`LCCMLPClassifier`.
+    callbacks, device, random_state, verbose
+        How training runs, as for :class:`LCCMLPClassifier`.
 
     Attributes
     ----------
     max_norm_ : float, dict or None
         The limit in use.
-    batch_norm_ : bool
-        Whether the net has batch norm.
-    dropout_ : float
-        The dropout in use.
+    batch_norm_, dropout_
+        Whether the net has batch norm, and the dropout in use.
     target_mean_ : ndarray of shape (n_targets,)
         The mean of each target over all rows seen.
     target_scale_ : ndarray of shape (n_targets,)
         Each target's standard deviation.
     module_ : torch.nn.Module
         Maps a batch of encoded rows to standardised targets, ``(y - mean) / scale``.
-    net_ : skorch.NeuralNet
-        The net that trains `module_`, with its `history`.
-    n_iter_ : int
-        The epochs run, counting one for each call of `partial_fit`.
-    n_features_in_ : int
-        The number of values in a row.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        The column names, if `X` had any.
-    label_names_in_ : ndarray of shape (n_outputs,)
-        The column names of `y`, if it was a frame.
+    net_, n_iter_
+        The skorch net that trains `module_`, with its `history`, and the epochs run.
+    n_features_in_, feature_names_in_, label_names_in_
+        The number of values in a row, and any column names of `X` and of `y`.
 
     Examples
     --------
@@ -357,75 +320,39 @@ class MaxGainMLPClassifier(NetClassifier, ConstrainedMLP):
     batch_norm : bool or "auto", default="auto"
         Whether batch norm follows each hidden layer. "auto" is True for the published
         net only. It needs one bag.
-    dropout : float or "auto", default="auto"
-        The share of hidden units dropped in training, and of wide inputs such as text.
-        "auto" is 0.3 for those, else up to 0.1; 0 in a new stream or the published net.
-    spectral_decay : float, default=0.0
-        Adds half this times each weight matrix's squared spectral norm to the loss.
-    weight_decay : float, default=0.0
-        Adds half this times the sum of squared parameters to the loss.
-    solver : {"adam", "sgd"}, default="adam"
-        Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
-        0.01 for the one and 0.004 for the other.
-    schedule : {"cosine", "constant"} or dict, default="cosine"
-        How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
-    batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" grows with the rows, from 32.
-    max_epochs : int or "auto", default="auto"
-        The most passes of `fit`. "auto" is 40 for the published net, and otherwise
-        fewer for more rows.
-    early_stopping : bool or "auto", default="auto"
-        Whether `fit` stops when the held-out loss stalls, and goes back to its best.
-        "auto" does so with bags, or if `max_gain` and `n_bags` are both "auto".
-    validation_fraction : float, default=0.1
-        The share of rows that a single bag holds out, if it needs any.
-    n_iter_no_change : int, default=10
-        The epochs without improvement that early stopping waits for.
+    dropout, spectral_decay, weight_decay
+        Further regularisers, as for :class:`LCCMLPClassifier`.
+    solver, learning_rate, schedule, batch_size, max_epochs
+        The steps of training, as for :class:`LCCMLPClassifier`.
+    early_stopping, validation_fraction, n_iter_no_change
+        When `fit` stops, as for :class:`LCCMLPClassifier`, with `max_gain` as the
+        limit.
     calibrate : bool or "auto", default="auto"
         Whether `fit` fits `temperature_` to held-out rows. "auto" does so with bags.
     class_weight : dict, list of dict or "balanced", default=None
         Class weights; a list has a dict for each label. "balanced" is for `fit` only.
-    encode : bool or "auto", default="auto"
-        Whether the net scales and codes the columns itself, and so takes a
-        :doc:`raw table </guides/tables>`. "auto" does, unless the limit is a number and
-        every cell is a number: that is the published net, for scaled features.
-    categorical_features : "from_dtype", array-like or None, default="from_dtype"
-        The columns of categories, as for :class:`SGTClassifier`.
-    callbacks : list of skorch callbacks, default=None
-        Run in training, as shallow copies in ``net_.callbacks_``.
-    device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
-    random_state : int, generator or None, default=None
-        Seeds the folds, the weights, the batches and dropout.
-    verbose : bool, default=False
-        Show a progress bar.
+    encode, categorical_features
+        How a :doc:`raw table </guides/tables>` is read, as for
+        :class:`LCCMLPClassifier`.
+    callbacks, device, random_state, verbose
+        How training runs, as for :class:`LCCMLPClassifier`.
 
     Attributes
     ----------
     max_gain_ : float, dict or None
         The limit in use.
-    batch_norm_ : bool
-        Whether the net has batch norm.
-    dropout_ : float
-        The dropout in use.
+    batch_norm_, dropout_
+        Whether the net has batch norm, and the dropout in use.
     classes_ : ndarray of shape (n_classes,) or (n_labels, 2)
         The classes, or a row ``[0, 1]`` for each label.
     temperature_ : float
         What `predict_proba` divides the logits by; 1 if it is not calibrated.
     module_ : torch.nn.Module
         Maps a batch of encoded rows to logits.
-    net_ : skorch.NeuralNet
-        The net that trains `module_`, with its `history`.
-    n_iter_ : int
-        The epochs run, counting one for each call of `partial_fit`.
-    n_features_in_ : int
-        The number of values in a row.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        The column names, if `X` had any.
-    label_names_in_ : ndarray of shape (n_outputs,)
-        The column names of `y`, if it was a frame.
+    net_, n_iter_
+        The skorch net that trains `module_`, with its `history`, and the epochs run.
+    n_features_in_, feature_names_in_, label_names_in_
+        The number of values in a row, and any column names of `X` and of `y`.
 
     Examples
     --------
@@ -519,71 +446,35 @@ class MaxGainMLPRegressor(NetRegressor, ConstrainedMLP):
         2 to 6; but 1 in a new stream, with batch norm, or without encoding.
     batch_norm : bool, default=False
         Whether batch norm follows each hidden layer.
-    dropout : float or "auto", default="auto"
-        The share of hidden units dropped in training, and of wide inputs such as text.
-        "auto" is 0.3 for those, else up to 0.1; 0 in a new stream or the published net.
-    spectral_decay : float, default=0.0
-        Adds half this times each weight matrix's squared spectral norm to the loss.
-    weight_decay : float, default=0.0
-        Adds half this times the sum of squared parameters to the loss.
-    solver : {"adam", "sgd"}, default="adam"
-        Adam, or SGD with Nesterov momentum of 0.9.
-    learning_rate : float or "auto", default="auto"
-        The first step size of `fit`, and the highest one of `partial_fit`. "auto" is
-        0.01 for the one and 0.004 for the other.
-    schedule : {"cosine", "constant"} or dict, default="cosine"
-        How `fit` lowers the rate. ``{50: 0.1}`` multiplies it by 0.1 after 50 epochs.
-    batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" grows with the rows, from 32.
-    max_epochs : int or "auto", default="auto"
-        The most passes of `fit`. "auto" is 40 for the published net, and otherwise
-        fewer for more rows.
-    early_stopping : bool or "auto", default="auto"
-        Whether `fit` stops when the held-out loss stalls, and goes back to its best.
-        "auto" does so with bags, or if `max_gain` and `n_bags` are both "auto".
-    validation_fraction : float, default=0.1
-        The share of rows that a single bag holds out, if it needs any.
-    n_iter_no_change : int, default=10
-        The epochs without improvement that early stopping waits for.
-    encode : bool or "auto", default="auto"
-        Whether the net scales and codes the columns itself, and so takes a
-        :doc:`raw table </guides/tables>`. "auto" does, unless the limit is a number and
-        every cell is a number: that is the published net, for scaled features.
-    categorical_features : "from_dtype", array-like or None, default="from_dtype"
-        The columns of categories, as for :class:`SGTClassifier`.
-    callbacks : list of skorch callbacks, default=None
-        Run in training, as shallow copies in ``net_.callbacks_``.
-    device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a net large enough to gain.
-    random_state : int, generator or None, default=None
-        Seeds the folds, the weights, the batches and dropout.
-    verbose : bool, default=False
-        Show a progress bar.
+    dropout, spectral_decay, weight_decay
+        Further regularisers, as for :class:`LCCMLPClassifier`.
+    solver, learning_rate, schedule, batch_size, max_epochs
+        The steps of training, as for :class:`LCCMLPClassifier`.
+    early_stopping, validation_fraction, n_iter_no_change
+        When `fit` stops, as for :class:`LCCMLPClassifier`, with `max_gain` as the
+        limit.
+    encode, categorical_features
+        How a :doc:`raw table </guides/tables>` is read, as for
+        :class:`LCCMLPClassifier`.
+    callbacks, device, random_state, verbose
+        How training runs, as for :class:`LCCMLPClassifier`.
 
     Attributes
     ----------
     max_gain_ : float, dict or None
         The limit in use.
-    batch_norm_ : bool
-        Whether the net has batch norm.
-    dropout_ : float
-        The dropout in use.
+    batch_norm_, dropout_
+        Whether the net has batch norm, and the dropout in use.
     target_mean_ : ndarray of shape (n_targets,)
         The mean of each target over all rows seen.
     target_scale_ : ndarray of shape (n_targets,)
         Each target's standard deviation.
     module_ : torch.nn.Module
         Maps a batch of encoded rows to standardised targets, ``(y - mean) / scale``.
-    net_ : skorch.NeuralNet
-        The net that trains `module_`, with its `history`.
-    n_iter_ : int
-        The epochs run, counting one for each call of `partial_fit`.
-    n_features_in_ : int
-        The number of values in a row.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        The column names, if `X` had any.
-    label_names_in_ : ndarray of shape (n_outputs,)
-        The column names of `y`, if it was a frame.
+    net_, n_iter_
+        The skorch net that trains `module_`, with its `history`, and the epochs run.
+    n_features_in_, feature_names_in_, label_names_in_
+        The number of values in a row, and any column names of `X` and of `y`.
 
     Examples
     --------

@@ -254,73 +254,26 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
         The number of networks whose outputs are averaged. In `fit`, each holds out its
         own fold of the rows; 1 is one network on all rows. "auto" falls from 6 on 6,000
         rows to 2 on 35,000, and is 1 for a model that starts with `partial_fit`.
-    hidden_layer_sizes : sequence of int or "auto", default="auto"
-        The width of each hidden layer of the head. "auto" is (64, 64), or (128, 128)
-        for more than four outputs.
-    categorical_features : "from_dtype", None or array-like, default="from_dtype"
-        The columns that hold unordered categories, as a mask, positions or names.
-        "from_dtype" takes category and string columns. Categories are matched by value,
-        and an unseen one is missing. Times are ordered; see :doc:`/guides/tables`.
-    passthrough : bool, default=True
-        Whether the head sees, beside the trees' outputs, the quantile of each numeric
-        feature and the code of each feature with at most four categories.
-    max_leaf_nodes : int or "auto", default="auto"
-        The most leaves in one tree. "auto" is a third of the square root of the rows
-        seen, from 8 to 256.
-    max_features : int, float or "auto", default="auto"
-        The features that each tree may use: 1 is one of them, and 1.0 is all. "auto"
-        is 35% of them, but at least 2, and at most 24 or a tenth, whichever is more.
-    max_bins : int, default=128
-        The most bins for a numeric feature, up to 255.
-    grace_period : int, default=100
-        The rows that a leaf gathers before it is tested.
-    delta : float, default=0.005
-        The significance level of the test that a split must pass.
-    second_order : bool, default=False
-        Whether splits take the published Newton step, from second derivatives that are
-        passed back through the head.
-    leaf_learning_rate : float, default=0.4
-        The peak size of the gradient step that leaves take after each batch. With 0,
-        a leaf changes only when a test passes, as published.
-    learning_rate : float, default=0.01
-        The peak rate of the head's optimiser, AdamW. In `fit`, both rates rise briefly
-        and then fall to zero; `partial_fit` takes at most 0.3 of their peak.
+    hidden_layer_sizes, passthrough
+        The head's layers, and whether it sees the features, as for :class:`SGTNetwork`.
+    categorical_features, max_features, max_bins
+        What each tree sees, as for :class:`SGTNetwork`.
+    max_leaf_nodes, grace_period, delta, second_order, max_memory_mb
+        How the trees grow, as for :class:`SGTNetwork`.
+    leaf_learning_rate, learning_rate, batch_size
+        The steps of training, as for :class:`SGTNetwork`.
     weight_decay : float or "auto", default="auto"
         AdamW's decay. "auto" is 4,000 / n_samples, at most 2.
     dropout : float or "auto", default="auto"
         The share of the trees' outputs dropped in training. "auto" falls from 0.4 on
         300 rows to 0.05 on 20,000, and is half of that with bags.
-    batch_size : int or "auto", default="auto"
-        The most rows in a step. "auto" grows with the rows up to 1,024 in `fit`, and is
-        128 in `partial_fit`.
     max_epochs : int or "auto", default="auto"
         The passes that `fit` makes. "auto" falls from 25 on 2,000 rows to 6 on 40,000,
         and sooner with bags.
-    early_stopping : bool or "auto", default="auto"
-        If True, `fit` stops when the loss on held-out rows stalls, and keeps the trees
-        and weights of the best epoch. "auto" keeps the last epoch whose out-of-bag loss
-        is near the best, and makes all epochs if there is one bag.
-    validation_fraction : float, default=0.1
-        The share of rows that a single bag holds out for early stopping.
-    n_iter_no_change : int, default=5
-        The epochs without improvement, or under "auto" far from the best, that end a
-        fit.
-    max_memory_mb : float, default=40
-        The memory for all trees and histograms, in millions of bytes. Beyond it, only
-        the most promising leaves can split.
-    callbacks : list of skorch callbacks, default=None
-        Callbacks for the skorch net. In `fit`, an ``LRScheduler`` sets the head's rate,
-        and one that watches held-out rows gets the out-of-bag ones. With one bag, it
-        turns "auto" `early_stopping` into True.
-    device : str or torch.device, default="auto"
-        Where the head runs; "auto" takes a GPU from a million weights up. Trees run on
-        the CPU.
-    n_jobs : int, default=None
-        The threads that share the trees; -1 uses all cores. The model is the same.
-    random_state : int, NumPy generator or None, default=None
-        Seeds the trees, the weights, dropout and the order of rows.
-    verbose : bool or int, default=False
-        Whether to show a progress bar.
+    early_stopping, validation_fraction, n_iter_no_change
+        When `fit` stops, as for :class:`SGTNetwork`.
+    callbacks, device, n_jobs, random_state, verbose
+        How training runs, as for :class:`SGTNetwork`.
 
     Attributes
     ----------
@@ -328,23 +281,13 @@ class SGTNetworkRegressor(NetRegressor, BaseSGTNetwork):
         The mean of each target.
     target_scale_ : ndarray of shape (n_targets,)
         The standard deviation of each target. The module outputs standardised values.
-    feature_importances_ : ndarray of shape (n_features,)
-        Each feature's share of the loss that the trees' splits have saved. What the
-        head learns through `passthrough` is not counted.
-    module_ : torch.nn.Module
-        The network: ``module_.trees`` is an :class:`~sklip.nets.SGTLayer` and
-        ``module_.head`` an :class:`~sklip.nets.MLP`. With bags, the layer has the trees
-        of one after another, and the head's weights have a leading axis of bags.
-    net_ : skorch.NeuralNet
-        The net that trains the module, with its ``history``.
-    n_iter_ : int
-        The passes made, counting each call of `partial_fit` as one.
-    n_features_in_ : int
-        The number of features seen in training.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        Their names, if `X` was a frame with string column names.
-    label_names_in_ : ndarray of shape (n_outputs,)
-        The column names of `y`, if it was a frame.
+    feature_importances_, module_
+        Each feature's share in the splits, and the torch network, as for
+        :class:`SGTNetwork`.
+    net_, n_iter_
+        The skorch net that trains `module_`, with its `history`, and the epochs run.
+    n_features_in_, feature_names_in_, label_names_in_
+        The number of values in a row, and any column names of `X` and of `y`.
 
     See Also
     --------
