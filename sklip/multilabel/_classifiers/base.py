@@ -1,13 +1,13 @@
 """What the neighbour classifiers share: validation, the search and the decision."""
 
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Memory
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -15,14 +15,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 from sklearn.utils.validation import check_memory as check_cache
 
-from sklip._base.arrays import (
-    Matrix,
-    fastest_layout,
-    row_blocks,
-    stack_rows,
-    to_csr,
-    to_dense,
-)
+from sklip._base.arrays import Matrix, fastest_layout, row_blocks, to_csr, to_dense
 from sklip._base.decision import THRESHOLD, best_f1_labels, cardinality_cut
 from sklip._base.estimator import SklipEstimator, transactional
 from sklip._base.locks import reads, writes
@@ -46,13 +39,8 @@ from sklip._input.tables import read_numbers
 from sklip._input.targets import SklipClassifierMixin, read_y
 from sklip.multilabel._classifiers import held_out
 from sklip.multilabel._classifiers.rows import Rows, read_input
-from sklip.multilabel._classifiers.votes import (
-    Counts,
-    count_votes,
-    label_prior,
-    label_weights,
-)
-from sklip.multilabel._embeddings.cells import UNKNOWN, label_cells, label_counts
+from sklip.multilabel._classifiers.votes import Voters
+from sklip.multilabel._embeddings.cells import UNKNOWN, label_cells
 from sklip.multilabel._embeddings.estimator import having
 from sklip.multilabel._search.graph import Graph, using_faiss
 from sklip.multilabel._search.metrics import METRIC, Metric, resolve_metric
@@ -72,8 +60,6 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
     probabilities in `_label_proba`. If it `_learns_from_votes`, then `_learn` gets
     those of a sample of the training rows, each held out. A copy of a row is stored,
     but neither votes nor is learnt from: it only adds to `_label_weights`.
-
-    `_labels` holds cells. Rows before a label's `_known_from` do not know it either.
     """
 
     n_neighbors: int | str
@@ -107,7 +93,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         "n_neighbors_": (),
     }
     _saved_types: ClassVar[Mapping[str, Any]] = {"_search": Search, "_rows": Rows}
-    _unsaved_keys: ClassVar[Collection[str]] = ("_gap_prior",)
+    _unsaved_keys: ClassVar[Collection[str]] = ("_voters",)
     # Tables learnt with a row left out suit a query only if it has as many neighbours.
     _same_k_in_fit = False
     _advice_for_raw_tables = (
@@ -175,10 +161,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             Strictly between 0 and 1. For classes, each row adds up to 1.
         """
         queries = self._queries(X)
-        result = _allocate(queries.size, len(self.classes_), np.dtype(float))
-        for rows in self._blocks(queries):
-            result[rows] = self._predict_proba(queries.take(rows))
-        return result
+        return self._answer(queries, self._predict_proba, float, is_matrix=True)
 
     @reads
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -195,13 +178,8 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             A 0/1 matrix or classes, in the dtype of the training `y`.
         """
         queries = self._queries(X)
-        if not targets.is_multilabel(self.classes_):
-            result = np.empty(queries.size, self.classes_.dtype)
-        else:
-            result = _allocate(queries.size, len(self.classes_), self.classes_.dtype)
-        for rows in self._blocks(queries):
-            result[rows] = self._predict(queries.take(rows))
-        return result
+        is_matrix = targets.is_multilabel(self.classes_)
+        return self._answer(queries, self._predict, self.classes_.dtype, is_matrix)
 
     @reads
     def kneighbors(
@@ -323,33 +301,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             )
         graph = Graph.of(points, graph) if self.algorithm == "hnsw" else None
         self._search = Search(points, metric, params, groups, graph)
-        self._find_gap_prior()
-
-    def _find_gap_prior(self) -> None:
-        has_gaps = self._known_from.any() or UNKNOWN in self._labels.data
-        self._gap_prior = label_prior(*self._label_counts()) if has_gaps else None
-
-    def _cells(self, rows: np.ndarray) -> sparse.csr_array:
-        """Return the cells of stored rows, with those of late labels marked."""
-        cells = self._labels[rows]
-        if not len(late := np.flatnonzero(self._known_from)):
-            return cells
-        row, label = np.nonzero(rows[:, None] < self._known_from[late])
-        marks = np.full(len(row), UNKNOWN, np.uint8)
-        return cells + sparse.csr_array((marks, (row, late[label])), cells.shape)
-
-    def _label_counts(self, with_copies: bool = False) -> Counts:
-        rows = np.flatnonzero(~self._search.is_copy() | with_copies)
-        n_on, n_known = label_counts(self._labels[rows])
-        return n_on, n_known - rows.searchsorted(self._known_from)
-
-    def _count(self, voters: np.ndarray, weights: np.ndarray | None = None) -> Any:
-        """Return the votes of the stored rows `voters[i]` for query i."""
-        prior, (n_queries, k) = self._gap_prior, voters.shape
-        weights = np.ones(voters.shape, np.int32) if weights is None else weights
-        blocks = row_blocks(n_queries, k * (16 if prior is None else len(prior)))
-        each = ((self._cells(voters[b].ravel()), weights[b]) for b in blocks)
-        return stack_rows([count_votes(*block, prior) for block in each])
+        self._voters = Voters(self._labels, self._known_from, self._search.is_copy())
 
     def _held_out_votes(self, X: Any, y: Matrix, sample: np.ndarray) -> Matrix:
         fitted = self._search, self.n_neighbors_, self.embedding_
@@ -360,12 +312,11 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         """Learn from the `votes` for these held-out `rows`, if needed."""
         self._label_weights, search = None, self._search
         if search.n_voters < search.n_points:
-            counts = self._label_counts(with_copies=True), self._label_counts()
-            mean, as_odds = search.n_points / search.n_voters, self.classes_.ndim == 2
-            self._label_weights = label_weights(*counts, mean, as_odds)
+            as_odds = targets.is_multilabel(self.classes_)
+            self._label_weights = self._voters.copy_weights(as_odds)
             kept = np.flatnonzero(~search.is_copy()[rows])
             votes, rows = None if votes is None else votes[kept], rows[kept]
-        labels = self._cells(rows)
+        labels = self._voters.cells(rows)
         self._learn(votes if self._learns_from_votes() else None, labels)
         self.__dict__.pop("threshold_", None)
         if self._needs_cut():
@@ -442,8 +393,19 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         is_exact = check_param("algorithm", self.algorithm, *_ALGORITHMS) == "brute"
         return self._search.exact if is_exact and self._search.graph else self._search
 
-    def _blocks(self, queries: Queries) -> Iterator[slice]:
-        return row_blocks(queries.size, len(self.classes_) + self.n_neighbors_)
+    def _answer(
+        self, queries: Queries, method: Callable, dtype: DTypeLike, is_matrix: bool
+    ) -> np.ndarray:
+        """Return what `method` gives for the queries, a block at a time."""
+        n_rows, n_labels = queries.size, len(self.classes_)
+        if is_matrix:
+            n_bytes = n_rows * n_labels * np.dtype(dtype).itemsize
+            what = f"Predictions for {n_rows:,} rows and {n_labels:,} labels"
+            check_memory(n_bytes, what, "Predict in batches.")
+        result = np.empty((n_rows, n_labels) if is_matrix else n_rows, dtype)
+        for rows in row_blocks(n_rows, n_labels + self.n_neighbors_):
+            result[rows] = method(queries.take(rows))
+        return result
 
     def _proba(self, votes: Matrix) -> np.ndarray:
         proba = self._label_proba(votes)
@@ -479,7 +441,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
         check_axes(type(self), state, self._fitted_keys, **known)
         if len(self._rows.ids) != self._search.n_points:
             raise damaged(type(self).__name__, "its hashes do not fit its rows")
-        self._find_gap_prior()
+        self._voters = Voters(self._labels, self._known_from, self._search.is_copy())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -497,12 +459,6 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
 def check_search_memory(n_rows: int, k: int) -> None:
     what = f"{k:,} neighbours for each of {n_rows:,} rows"
     check_memory(32 * k * n_rows, what, "Lower n_neighbors, or pass fewer rows.")
-
-
-def _allocate(n_rows: int, n_labels: int, dtype: np.dtype) -> np.ndarray:
-    what = f"Predictions for {n_rows:,} rows and {n_labels:,} labels"
-    check_memory(n_rows * n_labels * dtype.itemsize, what, "Predict in batches.")
-    return np.empty((n_rows, n_labels), dtype)
 
 
 def _warn_if_too_few(n_neighbors: int, available: int) -> None:

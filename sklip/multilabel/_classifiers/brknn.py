@@ -12,8 +12,9 @@ from sklip._base.decision import mark_likeliest
 from sklip._base.params import Rules, check_param
 from sklip._base.saving import public
 from sklip._input.labels import is_multilabel
-from sklip.multilabel._classifiers import votes
 from sklip.multilabel._classifiers.incremental import IncrementalNeighbors
+from sklip.multilabel._classifiers.shares import SmoothedShares
+from sklip.multilabel._classifiers.votes import WEIGHTS
 from sklip.multilabel._search.metrics import Metric
 from sklip.multilabel._search.search import Neighbors, Queries
 
@@ -21,7 +22,7 @@ _VARIANTS = (None, "a", "b")
 
 
 @public("sklip")
-class BRkNN(IncrementalNeighbors):
+class BRkNN(IncrementalNeighbors, SmoothedShares):
     """The share of neighbours that have each label.
 
     This is one kNN vote for each label, from a single search, with the two variants of
@@ -96,15 +97,8 @@ class BRkNN(IncrementalNeighbors):
            [0, 1, 1]])
     """
 
-    _parameter_rules: ClassVar[Rules] = {
-        "weights": votes.WEIGHTS,
-        "variant": _VARIANTS,
-        "smoothing": votes.SMOOTHING,
-    }
-    _fitted_keys = IncrementalNeighbors._fitted_keys | {
-        "prior_": ("labels",),
-        "smoothing_": ("labels",),
-    }
+    _parameter_rules: ClassVar[Rules] = {"weights": WEIGHTS, "variant": _VARIANTS}
+    _fitted_keys = IncrementalNeighbors._fitted_keys | SmoothedShares._fitted_keys
 
     def __init__(
         self,
@@ -141,19 +135,6 @@ class BRkNN(IncrementalNeighbors):
         shares.data /= found[0].indices.shape[1]
         return shares
 
-    def _learns_from_votes(self) -> bool:
-        return self.smoothing == "auto"
-
-    def _learn(self, shares: Any, labels: sparse.csr_array) -> None:
-        self.prior_ = votes.label_prior(*self._label_counts())
-        self.smoothing_ = votes.fit_smoothing(
-            self.smoothing, self.n_neighbors_, self.prior_, shares, labels
-        )
-
-    def _label_proba(self, shares: Any) -> np.ndarray:
-        ratios = self.smoothing_ / self.n_neighbors_
-        return votes.smooth_shares(shares, self.prior_, ratios)
-
     def _predict(self, queries: Queries) -> np.ndarray:
         variant = check_param("variant", self.variant, *_VARIANTS)
         if variant is None or not is_multilabel(self.classes_):
@@ -161,7 +142,7 @@ class BRkNN(IncrementalNeighbors):
         found = queries.nearest(self.n_neighbors_, self.n_jobs)
         proba = self._proba(self._tally([found]))
         if variant == "b":
-            sizes = self._count(found.indices).sum(axis=1) / self.n_neighbors_
+            sizes = self._voters.count(found.indices).sum(axis=1) / self.n_neighbors_
             return mark_likeliest(proba, (sizes + 0.5).astype(int))
         chosen = self._decide(proba)
         chosen[np.arange(len(proba)), proba.argmax(axis=1)] = True

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from joblib import Memory
-from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from sklip._base.estimator import seeded_clone
@@ -13,16 +12,15 @@ from sklip._base.params import Int, Rules
 from sklip._base.plain import damaged
 from sklip._base.saving import State, public
 from sklip._input.inputs import Seed, draw_seed
-from sklip.multilabel._classifiers import votes
-from sklip.multilabel._classifiers.base import NeighborClassifier
 from sklip.multilabel._classifiers.chains import are_chains, draw_chains, run_chains
 from sklip.multilabel._classifiers.held_out import is_trainable
+from sklip.multilabel._classifiers.shares import SmoothedShares
 from sklip.multilabel._search.metrics import Metric
 from sklip.multilabel._search.search import Queries
 
 
 @public("sklip")
-class ECCkNN(NeighborClassifier):
+class ECCkNN(SmoothedShares):
     """An ensemble of classifier chains whose links are kNN votes.
 
     Each chain has a bootstrap sample and a random order of the labels (Read et al.,
@@ -99,13 +97,8 @@ class ECCkNN(NeighborClassifier):
            [0, 1, 1]])
     """
 
-    _parameter_rules: ClassVar[Rules] = {
-        "n_estimators": [Int(1, 100_000)],
-        "smoothing": votes.SMOOTHING,
-    }
-    _fitted_keys = NeighborClassifier._fitted_keys | {
-        "prior_": ("labels",),
-        "smoothing_": ("labels",),
+    _parameter_rules: ClassVar[Rules] = {"n_estimators": [Int(1, 100_000)]}
+    _fitted_keys = SmoothedShares._fitted_keys | {
         "orders_": ("chains", "labels"),
         "sample_counts_": ("chains", "rows"),
     }
@@ -147,21 +140,11 @@ class ECCkNN(NeighborClassifier):
 
     def _votes(self, queries: Queries, k: int) -> np.ndarray:
         chains = self.orders_, self.sample_counts_
-        return run_chains(queries, self._labels, *chains, k, self.n_jobs)
+        counts = run_chains(queries, self._labels, *chains, k, self.n_jobs)
+        return counts / self._n_votes()
 
-    def _learns_from_votes(self) -> bool:
-        return self.smoothing == "auto"
-
-    def _learn(self, counts: Any, labels: sparse.csr_array) -> None:
-        shares = None if counts is None else counts / len(self.orders_)
-        self.prior_ = votes.label_prior(*self._label_counts())
-        self.smoothing_ = votes.fit_smoothing(
-            self.smoothing, len(self.orders_), self.prior_, shares, labels
-        )
-
-    def _label_proba(self, counts: Any) -> np.ndarray:
-        n = len(self.orders_)
-        return votes.smooth_shares(counts / n, self.prior_, self.smoothing_ / n)
+    def _n_votes(self) -> int:
+        return len(self.orders_)
 
     def _unpack(self, state: State) -> None:
         super()._unpack(state)

@@ -15,7 +15,6 @@ from sklip._base.memory import check_memory
 from sklip._base.params import Real, Rules
 from sklip._base.saving import public
 from sklip.multilabel._classifiers.base import NeighborClassifier
-from sklip.multilabel._classifiers.votes import label_prior
 from sklip.multilabel._embeddings.cells import UNKNOWN
 from sklip.multilabel._search.metrics import Metric
 from sklip.multilabel._search.search import Queries
@@ -125,10 +124,10 @@ class IBLR(NeighborClassifier):
         )
 
     def _votes(self, queries: Queries, k: int) -> sparse.csr_array:
-        return self._count(queries.nearest(k, self.n_jobs).indices) / k
+        return self._voters.count(queries.nearest(k, self.n_jobs).indices) / k
 
     def _learn(self, shares: sparse.csr_array, labels: sparse.csr_array) -> None:
-        columns, prior = labels.tocsc(), label_prior(*self._label_counts())
+        columns, prior = labels.tocsc(), self._voters.prior()
 
         def regress(label: int) -> tuple[np.ndarray, float]:
             target = columns[:, [label]].toarray().ravel()

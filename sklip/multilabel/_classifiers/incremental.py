@@ -82,7 +82,7 @@ class IncrementalNeighbors(NeighborClassifier):
 
     def _tally(self, found: list[Neighbors]) -> sparse.csr_array:
         distances, voters = map(np.hstack, zip(*found, strict=True))
-        return self._count(voters, vote_weights(self._weights, distances))
+        return self._voters.count(voters, vote_weights(self._weights, distances))
 
     @writes
     @transactional

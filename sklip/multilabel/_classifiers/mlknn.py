@@ -15,7 +15,7 @@ from sklip._base.saving import State, public
 from sklip.multilabel._classifiers import mlknn_tables as tables
 from sklip.multilabel._classifiers.held_out import is_kernel_embedding, out_of_bag
 from sklip.multilabel._classifiers.incremental import IncrementalNeighbors
-from sklip.multilabel._classifiers.votes import MAX_SMOOTHING, WEIGHTS, label_prior
+from sklip.multilabel._classifiers.votes import MAX_SMOOTHING, WEIGHTS
 from sklip.multilabel._search.graph import Graph
 from sklip.multilabel._search.metrics import Metric
 from sklip.multilabel._search.search import Search
@@ -181,10 +181,10 @@ class MLkNN(IncrementalNeighbors):
     def _learn(self, votes: sparse.csr_array, labels: sparse.csr_array) -> None:
         counts = tables.count_cells(votes, labels, self._n_votes())
         pseudo_count = 1.0 if self.smoothing == "auto" else float(self.smoothing)
-        self.prior_ = label_prior(*self._label_counts(), pseudo_count)
+        self.prior_ = self._voters.prior(pseudo_count)
         is_published = self.embedding is None and self._weights == "uniform"
-        is_whole = self._gap_prior is None and labels.shape[0] == self._search.n_voters
-        if self.smoothing == "auto" and not (is_published and is_whole):
+        is_partial = self._voters.has_gaps or labels.shape[0] != self._search.n_voters
+        if self.smoothing == "auto" and (is_partial or not is_published):
             table = tables.smooth_tables(counts, self.prior_)
             self.prior_ = table[:, 1].sum(axis=1) / table.sum(axis=(1, 2))
         else:
