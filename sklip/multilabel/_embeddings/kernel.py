@@ -88,6 +88,17 @@ def _to_directions(predictions: np.ndarray) -> None:
     predictions /= _GRID
 
 
+class Examples(NamedTuple):
+    """Rows, their centred targets, and any groups that are held out together."""
+
+    X: Any
+    targets: np.ndarray
+    groups: np.ndarray | None
+
+    def take(self, rows: slice | np.ndarray) -> "Examples":
+        return Examples(*(None if part is None else part[rows] for part in self))
+
+
 class Pilot(NamedTuple):
     """Settings, with their held-out error. `step` is a position in `_PENALTIES`."""
 
@@ -118,19 +129,16 @@ def fit_kernel(
     mean = targets.mean(axis=0)
     targets -= mean
     targets, offset = targets.astype(np.float32), (1 - _MEAN_SHARE) * mean
-    order = rng.permutation(n_rows)
+    examples, order = Examples(X, targets, groups), rng.permutation(n_rows)
     with progress_bar(verbose, 2, "Kernel ridge", "stage") as bar:
-        sample = order[:_PILOT_ROWS]
+        sample = examples.take(order[:_PILOT_ROWS])
         n_trial = max(_TRIAL_ROWS, int(_TRIAL_SHARE * n_rows))
-        candidates = kernel_scalings(X)
-        own = None if groups is None else groups[sample]
-        pilot = _run_pilot(candidates, X[sample], targets[sample], own, n_trial, rng)
+        pilot = _run_pilot(kernel_scalings(X), sample, n_trial, rng)
         bar.update()
-        solved = None if n_centres else _on_words(X, targets, groups, pilot, offset)
-        fitted, residuals = solved or _on_centres(
-            X, targets, groups, pilot, offset, order, n_centres
-        )
+        solved = None if n_centres else _on_words(examples, pilot, offset)
+        solved = solved or _on_centres(examples, pilot, offset, order, n_centres)
         bar.update()
+    fitted, residuals = solved
     targets -= residuals
     targets += offset
     _to_directions(targets)
@@ -138,17 +146,14 @@ def fit_kernel(
 
 
 def _on_words(
-    X: Any,
-    targets: np.ndarray,
-    groups: np.ndarray | None,
-    pilot: Pilot,
-    offset: np.ndarray,
+    examples: Examples, pilot: Pilot, offset: np.ndarray
 ) -> tuple[KernelMap, np.ndarray] | None:
     """Return the map and its residuals, if a linear one can stand in for the kernel.
 
     On text, a wide kernel is nearly linear, and the centres are spent on spanning the
     words. A coefficient for each word does that exactly, and far faster.
     """
+    X, targets, groups = examples
     if not (pilot.scaling.is_sparse and pilot.is_wide and len(targets) > _LINEAR_ROWS):
         return None
     X = pilot.scaling.apply(X)
@@ -170,15 +175,14 @@ def _on_words(
 
 
 def _on_centres(
-    X: Matrix,
-    targets: np.ndarray,
-    groups: np.ndarray | None,
+    examples: Examples,
     pilot: Pilot,
     offset: np.ndarray,
     order: np.ndarray,
     size: int | None,
 ) -> tuple[KernelMap, np.ndarray]:
     """Return the map and its residuals. The first rows in `order` seed the centres."""
+    X, targets, groups = examples
     n_rows, scaling, penalty = len(targets), pilot.scaling, _PENALTIES[pilot.step]
     size = size or (n_rows if n_rows <= _EXACT_ROWS else _CENTRES)
     centres = Centres(ridge.single(scaling.apply(X[np.sort(order[:size])])))
@@ -226,28 +230,20 @@ def label_targets(
 
 
 def _run_pilot(
-    candidates: list[Scaling],
-    X: Matrix,
-    targets: np.ndarray,
-    groups: np.ndarray | None,
-    n_trial: int,
-    rng: np.random.Generator,
+    candidates: list[Scaling], sample: Examples, n_trial: int, rng: np.random.Generator
 ) -> Pilot:
     """Weight the features on all these rows, and try settings on the first few."""
-    if targets.shape[1] > _PILOT_COMPONENTS:  # A random projection keeps the errors.
-        targets = targets @ rng.normal(size=(targets.shape[1], _PILOT_COMPONENTS))
-
-    def tune(scaling: Scaling, step: int) -> Pilot:
-        own = None if groups is None else groups[:n_trial]
-        return _tune(scaling, X[:n_trial], targets[:n_trial], own, step)
-
-    pilots = [tune(_normalised(one, X), len(_PENALTIES) // 2) for one in candidates]
+    X, n_components = sample.X, sample.targets.shape[1]
+    if n_components > _PILOT_COMPONENTS:  # A random projection keeps the errors.
+        projection = rng.normal(size=(n_components, _PILOT_COMPONENTS))
+        sample = sample._replace(targets=sample.targets @ projection)
+    trial, middle = sample.take(slice(n_trial)), len(_PENALTIES) // 2
+    pilots = [_tune(_normalised(one, X), trial, middle) for one in candidates]
     pilot = min(pilots, key=lambda one: one.error)
-    relevance = _relevance(pilot, X, targets, groups, rng)
-    scaling = _normalised(pilot.scaling.weighted(relevance), X)
-    last = pilot = tune(scaling, pilot.step)
+    scaling = _normalised(pilot.scaling.weighted(_relevance(pilot, sample, rng)), X)
+    last = pilot = _tune(scaling, trial, pilot.step)
     for _ in range(_MAX_HALVINGS):
-        narrower = tune(last.scaling.weighted(2.0), last.step)
+        narrower = _tune(last.scaling.weighted(2.0), trial, last.step)
         if narrower.error >= last.error:
             break
         last = narrower
@@ -264,16 +260,10 @@ def _normalised(scaling: Scaling, X: Matrix) -> Scaling:
     return scaling.weighted(1 / math.sqrt(4 * variance) if variance > 1e-12 else 1.0)
 
 
-def _tune(
-    scaling: Scaling,
-    X: Matrix,
-    targets: np.ndarray,
-    groups: np.ndarray | None,
-    step: int,
-) -> Pilot:
+def _tune(scaling: Scaling, examples: Examples, step: int) -> Pilot:
     """Walk along the penalties from `step`, as long as the held-out error falls."""
-    points = scaling.apply(X)
-    kernel = Centres(points).kernel()
+    X, targets, groups = examples
+    kernel = Centres(scaling.apply(X)).kernel()
 
     def attempt(step: int) -> Pilot:
         residuals = solve_exactly(kernel.copy(), targets, _PENALTIES[step], groups)[1]
@@ -290,19 +280,14 @@ def _tune(
     return best
 
 
-def _relevance(
-    pilot: Pilot,
-    X: Matrix,
-    targets: np.ndarray,
-    groups: np.ndarray | None,
-    rng: np.random.Generator,
-) -> np.ndarray:
+def _relevance(pilot: Pilot, sample: Examples, rng: np.random.Generator) -> np.ndarray:
     """Return a weight for each feature, from how steeply the pilot depends on it.
 
     The slopes are compared with those of fits to its residuals with random signs, and
     features that chance can explain all get weight 1. Weights fitted to noise
     would leak each row's labels into its held-out embedding.
     """
+    X, targets, groups = sample
     points, penalty = pilot.scaling.apply(X), _PENALTIES[pilot.step]
     relevance, used = np.ones(X.shape[1]), np.flatnonzero(abs(points).sum(axis=0))
     if not len(used):
