@@ -161,9 +161,20 @@ class MLkNN(IncrementalNeighbors):
         super()._store(points, graph)
         self._oob_search = self._search_out_of_bag()
 
+    def _refuse_changes(self) -> None:
+        super()._refuse_changes()
+        is_switched = (self.algorithm == "hnsw") != bool(self._search.graph)
+        if is_switched and self._out_of_bag() is not None:
+            raise ValueError(
+                "algorithm cannot change between calls to partial_fit, because the "
+                "out-of-bag rows vote only under 'brute'. Set it back, or call fit."
+            )
+
+    def _out_of_bag(self) -> np.ndarray | None:
+        return out_of_bag(self.embedding_) if self._weights == "uniform" else None
+
     def _search_out_of_bag(self) -> Search | None:
-        held_out = out_of_bag(self.embedding_)
-        if held_out is None or self._weights != "uniform" or self._search.graph:
+        if (held_out := self._out_of_bag()) is None or self._search.graph:
             return None
         if len(held_out) != self._n_first:
             raise damaged(type(self).__name__, "its embedding has other rows")

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from sklip import IBLR, BRkNN, ECCkNN, MLkNN
 from sklip.multilabel._search.search import Search
-from tests.multilabel.reference import KERNEL, make_data
+from tests.multilabel.reference import FORESTS, KERNEL, make_data
 
 faiss = pytest.importorskip("faiss")
 HNSW = MLkNN(algorithm="hnsw")
@@ -79,6 +79,17 @@ def test_what_a_graph_cannot_do_is_refused():
     ]:
         with pytest.raises(ValueError, match=cause):
             clone(HNSW).set_params(**params).fit(rows, y)
+
+
+@pytest.mark.parametrize(("first", "later"), [("brute", "hnsw"), ("hnsw", "brute")])
+def test_a_stream_changes_its_algorithm_only_if_the_votes_stay_alike(first, later):
+    X, y = make_data()
+    for model in MLkNN(embedding=KERNEL), BRkNN(embedding=FORESTS):
+        model.set_params(algorithm=first).fit(X, y)
+        model.set_params(algorithm=later).partial_fit(X + 1, y)
+    model = MLkNN(algorithm=first, embedding=FORESTS).fit(X, y)
+    with pytest.raises(ValueError, match="algorithm cannot change"):
+        model.set_params(algorithm=later).partial_fit(X + 1, y)
 
 
 def test_a_damaged_graph_is_refused():
