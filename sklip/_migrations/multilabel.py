@@ -46,27 +46,23 @@ def _split_the_lists(state: State) -> None:
 @upgrade(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR")
 def _gather_the_search(state: State) -> None:
     state.pop("_n_voters", None)
-    if "_points" in state:
-        state["_search"] = {
-            "points": state.pop("_points"),
-            "metric": state.pop("_metric"),
-            "params": state.pop("_metric_params"),
-            "groups": None,
-            "graph": None,
-        }
-        state["_known_from"] = np.zeros(len(state["classes_"]), np.int64)
-
-
-@upgrade(2, "MLkNN", "BRkNN", "ECCkNN", "IBLR")
-def _hash_the_rows(state: State) -> None:
-    """Format 2 kept nothing of an embedding's input, so no later row repeats it."""
-    if "_search" in state:
-        points = state["_search"]["points"]
-        chance = 0.0 if state.get("_n_first") else None
-        ids = np.arange(points.shape[0], dtype=np.uint64)
-        ids = row_ids(points) if chance is None else ids
-        state["_rows"] = {"ids": ids, "groups": None, "chance": chance}
-        state["_label_weights"] = None
+    if "_points" not in state:
+        return
+    points = state.pop("_points")
+    state["_search"] = {
+        "points": points,
+        "metric": state.pop("_metric"),
+        "params": state.pop("_metric_params"),
+        "groups": None,
+        "graph": None,
+    }
+    state["_known_from"] = np.zeros(len(state["classes_"]), np.int64)
+    # Format 2 kept nothing of an embedding's input, so no later row repeats it.
+    chance = 0.0 if state.get("_n_first") else None
+    ids = np.arange(points.shape[0], dtype=np.uint64)
+    ids = row_ids(points) if chance is None else ids
+    state["_rows"] = {"ids": ids, "groups": None, "chance": chance}
+    state["_label_weights"] = None
 
 
 @upgrade(2, "BRkNN", "ECCkNN")

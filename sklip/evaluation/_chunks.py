@@ -36,6 +36,10 @@ class Chunk:
         return Chunk(X, self.y[rows], self.weight[rows], self.y_frame)
 
 
+def is_matrix(y: np.ndarray) -> bool:
+    return y.ndim == 2 and y.shape[1] > 1
+
+
 def join_targets(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Join targets. A part of only missing ones must not turn 1 into 1.0, or "1"."""
     kinds = {y.dtype.kind for y in parts}

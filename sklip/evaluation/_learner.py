@@ -7,12 +7,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.multioutput import MultiOutputClassifier
-from sklearn.pipeline import Pipeline
 
 from sklip._base.estimator import SklipEstimator
+from sklip._base.ranking import inner_model
 from sklip._input.frames import unboxed
 from sklip._input.labels import check_labels
-from sklip.evaluation._chunks import Chunk, weight_params
+from sklip.evaluation._chunks import Chunk, is_matrix, weight_params
 from sklip.evaluation._replay import Response, rows_of
 
 # What a model is taken to have answered for a class that it did not know yet. Metrics
@@ -22,14 +22,6 @@ _UNKNOWN_CLASS = {
     "predict_log_proba": -np.inf,
     "decision_function": float(np.finfo(np.float32).min),
 }
-
-
-def _last_step(model: BaseEstimator) -> BaseEstimator:
-    return _last_step(model[-1]) if isinstance(model, Pipeline) else model
-
-
-def _is_matrix(y: np.ndarray) -> bool:
-    return y.ndim == 2 and y.shape[1] > 1
 
 
 def _classes_in(chunk: Chunk) -> np.ndarray:
@@ -45,14 +37,14 @@ def first_classes(
 
     From a source of chunks these are the first two, and the rest join as they come.
     """
-    if _is_matrix(first.y):
+    if is_matrix(first.y):
         n_labels = first.y.shape[1]
-        if isinstance(_last_step(model), MultiOutputClassifier):
+        if isinstance(inner_model(model), MultiOutputClassifier):
             return [np.arange(2)] * n_labels, [first]
         return np.arange(n_labels), [first]
     if is_whole:
         return np.unique(_classes_in(first)), [first]
-    if not isinstance(_last_step(model), SklipEstimator):
+    if not isinstance(inner_model(model), SklipEstimator):
         raise ValueError("Pass classes, since chunks do not tell them in advance.")
     ahead, seen = [first], dict.fromkeys(_classes_in(first).tolist())
     while len(seen) < 2 and (chunk := next(rest, None)) is not None:
@@ -81,7 +73,7 @@ class Learner:
         self._has_all_classes = has_all_classes or not is_classifier(model)
         # A warm start may be given a longer list, and must then keep to it.
         self._keeps_to_list = is_fitted and classes is not None
-        self._takes_frames = isinstance(_last_step(model), SklipEstimator)
+        self._takes_frames = isinstance(inner_model(model), SklipEstimator)
         # For each call: the classes that the model knew, and each method's answer.
         self._answers: list[tuple[Any, Sequence[Response]]] = []
 
@@ -132,7 +124,7 @@ class Learner:
 
     def _new_class_rows(self, chunk: Chunk) -> np.ndarray:
         """Return the positions of the rows to learn whose class is not known yet."""
-        if self._has_all_classes or _is_matrix(chunk.y):
+        if self._has_all_classes or is_matrix(chunk.y):
             return np.empty(0, np.intp)
         known = self.model.classes_ if self.is_fitted else self.classes
         rows = np.flatnonzero(chunk.weight)
@@ -140,7 +132,7 @@ class Learner:
 
     def _class_params(self, chunk: Chunk) -> dict[str, Any]:
         """Return `classes` for the first call, and for one that brings a new class."""
-        if not self.is_fitted and (self._has_all_classes or _is_matrix(chunk.y)):
+        if not self.is_fitted and (self._has_all_classes or is_matrix(chunk.y)):
             return {} if self.classes is None else {"classes": self.classes}
         if self.is_fitted and not len(self._new_class_rows(chunk)):
             return {}

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.pipeline import Pipeline
 
 from sklip._base import estimator as estimators
 from sklip._base.params import BOOL, Int, check_param
 from sklip._base.progress import progress_bar
+from sklip._base.ranking import inner_model
 from sklip._base.saving import public
 from sklip.evaluation import _schedule
 from sklip.evaluation._chunks import Chunk, cut, join_targets, read_chunk, read_source
@@ -214,14 +214,14 @@ def _result(
     for name in scorers:
         scores |= record.score(name, model, slice(None))
     score = next(iter(scores.values()))
-    found: Any = {"scores": scores, "drift_points": _drift_points(model, weight)}
-    return PrequentialResult(score, n_scored, model, window, record, **found)
+    points = _drift_points(inner_model(model), weight)
+    return PrequentialResult(
+        score, n_scored, model, window, record, scores=scores, drift_points=points
+    )
 
 
 def _drift_points(model: Any, weight: np.ndarray) -> list[int]:
     """Place a model's alarms in the stream. It counts only rows with weight."""
-    while isinstance(model, Pipeline):
-        model = model[-1]
     if not (hasattr(model, "drift_points_") and hasattr(model, "n_samples_seen_")):
         return []
     ends = np.flatnonzero(weight) + 1

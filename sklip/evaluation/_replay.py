@@ -18,7 +18,7 @@ from sklearn.utils import Tags, get_tags
 from sklip._base.params import invalid_parameter
 from sklip._base.plain import damaged
 from sklip._input.frames import unboxed
-from sklip.evaluation._chunks import weight_params
+from sklip.evaluation._chunks import is_matrix, weight_params
 
 Scorer = Callable[..., Any]
 #: What a prediction method returns. A list has an array for each label.
@@ -101,8 +101,7 @@ def response_method(
 
     A scorer that cannot take the weights fails here, and not after the whole stream.
     """
-    is_matrix = y.ndim == 2 and y.shape[1] > 1
-    is_listed = classes is not None and len(classes) > 1 and not is_matrix
+    is_listed = classes is not None and len(classes) > 1 and not is_matrix(y)
     known = np.unique(list(classes)) if is_listed else None
     params = weight_params(weight[weight > 0])
     y = unboxed(y[weight > 0]) if params else y

@@ -254,9 +254,8 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
                 points = held_out.check_points(self.embedding.transform(X))
             # Without its copies, a row of a sparse graph would lack neighbours.
             is_graph = self.metric == "precomputed" and sparse.issparse(points)
-            self._rows = Rows(
-                np.arange(n_rows) if is_graph else row_ids(points), groups
-            )
+            ids = np.arange(n_rows) if is_graph else row_ids(points)
+            self._rows = Rows(ids, groups)
         n_kept = self._window(n_rows)
         kept_groups = self._rows.last(n_kept).search_groups(
             points, self._labels, self._known_from
@@ -317,7 +316,7 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             kept = np.flatnonzero(~search.is_copy()[rows])
             votes, rows = None if votes is None else votes[kept], rows[kept]
         labels = self._voters.cells(rows)
-        self._learn(votes if self._learns_from_votes() else None, labels)
+        self._learn(votes, labels)
         self.__dict__.pop("threshold_", None)
         if self._needs_cut():
             blocks = (

@@ -27,10 +27,9 @@ from sklip.multilabel._classifiers.held_out import is_trainable, sample_rows
 from sklip.multilabel._classifiers.rows import read_input
 from sklip.multilabel._classifiers.votes import vote_weights
 from sklip.multilabel._embeddings.cells import label_cells
-from sklip.multilabel._embeddings.ridge import single
 from sklip.multilabel._search.graph import Graph
 from sklip.multilabel._search.lists import BLANK, update_lists
-from sklip.multilabel._search.metrics import resolve_metric
+from sklip.multilabel._search.metrics import resolve_metric, single
 from sklip.multilabel._search.search import Neighbors, Queries, Search
 
 _FEW_ENTRIES = 2**18  # Lists so short cost less than asking for the memory limit.
@@ -190,13 +189,13 @@ class IncrementalNeighbors(NeighborClassifier):
     def _update(self, n_new: int, n_dropped: int) -> None:
         """Learn from the stored rows' held-out votes, after some came and went."""
         first, n_rows = self._n_first_kept(), self._search.n_points
-        votes, rows = None, np.arange(0)
-        if not self._needs_votes():
+        votes, rows, needs_votes = None, np.arange(0), self._needs_votes()
+        if not needs_votes:
             self._lists = []
         elif self._first_votes is not None:
             votes, rows = self._first_votes.astype(np.float64), self._first_rows
-        is_missing = self._needs_votes() and votes is None and 2 * first > n_rows
-        if self._needs_votes() and first < n_rows:
+        is_missing = needs_votes and votes is None and 2 * first > n_rows
+        if needs_votes and first < n_rows:
             later = self._later_votes(first, min(n_new, n_rows), n_dropped)
             votes = later if votes is None else stack_rows([votes, later])
             rows = np.r_[rows, self._listed]

@@ -24,6 +24,7 @@ from sklip.multilabel._embeddings.scaling import (
     kernel_scalings,
     squared_lengths,
 )
+from sklip.multilabel._search.metrics import single
 
 # Up to this many rows, the exact solution is cheaper than one on the centres.
 _EXACT_ROWS = 6000
@@ -185,7 +186,7 @@ def _on_centres(
     X, targets, groups = examples
     n_rows, scaling, penalty = len(targets), pilot.scaling, _PENALTIES[pilot.step]
     size = size or (n_rows if n_rows <= _EXACT_ROWS else _CENTRES)
-    centres = Centres(ridge.single(scaling.apply(X[np.sort(order[:size])])))
+    centres = Centres(single(scaling.apply(X[np.sort(order[:size])])))
 
     def passes(rows: np.ndarray) -> Iterator[tuple[np.ndarray, Matrix]]:
         for block in row_blocks(len(rows), max(size, scaling.width(X))):

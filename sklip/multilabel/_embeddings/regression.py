@@ -16,7 +16,7 @@ from sklip._base.estimator import seeded_clone
 from sklip._base.memory import check_memory, format_bytes
 from sklip._base.progress import progress_bar
 from sklip.multilabel._embeddings.scaling import Scaling
-from sklip.multilabel._search.metrics import narrow_indices
+from sklip.multilabel._search.metrics import single
 
 _TARGET_GRID = 2.0**14
 _NODE_BYTES = 64
@@ -27,11 +27,7 @@ _CHEAPER = "Use method='kernel', lower n_estimators, or set per_component=False.
 
 def tree_input(X: Matrix, scaling: Scaling) -> Matrix:
     """Return `X` as the default forests take it, dense or sparse as it is."""
-    return _as_float32(replace(scaling, is_sparse=sparse.issparse(X)).apply(X))
-
-
-def _as_float32(X: Matrix) -> Matrix:
-    return narrow_indices(X.astype(np.float32, copy=False))
+    return single(replace(scaling, is_sparse=sparse.issparse(X)).apply(X))
 
 
 def default_forest(
@@ -114,7 +110,7 @@ def _fit_one(
     regressor.fit(X, _squeeze(targets))
     is_forest = isinstance(regressor, RandomForestRegressor | ExtraTreesRegressor)
     if is_forest and regressor.bootstrap:
-        return regressor, _out_of_bag(regressor, _as_float32(X), targets)
+        return regressor, _out_of_bag(regressor, single(X), targets)
     return regressor, None
 
 

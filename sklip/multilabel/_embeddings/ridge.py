@@ -16,7 +16,7 @@ from sklip._base.arrays import Matrix, row_blocks, to_csr
 from sklip._base.jit import jit
 from sklip.multilabel._embeddings.scaling import squared_lengths
 from sklip.multilabel._search.kernels import CSRArrays, add_sparse_product, csr_arrays
-from sklip.multilabel._search.metrics import narrow_indices
+from sklip.multilabel._search.metrics import single
 
 #: Starts a pass over these training rows, which yields blocks with their positions.
 Passes: TypeAlias = Callable[[np.ndarray], Iterable[tuple[np.ndarray, Matrix]]]
@@ -213,11 +213,6 @@ def cluster_means(passes: Passes, n_rows: int, seeds: Centres) -> Centres:
     members = sparse.csc_array(shares)
     means: Any = sum(members[:, rows].tocsr() @ X for rows, X in passes(every))
     return Centres(single(means))
-
-
-def single(points: Matrix) -> Matrix:
-    """Return the rows in the form that saves smallest."""
-    return narrow_indices(points.astype(np.float32))
 
 
 def squared_slopes(

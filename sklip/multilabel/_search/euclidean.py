@@ -44,14 +44,14 @@ class EuclideanScreen:
         if rare is not None:
             self.rare = csr_arrays((-2 * rare).T.tocsr(), np.float32)
 
-    def bounds(self, queries: Matrix) -> tuple[CSRArrays, CSRArrays, np.ndarray, float]:
-        """Return the queries, points, lower bounds and scale that the kernels take."""
+    def bounds(self, queries: Matrix) -> tuple[np.ndarray, CSRArrays, CSRArrays, float]:
+        """Return the lower bounds, queries, points and scale that the kernels take."""
         queries = to_dense(queries) if self.is_dense else to_csr(queries)
         dense, rare = self._split(queries)
         bounds = dense @ self.dense
         if rare is not None:
             add_sparse_product(csr_arrays(rare, np.float32), self.rare, bounds)
-        return csr_arrays(queries, np.float64), self.points, bounds, self.scale**2
+        return bounds, csr_arrays(queries, np.float64), self.points, self.scale**2
 
     def _split(self, X: Matrix) -> tuple[np.ndarray, sparse.csr_array | None]:
         """Return a scaled array [common columns, |x|^2, 1], and the rare columns."""

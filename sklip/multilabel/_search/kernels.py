@@ -154,9 +154,9 @@ def _squared_distance(a: CSRArrays, i: int, b: CSRArrays, j: int) -> float:
 
 @jit
 def nearest_euclidean(
+    lower_bounds: np.ndarray,
     queries: CSRArrays,
     points: CSRArrays,
-    lower_bounds: np.ndarray,
     scale: float,
     skip: np.ndarray,
     distances: np.ndarray,
@@ -235,9 +235,9 @@ def insert_from_block(
 
 @jit
 def insert_euclidean(
+    lower_bounds: np.ndarray,
     queries: CSRArrays,
     points: CSRArrays,
-    lower_bounds: np.ndarray,
     scale: float,
     first: int,
     distances: np.ndarray,

@@ -39,10 +39,8 @@ def update_lists(
         kept = lists.part(now)
         _copy_survivors(old.part(np.s_[before, :depth]), n_dropped, kept)
         groups = None if search.groups is None else search.groups[n_old:]
-        new, points = (
-            search.among(search.points[n_old:], groups),
-            search.points[staying],
-        )
+        new = search.among(search.points[n_old:], groups)
+        points = search.points[staying]
         in_threads(
             lambda block: new.insert(points[block], n_old, kept.part(block)),
             new.blocks(points),

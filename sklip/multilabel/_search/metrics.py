@@ -128,3 +128,8 @@ def narrow_indices(X: Matrix) -> Matrix:
         )
     indices, indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return sparse.csr_array((X.data, indices, indptr), shape=X.shape)
+
+
+def single(X: Matrix) -> Matrix:
+    """Return `X` in float32 with int32 indices, as trees take it and as it is saved."""
+    return narrow_indices(X.astype(np.float32, copy=False))

@@ -146,12 +146,12 @@ class Search:
 
     def _compare(self, queries: Matrix, skip: np.ndarray) -> list[Any]:
         """Return a kernel's first arguments, with NaN for each hidden pair."""
-        screen, at = self._screen, 2 if self.ranks_squares else 0
-        parts: Any = [*screen.bounds(queries)] if screen else [self._measure(queries)]
+        screen = self._screen
+        block, *rest = screen.bounds(queries) if screen else [self._measure(queries)]
         if self.groups is not None:
             is_hidden = self.hides(skip[:, None], np.arange(self.n_points))
-            parts[at] = np.where(is_hidden, np.nan, parts[at])
-        return parts
+            block = np.where(is_hidden, np.nan, block)
+        return [block, *rest]
 
     def _measure(self, queries: Matrix) -> np.ndarray:
         if self.metric != "precomputed":
