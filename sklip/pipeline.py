@@ -80,23 +80,13 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
     update_transformers : bool, default=False
         Keep training, on every chunk, the transformers that have `partial_fit`, also
         inside a `Pipeline`, `ColumnTransformer` or `FeatureUnion`.
-    transform_input : list of str, default=None
-        As in `Pipeline`. It applies to `fit` only.
-    memory : str or joblib.Memory, default=None
-        As in `Pipeline`. It applies to `fit` only.
-    verbose : bool, default=False
-        As in `Pipeline`. It applies to `fit` only.
+    transform_input, memory, verbose
+        As in `Pipeline`. They apply to `fit` only.
 
     Attributes
     ----------
-    named_steps : Bunch
-        The steps by name.
-    classes_ : ndarray
-        The last step's classes, if it is a classifier.
-    n_features_in_ : int
-        The number of features that the first step saw.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        Their names, if the first step recorded them.
+    named_steps, classes_, n_features_in_, feature_names_in_
+        As in `Pipeline`.
     label_names_in_ : ndarray of shape (n_outputs,)
         The names of the labels or targets, if the last step recorded them.
 
@@ -146,11 +136,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
 
         Parameters
         ----------
-        X : array-like
-            Input for the first step.
-        y : array-like, default=None
-            The target.
-        **params : dict
+        X, y, **params
             As for `Pipeline.fit`.
 
         Returns
@@ -258,13 +244,7 @@ class IncrementalPipeline(Pipeline, SklipEstimator):
         return part
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """Return the routing of `Pipeline`, and that of `partial_fit`.
-
-        Returns
-        -------
-        routing : MetadataRouter
-            Which step takes which metadata.
-        """
+        """Return the routing of `Pipeline`, and that of `partial_fit`."""
         routing, steps = super().get_metadata_routing(), dict(self.steps)
         for name, (mapping, requests) in routing:
             step, callee = steps[name], "partial_fit"

@@ -185,12 +185,8 @@ def precision_at_k_scorer(
     ----------
     estimator : estimator
         A fitted classifier with `predict_proba` or, failing that, `decision_function`.
-    X : array-like of shape (n_samples, n_features)
-        The rows to predict.
-    y : {array-like, sparse matrix} of shape (n_samples, n_labels)
-        Their true labels.
-    sample_weight : array-like of shape (n_samples,), default=None
-        The weight of each row.
+    X, y, sample_weight
+        As for :func:`label_log_loss_scorer`.
     k : int, default=1
         How many labels to take from each row.
 

@@ -50,18 +50,7 @@ class MultilabelStratifiedKFold(Versioned, BaseCrossValidator):
         self.random_state = random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """Return the number of folds.
-
-        Parameters
-        ----------
-        X, y, groups : object, default=None
-            Not used.
-
-        Returns
-        -------
-        n_splits : int
-            The number of folds.
-        """
+        """Return the number of folds. `X`, `y` and `groups` are not used."""
         return self.n_splits
 
     def split(

@@ -32,18 +32,8 @@ class BRkNN(IncrementalNeighbors, SmoothedShares):
     ----------
     n_neighbors : int, default=10
         The number of neighbours.
-    algorithm : {"brute", "hnsw"}, default="brute"
-        An exact search, or an approximate one for many dense rows, which needs faiss.
-    metric : str or callable, default="euclidean"
-        Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
-    metric_params : dict, default=None
-        The metric's keyword arguments, such as ``{"p": 3}`` for "minkowski".
-    threshold : float, "f1" or "cardinality", default=0.5
-        Predict the labels whose probability reaches this number; or those that maximise
-        the row's expected F1; or use the cut that gives held-out training rows as many
-        labels as they have. Plain classes ignore it.
-    embedding : transformer, default=None
-        Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    algorithm, metric, metric_params, threshold, embedding
+        As for :class:`MLkNN`.
     weights : {"uniform", "distance", "gaussian"}, default="uniform"
         "distance" weights a vote by 1 / distance. Neighbours at distance 0 then share
         the whole vote. "gaussian" weights it by exp(-8 distance²), which suits a
@@ -56,12 +46,8 @@ class BRkNN(IncrementalNeighbors, SmoothedShares):
         The weight, in neighbours, of one more vote that gives each label its overall
         frequency. "auto" is the weight for each label that minimises the log loss of
         held-out training rows. A number spares the search for their neighbours.
-    max_samples : int, default=None
-        Keep only this many of the latest rows. None keeps them all.
-    memory : str or joblib.Memory, default=None
-        Where to cache fitted embeddings, so that a grid search fits each only once.
-    n_jobs : int, default=None
-        The number of threads. The embedding has its own `n_jobs`.
+    max_samples, memory, n_jobs
+        As for :class:`MLkNN`.
 
     Attributes
     ----------
@@ -69,22 +55,10 @@ class BRkNN(IncrementalNeighbors, SmoothedShares):
         Each label's smoothed frequency in the training set.
     smoothing_ : ndarray of shape (n_labels,)
         The smoothing that each label got.
-    classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
-        ``[0, 1]`` for each label, or the classes.
-    embedding_ : transformer or None
-        The fitted embedding.
-    n_neighbors_ : int
-        `n_neighbors`, or fewer if there are too few training rows.
-    n_samples_seen_ : int
-        The number of rows so far, with those that have left the window.
-    threshold_ : float
-        The cut that ``threshold="cardinality"`` found.
-    n_features_in_ : int
-        The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        Their names, if `X` had string column names.
-    label_names_in_ : ndarray of shape (n_labels,)
-        The labels' names, if `y` was a frame with text or ids for column names.
+    classes_, embedding_, n_neighbors_, n_samples_seen_, threshold_
+        As for :class:`MLkNN`.
+    n_features_in_, feature_names_in_, label_names_in_
+        As for :class:`MLkNN`.
 
     Examples
     --------

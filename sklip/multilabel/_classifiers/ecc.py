@@ -36,30 +36,16 @@ class ECCkNN(SmoothedShares):
     ----------
     n_neighbors : int, default=10
         The number of neighbours in each link's vote.
-    algorithm : {"brute", "hnsw"}, default="brute"
-        An exact search, or an approximate one for many dense rows, which needs faiss.
-    metric : str or callable, default="euclidean"
-        Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
-    metric_params : dict, default=None
-        The metric's keyword arguments, such as ``{"p": 3}`` for "minkowski".
-    threshold : float, "f1" or "cardinality", default=0.5
-        Predict the labels whose probability reaches this number; or those that maximise
-        the row's expected F1; or use the cut that gives held-out training rows as many
-        labels as they have. Plain classes ignore it.
-    embedding : transformer, default=None
-        Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    algorithm, metric, metric_params, threshold, embedding
+        As for :class:`MLkNN`.
     n_estimators : int, default=50
         The number of chains.
     smoothing : float or "auto", default="auto"
-        The weight, in chains, of one more vote that gives each label its overall
-        frequency. "auto" is the weight for each label that minimises the log loss of
-        held-out training rows. A number spares the search for their neighbours.
+        As for :class:`BRkNN`, but counted in chains.
     random_state : int, generator or None, default=None
         Seeds the samples and orders, and `embedding` if its own seed is None.
-    memory : str or joblib.Memory, default=None
-        Where to cache fitted embeddings, so that a grid search fits each only once.
-    n_jobs : int, default=None
-        The number of threads. The embedding has its own `n_jobs`.
+    memory, n_jobs
+        As for :class:`MLkNN`.
 
     Attributes
     ----------
@@ -71,20 +57,10 @@ class ECCkNN(SmoothedShares):
         Each label's smoothed frequency in the training set.
     smoothing_ : ndarray of shape (n_labels,)
         The smoothing that each label got.
-    classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
-        ``[0, 1]`` for each label, or the classes.
-    embedding_ : transformer or None
-        The fitted embedding.
-    n_neighbors_ : int
-        `n_neighbors`, or fewer if there are too few training rows.
-    threshold_ : float
-        The cut that ``threshold="cardinality"`` found.
-    n_features_in_ : int
-        The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        Their names, if `X` had string column names.
-    label_names_in_ : ndarray of shape (n_labels,)
-        The labels' names, if `y` was a frame with text or ids for column names.
+    classes_, embedding_, n_neighbors_, threshold_
+        As for :class:`MLkNN`.
+    n_features_in_, feature_names_in_, label_names_in_
+        As for :class:`MLkNN`.
 
     Examples
     --------

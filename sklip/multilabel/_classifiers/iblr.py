@@ -32,25 +32,13 @@ class IBLR(NeighborClassifier):
     ----------
     n_neighbors : int, default=10
         The number of neighbours.
-    algorithm : {"brute", "hnsw"}, default="brute"
-        An exact search, or an approximate one for many dense rows, which needs faiss.
-    metric : str or callable, default="euclidean"
-        Any metric of :func:`~sklearn.metrics.pairwise_distances`, or "precomputed".
-    metric_params : dict, default=None
-        The metric's keyword arguments, such as ``{"p": 3}`` for "minkowski".
-    threshold : float, "f1" or "cardinality", default=0.5
-        Predict the labels whose probability reaches this number; or those that maximise
-        the row's expected F1; or use the cut that gives held-out training rows as many
-        labels as they have. Plain classes ignore it.
-    embedding : transformer, default=None
-        Search in the output of a clone of this, such as a :class:`JaccardEmbedding`.
+    algorithm, metric, metric_params, threshold, embedding
+        As for :class:`MLkNN`.
     C : float, default=3.0
         The inverse strength of the regressions' L2 penalty, as in
         :class:`~sklearn.linear_model.LogisticRegression`. ``np.inf`` means none.
-    memory : str or joblib.Memory, default=None
-        Where to cache fitted embeddings, so that a grid search fits each only once.
-    n_jobs : int, default=None
-        The number of threads. The embedding has its own `n_jobs`.
+    memory, n_jobs
+        As for :class:`MLkNN`.
 
     Attributes
     ----------
@@ -58,20 +46,10 @@ class IBLR(NeighborClassifier):
         ``coef_[l, m]`` is the effect of label m's share on the log odds of label l.
     intercept_ : ndarray of shape (n_labels,)
         The log odds when no neighbour has any label.
-    classes_ : ndarray of shape (n_labels, 2) or (n_classes,)
-        ``[0, 1]`` for each label, or the classes.
-    embedding_ : transformer or None
-        The fitted embedding.
-    n_neighbors_ : int
-        `n_neighbors`, or fewer if there are too few training rows.
-    threshold_ : float
-        The cut that ``threshold="cardinality"`` found.
-    n_features_in_ : int
-        The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        Their names, if `X` had string column names.
-    label_names_in_ : ndarray of shape (n_labels,)
-        The labels' names, if `y` was a frame with text or ids for column names.
+    classes_, embedding_, n_neighbors_, threshold_
+        As for :class:`MLkNN`.
+    n_features_in_, feature_names_in_, label_names_in_
+        As for :class:`MLkNN`.
 
     Examples
     --------

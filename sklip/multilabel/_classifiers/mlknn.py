@@ -28,10 +28,8 @@ class MLkNN(IncrementalNeighbors):
     For each label, MLkNN (Zhang and Zhou, 2007) learns how often rows with and without
     it have 0, 1, ..., k neighbours with it. A training row is never its own neighbour.
     With an `embedding`, these counts come from held-out embeddings of the rows.
-
-    Forests embed the training rows almost on their targets, where k neighbours are
-    nearly always unanimous. So if the embedding has an `oob_embedding_` and the weights
-    are uniform, the k nearest rows in that vote too, which makes 2k votes.
+    If it has an `oob_embedding_`, and the votes are uniform and the search exact, the k
+    nearest rows in that vote too. See :doc:`/guides/multilabel_methods`.
 
     Parameters
     ----------

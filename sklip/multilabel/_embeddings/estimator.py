@@ -250,13 +250,8 @@ class JaccardEmbedding(
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The training rows.
-        y : {array-like, sparse matrix} of shape (n_samples, n_labels) or (n_samples,)
-            A 0/1 label matrix with NaN for unknown, or classes: sets of one label.
-        groups : array-like of shape (n_samples,), default=None
-            Each row's group, such as its author. Rows of one group are held out
-            together, so that held-out rows are like those of new groups.
+        X, y, groups
+            As for :meth:`fit`.
 
         Returns
         -------
