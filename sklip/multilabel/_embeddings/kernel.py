@@ -92,12 +92,13 @@ def _to_directions(predictions: np.ndarray) -> None:
 class Examples(NamedTuple):
     """Rows, their centred targets, and any groups that are held out together."""
 
-    X: Any
+    X: Matrix
     targets: np.ndarray
     groups: np.ndarray | None
 
     def take(self, rows: slice | np.ndarray) -> "Examples":
-        return Examples(*(None if part is None else part[rows] for part in self))
+        groups = None if self.groups is None else self.groups[rows]
+        return Examples(self.X[rows], self.targets[rows], groups)
 
 
 class Pilot(NamedTuple):
@@ -154,10 +155,10 @@ def _on_words(
     On text, a wide kernel is nearly linear, and the centres are spent on spanning the
     words. A coefficient for each word does that exactly, and far faster.
     """
-    X, targets, groups = examples
+    _, targets, groups = examples
     if not (pilot.scaling.is_sparse and pilot.is_wide and len(targets) > _LINEAR_ROWS):
         return None
-    X = pilot.scaling.apply(X)
+    X: Any = pilot.scaling.apply(examples.X)
     squares = np.bincount(X.indices, X.data**2, X.shape[1])
     words = np.sort((-squares).argsort(kind="stable")[:_MOST_WORDS])
     words = words[squares[words] > 0]
