@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from tqdm import tqdm
 from sklip._base.decision import fit_temperature
 from sklip._input.bags import SHRINKAGE, deal_bags
 from sklip._input.folds import hold_out
+from sklip._input.intervals import Intervals
+from sklip._input.outliers import usual_ranges
+from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
 from sklip._sgt.epochs import Epochs, sample_of
 from sklip._sgt.forest.joining import mean_of
@@ -21,8 +25,10 @@ from sklip._sgt.forest.threads import SERIAL, Threads
 from sklip._sgt.interactions import Pair, missed_pairs, split_for_pairs
 from sklip._sgt.losses import REFERENCE, BuiltinLoss, predictions
 from sklip._sgt.partitions import Partitions
+from sklip._sgt.replay import Replay
 from sklip._sgt.samples import Samples
-from sklip._sgt.settings import NODE_BYTES, Settings
+from sklip._sgt.settings import NODE_BYTES
+from sklip._sgt.stream import Stream
 
 #: Each bag's training rows and held-out rows.
 Splits = list[tuple[np.ndarray, np.ndarray]]
@@ -57,7 +63,7 @@ class Trained(NamedTuple):
     held_out: HeldOut
 
 
-def count_epochs(n_rows: int, n_bags: int) -> int:
+def _count_epochs(n_rows: int, n_bags: int) -> int:
     """Return the passes for "auto", which for bags are the most."""
     if n_bags > 1:
         return max(min(max(27, 40_000 // n_rows), 400, 500_000 // n_rows), 4)
@@ -66,26 +72,38 @@ def count_epochs(n_rows: int, n_bags: int) -> int:
 
 @dataclass
 class Fitting:
-    """One call of `fit`, on distinct `rows`, or on a `table` that they sample."""
+    """One call of `fit`, in place of a new `stream`'s warm-up.
 
-    settings: Settings
-    categorical: list[int]
+    It learns distinct `rows`, or a `table` that they sample.
+    """
+
+    stream: Stream
     rows: Samples
     groups: np.ndarray | None
-    max_epochs: int
+    max_epochs: int | None
     threads: Threads
     bar: tqdm
     table: Partitions | None = None
 
     def __post_init__(self) -> None:
-        settings, every = self.settings, np.arange(self.rows.size)
+        rows, stream, table = self.rows, self.stream, self.table
+        self.settings = settings = stream.settings
+        if stream.outliers:
+            stream.outliers = stream.outliers.after(rows.y)[0]
+            ranges = table.clip_targets() if table else usual_ranges(rows.y)
+            self.rows = rows._replace(y=rows.y.clip(*ranges))
+        n_rows = (table or rows).size
+        self.last_epoch = self.max_epochs or _count_epochs(n_rows, settings.n_bags)
         self.rng = np.random.default_rng(settings.seed)
-        X = self.rows.X[sample_of(every, settings, self.rng)]
-        self.bins = settings.bins(X, self.categorical, repeated=True)
+        X = rows.X[sample_of(np.arange(rows.size), settings, self.rng)]
+        self.bins = settings.bins(X, stream.schema.categorical, repeated=True)
         self.pairs: list[Pair] = []
 
-    def run(self, n_held_out: int) -> Trained:
-        """Train the model. Without bags, more trees are grown to score `n_held_out`."""
+    def run(self, n_held_out: int) -> HeldOut:
+        """Train the model, and return the out-of-bag outputs.
+
+        Without bags, more trees are grown to score `n_held_out` rows, if possible.
+        """
         rows, n_bags, every = self.rows, self.settings.n_bags, np.arange(self.rows.size)
         y = rows.y.ravel() if rows.y.size == rows.size else rows.y
         splits = deal_bags(rows.size, max(n_bags, 4), self.rng, y, self.groups)
@@ -97,11 +115,25 @@ class Fitting:
         if trained.left > _STUCK and self._repeats_help(trained.booster):
             trained, discount = self._train(own, discount_repeats=False), False
         self._settle(trained.booster)
+        held_out = trained.held_out
         if n_bags == 1 and n_held_out and len(splits[0][1]):
             splits = splits[: math.ceil(n_held_out / len(splits[0][1]))]
-            trained = trained._replace(held_out=self._train(splits, discount).held_out)
+            held_out = self._train(splits, discount).held_out
         self.bar.total = self.bar.n  # The bags may have stopped early.
-        return trained
+        self._hand_over(trained)
+        return held_out
+
+    def _hand_over(self, trained: Trained) -> None:
+        """Let the stream go on from the `trained` trees."""
+        rows, stream, settings = self.rows, self.stream, self.settings
+        stream.adopt(trained.booster)
+        stream.drop_statistics()
+        stream.n_epochs = trained.n_epochs
+        if stream.late_classes:
+            stream.late_classes.end_block(rows, trained.booster, settings, SERIAL)
+        # The replay waits for about as many rows as a bag has learned.
+        if limit := min(7 * rows.size // 8, settings.largest_replay):
+            stream.replay = Replay(limit)
 
     def _train(self, splits: Splits, discount_repeats: bool) -> Trained:
         """Train a bag for each split. They take turns, so as to stop together."""
@@ -124,13 +156,13 @@ class Fitting:
         for bag in bags if self.pairs else ():
             split_for_pairs(bag.booster.forest, self.pairs)
             bag.booster.forest.drop_histograms()
-        self.bar.reset(self.max_epochs * sum(bag.n_rows for bag in bags))
+        self.bar.reset(self.last_epoch * sum(bag.n_rows for bag in bags))
         held = self.rows.take(HeldOut(splits, []).rows)
         if settings.n_bags == 1 or not held.size:
-            return self._advance(bags, splits, 0, self.max_epochs)
+            return self._advance(bags, splits, 0, self.last_epoch)
         kept = self._advance(bags, splits, 0, 0)
         losses, n_epochs = [self._score(kept, held)[0]], 0
-        while n_epochs < self.max_epochs:
+        while n_epochs < self.last_epoch:
             stop = max(_GROWTH * n_epochs, _FIRST_ROWS / self.rows.size, 2)
             latest = self._advance(bags, splits, n_epochs, math.ceil(stop))
             loss, temperature = self._score(latest, held)
@@ -150,7 +182,7 @@ class Fitting:
         self, bags: list[Epochs], splits: Splits, n_done: int, n_epochs: int
     ) -> Trained:
         """Take the bags to `n_epochs`: side by side, or one with all threads."""
-        n_epochs = min(n_epochs, self.max_epochs)
+        n_epochs = min(n_epochs, self.last_epoch)
         inner = self.threads if len(bags) == 1 else SERIAL
 
         def advance(first: int, stop: int) -> None:
@@ -182,9 +214,7 @@ class Fitting:
         raw, constants = np.hstack(trained.held_out.raw), booster.baseline[:, None]
         if isinstance(loss, BuiltinLoss) and loss.has_logits:
             pad = [(0, int(loss.kind == REFERENCE)), (0, 0)]
-            logits, offsets = (
-                np.pad(one, pad).T for one in (raw - constants, constants)
-            )
+            logits, offsets = np.pad(raw - constants, pad).T, np.pad(constants, pad).T
             temperature = fit_temperature(logits, held.y, held.weight, offsets)
             raw = constants + (raw - constants) / temperature
         units = booster.error_scale[:, None]
@@ -198,14 +228,13 @@ class Fitting:
 
         The passes have counted each row many times, and in trees that still grew.
         """
-        forest, own, loss = booster.forest, self.settings.objective, None
+        forest, table = booster.forest, self.table
+        own, loss = self.settings.objective, None
         if isinstance(own, BuiltinLoss) and (own.has_logits or own.predicts_mean):
             loss = own
         tally = partial(_tally, booster, loss, self.settings.largest_block)
-        found = (
-            self.table.total(tally) if self.table else tally(self.rows, self.threads)
-        )
-        stats, n_rows = forest.stats, (self.table or self.rows).size
+        found = table.total(tally) if table else tally(self.rows, self.threads)
+        stats, n_rows = forest.stats, (table or self.rows).size
         stats["weight"], sums = found[: len(stats)], found[len(stats) :].reshape(3, -1)
         stats["past_weight"] = stats["weight"] - stats["sums"][:, WEIGHT]
         # Blocks lengthen with the clock, and a stream must not wait long for the first.
@@ -232,18 +261,30 @@ class Fitting:
         groups = None if self.groups is None else self.groups[order]
         if rows.size < 20 or (groups is not None and not np.ptp(groups)):
             return False
-        rest, at = (
-            order[k] for k in hold_out(len(order), 0.25, self.rng, None, groups)
-        )
-        in_memory, held = copy.copy(self), rows.take(at)
+        kept, out = hold_out(len(order), 0.25, self.rng, None, groups)
+        in_memory, held = copy.copy(self), rows.take(order[out])
         in_memory.table = None
-        probe = in_memory._train([(rest, at[:0])], False).booster
+        probe = in_memory._train([(order[kept], order[:0])], False).booster
         before, after = (
             booster.errors(booster.evaluate(held, loss, self.threads), loss)
             for booster in (trained, probe)
         )
         saving = before - after
         return bool(saving.sum() > 1.5 * math.sqrt(np.square(saving).sum()))
+
+
+def fitted_intervals(
+    stream: Stream,
+    held: Samples,
+    raw: np.ndarray,
+    predict: Callable[[Table], np.ndarray],
+) -> Intervals | None:
+    """Return the intervals from the rows that `fit` held out, and their outputs.
+
+    `predict` is the whole model's. Both give shape (n_rows, n_outputs).
+    """
+    averaged = stream.values(predict(held.X)) if stream.settings.n_bags > 1 else None
+    return Intervals.fit(held.X, stream.values(raw), *held[1:], averaged)
 
 
 def _tally(

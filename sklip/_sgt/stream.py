@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from tqdm import tqdm
 
 from sklip._base.interrupts import InterruptGuard
 from sklip._base.plain import damaged
@@ -16,15 +15,12 @@ from sklip._input.outliers import OutlierDetector, usual_ranges
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
 from sklip._sgt.booster import Booster
-from sklip._sgt.classes import with_classes
 from sklip._sgt.drift import Drift
-from sklip._sgt.fitting import Fitting, HeldOut, count_epochs
 from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.forest import Forest
 from sklip._sgt.forest.sharpening import HardRows
 from sklip._sgt.forest.threads import SERIAL, Threads
-from sklip._sgt.late_classes import LateClasses, for_labels
-from sklip._sgt.partitions import Partitions
+from sklip._sgt.late_classes import LateClasses
 from sklip._sgt.preloading import preload_kernels
 from sklip._sgt.replay import Replay
 from sklip._sgt.samples import Chunk, Samples, concatenate, joined
@@ -129,108 +125,14 @@ class Stream:
     def _boosters(self) -> list[Booster]:
         return [b for b in (self.champion, self.drift.challenger) if b is not None]
 
-    def fit(
-        self,
-        rows: Samples,
-        groups: np.ndarray | None,
-        max_epochs: int | None,
-        threads: Threads,
-        bar: tqdm,
-        n_held_out: int = 0,
-        table: Partitions | None = None,
-    ) -> HeldOut:
-        """Learn a whole training set of `distinct` rows, in place of the warm-up.
-
-        Return the out-of-bag outputs; without bags, for `n_held_out` rows if possible.
-        """
-        if self.outliers:
-            self.outliers = self.outliers.after(rows.y)[0]
-            ranges = table.clip_targets() if table else usual_ranges(rows.y)
-            rows = rows._replace(y=rows.y.clip(*ranges))
-        n_rows = (table or rows).size
-        max_epochs = max_epochs or count_epochs(n_rows, self.settings.n_bags)
-        data = self.schema.categorical, rows, groups
-        fitting = Fitting(self.settings, *data, max_epochs, threads, bar, table)
-        booster, self.n_epochs, _, held_out = fitting.run(n_held_out)
-        self.adopt(booster)
-        self.drop_statistics()
-        if self.late_classes:
-            self.late_classes.end_block(rows, self.booster, self.settings, SERIAL)
-        # The replay waits for about as many rows as a bag has learned.
-        if limit := min(7 * rows.size // 8, self.settings.largest_replay):
-            self.replay = Replay(limit)
-        return held_out
-
-    def fitted_intervals(
-        self, held: Samples, raw: np.ndarray, predict: Callable[[Table], np.ndarray]
-    ) -> Intervals | None:
-        """Return the intervals from the rows that `fit` held out, and their outputs.
-
-        `predict` is the whole model's. Both give shape (n_rows, n_outputs).
-        """
-        averaged = self.values(predict(held.X)) if self.settings.n_bags > 1 else None
-        return Intervals.fit(held.X, self.values(raw), *held[1:], averaged)
-
     def values(self, raw: np.ndarray) -> np.ndarray:
         """Return a regressor's predictions for raw outputs."""
         return np.exp(raw) if self.settings.has_log_link else raw
 
-    def with_classes(self, places: np.ndarray, n_classes: int) -> "Stream":
-        """Return a copy in which the classes or labels have `places` among more."""
-        self.check_sound()
-        old, drift = self.settings, self.drift
-        task = "classes" if old.n_classes else "labels"
-        settings = replace(old, task=task, n_columns=n_classes)
-        settings.check_size()
-        new = Stream.start(settings, self.schema)
-        new.champion, new.drift.challenger = (
-            one and with_classes(one, old, settings, places)
-            for one in (self.champion, drift.challenger)
-        )
-        # The detector starts afresh, since errors have a new scale.
-        new.drift.trial = copy.copy(drift.trial)
-        new.pending = [rows.with_classes(places, n_classes) for rows in self.pending]
-        new.n_pending, new.until_bin_check = self.n_pending, self.until_bin_check
-        new.hard_rows, new.n_epochs = copy.copy(self.hard_rows), self.n_epochs
-        new.n_rows, new.drift_points = self.n_rows, self.drift_points
-        if self.replay:
-            rows = [one.with_classes(places, n_classes) for one in self.replay.rows]
-            new.replay = replace(self.replay, rows=rows)
-        if self.champion and task == "labels":
-            new.late_classes = for_labels(self.late_classes, places, settings)
-        elif self.champion and self.late_classes:
-            new.late_classes = self.late_classes.with_classes(places, n_classes)
-        new._share_memory()
-        return new
-
-    def widened(self, settings: Settings, schema: Schema) -> "Stream":
-        """Return a copy with the further columns of `schema`, missing so far."""
-        self.check_sound()
-        width, late, replay = schema.n_features, self.late_classes, self.replay
-
-        def padded(parts: list[Samples]) -> list[Samples]:
-            return [rows.widened(width) for rows in joined(parts)]
-
-        new = replace(self, settings=settings, schema=schema, drift=self.drift.copy())
-        new.pending, new.drift.suspects = map(padded, (new.pending, new.drift.suspects))
-        new.late_classes = late and replace(late, rows=padded(late.rows))
-        new.replay = replay and replace(replay, rows=padded(replay.rows))
-        new.hard_rows, new.until_bin_check = copy.copy(self.hard_rows), 0
-        if self.intervals:
-            new.intervals = self.intervals.widened(self.schema.n_features, width)
-        if self.champion:
-            bins = self.champion.forest.bins.widened(width).retyped(schema.categorical)
-            new.champion, new.drift.challenger = (
-                one and one.widened(bins)
-                for one in (self.champion, self.drift.challenger)
-            )
-        new._share_memory()
-        return new
-
     def adopt(self, booster: Booster) -> None:
         """Make `booster` the champion, and watch it for drift afresh."""
         self.champion, self.drift, self.replay = booster, Drift(), None
-        self._share_memory()
+        self.share_memory()
 
     def drop_statistics(self) -> None:
         """Keep only what predictions need."""
@@ -242,7 +144,7 @@ class Stream:
         self.replay = self.replay and Replay(self.replay.limit)
         self.hard_rows = HardRows()
         self._clear_pending()
-        self._share_memory()
+        self.share_memory()
         self.champion.forest.drop_histograms()
 
     def holds_target(self, size: float) -> bool:
@@ -262,12 +164,20 @@ class Stream:
         preload_kernels(settings)
         if settings.task == "regression" and not self.intervals:
             self.intervals, self._draft = Intervals.start(settings.n_outputs), None
-        if isinstance(settings.loss, str):  # It cannot fail, so it needs no backup.
-            if before is None and self._only_waits(chunk):  # The guard would be slower.
-                return self._wait(rows, schema)
+        if not isinstance(settings.loss, str):
+            self._feed_or_undo(chunk, threads, before)
+        elif before is None and self._only_waits(chunk):  # The guard would be slower.
+            self._wait(rows, schema)
+        else:
             with InterruptGuard(self._note_failure) as guard:
                 self.configure(settings, schema)
-                return self.feed(rows, threads, before, pause=guard.let_through)
+                self.feed(rows, threads, before, pause=guard.let_through)
+
+    def _feed_or_undo(
+        self, chunk: Chunk, threads: Threads, before: np.ndarray | None
+    ) -> None:
+        """Learn under a user's loss, which may fail, or hang until Ctrl-C."""
+        rows, schema, settings = chunk
         weighted, earlier = rows.take(rows.weighted()), copy.copy(self)
         earlier.pending, earlier.drift = list(self.pending), self.drift.copy()
         earlier.hard_rows = copy.copy(self.hard_rows)
@@ -278,7 +188,7 @@ class Stream:
             if not forests:
                 forests.update(self._back_up(weighted, threads))
 
-        try:  # A user's loss may hang, so it is open to Ctrl-C, which undoes the chunk.
+        try:
             self.configure(settings, schema)
             self.feed(rows, threads, before, back_up)
             if self.n_pending:  # A bad row must not wait, to fail every later chunk.
@@ -288,7 +198,7 @@ class Stream:
             for booster, forest in forests.items():
                 booster.forest = forest
             self._retype_bins()
-            self._share_memory()
+            self.share_memory()
             raise
 
     def _only_waits(self, chunk: Chunk) -> bool:
@@ -347,12 +257,13 @@ class Stream:
             self._draft = None
             if not settings.drift:
                 self.drift = Drift()
-            self._share_memory()
+            self.share_memory()
         known, self.schema = self.schema, schema
         if known.blank and known.categorical != schema.categorical:
             self._retype_bins()
 
-    def _share_memory(self) -> None:
+    def share_memory(self) -> None:
+        """Let the champion and any challenger grow by the settings, in equal shares."""
         for booster in (boosters := self._boosters):
             booster.configure(self.settings, self.settings.tree_params(len(boosters)))
 
@@ -456,9 +367,8 @@ class Stream:
         if has_weight:
             self._leaves.append(leaves[:, at])
             if self.intervals and self._scores_each_row:
-                self.intervals = self._intervals_after(
-                    clipped.take(at), before[0][:, at]
-                )
+                seen = clipped.take(at)
+                self.intervals = self._intervals_after(seen, before[0][:, at])
             if drift.challenger:
                 drift.errors.append(champion.errors_of(clipped, before[1], loss, at))
         return rows, kept

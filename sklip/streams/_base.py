@@ -138,7 +138,6 @@ class BaseStack(SklipEstimator):
         with bar, Threads(params["n_jobs"]) as threads:
             plan = window, params["max_epochs"], threads, bar
             self._stack = fit_stack(chunk, groups, *plan)
-        self._stream.n_rows = len(chunk.rows.weighted())
 
     def _partial_fit(self, chunk: Chunk, n_jobs: int | None, respond: bool) -> Any:
         window = self._checked_params()["window"]

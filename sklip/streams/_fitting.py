@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from sklip._base.arrays import known_mean, row_blocks
 from sklip._input.outliers import usual_ranges
+from sklip._sgt.fitting import Fitting, fitted_intervals
 from sklip._sgt.forest.threads import Threads
 from sklip._sgt.losses import SQUARED, TWEEDIE
 from sklip._sgt.samples import Chunk, Samples
@@ -37,6 +38,7 @@ def fit_stack(
     rows, schema, settings = chunk
     stack = Stack.start(settings, schema, window)
     loss, rng = stack.loss, np.random.default_rng(settings.seed)
+    stack.trees.n_rows, categorical = len(rows.weighted()), schema.categorical
     rows, groups = rows.distinct(groups)
     rows = rows.take(order := rng.permutation(rows.size))
     groups = None if groups is None else groups[order]
@@ -46,8 +48,8 @@ def fit_stack(
     targets = Targets.all(y, rows.weight.copy())
     stack.mean_weight = relative_weights(targets.weight, 0, 0.0)
 
-    plan = max_epochs, threads, bar, _ENOUGH_ROWS * (rows.size >= _FEWEST_ROWS)
-    held_out = stack.trees.fit(rows, groups, *plan)
+    fitting = Fitting(stack.trees, rows, groups, max_epochs, threads, bar)
+    held_out = fitting.run(_ENOUGH_ROWS * (rows.size >= _FEWEST_ROWS))
     importances = stack.trees.booster.forest.importances
 
     def train(at: np.ndarray | slice) -> Experts:
@@ -57,13 +59,13 @@ def fit_stack(
         while (first := experts.n_rows) < part.size:
             block = wanted.take(span := slice(first, first + experts.room))
             outputs = np.empty((N_EXPERTS, *block.y.shape))
-            task = schema.categorical, block, loss, outputs
+            task = categorical, block, loss, outputs
             experts.respond(part.X[span], *task, drifts=loss.kind != SQUARED)
-            experts = experts.refreshed(importances, schema.categorical, loss)
+            experts = experts.refreshed(importances, categorical, loss)
         return experts
 
     combiner = stack.next_row.copy_with(*LATER)
-    n_scored, categorical, scored = 0, schema.categorical, []
+    n_scored, scored = 0, []
     for (kept, held), raw in zip(*held_out, strict=True):
         if n_scored >= _ENOUGH_ROWS or rows.size < _FEWEST_ROWS or not len(held):
             break
@@ -91,10 +93,9 @@ def fit_stack(
     if stack.monitor:
         outputs = np.hstack([np.empty((N_EXPERTS, 0, stack.n_outputs)), *scored])
         raw = combiner.respond(outputs, outputs, Targets.none(n_scored), loss)
-        stack.intervals = stack.trees.fitted_intervals(
-            rows.take(held_out.rows[:n_scored]),
-            raw,
-            lambda X: stack.predict(X, threads),
+        unseen = rows.take(held_out.rows[:n_scored])
+        stack.intervals = fitted_intervals(
+            stack.trees, unseen, raw, lambda X: stack.predict(X, threads)
         )
     return stack
 

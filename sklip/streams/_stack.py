@@ -21,6 +21,7 @@ from sklip._base.plain import damaged
 from sklip._input.intervals import Intervals
 from sklip._input.schema import Schema
 from sklip._input.tables import Table
+from sklip._sgt import extending
 from sklip._sgt.booster import Booster
 from sklip._sgt.forest.threads import SERIAL, Threads
 from sklip._sgt.losses import LOGISTIC, REFERENCE, SOFTMAX, BuiltinLoss
@@ -230,7 +231,7 @@ class Stack:
 
     def with_classes(self, places: np.ndarray, n_classes: int) -> "Stack":
         """Return a copy in which the classes so far have `places` among more."""
-        trees = self.trees.with_classes(places, n_classes)
+        trees = extending.with_classes(self.trees, places, n_classes)
         _check_window(self.experts.window, trees.settings)
         new = replace(self, trees=trees, snapshot=None)
         new.experts = copy.deepcopy(self.experts).with_classes(places, n_classes)
@@ -240,16 +241,17 @@ class Stack:
     def widened(self, settings: Settings, schema: Schema) -> "Stack":
         """Return a copy with the further columns of `schema`, missing so far."""
         _check_window(self.experts.window, settings)
-        new = replace(self, trees=self.trees.widened(settings, schema), snapshot=None)
-        if not new.trees.champion:  # All rows still wait, so they can be learned anew.
+        trees = extending.widened(self.trees, settings, schema)
+        if not trees.champion:  # All rows still wait, so they can be learned anew.
             again = Stack.start(settings, schema, window := self.experts.window)
-            chunk = Chunk(concatenate(new.trees.pending), schema, settings)
+            chunk = Chunk(concatenate(trees.pending), schema, settings)
             again.partial_fit(chunk, window, SERIAL)
             again.trees.n_rows = self.trees.n_rows
             return again
         widths = self.trees.schema.n_features, schema.n_features
         experts = replace(self.experts, additive=self.experts.additive.widened(*widths))
-        importances = new.trees.booster.forest.importances
+        importances = trees.booster.forest.importances
+        new = replace(self, trees=trees, snapshot=None)
         new.experts = experts.refreshed(importances, schema.categorical, self.loss)
         new.next_row, new.later = copy.deepcopy((self.next_row, self.later))
         new.intervals = self.intervals and self.intervals.widened(*widths)

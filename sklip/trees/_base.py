@@ -14,6 +14,8 @@ from sklip._input.bags import N_BAGS
 from sklip._input.intervals import Intervals
 from sklip._input.schema import Schema
 from sklip._input.tables import read_table
+from sklip._sgt.extending import widened, with_classes
+from sklip._sgt.fitting import Fitting, fitted_intervals
 from sklip._sgt.forest.records import MAX_BINS
 from sklip._sgt.forest.threads import Threads, check_n_jobs
 from sklip._sgt.losses import Loss
@@ -156,17 +158,17 @@ class BaseSGT(SklipEstimator):
         table: Partitions | None = None,
     ) -> None:
         rows, groups = (chunk.rows, None) if table else chunk.rows.distinct(groups)
-        self._stream = Stream.start(chunk.settings, chunk.schema)
+        self._stream = stream = Stream.start(chunk.settings, chunk.schema)
+        stream.n_rows = table.size if table else len(chunk.rows.weighted())
+        has_intervals = chunk.settings.task == "regression"
         bar = progress_bar(params["verbose"], None, type(self).__name__, "row")
         with bar, Threads(params["n_jobs"]) as threads:
-            has_intervals = chunk.settings.task == "regression"
-            plan = params["max_epochs"], threads, bar, int(has_intervals)
-            held_out = self._stream.fit(rows, groups, *plan, table)
-            self._stream.n_rows = table.size if table else len(chunk.rows.weighted())
+            plan = params["max_epochs"], threads, bar, table
+            held_out = Fitting(stream, rows, groups, *plan).run(int(has_intervals))
             if has_intervals:
                 held, raw = rows.take(held_out.rows), np.hstack(held_out.raw)
-                self._stream.intervals = self._stream.fitted_intervals(
-                    held, raw.T, lambda X: self._stream.predict(X, threads).T
+                stream.intervals = fitted_intervals(
+                    stream, held, raw.T, lambda X: stream.predict(X, threads).T
                 )
 
     def _partial_fit(self, chunk: Chunk, n_jobs: int | None, respond: bool) -> Any:
@@ -183,10 +185,10 @@ class BaseSGT(SklipEstimator):
         return np.where(rows.weight.any(axis=1), before[1], before[0])
 
     def _add_classes(self, places: np.ndarray, n_classes: int) -> None:
-        self._stream = self._stream.with_classes(places, n_classes)
+        self._stream = with_classes(self._stream, places, n_classes)
 
     def _add_columns(self, settings: Settings, schema: Schema) -> None:
-        self._stream = self._stream.widened(settings, schema)
+        self._stream = widened(self._stream, settings, schema)
 
     def _raw_predict(self, X: Any) -> np.ndarray:
         stream = self._fitted()
