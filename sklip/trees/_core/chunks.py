@@ -1,7 +1,12 @@
 """The steps that both mixins take with rows to learn from."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from sklip._base.estimator import transactional
+from sklip._base.locks import writes
 from sklip._input.frames import is_dask
 from sklip._input.groups import check_groups
 from sklip._input.partitions import collected_together
@@ -12,16 +17,46 @@ from sklip._sgt.settings import Settings
 from sklip._sgt.stream import Stream
 from sklip.trees._core.cluster import fit_partitions
 
+Model = TypeVar("Model", bound=BaseEstimator)
 
-def learn_table(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
-    """Do a `fit`, and return `model`."""
-    if is_dask(X) and X.ndim == 2 and hasattr(model, "_fits_partitions"):
-        return fit_partitions(model, X, y, sample_weight, groups)
-    params = model._tree_params()
+
+@writes
+@transactional
+def fit(
+    self: Model,
+    X: Any,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    groups: ArrayLike | None = None,
+) -> Model:
+    """Learn a whole table afresh, in shuffled passes over its rows.
+
+    Parameters
+    ----------
+    X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+        The rows. Values may be missing. For Dask, see :doc:`/guides/cluster`.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        A classifier's classes or 0/1 label matrix, or a regressor's targets. Among
+        several labels or targets, NaN means not known.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row. A row without weight is left out.
+    groups : array-like of shape (n_samples,), default=None
+        The group of each row, such as a patient. Where rows are held out, as for a
+        stack's weights, a group stays together, and so do copies of a row.
+
+    Returns
+    -------
+    self : estimator
+        This estimator.
+    """
+    if is_dask(X) and X.ndim == 2 and hasattr(self, "_fits_partitions"):
+        return fit_partitions(self, X, y, sample_weight, groups)
+    params = self._tree_params()
     *rows, groups = collected_together(X, y, sample_weight, groups)
-    chunk = model._read(*rows, params, is_whole=True)
-    model._fit(chunk, params, check_groups(groups, chunk.rows.size))
-    return model
+    chunk = self._read(*rows, params, is_whole=True)
+    self._fit(chunk, params, check_groups(groups, chunk.rows.size))
+    return self
 
 
 def learn_chunk(model: Any, *rows: Any, respond: bool, **classes: Any) -> Any:
@@ -69,6 +104,5 @@ def first_chunk(
             "The first rows must have at least one weight that is not zero, in a row "
             "whose target is known."
         )
-    return Chunk(
-        rows, schema, Settings.start(task, n_columns, rows.X, params, is_whole)
-    )
+    settings = Settings.start(task, n_columns, rows.X, params, is_whole)
+    return Chunk(rows, schema, settings)

@@ -18,7 +18,7 @@ from sklip._input.inputs import check_sample_weight
 from sklip._input.targets import SklipClassifierMixin, add_labels, cell_weights, read_y
 from sklip._sgt.losses import SOFTMAX, predictions
 from sklip._sgt.samples import Chunk, Samples
-from sklip.trees._core.chunks import first_chunk, learn_chunk, learn_table, read_X
+from sklip.trees._core.chunks import first_chunk, fit, learn_chunk, read_X
 from sklip.trees._core.cluster import lazy
 
 _SIGNS = np.array([-1.0, 1.0])  # of the logits of two classes
@@ -36,37 +36,7 @@ class OnlineClassifierMixin(SklipClassifierMixin):
         tags.classifier_tags.multi_label = True
         return tags
 
-    @writes
-    @transactional
-    def fit(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """Learn a whole table afresh, in shuffled passes over its rows.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing. For Dask, see :doc:`/guides/cluster`.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Classes, or a 0/1 label matrix.
-            NaN means that a label is not known.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-        groups : array-like of shape (n_samples,), default=None
-            The group of each row, such as a patient. Where rows are held out, as for a
-            stack's weights, a group stays together, and so do copies of a row.
-
-        Returns
-        -------
-        self : estimator
-            This estimator.
-        """
-        return learn_table(self, X, y, sample_weight, groups)
+    fit = fit
 
     @writes
     @transactional
@@ -121,16 +91,8 @@ class OnlineClassifierMixin(SklipClassifierMixin):
 
         Parameters
         ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Classes, or a 0/1 label matrix.
-            NaN means that a label is not known. A later call may add labels.
-        classes : array-like, default=None
-            The classes of the stream. Needed on the first call, unless `y` is a matrix.
-            A later call may list more, which adds them.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
+        X, y, classes, sample_weight : array-like
+            As in `partial_fit`.
         response_method : str or tuple of str, default="predict"
             "predict", "predict_proba" or "decision_function", or several of them.
 

@@ -16,7 +16,7 @@ from sklip._input.tables import read_table
 from sklip._input.targets import SklipRegressorMixin, cell_weights, read_y
 from sklip._sgt.losses import LOG_LINK
 from sklip._sgt.samples import Chunk, Samples
-from sklip.trees._core.chunks import first_chunk, learn_chunk, learn_table, read_X
+from sklip.trees._core.chunks import first_chunk, fit, learn_chunk, read_X
 from sklip.trees._core.cluster import lazy
 
 #: The test of a split takes fourth powers of residuals.
@@ -35,36 +35,7 @@ class OnlineRegressorMixin(SklipRegressorMixin):
         tags.target_tags.multi_output = True
         return tags
 
-    @writes
-    @transactional
-    def fit(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """Learn a whole table afresh, in shuffled passes over its rows.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing. For Dask, see :doc:`/guides/cluster`.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets. Among several, NaN means not known.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
-        groups : array-like of shape (n_samples,), default=None
-            The group of each row, such as a patient. Where rows are held out, as for a
-            stack's weights, a group stays together, and so do copies of a row.
-
-        Returns
-        -------
-        self : estimator
-            This estimator.
-        """
-        return learn_table(self, X, y, sample_weight, groups)
+    fit = fit
 
     @writes
     @transactional
@@ -110,12 +81,8 @@ class OnlineRegressorMixin(SklipRegressorMixin):
 
         Parameters
         ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            The rows. Values may be missing.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets. Among several, NaN means not known.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row. A row without weight is left out.
+        X, y, sample_weight : array-like
+            As in `partial_fit`.
         response_method : str or tuple of str, default="predict"
             "predict" is the only response of a regressor. A tuple gives a tuple.
 
@@ -198,16 +165,15 @@ class OnlineRegressorMixin(SklipRegressorMixin):
             n_beyond = (np.abs(targets[weight > 0]) > LARGEST_TARGET).any(axis=1).sum()
             n_beyond += bool(n_beyond and trees and trees.holds_target(LARGEST_TARGET))
             is_too_few = is_whole and n_rows < _FEWEST_ROWS
-            if n_beyond > (isinstance(params["loss"], str) and not is_too_few):
+            if n_beyond > (isinstance(loss, str) and not is_too_few):
                 raise ValueError(
                     f"y holds {largest:g} in size; the limit is {LARGEST_TARGET:g}."
                 )
             targets = targets.clip(-LARGEST_TARGET, LARGEST_TARGET)
         rows = Samples(table, targets, cell_weights(weight, unknown))
         if not trees:
-            return first_chunk(
-                rows, schema, "regression", self.n_outputs_, params, is_whole
-            )
+            n_outputs = self.n_outputs_
+            return first_chunk(rows, schema, "regression", n_outputs, params, is_whole)
         return Chunk(rows, schema, trees.settings.updated(params))
 
     def _respond(self, raw: np.ndarray, method: str) -> np.ndarray:
