@@ -79,38 +79,10 @@ class Loss(Protocol):
     """
 
     def gradient(self, y: np.ndarray, raw: np.ndarray) -> ArrayLike:
-        """Return the first derivative of each row's loss with respect to `raw`.
-
-        Parameters
-        ----------
-        y : ndarray of shape (n_rows,) or (n_rows, n_outputs)
-            The targets.
-        raw : ndarray of the same shape
-            The trees' outputs.
-
-        Returns
-        -------
-        gradient : ndarray of the same shape
-            Finite values.
-        """
-        ...
+        """Return the finite first derivative of each row's loss, shaped as `raw`."""
 
     def hessian(self, y: np.ndarray, raw: np.ndarray) -> ArrayLike:
-        """Return the second derivative of each row's loss with respect to `raw`.
-
-        Parameters
-        ----------
-        y : ndarray of shape (n_rows,) or (n_rows, n_outputs)
-            The targets.
-        raw : ndarray of the same shape
-            The trees' outputs.
-
-        Returns
-        -------
-        hessian : ndarray of the same shape
-            Finite values, none of them negative.
-        """
-        ...
+        """Return the second derivative in the same way. It must not be negative."""
 
 
 @jit(forceinline=True)

@@ -21,6 +21,8 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
     averages several sums. Nothing needs scaling, and features may be categorical or
     missing. Under the built-in losses, a lone outlying target does no harm.
 
+    :class:`SGTClassifier` says more about the parameters that both have.
+
     Parameters
     ----------
     loss : str or Loss, default="squared_error"
@@ -34,24 +36,16 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
         Under ``loss="tweedie"``, the variance grows with this power of the mean. It is
         between 1, which is "poisson", and 2, which is "gamma".
     n_estimators : int or "auto", default="auto"
-        The trees for each output, in each bag. They are boosted online: they add up,
-        and all learn from the gradient of their sum. "auto" is 30 in `fit` and 16 on a
-        stream, or fewer if memory is short. 1 is the published single tree.
+        The trees for each target, in each bag. "auto" is 30 in `fit`, 16 on a stream.
     n_bags : int or "auto", default="auto"
-        The models that `fit` averages. Each leaves out a fold, on which the passes and
-        the calibration are chosen. 1 is one model on all rows. "auto" is 8, or fewer
-        on a large table; it is 1 if `n_estimators` is a number. A model that starts
-        with `partial_fit` has one.
+        The models that `fit` averages. "auto" is up to 8, or 1 with `n_estimators` set.
     learning_rate : float or "auto", default="auto"
         The share of each step that a tree takes. "auto" is ``n_estimators ** -0.6``,
         or 1.5 times that in a bag. A joint step that would overshoot is cut back.
     max_features : int, float or "auto", default="auto"
         The features that each member may use: an int is a count, and a float a share.
-        "auto" falls from all for one tree to about 0.7 for 10 and 0.6 for 30, and
-        lower on wide tables.
     splitter : {"auto", "best", "random"}, default="auto"
-        Whether a test tries every split, or three random thresholds of a random half
-        of the features, which makes members differ. "auto" is "random" from 5 members.
+        Whether a test tries every split, or a few. "auto" is "random" from 5 members.
     grace_period : int, default=50
         The rows that a leaf gathers before its first test, and at least between tests.
     delta : float or "auto", default="auto"
@@ -69,32 +63,22 @@ class SGTRegressor(OnlineRegressorMixin, BaseSGT):
     binning : {"quantile", "uniform"}, default="quantile"
         Bins of equal counts or of equal widths.
     categorical_features : "from_dtype", list or None, default="from_dtype"
-        The categorical columns, as positions, names or a mask. By default, those that
-        have a categorical dtype or hold strings. Categories are matched by value; up
-        to 255 a column are told apart, and rare or unseen ones count as missing. See
-        :doc:`/guides/tables`.
+        The categorical columns, as positions, names or a mask.
     categorical_split : {"subset", "multiway"}, default="subset"
         Split categories into two sets, or give each its own branch.
     max_depth : int, default=None
         The greatest depth of a leaf.
     max_memory_mb : float or None, default=100
-        The limit on trees, their statistics and waiting rows, in 10**6 bytes. At the
-        limit only the leaves with the most to gain may split.
+        The limit on trees, their statistics and waiting rows, in 10**6 bytes.
     max_epochs : int or "auto", default="auto"
-        The shuffled passes of `fit`; bags may stop sooner. "auto" is 27 with bags and
-        20 without, but more for small tables and fewer for large ones.
+        The shuffled passes of `fit`; bags may stop sooner.
     drift : bool, default=False
-        Adapt to a stream that changes. When errors rise, new trees are grown beside
-        the old and replace them if they prove better. Under the default loss, offsets
-        also follow the stream from row to row, as far as that has lately helped.
+        Adapt to a stream that changes, by new trees and, under the default loss, by
+        offsets that follow it from row to row.
     horizon : int, default=1000
-        With `drift`, about how many rows are predicted before their targets are
-        learned. `predict` distrusts offsets that go stale within so many rows. Pass 1
-        if every row is learned before the next is predicted.
+        With `drift`, about how many rows are predicted before their targets come.
     n_jobs : int, default=None
-        The threads that share the bags or the trees; None is one, in any joblib
-        context. The model does not depend on it. While `fit` runs, the bag of each
-        thread may take `max_memory_mb`.
+        The threads that share the bags or the trees. The model does not depend on it.
     random_state : int, NumPy generator or None, default=None
         Seeds the folds and the shuffling in `fit`, and the features of each member.
     verbose : bool, default=False
