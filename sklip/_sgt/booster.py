@@ -111,12 +111,6 @@ class Booster:
         elif self.offsets is None:
             self.offsets = Offsets.start(settings)
 
-    def inherit(self, other: "Booster") -> None:
-        """Take over what `other` knows of the stream, apart from its concept."""
-        self.error_scale = other.error_scale
-        if self.offsets and other.offsets:
-            self.offsets.groups = other.offsets.groups.copy()
-
     def constants_and_values(self, horizon: int) -> tuple[np.ndarray, np.ndarray]:
         """Return what `predict` adds up: a term for each output and for each node."""
         forest = self.forest
@@ -204,11 +198,6 @@ class Booster:
         errors = loss.error(rows.targets(len(raw))[:, at], raw[:, at])
         return self._by_row(errors, rows.weight[at].T)
 
-    def baseline_error(self, rows: Samples, loss: Objective) -> float:
-        """Return the mean error of the constants alone."""
-        raw = np.repeat(self.baseline[:, None], rows.size, axis=1)
-        return float(self.errors_of(rows, raw, loss).mean())
-
     def _by_row(self, errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
         errors = errors / self.error_scale[:, None] * weight
         return errors[0] if len(errors) == 1 else errors.sum(axis=0)
@@ -245,22 +234,17 @@ class Booster:
             forest.route(X, threads, leaves)
             raw = forest.outputs(leaves, n_outputs, threads, self.baseline)
         rate = min(forest.params.learning_rate, 1.0)
-        data = (
-            leaves,
-            np.where(weight > 0, y, 0),
-            predictions(loss.kind, raw).copy(),
-            weight,
-        )
+        predicted = predictions(loss.kind, raw).copy()
+        data = leaves, np.where(weight > 0, y, 0), predicted, weight
         power = loss.shape * loss.has_log_link
         move_to_means(forest.nodes, forest.stats, *data, rate, power)
         # Members part the rows in different ways, and so do pool a flag's evidence.
         if forest.n_trees == n_outputs and forest.bins.has_flags:
             errors = weight * g * g
             for k in np.flatnonzero(errors.max(axis=1) > LARGE * self.noise):
-                row = to_dense(X[[i := errors[k].argmax()]])[0]
-                split_on_flag(
-                    forest, leaves[k, i], row, self.noise[k], loss.has_log_link
-                )
+                i = errors[k].argmax()
+                row, leaf = to_dense(X[[i]])[0], leaves[k, i]
+                split_on_flag(forest, leaf, row, self.noise[k], loss.has_log_link)
 
     def _jump(
         self, block: Evaluation, is_new: np.ndarray, loss: BuiltinLoss
@@ -277,10 +261,9 @@ class Booster:
         nodes = np.flatnonzero(is_new[forest.stats["tree"][: forest.n_nodes] % len(y)])
         forest.restart(nodes)
         # What the leaves knew counts for little now.
+        past = forest.stats["past_weight"]
         most = forest.params.grace_period * block.weight.mean()
-        forest.stats["past_weight"][nodes] = forest.stats["past_weight"][nodes].clip(
-            0, most
-        )
+        past[nodes] = past[nodes].clip(0, most)
         if self.offsets:  # They have made up for it until now.
             self.offsets.shared[is_new] = forest.offsets[nodes] = 0
         # A block with rows of both levels would teach the leaves only noise. The noise
@@ -351,7 +334,7 @@ class Booster:
         """Tell whether loaded arrays have the sizes that `settings` call for."""
         forest, offsets, n = self.forest, self.offsets, settings.n_outputs
         return (
-            len(self.baseline) == n == forest.n_trees // len(forest.subsets)
+            len(self.baseline) == n == forest.group_size
             and forest.offsets.shape[1] == N_OFFSETS * bool(offsets)
             and (not offsets or offsets.shared.shape == (n, N_OFFSETS))
             and (not offsets or len(offsets.groups) == settings.n_groups)

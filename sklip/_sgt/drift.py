@@ -135,10 +135,11 @@ class Drift:
         self.challenger, self.suspects = None, []
         champion.forest.set_params(half := settings.tree_params(n_forests=2))
         rows = rows.take(slice(-max(n_kept, MIN_BLOCK), None))
-        self.challenger = Booster.warm_up(
-            settings, rows, champion.forest.bins, half, threads
-        )
-        self.challenger.inherit(champion)
+        new = Booster.warm_up(settings, rows, champion.forest.bins, half, threads)
+        # It takes over what the champion knows of the stream, apart from its concept.
+        self.challenger, new.error_scale = new, champion.error_scale
+        if new.offsets and champion.offsets:
+            new.offsets.groups = champion.offsets.groups.copy()
         return None
 
     def _advantage(

@@ -56,7 +56,9 @@ class Epochs:
         if shortage := self.booster.forest.shortage(params.max_bytes):
             raise MemoryError(shortage)
         self.booster.forest.drop_histograms()  # Only a bag that runs has any.
-        self.first_error = self.booster.baseline_error(sample, settings.objective)
+        raw = np.repeat(self.booster.baseline[:, None], sample.size, axis=1)
+        errors = self.booster.errors_of(sample, raw, settings.objective)
+        self.first_error = float(errors.mean())
 
     def __sizeof__(self) -> int:
         return self.booster.forest.nbytes  # Dask weighs this to move or to spill a bag.

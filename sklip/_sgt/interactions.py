@@ -43,7 +43,7 @@ def missed_pairs(bins: Bins, block: Evaluation) -> list[Pair]:
 def split_for_pairs(forest: Forest, pairs: list[Pair]) -> None:
     """Split up to half of the bare roots for the `pairs` that their trees may use."""
     uses = np.unpackbits(forest.subsets, axis=1)
-    n_outputs, roots = forest.n_trees // len(uses), {}
+    n_outputs, roots = forest.group_size, {}
     for member in range(0, len(uses), 2):
         if own := [pair for pair in pairs if uses[member, list(pair[1:3])].all()]:
             k, feature, _, cut = own[member // 2 % len(own)]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sklip._base.arrays import row_blocks
 from sklip._sgt.booster import Booster
 from sklip._sgt.forest.threads import Threads
 from sklip._sgt.samples import Samples, concatenate
@@ -41,10 +40,8 @@ class Replay:
         n_passes = _LAST_PASSES if is_full else _HALFWAY_PASSES * is_halfway
         rng = np.random.default_rng([settings.seed, champion.forest.clock])
         for _ in range(n_passes * (n_before < self.limit)):
-            order = rng.permutation(rows.size)
-            due += [
-                order[at] for at in row_blocks(rows.size, 1, settings.largest_block)
-            ]
+            order, size = rng.permutation(rows.size), settings.largest_block
+            due += np.split(order, range(size, rows.size, size))
         work = 0
         while due and work < _STEP:
             champion.replay(part := rows.take(due.pop(0)), settings.objective, threads)

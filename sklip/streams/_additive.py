@@ -57,9 +57,8 @@ class Additive:
 
     @classmethod
     def start(cls, n_features: int, n_outputs: int) -> "Additive":
-        n_slots = min(
-            n_features, max(_MAX_COEFFICIENTS // (2 * n_outputs), MAX_TRACKED)
-        )
+        most = max(_MAX_COEFFICIENTS // (2 * n_outputs), MAX_TRACKED)
+        n_slots = min(n_features, most)
         shape, none = (1 + 2 * n_slots, n_outputs), np.zeros(0, np.int64)
         mean, unknown = np.zeros((2, n_outputs))
         own = mean, unknown, np.zeros(3), np.zeros((n_slots, 3))
@@ -89,7 +88,7 @@ class Additive:
             self,
             unknown=unknown,
             mean=split_shares(self.mean[None], moved, n_classes)[0],
-            coef=split_outputs(self.coef, moved, n_classes, 0.0, axis=1),
+            coef=split_outputs(self.coef, moved, n_classes),
             variance=variance,
         )
 

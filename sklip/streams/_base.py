@@ -66,9 +66,8 @@ class BaseStack(SklipEstimator):
         stream = self._fitted().trees
         trees = clone(self._default_trees if self.trees is None else self.trees)
         params = self._tree_params()
-        trees.set_params(
-            **{k: params[k] for k in (*_SHARED, "random_state") if k in params}
-        )
+        shared = params.keys() & {*_SHARED, "random_state"}
+        trees.set_params(**{name: params[name] for name in shared})
         fitted = {k: v for k, v in vars(self).items() if k.endswith("_")}
         vars(trees).update(fitted, _stream=stream)
         return trees

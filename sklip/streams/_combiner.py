@@ -311,9 +311,8 @@ def mix(kind: int, logits: np.ndarray, first: np.ndarray, second: np.ndarray) ->
                 first[i, k] = np.logaddexp(a + u, b + v)
             elif kind == LOGISTIC:
                 on_u, on_v = a + _log_sigmoid(u), b + _log_sigmoid(v)
-                first[i, k] = np.logaddexp(on_u, on_v) - np.logaddexp(
-                    on_u - u, on_v - v
-                )
+                off = np.logaddexp(on_u - u, on_v - v)
+                first[i, k] = np.logaddexp(on_u, on_v) - off
             else:
                 first[i, k] = v + np.exp(a) * (u - v)
 

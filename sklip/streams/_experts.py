@@ -83,7 +83,7 @@ class Experts:
             Filters.start(scaling, recent, n_outputs),
             Additive.start(n_features, n_outputs),
             Neighbors.start(scaling, recent[:0], none, 1, nothing[columns], nothing),
-            Gate.start().for_columns(columns[:0], columns),
+            Gate.start(len(columns)),
         )
 
     @property

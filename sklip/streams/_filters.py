@@ -62,22 +62,20 @@ class Filters:
             self.coef[:, :, 0] = np.log(scale)
         elif not loss.has_logits:
             self.coef[:, :, 0] = known_medians(targets.y)
-        self.respond(
-            Z, targets, loss, scale, np.empty((len(self.coef), *targets.y.shape))
-        )
+        unused = np.empty((len(self.coef), *targets.y.shape))
+        self.respond(Z, targets, loss, scale, unused)
 
     def resumed(self, old: "Filters") -> "Filters":
         """Return these filters with what `old` knows of the terms that both have."""
         _, before, after = np.intersect1d(old.keys, self.keys, return_indices=True)
         covariance = self.covariance.copy()
-        covariance[:, after[:, None], after] = old.covariance[
-            :, before[:, None], before
-        ]
+        shared = old.covariance[:, before[:, None], before]
+        covariance[:, after[:, None], after] = shared
         coef = carry_over(old.coef, old.keys, self.keys, 0.0)
         return replace(self, coef=coef, covariance=covariance)
 
     def with_classes(self, moved: np.ndarray, n_classes: int) -> "Filters":
-        coef = split_outputs(self.coef, moved, n_classes, 0.0, axis=1)
+        coef = split_outputs(self.coef, moved, n_classes)
         coef[:, np.setdiff1d(np.arange(n_classes), moved), 0] = _NEW_CLASS_LOGIT
         return replace(self, coef=coef)
 
@@ -103,15 +101,13 @@ def _choose_terms(scaling: Scaling, Z: np.ndarray) -> tuple[np.ndarray, np.ndarr
     # A cell that could have an indicator is named by its slot and its value at once.
     is_marked = np.where(is_categorical, ~is_gap, is_gap & ~is_gap.all(axis=0))
     codes = np.where(is_gap, _IS_MISSING, Z * is_categorical).astype(np.int64)
-    names, counts = np.unique(
-        _name(np.arange(Z.shape[1]), codes)[is_marked], return_counts=True
-    )
+    marked = _name(np.arange(Z.shape[1]), codes)[is_marked]
+    names, counts = np.unique(marked, return_counts=True)
     best = np.argsort(-counts, kind="stable")
     best = best[: max(MAX_TRACKED - len(numeric), _MIN_INDICATORS)]
     names = names[np.sort(best[counts[best] >= _MIN_SHARE * len(Z)])]
-    slots, values = np.divmod(
-        np.concatenate([[0], _name(numeric, _NUMBER), names]), _VALUES
-    )
+    terms = np.concatenate([[0], _name(numeric, _NUMBER), names])
+    slots, values = np.divmod(terms, _VALUES)
     return slots, values + _ONE
 
 

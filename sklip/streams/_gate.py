@@ -32,8 +32,8 @@ class Gate:
     coef: Annotated[np.ndarray, "sums", "tracked"]
 
     @classmethod
-    def start(cls) -> "Gate":
-        return cls(np.zeros(2), np.zeros((2, 0)))
+    def start(cls, width: int) -> "Gate":
+        return cls(np.zeros(2), np.zeros((2, width)))
 
     def for_columns(self, old: np.ndarray, new: np.ndarray) -> "Gate":
         return Gate(self.intercept.copy(), carry_over(self.coef, old, new, 0.0))

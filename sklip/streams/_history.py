@@ -23,10 +23,8 @@ class History:
     def extended(self, n_rows: int, weights: np.ndarray) -> "History":
         if len(self.n_rows) and n_rows < self.n_rows[-1] + self.spacing:
             return self
-        rows, kept = (
-            np.append(self.n_rows, n_rows),
-            np.vstack([self.weights, [weights]]),
-        )
+        rows = np.append(self.n_rows, n_rows)
+        kept = np.vstack([self.weights, [weights]])
         if len(rows) <= _MAX_POINTS:
             return History(self.spacing, rows, kept)
         return History(int(rows[-1] - rows[-3]), rows[::2].copy(), kept[::2].copy())

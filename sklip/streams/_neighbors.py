@@ -86,7 +86,7 @@ class Neighbors:
     def with_classes(self, moved: np.ndarray, n_classes: int) -> "Neighbors":
         weight = self.weight
         if weight.shape[1] > 1:  # New labels are unknown for these rows.
-            weight = split_outputs(weight, moved, n_classes, 0.0, axis=1)
+            weight = split_outputs(weight, moved, n_classes)
         return replace(self, y=split_shares(self.y, moved, n_classes), weight=weight)
 
     def respond(

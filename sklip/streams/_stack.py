@@ -91,14 +91,12 @@ class Stack:
         experts = Experts.start(window, settings.n_features, n_outputs, n_weights)
         next_row = Combiner.start(loss, n_outputs, N_EXPERTS, *NEXT_ROW)
         later, history = next_row.copy_with(*LATER), History.start(N_EXPERTS)
-        monitor = (
-            None if loss.has_logits else TargetMonitor.of(np.empty((0, n_outputs)))
-        )
         trees = Stream.start(settings, schema)
-        intervals = Intervals.start(n_outputs) if monitor else None
-        return cls(
-            trees, experts, next_row, later, history, monitor, None, 0.0, intervals
-        )
+        self = cls(trees, experts, next_row, later, history, monitor=None)
+        if not loss.has_logits:
+            self.monitor = TargetMonitor.of(np.empty((0, n_outputs)))
+            self.intervals = Intervals.start(n_outputs)
+        return self
 
     @property
     def loss(self) -> BuiltinLoss:
@@ -307,9 +305,8 @@ class Stack:
         if monitor and is_first and (abs(monitor.outliers.clip(y) - y) > 0).any():
             return self._restart(block, threads)  # An outlier has been learned.
         trees, categorical = self.trees.booster, self.trees.schema.categorical
-        self.experts = self.experts.refreshed(
-            trees.forest.importances, categorical, loss
-        )
+        importances = trees.forest.importances
+        self.experts = self.experts.refreshed(importances, categorical, loss)
         if _FIRST_ROWS <= n_rows <= PERIOD or n_rows % _SNAPSHOT_PERIOD == 0:
             self.snapshot = Snapshot(trees.frozen(), self.experts.frozen())
             if not self.later and self.next_row.n_rows >= _SNAPSHOT_PERIOD:

@@ -162,17 +162,15 @@ def known_medians(y: np.ndarray) -> np.ndarray:
     return np.array([np.median(one) if len(one) else 0.0 for one in known])
 
 
-def split_outputs(
-    values: np.ndarray, moved: np.ndarray, n_classes: int, new: float, axis: int
-) -> np.ndarray:
-    """Return `values` with an `axis` of `n_classes`, the old ones `moved` along it.
+def split_outputs(values: np.ndarray, moved: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return `values` with zeros for new classes on axis 1; the old have `moved`.
 
     Two classes had a single logit, which is split between them.
     """
-    values = np.moveaxis(values, axis, -1)
-    grown = np.full((*values.shape[:-1], n_classes), new)
-    grown[..., moved] = values * [-0.5, 0.5] if values.shape[-1] == 1 else values
-    return np.ascontiguousarray(np.moveaxis(grown, -1, axis))
+    grown = np.zeros((len(values), n_classes, *values.shape[2:]))
+    is_single = values.shape[1] == 1
+    grown[:, moved] = np.hstack([-values, values]) / 2 if is_single else values
+    return grown
 
 
 def split_shares(y: np.ndarray, moved: np.ndarray, n_classes: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from sklip.streams._gate import Gate
 def trained(rows, is_categorical):
     """Return the gate's mean answer for next rows, and for rows far ahead."""
     rows, kinds = rows.astype(np.float32), np.array(is_categorical)
-    gate = Gate.start().for_columns(np.arange(0), np.arange(len(kinds)))
+    gate = Gate.start(len(kinds))
     points, learns = rows.T.copy(), np.ones(2000, bool)
     following = gate.respond(points, 0, rows[:2000], kinds, learns)
     ahead = gate.respond(points, 2000, rows[2500:], kinds, ~learns[:500])

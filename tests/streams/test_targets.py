@@ -53,6 +53,6 @@ def test_weights_are_divided_by_their_mean_so_far():
 
 def test_one_logit_is_split_between_its_two_classes():
     logits, moved = np.array([[-2.0], [0.5]]), np.array([0, 2])
-    grown = split_outputs(logits, moved, 3, -np.inf, axis=1)
-    assert_allclose(softmax(grown, axis=1)[:, 2], expit(logits[:, 0]))
+    grown = split_outputs(logits, moved, 3)
+    assert_allclose(softmax(grown[:, moved], axis=1)[:, 1], expit(logits[:, 0]))
     assert split_shares(np.array([[0.25]]), moved, 3).tolist() == [[0.75, 0, 0.25]]

@@ -6,18 +6,9 @@ So their histograms are pooled. A flag is a category, or the rarer of two number
 
 import numpy as np
 
+from sklip._sgt.forest import records
 from sklip._sgt.forest.forest import Forest
-from sklip._sgt.forest.records import (
-    CHANGE,
-    CHILD,
-    GG,
-    HH,
-    SUBSET,
-    WEIGHT,
-    G,
-    H,
-    find_leaves,
-)
+from sklip._sgt.forest.records import CHANGE, CHILD, GG, HH, SUBSET, WEIGHT, G, H
 
 #: A large error has a square of so many times the usual one.
 LARGE = 20.0
@@ -41,7 +32,7 @@ def split_on_flag(
     unit = stats["sums"][leaf, WEIGHT] / stats["count"][leaf]
     here = forest.pool.array[stats["slot"][leaf], own[flags] + codes[flags]]
     for j in flags[_share_an_error(here, unit, noise)]:
-        leaves = find_leaves(forest.nodes[: forest.n_nodes])
+        leaves = records.find_leaves(forest.nodes[: forest.n_nodes])
         leaves = leaves[stats["tree"][leaves] == stats["tree"][leaf]]
         slots, recent = stats["slot"][leaves], stats["sums"][leaves, WEIGHT]
         cells = forest.pool.array[slots, own[j] + codes[j]]

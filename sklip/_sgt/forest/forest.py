@@ -18,16 +18,7 @@ from sklip._sgt.forest.binning import Bins
 from sklip._sgt.forest.growing import apply_changes, forget_categories, total_weights
 from sklip._sgt.forest.histograms import HistogramPool, cell_moves, first_cells
 from sklip._sgt.forest.params import UNLIMITED, TreeParams
-from sklip._sgt.forest.records import (
-    CHANGE,
-    CHILD,
-    GG,
-    NODE,
-    STATS,
-    WEIGHT,
-    Layout,
-    table_parts,
-)
+from sklip._sgt.forest.records import CHANGE, CHILD, GG, NODE, STATS, WEIGHT, Layout
 from sklip._sgt.forest.routing import add_values, route
 from sklip._sgt.forest.splitting import propose
 from sklip._sgt.forest.threads import SERIAL, Threads
@@ -74,9 +65,8 @@ class Forest:
             raise damaged("Forest", "its features are incomplete")
         self.first_cells, width = first_cells(self.bins, self.subsets)
         slots, has_rows = self.stats["slot"], self.stats["count"] > 0
-        filled, empty = (
-            np.flatnonzero((slots >= 0) & k) for k in (has_rows, ~has_rows)
-        )
+        filled = np.flatnonzero((slots >= 0) & has_rows)
+        empty = np.flatnonzero((slots >= 0) & ~has_rows)
         n_saved, n_cells, n_sums = self.histograms.shape
         if n_saved != len(filled) or n_cells < width or n_sums not in (3, 6):
             raise damaged("Forest", "its histograms are incomplete")
@@ -111,6 +101,10 @@ class Forest:
         return self
 
     @property
+    def group_size(self) -> int:
+        return self.n_trees // len(self.subsets)
+
+    @property
     def nbytes(self) -> int:
         return self._fixed_bytes() + self.pool.nbytes
 
@@ -139,10 +133,10 @@ class Forest:
 
         Given their earlier `leaves`, rows move on from those, in place.
         """
-        resume = leaves is not None
+        rows, resume = records.table_parts(X), leaves is not None
         if leaves is None:
             leaves = np.empty((self.n_trees, X.shape[0]), np.uint32)
-        task = functools.partial(route, self.nodes, *table_parts(X), leaves, resume)
+        task = functools.partial(route, self.nodes, *rows, leaves, resume)
         threads.map(task, *leaves.shape)
         return leaves
 
@@ -222,10 +216,8 @@ class Forest:
 
     def node_weights(self) -> np.ndarray | None:
         """Return the weight of the rows at each node, or None if it is not known."""
-        own = self.stats["weight"][: self.n_nodes]
-        return (
-            None if np.isnan(own).any() else total_weights(self.nodes[: len(own)], own)
-        )
+        nodes, own = self.nodes[: self.n_nodes], self.stats["weight"][: self.n_nodes]
+        return None if np.isnan(own).any() else total_weights(nodes, own)
 
     def add_weights(self, leaves: np.ndarray, weight: np.ndarray) -> None:
         np.add.at(self.stats["weight"], leaves.ravel(), np.resize(weight, leaves.size))
@@ -244,7 +236,7 @@ class Forest:
         limit = self._slot_limit(8 * width * self.pool.array.shape[2])
         holders = self._keep_best(limit)
         stats = self.stats[self._repack(holders)]
-        groups = stats["tree"] // (self.n_trees // len(cells))
+        groups = stats["tree"] // self.group_size
         self.pool.widen(width, moves, np.where(stats["count"] > 0, groups, -1), limit)
         return True
 
@@ -294,17 +286,15 @@ class Forest:
         """Return a copy of the fields, with no spare room. It cannot learn."""
         twin = copy.copy(self)
         # The padding between fields is arbitrary, and would make equal models differ.
-        twin.nodes, twin.stats = (
-            repack_fields(one[: self.n_nodes]) for one in (self.nodes, self.stats)
-        )
+        twin.nodes = repack_fields(self.nodes[: self.n_nodes])
+        twin.stats = repack_fields(self.stats[: self.n_nodes])
         twin.offsets = self.offsets[: self.n_nodes].copy()
         twin.n_leaves, twin.gains = self.n_leaves.copy(), self.gains.copy()
         slots = twin.stats["slot"]
         if not histograms:
             slots[:], twin.next_review = -1, 0
-        twin.histograms = self.pool.array[
-            slots[(slots >= 0) & (twin.stats["count"] > 0)]
-        ]
+        is_filled = (slots >= 0) & (twin.stats["count"] > 0)
+        twin.histograms = self.pool.array[slots[is_filled]]
         return twin
 
     def copy(self, *, histograms: bool = True) -> "Forest":
@@ -343,7 +333,7 @@ class Forest:
         twin.rebin(bins)
         stats = twin.stats[: twin.n_nodes]
         stats = stats[(stats["slot"] >= 0) & (stats["count"] > 0)]
-        groups = stats["tree"] // (self.n_trees // n_groups)
+        groups = stats["tree"] // self.group_size
         for j in bins.position[n_old:]:
             first = twin.first_cells[groups, j]
             users, missing = stats[first >= 0], first[first >= 0] + bins.n_bins[j]
@@ -378,18 +368,9 @@ class Forest:
         children = np.empty((len(due), 256 if params.multiway else 2), dtype=CHILD)
         if not len(due):
             return changes, children
-        group_size, t = self.n_trees // len(self.subsets), _t_quantiles(params.delta)
-        test = params.record, t, self.clock, noise
-        n = propose(
-            due,
-            self.stats,
-            self.pool.array,
-            layout,
-            group_size,
-            *test,
-            changes,
-            children,
-        )
+        gathered = self.stats, self.pool.array, layout, self.group_size
+        test = params.record, _t_quantiles(params.delta), self.clock, noise
+        n = propose(due, *gathered, *test, changes, children)
         return changes[:n], children[:n]
 
     def apply(

@@ -115,9 +115,8 @@ class LayerForest:
 
     def route(self, X: np.ndarray, threads: Threads = SERIAL) -> Routed:
         ranked = self.forest.bins.rank_categories(X)
-        return Routed(
-            X, ranked, self.forest.route(ranked, threads), self.forest.n_nodes
-        )
+        leaves = self.forest.route(ranked, threads)
+        return Routed(X, ranked, leaves, self.forest.n_nodes)
 
     def outputs(self, batch: Routed) -> np.ndarray:
         return self.forest.outputs(batch.leaves, self.forest.n_trees)
@@ -243,10 +242,8 @@ def set_test(test: np.void, bins: Bins, j: int, side: np.ndarray) -> None:
         members = np.packbits(np.isin(np.arange(256), side), bitorder="little")
         test["kind"], test["members"] = SUBSET, members
     else:
-        test["kind"], test["threshold"] = (
-            THRESHOLD,
-            bins.upper[bins.start[j] + side[-1]],
-        )
+        test["kind"] = THRESHOLD
+        test["threshold"] = bins.upper[bins.start[j] + side[-1]]
 
 
 def sample_for_bins(X: Any, rng: np.random.Generator) -> np.ndarray:
