@@ -1,7 +1,6 @@
 """Training the fitted steps of a pipeline further, also inside composite steps."""
 
 import copy
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
+
+from sklip._base.warning import warn_user
 
 # Where each composite keeps the tuples that start with a name and a fitted part.
 _PARTS = {
@@ -48,10 +49,9 @@ def warn_of_hidden_parts(step: Any) -> None:
         if hasattr(part, "partial_fit") or not hasattr(part, "get_params"):
             continue
         if hidden := [name for name, p in part.get_params().items() if can_update(p)]:
-            warnings.warn(
+            warn_user(
                 f"update_transformers cannot reach {hidden[0]!r} inside "
-                f"{type(part).__name__}, so it stays as the first chunk left it.",
-                stacklevel=2,
+                f"{type(part).__name__}, so it stays as the first chunk left it."
             )
 
 

@@ -8,7 +8,6 @@ Two texts match only if they are equal: "1.1" and "1.10" may well be different c
 import copy
 import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from sklip._base.plain import damaged
+from sklip._base.warning import warn_user
 from sklip._input import frames
 from sklip._input.times import read_time
 
@@ -270,11 +270,10 @@ class Categories:
         new = islice(reversed(self.codes), max(len(self.codes) - len(before.codes), 0))
         found = next((v for v in new if _FRACTION.fullmatch(str(v))), None)
         if found and all(str(v).isdigit() for v in before.codes):
-            warnings.warn(
+            warn_user(
                 f"Column {name!r} of X is categorical, as its first values seemed to "
                 f"be codes, but it also holds {found!r}. If it holds numbers, start "
-                "again with a list that leaves it out, as in categorical_features=[].",
-                stacklevel=2,
+                "again with a list that leaves it out, as in categorical_features=[]."
             )
 
     def is_settled(self, n_seen: int) -> bool:
@@ -333,11 +332,10 @@ def _plain_values(values: list[Any], name: Any) -> list[Any]:
     if math.inf in sizes:
         raise infinity_error(name)
     if any(size >= LARGEST_EXACT for size in sizes):
-        warnings.warn(
+        warn_user(
             f"Column {name!r} of X holds categories as floats too large to be exact, "
             "as ids become beside a missing value, so they may match wrongly. Read the "
-            "column as text, or with a nullable integer dtype.",
-            stacklevel=2,
+            "column as text, or with a nullable integer dtype."
         )
     return [None if is_blank(value) else plain(value) for value in values]
 
@@ -350,17 +348,15 @@ def infinity_error(name: Any) -> ValueError:
 
 
 def _warn_of_unknown(name: Any, unknown: Any, known: Any) -> None:
-    warnings.warn(
+    warn_user(
         f"Most values in column {name!r} of X are unknown to the model, such as "
         f"{unknown!r}; it knows values such as {known!r}. Until it has learned them, "
-        "they count as missing. Has the column's spelling or coding changed?",
-        stacklevel=2,
+        "they count as missing. Has the column's spelling or coding changed?"
     )
 
 
 def _warn_of_doubt(name: Any, value: Any, spellings: list[Any]) -> None:
-    warnings.warn(
+    warn_user(
         f"Column {name!r} of X has held {value!r}, which may be any of {spellings}, so "
-        "these categories are confused. Read the column as text in every chunk.",
-        stacklevel=2,
+        "these categories are confused. Read the column as text in every chunk."
     )

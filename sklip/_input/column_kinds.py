@@ -4,13 +4,13 @@ import contextlib
 import functools
 import math
 import re
-import warnings
 from collections import Counter
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
+from sklip._base.warning import warn_user
 from sklip._input import frames, notation, times
 from sklip._input.categories import BOOLEANS, is_blank, plain
 from sklip._input.notation import PLAIN, Notation
@@ -182,11 +182,10 @@ def read_seconds(column: Any, name: Any, kind: str, written: Notation) -> np.nda
         elif not _is_gap(value):
             unread.append(value)
     if unread:
-        warnings.warn(
+        warn_user(
             f"Column {name!r} of X holds {kind}, but {unread[0]!r} is not one, so it "
             "counts as missing. If the column holds categories, list it in "
-            "categorical_features.",
-            stacklevel=2,
+            "categorical_features."
         )
     return seconds[positions]
 

@@ -5,13 +5,13 @@ to those of polars, and 1.9 to those of an Arrow record batch.
 """
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from sklip._base.warning import warn_user
 from sklip._input import frames
 from sklip._input.inputs import count_rows
 
@@ -75,16 +75,12 @@ def check_names(
         if names != fitted.tolist():
             raise ValueError(_describe_mismatch(kind, fitted.tolist(), names))
     elif fitted is not None:
-        warnings.warn(
+        warn_user(
             f"{table} does not have valid {kind} names, but {owner} was fitted with "
-            f"{kind} names",
-            stacklevel=3,
+            f"{kind} names"
         )
     elif names is not None and kind == "feature":
-        warnings.warn(
-            f"X has feature names, but {owner} was fitted without feature names",
-            stacklevel=3,
-        )
+        warn_user(f"X has feature names, but {owner} was fitted without feature names")
 
 
 def _describe_mismatch(kind: str, fitted: list[Any], names: list[Any]) -> str:

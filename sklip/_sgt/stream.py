@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from sklip._base.interrupts import InterruptGuard
 from sklip._base.plain import damaged
+from sklip._base.warning import warn_user
 from sklip._input.intervals import Intervals
 from sklip._input.outliers import OutlierDetector, usual_ranges
 from sklip._input.schema import Schema
@@ -332,7 +332,7 @@ class Stream:
             pause()
         grown = self.champion if self.n_pending < rows.size else None
         if grown and (shortage := grown.forest.shortage(self.settings.tree_bytes)):
-            warnings.warn(shortage, UserWarning, stacklevel=2)
+            warn_user(shortage)
 
     def _test_rows(
         self,

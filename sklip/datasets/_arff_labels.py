@@ -2,12 +2,12 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from xml.etree import ElementTree
 
 from sklip._base.params import invalid_parameter
+from sklip._base.warning import warn_user
 from sklip.datasets._arff_parser import ArffFile
 
 LabelSource = int | str | os.PathLike[str] | Sequence[str] | None
@@ -70,13 +70,12 @@ def _counted_columns(file: ArffFile, count: int | None, location: str) -> list[i
         return said
     has_moved = not fits_said or (stated > 0 and _MOVES_THE_FIRST.search(filters[0]))
     chosen = other if fits_other and has_moved else said
-    warnings.warn(
+    warn_user(
         f"{file.path}: the relation's name says -C {stated}, but Weka's filters "
         "changed the attributes after that, so the labels may have moved. Taking the "
         f"{'first' if chosen is start else 'last'} {size}, from "
         f"{file.attributes[chosen[0]].name!r} on. Pass label_location='start' or "
-        "'end', or the labels' names, to settle it.",
-        stacklevel=4,
+        "'end', or the labels' names, to settle it."
     )
     return chosen
 

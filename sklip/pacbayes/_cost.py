@@ -1,9 +1,9 @@
 """What a search will cost, said before it starts."""
 
-import warnings
 from typing import Any
 
 from sklip._base.memory import check_memory
+from sklip._base.warning import warn_user
 from sklip.pacbayes._planning import Plan
 
 _MOST_SVMS = 10**6
@@ -39,13 +39,11 @@ def check_cost(plan: Plan, X: Any, n_prior: int) -> None:
             cheaper.insert(0, "kernel='linear', alone or with transformer=Nystroem()")
         if plan.n_svms > 4 * plan.n_problems:
             cheaper.append("one value each for C, bias and posterior_C")
-        warnings.warn(
+        warn_user(
             f"PACBayesSVC will train {n_svms:,} SVMs on {n:,} rows, which takes "
             f"roughly {seconds / 60:,.0f} minutes of one core"
             f"{', growing with the square of the rows' * bool(n_kernels)}. "
-            f"Cheaper: {'; '.join(cheaper)}.",
-            UserWarning,
-            stacklevel=4,
+            f"Cheaper: {'; '.join(cheaper)}."
         )
 
 

@@ -5,7 +5,6 @@ gradient, is left as it is.
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
+from sklip._base.warning import warn_user
 from sklip.lipschitz._layers import kernels
 from sklip.lipschitz._layers.devices import constant, fetch
 from sklip.lipschitz._layers.gains import Pass, measure, row_gains
@@ -48,11 +48,9 @@ def _shrink_exactly(weight: Tensor, bound: Callable[[], Tensor], limit: float) -
 def _warn_if_over(layer: str, what: str, size: float, limit: float) -> None:
     """Warn about a frozen layer that its projection would have rescaled."""
     if size > limit:
-        warnings.warn(
+        warn_user(
             f"{layer} is frozen, so it keeps a {what} of {size:.3g}, above the limit "
-            f"of {limit:g}. Bounds and certificates use the weights as they are.",
-            UserWarning,
-            stacklevel=2,
+            f"of {limit:g}. Bounds and certificates use the weights as they are."
         )
 
 

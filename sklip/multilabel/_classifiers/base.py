@@ -1,6 +1,5 @@
 """What the neighbour classifiers share: validation, the search and the decision."""
 
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -30,6 +29,7 @@ from sklip._base.params import (
 )
 from sklip._base.plain import Axes, check_axes, damaged
 from sklip._base.saving import State
+from sklip._base.warning import warn_user
 from sklip._input import labels as targets
 from sklip._input.columns import has_no_rows
 from sklip._input.groups import check_groups
@@ -357,10 +357,9 @@ class NeighborClassifier(SklipClassifierMixin, SklipEstimator):
             return
         check_search_memory(n_rows := self._most_held_out(n_kept), self.n_neighbors_)
         if n_rows >= _SLOW_ROWS and self.algorithm == "brute":
-            warnings.warn(
+            warn_user(
                 f"A number for smoothing holds out each of {n_rows:,} rows, for "
-                "many minutes. Use smoothing='auto', max_samples or algorithm='hnsw'.",
-                stacklevel=2,
+                "many minutes. Use smoothing='auto', max_samples or algorithm='hnsw'."
             )
 
     def _read(self, X: ArrayLike, metric: Metric, reset: bool) -> Matrix:
@@ -462,8 +461,7 @@ def check_search_memory(n_rows: int, k: int) -> None:
 
 def _warn_if_too_few(n_neighbors: int, available: int) -> None:
     if n_neighbors > available:
-        warnings.warn(
+        warn_user(
             f"n_neighbors is {n_neighbors}, but a row can have only {available} "
-            f"neighbours here. Using {available}.",
-            stacklevel=3,
+            f"neighbours here. Using {available}."
         )

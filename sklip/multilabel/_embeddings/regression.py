@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +14,7 @@ from sklip._base.arrays import Matrix, entries, in_threads
 from sklip._base.estimator import seeded_clone
 from sklip._base.memory import check_memory, format_bytes
 from sklip._base.progress import progress_bar
+from sklip._base.warning import warn_user
 from sklip.multilabel._embeddings.scaling import Scaling
 from sklip.multilabel._search.metrics import single
 
@@ -70,10 +70,9 @@ def check_forest_cost(
     what = f"{n_trees:,} trees on {n_rows:,} rows"
     check_memory(size, what, _CHEAPER)
     if n_trees * n_rows >= _SLOW_TREE_ROWS:
-        warnings.warn(
+        warn_user(
             f"{what} will take about {minutes:,} min on one core, and "
-            f"{format_bytes(size)}. {_CHEAPER}",
-            stacklevel=2,
+            f"{format_bytes(size)}. {_CHEAPER}"
         )
 
 

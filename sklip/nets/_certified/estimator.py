@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from sklip._base.saving import State, public
+from sklip._base.warning import warn_user
 from sklip._input.inputs import Seed
 from sklip._input.labels import ClassWeight
 from sklip.nets._analysis import classifier_bound, classifier_radius
@@ -16,7 +17,6 @@ from sklip.nets._core import (
     NOT_NEGATIVE,
     ArrayDataset,
     NetClassifier,
-    warn_user,
 )
 
 

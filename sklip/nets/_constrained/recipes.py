@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 from sklip._base.saving import State
+from sklip._base.warning import warn_user
 from sklip.lipschitz._layers import placement
 from sklip.nets._architectures import CONVOLUTIONAL, MLP, ConvNet, check_size
-from sklip.nets._core import BaggedMLP, Codes, UserLoss, WeightedLoss, warn_user
+from sklip.nets._core import BaggedMLP, Codes, UserLoss, WeightedLoss
 
 ModuleRecipe = nn.Module | Callable[..., nn.Module] | None
 

@@ -13,6 +13,7 @@ from sklip._base.decision import logits_to_codes
 from sklip._base.memory import check_memory
 from sklip._base.params import Int, Real, Rule, check_param
 from sklip._base.saving import State
+from sklip._base.warning import warn_user
 from sklip.lipschitz._layers import (
     check_limits,
     dense_norm,
@@ -41,7 +42,6 @@ from sklip.nets._core import (
     constant_outputs,
     default_device,
     to_device,
-    warn_user,
 )
 
 Schedule = str | Mapping[int, float]

@@ -14,7 +14,6 @@ from sklip.nets._core.plan import BagStopping, Plan, Stopping, WeightAverage
 from sklip.nets._core.regressor import NetRegressor
 from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import DROPOUT, EPOCHS, NOT_NEGATIVE, SIZES, Settings
-from sklip.nets._core.warning import warn_user
 
 __all__ = [
     "DROPOUT",
@@ -51,5 +50,4 @@ __all__ = [
     "to_device",
     "to_host",
     "torch_defaults",
-    "warn_user",
 ]

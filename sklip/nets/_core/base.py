@@ -20,6 +20,7 @@ from sklip._base.locks import reads
 from sklip._base.params import BOOL, CHECKED_WITH_DATA, Rules
 from sklip._base.plain import damaged
 from sklip._base.saving import State
+from sklip._base.warning import warn_user
 from sklip._input.encoder import Encoder, has_only_numbers
 from sklip._input.groups import check_groups, merge_copies
 from sklip._input.inputs import draw_seed, require_y
@@ -36,7 +37,6 @@ from sklip.nets._core.outliers import find_outliers, largest_cells
 from sklip.nets._core.runtime import torch_defaults
 from sklip.nets._core.settings import RULES
 from sklip.nets._core.state import add_outputs, layer_names, rename_layers
-from sklip.nets._core.warning import warn_user
 
 _USUAL_MAGNITUDES = (1e-3, 1e5)
 _LEAST_RATE_SHARE = 0.1

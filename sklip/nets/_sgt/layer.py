@@ -15,13 +15,13 @@ from sklip._base.jit import kernel_array
 from sklip._base.params import Int, ListOf, Real, Rules, check_param, check_params
 from sklip._base.plain import from_plain, to_plain
 from sklip._base.saving import public, reading, stamp_format
+from sklip._base.warning import warn_user
 from sklip._input.categories import N_CODES
 from sklip._input.inputs import Seed, draw_seed
 from sklip._sgt.forest.layer import Growth, LayerForest, Routed, sample_for_bins
 from sklip._sgt.forest.records import MAX_BINS
 from sklip._sgt.forest.threads import SERIAL
 from sklip.lipschitz._layers import upload
-from sklip.nets._core import warn_user
 from sklip.nets._sgt.saving import to_arrays, to_tensors
 
 # The layer that was called, the rows of that call, and the gradient of its outputs.

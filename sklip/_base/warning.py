@@ -3,7 +3,7 @@
 import inspect
 import warnings
 
-# These packages may lie between a user's call and a net.
+# These packages may lie between a user's call and the cause.
 _BETWEEN = ("sklip", "sklearn", "joblib", "torch", "skorch", "contextlib")
 
 

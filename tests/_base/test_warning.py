@@ -11,3 +11,10 @@ def test_a_warning_names_the_file_that_called_fit(wrap):
     with pytest.warns(UserWarning, match="feature scaling") as caught:
         wrap(small(max_epochs=1)).fit(1e6 * X, y)
     assert {one.filename for one in caught} == {__file__}
+
+
+def test_the_reader_warns_at_the_users_line():
+    rows = [{"day": f"2024-01-{day:02}"} for day in range(1, 21)]
+    with pytest.warns(UserWarning, match="'soon' is not one") as caught:
+        SGTClassifier().partial_fit([*rows, {"day": "soon"}], [0, 1, 1] * 7, [0, 1])
+    assert {one.filename for one in caught} == {__file__}
