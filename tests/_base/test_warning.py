@@ -3,6 +3,7 @@
 import pytest
 from sklearn.pipeline import make_pipeline
 
+from sklip import SGTClassifier
 from tests.nets._core.models import X, small, y
 
 
