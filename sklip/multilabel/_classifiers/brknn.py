@@ -13,7 +13,12 @@ from sklip._base.params import Rules, check_param
 from sklip._base.saving import public
 from sklip._input.labels import is_multilabel
 from sklip.multilabel._classifiers.incremental import IncrementalNeighbors
-from sklip.multilabel._classifiers.shares import SmoothedShares
+from sklip.multilabel._classifiers.shares import (
+    SMOOTHING,
+    SMOOTHING_KEYS,
+    fit_smoothing,
+    smooth,
+)
 from sklip.multilabel._classifiers.votes import WEIGHTS
 from sklip.multilabel._search.metrics import Metric
 from sklip.multilabel._search.search import Neighbors, Queries
@@ -22,7 +27,7 @@ _VARIANTS = (None, "a", "b")
 
 
 @public("sklip")
-class BRkNN(IncrementalNeighbors, SmoothedShares):
+class BRkNN(IncrementalNeighbors):
     """The share of neighbours that have each label.
 
     This is one kNN vote for each label, from a single search, with the two variants of
@@ -71,8 +76,12 @@ class BRkNN(IncrementalNeighbors, SmoothedShares):
            [0, 1, 1]])
     """
 
-    _parameter_rules: ClassVar[Rules] = {"weights": WEIGHTS, "variant": _VARIANTS}
-    _fitted_keys = IncrementalNeighbors._fitted_keys | SmoothedShares._fitted_keys
+    _parameter_rules: ClassVar[Rules] = {
+        "weights": WEIGHTS,
+        "variant": _VARIANTS,
+        "smoothing": SMOOTHING,
+    }
+    _fitted_keys = IncrementalNeighbors._fitted_keys | SMOOTHING_KEYS
 
     def __init__(
         self,
@@ -108,6 +117,18 @@ class BRkNN(IncrementalNeighbors, SmoothedShares):
         # SciPy's `/` would multiply by a rounded 1 / k.
         shares.data /= found[0].indices.shape[1]
         return shares
+
+    def _learns_from_votes(self) -> bool:
+        return self.smoothing == "auto"
+
+    def _learn(self, shares: Any, labels: sparse.csr_array) -> None:
+        self.prior_ = self._voters.prior()
+        self.smoothing_ = fit_smoothing(
+            self.smoothing, self.n_neighbors_, self.prior_, shares, labels
+        )
+
+    def _label_proba(self, shares: Any) -> np.ndarray:
+        return smooth(shares, self.prior_, self.smoothing_ / self.n_neighbors_)
 
     def _predict(self, queries: Queries) -> np.ndarray:
         variant = check_param("variant", self.variant, *_VARIANTS)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from joblib import Memory
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from sklip._base.estimator import seeded_clone
@@ -12,15 +13,21 @@ from sklip._base.params import Int, Rules
 from sklip._base.plain import damaged
 from sklip._base.saving import State, public
 from sklip._input.inputs import Seed, draw_seed
+from sklip.multilabel._classifiers.base import NeighborClassifier
 from sklip.multilabel._classifiers.chains import are_chains, draw_chains, run_chains
 from sklip.multilabel._classifiers.held_out import is_trainable
-from sklip.multilabel._classifiers.shares import SmoothedShares
+from sklip.multilabel._classifiers.shares import (
+    SMOOTHING,
+    SMOOTHING_KEYS,
+    fit_smoothing,
+    smooth,
+)
 from sklip.multilabel._search.metrics import Metric
 from sklip.multilabel._search.search import Queries
 
 
 @public("sklip")
-class ECCkNN(SmoothedShares):
+class ECCkNN(NeighborClassifier):
     """An ensemble of classifier chains whose links are kNN votes.
 
     Each chain has a bootstrap sample and a random order of the labels (Read et al.,
@@ -73,8 +80,12 @@ class ECCkNN(SmoothedShares):
            [0, 1, 1]])
     """
 
-    _parameter_rules: ClassVar[Rules] = {"n_estimators": [Int(1, 100_000)]}
-    _fitted_keys = SmoothedShares._fitted_keys | {
+    _parameter_rules: ClassVar[Rules] = {
+        "n_estimators": [Int(1, 100_000)],
+        "smoothing": SMOOTHING,
+    }
+    _fitted_keys = NeighborClassifier._fitted_keys | {
+        **SMOOTHING_KEYS,
         "orders_": ("chains", "labels"),
         "sample_counts_": ("chains", "rows"),
     }
@@ -117,10 +128,19 @@ class ECCkNN(SmoothedShares):
     def _votes(self, queries: Queries, k: int) -> np.ndarray:
         chains = self.orders_, self.sample_counts_
         counts = run_chains(queries, self._labels, *chains, k, self.n_jobs)
-        return counts / self._n_votes()
+        return counts / len(self.orders_)
 
-    def _n_votes(self) -> int:
-        return len(self.orders_)
+    def _learns_from_votes(self) -> bool:
+        return self.smoothing == "auto"
+
+    def _learn(self, shares: Any, labels: sparse.csr_array) -> None:
+        self.prior_ = self._voters.prior()
+        self.smoothing_ = fit_smoothing(
+            self.smoothing, len(self.orders_), self.prior_, shares, labels
+        )
+
+    def _label_proba(self, shares: Any) -> np.ndarray:
+        return smooth(shares, self.prior_, self.smoothing_ / len(self.orders_))
 
     def _unpack(self, state: State) -> None:
         super()._unpack(state)

@@ -1,57 +1,43 @@
 """What BRkNN and ECCkNN share: smoothing shares of votes into probabilities."""
 
-from typing import ClassVar
-
 import numpy as np
 from scipy import sparse
 
 from sklip._base.arrays import Matrix, to_dense
-from sklip._base.params import Real, Rules
-from sklip.multilabel._classifiers.base import NeighborClassifier
+from sklip._base.params import Real
 from sklip.multilabel._classifiers.votes import MAX_SMOOTHING, where_known
 from sklip.multilabel._embeddings.cells import label_counts
+
+SMOOTHING = ["auto", Real(0, MAX_SMOOTHING, closed="both")]
+SMOOTHING_KEYS = {"prior_": ("labels",), "smoothing_": ("labels",)}
 
 _MIN_RATIO = 0.01  # The smoothing where none is learnt, as a share of the votes.
 _CANDIDATES = np.geomspace(_MIN_RATIO, 100, 41)
 _POOLED_POSITIVES = 10
 
 
-class SmoothedShares(NeighborClassifier):
-    """Base of the classifiers whose `_votes` are shares of `_n_votes`.
+def fit_smoothing(
+    smoothing: float | str,
+    n_votes: int,
+    prior: np.ndarray,
+    shares: Matrix | None,
+    labels: sparse.csr_array,
+) -> np.ndarray:
+    """Return how many more votes follow each label's prior, from held-out `shares`.
 
-    `smoothing_` more votes follow each label's prior. Drawing towards 1/2 would instead
-    give thousands of rare labels a total weight that swamps the real votes.
+    Drawing towards 1/2 would instead give thousands of rare labels a total weight that
+    swamps the real votes.
     """
+    if smoothing != "auto":
+        return np.full(len(prior), float(smoothing))
+    if shares is None:
+        return np.full(len(prior), _MIN_RATIO * n_votes)
+    return n_votes * _best_ratios(where_known(shares, labels), labels, prior)
 
-    smoothing: float | str
 
-    _parameter_rules: ClassVar[Rules] = {
-        "smoothing": ["auto", Real(0, MAX_SMOOTHING, closed="both")]
-    }
-    _fitted_keys = NeighborClassifier._fitted_keys | {
-        "prior_": ("labels",),
-        "smoothing_": ("labels",),
-    }
-
-    def _n_votes(self) -> int:
-        return self.n_neighbors_
-
-    def _learns_from_votes(self) -> bool:
-        return self.smoothing == "auto"
-
-    def _learn(self, shares: Matrix | None, labels: sparse.csr_array) -> None:
-        self.prior_ = prior = self._voters.prior()
-        if self.smoothing != "auto":
-            self.smoothing_ = np.full(len(prior), float(self.smoothing))
-        elif shares is None:
-            self.smoothing_ = np.full(len(prior), _MIN_RATIO * self._n_votes())
-        else:
-            ratios = _best_ratios(where_known(shares, labels), labels, prior)
-            self.smoothing_ = self._n_votes() * ratios
-
-    def _label_proba(self, shares: Matrix) -> np.ndarray:
-        ratios = self.smoothing_ / self._n_votes()
-        return (to_dense(shares) + ratios * self.prior_) / (1 + ratios)
+def smooth(shares: Matrix, prior: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+    """Return probabilities; `ratios` is the smoothing as a share of the votes."""
+    return (to_dense(shares) + ratios * prior) / (1 + ratios)
 
 
 def _best_ratios(
