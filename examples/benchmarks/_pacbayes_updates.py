@@ -48,8 +48,9 @@ def tuned_sgd(name, wrong_share):
     """Return the same net under SGD, at the best rate on held-out training rows."""
     X, y, _, _ = load(name, 0, wrong_share)
     X, X_valid, y, y_valid = train_test_split(X, y, test_size=0.2, random_state=0)
-    free = {"max_norm": None, "batch_norm": False, "batch_size": 32, "random_state": 0}
+    free = {"max_norm": None, "batch_norm": False, "encode": False, "random_state": 0}
     recipe = {"solver": "sgd", "schedule": "constant", "max_epochs": EPOCHS[-1]}
+    recipe["batch_size"] = 32
     models = [
         sklip.LCCMLPClassifier(learning_rate=r, **free, **recipe) for r in SGD_RATES
     ]
