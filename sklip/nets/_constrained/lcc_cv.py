@@ -40,6 +40,8 @@ Fold = tuple[np.ndarray, np.ndarray]
 
 _AUTO_LIMITS, _BAGS_IN_A_FOLD = 4, 2
 _DEFAULT_FOLDS = 3
+# Noisy labels call for a limit this low in every norm, however high the loose one is.
+_TIGHT_LIMIT = 2
 # A limit and a temperature from a shorter chunk would be noise, and kept for good.
 _FEWEST_ROWS_TO_CHOOSE = 100
 _SPLITS = Rule(
@@ -63,8 +65,8 @@ class LCCMLPClassifierCV(NetClassifier, ConstrainedMLP):
         The width of each hidden layer.
     max_norms : "auto", int or sequence of float, default="auto"
         The limits to try; ``np.inf`` stands for no limit. An int takes that many, in
-        equal ratios, from a quarter of :class:`LCCMLPClassifier`'s limit (in a new
-        stream, from all of it) to one and a half times it. "auto" is 4.
+        equal ratios, from a quarter of :class:`LCCMLPClassifier`'s limit (at most 2; in
+        a new stream, all of it) to one and a half times it. "auto" is 4.
     cv : int, splitter or iterable of splits, default=3
         A number gives shuffled folds, stratified for plain classes. They keep each of
         the `groups` of `fit` together, and a splitter is passed those.
@@ -283,10 +285,9 @@ def _indexable(X: Any) -> Any:
 def _grid(size: Any, loose: float, streaming: bool) -> list[float]:
     """Return limits up to somewhat above the `loose` one."""
     # What suits a few rows, such as a first chunk, is too tight for a long stream.
-    factors = np.geomspace(
-        1.5, 1 if streaming else 0.25, _AUTO_LIMITS if size == "auto" else size
-    )
-    return [float(f"{loose * factor:.3g}") for factor in factors[::-1]]
+    lowest = loose if streaming else min(loose / 4, _TIGHT_LIMIT)
+    limits = np.geomspace(1.5 * loose, lowest, _AUTO_LIMITS if size == "auto" else size)
+    return [float(f"{limit:.3g}") for limit in limits[::-1]]
 
 
 def _can_fill_folds(codes: Any, cv: Any) -> bool:

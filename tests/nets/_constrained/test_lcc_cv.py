@@ -60,6 +60,13 @@ def test_an_int_counts_the_limits_around_the_default_one():
     assert stream.max_norms_.tolist() == [8, 12]
 
 
+@pytest.mark.parametrize("norm", [1, np.inf])
+def test_the_grid_has_a_tight_limit_in_every_norm(norm):
+    params = SMALL | {"cv": 2, "max_epochs": 1, "norm": norm, "encode": False}
+    model = LCCMLPClassifierCV(**params).fit(X, y)
+    assert model.max_norms_.tolist() == [2, 4.93, 12.2, 30]
+
+
 def test_on_a_raw_table_the_folds_are_bagged_fits_to_its_rows():
     table = pd.DataFrame({"size": 1000 * X[:, 0], "kind": np.where(y, "a", "b")})
     params = SMALL | {"n_bags": 2, "max_epochs": 2}
