@@ -21,7 +21,7 @@ from sklearn.model_selection import train_test_split
 from sklip import SGTClassifier, SGTRegressor
 
 N_PARTITIONS, N_SEEDS = 16, 3
-FILE_ROWS, N_COLUMNS, TIMED_ROWS, CAP = 250_000, 8, 1_000_000, 1e9
+FILE_ROWS, N_COLUMNS, TIMED_ROWS, CAP = 250_000, 8, 1_000_000, 1.3e9
 
 
 def _in_memory(model, X, y):
